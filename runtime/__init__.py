@@ -1,0 +1,1 @@
+"""NVRTC, the cache, arrays, launches and the CPU back end. Knows no IR."""

@@ -1,0 +1,1 @@
+"""kt: typed Python kernels, compiled through readable CUDA C++."""

@@ -1,0 +1,103 @@
+"""Element types, and their names in NumPy, PyTorch and C++."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+
+class Kind(enum.IntEnum):
+    """The families of dtypes, in the order in which they promote."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+class DType:
+    """An element type. In a kernel, calling it casts; on the host, calling it makes a NumPy scalar."""
+
+    def __init__(
+        self, name: str, kind: Kind, bitwidth: int, cpp: str, *, signed: bool = True, restricted: bool = False
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.bitwidth = bitwidth
+        self.itemsize = bitwidth // 8
+        self.cpp = cpp
+        self.signed = signed
+        self.restricted = restricted  # can be moved, cast, compared and given to `mma`, but has no arithmetic
+        self.is_bool = kind is Kind.BOOL
+        self.is_integer = kind is Kind.INTEGER
+        self.is_float = kind is Kind.FLOAT
+        BY_NAME[name] = self
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or bool dtype."""
+        if self.is_bool:
+            return 0, 1
+        if self.signed:
+            return -(1 << self.bitwidth - 1), (1 << self.bitwidth - 1) - 1
+        return 0, (1 << self.bitwidth) - 1
+
+    def to_numpy(self) -> Any:
+        """Return the NumPy dtype that stores this one."""
+        import numpy
+
+        if self is bfloat16 or self.name.startswith("float8"):
+            import ml_dtypes
+
+            return numpy.dtype(getattr(ml_dtypes, self.name))
+        return numpy.dtype("float32" if self is tfloat32 else self.name)
+
+    def __call__(self, value: Any, /) -> Any:
+        return self.to_numpy().type(value)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+BY_NAME: dict[str, DType] = {}
+
+bool_ = DType("bool_", Kind.BOOL, 8, "bool", signed=False)
+int8 = DType("int8", Kind.INTEGER, 8, "signed char")
+int16 = DType("int16", Kind.INTEGER, 16, "short")
+int32 = DType("int32", Kind.INTEGER, 32, "int")
+int64 = DType("int64", Kind.INTEGER, 64, "long long")
+uint8 = DType("uint8", Kind.INTEGER, 8, "unsigned char", signed=False)
+uint16 = DType("uint16", Kind.INTEGER, 16, "unsigned short", signed=False)
+uint32 = DType("uint32", Kind.INTEGER, 32, "unsigned", signed=False)
+uint64 = DType("uint64", Kind.INTEGER, 64, "unsigned long long", signed=False)
+float16 = DType("float16", Kind.FLOAT, 16, "kt::float16")
+bfloat16 = DType("bfloat16", Kind.FLOAT, 16, "kt::bfloat16")
+float32 = DType("float32", Kind.FLOAT, 32, "float")
+float64 = DType("float64", Kind.FLOAT, 64, "double")
+tfloat32 = DType("tfloat32", Kind.FLOAT, 32, "kt::tfloat32", restricted=True)
+float8_e4m3fn = DType("float8_e4m3fn", Kind.FLOAT, 8, "kt::float8_e4m3", restricted=True)
+float8_e5m2 = DType("float8_e5m2", Kind.FLOAT, 8, "kt::float8_e5m2", restricted=True)
+
+_BUILTINS = {bool: bool_, int: int32, float: float32}
+
+
+def as_dtype(value: object) -> DType | None:
+    """Return the dtype that a kt, NumPy or PyTorch dtype, a Python number type or a name stands for."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, type) and value in _BUILTINS:
+        return _BUILTINS[value]
+    if isinstance(value, type) and value.__module__.partition(".")[0] in ("numpy", "ml_dtypes"):
+        import numpy
+
+        try:
+            name = numpy.dtype(value).name
+        except TypeError:  # an abstract type, such as numpy.floating
+            return None
+    elif isinstance(value, str) or type(value).__module__ in ("torch", "numpy.dtypes", "numpy"):
+        name = str(value).removeprefix("torch.")
+    else:
+        return None
+    return bool_ if name == "bool" else BY_NAME.get(name)

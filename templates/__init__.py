@@ -1,0 +1,1 @@
+"""Jinja templates, and the C++ headers that generated code includes."""

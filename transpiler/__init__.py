@@ -1,0 +1,1 @@
+"""Python to C++ text. Knows no driver. Importing it loads neither libcst nor Jinja."""
