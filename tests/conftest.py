@@ -1,0 +1,42 @@
+"""The environment that every test runs in, the `gpu` marker and the `--update-golden` option."""
+
+import ctypes
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the expected files under golden/")
+
+
+def pytest_configure(config):
+    if config.getoption("--update-golden") and os.environ.get("CI"):
+        raise pytest.UsageError("--update-golden is refused under CI: run it locally, and read the diff")
+    os.environ["KT_VERIFY"] = "1"
+    if not os.environ.get("KT_CACHE_DIR"):  # parallel workers inherit the folder from the main process
+        folder = os.environ["KT_CACHE_DIR"] = tempfile.mkdtemp(prefix="kt-test-cache-")
+        config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+@functools.cache
+def has_gpu():
+    """Ask the driver directly, so that a fault in kt's own detection fails tests instead of skipping them."""
+    if os.environ.get("KT_BACKEND") == "cpu":
+        return False
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a GPU")
