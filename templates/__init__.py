@@ -1,1 +1,83 @@
-"""Jinja templates, and the C++ headers that generated code includes."""
+"""Jinja templates, and the C++ headers that generated code includes.
+
+`include/` holds the headers that the GPU gets. `host/` shadows the primitive ones, `kt/ptx/*.cuh`, with twins that call
+the CPU back end's model of the machine.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kt._errors import TileInternalError
+
+if TYPE_CHECKING:
+    import jinja2
+
+ROOT = Path(__file__).parent
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]+"(kt/[\w/]+\.\w+)".*\n?', re.MULTILINE)
+_PRAGMA_ONCE = re.compile(r"^#pragma once\n", re.MULTILINE)
+_LEADING_COMMENT = re.compile(r"(?:[ \t]*//.*\n)*")
+
+
+def render(name: str, context: object) -> str:
+    """Render the template `name`, which sees `context` as `spec`."""
+    return _environment().get_template(name).render(spec=context)
+
+
+def headers(source: str, *, host: bool = False) -> dict[str, str]:
+    """Return the text of each kt header that `source` needs, by name. A header follows those that it includes."""
+    found: dict[str, str] = {}
+    seen: set[str] = set()
+
+    def visit(text: str) -> None:
+        for name in _INCLUDE.findall(text):
+            if name not in seen:
+                seen.add(name)
+                header = _header(name, host)
+                visit(header)
+                found[name] = header
+
+    visit(source)
+    return found
+
+
+def standalone(source: str, *, host: bool = False) -> str:
+    """Return `source` as one translation unit: its leading comment, then its headers, then the rest of it."""
+    comment = _LEADING_COMMENT.findall(source)[0]
+    parts = [comment]
+    for name, text in headers(source, host=host).items():
+        parts.append(f"// ---- {name}\n{_without_includes(_PRAGMA_ONCE.sub('', text))}")
+    rule = "// ---- End of kt's headers\n\n" if len(parts) > 1 else ""
+    parts.append(rule + _without_includes(source[len(comment) :]))
+    return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+
+
+def _without_includes(text: str) -> str:
+    return re.sub(r"\n{3,}", "\n\n", _INCLUDE.sub("", text)).strip("\n")
+
+
+@functools.cache
+def _header(name: str, host: bool) -> str:
+    for folder in ("host", "include") if host else ("include",):
+        path = ROOT / folder / name
+        if path.is_file():
+            return path.read_text(encoding="utf-8")
+    raise TileInternalError(f"kt has no header named {name}")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ROOT),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )

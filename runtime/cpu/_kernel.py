@@ -1,0 +1,66 @@
+"""Builds a program for the CPU, loads it, and launches it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from kt import templates
+from kt._abi import Program
+from kt._errors import LaunchError
+from kt.runtime.cpu import _machine
+from kt.runtime.cpu._toolchain import build_library
+
+# The machine and the C library are already in the process, so a kernel is linked against nothing.
+_LINK_FLAGS = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib",)
+_FLAGS = ("-O1", "-pipe", "-nostdinc", *_LINK_FLAGS)
+
+_ENTRY = """
+extern "C" __attribute__((visibility("default"))) void kt_run_thread(void** kt_parameters) {
+  kt::host::call_kernel(::%s, kt_parameters);
+}
+"""
+
+
+class _Launch(ctypes.Structure):
+    """`Launch` of templates/host/machine/machine.h."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("parameters", ctypes.c_void_p),
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("cluster", ctypes.c_uint),
+        ("shared_bytes", ctypes.c_uint),
+        ("cooperative", ctypes.c_uint),
+    )
+
+
+class CpuKernel:
+    """A loaded kernel."""
+
+    def __init__(self, program: Program, library: ctypes.CDLL) -> None:
+        self._program = program
+        self._entry = ctypes.cast(library.kt_run_thread, ctypes.c_void_p)
+
+    def launch(self, grid: tuple[int, int, int], cluster: int, params: int) -> None:
+        """Run the kernel to its end. `params` is the address of the `void**` that cuLaunchKernel would take."""
+        program = self._program
+        request = _Launch(
+            self._entry, params, tuple(grid), program.block, cluster, program.shared_bytes, program.cooperative
+        )
+        if fault := _machine.run(request):
+            raise LaunchError(f"kernel `{program.name}` failed on the CPU: {fault}")
+
+
+def build(program: Program) -> bytes:
+    """Compile a program into a shared library for this machine."""
+    arch = int(program.target.removeprefix("sm_").rstrip("af"))
+    source = f'#include "kt/host/entry.h"\n{program.source}\n{_ENTRY % program.name}'
+    flags = [f"-D__CUDA_ARCH__={arch * 10}", *_FLAGS]
+    return build_library(templates.standalone(source, host=True), flags, what=f"kernel `{program.name}`")
+
+
+def load(program: Program, binary: bytes) -> CpuKernel:
+    """Load what `build` made of `program`."""
+    return CpuKernel(program, _machine.load_kernel(binary))

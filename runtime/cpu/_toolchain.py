@@ -1,0 +1,93 @@
+"""Finds the host's C++ compiler, and builds shared libraries with it."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kt._errors import SetupError, TileCompilerExecutionError
+
+_FLAGS = (
+    "-std=c++17",
+    "-shared",
+    "-fPIC",
+    "-w",
+    "-g0",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-sanitize=undefined",  # ziglang turns it on by itself
+    "-fno-math-errno",
+    "-ffp-contract=off",  # results must not depend on whether this processor has FMA
+    "-U_FORTIFY_SOURCE",  # its longjmp refuses to leave a fiber's stack
+)
+_MOST_LOG_LINES = 30
+
+
+def toolchain_id() -> str:
+    """Return a string that changes whenever the compiler does. Starts no process."""
+    program, *arguments = _compiler()
+    status = os.stat(program)
+    return shlex.join([platform.machine(), Path(program).name, *arguments, f"{status.st_size}:{status.st_mtime_ns}"])
+
+
+def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
+    """Compile one translation unit into a shared library. `what` names it in an error."""
+    command = _compiler()
+    with tempfile.TemporaryDirectory(prefix="kt-") as folder:
+        unit, library = Path(folder, "unit.cpp"), Path(folder, "unit.so")
+        unit.write_text(source, encoding="utf-8")
+        try:
+            result = subprocess.run(
+                [*command, *_FLAGS, unit.name, "-o", library.name, *flags],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                check=False,
+            )
+        except OSError as error:
+            raise SetupError(f"cannot run the C++ compiler {command[0]}: {error.strerror}") from None
+        if result.returncode == 0 and library.exists():
+            return library.read_bytes()
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="kt-", suffix=".cpp", delete=False) as saved:
+        saved.write(source)
+    log = result.stderr.decode(errors="replace").replace(unit.name, saved.name).splitlines()
+    raise TileCompilerExecutionError(
+        "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MOST_LOG_LINES]]),
+        help=f"the source is saved as {saved.name}; if the compiler handles C++17, this is a bug in kt",
+    )
+
+
+def _compiler() -> tuple[str, ...]:
+    return _find_compiler(os.environ.get("CXX", "").strip(), os.environ.get("PATH"))
+
+
+@functools.cache
+def _find_compiler(chosen: str, search_path: str | None) -> tuple[str, ...]:
+    if chosen:
+        name, *arguments = shlex.split(chosen)
+        if program := shutil.which(name, path=search_path):
+            return (os.path.abspath(program), *arguments)
+        raise SetupError(f"CXX names {name}, which is not a program", help="set CXX to a C++ compiler, or unset it")
+    for name in ("g++", "clang++"):
+        if program := shutil.which(name, path=search_path):
+            return (os.path.abspath(program),)
+    wheel = importlib.util.find_spec("ziglang")
+    if wheel and wheel.origin and sys.platform != "win32":
+        return (str(Path(wheel.origin).with_name("zig")), "cc")
+    raise SetupError(
+        "running kernels on the CPU needs a C++ compiler, and there is none",
+        help="install g++ or clang++, or get one by pip: pip install 'kernel-transpiler[cpu]'",
+    )

@@ -1,0 +1,26 @@
+// Host twin: the words and variables that CUDA adds to C++.
+#pragma once
+#include "kt/host/model.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define KT_DEVICE inline
+
+using kt::host::blockDim;
+using kt::host::blockIdx;
+using kt::host::gridDim;
+using kt::host::threadIdx;
+
+namespace kt {
+
+template <class To, class From>
+KT_DEVICE To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+}  // namespace kt

@@ -1,0 +1,91 @@
+// Runs a grid, and turns whatever goes wrong in it into a message.
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "machine.h"
+
+namespace kt::host {
+namespace {
+
+constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+constexpr int kSignalCount = sizeof kSignals / sizeof kSignals[0];
+
+sigjmp_buf escape;
+char message[2048];
+pthread_t launching_thread;
+struct sigaction previous_actions[kSignalCount];
+stack_t previous_signal_stack;
+
+void restore_signal_handlers() {
+  for (int i = 0; i < kSignalCount; ++i) sigaction(kSignals[i], &previous_actions[i], nullptr);
+}
+
+void on_signal(int number, siginfo_t* info, void*) {
+  // Another thread's fault is not the kernel's. It will recur at once, and reach the handler that was there before.
+  if (!pthread_equal(pthread_self(), launching_thread)) return restore_signal_handlers();
+  if (number == SIGFPE) fault("integer division by zero, or its overflow");
+  if (number == SIGILL) fault("illegal instruction");
+  fault("illegal address %p", info->si_addr);
+}
+
+void trap_signals() {
+  static char memory[1 << 16];  // the handler cannot run on a stack that has overflowed
+  stack_t signal_stack = {};
+  signal_stack.ss_sp = memory;
+  signal_stack.ss_size = sizeof memory;
+  sigaltstack(&signal_stack, &previous_signal_stack);
+  launching_thread = pthread_self();
+  struct sigaction action = {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  for (int i = 0; i < kSignalCount; ++i) sigaction(kSignals[i], &action, &previous_actions[i]);
+}
+
+void run_grid() {
+  const Dim3 grid = launch.grid;
+  if (launch.cluster < 1 || launch.cluster > kMostBlocks || grid.x % launch.cluster) {
+    fault("a grid of %u blocks along x cannot be cut into clusters of %u", grid.x, launch.cluster);
+  }
+  if (threads_per_block() < 1 || threads_per_block() > kMostThreads) {
+    fault("a block has %d threads, but must have 1 to %d", threads_per_block(), kMostThreads);
+  }
+  gridDim = grid;
+  blockDim = launch.block;
+  for (unsigned z = 0; z < grid.z; ++z) {
+    for (unsigned y = 0; y < grid.y; ++y) {
+      for (unsigned x = 0; x < grid.x; x += launch.cluster) run_cluster({x, y, z});
+    }
+  }
+}
+
+}  // namespace
+
+void fault(const char* format, ...) {
+  size_t length = 0;
+  if (self) {
+    length = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x, blockIdx.y,
+                      blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
+  }
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message + length, sizeof message - length, format, arguments);
+  va_end(arguments);
+  siglongjmp(escape, 1);
+}
+
+// Returns null, or what went wrong. There is one machine, so callers must take turns.
+extern "C" __attribute__((visibility("default"))) const char* kt_launch(const Launch* request) {
+  launch = *request;
+  self = nullptr;
+  message[0] = '\0';
+  trap_signals();
+  if (sigsetjmp(escape, 0) == 0) run_grid();
+  restore_signal_handlers();
+  sigaltstack(&previous_signal_stack, nullptr);
+  return message[0] ? message : nullptr;
+}
+
+}  // namespace kt::host

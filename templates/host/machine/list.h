@@ -1,0 +1,42 @@
+// A growing array. The machine uses no C++ library, so that a bare compiler such as ziglang's can build it.
+#pragma once
+#include <stdlib.h>
+#include <string.h>
+
+#include "kt/host/model.h"
+
+namespace kt::host {
+
+// Zeroed memory is an empty list. Items move as plain bytes, and the storage is kept from launch to launch.
+template <class T>
+struct List {
+  T* items;
+  int size, capacity;
+
+  T* begin() const { return items; }
+  T* end() const { return items + size; }
+  T& operator[](int index) const { return items[index]; }
+
+  // New items keep whatever their places held before.
+  void resize(int new_size) {
+    if (new_size > capacity) {
+      T* grown = static_cast<T*>(realloc(items, 2 * sizeof(T) * new_size));
+      if (!grown) fault("the CPU back end ran out of memory");
+      items = grown;
+      capacity = 2 * new_size;
+    }
+    size = new_size;
+  }
+
+  T& add() {
+    resize(size + 1);
+    return items[size - 1];
+  }
+
+  void remove(int first, int count = 1) {
+    memmove(items + first, items + first + count, sizeof(T) * (size - first - count));
+    size -= count;
+  }
+};
+
+}  // namespace kt::host

@@ -1,0 +1,99 @@
+// The state of the modelled GPU. It runs one cluster at a time, and one thread of that cluster at a time.
+#pragma once
+#include "fiber.h"
+#include "kt/host/model.h"
+#include "list.h"
+
+namespace kt::host {
+
+constexpr int kMostBlocks = 16;                // in a cluster
+constexpr int kMostThreads = 1024;             // in a block
+constexpr unsigned kSharedCapacity = 1 << 18;  // bytes: more than any card has
+constexpr unsigned kSharedBase = 1024;         // the address of a block's first byte; the GPU reserves those below
+constexpr unsigned char kPoison = 0xFF;        // NaN in every float type
+
+// Mirrored by `_Launch` in runtime/cpu/_kernel.py.
+struct Launch {
+  void (*kernel)(void** parameters);
+  void** parameters;
+  Dim3 grid, block;
+  unsigned cluster, shared_bytes, cooperative;
+};
+
+struct Block;
+struct Warp;
+
+struct Thread {
+  Fiber fiber;
+  Block* block;
+  Warp* warp;
+  Dim3 index;
+  int rank;                 // in its block, x fastest
+  const char* waiting_at;   // for the report of a deadlock
+  Thread* next_sleeper;
+  void* operands;           // its part in the collective that its warp is gathering for
+};
+
+struct Sleepers {
+  Thread* first;
+};
+
+struct Warp {
+  Thread* lanes;
+  unsigned live, runnable, gathered;  // a bit for each lane
+  const char* collective;             // what the gathered lanes wait to do
+  void (*perform)(Warp&);
+
+  // Null for a lane that has exited.
+  template <class Operands>
+  Operands* operands(int lane) const {
+    return live >> lane & 1 ? static_cast<Operands*>(lanes[lane].operands) : nullptr;
+  }
+};
+
+struct Barrier {
+  int arrived, expected;  // `expected` is 0 for "every live thread"
+  Sleepers sleepers;
+};
+
+struct Block {
+  Dim3 index;
+  int rank;  // in its cluster
+  int live;  // threads that have not exited
+  unsigned char* shared;
+  Barrier barriers[16];
+  Warp warps[kMostThreads / 32];
+  Thread threads[kMostThreads];
+};
+
+extern Launch launch;
+extern Block blocks[kMostBlocks];
+extern Thread* self;  // the running thread, if any
+
+inline int threads_per_block() { return launch.block.x * launch.block.y * launch.block.z; }
+
+// ---- scheduler.cpp
+
+// Runs the cluster whose first block is `first`.
+void run_cluster(Dim3 first);
+// Suspends the running thread until something makes it runnable again.
+void suspend(const char* waiting_at);
+void sleep_among(Sleepers& sleepers, const char* waiting_at);
+void wake(Sleepers& sleepers);
+
+// ---- sync.cpp
+
+// Waits for the warp's other live lanes; the last to come calls `perform`, which sees the operands of them all.
+void collective(const char* name, void* operands, void (*perform)(Warp&));
+// The threads that remain no longer wait for the running one.
+void leave_barriers();
+
+// ---- memory.cpp
+
+void reset_shared(Block& block);
+void check_shared_margin(const Block& block);
+// Returns where `pointer` is in the running block's shared memory, after checking an access by `instruction`.
+unsigned shared_offset(const char* instruction, const void* pointer, unsigned bytes, unsigned alignment);
+void check_global(const char* instruction, const void* pointer, unsigned alignment);
+
+}  // namespace kt::host

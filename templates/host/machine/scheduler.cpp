@@ -1,0 +1,157 @@
+// Decides which thread runs next.
+//
+// The order is legal but as unkind as can be, so that a missing barrier gives a wrong result. A lane runs until it has
+// to wait, and a warp keeps the processor until none of its lanes can go on. The next warp, and the direction in which
+// its lanes take turns, are drawn from a generator seeded by the block's index: blocks differ, and runs repeat.
+#include <stdio.h>
+
+#include "machine.h"
+
+namespace kt::host {
+
+Dim3 threadIdx, blockIdx, blockDim, gridDim;
+Launch launch;
+Block blocks[kMostBlocks];
+Thread* self;
+
+namespace {
+
+Fiber launcher;
+unsigned long long random_state;
+bool lanes_descend;
+
+unsigned draw() {
+  random_state = random_state * 6364136223846793005 + 1442695040888963407;
+  return random_state >> 33;
+}
+
+void enter(Thread& thread) {
+  self = &thread;
+  threadIdx = thread.index;
+  blockIdx = thread.block->index;
+}
+
+Warp* draw_runnable_warp() {
+  const unsigned per_block = (threads_per_block() + 31) / 32, count = per_block * launch.cluster;
+  const unsigned start = draw() % count, step = draw() % 2 ? 1 : count - 1;
+  lanes_descend = draw() % 2;
+  for (unsigned tried = 0, i = start; tried < count; ++tried, i = (i + step) % count) {
+    Warp& warp = blocks[i / per_block].warps[i % per_block];
+    if (warp.runnable) return &warp;
+  }
+  return nullptr;
+}
+
+// Lists each run of neighbouring threads that wait at the same place.
+[[noreturn]] void report_deadlock() {
+  char report[1536] = "";
+  size_t length = 0;
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) {
+    const Block& block = blocks[rank];
+    for (int first = 0, last = 0; first < threads_per_block() && length < sizeof report; first = ++last) {
+      const char* place = block.threads[first].waiting_at;
+      while (last + 1 < threads_per_block() && block.threads[last + 1].waiting_at == place) ++last;
+      length += snprintf(report + length, sizeof report - length, "\n  block (%u, %u, %u), threads %d to %d: %s",
+                         block.index.x, block.index.y, block.index.z, first, last, place);
+    }
+  }
+  self = nullptr;
+  fault("deadlock: no thread can go on%s", report);
+}
+
+// Passes the processor to the next thread, or back to the launcher when all have exited.
+void pass_on(Fiber& running) {
+  Warp* warp = self && self->warp->runnable ? self->warp : draw_runnable_warp();
+  if (warp) {
+    enter(warp->lanes[lanes_descend ? 31 - __builtin_clz(warp->runnable) : __builtin_ctz(warp->runnable)]);
+    return running.switch_to(self->fiber);
+  }
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) {
+    if (blocks[rank].live) report_deadlock();
+  }
+  running.switch_to(launcher);
+}
+
+void run_thread() {
+  launch.kernel(launch.parameters);
+  self->warp->live &= ~(1u << lane());
+  self->block->live -= 1;
+  leave_barriers();
+  suspend("exited");
+}
+
+void prepare(Block& block) {
+  block.live = threads_per_block();
+  for (Barrier& barrier : block.barriers) barrier = {};
+  for (int first = 0; first < block.live; first += 32) {
+    const unsigned lanes = block.live - first >= 32 ? ~0u : (1u << (block.live - first)) - 1;
+    block.warps[first / 32] = {&block.threads[first], lanes, lanes, 0, nullptr, nullptr};
+  }
+  int rank = 0;
+  for (unsigned z = 0; z < launch.block.z; ++z) {
+    for (unsigned y = 0; y < launch.block.y; ++y) {
+      for (unsigned x = 0; x < launch.block.x; ++x, ++rank) {
+        Thread& thread = block.threads[rank];
+        thread.block = &block;
+        thread.warp = &block.warps[rank / 32];
+        thread.index = {x, y, z};
+        thread.rank = rank;
+        if (launch.cooperative) thread.fiber.restart(run_thread);
+      }
+    }
+  }
+}
+
+// Threads that never wait need no stacks of their own.
+void run_in_turn(Block& block) {
+  const int count = threads_per_block();
+  const bool descend = draw() % 2;
+  for (int i = 0; i < count; ++i) {
+    enter(block.threads[descend ? count - 1 - i : i]);
+    launch.kernel(launch.parameters);
+  }
+}
+
+}  // namespace
+
+void run_cluster(Dim3 first) {
+  random_state = first.x + 1ull * launch.grid.x * (first.y + 1ull * launch.grid.y * first.z);
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) {
+    Block& block = blocks[rank];
+    block.index = {first.x + rank, first.y, first.z};
+    block.rank = rank;
+    prepare(block);
+    reset_shared(block);
+  }
+  if (launch.cooperative) {
+    pass_on(launcher);
+  } else {
+    for (unsigned rank = 0; rank < launch.cluster; ++rank) run_in_turn(blocks[rank]);
+  }
+  self = nullptr;
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) check_shared_margin(blocks[rank]);
+}
+
+int lane() { return self->rank % 32; }
+
+void suspend(const char* waiting_at) {
+  if (!launch.cooperative) fault("%s in a kernel that was compiled as not cooperative", waiting_at);
+  self->waiting_at = waiting_at;
+  self->warp->runnable &= ~(1u << lane());
+  pass_on(self->fiber);
+}
+
+void sleep_among(Sleepers& sleepers, const char* waiting_at) {
+  self->next_sleeper = sleepers.first;
+  sleepers.first = self;
+  suspend(waiting_at);
+}
+
+void wake(Sleepers& sleepers) {
+  for (Thread* thread = sleepers.first; thread; thread = thread->next_sleeper) {
+    thread->warp->runnable |= 1u << thread->rank % 32;
+  }
+  sleepers.first = nullptr;
+}
+
+}  // namespace kt::host

@@ -1,0 +1,73 @@
+// Integer operations with Python's rounding. Each is defined for all operands: results wrap, and x / 0 gives 0.
+#pragma once
+#include "kt/ptx/cvt_integer.cuh"
+
+namespace kt {
+
+template <class Int>
+constexpr bool is_signed = Int(-1) < Int(0);
+
+template <class Int>
+KT_DEVICE Int min(Int a, Int b) { return b < a ? b : a; }
+
+template <class Int>
+KT_DEVICE Int max(Int a, Int b) { return a < b ? b : a; }
+
+template <class Int>
+KT_DEVICE Int abs(Int a) {
+  if constexpr (is_signed<Int>) return a < 0 ? Int(0ull - a) : a;
+  else return a;
+}
+
+template <class Int>
+KT_DEVICE Int floor_div(Int a, Int b) {
+  if (b == 0) return 0;
+  if constexpr (is_signed<Int>) {
+    if (b > 0) {
+      // Complementing a negative dividend and its quotient rounds down, with a division of non-negative numbers.
+      const Int sign = a >> (8 * sizeof(Int) - 1);
+      if constexpr (sizeof(Int) == 8) return Int(1ull * (a ^ sign) / b ^ sign);
+      else return Int(unsigned(a ^ sign) / b ^ sign);
+    }
+    return b == -1 ? Int(0ull - a) : Int(a / b - (a % b > 0));
+  } else {
+    return a / b;
+  }
+}
+
+template <class Int>
+KT_DEVICE Int floor_mod(Int a, Int b) {
+  if (b > 0 && (b & (b - 1)) == 0) return Int(a & (b - 1));
+  return b == 0 ? Int(0) : Int(a - 1ull * floor_div(a, b) * b);
+}
+
+// Division that rounds up.
+template <class Int>
+KT_DEVICE Int cdiv(Int a, Int b) {
+  return Int(floor_div(a, b) + (floor_mod(a, b) != 0));
+}
+
+// A count that is negative, or not less than the width, shifts every bit out.
+template <class Int>
+KT_DEVICE Int shift_left(Int a, Int count) {
+  return 1ull * count < 8 * sizeof(Int) ? Int(1ull * a << count) : Int(0);
+}
+
+template <class Int>
+KT_DEVICE Int shift_right(Int a, Int count) {
+  if (1ull * count < 8 * sizeof(Int)) return Int(a >> count);
+  return is_signed<Int> ? Int(a >> (8 * sizeof(Int) - 1)) : Int(0);
+}
+
+// Truncates and saturates. NaN gives 0.
+template <class Int, class Float>
+KT_DEVICE Int to_integer(Float x) {
+  if constexpr (sizeof(Int) >= 4) {
+    return cvt_integer<Int>(x);
+  } else {
+    constexpr int kMost = (1 << (8 * sizeof(Int) - is_signed<Int>)) - 1, kLeast = is_signed<Int> ? -kMost - 1 : 0;
+    return Int(min(max(cvt_integer<int>(x), kLeast), kMost));
+  }
+}
+
+}  // namespace kt

@@ -1,0 +1,41 @@
+// Float constants, and the functions that CUDA's math library lacks or defines otherwise than Python.
+#pragma once
+#include "kt/ptx/math.cuh"
+
+namespace kt {
+
+constexpr float inf = __builtin_bit_cast(float, 0x7F800000);
+constexpr float nan = __builtin_bit_cast(float, 0x7FC00000);
+
+KT_DEVICE double max_nan(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
+KT_DEVICE double min_nan(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
+
+KT_DEVICE float floor_div(float a, float b) { return floorf(a / b); }
+KT_DEVICE double floor_div(double a, double b) { return floor(a / b); }
+
+// The remainder has the divisor's sign, even when it is zero.
+KT_DEVICE float floor_mod(float a, float b) {
+  const float rest = fmodf(a, b);
+  return copysignf(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
+}
+
+KT_DEVICE double floor_mod(double a, double b) {
+  const double rest = fmod(a, b);
+  return copysign(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
+}
+
+// An integer power by repeated squaring: a constant exponent leaves only its multiplications.
+template <class Float>
+KT_DEVICE Float pow(Float base, int exponent) {
+  if (exponent < 0) base = 1 / base;
+  Float result = 1;
+  for (unsigned n = exponent < 0 ? 0u - exponent : exponent; n != 0; n /= 2, base *= base) {
+    if (n % 2) result *= base;
+  }
+  return result;
+}
+
+// Turns a subnormal into a zero of its sign.
+KT_DEVICE float flush(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x; }
+
+}  // namespace kt

@@ -1,0 +1,19 @@
+// Conversions between float and the bits of a float16.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+KT_DEVICE unsigned short cvt_f16(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+KT_DEVICE float cvt_from_f16(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+}  // namespace kt

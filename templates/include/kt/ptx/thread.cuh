@@ -1,0 +1,43 @@
+// How the threads of a block meet: barriers, shuffles and shared memory.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+KT_DEVICE void sync_block() { __syncthreads(); }
+KT_DEVICE void sync_warp() { __syncwarp(); }
+
+// Waits until `threads` threads, in whole warps, have reached barrier `id`. Ids run to 15, and sync_block uses 0.
+KT_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// Returns `value` as `lane` holds it. The whole warp takes part.
+template <class T>
+KT_DEVICE T shuffle(T value, int lane) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  for (unsigned& word : words) word = __shfl_sync(~0u, word, lane);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// Returns `value` as the lane whose index differs in the bits of `mask` holds it.
+template <class T>
+KT_DEVICE T shuffle_xor(T value, int mask) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  for (unsigned& word : words) word = __shfl_xor_sync(~0u, word, mask);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// The block's dynamic shared memory, seen as a T.
+template <class T>
+KT_DEVICE T& shared_memory() {
+  extern __shared__ __align__(1024) unsigned char dynamic_shared_memory[];
+  return *reinterpret_cast<T*>(dynamic_shared_memory);
+}
+
+// The 32-bit address by which PTX names a place in shared memory.
+KT_DEVICE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+
+}  // namespace kt

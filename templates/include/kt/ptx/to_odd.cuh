@@ -1,0 +1,25 @@
+// Conversion to float that truncates, and sets the last bit if anything was lost. Rounding that float to a narrower
+// type gives what rounding the original would have: the value is in effect rounded only once.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+KT_DEVICE float mark_inexact(float x, bool inexact) { return __uint_as_float(__float_as_uint(x) | inexact); }
+
+template <class T>
+KT_DEVICE float to_odd(T x) {
+  if constexpr (sizeof(T) < 4) {
+    return float(x);
+  } else if constexpr (sizeof(T) == 4) {
+    const float truncated = T(-1) < T(0) ? __int2float_rz(x) : __uint2float_rz(x);
+    return mark_inexact(truncated, T(truncated) != x);
+  } else {
+    const float truncated = T(-1) < T(0) ? __ll2float_rz(x) : __ull2float_rz(x);
+    return mark_inexact(truncated, T(truncated) != x);
+  }
+}
+
+KT_DEVICE float to_odd(double x) { return mark_inexact(__double2float_rz(x), __double2float_rz(x) != x); }
+
+}  // namespace kt
