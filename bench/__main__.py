@@ -1,0 +1,143 @@
+"""Check and time kt beside its peers.
+
+Inputs are random. Each candidate runs once on a poisoned output, which is compared with a float32 reference. The right
+ones are then timed in turn, for three rounds of `triton.testing.do_bench` medians, and each side gets its best variant.
+In the tables of rates, a ratio above 1 means that kt is faster. Compare ratios from one run only: a card throttles on
+power, and matrix rates move by up to 6 % between runs. The exit status is 1 if anything of kt's failed.
+"""
+
+import argparse
+import dataclasses
+import fnmatch
+import importlib.util
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from bench import report
+from bench.candidates import KT, KT_MMA_SYNC, hint_combinations
+from bench.cold_compile import compile_times
+from bench.results import Result, geometric_means
+from bench.suite import PROBLEMS, Problem
+
+LAUNCH, COMPILE = "launch", "compile"
+
+
+def _parser() -> argparse.ArgumentParser:
+    names = [f"  {problem.group:10} {problem.name}" for problem in PROBLEMS]
+    names += [f"  {LAUNCH:10} the host's time for a launch", f"  {COMPILE:10} cold compile time, which needs no GPU"]
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="\n".join(["groups and names:", *names]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help="a group, or the start of a name, with * and ? (default: all)")
+    add("--json", type=Path, metavar="FILE", help="write every figure there, again after each problem")
+    add("--variants", action="store_true", help="print every variant's figure")
+    add("--hints", action="append", default=[], metavar="NAME=VALUE,...", help="sweep a hint: occupancy=default,1,2")
+    add("--quick", action="store_true", help="one short round")
+    add("--no-peers", action="store_true", help="time only kt")
+    add("--jobs", type=int, help="processes that compile and try the variants first; 0 for none (default: up to 16)")
+    add("--timeout", type=float, default=40, metavar="SECONDS", help="for one variant's compile and first run")
+    add("--cutile", metavar="PYTHON", help='an interpreter with "cuda-tile[tileiras]", to compare compile times with')
+    return parser
+
+
+def _matches(pattern: str, *names: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, f"{pattern}*") for name in names)
+
+
+def _has_gpu_tools() -> bool:
+    if not all(map(importlib.util.find_spec, ["torch", "triton"])):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+class Run:
+    """Collects figures as they come, so that a run that is cut short still leaves them."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.figures: dict[str, Any] = {}
+        self.results: list[Result] = []
+        self.tables: list[list[str]] = []
+
+    def record(self, **figures: Any) -> None:
+        self.figures.update(figures)
+        if self.options.json:
+            self.options.json.write_text(json.dumps(self.figures, indent=1) + "\n")
+
+    def time_problems(self, problems: list[Problem]) -> None:
+        from bench import gpu
+
+        options, start = self.options, time.monotonic()
+        sweep = hint_combinations(options.hints)
+        settings = gpu.Settings(sweep, not options.no_peers, options.quick, options.jobs, options.timeout)
+        for result in gpu.run_problems(problems, settings):
+            self.results.append(result)
+            rows = [dataclasses.asdict(done) | {"ratios": done.ratios()} for done in self.results]
+            self.record(problems=rows, geometric_means=geometric_means(self.results))
+            ratios = "".join(f"  {name} {ratio:.3f}" for name, ratio in result.ratios().items())
+            progress = [f"[{time.monotonic() - start:3.0f} s] {result.name}{ratios}"]
+            print(*(report.variant_lines(result) if options.variants else progress), sep="\n", flush=True)
+
+    def time_launch(self) -> None:
+        from bench.launch_time import launch_times
+
+        self.record(launch_microseconds=launch_times(self.options.quick))
+        self.tables.append(report.launch_lines(self.figures["launch_microseconds"]))
+
+    def time_compile(self) -> None:
+        self.record(compile_seconds=compile_times(self.options.cutile, 1 if self.options.quick else 3))
+        self.tables.append(report.compile_lines(self.figures["compile_seconds"]))
+
+    def print_tables(self) -> None:
+        for lines in (report.fault_lines(self.results), report.summary_lines(self.results), *self.tables):
+            if lines:
+                print("", *lines, sep="\n")
+        if "machine" in self.figures:
+            print(f"\n{self.figures['machine']}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    patterns = options.patterns or [""]
+    for pattern in patterns:
+        if not _matches(pattern, LAUNCH, COMPILE, *(name for p in PROBLEMS for name in (p.name, p.group))):
+            parser.error(f"nothing matches {pattern!r}; --help lists the names")
+    try:
+        for hints in hint_combinations(options.hints):
+            PROBLEMS[0].launches[0].kernel.replace_hints(**hints)
+    except Exception as error:
+        parser.error(f"--hints: {error}")
+    problems = [problem for problem in PROBLEMS if any(_matches(p, problem.name, problem.group) for p in patterns)]
+    launch, compile_ = (any(_matches(pattern, name) for pattern in patterns) for name in (LAUNCH, COMPILE))
+
+    run = Run(options)
+    if problems or launch:
+        if not _has_gpu_tools():
+            parser.error(f"this needs a GPU, PyTorch and Triton; only `{COMPILE}` runs without them")
+        from bench import gpu
+
+        run.record(machine=gpu.machine())
+    try:
+        if problems:
+            run.time_problems(problems)
+        if launch:
+            run.time_launch()
+        if compile_:
+            run.time_compile()
+    finally:
+        run.print_tables()
+    return int(any(v.fault for result in run.results for v in result.variants if v.side in (KT, KT_MMA_SYNC)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,84 @@
+"""Runs the suite's problems on the GPU."""
+
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import triton
+from torch import Tensor
+from triton.testing import do_bench
+
+from bench.candidates import Candidate, Hints, kt_candidates
+from bench.measure import Faults, describe, measure
+from bench.peers import peer_candidates
+from bench.reference import make_arrays
+from bench.results import Result
+from bench.suite import PROBLEMS, Problem
+from bench.trials import run_trials
+
+BYTES_PER_WORKER = 4 << 30  # the largest problem, its temporaries and a CUDA context
+
+
+@dataclass(frozen=True)
+class Settings:
+    sweep: list[Hints]
+    peers: bool
+    quick: bool
+    jobs: int | None  # worker processes for the trials; 0 for no trials
+    timeout_seconds: float
+
+
+def machine() -> str:
+    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}"
+
+
+def _candidates(problem: Problem, settings: Settings) -> tuple[list[Tensor], list[Candidate]]:
+    arrays = make_arrays(problem, "cuda")
+    multiprocessors = torch.cuda.get_device_properties(arrays[0].device).multi_processor_count
+    candidates = list(kt_candidates(problem, arrays, settings.sweep, multiprocessors))
+    if settings.peers:
+        candidates += peer_candidates(problem, arrays, multiprocessors)
+    return arrays, candidates
+
+
+def _trial(settings: Settings, task: tuple[str, str, str]) -> tuple[str, bool]:
+    name, side, variant = task
+    fault = ""
+    try:
+        torch.cuda.empty_cache()
+        _, candidates = _candidates(next(problem for problem in PROBLEMS if problem.name == name), settings)
+        next(c for c in candidates if (c.side, c.variant) == (side, variant)).call()
+    except Exception as error:
+        fault = describe(error)
+    try:
+        torch.cuda.synchronize()
+    except Exception as error:
+        return fault or describe(error), False
+    return fault, True
+
+
+def _try_compiled_candidates(problems: list[Problem], settings: Settings) -> dict[str, Faults]:
+    tasks = [
+        (problem.name, candidate.side, candidate.variant)
+        for problem in reversed(problems)  # the slowest to compile come first
+        for candidate in _candidates(problem, settings)[1]
+        if candidate.compile or candidate.side == "triton"
+    ]
+    torch.cuda.empty_cache()
+    jobs = settings.jobs or min(os.cpu_count() or 1, 16, max(1, torch.cuda.mem_get_info()[0] // BYTES_PER_WORKER))
+    outcomes = run_trials(functools.partial(_trial, settings), tasks, jobs, settings.timeout_seconds)
+    faults: dict[str, Faults] = {}
+    for (name, side, variant), fault in zip(tasks, outcomes):
+        faults.setdefault(name, {})[side, variant] = fault
+    return faults
+
+
+def run_problems(problems: list[Problem], settings: Settings) -> Iterator[Result]:
+    faults = {} if settings.jobs == 0 else _try_compiled_candidates(problems, settings)
+    rounds, warmup_ms, repeat_ms = (1, 5, 30) if settings.quick else (3, 25, 100)
+    timer = functools.partial(do_bench, warmup=warmup_ms, rep=repeat_ms, return_mode="median")
+    for problem in problems:
+        yield measure(problem, *_candidates(problem, settings), timer, rounds, faults.get(problem.name, {}))
+        torch.cuda.empty_cache()

@@ -1,0 +1,71 @@
+"""The host's time to launch an addition of three small PyTorch tensors."""
+
+import ctypes
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from cuda.bindings import driver, nvrtc
+
+import kt
+from bench import kernels, triton_kernels
+
+SIZE = 1024
+CALLS = 500  # in a round: few enough that the driver's queue never fills
+SOURCE = b"""extern "C" __global__ void add(const float* x, const float* y, float* out) {
+  out[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x];
+}"""
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    status, *values = returned
+    if int(status) != 0:
+        raise RuntimeError(f"a CUDA call failed: {status!r}")
+    return values[0] if values else None
+
+
+def _bare_launch(*tensors: torch.Tensor) -> Callable[[], Any]:
+    """Return the floor: one cuLaunchKernel with everything prepared."""
+    program = _checked(nvrtc.nvrtcCreateProgram(SOURCE, b"add.cu", 0, [], []))
+    major, minor = torch.cuda.get_device_capability()
+    _checked(nvrtc.nvrtcCompileProgram(program, 1, [f"-arch=sm_{major}{minor}".encode()]))
+    cubin = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
+    _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+    function = _checked(driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(cubin)), b"add"))
+
+    stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
+    pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
+    table = (ctypes.c_void_p * len(pointers))(*map(ctypes.addressof, pointers))
+    table.keeps_alive = pointers
+    return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(table), 0)
+
+
+def _microseconds(call: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    return (time.perf_counter() - start) / CALLS * 1e6
+
+
+def launch_times(quick: bool) -> dict[str, float]:
+    """Return the median microseconds of each way to launch."""
+    x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
+    kt_add, triton_add = kernels.add, triton_kernels.add
+    calls = {
+        "kt": lambda: kt_add[1](x, y, out, SIZE),
+        "kt.launch": lambda: kt.launch(None, (1,), kt_add, (x, y, out, SIZE)),
+        "kt bound": kt_add.bind(1, x, y, out, SIZE),
+        "triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
+        "torch.add": lambda: torch.add(x, y, out=out),
+        "cuLaunchKernel": _bare_launch(x, y, out),
+    }
+    for name, call in calls.items():
+        out.fill_(torch.nan)
+        call()
+        if not torch.equal(out, x + y):
+            raise RuntimeError(f"the launch through {name} gave a wrong result")
+    rounds = [{name: _microseconds(call) for name, call in calls.items()} for _ in range(5 if quick else 21)]
+    return {name: statistics.median(times[name] for times in rounds) for name in calls}

@@ -1,0 +1,151 @@
+"""What a user would pick instead of kt, for each problem: PyTorch (cuBLAS, cuDNN) and Triton."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import triton
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from bench import triton_kernels
+from bench.candidates import Candidate
+from bench.suite import EPSILON, EXPERT_ROWS, Problem, times
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """One configuration of a persistent Triton product, whose tiles are 128 rows by 128 bytes of K."""
+
+    tn: int
+    warps: int
+    stages: int
+    flatten: bool  # pipeline across output tiles
+    halves: bool = False
+    blocks_per_multiprocessor: int = 1
+
+
+TUNINGS = [
+    Tuning(256, warps=8, stages=3, flatten=True),
+    Tuning(256, warps=8, stages=4, flatten=True, halves=True),
+    Tuning(256, warps=8, stages=4, flatten=False),
+    Tuning(128, warps=8, stages=5, flatten=True),
+    Tuning(128, warps=4, stages=3, flatten=False, blocks_per_multiprocessor=2),
+]
+# Rows of queries, rows of keys, warps, stages.
+ATTENTION_TUNINGS = {
+    "attention": [(128, 128, 8, 3), (128, 64, 8, 3), (64, 64, 4, 3)],
+    "gqa": [(128, 128, 8, 3), (128, 128, 4, 2), (128, 64, 8, 3), (128, 64, 4, 3), (64, 64, 4, 3)],
+}
+
+
+def _triton(variant: str, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: int) -> Candidate:
+    def call() -> None:
+        kernel[grid](*arguments, **options)
+
+    return Candidate("triton", variant, call)
+
+
+def _boxes(tensor: Tensor, *box: int) -> TensorDescriptor:
+    return TensorDescriptor.from_tensor(tensor.view(-1, tensor.shape[-1]), list(box))
+
+
+def _memory_bound(kind: str, arrays: list[Tensor]) -> Iterator[Candidate]:
+    x, *middle, out = arrays
+    size, rows, cols = x.numel(), x.shape[0], x.shape[-1]
+    match kind:
+        case "add":
+            yield Candidate("torch", "", lambda: torch.add(x, *middle, out=out))
+            yield _triton("1024", triton_kernels.add, (triton.cdiv(size, 1024),), *arrays, size, 1024)
+        case "transpose":
+            yield Candidate("torch", "", lambda: out.copy_(x.T))
+            for t in (64, 128):
+                grid = triton.cdiv(rows, t), triton.cdiv(cols, t)
+                yield _triton(times(t, t), triton_kernels.transpose, grid, *arrays, rows, cols, t, num_warps=t // 16)
+        case "softmax":
+            yield Candidate("torch", "", lambda: torch.softmax(x, 1))
+            tile = triton.next_power_of_2(cols)
+            for warps in (4, 8):
+                yield _triton(f"{warps} warps", triton_kernels.softmax, (rows,), *arrays, cols, tile, num_warps=warps)
+        case "rms_norm":
+            yield Candidate("torch", "", lambda: F.rms_norm(x, (cols,), *middle, EPSILON))
+            for warps in (8, 16):
+                kernel = triton_kernels.rms_norm
+                yield _triton(f"{warps} warps", kernel, (rows,), *arrays, EPSILON, cols, num_warps=warps)
+        case "swiglu":
+            yield Candidate("torch", "", lambda: F.silu(x) * middle[0])
+            yield _triton("1024", triton_kernels.swiglu, (triton.cdiv(size, 1024),), *arrays, size, 1024)
+
+
+def _matmul(a: Tensor, b: Tensor, out: Tensor, multiprocessors: int) -> Iterator[Candidate]:
+    yield Candidate("cublas", "", lambda: torch.matmul(a, b, out=out))
+    (m, k), n = a.shape, out.shape[1]
+    arguments = _boxes(a, 128, 64), _boxes(b, 64, 256), _boxes(out, 128, 256), m, n, k, 128, 256, 64
+    for blocks, persistent in ((triton.cdiv(m, 128) * triton.cdiv(n, 256), False), (multiprocessors, True)):
+        variant = "128x256x64" + " persistent" * persistent
+        yield _triton(variant, triton_kernels.matmul, (blocks,), *arguments, persistent, num_warps=8, num_stages=3)
+
+
+def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+    with sdpa_kernel(backend):
+        if q.ndim == 3:
+            return F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=causal)[0]
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+
+
+def _attention(problem: Problem, q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> Iterator[Candidate]:
+    for side, backend in (("cudnn", SDPBackend.CUDNN_ATTENTION), ("flash", SDPBackend.FLASH_ATTENTION)):
+        yield Candidate(side, "", functools.partial(_sdpa, backend, q, k, v, problem.causal))
+    seq, d = q.shape[-2:]
+    heads, group = q.numel() // (seq * d), q.numel() // k.numel()
+    for tm, tn, warps, stages in ATTENTION_TUNINGS[problem.kind]:
+        maps = _boxes(q, tm, d), _boxes(k, tn, d), _boxes(v, tn, d), _boxes(out, tm, d)
+        arguments = *maps, seq, math.log2(math.e) / math.sqrt(d), tm, tn, d, problem.causal, group
+        variant, grid = f"{times(tm, tn)} {warps} warps", (seq // tm, heads)
+        yield _triton(variant, triton_kernels.attention, grid, *arguments, num_warps=warps, num_stages=stages)
+
+
+def _torch_model_products(kind: str, inputs: list[Tensor]) -> dict[str, Callable[[], Tensor]]:
+    if kind == "linear":
+        x, weight, bias = inputs
+        return {
+            "fused": lambda: torch._addmm_activation(bias, x, weight.T, use_gelu=True),
+            "two kernels": lambda: F.gelu(F.linear(x, weight, bias), approximate="tanh"),
+        }
+    if kind == "fp8_matmul":
+        a, b, a_scale, b_scale = inputs
+        scales = a_scale.view(-1, 1), b_scale.view(1, -1)
+        return {"": lambda: torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16, use_fast_accum=True)}
+    tokens, weights, experts = inputs
+    ends = (torch.bincount(experts, minlength=len(weights)).cumsum(0) * EXPERT_ROWS).int()
+    return {"": lambda: torch._grouped_mm(tokens, weights, offs=ends)}
+
+
+def _model_product(kind: str, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+    a, b, *others, out = arrays
+    for variant, call in _torch_model_products(kind, arrays[:-1]).items():
+        yield Candidate("torch", variant, call)
+    (m, k), n = a.shape, out.shape[1]
+    tm, tk = 128, 128 // a.element_size()
+    for t in TUNINGS:
+        b_box = (tk, t.tn) if kind == "grouped_matmul" else (t.tn, tk)
+        maps = _boxes(a, tm, tk), _boxes(b, *b_box), *others, _boxes(out, tm, t.tn // 2 if t.halves else t.tn)
+        arguments = *maps, m, n, k, tm, t.tn, tk, t.flatten, t.halves
+        variant = f"{times(tm, t.tn, tk)} {t.stages} stages" + " flattened" * t.flatten
+        grid = (multiprocessors * t.blocks_per_multiprocessor,)
+        yield _triton(variant, getattr(triton_kernels, kind), grid, *arguments, num_warps=t.warps, num_stages=t.stages)
+
+
+def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+    if problem.group == "memory":
+        return _memory_bound(problem.kind, arrays)
+    if problem.kind == "matmul":
+        return _matmul(*arrays, multiprocessors)
+    if problem.kind in ATTENTION_TUNINGS:
+        return _attention(problem, *arrays)
+    return _model_product(problem.kind, arrays, multiprocessors)

@@ -1,0 +1,79 @@
+"""Prints the benchmark's figures."""
+
+import textwrap
+
+from bench.candidates import KT, KT_MMA_SYNC
+from bench.results import Result, Variant, geometric_means
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
+
+
+def _build(variant: Variant) -> str:
+    if not variant.build:
+        return ""
+    text = "{threads} threads, {registers} regs, {spill_bytes} B spilled, {shared_bytes} B shared"
+    return ", ".join(filter(None, [text.format(**variant.build), str(variant.build["tiers"])]))
+
+
+def variant_lines(result: Result) -> list[str]:
+    rows = [
+        [f"  {v.side}", v.variant, "FAILED" if v.fault else f"{result.rate(v):.0f}", _build(v)] for v in result.variants
+    ]
+    return [f"{result.name}, {result.unit}", *_table(rows)]
+
+
+def fault_lines(results: list[Result]) -> list[str]:
+    """List the failed variants, with each distinct fault told once."""
+    failed: dict[str, list[str]] = {}
+    for result in results:
+        for variant in result.variants:
+            if variant.fault:
+                failed.setdefault(variant.fault, []).append(f"FAILED {result.name}: {variant.side} {variant.variant}")
+    return [line for fault, names in failed.items() for line in (*names, textwrap.indent(fault, "    "))]
+
+
+def _group_lines(results: list[Result], means: dict[str, float]) -> list[str]:
+    sides = list(dict.fromkeys(variant.side for result in results for variant in result.variants))
+    ratios = list(dict.fromkeys(name for result in results for name in result.ratios()))
+
+    def ratio_cells(values: dict[str, float]) -> list[str]:
+        return [f"{values[name]:.3f}" if name in values else "-" for name in ratios]
+
+    rows = [[results[0].unit, *sides, *ratios]]
+    for result in results:
+        best = result.best()
+        rates = [f"{result.rate(best[side]):.0f}" if side in best else "-" for side in sides]
+        rows.append([result.name, *rates, *ratio_cells(result.ratios())])
+    if means:
+        rows.append([f"geometric mean of {len(results)}", *[""] * len(sides), *ratio_cells(means)])
+    return _table(rows)
+
+
+def summary_lines(results: list[Result]) -> list[str]:
+    """Tabulate kt's best variants, then every side's best rate and the ratios."""
+    winners = [
+        [result.name, variant.side, variant.variant, _build(variant)]
+        for result in results
+        for variant in result.best().values()
+        if variant.side in (KT, KT_MMA_SYNC)
+    ]
+    lines, means = _table(winners), geometric_means(results)
+    for group in dict.fromkeys(result.group for result in results):
+        lines += ["", *_group_lines([result for result in results if result.group == group], means.get(group, {}))]
+    return lines
+
+
+def launch_lines(microseconds: dict[str, float]) -> list[str]:
+    rows = [[name, f"{time:.2f}", f"{time / microseconds['triton']:.2f}"] for name, time in microseconds.items()]
+    return _table([["launch, host time", "us", "of Triton's"], *rows])
+
+
+def compile_lines(seconds: dict[str, dict[str, float]]) -> list[str]:
+    rows = [["cold compile, seconds", "kt", "cutile", "of cuTile's"]]
+    for kernel, times in seconds.items():
+        peer = [f"{times['cutile']:.2f}", f"{times['kt'] / times['cutile']:.2f}"] if "cutile" in times else ["-", "-"]
+        rows.append([kernel, f"{times['kt']:.2f}", *peer])
+    return _table(rows)

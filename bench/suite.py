@@ -1,0 +1,155 @@
+"""The benchmark's problems: for each, its arrays, its work, and the launches of kt's kernels to try."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from bench import kernels, model_kernels
+from kt import cdiv
+
+EPSILON = 1e-6  # of rms_norm
+EXPERT_ROWS = 128  # each expert's tokens are padded to a multiple of this
+
+
+@dataclass(frozen=True)
+class Buffer:
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    label: str
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]  # those after the arrays
+    persistent: bool = False  # at most one block is launched for each multiprocessor
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    size: str
+    group: str  # "memory", "matmul", "attention" or "models"
+    buffers: list[Buffer]  # the inputs, then the one output
+    launches: list[Launch]
+    flops: float = 0  # 0 where the problem is bound by memory
+    causal: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.size}" + " causal" * self.causal
+
+
+def times(*extents: int) -> str:
+    return "x".join(map(str, extents))
+
+
+def add(log2_size: int) -> Problem:
+    size = 1 << log2_size
+    launches = [Launch(kernels.add, str(tile), (cdiv(size, tile),), (tile,)) for tile in (1024, 4096)]
+    return Problem("add", f"2^{log2_size}", "memory", [Buffer("float32", (size,))] * 3, launches)
+
+
+def transpose(size: int) -> Problem:
+    launches = [Launch(kernels.transpose, times(t, t), (cdiv(size, t),) * 2, (t, t)) for t in (64, 128)]
+    return Problem("transpose", times(size, size), "memory", [Buffer("bfloat16", (size, size))] * 2, launches)
+
+
+def softmax(rows: int, cols: int, dtype: str) -> Problem:
+    tile = 1 << (cols - 1).bit_length()
+    launch = Launch(kernels.softmax, str(tile), (rows,), (tile,))
+    return Problem("softmax", times(rows, cols), "memory", [Buffer(dtype, (rows, cols))] * 2, [launch])
+
+
+def rms_norm(rows: int, cols: int) -> Problem:
+    buffers = [Buffer("bfloat16", shape) for shape in ((rows, cols), (cols,), (rows, cols))]
+    launch = Launch(kernels.rms_norm, str(cols), (rows,), (EPSILON, cols))
+    return Problem("rms_norm", times(rows, cols), "memory", buffers, [launch])
+
+
+def swiglu(rows: int, cols: int) -> Problem:
+    launches = [Launch(kernels.swiglu, str(tile), (rows, cdiv(cols, tile)), (tile,)) for tile in (1024, 2048)]
+    return Problem("swiglu", times(rows, cols), "memory", [Buffer("bfloat16", (rows, cols))] * 3, launches)
+
+
+def product_launches(kernel: Any, m: int, n: int, tk: int, *, persistent: bool) -> list[Launch]:
+    return [
+        Launch(
+            kernel,
+            times(tm, tn, tk) + " persistent" * persistent,
+            (cdiv(m, tm) * cdiv(n, tn),),
+            (tm, tn, tk),
+            persistent,
+        )
+        for tm, tn in ((128, 256), (128, 128))
+    ]
+
+
+def matmul(m: int, n: int, k: int) -> Problem:
+    buffers = [Buffer("bfloat16", shape) for shape in ((m, k), (k, n), (m, n))]
+    launches = product_launches(kernels.matmul, m, n, 64, persistent=False)
+    launches += product_launches(kernels.persistent_matmul, m, n, 64, persistent=True)
+    return Problem("matmul", times(m, n, k), "matmul", buffers, launches, 2 * m * n * k)
+
+
+def attention(heads: int, seq: int, *, causal: bool, d: int = 128) -> Problem:
+    launches = [
+        Launch(kernels.attention, times(tm, tn), (cdiv(seq, tm), heads), (1 / math.sqrt(d), tm, tn, d, causal))
+        for tm, tn in ((128, 128), (128, 64), (64, 64))
+    ]
+    buffers = [Buffer("bfloat16", (heads, seq, d))] * 4
+    flops = 4 * heads * seq * seq * d / (2 if causal else 1)
+    return Problem("attention", times(heads, seq, d), "attention", buffers, launches, flops, causal)
+
+
+def linear(m: int, n: int, k: int) -> Problem:
+    buffers = [Buffer("float16", shape) for shape in ((m, k), (n, k), (n,), (m, n))]
+    launches = product_launches(model_kernels.linear, m, n, 64, persistent=True)
+    return Problem("linear", times(m, n, k), "models", buffers, launches, 2 * m * n * k)
+
+
+def fp8_matmul(m: int, n: int, k: int) -> Problem:
+    operands = [Buffer("float8_e4m3fn", (m, k)), Buffer("float8_e4m3fn", (n, k))]
+    buffers = [*operands, Buffer("float32", (m,)), Buffer("float32", (n,)), Buffer("bfloat16", (m, n))]
+    launches = product_launches(model_kernels.fp8_matmul, m, n, 128, persistent=True)
+    return Problem("fp8_matmul", times(m, n, k), "models", buffers, launches, 2 * m * n * k)
+
+
+def grouped_matmul(experts: int, m: int, n: int, k: int) -> Problem:
+    operands = [Buffer("bfloat16", (m, k)), Buffer("bfloat16", (experts, k, n))]
+    buffers = [*operands, Buffer("int32", (m // EXPERT_ROWS,)), Buffer("bfloat16", (m, n))]
+    launches = product_launches(model_kernels.grouped_matmul, m, n, 64, persistent=True)
+    return Problem("grouped_matmul", f"{experts}:{times(m, n, k)}", "models", buffers, launches, 2 * m * n * k)
+
+
+def gqa(batch: int, heads: int, kv_heads: int, seq: int, d: int = 64) -> Problem:
+    buffers = [Buffer("bfloat16", (batch, count, seq, d)) for count in (heads, kv_heads, kv_heads, heads)]
+    group = heads // kv_heads
+    launches = [
+        Launch(model_kernels.gqa, times(tm, tn), (cdiv(seq, tm), heads, batch), (1 / math.sqrt(d), tm, tn, d, group))
+        for tm, tn in ((128, 128), (128, 64), (64, 128), (64, 64))
+    ]
+    flops = 2 * batch * heads * seq * seq * d
+    return Problem("gqa", f"{batch}x{heads}:{times(kv_heads, seq, d)}", "models", buffers, launches, flops, True)
+
+
+PROBLEMS = [
+    add(27),
+    transpose(16384),
+    softmax(65536, 4096, "bfloat16"),
+    softmax(262144, 1000, "float32"),
+    rms_norm(32768, 8192),
+    swiglu(16384, 14336),
+    matmul(4096, 4096, 4096),
+    matmul(8192, 8192, 8192),
+    matmul(8192, 14336, 4096),
+    matmul(4000, 3000, 5000),
+    attention(64, 4096, causal=False),
+    attention(64, 4096, causal=True),
+    attention(16, 16384, causal=False),
+    linear(8192, 8192, 4096),
+    fp8_matmul(8192, 8192, 8192),
+    grouped_matmul(8, 16384, 4096, 4096),
+    gqa(4, 32, 8, 4096),
+]

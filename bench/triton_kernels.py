@@ -1,0 +1,199 @@
+"""The kernels of kernels.py and model_kernels.py in Triton.
+
+Only `constexpr` parameters are annotated, because Triton reads an annotation as a type to compile for.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def add(x, y, out, n, TILE: tl.constexpr):
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    tl.store(out + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
+
+
+@triton.jit
+def transpose(x, out, rows, cols, T: tl.constexpr):
+    i = tl.program_id(0) * T + tl.arange(0, T)[:, None]
+    j = tl.program_id(1) * T + tl.arange(0, T)[None, :]
+    inside = (i < rows) & (j < cols)
+    tl.store(out + j * rows + i, tl.load(x + i * cols + j, inside), inside)
+
+
+@triton.jit
+def softmax(x, out, COLS: tl.constexpr, TILE: tl.constexpr):
+    j = tl.arange(0, TILE)
+    at = tl.program_id(0) * COLS + j
+    values = tl.load(x + at, j < COLS, -float("inf")).to(tl.float32)
+    weights = tl.exp(values - tl.max(values))
+    tl.store(out + at, weights * (1.0 / tl.sum(weights)), j < COLS)
+
+
+@triton.jit
+def rms_norm(x, weight, out, eps, COLS: tl.constexpr):
+    j = tl.arange(0, COLS)
+    at = tl.program_id(0) * COLS + j
+    values = tl.load(x + at).to(tl.float32)
+    tl.store(out + at, values * tl.rsqrt(tl.sum(values * values) / COLS + eps) * tl.load(weight + j))
+
+
+@triton.jit
+def swiglu(gate, up, out, n, TILE: tl.constexpr):
+    i = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    g = tl.load(gate + i, i < n).to(tl.float32)
+    tl.store(out + i, g * tl.sigmoid(g) * tl.load(up + i, i < n), i < n)
+
+
+@triton.jit
+def matmul(a, b, c, M, N, K, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr, FLATTEN: tl.constexpr):
+    tiles_m, tiles_n = tl.cdiv(M, TM), tl.cdiv(N, TN)
+    for index in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
+        band, within = index // (16 * tiles_n), index % (16 * tiles_n)
+        rows = min(tiles_m - band * 16, 16)
+        m, n = (band * 16 + within % rows) * TM, within // rows * TN
+        acc = tl.zeros((TM, TN), tl.float32)
+        for k in range(tl.cdiv(K, TK)):
+            acc = tl.dot(a.load([m, k * TK]), b.load([k * TK, n]), acc)
+        c.store([m, n], acc.to(tl.bfloat16))
+
+
+@triton.jit
+def _attend(acc, top, total, queries, k, v, base, lo, hi, rows, scale, TN: tl.constexpr, MASK: tl.constexpr):
+    for j in range(lo, hi, TN):
+        scores = tl.dot(queries, k.load([base + j, 0]).T)
+        if MASK:
+            scores = tl.where(j + tl.arange(0, TN)[None, :] <= rows[:, None], scores, -float("inf"))
+        new_top = tl.maximum(top, tl.max(scores, 1) * scale)
+        weights = tl.math.exp2(scores * scale - new_top[:, None])
+        alpha = tl.math.exp2(top - new_top)
+        total = total * alpha + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(tl.bfloat16), v.load([base + j, 0]), acc * alpha[:, None])
+        top = new_top
+    return acc, top, total
+
+
+@triton.jit
+def attention(
+    q,
+    k,
+    v,
+    out,
+    seq,
+    scale,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    GROUP: tl.constexpr,
+):
+    """GROUP query heads share one key head. Needs TN to divide TM, and TM to divide seq."""
+    base, m = tl.program_id(1) * seq, (tl.num_programs(0) - 1 - tl.program_id(0)) * TM
+    kv_base = tl.program_id(1) // GROUP * seq
+    queries, rows = q.load([base + m, 0]), m + tl.arange(0, TM)
+    acc, total = tl.zeros((TM, D), tl.float32), tl.zeros((TM,), tl.float32)
+    top = tl.full((TM,), -float("inf"), tl.float32)
+    acc, top, total = _attend(acc, top, total, queries, k, v, kv_base, 0, m if CAUSAL else seq, rows, scale, TN, False)
+    if CAUSAL:
+        acc, top, total = _attend(acc, top, total, queries, k, v, kv_base, m, m + TM, rows, scale, TN, True)
+    out.store([base + m, 0], (acc / total[:, None]).to(tl.bfloat16))
+
+
+@triton.jit
+def _tile_position(index, tiles_m, tiles_n):
+    band, within = index // (16 * tiles_n), index % (16 * tiles_n)
+    rows = min(tiles_m - band * 16, 16)
+    return band * 16 + within % rows, within // rows
+
+
+@triton.jit
+def _store(out, m, n, tile, TM: tl.constexpr, TN: tl.constexpr, HALVES: tl.constexpr):
+    """Storing in halves leaves shared memory for one more stage."""
+    if HALVES:
+        left, right = tl.split(tl.permute(tl.reshape(tile, (TM, 2, TN // 2)), (0, 2, 1)))
+        out.store([m * TM, n * TN], left.to(out.dtype))
+        out.store([m * TM, n * TN + TN // 2], right.to(out.dtype))
+    else:
+        out.store([m * TM, n * TN], tile.to(out.dtype))
+
+
+@triton.jit
+def linear(
+    x,
+    weight,
+    bias,
+    out,
+    M,
+    N,
+    K,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    TK: tl.constexpr,
+    FLATTEN: tl.constexpr,
+    HALVES: tl.constexpr,
+):
+    tiles_m, tiles_n = tl.cdiv(M, TM), tl.cdiv(N, TN)
+    for index in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
+        m, n = _tile_position(index, tiles_m, tiles_n)
+        acc = tl.zeros((TM, TN), tl.float32)
+        for k in range(tl.cdiv(K, TK)):
+            acc = tl.dot(x.load([m * TM, k * TK]), weight.load([n * TN, k * TK]).T, acc)
+        columns = n * TN + tl.arange(0, TN)
+        acc += tl.load(bias + columns, columns < N, 0.0).to(tl.float32)[None, :]
+        acc = 0.5 * acc * (1.0 + libdevice.tanh(0.7978845608028654 * (acc + 0.044715 * acc * acc * acc)))
+        _store(out, m, n, acc, TM, TN, HALVES)
+
+
+@triton.jit
+def fp8_matmul(
+    a,
+    b,
+    a_scale,
+    b_scale,
+    out,
+    M,
+    N,
+    K,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    TK: tl.constexpr,
+    FLATTEN: tl.constexpr,
+    HALVES: tl.constexpr,
+):
+    """On Hopper `tl.dot` leaves the whole sum to the tensor cores, as `use_fast_acc=True` does."""
+    tiles_m, tiles_n = tl.cdiv(M, TM), tl.cdiv(N, TN)
+    for index in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
+        m, n = _tile_position(index, tiles_m, tiles_n)
+        acc = tl.zeros((TM, TN), tl.float32)
+        for k in range(tl.cdiv(K, TK)):
+            acc = tl.dot(a.load([m * TM, k * TK]), b.load([n * TN, k * TK]).T, acc)
+        rows, columns = m * TM + tl.arange(0, TM), n * TN + tl.arange(0, TN)
+        acc = acc * tl.load(a_scale + rows, rows < M)[:, None] * tl.load(b_scale + columns, columns < N)[None, :]
+        _store(out, m, n, acc, TM, TN, HALVES)
+
+
+@triton.jit
+def grouped_matmul(
+    tokens,
+    weights,
+    experts,
+    out,
+    M,
+    N,
+    K,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    TK: tl.constexpr,
+    FLATTEN: tl.constexpr,
+    HALVES: tl.constexpr,
+):
+    """The experts' matrices are stacked into one of [experts * K, N], so TK must divide K."""
+    tiles_m, tiles_n = tl.cdiv(M, TM), tl.cdiv(N, TN)
+    for index in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
+        m, n = _tile_position(index, tiles_m, tiles_n)
+        first_row = tl.load(experts + m) * K
+        acc = tl.zeros((TM, TN), tl.float32)
+        for k in range(tl.cdiv(K, TK)):
+            acc = tl.dot(tokens.load([m * TM, k * TK]), weights.load([first_row + k * TK, n * TN]), acc)
+        _store(out, m, n, acc, TM, TN, HALVES)

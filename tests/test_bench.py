@@ -1,0 +1,123 @@
+"""The benchmark's own logic, on tiny problems and with a pretended clock."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from bench import report, suite
+from bench.candidates import KT, KT_MMA_SYNC, Candidate, hint_combinations, kt_candidates
+from bench.results import Result, Variant, geometric_means
+from bench.trials import run_trials
+from support import ROOT, needs_nvrtc
+
+TINY = [
+    suite.add(12),
+    suite.transpose(192),
+    suite.softmax(5, 1000, "bfloat16"),
+    suite.rms_norm(3, 512),
+    suite.swiglu(3, 1504),
+    suite.matmul(200, 264, 136),
+    suite.attention(1, 256, causal=True, d=64),
+    suite.linear(200, 264, 136),
+    suite.fp8_matmul(200, 264, 272),
+    suite.grouped_matmul(3, 512, 136, 128),
+    suite.gqa(2, 4, 2, 200),
+]
+
+
+def measured(problem, make_candidates, known=None):
+    torch = pytest.importorskip("torch")
+    from bench.measure import measure
+    from bench.reference import make_arrays
+
+    def timer(call):
+        call()
+        return 1.0
+
+    arrays = make_arrays(problem, "cuda" if torch.cuda.is_available() and os.getenv("KT_BACKEND") != "cpu" else "cpu")
+    return measure(problem, arrays, make_candidates(arrays), timer, 1, known or {})
+
+
+def test_the_tiny_problems_cover_every_kind():
+    assert {problem.kind for problem in TINY} == {problem.kind for problem in suite.PROBLEMS}
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("problem", TINY, ids=lambda problem: problem.kind)
+def test_kt_solves(problem):
+    result = measured(problem, lambda arrays: list(kt_candidates(problem, arrays, [{}], multiprocessors=3))[:1])
+    [variant] = result.variants
+    assert variant.fault == ""
+    assert variant.build["registers"] > 0
+    assert bool(variant.build["tiers"]) == bool(problem.flops)
+    assert "regs" in report.summary_lines([result])[0]
+
+
+def test_faults_are_reported_and_do_not_stop_the_run():
+    def candidates(arrays):
+        x, y, out = arrays
+        return [
+            Candidate(KT, "raises", lambda: 1 / 0),
+            Candidate(KT, "wrong", lambda: x - y),
+            Candidate(KT, "right", lambda: out.copy_(x + y)),
+            Candidate(KT, "writes nothing", lambda: None),
+            Candidate(KT, "crashed", lambda: x + y),
+        ]
+
+    result = measured(suite.add(8), candidates, {(KT, "crashed"): "crashed its process"})
+    assert [v.fault.split(":")[0] for v in result.variants] == [
+        *["ZeroDivisionError", "wrong", ""],
+        *["wrong", "crashed its process"],
+    ]
+    assert result.best()[KT].variant == "right"
+    assert sum(line.startswith("FAILED") for line in report.fault_lines([result])) == 4
+
+
+def result_of(group, *times):
+    return Result("problem", group, "TFLOP/s", 1.0, [Variant(side, "", rounds_ms=[ms]) for side, ms in times])
+
+
+def test_ratios_compare_the_best_of_each_side():
+    result = result_of("memory", (KT, 4.0), (KT, 2.0), ("torch", 3.0), ("triton", 5.0), ("triton", 1.0))
+    assert result.ratios() == {"kt/torch": 1.5, "kt/triton": 0.5, "kt/best": 0.5}
+    result = result_of("attention", (KT, 1.0), (KT_MMA_SYNC, 4.0), ("flash", 2.0))
+    assert result.ratios() == {"kt/flash": 2.0, "mma.sync/flash": 0.5}
+
+
+def test_a_failed_problem_leaves_no_geometric_mean():
+    results = [result_of("matmul", (KT, 1.0), ("cublas", ms)) for ms in (2.0, 8.0)]
+    assert geometric_means(results) == {"matmul": {"kt/cublas": pytest.approx(4.0)}}
+    assert report.summary_lines(results)[-1].split() == ["geometric", "mean", "of", "2", "4.000"]
+    results.append(result_of("matmul", ("cublas", 1.0)))
+    assert geometric_means(results) == {}
+    assert report.summary_lines(results)[-1].split() == ["problem", "-", "1000", "-"]
+
+
+def test_hints_are_swept_in_every_combination():
+    assert hint_combinations([]) == [{}]
+    assert hint_combinations(["occupancy=default,2", "max_tier=mma.sync"]) == [
+        {"max_tier": "mma.sync"},
+        {"occupancy": 2, "max_tier": "mma.sync"},
+    ]
+
+
+def trial(task):
+    if task == "crash":
+        os._exit(1)
+    if task == "hang":
+        time.sleep(600)
+    return ("", True) if task == "fine" else (task, False)
+
+
+def test_trials_outlive_crashes_and_hangs():
+    faults = run_trials(trial, ["crash", "fine", "hang", "sticky", "fine"], jobs=2, timeout_seconds=2)
+    assert faults == ["crashed its process", "", "did not finish in time", "sticky", ""]
+
+
+def test_an_unknown_pattern_is_refused():
+    done = subprocess.run([sys.executable, "-m", "bench", "nope"], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "nothing matches 'nope'" in done.stderr
