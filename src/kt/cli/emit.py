@@ -1,0 +1,42 @@
+"""Print a kernel's CUDA C++ as one self-contained translation unit. Needs no GPU."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from kt._errors import Error, LaunchError
+from kt.cli import selection, terminal
+from kt.cli.status import UsageError
+
+SUMMARY = "print a kernel's CUDA C++"
+
+_LEXERS = {"ir": "text", "cu": "cuda", "ptx": "ptx"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    selection.add_arguments(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write there, not to standard output")
+    parser.add_argument("--stage", choices=_LEXERS, default="cu", help="kt's IR, CUDA C++ (the default) or PTX")
+    parser.add_argument("--no-headers", action="store_true", help="keep the #include lines of kt's headers")
+
+
+def run(options: argparse.Namespace) -> None:
+    chosen = selection.select(options)
+    try:
+        text = chosen.kernel.emit(
+            *chosen.arguments.values(), arch=chosen.arch, standalone=not options.no_headers, stage=options.stage
+        )
+    except LaunchError as error:
+        raise UsageError(error.message, help=error.help) from None
+    text = text.rstrip("\n") + "\n"
+    if options.output is None or str(options.output) == "-":
+        terminal.print_code(text, _LEXERS[options.stage])
+        return
+    if options.output.suffix == ".py":
+        raise UsageError(f"-o would write generated code to the Python file {options.output}")
+    try:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+        options.output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Error(f"cannot write {options.output}: {error.strerror}") from None
