@@ -117,3 +117,11 @@ class LaunchError(Error):
 
 class SetupError(Error):
     """The machine lacks something that kt needs, or a setting is invalid."""
+
+
+class HintError(Error, ValueError):
+    """An option of a decorator is unknown or out of range. Also a ValueError, as in cuTile."""
+
+
+class CallError(LaunchError, TypeError):
+    """Something was called in a way that it cannot be. Also a TypeError, as in cuTile."""

@@ -1,0 +1,234 @@
+"""Recognise arrays, and read them: PyTorch, CuPy and NumPy directly, and the rest through the two protocols.
+
+Each library has two readers. Its `peek` runs at every launch, and returns the pointer and a cheap key that changes
+whenever the geometry does. Its `view` runs when that key is new, and checks everything. No library is imported here
+before one of its arrays is passed.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kt._dtypes import DType, as_dtype
+from kt._errors import LaunchError
+from kt.runtime import dlpack, driver
+from kt.runtime.views import ANY_CARD, HOST, BadArray, Library, View, make_geometry
+
+NUMPY = Library("NumPy")
+_ARRAY_INTERFACE = Library("__cuda_array_interface__")
+_STAND_IN = Library("ArrayLike")
+
+_Peek = Callable[[Any], tuple[Any, object]]
+
+
+class ArrayLike:
+    """Stands for a contiguous, aligned array in `emit` and `compile`, which need no memory."""
+
+    def __init__(self, dtype: object, shape: int | Iterable[int]) -> None:
+        found = as_dtype(dtype)
+        if found is None:
+            raise LaunchError(f"ArrayLike needs a dtype, but got {dtype!r}")
+        try:
+            extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        except TypeError:
+            extents = (-1,)
+        if min(extents, default=0) < 0:
+            raise LaunchError(f"ArrayLike needs a shape of non-negative integers, but got {shape!r}")
+        self.dtype: DType = found
+        self.shape = extents
+        self.ndim = len(extents)
+
+    def __repr__(self) -> str:
+        return f"ArrayLike({self.dtype}, {self.shape})"
+
+
+def _dtype(value: object) -> DType:
+    dtype = as_dtype(value)
+    if dtype is None:
+        raise BadArray(f"has dtype {value}, which kt lacks", "convert it to a bool, integer or float dtype")
+    return dtype
+
+
+_known_dtype = functools.lru_cache(maxsize=256)(_dtype)  # printing a NumPy dtype takes microseconds
+
+
+# PyTorch
+
+
+@functools.cache
+def _torch_library() -> Library:
+    torch = sys.modules["torch"]
+
+    def public_stream(ordinal: int) -> int:
+        return int(torch.cuda.current_stream(ordinal).cuda_stream)
+
+    def mark_each(tensors: tuple[Any, ...]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+    # The private functions are ten times as quick, and PyTorch's own compiler relies on them.
+    try:
+        mark_written = torch._C._increment_version
+        mark_written(())
+    except (AttributeError, TypeError, RuntimeError):
+        mark_written = mark_each
+    return Library("PyTorch", getattr(torch._C, "_cuda_getCurrentRawStream", public_stream), mark_written)
+
+
+def _peek_torch(tensor: Any) -> tuple[int, object]:
+    pointer = tensor.data_ptr()
+    return pointer, (tensor.dtype, tensor.shape, tensor.stride(), tensor.device, tensor.is_neg(), pointer & 15)
+
+
+def _view_torch(tensor: Any) -> View:
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise BadArray(f"is on the device {tensor.device}, which is neither the host nor a CUDA GPU")
+    dtype = _known_dtype(tensor.dtype)
+    if tensor.is_neg():
+        raise BadArray("is a lazily negated view, whose memory holds the wrong sign", "pass its .resolve_neg()")
+    try:
+        pointer, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+    except RuntimeError as error:
+        raise BadArray(f"is not a dense tensor with memory of its own: {error}") from None
+    if not pointer and tensor.numel():
+        raise BadArray(f"is a {type(tensor).__name__} with no memory of its own")
+    strides_bytes = [stride * dtype.itemsize for stride in strides]
+    device = tensor.get_device() if tensor.is_cuda else HOST
+    geometry = make_geometry(
+        pointer, dtype, shape, strides_bytes, device=device, read_only=False, library=_torch_library()
+    )
+    return View(pointer, geometry, tensor)
+
+
+# CuPy
+
+
+@functools.cache
+def _cupy_library() -> Library:
+    current = sys.modules["cupy"].cuda.get_current_stream
+    return Library("CuPy", lambda ordinal: current(ordinal).ptr)
+
+
+def _peek_cupy(array: Any) -> tuple[int, object]:
+    memory = array.data
+    pointer = memory.ptr
+    return pointer, (array.dtype, array.shape, array.strides, memory.device_id, pointer & 15)
+
+
+def _view_cupy(array: Any) -> View:
+    pointer, dtype = array.data.ptr, _known_dtype(array.dtype)
+    device = array.data.device_id if array.data.device_id >= 0 else ANY_CARD
+    geometry = make_geometry(
+        pointer, dtype, array.shape, array.strides, device=device, read_only=False, library=_cupy_library()
+    )
+    return View(pointer, geometry, array)
+
+
+# NumPy
+
+
+def _peek_numpy(array: Any) -> tuple[int, object]:
+    pointer = array.ctypes.data
+    return pointer, (array.dtype, array.shape, array.strides, "numpy", array.flags.writeable, pointer & 15)
+
+
+def _view_numpy(array: Any) -> View:
+    if hasattr(array, "mask"):
+        raise BadArray("is a masked array, whose mask a kernel would not see", "pass its .data or its .filled()")
+    pointer, dtype, read_only = array.ctypes.data, _known_dtype(array.dtype), not array.flags.writeable
+    geometry = make_geometry(
+        pointer, dtype, array.shape, array.strides, device=HOST, read_only=read_only, library=NUMPY
+    )
+    return View(pointer, geometry, array)
+
+
+# Everything else
+
+
+def _view_interface(array: Any) -> View:
+    import numpy
+
+    interface = array.__cuda_array_interface__
+    try:
+        (pointer, read_only), shape = interface["data"], interface["shape"]
+        dtype = _known_dtype(numpy.dtype(interface["typestr"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise BadArray(f"has a malformed __cuda_array_interface__: {error!r}") from None
+    if interface.get("mask") is not None:
+        raise BadArray("is a masked array, whose mask a kernel would not see")
+    if interface.get("stream") == 0:
+        raise BadArray("names stream 0 in its __cuda_array_interface__, which the protocol forbids as ambiguous")
+    try:
+        device = ANY_CARD if 0 in shape else driver.require().ordinal_of(pointer)
+    except LaunchError as error:
+        raise BadArray(f"points to {pointer:#x}, which CUDA does not know: {error.message}") from None
+    pointer, strides = pointer or 0, interface.get("strides")
+    geometry = make_geometry(
+        pointer, dtype, shape, strides, device=device, read_only=bool(read_only), library=_ARRAY_INTERFACE
+    )
+    return View(pointer, geometry, array, interface.get("stream"))
+
+
+def _view_stand_in(array: ArrayLike) -> View:
+    return View(0, make_geometry(0, array.dtype, array.shape, None, device=HOST, read_only=False, library=_STAND_IN))
+
+
+def _peek_other(value: object) -> tuple[object, object]:
+    return value, type(value)
+
+
+_DIRECT: tuple[tuple[str, str, _Peek, Callable[[Any], View]], ...] = (
+    ("torch", "Tensor", _peek_torch, _view_torch),
+    ("cupy", "ndarray", _peek_cupy, _view_cupy),
+    ("numpy", "ndarray", _peek_numpy, _view_numpy),
+)
+
+
+def _direct_readers(kind: type) -> tuple[_Peek, Callable[[Any], View]] | None:
+    for module, name, peek, read in _DIRECT:
+        base = getattr(sys.modules.get(module), name, None)
+        if isinstance(base, type) and issubclass(kind, base):
+            return peek, read
+    return None
+
+
+class _Peekers(dict[type, _Peek]):
+    def __missing__(self, kind: type) -> _Peek:
+        readers = _direct_readers(kind)
+        # A masked array must not share the key of a plain one.
+        peek = readers[0] if readers and not hasattr(kind, "mask") else _peek_other
+        if len(self) < 256:
+            self[kind] = peek
+        return peek
+
+
+# `PEEK[type(value)](value)` is an array's pointer and key, or any other value and its type.
+PEEK = _Peekers()
+
+
+def is_direct(value: object) -> bool:
+    """Return whether a value is an array whose `PEEK` key describes it."""
+    return _direct_readers(type(value)) is not None
+
+
+def uses_dlpack(value: object) -> bool:
+    """Return whether `view` reads a value through DLPack, and so needs the stream of the launch."""
+    return not is_direct(value) and hasattr(value, "__dlpack__")
+
+
+def view(value: Any, stream: int = 0) -> View | None:
+    """Read an array, or return None if the value is not one. Raises BadArray."""
+    if readers := _direct_readers(type(value)):
+        return readers[1](value)
+    if isinstance(value, ArrayLike):
+        return _view_stand_in(value)
+    if hasattr(value, "__dlpack__"):
+        return dlpack.view(value, stream)
+    if hasattr(value, "__cuda_array_interface__"):
+        return _view_interface(value)
+    return None

@@ -1,0 +1,68 @@
+"""Turn a program's C++ into a cubin or a host library, through the cache."""
+
+from __future__ import annotations
+
+import json
+
+from kt import templates
+from kt._abi import Program
+from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
+from kt.runtime import cache, nvrtc
+
+_MOST_THREADS = 1024
+_MOST_LOG_LINES = 30
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+
+
+def check_resources(program: Program, arch: int, shared_limit_bytes: int | None = None) -> None:
+    """Refuse a program that a card cannot launch. Without a limit from the card, its architecture's is used."""
+    threads = program.block[0] * program.block[1] * program.block[2]
+    if threads > _MOST_THREADS:
+        raise TileUnsupportedFeatureError(
+            f"`{program.name}` needs {threads} threads a block, but the limit is {_MOST_THREADS}"
+        )
+    limit = shared_limit_bytes or _SHARED_KIB.get(arch, max(_SHARED_KIB.values())) * 1024
+    if program.shared_bytes > limit:
+        raise TileUnsupportedFeatureError(
+            f"`{program.name}` needs {program.shared_bytes} bytes of shared memory, but sm_{arch} has {limit} a block",
+            help="use smaller tiles",
+        )
+
+
+def cubin(program: Program, target: str, opt_level: int = 3) -> nvrtc.Output:
+    """Return the program compiled for a GPU. Programs with the same text share one entry."""
+    flags = nvrtc.flags(target, opt_level)
+    key = cache.digest(program.source, cache.sources_digest("kt.templates"), nvrtc.identity(), *flags)
+
+    def make() -> bytes:
+        nvrtc.require_target(target)
+        try:
+            output = nvrtc.compile_source(
+                program.source, f"{program.name}.cu", templates.headers(program.source), flags
+            )
+        except nvrtc.Rejected as rejection:
+            raise _rejected(program, target, key, str(rejection)) from None
+        return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
+
+    texts, _, binary = cache.get_or_make("cubin", key, make).partition(b"\n")
+    ptx, log = json.loads(texts)
+    return nvrtc.Output(binary, ptx, log)
+
+
+def host_library(program: Program) -> bytes:
+    """Return the program compiled for the CPU back end."""
+    from kt.runtime import cpu
+
+    sources = cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu")
+    return cache.get_or_make(
+        "host", cache.digest(repr(program), *sources, cpu.toolchain_id()), lambda: cpu.build(program)
+    )
+
+
+def _rejected(program: Program, target: str, key: str, log: str) -> TileCompilerExecutionError:
+    path = cache.save_for_reading(key, ".cu", templates.standalone(program.source))
+    shown = "\n".join(log.strip().splitlines()[:_MOST_LOG_LINES])
+    return TileCompilerExecutionError(
+        f"NVRTC {nvrtc.version()} rejected the C++ that kt generated for `{program.name}` on {target}:\n{shown}",
+        help="this is a bug in kt; please report it with " + (f"the source, saved as {path}" if path else "the kernel"),
+    )

@@ -1,0 +1,99 @@
+"""Read an array through DLPack.
+
+The capsule is never consumed. It is kept for as long as the view is, and its own destructor then releases the tensor.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from kt import _dtypes
+from kt.runtime.views import HOST, BadArray, Library, View, make_geometry
+
+_LIBRARY = Library("DLPack")
+_HOST_DEVICES = (1, 3)  # plain and pinned
+_CUDA_DEVICES = (2, 13)  # plain and managed
+_READ_ONLY_OR_COPIED = 0b11  # a write to a copy would be lost
+_LEGACY_STREAM = 1  # DLPack forbids 0
+_DTYPE_NAMES = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    6: "bool_",
+    10: "float8_e4m3fn",
+    12: "float8_e5m2",
+}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Private prototypes: setting `argtypes` on ctypes.pythonapi's own functions would change them for every library.
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def view(array: Any, stream: int) -> View:
+    """Export an array. Its producer makes `stream` wait until the contents are ready."""
+    try:
+        device_type, ordinal = map(int, array.__dlpack_device__())
+        if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
+            raise BadArray(f"is on a device of DLPack type {device_type}, which is neither the host nor a CUDA GPU")
+        device = HOST if device_type in _HOST_DEVICES else ordinal
+        ordering = {} if device == HOST else {"stream": stream or _LEGACY_STREAM}
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0), **ordering)
+        except TypeError:  # a producer from before version 1
+            capsule = array.__dlpack__(**ordering)
+        name = _capsule_name(capsule)
+    except (BufferError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise BadArray(f"cannot be exported through DLPack: {error}") from error
+
+    # JAX's arrays are immutable, but its capsules are unversioned and so cannot say it.
+    read_only = type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    if name == b"dltensor_versioned":
+        versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
+        if versioned.major != 1:
+            raise BadArray(f"uses DLPack version {versioned.major}, but kt reads version 1")
+        tensor = versioned.tensor
+        read_only |= bool(versioned.flags & _READ_ONLY_OR_COPIED)
+    elif name == b"dltensor":
+        tensor = _Tensor.from_address(_capsule_pointer(capsule, name))
+    else:
+        raise BadArray(f"exported a capsule named {name!r}, which is not an unused DLPack tensor")
+
+    dtype = _dtypes.BY_NAME.get(_DTYPE_NAMES.get(tensor.code, "").format(tensor.bits))
+    if dtype is None or dtype.bitwidth != tensor.bits or tensor.lanes != 1:
+        raise BadArray(f"has a dtype that kt lacks (DLPack code {tensor.code}, {tensor.lanes} x {tensor.bits} bits)")
+    pointer = (tensor.data or 0) + tensor.byte_offset
+    shape = [tensor.shape[axis] for axis in range(tensor.ndim)]
+    strides = [tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim)] if tensor.strides else None
+    geometry = make_geometry(pointer, dtype, shape, strides, device=device, read_only=read_only, library=_LIBRARY)
+    return View(pointer, geometry, (array, capsule))

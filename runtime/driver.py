@@ -1,0 +1,261 @@
+"""The CUDA driver, typed. No other module touches `cuda.bindings.driver`; handles and addresses are plain integers."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kt._errors import Error, LaunchError, SetupError
+
+TENSOR_MAP_BYTES = 128
+
+_NOT_INITIALIZED = 3
+_CAPTURE_IMPLICIT = 906
+_STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+_EVENT_DISABLE_TIMING = 2
+_LEGACY_STREAM_ENTRY_POINT = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
+_SPAWN_HELP = 'start child processes with multiprocessing.get_context("spawn"), or fork before the first launch'
+
+
+class TensorMapGeometry(NamedTuple):
+    """A tensor map, but for its pointer. Dimensions run from the innermost; the innermost has no stride."""
+
+    itemsize: int
+    shape: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+
+
+@dataclass(frozen=True)
+class Card:
+    """One GPU, and its primary context, which kt shares with PyTorch, CuPy and JAX."""
+
+    ordinal: int
+    name: str
+    arch: int
+    shared_bytes: int  # the most that one block can opt into
+    l2_bytes: int
+    context: int
+
+
+class Driver:
+    """An initialised driver. Methods that name no card act on the calling thread's current context."""
+
+    def __init__(self, api: Any) -> None:
+        self._api = api
+        self._pid = os.getpid()
+        self.version: int = self._call("cuDriverGetVersion")
+        self.device_count: int = self._call("cuDeviceGetCount")
+        # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes on memory that is
+        # already laid out, since converting arguments in cuda.bindings costs as much as all the rest of kt's launch.
+        address = self._call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, _LEGACY_STREAM_ENTRY_POINT)
+        if not address:
+            raise SetupError(f"the driver supports only CUDA {self.version_text}", help="install driver r580 or later")
+        self.launch: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+    @property
+    def version_text(self) -> str:
+        return f"{self.version // 1000}.{self.version % 1000 // 10}"
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        self.refuse_forked_child()
+        status, *results = getattr(self._api, name)(*arguments)
+        if int(status):
+            raise self.error(int(status), name)
+        return results[0] if results else None
+
+    def refuse_forked_child(self) -> None:
+        if os.getpid() != self._pid:
+            raise SetupError("CUDA cannot be used in a process that was forked after its first use", help=_SPAWN_HELP)
+
+    def error(self, status: int, what: str) -> Error:
+        """Return the error to raise for a status that `what` returned."""
+        try:
+            code = self._api.CUresult(status)
+            reason = f"{code.name} ({(self._api.cuGetErrorString(code)[1] or b'no description').decode()})"
+        except ValueError:  # the driver is newer than the bindings
+            reason = f"CUDA error {status}"
+        if status in _STICKY:
+            return LaunchError(
+                f"{what} reported {reason}: a kernel has faulted, and this process can no longer use the GPU",
+                help="restart the process; with CUDA_LAUNCH_BLOCKING=1 the launch at fault is the one that raises",
+            )
+        return LaunchError(f"{what} failed with {reason}")
+
+    # Cards and contexts
+
+    def card(self, ordinal: int) -> Card:
+        device = self._call("cuDeviceGet", ordinal)
+
+        def attribute(name: str) -> int:
+            code = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(self._call("cuDeviceGetAttribute", code, device))
+
+        return Card(
+            ordinal,
+            self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace").strip(),
+            self.arch(ordinal),
+            attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            attribute("L2_CACHE_SIZE"),
+            int(self._call("cuDevicePrimaryCtxRetain", device)),
+        )
+
+    def arch(self, ordinal: int) -> int:
+        """Return a card's compute capability times ten, without creating a context on it."""
+        device, codes = self._call("cuDeviceGet", ordinal), self._api.CUdevice_attribute
+        major = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        minor = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+        return int(major) * 10 + int(minor)
+
+    def current_ordinal(self) -> int:
+        """Return the card that is current on this thread, or 0 if none is."""
+        return int(self._call("cuCtxGetDevice")) if int(self._call("cuCtxGetCurrent")) else 0
+
+    def ordinal_of(self, pointer: int) -> int:
+        return int(
+            self._call(
+                "cuPointerGetAttribute", self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer
+            )
+        )
+
+    @contextmanager
+    def using(self, card: Card) -> Iterator[None]:
+        """Make a card current on this thread, and restore the caller's afterwards."""
+        current = int(self._call("cuCtxGetCurrent"))
+        if not current and card.ordinal == 0:
+            # To the CUDA runtime a thread with no context is on card 0 already, so this one can stay.
+            self._call("cuCtxSetCurrent", card.context)
+            current = card.context
+        if current == card.context:
+            yield
+            return
+        self._call("cuCtxPushCurrent", card.context)
+        try:
+            yield
+        finally:
+            self._api.cuCtxPopCurrent()
+
+    # Kernels
+
+    def load_function(self, cubin: bytes, name: str, shared_bytes: int, cluster: int) -> int:
+        """Load a kernel for good: a captured graph may launch it at any later time."""
+        function = self._call("cuModuleGetFunction", self._call("cuModuleLoadData", cubin), name.encode())
+        codes = self._api.CUfunction_attribute
+        if shared_bytes:
+            self._call(
+                "cuFuncSetAttribute", function, codes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
+            )
+        if cluster > 8:
+            self._call("cuFuncSetAttribute", function, codes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+        return int(function)
+
+    def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
+        api = self._api
+        # TMA only moves bytes here, so the unsigned type of the right width serves every dtype.
+        data_type = getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{geometry.itemsize * 8}")
+        swizzle = f"{geometry.swizzle_bytes}B" if geometry.swizzle_bytes else "NONE"
+        encoded = self._call(
+            "cuTensorMapEncodeTiled",
+            data_type,
+            len(geometry.shape),
+            pointer,
+            [api.cuuint64_t(extent) for extent in geometry.shape],
+            # Rank 1 has no strides, but the driver refuses a null list of them.
+            [api.cuuint64_t(stride) for stride in geometry.strides_bytes or (16,)],
+            [api.cuuint32_t(extent) for extent in geometry.box],
+            [api.cuuint32_t(1) for _ in geometry.box],
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+    # Memory
+
+    @contextmanager
+    def memory(self, size_bytes: int) -> Iterator[int]:
+        """Lend device memory, aligned to 256 bytes. Freeing it waits for the work that uses it."""
+        pointer = int(self._call("cuMemAlloc", size_bytes))
+        try:
+            yield pointer
+        finally:
+            self._api.cuMemFree(pointer)  # fails only after a fault, which is being reported already
+
+    def copy(self, destination: int, source: int, size_bytes: int, stream: int) -> None:
+        """Queue a copy. Addresses are unified, so either side may be on the host."""
+        self._call("cuMemcpyAsync", destination, source, size_bytes, stream)
+
+    def zero(self, pointer: int, size_bytes: int, stream: int) -> None:
+        self._call("cuMemsetD8Async", pointer, 0, size_bytes, stream)
+
+    # Streams and events
+
+    def synchronize(self, stream: int) -> None:
+        self._call("cuStreamSynchronize", stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        self.refuse_forked_child()
+        status, capture = self._api.cuStreamIsCapturing(stream)
+        if int(status) == _CAPTURE_IMPLICIT:  # the legacy stream, while a stream that it waits for is being captured
+            return True
+        if int(status):
+            raise self.error(int(status), "cuStreamIsCapturing")
+        return int(capture) != 0
+
+    def order(self, *, first: int, then: int) -> None:
+        """Make the stream `then` wait for the work that is on the stream `first` now."""
+        with self.event(timed=False) as event:
+            self.record(event, first)
+            self._call("cuStreamWaitEvent", then, event, 0)
+
+    @contextmanager
+    def event(self, *, timed: bool) -> Iterator[int]:
+        event = int(self._call("cuEventCreate", 0 if timed else _EVENT_DISABLE_TIMING))
+        try:
+            yield event
+        finally:
+            self._api.cuEventDestroy(event)
+
+    def record(self, event: int, stream: int) -> None:
+        self._call("cuEventRecord", event, stream)
+
+    def elapsed_us(self, start: int, end: int) -> float:
+        return float(self._call("cuEventElapsedTime", start, end)) * 1000
+
+
+@functools.cache
+def find() -> Driver | str:
+    """Return the driver, or the reason why there is no GPU. The first call initialises CUDA."""
+    try:
+        api = importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        return "the cuda-bindings package is not installed"
+    try:
+        (status,) = api.cuInit(0)
+    except (RuntimeError, OSError):  # the bindings raise when there is no library to load
+        return "no NVIDIA driver is installed"
+    if int(status) == _NOT_INITIALIZED:
+        raise SetupError("CUDA failed to start, as it does in a process forked after its first use", help=_SPAWN_HELP)
+    if int(status):
+        return f"the NVIDIA driver reports {status.name}"
+    driver = Driver(api)
+    return driver if driver.device_count else "the NVIDIA driver sees no GPU"
+
+
+def require() -> Driver:
+    """Return the driver, or raise an error that says why there is none."""
+    found = find()
+    if isinstance(found, str):
+        raise SetupError(
+            f"there is no GPU to launch on: {found}",
+            help="kt needs NVIDIA's driver r580 or later; with KT_BACKEND=cpu it runs host arrays on the CPU instead",
+        )
+    return found

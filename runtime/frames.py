@@ -1,0 +1,166 @@
+"""The bytes of one launch, laid out so that a single `struct.pack_into` fills in all that changes.
+
+| Part | Holds | Written |
+|---|---|---|
+| `CUlaunchConfig` | grid, block, shared memory, stream, and whether to use the cluster | at each launch |
+| parameters | each of the C++ kernel's, aligned | at each launch |
+| `void*` table | the address of each parameter | once |
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from kt._abi import VECTOR_BYTES, ArrayParameter, ArraySpec, Program, ScalarParameter, Signature, TensorMapParameter
+from kt._dtypes import DType
+from kt._errors import LaunchError
+from kt.runtime.driver import TENSOR_MAP_BYTES, TensorMapGeometry
+from kt.runtime.views import Geometry
+
+Grid = tuple[int, int, int]
+
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+PACKING_ERRORS = (struct.error, OverflowError)
+
+# grid[3], {block[3], shared bytes}, stream, address of the attributes, number of attributes
+_CONFIG = struct.Struct("<3I16s4xQQI4x")
+_CLUSTER_ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
+_CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+_SCALAR_FORMATS = {
+    **{"bool_": "?", "float16": "e", "float32": "f", "tfloat32": "f", "float64": "d"},
+    **{
+        "int8": "b",
+        "int16": "h",
+        "int32": "i",
+        "int64": "q",
+        "uint8": "B",
+        "uint16": "H",
+        "uint32": "I",
+        "uint64": "Q",
+    },
+}
+
+
+def normalize_grid(grid: Any) -> Grid:
+    """Return an integer or a sequence of up to three as (x, y, z)."""
+    try:
+        extents = [operator.index(extent) for extent in (grid if isinstance(grid, tuple | list) else (grid,))]
+    except TypeError:
+        raise LaunchError(
+            f"the grid is {grid!r}, but must be an integer or a tuple of them", help="kt.cdiv(n, tile) rounds up"
+        ) from None
+    if len(extents) > 3:
+        raise LaunchError(f"the grid {grid!r} has {len(extents)} axes, but can have 3 at most")
+    x, y, z = extents + [1] * (3 - len(extents))
+    for axis, (extent, limit) in enumerate(zip((x, y, z), GRID_LIMITS, strict=True)):
+        if not 0 <= extent <= limit:
+            raise LaunchError(
+                f"axis {axis} of the grid is {extent}, but must be from 0 to {limit}",
+                help="put the longest extent on axis 0" if axis and extent > 0 else None,
+            )
+    return x, y, z
+
+
+def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], bytes] | None]:
+    """Return a scalar's `struct` format, and the conversion that comes first if `struct` does not know the dtype."""
+    if dtype.name in _SCALAR_FORMATS:
+        return _SCALAR_FORMATS[dtype.name], None
+    scalar_type = dtype.to_numpy().type
+
+    def convert(value: Any) -> bytes:
+        given = float(value)
+        converted = scalar_type(given)
+        if given - given == 0 and float(converted) - float(converted) != 0:
+            raise OverflowError  # a finite value has become an infinity or a NaN
+        return bytes(converted.tobytes())
+
+    return f"{dtype.itemsize}s", convert
+
+
+def fits(value: object, dtype: DType) -> bool:
+    """Return whether a number is within the range of a dtype."""
+    code, convert = scalar_format(dtype)
+    try:
+        struct.pack(f"<{code}", convert(value) if convert else value)
+    except PACKING_ERRORS:
+        return False
+    return True
+
+
+class Frame:
+    """The memory of one launch. The driver copies it before the launch returns, so it can then be used again."""
+
+    __slots__ = ("config", "data", "parameters")
+
+    def __init__(self, layout: Layout) -> None:
+        table_offset = _round_up(layout.packer.size, 8)
+        table = struct.Struct(f"<{len(layout.offsets)}Q")
+        memory = ctypes.create_string_buffer(table_offset + table.size + TENSOR_MAP_BYTES)
+        skip = -ctypes.addressof(memory) % TENSOR_MAP_BYTES
+        base = ctypes.addressof(memory) + skip
+        self.data = memoryview(memory).cast("B")[skip:]
+        self.config = ctypes.c_void_p(base)
+        self.parameters = ctypes.c_void_p(base + table_offset)
+        table.pack_into(self.data, table_offset, *(base + offset for offset in layout.offsets))
+
+
+class Layout:
+    """Where each part of a program's launch lies in a frame.
+
+    `packer` takes x, y, z, `block`, the stream, `attributes`, whether to use the cluster, and then for each
+    parameter: an array's pointer and its `array_tail`; a scalar; or a tensor map's bytes.
+    """
+
+    def __init__(self, program: Program, signature: Signature) -> None:
+        self.block = struct.pack("<4I", *program.block, program.shared_bytes)
+        self._cluster = ctypes.create_string_buffer(_CLUSTER_ATTRIBUTE.pack(_CLUSTER_DIMENSION, program.cluster, 1, 1))
+        self.attributes = ctypes.addressof(self._cluster)
+        self.offsets: list[int] = []
+        self._tails: dict[int, struct.Struct] = {}
+        formats = _CONFIG.format
+        for parameter in program.parameters:
+            if isinstance(parameter, ArrayParameter):
+                spec = signature.arguments[parameter.argument]
+                assert isinstance(spec, ArraySpec)
+                rank = max(spec.rank, 1)
+                tail = struct.Struct(f"<{rank}i{rank % 2 * 4}x{rank}q" if spec.wide else f"<{rank}i{rank}i")
+                self._tails[parameter.argument] = tail
+                code, alignment = f"Q{tail.size}s", 8
+            elif isinstance(parameter, ScalarParameter):
+                code, alignment = scalar_format(parameter.dtype)[0], 8
+            else:
+                code, alignment = f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_BYTES
+            end = struct.calcsize(formats)
+            self.offsets.append(_round_up(end, alignment))
+            formats += f"{self.offsets[-1] - end}x{code}"
+        self.packer = struct.Struct(formats)
+
+    def array_tail(self, argument: int, geometry: Geometry) -> bytes:
+        """Return what follows the pointer in an array parameter: its extents and strides."""
+        return self._tails[argument].pack(*(geometry.shape or (1,)), *(geometry.strides or (1,)))
+
+
+def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> TensorMapGeometry:
+    itemsize = array.dtype.itemsize
+    shape = tuple(array.shape[axis] for axis in parameter.axes)
+    strides = []
+    reach = shape[0] * itemsize
+    for axis in parameter.axes[1:]:
+        # The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
+        strides.append(array.strides[axis] * itemsize if array.shape[axis] > 1 else _round_up(reach, VECTOR_BYTES))
+        reach = strides[-1] * array.shape[axis]
+    return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, parameter.swizzle_bytes)
+
+
+def read_config(config: ctypes.c_void_p) -> tuple[Grid, int, bool]:
+    """Return the grid and the stream of a frame, and whether it asks for a cluster."""
+    x, y, z, _, stream, _, attribute_count = _CONFIG.unpack(ctypes.string_at(config, _CONFIG.size))
+    return (x, y, z), stream, bool(attribute_count)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

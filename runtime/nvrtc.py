@@ -1,0 +1,105 @@
+"""NVRTC, typed. It needs neither a GPU nor a driver."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kt._errors import SetupError
+
+# NVRTC's own cache would drop ptxas's log on a hit, and looking for it starts the driver.
+_FLAGS = ("-std=c++17", "-minimal", "--no-cache", "--ptxas-options=-v")
+
+
+class Rejected(Exception):
+    """NVRTC refused the source. The argument is its log."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """What NVRTC made of one translation unit."""
+
+    cubin: bytes
+    ptx: str
+    log: str  # ptxas's resource report and every note, C75xx included
+
+    @property
+    def registers(self) -> int:
+        return max(map(int, re.findall(r"Used (\d+) registers", self.log)), default=0)
+
+    @property
+    def spill_bytes(self) -> int:
+        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.log)))
+
+
+@functools.cache
+def _api() -> Any:
+    try:
+        api = importlib.import_module("cuda.bindings.nvrtc")
+        api.nvrtcVersion()  # loads the library
+    except (ImportError, RuntimeError, OSError) as error:
+        raise SetupError(
+            f"NVRTC cannot be loaded: {error}",
+            help='pip install "cuda-bindings>=13.0.3,<14" "nvidia-cuda-nvrtc>=13,<14"',
+        ) from None
+    return api
+
+
+def _call(name: str, *arguments: object) -> Any:
+    status, *results = getattr(_api(), name)(*arguments)
+    if int(status):
+        raise SetupError(f"{name} failed with {status.name}")
+    return results[0] if results else None
+
+
+def version() -> str:
+    _, major, minor = _api().nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+@functools.cache
+def identity() -> str:
+    """Name this build of NVRTC, for cache keys. Its version has no patch number, so the library's size stands in."""
+    release = version()
+    path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path
+    return f"nvrtc {release} {os.path.getsize(path) if path else 0}"
+
+
+def flags(target: str, opt_level: int = 3) -> list[str]:
+    return [f"-arch={target}", *_FLAGS, *([f"--ptxas-options=-O{opt_level}"] if opt_level != 3 else [])]
+
+
+def require_target(target: str) -> None:
+    """Raise an error that lists the architectures that NVRTC knows, if `target` is not one."""
+    supported = [int(arch) for arch in _call("nvrtcGetSupportedArchs")]
+    if int(target.removeprefix("sm_").rstrip("af")) not in supported:
+        raise SetupError(
+            f"NVRTC {version()} cannot compile for {target}; it knows {', '.join(f'sm_{arch}' for arch in supported)}",
+            help="choose one of those, or for a newer card run: pip install --upgrade nvidia-cuda-nvrtc",
+        )
+
+
+def compile_source(source: str, filename: str, headers: Mapping[str, str], options: Sequence[str]) -> Output:
+    """Compile a translation unit whose `#include` lines name only the given headers. Releases the GIL meanwhile."""
+    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
+    program = _call("nvrtcCreateProgram", source.encode(), filename.encode(), len(headers), texts, names)
+
+    def fetch(what: str) -> bytes:
+        size = _call(f"nvrtcGet{what}Size", program)
+        buffer = bytes(size + 2)  # the bindings write into it, and the interpreter shares shorter `bytes` objects
+        _call(f"nvrtcGet{what}", program, buffer)
+        return buffer[:size]
+
+    try:
+        (status,) = _api().nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if int(status):
+            raise Rejected(log or status.name)
+        return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(errors="replace"), log)
+    finally:
+        _api().nvrtcDestroyProgram(program)

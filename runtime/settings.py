@@ -1,0 +1,76 @@
+"""The environment variables that kt obeys. Each is read when it is needed, so a change takes effect at once."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kt._errors import SetupError
+
+DEFAULT_ARCH = 90
+OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
+_DEFAULT_CACHE_MEGABYTES = 1024
+_BACKENDS = ("auto", "cuda", "cpu")
+
+
+def backend() -> str:
+    """Return KT_BACKEND: "auto", "cuda" or "cpu"."""
+    value = os.environ.get("KT_BACKEND", "").strip().lower() or "auto"
+    if value not in _BACKENDS:
+        raise SetupError(f"KT_BACKEND is {value!r}", help="set it to auto, cuda or cpu")
+    return value
+
+
+def arch() -> int | None:
+    """Return KT_ARCH as a compute capability times ten, or None if it is not set."""
+    value = os.environ.get("KT_ARCH", "").strip()
+    return parse_arch(value, what="KT_ARCH") if value else None
+
+
+def parse_arch(value: object, *, what: str = "arch") -> int:
+    """Return 90 for `sm_90`, `sm90`, `90`, `9.0` or `sm_90a`."""
+    match = re.fullmatch(r"(?:sm_?|compute_?)?([1-9]\d?)\.?(\d)[af]?", str(value).strip().lower())
+    if match is None:
+        raise SetupError(f"{what} is {value!r}, which names no architecture", help="write it as sm_90, 90 or 9.0")
+    number = int(match[1]) * 10 + int(match[2])
+    if number < OLDEST_ARCH:
+        raise SetupError(f"{what} is {value!r}, but kt needs sm_{OLDEST_ARCH} or later")
+    return number
+
+
+def cache_dir() -> Path | None:
+    """Return KT_CACHE_DIR, or else the user's own cache directory, or None if the user has no home."""
+    if chosen := os.environ.get("KT_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    if base := os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"):
+        return Path(base, "kt")
+    home = os.path.expanduser("~")
+    return None if home == "~" else Path(home, ".cache", "kt")
+
+
+def cache_limit_bytes() -> int:
+    """Return KT_CACHE_MAX_MB in bytes."""
+    value = os.environ.get("KT_CACHE_MAX_MB", "").strip() or str(_DEFAULT_CACHE_MEGABYTES)
+    if not value.isdecimal():
+        raise SetupError(f"KT_CACHE_MAX_MB is {value!r}", help="set it to a whole number of megabytes")
+    return int(value) << 20
+
+
+def cache_is_shared() -> bool:
+    """Return whether KT_CACHE_SHARED asks kt to trust a directory that other users can write."""
+    return os.environ.get("KT_CACHE_SHARED", "").strip().lower() in ("1", "true", "yes")
+
+
+def quick_lookup(*names: str) -> tuple[Callable[[Any], object], list[Any]]:
+    """Return a function, and for each variable the argument that makes it return the variable's raw value.
+
+    `os.environ.get` takes most of a microsecond for an unset variable, which a launch cannot spare. The dictionary
+    behind it answers in a twentieth of that.
+    """
+    raw = getattr(os.environ, "_data", None)
+    if isinstance(raw, dict):
+        return raw.get, [os.environ.encodekey(name) for name in names]
+    return os.environ.get, list(names)

@@ -1,0 +1,99 @@
+"""One call of a kernel, resolved: its arrays read, and its back end and stream chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from kt._parameters import Parameters
+from kt._signatures import view_of
+from kt.runtime import arrays, backends, frames, settings, staging, streams
+from kt.runtime.backends import Gpu
+from kt.runtime.frames import Grid
+from kt.runtime.launcher import Launcher
+from kt.runtime.views import HOST
+
+
+def resolve_grid(grid: Any, parameters: Parameters, arguments: Sequence[object]) -> Grid:
+    if callable(grid):
+        grid = grid(SimpleNamespace(**dict(zip(parameters.names, arguments, strict=True))))
+    return frames.normalize_grid(grid)
+
+
+class Call:
+    def __init__(self, parameters: Parameters, arguments: Sequence[Any], stream: int | None) -> None:
+        self.parameters = parameters
+        self.arguments = arguments
+        # A DLPack producer must be told the stream, which the other arrays decide.
+        exported = [index for index, argument in enumerate(arguments) if arrays.uses_dlpack(argument)]
+        found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}
+        self.stream, self.other_streams = streams.choose(filter(None, found.values()), stream)
+        found.update({index: view_of(parameters, index, arguments[index], self.stream) for index in exported})
+
+        self.views = {index: view for index, view in sorted(found.items()) if view is not None}
+        self.geometries = [self.views[i].geometry if i in self.views else None for i in range(len(arguments))]
+        self.values = [self.views[i].pointer if i in self.views else value for i, value in enumerate(arguments)]
+        self.backend = backends.choose(self._ordinal())
+        on_gpu = isinstance(self.backend, Gpu)
+        self.staged = {index: view for index, view in self.views.items() if on_gpu and view.geometry.device == HOST}
+
+    def _ordinal(self) -> int | None:
+        """Return the card that the arrays are on, or None if they name none. Refuse arrays that are apart."""
+        error, names = self.parameters.error, self.parameters.names
+        on_cards = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
+        first = next(iter(on_cards), None)
+        for index, view in self.views.items():
+            device = view.geometry.device
+            if isinstance(self.arguments[index], arrays.ArrayLike):
+                raise error(index, "is an ArrayLike, which has no memory", "it serves only `emit` and `compile`")
+            if first is None or view.geometry.library is arrays.NUMPY:
+                continue
+            if device == HOST or 0 <= device != on_cards[first]:
+                place = "the host" if device == HOST else f"GPU {device}"
+                problem = f"is on {place}, but `{names[first]}` is on GPU {on_cards[first]}"
+                raise error(index, problem, "move the arrays to one device")
+        if first is None:
+            return None
+        if settings.backend() == "cpu":
+            raise error(first, "is on a GPU, but KT_BACKEND is cpu", "pass host arrays, or unset KT_BACKEND")
+        return on_cards[first]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether launching takes nothing but the launch, on the current stream of one library at most."""
+        if self.staged or any(view.producer_stream is not None for view in self.views.values()):
+            return False
+        return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
+
+    def run(self, launcher: Launcher, grid: Grid) -> None:
+        if 0 in grid:
+            return
+        if isinstance(self.backend, Gpu) and (self.staged or self.other_streams):
+            with self.ordered(self.backend):
+                self._run_staged(self.backend, launcher, grid)
+        else:
+            launcher.submit(launcher.frame(grid, self.stream, self.values))
+        launcher.mark_written(self.arguments)
+
+    @contextmanager
+    def ordered(self, gpu: Gpu) -> Iterator[None]:
+        """Make the card current, and put work after what the arrays' other streams hold and before what they get."""
+        with gpu.driver.using(gpu.card):
+            for other in self.other_streams:
+                gpu.driver.order(first=other, then=self.stream)
+            yield
+            for other in self.other_streams:
+                gpu.driver.order(first=self.stream, then=other)
+
+    def _run_staged(self, gpu: Gpu, launcher: Launcher, grid: Grid) -> None:
+        if not self.staged:
+            launcher.submit(launcher.frame(grid, self.stream, self.values))
+            return
+        if gpu.driver.is_capturing(self.stream):
+            problem = "is on the host, and cannot be copied while a CUDA graph is being captured"
+            raise self.parameters.error(next(iter(self.staged)), problem, "pass an array that is on the GPU")
+        with staging.staged(gpu.driver, self.staged, launcher.program.written, self.stream) as pointers:
+            values = [pointers.get(index, value) for index, value in enumerate(self.values)]
+            launcher.submit(launcher.frame(grid, self.stream, values))

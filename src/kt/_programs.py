@@ -1,0 +1,112 @@
+"""Get a kernel's C++: from the cache if all that it was made from is unchanged, and from the transpiler if not.
+
+Two kinds of entry lead to a program. Under a key for the kernel, its signature and its options lie the lists of reads
+that earlier compilations made. Repeating one of those gives the key of the program itself.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+import threading
+from types import FunctionType
+from typing import Any
+
+from kt._abi import ArrayParameter, Options, Product, Program, ScalarParameter, Signature, TensorMapParameter
+from kt._dtypes import BY_NAME
+from kt._manifest import Manifest, Read
+from kt.runtime import cache
+
+_MOST_READ_LISTS = 8
+
+# The transpiler is pure Python, so threads would gain nothing by running it together.
+_transpiler_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _transpiler_lock
+    _transpiler_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    """Run the transpiler. Only this and `dump_ir` import it, and with it libcst and Jinja."""
+    with _transpiler_lock:
+        from kt.transpiler import pipeline
+
+        manifest = Manifest(function, signature)
+        return pipeline.transpile(function, signature, options, manifest), manifest
+
+
+def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
+    with _transpiler_lock:
+        from kt.transpiler import pipeline
+
+        return pipeline.dump_ir(function, signature, options, Manifest(function, signature))
+
+
+def obtain(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    """Return a variant's program, and the manifest that tells when it goes out of date."""
+    blank = Manifest(function, signature)
+    key = cache.digest(blank.root, repr(options), compiler_digest())
+    if found := _look_up(key, blank):
+        return found
+    with cache.lock("reads", key):
+        if found := _look_up(key, blank):
+            return found
+        program, manifest = transpile(function, signature, options)
+        if manifest.repeatable:
+            cache.put("program", cache.digest(key, manifest.digest()), _encode(program))
+            known = [manifest.reads, *(reads for reads in _read_lists(key) if reads != manifest.reads)]
+            cache.put("reads", key, json.dumps(known[:_MOST_READ_LISTS]).encode())
+        return program, manifest
+
+
+def compiler_digest() -> str:
+    """Return a digest of everything that turns Python into C++."""
+    return cache.digest(
+        sys.implementation.cache_tag or sys.version,
+        cache.sources_digest("kt", recursive=False),
+        cache.sources_digest("kt.transpiler"),
+        cache.sources_digest("kt.templates"),
+    )
+
+
+def _read_lists(key: str) -> list[list[Read]]:
+    return [
+        [(kind, owner, name) for kind, owner, name in reads] for reads in json.loads(cache.get("reads", key) or "[]")
+    ]
+
+
+def _look_up(key: str, blank: Manifest) -> tuple[Program, Manifest] | None:
+    for reads in _read_lists(key):
+        manifest = blank.repeat(reads)
+        if manifest and (entry := cache.get("program", cache.digest(key, manifest.digest()))):
+            return _decode(json.loads(entry)), manifest
+    return None
+
+
+_RECORDS = {kind.__name__: kind for kind in (Program, Product, ArrayParameter, ScalarParameter, TensorMapParameter)}
+
+
+def _encode(program: Program) -> bytes:
+    def plain(value: Any) -> dict[str, Any]:
+        if not dataclasses.is_dataclass(value):
+            return {"dtype": value.name}
+        return {type(value).__name__: [getattr(value, field.name) for field in dataclasses.fields(value)]}
+
+    return json.dumps(program, default=plain).encode()
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_decode, value))
+    if isinstance(value, dict):
+        ((kind, content),) = value.items()
+        return BY_NAME[content] if kind == "dtype" else _RECORDS[kind](*_decode(content))
+    return value

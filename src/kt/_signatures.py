@@ -1,0 +1,203 @@
+"""Check a call's arguments against the annotations, and reduce them to the facts that a variant is compiled for."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import struct
+from collections.abc import Mapping, Sequence
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, TypeVar
+
+from kt import _dtypes
+from kt._abi import ArgumentSpec, ArraySpec, ConstantSpec, ScalarSpec, Signature
+from kt._annotations import Access, ArrayAnnotation
+from kt._dtypes import DType, Kind, as_dtype
+from kt._errors import LaunchError
+from kt._parameters import MISSING, Parameters, ScalarAnnotation
+from kt.runtime import arrays, frames
+from kt.runtime.views import BadArray, Geometry, View
+
+_EXAMPLE_EXTENT = 1024  # any multiple of 16 gives the same variant
+_ARRAY_HELP = "pass a NumPy, PyTorch, CuPy or JAX array, or any object with DLPack or __cuda_array_interface__"
+
+
+def constant_key(value: Any) -> object:
+    """Return a key that tells apart 1, 1.0 and True, and 0.0 and -0.0, but not one NaN from itself."""
+    kind = type(value)
+    if kind is int or kind is str:
+        return value
+    if isinstance(value, float):
+        return float, struct.pack("d", value)
+    if isinstance(value, tuple):
+        return kind, *map(constant_key, value)
+    if kind is bool or value is None:
+        return kind, value
+    if _is_frozen_dataclass(value):
+        return kind, *(constant_key(getattr(value, field.name)) for field in dataclasses.fields(value))
+    if _numpy_scalar_dtype(value):
+        return constant_key(value.item())
+    return kind, value
+
+
+def signature_key(signature: Signature) -> object:
+    specs = (constant_key(spec.value) if isinstance(spec, ConstantSpec) else spec for spec in signature.arguments)
+    return signature.disjoint, *specs
+
+
+def _is_frozen_dataclass(value: object) -> bool:
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+
+
+def _numpy_scalar_dtype(value: object) -> DType | None:
+    return as_dtype(type(value)) if hasattr(value, "dtype") else None
+
+
+def _constant(value: Any) -> Any:
+    """Return a constant in the form that the front end takes. Raises TypeError with the part that cannot be one."""
+    if _numpy_scalar_dtype(value):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str | enum.Enum | FunctionType | BuiltinFunctionType):
+        return value
+    if isinstance(value, tuple):
+        items = map(_constant, value)
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if _is_frozen_dataclass(value):
+        for field in dataclasses.fields(value):
+            _constant(getattr(value, field.name))
+        return value
+    if dtype := as_dtype(value):
+        return dtype
+    raise TypeError(type(value).__name__)
+
+
+def view_of(parameters: Parameters, index: int, argument: object, stream: int = 0) -> View | None:
+    """Read an argument if it is an array that is passed at run time."""
+    if parameters[index].is_constant:
+        return None
+    try:
+        return arrays.view(argument, stream)
+    except BadArray as error:
+        raise parameters.error(index, str(error), error.help) from error.__cause__
+
+
+def signature_of(parameters: Parameters, arguments: Sequence[Any], geometries: Sequence[Geometry | None]) -> Signature:
+    """Return the disjoint variant for a call, or raise the error that names the argument at fault."""
+    checker = _Checker(parameters)
+    # Arrays come first, as they settle the variables that a scalar's annotation may use.
+    specs = {index: checker.array(index, array) for index, array in enumerate(geometries) if array is not None}
+    return Signature(tuple(specs.get(index) or checker.other(index, value) for index, value in enumerate(arguments)))
+
+
+def check_scalars(parameters: Parameters, dtypes: Mapping[int, DType], arguments: Sequence[Any]) -> None:
+    """Refuse a number that is out of the range of the dtype that it is passed as."""
+    for index, dtype in dtypes.items():
+        if not frames.fits(arguments[index], dtype):
+            wider = "kt.float64" if dtype.is_float else "kt.int64"
+            help = f"annotate the parameter as {wider}" if dtype.bitwidth < 64 else None
+            raise parameters.error(index, f"is {arguments[index]}, which overflows {dtype}", help)
+
+
+class _Checker:
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+        self._settled: dict[TypeVar, tuple[DType | int, str]] = {}  # each variable's value, and where it came from
+
+    def _agree(self, index: int, expected: DType | int | TypeVar | None, given: DType | int, what: str) -> None:
+        reason = "its annotation says"
+        if isinstance(expected, TypeVar):
+            variable = expected
+            expected, source = self._settled.setdefault(variable, (given, self._parameters[index].name))
+            reason = f"`{source}` has set {variable.__name__} to"
+        if expected is not None and expected != given:
+            raise self._parameters.error(index, f"has {what}, but {reason} {expected}")
+
+    def array(self, index: int, array: Geometry) -> ArraySpec:
+        annotation = self._parameters[index].annotation or ArrayAnnotation(Access.SHARED)
+        if not isinstance(annotation, ArrayAnnotation):
+            raise self._parameters.error(
+                index, "is an array, but its annotation says that it is a scalar", "pass a number, such as its .item()"
+            )
+        if annotation.dtype is _dtypes.tfloat32 and array.dtype is _dtypes.float32:
+            array = array._replace(dtype=_dtypes.tfloat32)  # no library has a dtype of its own for it
+        self._agree(index, annotation.dtype, array.dtype, f"dtype {array.dtype}")
+        extents = annotation.extents or (None,) * len(array.shape)
+        self._agree(index, len(extents), len(array.shape), f"shape {array.shape} and so rank {len(array.shape)}")
+        for axis, (expected, extent) in enumerate(zip(extents, array.shape, strict=True)):
+            if expected is not None:
+                self._agree(index, expected, extent, f"extent {extent} on axis {axis}")
+        names = tuple(extent.__name__ if isinstance(extent, TypeVar) else extent for extent in extents)
+        return array.spec(read_only=annotation.access is Access.READ, extents=names)
+
+    def other(self, index: int, value: Any) -> ArgumentSpec:
+        parameter, error = self._parameters[index], self._parameters.error
+        annotation = parameter.annotation
+        if parameter.is_constant:
+            try:
+                return ConstantSpec(_constant(value))
+            except TypeError as part:
+                help = "pass a number, string, None, enum, dtype or function, or a tuple or frozen dataclass of them"
+                raise error(index, f"is a Constant, which cannot hold a value of type {part}", help) from None
+        if value is None:
+            if annotation is None or parameter.optional:
+                return ConstantSpec(None)
+            raise error(index, "is None, but is not optional", "add `| None` to its annotation")
+        if isinstance(annotation, ArrayAnnotation):
+            raise error(index, f"must be an array, but has type {type(value).__name__}", _ARRAY_HELP)
+
+        own = _numpy_scalar_dtype(value)
+        given = own or next((as_dtype(kind) for kind in (bool, int, float) if isinstance(value, kind)), None)
+        if given is None:
+            help = f"{_ARRAY_HELP}; or annotate the parameter as kt.Constant to compile the value in"
+            raise error(index, f"has type {type(value).__name__}, which is neither an array nor a number", help)
+        if isinstance(annotation, ScalarAnnotation):
+            declared = annotation.dtype
+            dtype = self._settled.get(declared, (None,))[0] if isinstance(declared, TypeVar) else declared
+            if isinstance(dtype, DType):
+                # NumPy's bool is not an integer, as Python's is.
+                if given.kind > dtype.kind or (own is _dtypes.bool_ and dtype.is_integer):
+                    raise error(
+                        index, f"is {value!r}, but its annotation says {dtype}", "convert it, or the annotation"
+                    )
+                return ScalarSpec(dtype, annotation.widens)
+        return ScalarSpec(given, widens=own is None and given.is_float)
+
+
+def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> dict[str, object]:
+    """Complete a set of arguments for `emit` from the annotations and the defaults."""
+    for name in given:
+        if name not in parameters.names:
+            parameters.refuse((), (), {name: None})
+    settled: dict[object, Any] = {}
+    for index, parameter in enumerate(parameters):
+        view = view_of(parameters, index, given.get(parameter.name))
+        if view and isinstance(parameter.annotation, ArrayAnnotation):
+            declared = (parameter.annotation.dtype, *(parameter.annotation.extents or ()))
+            for variable, value in zip(declared, (view.geometry.dtype, *view.geometry.shape), strict=False):
+                if isinstance(variable, TypeVar):
+                    settled.setdefault(variable, value)
+
+    examples, wanted = {}, []
+    for parameter in parameters:
+        annotation = parameter.annotation
+        value = given.get(parameter.name, parameter.default)
+        dtype = getattr(annotation, "dtype", None)
+        dtype = settled.get(dtype, dtype)
+        if value is not MISSING:
+            examples[parameter.name] = value
+        elif isinstance(annotation, ArrayAnnotation) and isinstance(dtype, DType) and annotation.extents is not None:
+            shape = [n if isinstance(n, int) else settled.get(n, _EXAMPLE_EXTENT) for n in annotation.extents]
+            examples[parameter.name] = arrays.ArrayLike(dtype, shape)
+        elif isinstance(annotation, ScalarAnnotation):
+            kind = dtype.kind if isinstance(dtype, DType) else Kind.INTEGER
+            examples[parameter.name] = {Kind.BOOL: True, Kind.INTEGER: 1, Kind.FLOAT: 1.0}[kind]
+        else:
+            rank = len(getattr(annotation, "extents", None) or (None,))
+            array = f"{dtype if isinstance(dtype, DType) else 'float32'}[{','.join([str(_EXAMPLE_EXTENT)] * rank)}]"
+            wanted.append((parameter.name, "128" if parameter.is_constant else array))
+    if wanted:
+        raise LaunchError(
+            f"the annotations of `{parameters.kernel_name}` do not settle {', '.join(f'`{n}`' for n, _ in wanted)}",
+            help="give examples, as in " + " ".join(f"--arg '{name}={example}'" for name, example in wanted),
+        )
+    return examples
