@@ -33,9 +33,9 @@ class Tuning:
 TUNINGS = [
     Tuning(256, warps=8, stages=3, flatten=True),
     Tuning(256, warps=8, stages=4, flatten=True, halves=True),
-    Tuning(256, warps=8, stages=4, flatten=False),
+    Tuning(256, warps=8, stages=4, flatten=False, halves=True),
     Tuning(128, warps=8, stages=5, flatten=True),
-    Tuning(128, warps=4, stages=3, flatten=False, blocks_per_multiprocessor=2),
+    Tuning(128, warps=4, stages=3, flatten=False, halves=True, blocks_per_multiprocessor=2),
 ]
 # Rows of queries, rows of keys, warps, stages.
 ATTENTION_TUNINGS = {

@@ -56,7 +56,7 @@ def matmul(a, b, c, M, N, K, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexp
         acc = tl.zeros((TM, TN), tl.float32)
         for k in range(tl.cdiv(K, TK)):
             acc = tl.dot(a.load([m, k * TK]), b.load([k * TK, n]), acc)
-        c.store([m, n], acc.to(tl.bfloat16))
+        c.store([m, n], acc.to(c.dtype))
 
 
 @triton.jit
@@ -69,7 +69,7 @@ def _attend(acc, top, total, queries, k, v, base, lo, hi, rows, scale, TN: tl.co
         weights = tl.math.exp2(scores * scale - new_top[:, None])
         alpha = tl.math.exp2(top - new_top)
         total = total * alpha + tl.sum(weights, 1)
-        acc = tl.dot(weights.to(tl.bfloat16), v.load([base + j, 0]), acc * alpha[:, None])
+        acc = tl.dot(weights.to(queries.dtype), v.load([base + j, 0]), acc * alpha[:, None])
         top = new_top
     return acc, top, total
 
@@ -97,7 +97,7 @@ def attention(
     acc, top, total = _attend(acc, top, total, queries, k, v, kv_base, 0, m if CAUSAL else seq, rows, scale, TN, False)
     if CAUSAL:
         acc, top, total = _attend(acc, top, total, queries, k, v, kv_base, m, m + TM, rows, scale, TN, True)
-    out.store([base + m, 0], (acc / total[:, None]).to(tl.bfloat16))
+    out.store([base + m, 0], (acc / total[:, None]).to(out.dtype))
 
 
 @triton.jit

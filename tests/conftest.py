@@ -25,18 +25,26 @@ def pytest_configure(config):
 
 
 @functools.cache
-def has_gpu():
+def _card_arch():
     """Ask the driver directly, so that a fault in kt's own detection fails tests instead of skipping them."""
     if os.environ.get("KT_BACKEND") == "cpu":
-        return False
+        return None
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+        return None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0):
+        return None
+    return major.value * 10 + minor.value
+
+
+@pytest.fixture
+def card_arch():
+    """The GPU's compute capability times ten, or None where kernels run on the CPU."""
+    return _card_arch()
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
+    if item.get_closest_marker("gpu") and _card_arch() is None:
         pytest.skip("needs a GPU")

@@ -1,0 +1,1 @@
+"""The tile language, tested through the public API against NumPy and Python."""

@@ -1,0 +1,140 @@
+"""Runs a plain function inside a kernel, and brings every value that it returns back with its dtype and shape.
+
+A kernel takes far longer to build than to run, so one function should return many values.
+"""
+
+import math
+
+import numpy as np
+import pytest
+
+import kt
+from support import DTYPES, assert_equal, is_float, poisoned
+
+KT_DTYPES = tuple(getattr(kt, "bool_" if name == "bool" else name) for name in DTYPES)
+FIRST_FLOAT = DTYPES.index("float16")
+MOST_VALUES = 128
+MOST_AXES = 6
+
+
+def kt_dtype(name):
+    return KT_DTYPES[DTYPES.index(name)]
+
+
+def _code_of(dtype, code=0):
+    return code if dtype == KT_DTYPES[code] else _code_of(dtype, code + 1)
+
+
+def _record_numbers(types, row, numbers):
+    if len(numbers) > 0:
+        kt.store(types, (row, len(numbers) - 1), numbers[-1])
+        _record_numbers(types, row, numbers[:-1])
+
+
+def _record(types, integers, floats, row, values):
+    if len(values) > 1:
+        half = len(values) // 2
+        _record(types, integers, floats, row, values[:half])
+        _record(types, integers, floats, row + half, values[half:])
+    else:
+        tile = kt.expand_dims(values[0], 0)
+        code = _code_of(tile.dtype)
+        _record_numbers(types, row, (code,) + tile.shape[1:])
+        out = floats if code >= FIRST_FLOAT else integers
+        kt.store(out, (row, 0), tile.astype(out.dtype).reshape((1, -1)))
+
+
+def _decode(numbers, integers, floats):
+    code, *shape = numbers[numbers >= 0]
+    dtype = DTYPES[code]
+    wide = (floats if is_float(dtype) else integers)[: math.prod(shape)].reshape(shape)
+    value = wide.astype(dtype)
+    assert_equal(value.astype(wide.dtype), wide, f"a {dtype} value was never rounded or wrapped to that dtype")
+    return value
+
+
+def compiled(function, size=4096):
+    """Return a launcher that passes up to four arrays or scalars to `function`, which returns a tuple of values.
+
+    `size` is the number of elements in the largest value.
+    """
+
+    @kt.transpile
+    def run(types, integers, floats, a, b, c, d, COUNT: kt.Constant[int]):
+        _record(types, integers, floats, 0, function(*(a, b, c, d)[:COUNT]))
+
+    def launch(*arguments):
+        types = np.full((MOST_VALUES, 1 + MOST_AXES), -1, np.int32)
+        integers, floats = poisoned((MOST_VALUES, size), "int64"), poisoned((MOST_VALUES, size), "float64")
+        run[1](types, integers, floats, *(*arguments, 0, 0, 0, 0)[:4], len(arguments))
+        return [_decode(*row) for row in zip(types, integers, floats) if row[0][0] >= 0]
+
+    return launch
+
+
+def _load_whole(arrays, shapes):
+    if len(arrays) == 0:
+        return ()
+    origin = (0, 0, 0, 0, 0, 0)[: len(shapes[0])]
+    return (kt.load(arrays[0], origin, shapes[0]),) + _load_whole(arrays[1:], shapes[1:])
+
+
+def evaluate(function, *arrays, size=4096):
+    """Return the values of `function` on tiles that each hold a whole array."""
+    shapes = tuple(array.shape for array in arrays)
+
+    def on_tiles(*arrays):
+        return function(*_load_whole(arrays, shapes))
+
+    return compiled(on_tiles, size)(*arrays)
+
+
+def assert_values(actual, expected):
+    """Compare two lists exactly. Where an expected value is NumPy's, its dtype must be matched too."""
+    assert len(actual) == len(expected)
+    for position, (value, wanted) in enumerate(zip(actual, expected)):
+        assert value.shape == np.shape(wanted), f"value {position}"
+        if isinstance(wanted, np.ndarray | np.generic):
+            assert value.dtype == wanted.dtype, f"value {position}"
+        assert_equal(value, wanted, f"value {position}")
+
+
+def _map(function, items):
+    return () if len(items) == 0 else function(items[0]) + _map(function, items[1:])
+
+
+def tabulate(function, cases, dtype, operands):
+    """Return a row of values for each case, which is a tuple of Python numbers passed as `operands` says."""
+    cases, cast = tuple(cases), kt_dtype(dtype)
+    columns = [np.array(column, dtype) for column in zip(*cases)]
+    positions = tuple(range(len(cases)))
+
+    def on_scalars(*arrays):
+        def on_case(position):
+            def load(array):
+                return (kt.load(array, (position,), ()),)
+
+            return function(*_map(load, arrays))
+
+        return _map(on_case, positions)
+
+    def typed(number):
+        return (cast(number),)
+
+    def on_constant_case(case):
+        return function(*(case if operands == "constants" else _map(typed, case)))
+
+    def on_constants():
+        return _map(on_constant_case, cases)
+
+    if operands == "tiles":
+        values = evaluate(function, *columns)
+        return [[value[position] for value in values] for position in positions]
+    values = compiled(on_scalars)(*columns) if operands == "scalars" else compiled(on_constants)()
+    width = len(values) // len(cases)
+    return [values[position * width : (position + 1) * width] for position in positions]
+
+
+# Folding and generated code must agree.
+every_kind_of_operand = pytest.mark.parametrize("operands", ["tiles", "scalars", "constants", "typed constants"])
+typed_operands = pytest.mark.parametrize("operands", ["tiles", "scalars", "typed constants"])

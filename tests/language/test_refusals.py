@@ -1,0 +1,167 @@
+"""Wrong programs get the right kind of error, on the right line, in the user's terms."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import kt
+from support import refused
+
+from .modules import import_text
+
+KERNEL = """\
+# The statement under test follows the tiles.
+import kt
+
+def forever(n):
+    return forever(n + 1)  # <-
+
+def pair(a, b):
+    return a, b
+
+@kt.transpile
+def kernel(x, ints, source: kt.In, n):
+    t = kt.load(x, (0, 0), (4, 8))
+    i = kt.load(ints, 0, 8)
+{}
+"""
+TYPE, VALUE, SYNTAX = kt.TileTypeError, kt.TileValueError, kt.TileSyntaxError
+TYPE_OR_VALUE = TYPE, VALUE
+NAME = SYNTAX, TYPE
+
+# The statements, the error, and a pattern for its message. Where there are several lines, `# <-` marks the faulty one.
+ARITHMETIC = [
+    ("t + kt.zeros((4, 4), kt.float32)", TYPE, r"4, 8.*4, 4"),
+    ("i.astype(kt.int8) < 300", TYPE_OR_VALUE, "300"),
+    ("i & 0xFFFFFFFF", TYPE_OR_VALUE, "int32"),
+    ("i.astype(kt.uint32) + -1", TYPE_OR_VALUE, "uint32"),
+    ("i + 2**64", TYPE_OR_VALUE, None),
+    ("1 // 0", TYPE_OR_VALUE, "zero"),
+    ("1.0 / 0", TYPE_OR_VALUE, "zero"),
+    ("kt.int32(2**31 - 1) + kt.int32(1)", TYPE_OR_VALUE, "int32"),
+    ("t & t", TYPE, "float32"),
+    ("t << 1", TYPE, "float32"),
+    ("~t", TYPE, "float32"),
+    ("kt.cdiv(t, 2.0)", TYPE, "float"),
+    ("t + None", TYPE, "None"),
+    ("t + 'text'", TYPE, None),
+    ("x + 1", TYPE, "array"),
+    ("t.astype(kt.tfloat32) * 2", TYPE, "tfloat32"),
+    ("t.astype(kt.float8_e4m3fn) + t", TYPE, "float8_e4m3fn"),
+    ("t.astype('nonsense')", TYPE, "dtype"),
+    ("t.astype(kt.int32, rounding_mode=kt.RoundingMode.RM)", TYPE_OR_VALUE, "round"),
+    ("kt.exp(t, rounding_mode=kt.RoundingMode.RZ)", TYPE_OR_VALUE, "RZ"),
+    ("kt.add(t, t, rounding_mode=kt.RoundingMode.APPROX)", TYPE_OR_VALUE, "APPROX"),
+    ("kt.where(t > 0, t, kt.zeros((3,), kt.float32))", TYPE, "3"),
+]
+SHAPES = [
+    ("kt.zeros((n, 4), kt.float32)", TYPE, "constant|compile"),
+    ("kt.zeros((0, 4), kt.float32)", TYPE_OR_VALUE, "0"),
+    ("kt.zeros((-2,), kt.float32)", TYPE_OR_VALUE, "-2"),
+    ("kt.zeros((2.5,), kt.float32)", TYPE, None),
+    ("kt.store(x, (0, 0), kt.zeros((2**15, 2**15), kt.float32))", kt.CompileError, r"\d"),
+    ("kt.arange(n, dtype=kt.int32)", TYPE, "constant|compile"),
+    ("kt.full((4,), t, kt.float32)", TYPE, None),
+    ("t.reshape((5, 5))", TYPE_OR_VALUE, "5, 5"),
+    ("t.reshape((-1, -1))", TYPE_OR_VALUE, "-1"),
+    ("t.item()", TYPE, None),
+    ("kt.broadcast_to(t, (8, 8))", TYPE, "8, 8"),
+    ("kt.permute(t, (0, 0))", TYPE_OR_VALUE, None),
+    ("kt.permute(t, (0, 1, 2))", TYPE_OR_VALUE, None),
+    ("kt.transpose(t[None])", TYPE_OR_VALUE, "ax"),
+    ("kt.expand_dims(t, 5)", TYPE_OR_VALUE, "5"),
+    ("t[:, :, :]", TYPE_OR_VALUE, None),
+    ("kt.sum(t, 2)", TYPE_OR_VALUE, "2"),
+    ("kt.sum(t, (0, 0))", TYPE_OR_VALUE, None),
+    ("kt.sum(t, n)", TYPE, "constant|compile"),
+    ("kt.max(t.astype(kt.tfloat32))", TYPE, "tfloat32"),
+    ("kt.bid(3)", TYPE_OR_VALUE, "3"),
+    ("x.shape[2]", TYPE_OR_VALUE, "2"),
+]
+MEMORY = [
+    ("kt.load(x, (0,), (4, 8))", TYPE, "ind"),
+    ("kt.load(x, (0, 0), (4,))", TYPE, "shape"),
+    ("kt.load(x, (0.5, 0), (4, 8))", TYPE, None),
+    ("kt.load(ints, i, 8)", TYPE, None),
+    ("kt.load(t, (0, 0), (4, 8))", TYPE, "array"),
+    ("kt.load(x, (0, 0), (4, 8), order=(0, 0))", TYPE_OR_VALUE, "order"),
+    ("kt.load(x, (0, 0), (4, 8), order='Z')", TYPE_OR_VALUE, "order"),
+    ("kt.load(x, (0, 0), (4, 8), latency=11)", TYPE_OR_VALUE, "latency"),
+    ("kt.load(x, (0, 0), (4, 8), padding_mode=0)", TYPE, "padding_mode"),
+    ("kt.load(ints, 0, 8, padding_mode=kt.PaddingMode.NEG_INF)", TYPE_OR_VALUE, "int32"),
+    ("kt.load(ints, 0, 8, padding_mode=kt.PaddingMode.NAN)", TYPE_OR_VALUE, "int32"),
+    ("kt.store(x, (0, 0), i)", TYPE, None),
+    ("kt.store(source, (0, 0), t)", TYPE, "source"),
+    ("kt.scatter(source, (i, i), 0.0)", TYPE, "source"),
+    ("kt.gather(x, i)", TYPE, "ind"),
+    ("kt.gather(ints, t)", TYPE, "float32"),
+    ("kt.gather(ints, i, mask=t > 0)", TYPE, "mask"),
+    ("kt.gather(ints, i, mask=i)", TYPE, "mask"),
+    ("kt.scatter(x, (i, i), t)", TYPE, None),
+]
+PYTHON = [
+    ("y = undefined + 1", NAME, "undefined"),
+    ("kt.nope.bid(0)", NAME, "nope"),
+    ("t.nope", TYPE, "nope"),
+    ("t(1)", TYPE, None),
+    ("a, b = 1, 2, 3", TYPE_OR_VALUE, "3"),
+    ("a, b = n", TYPE, None),
+    ("pair(1)", TYPE, r"\bb\b"),
+    ("pair(1, 2, c=3)", TYPE, r"\bc\b"),
+    ("kt.load(x, (0, 0), (4, 8), paddding_mode=None)", TYPE, "paddding_mode"),
+    ("open('file')", kt.CompileError, "open"),
+    ("forever(0)", kt.TileRecursionError, None),
+    ("return t", (TYPE, SYNTAX), "return"),
+    ("class Inner: pass", SYNTAX, "class"),
+    ("if False:\n    class Inner: pass  # <-", SYNTAX, "class"),
+    ("if t > 0: pass", TYPE, None),
+    ("if kt.sum(i, keepdims=True): pass", TYPE, None),
+    ("while i > 0: pass", TYPE, None),
+    ("y = (i > 0) and (i < 5)", TYPE, None),
+    ("for j in range(2.5): pass", TYPE, None),
+    ("for j in range(i): pass", TYPE, None),
+    ("for j in range(0, 4, 0): pass", TYPE_OR_VALUE, "step"),
+    ("for j in range(n): pass\nkt.store(ints, 0, j)  # <-", NAME, r"\bj\b"),
+    ("for j in range(n):\n    inner = j\nkt.store(ints, 0, inner)  # <-", NAME, "inner"),
+    ("if n > 0:\n    maybe = 1\nkt.store(ints, 0, maybe)  # <-", NAME, "maybe"),
+    ("kt.store(ints, 0, pair)  # <-\npair = 1", NAME, "pair"),
+    # A failed merge may be cited where it happens or where its result is used.
+    ("if n > 0:  # <-\n    t = kt.zeros((2, 2), kt.float32)  # <-\nkt.store(x, (0, 0), t)  # <-", TYPE, r"\bt\b"),
+    ("for j in range(n):  # <-\n    i = i * 0.5  # <-\nkt.store(x, (0, 0), i[None])  # <-", TYPE, r"\bi\b"),
+    ("y = (\n    t\n    + kt.exp(\n        missing  # <-\n    )\n)", NAME, "missing"),
+]
+CASES = ARITHMETIC + SHAPES + MEMORY + PYTHON
+
+
+def compile_statements(statements, folder):
+    marked = statements if "# <-" in statements else f"{statements}  # <-"
+    module = import_text(folder / "wrong.py", KERNEL.format(textwrap.indent(marked, "    ")))
+    return module.kernel.emit(np.zeros((8, 8), np.float32), np.zeros(8, np.int32), np.zeros((8, 8), np.float32), 3)
+
+
+def test_the_kernel_itself_is_right(tmp_path):
+    assert "__global__" in compile_statements("kt.store(x, (0, 0), t + i)", tmp_path)
+
+
+@pytest.mark.parametrize("statements, error, pattern", CASES, ids=[case[0] for case in CASES])
+def test_refusal(statements, error, pattern, tmp_path):
+    with refused(error, pattern):
+        compile_statements(statements, tmp_path)
+
+
+def test_the_underline_counts_characters(tmp_path):
+    with refused() as caught:
+        compile_statements("größe = 1; y = größe + missing * 2", tmp_path)
+    place = caught.value.loc
+    assert place.text[place.column : place.end_column] == "missing"
+
+
+def test_a_kernel_cannot_promise_a_result():
+    with pytest.raises(kt.Error, match="return"):
+
+        @kt.transpile
+        def kernel(out) -> float:
+            kt.store(out, 0, 1.0)
+
+        kernel.emit(np.zeros(1, np.float32))

@@ -1,0 +1,1 @@
+"""Matrix products, on each of the three tiers."""

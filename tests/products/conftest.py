@@ -1,0 +1,44 @@
+"""Runs each test with the code of three architectures, and so on every tier."""
+
+import importlib.util
+import re
+
+import pytest
+
+TIERS = {"sm_75": "fma", "sm_80": "mma.sync", "sm_90": "wgmma"}
+
+
+@pytest.fixture(params=TIERS)
+def arch(request, monkeypatch, card_arch):
+    needs = int(request.param.removeprefix("sm_"))
+    if card_arch is not None and (card_arch != 90 if needs == 90 else card_arch < needs):
+        pytest.skip(f"an sm_{card_arch} card cannot run code for {request.param}; KT_BACKEND=cpu can")
+    monkeypatch.setenv("KT_ARCH", request.param)
+    return request.param
+
+
+@pytest.fixture
+def launch(arch):
+    """Launch a kernel, and check how its products were compiled.
+
+    `expect` is "best" for the architecture's highest tier, "tensor cores" for any tier above FMA loops where the
+    architecture has one, the name of a tier, or None for any.
+    """
+
+    def launch(kernel, grid, *arguments, expect="best"):
+        kernel[grid](*arguments)
+        if importlib.util.find_spec("cuda") is None:  # no NVRTC
+            return
+        built = kernel.compile(*arguments, arch=arch)
+        assert not re.search(r"C75\d\d", built.log), built.log
+        allowed = {
+            "best": {TIERS[arch]},
+            "tensor cores": {"fma"} if arch == "sm_75" else {"mma.sync", "wgmma"},
+            None: set(TIERS.values()),
+        }.get(expect, {expect})
+        assert built.products
+        for product in built.products:
+            assert product.tier in allowed, product
+            assert product.reason or product.tier == TIERS[arch], product
+
+    return launch

@@ -1,0 +1,211 @@
+"""The control flow round a product, which pipelining must not disturb."""
+
+import numpy as np
+
+import kt
+from bench import kernels
+from support import assert_equal, poisoned
+
+from .operands import operands, product, tile
+
+STEPS = 21  # more than twice the stages of any ring
+
+
+def step(a, b, k, acc):
+    return kt.mma(tile(a, (0, k), (64, 32)), tile(b, (k, 0), (32, 64)), acc)
+
+
+def partial(a, b, ks):
+    return sum((product(a[:, 32 * k : 32 * k + 32], b[32 * k : 32 * k + 32]) for k in ks), np.zeros((64, 64)))
+
+
+def long_operands():
+    return operands((64, 32 * STEPS), (32 * STEPS, 64))
+
+
+def test_every_trip_count_and_step(launch):
+    @kt.transpile
+    def multiply(a, b, out, start, stop, stride):
+        acc = kt.full((64, 64), 5, kt.float32)
+        for k in range(start, stop, stride):
+            acc = step(a, b, k, acc)
+        kt.store(out, (0, 0), acc)
+
+    a, b = long_operands()
+    for bounds in [*((0, n, 1) for n in (*range(10), STEPS)), (7, 2, 1), (3, STEPS + 4, 2), (STEPS - 1, -1, -1)]:
+        out = poisoned((64, 64))
+        launch(multiply, 1, a, b, out, *bounds)
+        assert_equal(out, partial(a, b, range(*bounds)) + 5, f"range{bounds}")
+
+
+def test_an_empty_k_gives_zeros(launch):
+    c = poisoned((64, 64))
+    launch(kernels.matmul, 1, *operands((64, 0), (0, 64)), c, 64, 64, 32, expect=None)
+    assert_equal(c, np.zeros((64, 64)))
+
+
+def test_a_persistent_grid_of_any_size(launch):
+    a, b = operands((200, 168), (168, 136), dtype="bfloat16")
+    for blocks in (1, 2, 5, 6, 12, 14):
+        c = poisoned((200, 136))
+        launch(kernels.persistent_matmul, blocks, a, b, c, 64, 64, 32)
+        assert_equal(c, product(a, b), f"{blocks} blocks")
+
+
+def test_inner_loops_of_different_lengths(launch):
+    @kt.transpile
+    def prefixes(a, b, counts, out):
+        for index in range(kt.bid(0), counts.shape[0], kt.num_blocks(0)):
+            acc = kt.zeros((64, 64), kt.float32)
+            for k in range(kt.load(counts, index, ())):
+                acc = step(a, b, k, acc)
+            kt.store(out, (index, 0), acc)
+
+    counts, (a, b), out = np.int32([3, 0, 0, 9, 1, 2, STEPS, 0]), long_operands(), poisoned((8 * 64, 64))
+    launch(prefixes, 2, a, b, counts, out)
+    assert_equal(out, np.vstack([partial(a, b, range(count)) for count in counts]))
+
+
+def test_two_loops_in_a_row_with_a_product_between(launch):
+    @kt.transpile
+    def multiply(a, b, out, split):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(split):
+            acc = step(a, b, k, acc)
+        acc = step(a, b, 0, acc * 2)
+        for k in range(split, STEPS):
+            acc = step(a, b, k, acc)
+        kt.store(out, (0, 0), acc)
+
+    a, b = long_operands()
+    for split in (0, 5, STEPS):
+        out = poisoned((64, 64))
+        launch(multiply, 1, a, b, out, split)
+        assert_equal(out, 2 * partial(a, b, range(split)) + partial(a, b, [0, *range(split, STEPS)]))
+
+
+def test_while_with_break_and_continue(launch):
+    @kt.transpile
+    def multiply(a, b, out, last):
+        acc, k = kt.zeros((64, 64), kt.float32), -1
+        while k < STEPS - 1:
+            k += 1
+            lhs = tile(a, (0, k), (64, 32))
+            if k % 3 == 1:
+                continue
+            acc = kt.mma(lhs, tile(b, (k, 0), (32, 64)), acc)
+            if k == last:
+                break
+        kt.store(out, (0, 0), acc)
+
+    a, b = long_operands()
+    for last in (0, 11, 100):
+        out = poisoned((64, 64))
+        launch(multiply, 1, a, b, out, last, expect="tensor cores")
+        assert_equal(out, partial(a, b, [k for k in range(STEPS) if k % 3 != 1 and k <= last]))
+
+
+def test_a_loop_that_its_accumulator_ends(launch):
+    @kt.transpile
+    def multiply(a, b, out, limit):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            acc = step(a, b, k, acc)
+            if kt.max(acc) > limit:
+                break
+        kt.store(out, (0, 0), acc)
+
+    a, b = long_operands()
+    for limit in (0, 250):
+        out = poisoned((64, 64))
+        launch(multiply, 1, a, b, out, limit, expect="tensor cores")
+        assert_equal(out, next(s for s in (partial(a, b, range(n)) for n in range(1, STEPS)) if s.max() > limit))
+
+
+def test_branches_in_the_loop_and_an_early_return(launch):
+    @kt.transpile
+    def sparse(a, b, kinds, out):
+        block = kt.bid(0)
+        if block == 1:
+            return
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            kind = kt.load(kinds, (block, k), ())
+            if kind == 1:
+                acc = step(a, b, k, acc)
+            elif kind == 2:
+                acc = 1 - acc
+        kt.store(out, (block, 0), acc)
+
+    (a, b), out = long_operands(), poisoned((4 * 64, 64))
+    kinds = np.random.default_rng(0).integers(0, 3, (4, STEPS), np.int32)
+    launch(sparse, 4, a, b, kinds, out)
+    expected = np.zeros((4, 64, 64))
+    for (block, k), kind in np.ndenumerate(kinds):
+        expected[block] = [expected[block], expected[block] + partial(a, b, [k]), 1 - expected[block]][kind]
+    expected[1] = np.nan
+    assert_equal(out, np.vstack(expected))
+
+
+def test_two_products_share_an_operand_under_a_fused_epilogue(launch):
+    @kt.transpile
+    def gated(x, gate, up, bias, out, row_max):
+        m = kt.bid(0)
+        g, u = kt.zeros((64, 64), kt.float32), kt.zeros((64, 64), kt.float32)
+        for k in range(kt.cdiv(x.shape[1], 32)):
+            rows = tile(x, (m, k), (64, 32))
+            g = kt.mma(rows, tile(gate, (k, 0), (32, 64)), g)
+            u = kt.mma(rows, tile(up, (k, 0), (32, 64)), u)
+        result = kt.maximum(g + tile(bias, 0, 64), 0) * u + tile(out, (m, 0), (64, 64))
+        kt.store(out, (m, 0), result)
+        kt.store(row_max, m, kt.max(result, 1))
+
+    x, gate, up, bias, residual = operands((100, 400), (400, 64), (400, 64), (64,), (100, 64))
+    out, row_max = residual.astype(np.float32), poisoned(100)
+    launch(gated, 2, x, gate, up, bias, out, row_max)
+    expected = np.maximum(product(x, gate) + bias, 0) * product(x, up) + residual
+    assert_equal(out, expected)
+    assert_equal(row_max, expected.max(1))
+
+
+def test_chained_products_with_any_trip_count(launch):
+    """The shape of attention, in exact arithmetic: the second product feeds only the next iteration."""
+
+    @kt.transpile
+    def chained(q, k, v, out, steps):
+        queries = tile(q, (0, 0), (64, 32))
+        acc, total = kt.ones((64, 32), kt.float32), kt.zeros((64, 1), kt.float32)
+        for j in range(steps):
+            scores = kt.mma(queries, kt.transpose(tile(k, (j, 0), (64, 32))), kt.zeros((64, 64), kt.float32))
+            if j % 2 == 0:
+                scores = kt.maximum(scores, 0)
+            sign = kt.where(kt.max(scores, 1, keepdims=True) > 50, 1.0, -1.0)
+            total = total * sign + kt.sum(scores, 1, keepdims=True)
+            acc = kt.mma(scores.astype(kt.float16), tile(v, (j, 0), (64, 32)), acc * sign)
+        kt.store(out, (0, 0), acc + total)
+
+    q, k, v = operands((64, 32), (64 * 12, 32), (64 * 12, 32))
+    acc, total = np.ones((64, 32)), 0
+    for j, (keys, values) in enumerate(zip(np.split(k, 12), np.split(v, 12))):
+        out = poisoned((64, 32))
+        launch(chained, 1, q, k, v, out, j)
+        assert_equal(out, acc + total, f"{j} steps")
+        scores = np.maximum(product(q, keys.T), 0) if j % 2 == 0 else product(q, keys.T)
+        sign = np.where(scores.max(1, keepdims=True) > 50, 1, -1)
+        total, acc = total * sign + scores.sum(1, keepdims=True), acc * sign + product(scores, values)
+
+
+def test_old_accumulators_and_operands_stay_usable(launch):
+    @kt.transpile
+    def differences(a, b, out):
+        acc, lhs = kt.zeros((64, 64), kt.float32), tile(a, (0, 0), (64, 32))
+        for k in range(STEPS):
+            following = tile(a, (0, k + 1), (64, 32))
+            before = acc
+            acc = kt.mma(lhs, tile(b, (k, 0), (32, 64)), acc)
+            kt.store(out, (k, 0), acc - before)
+            lhs = following
+
+    (a, b), out = long_operands(), poisoned((STEPS * 64, 64))
+    launch(differences, 1, a, b, out, expect="tensor cores")
+    assert_equal(out, np.vstack([partial(a, b, [k]) for k in range(STEPS)]))

@@ -1,0 +1,193 @@
+"""Where operands come from: any view of an array, any rearrangement of a load, gathers and registers."""
+
+import numpy as np
+import pytest
+
+import kt
+from bench import kernels
+from support import assert_equal, poisoned, small_integers
+
+from .operands import ZERO, operands, product, tile
+
+
+def shifted(array):
+    """Return a copy whose pointer and pitch are both misaligned."""
+    copy = poisoned((array.shape[0], array.shape[1] + 1), array.dtype)[:, 1:]
+    copy[...] = array
+    return copy
+
+
+def transposed(array):
+    return array.T.copy().T
+
+
+def backwards(array):
+    return array[::-1].copy()[::-1]
+
+
+def strided(array):
+    return array.repeat(2, axis=1)[:, ::2]
+
+
+def fenced(array):
+    """Return an aligned copy with NaN all round it, which any read outside would spread."""
+    rows, cols = array.shape
+    copy = poisoned((rows + 16, (cols + 87) // 8 * 8), array.dtype)[8 : 8 + rows, 8 : 8 + cols]
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize(
+    "views, expect",
+    [
+        ((transposed, transposed, transposed), "best"),
+        ((shifted, shifted, shifted), "tensor cores"),
+        ((np.copy, shifted, np.copy), "tensor cores"),
+        ((backwards, strided, backwards), "tensor cores"),
+    ],
+    ids=["transposed", "misaligned", "one misaligned", "reversed and strided"],
+)
+def test_views(launch, views, expect):
+    arrays = *operands((136, 200), (200, 72)), poisoned((136, 72))
+    a, b, c = (view(array) for view, array in zip(views, arrays))
+    launch(kernels.matmul, 6, a, b, c, 64, 64, 32, expect=expect)
+    assert_equal(c, product(a, b))
+
+
+def test_ragged_edges_inside_aligned_rows(launch):
+    for m, n, k in [(65, 67, 99), (3, 5, 7), (127, 121, 33)]:
+        a, b, c = map(fenced, (*operands((m, k), (k, n)), poisoned((m, n), "float16")))
+        launch(kernels.matmul, kt.cdiv(m, 64) * kt.cdiv(n, 64), a, b, c, 64, 64, 32)
+        assert_equal(c, product(a, b))
+        assert np.count_nonzero(~np.isnan(c.base)) == c.size
+
+
+def test_rank_four_loads_reshaped(launch):
+    @kt.transpile
+    def per_head(a, b, out):
+        batch, head = kt.bid(0), kt.bid(1)
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(kt.cdiv(a.shape[3], 32)):
+            lhs = tile(a, (batch, 0, head, k), (1, 64, 1, 32)).reshape((64, 32))
+            rhs = kt.load(b, (batch, head // 2, k, 0), (1, 1, 32, 64), order=(0, 1, 3, 2), padding_mode=ZERO)
+            acc = kt.mma(lhs, kt.reshape(rhs, (32, 64)), acc)
+        kt.store(out, (batch, head, 0, 0), acc.reshape((1, 1, 64, 64)))
+
+    (a, b), out = operands((2, 50, 4, 72), (2, 2, 56, 72)), poisoned((2, 4, 50, 56))
+    launch(per_head, (2, 4), a, b, out)
+    assert_equal(out, product(a.swapaxes(1, 2), b.repeat(2, axis=1).swapaxes(2, 3)))
+
+
+def test_both_operands_and_the_result_transposed(launch):
+    @kt.transpile
+    def multiply(a, b, out):
+        acc = kt.zeros((128, 64), kt.float32)
+        for k in range(kt.cdiv(a.shape[0], 32)):
+            acc = kt.mma(kt.transpose(tile(a, (k, 0), (32, 128))), tile(b, (0, k), (64, 32)).permute((1, 0)), acc)
+        kt.store(out, (0, 0), kt.transpose(acc))
+
+    (a, b), out = operands((200, 120), (64, 200), dtype="bfloat16"), poisoned((64, 120))
+    launch(multiply, 1, a, b, out)
+    assert_equal(out, product(b, a))
+
+
+def test_one_load_is_both_operands_and_is_summed(launch):
+    @kt.transpile
+    def gram(x, out):
+        acc, sums = kt.zeros((64, 64), kt.float32), kt.zeros((64, 1), kt.float32)
+        for k in range(kt.cdiv(x.shape[1], 32)):
+            rows = tile(x, (0, k), (64, 32))
+            acc = kt.mma(rows, kt.transpose(rows), acc)
+            sums += kt.sum(rows.astype(kt.float32), 1, keepdims=True)
+        kt.store(out, (0, 0), acc - sums)
+
+    [x], out = operands((64, 400)), poisoned((64, 64))
+    launch(gram, 1, x, out, expect="tensor cores")
+    assert_equal(out, product(x, x.T) - x.sum(1, np.float64, keepdims=True))
+
+
+def test_operands_computed_in_registers(launch):
+    @kt.transpile
+    def dequantize(a, b, scales, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 32)):
+            lhs = kt.maximum(tile(a, (0, k), (64, 32)), 0)
+            rhs = tile(b, (k, 0), (32, 64)).astype(kt.float16) * tile(scales, (k, 0), (1, 64))
+            acc = kt.mma(lhs, rhs, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, scales), b, out = operands((64, 320), (10, 64)), small_integers((320, 64), "int8"), poisoned((64, 64))
+    launch(dequantize, 1, a, b, scales, out, expect="tensor cores")
+    assert_equal(out, product(np.maximum(a, 0), b * scales.repeat(32, axis=0)))
+
+
+def test_a_result_is_the_next_operand_on_either_side(launch):
+    @kt.transpile
+    def chain(a, b, out):
+        lhs, rhs, zeros = tile(a, (0, 0), (64, 64)), tile(b, (0, 0), (64, 64)), kt.zeros((64, 64), kt.float32)
+        first = kt.mma(lhs, rhs, zeros).astype(kt.float16)
+        kt.store(out, (0, 0), kt.mma(first, rhs, zeros))
+        kt.store(out, (1, 0), kt.mma(lhs, first, zeros))
+        kt.store(out, (2, 0), kt.mma(kt.transpose(first), rhs, zeros))
+
+    (a, b), out = operands((64, 64), (64, 64)), poisoned((192, 64))
+    launch(chain, 1, a, b, out, expect="tensor cores")
+    first = product(a, b)
+    assert_equal(out, np.vstack([product(first, b), product(a, first), product(first.T, b)]))
+
+
+def test_gathered_operands_and_a_scattered_result(launch):
+    @kt.transpile
+    def routed(a, b, order, out):
+        rows, columns = kt.load(order, 0, 64)[:, None], kt.arange(64, dtype=kt.int32)[None, :]
+        acc = kt.zeros((64, 64), kt.float32)
+        for start in range(0, a.shape[1], 32):
+            ks = start + kt.arange(32, dtype=kt.int32)
+            acc = kt.mma(kt.gather(a, (rows, ks[None, :])), kt.gather(b, (ks[:, None], columns)), acc)
+        kt.scatter(out, (rows, columns), acc)
+
+    (a, b), out = operands((70, 328), (328, 56)), poisoned((70, 56))
+    order = np.random.default_rng(0).permutation(80).astype(np.int32)[:64] - 2
+    launch(routed, 1, a, b, order, out, expect="tensor cores")
+    assert_equal(out, np.where(np.isin(np.arange(70), order)[:, None], product(a, b), np.nan))
+
+
+def test_tile_indices_that_are_loaded_or_reduced(launch):
+    @kt.transpile
+    def paged(a, pages, table, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(table.shape[0]):
+            page, column = kt.load(table, (k, 0), ()), kt.max(kt.load(table, (k, 0), (1, 4)))
+            acc = kt.mma(tile(a, (0, column), (64, 32)), tile(pages, (page, 0, 0), (1, 32, 64)).reshape((32, 64)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, pages), out = operands((64, 256), (8, 32, 64)), poisoned((64, 64))
+    table = np.random.default_rng(0).integers(0, 8, (12, 4), np.int32)
+    launch(paged, 1, a, pages, table, out, expect="tensor cores")
+    assert_equal(out, sum(product(np.split(a, 8, axis=1)[row.max()], pages[row[0]]) for row in table))
+
+
+def test_padding_other_than_zero_reaches_the_product(launch):
+    @kt.transpile
+    def multiply(a, b, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 32)):
+            acc = kt.mma(kt.load(a, (0, k), (64, 32), padding_mode=kt.PaddingMode.NAN), tile(b, (k, 0), (32, 64)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((40, 96), (96, 64)), np.zeros((64, 64), np.float32)
+    launch(multiply, 1, a, b, out, expect="tensor cores")
+    assert_equal(out, np.vstack([product(a, b), poisoned((24, 64))]))
+
+
+def test_an_operand_that_the_kernel_has_just_written(launch):
+    @kt.transpile
+    def power(x, step, out, count):
+        for _ in range(count):
+            acc = kt.mma(tile(x, (0, 0), (64, 64)), tile(step, (0, 0), (64, 64)), kt.ones((64, 64), kt.float32))
+            kt.store(out, (0, 0), acc.astype(kt.float16))
+
+    [x], step = operands((64, 64)), np.roll(np.eye(64, dtype=np.float16), 1, axis=1)
+    expected = np.roll(x, 7, axis=1) + 7
+    launch(power, 1, x, step, x, 7, expect="tensor cores")
+    assert_equal(x, expected)
