@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import hashlib
 import os
 import tempfile
 import threading
-from pathlib import Path
 
 from kt import templates
 from kt._errors import SetupError
+from kt.runtime import cache, settings
 from kt.runtime.cpu._toolchain import build_library, toolchain_id
 
 _HOST = templates.ROOT / "host"
-_FLAGS = ("-O2", "-ftree-vectorize", "-lm", "-pthread")
+_FLAGS = ("-O2", "-ftree-vectorize", "-fno-semantic-interposition", "-lm", "-pthread")
 
 _lock = threading.Lock()  # the machine runs one launch at a time
 _library: ctypes.CDLL | None = None
@@ -38,35 +36,22 @@ def load_kernel(binary: bytes) -> ctypes.CDLL:
 def _machine() -> ctypes.CDLL:
     global _library
     if _library is None:
-        _library = _load_machine()
+        key = cache.digest(cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu"), toolchain_id())
+        _library = _load_bytes(cache.get_or_make("machine", key, _build_machine), ctypes.RTLD_GLOBAL)
         _library.kt_launch.restype = ctypes.c_char_p
     return _library
 
 
-def _load_machine() -> ctypes.CDLL:
-    files = sorted([*_HOST.glob("machine/*"), *_HOST.glob("kt/host/*")])
-    digest = hashlib.sha256(b"\0".join([repr((toolchain_id(), _FLAGS)).encode(), *map(Path.read_bytes, files)]))
-    stored = _folder() / f"machine-{digest.hexdigest()[:32]}.bin"
-    with contextlib.suppress(OSError):
-        content = stored.read_bytes()
-        checksum, binary = content[:32], content[32:]
-        if hashlib.sha256(binary).digest() == checksum:
-            return _load_bytes(binary, ctypes.RTLD_GLOBAL)
-
-    source = "".join(f'#include "machine/{path.name}"\n' for path in files if path.suffix == ".cpp")
-    binary = build_library(source, [f"-I{_HOST}", *_FLAGS], what="kt's model of the GPU")
-    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        stored.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=stored.parent, delete=False) as partial:
-            partial.write(hashlib.sha256(binary).digest() + binary)
-        os.replace(partial.name, stored)
-    return _load_bytes(binary, ctypes.RTLD_GLOBAL)
+def _build_machine() -> bytes:
+    names = sorted(path.name for path in _HOST.glob("machine/*.cpp"))
+    source = "".join(f'#include "machine/{name}"\n' for name in names)
+    return build_library(source, [f"-I{_HOST}", *_FLAGS], what="kt's model of the GPU")
 
 
 def _load_bytes(binary: bytes, mode: int) -> ctypes.CDLL:
     """Load a library from a file that lasts only for the call. Some systems forbid running code from /tmp."""
     problems = []
-    for folder in (None, _folder()):
+    for folder in (None, settings.cache_dir()):
         try:
             with tempfile.NamedTemporaryFile(prefix="kt-", suffix=".so", dir=folder) as file:
                 file.write(binary)
@@ -78,11 +63,6 @@ def _load_bytes(binary: bytes, mode: int) -> ctypes.CDLL:
         f"cannot load a library built for the CPU: {problems[0]}",
         help="TMPDIR or KT_CACHE_DIR must name a folder from which programs may run",
     )
-
-
-def _folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kt")
-    return Path(os.environ.get("KT_CACHE_DIR") or default, "cpu")
 
 
 # A child must not inherit a launch that is half done, nor a lock that no thread of its own will release.

@@ -76,6 +76,10 @@ void fault(const char* format, ...) {
   siglongjmp(escape, 1);
 }
 
+void require_arch(const char* instruction, int least, int arch) {
+  if (arch < least) fault("%s needs sm_%d, but the kernel is built for sm_%d", instruction, least / 10, arch / 10);
+}
+
 // Returns null, or what went wrong. There is one machine, so callers must take turns.
 extern "C" __attribute__((visibility("default"))) const char* kt_launch(const Launch* request) {
   launch = *request;

@@ -28,10 +28,12 @@ struct Thread {
   Block* block;
   Warp* warp;
   Dim3 index;
-  int rank;                 // in its block, x fastest
-  const char* waiting_at;   // for the report of a deadlock
+  int rank;                // in its block, x fastest
+  const char* waiting_at;  // this and the next are for the report of a deadlock
+  int awaited_mbarrier;    // its offset, or -1
   Thread* next_sleeper;
-  void* operands;           // its part in the collective that its warp is gathering for
+  void* operands;          // its part in the collective that its warp is gathering for
+  unsigned fenced_at;      // the block's `clock` at its last fence_async_proxy
 };
 
 struct Sleepers {
@@ -40,9 +42,11 @@ struct Sleepers {
 
 struct Warp {
   Thread* lanes;
-  unsigned live, runnable, gathered;  // a bit for each lane
-  const char* collective;             // what the gathered lanes wait to do
+  unsigned live, runnable, gathered, lingering;  // a bit for each lane
+  const char* collective;                        // what the gathered lanes wait to do
   void (*perform)(Warp&);
+  bool needs_all;                                // no lane may have exited
+  int registers;                                 // a thread
 
   // Null for a lane that has exited.
   template <class Operands>
@@ -56,12 +60,22 @@ struct Barrier {
   Sleepers sleepers;
 };
 
+// What is known about 16 bytes of shared memory.
+struct Chunk {
+  unsigned short readers, writers;  // background work in flight
+  unsigned short last_writer;       // the rank of the thread that last stored here
+  unsigned written_at;              // the block's `clock` then, or 0 if the async proxy needs no fence to see it
+};
+
 struct Block {
   Dim3 index;
   int rank;  // in its cluster
   int live;  // threads that have not exited
   unsigned char* shared;
+  Chunk chunks[kSharedCapacity / 16];
+  unsigned clock;  // counts stores to shared memory
   Barrier barriers[16];
+  Sleepers register_claims;
   Warp warps[kMostThreads / 32];
   Thread threads[kMostThreads];
 };
@@ -69,6 +83,7 @@ struct Block {
 extern Launch launch;
 extern Block blocks[kMostBlocks];
 extern Thread* self;  // the running thread, if any
+extern int cluster_barriers_passed;
 
 inline int threads_per_block() { return launch.block.x * launch.block.y * launch.block.z; }
 
@@ -80,11 +95,16 @@ void run_cluster(Dim3 first);
 void suspend(const char* waiting_at);
 void sleep_among(Sleepers& sleepers, const char* waiting_at);
 void wake(Sleepers& sleepers);
+// Suspends the running thread until no other can run.
+void linger(const char* waiting_at);
 
 // ---- sync.cpp
 
 // Waits for the warp's other live lanes; the last to come calls `perform`, which sees the operands of them all.
-void collective(const char* name, void* operands, void (*perform)(Warp&));
+void collective(const char* name, void* operands, void (*perform)(Warp&), bool needs_all = false);
+// A collective from which no lane may be missing.
+void whole_warp(const char* name, void* operands, void (*perform)(Warp&));
+void reset_barriers(Block& block);
 // The threads that remain no longer wait for the running one.
 void leave_barriers();
 
@@ -94,6 +114,9 @@ void reset_shared(Block& block);
 void check_shared_margin(const Block& block);
 // Returns where `pointer` is in the running block's shared memory, after checking an access by `instruction`.
 unsigned shared_offset(const char* instruction, const void* pointer, unsigned bytes, unsigned alignment);
+// Every read and write of shared memory by a thread's own instructions is announced by one of these.
+void note_shared_read(const char* instruction, const void* pointer, unsigned bytes);
+void note_shared_write(const char* instruction, const void* pointer, unsigned bytes);
 void check_global(const char* instruction, const void* pointer, unsigned alignment);
 
 }  // namespace kt::host

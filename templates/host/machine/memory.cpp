@@ -1,7 +1,7 @@
 // Global and shared memory. Every access through kt's primitives comes here to be checked.
 #include <stdint.h>
 
-#include "machine.h"
+#include "async.h"
 
 namespace kt::host {
 namespace {
@@ -18,6 +18,28 @@ void copy_packet(void* to, const void* from, int bytes) {
   }
 }
 
+Chunk& chunk_at(Block& block, unsigned offset) { return block.chunks[offset / kChunkBytes]; }
+
+Chunk& readable_chunk(const char* instruction, unsigned offset) {
+  Chunk& chunk = chunk_at(*self->block, offset);
+  if (chunk.writers) fault("%s reads shared memory at offset %u while a copy to it is in flight", instruction, offset);
+  return chunk;
+}
+
+Chunk& writable_chunk(const char* instruction, Block& block, unsigned offset) {
+  Chunk& chunk = chunk_at(block, offset);
+  if (chunk.readers || chunk.writers) {
+    fault("%s overwrites shared memory at offset %u while %s", instruction, offset,
+          chunk.readers ? "wgmma or a TMA store is reading it" : "a copy to it is in flight");
+  }
+  return chunk;
+}
+
+void record_writer(Chunk& chunk, const Thread& thread) {
+  chunk.last_writer = thread.rank;
+  chunk.written_at = ++thread.block->clock;
+}
+
 }  // namespace
 
 void reset_shared(Block& block) {
@@ -26,6 +48,8 @@ void reset_shared(Block& block) {
     fault("%u bytes of shared memory are more than any GPU has", launch.shared_bytes);
   }
   memset(block.shared, kPoison, launch.shared_bytes + kMarginBytes);
+  memset(block.chunks, 0, sizeof(Chunk) * (launch.shared_bytes / kChunkBytes + 1));
+  block.clock = 0;
 }
 
 void check_shared_margin(const Block& block) {
@@ -47,6 +71,50 @@ unsigned shared_offset(const char* instruction, const void* pointer, unsigned by
   }
   return unsigned(offset);
 }
+
+void note_shared_read(const char* instruction, const void* pointer, unsigned bytes) {
+  readable_chunk(instruction, shared_offset(instruction, pointer, bytes, bytes));
+}
+
+void note_shared_write(const char* instruction, const void* pointer, unsigned bytes) {
+  record_writer(writable_chunk(instruction, *self->block, shared_offset(instruction, pointer, bytes, bytes)), *self);
+}
+
+void begin_async_write(const char* instruction, Block& block, unsigned offset) {
+  writable_chunk(instruction, block, offset).writers = 1;
+  memset(block.shared + offset, kPoison, kChunkBytes);
+}
+
+unsigned char* end_async_write(Block& block, unsigned offset, const Thread* writer) {
+  chunk_at(block, offset) = {};
+  if (writer) record_writer(chunk_at(block, offset), *writer);
+  return block.shared + offset;
+}
+
+ChunkRead begin_async_read(const char* instruction, unsigned offset) {
+  const Block& block = *self->block;
+  shared_offset(instruction, block.shared + int(offset), kChunkBytes, kChunkBytes);
+  Chunk& chunk = readable_chunk(instruction, offset);
+  // The fence may be the writer's, before a barrier, or the reader's, after it.
+  if (chunk.written_at > block.threads[chunk.last_writer].fenced_at && chunk.written_at > self->fenced_at) {
+    fault("%s reads shared memory at offset %u that thread %d wrote, with no fence_async_proxy between them",
+          instruction, offset, chunk.last_writer);
+  }
+  chunk.readers += 1;
+  ChunkRead read = {offset, {}};
+  memcpy(read.bytes, block.shared + offset, kChunkBytes);
+  return read;
+}
+
+// The comparison catches writes through plain pointers, which nothing announces.
+void end_async_read(const char* instruction, const ChunkRead& read) {
+  if (memcmp(read.bytes, self->block->shared + read.offset, kChunkBytes) != 0) {
+    fault("shared memory at offset %u was overwritten while %s was reading it", read.offset, instruction);
+  }
+  chunk_at(*self->block, read.offset).readers -= 1;
+}
+
+void fence_async_proxy() { self->fenced_at = self->block->clock; }
 
 void check_global(const char* instruction, const void* pointer, unsigned alignment) {
   if (uintptr_t(pointer) & (alignment - 1)) {
@@ -77,12 +145,12 @@ void store_global(void* to, const void* from, int bytes) {
 }
 
 void load_shared(void* to, const void* from, int bytes) {
-  shared_offset("load_shared", from, bytes, bytes);
+  note_shared_read("load_shared", from, bytes);
   copy_packet(to, from, bytes);
 }
 
 void store_shared(void* to, const void* from, int bytes) {
-  shared_offset("store_shared", to, bytes, bytes);
+  note_shared_write("store_shared", to, bytes);
   copy_packet(to, from, bytes);
 }
 

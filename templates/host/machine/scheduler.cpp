@@ -5,7 +5,7 @@
 // its lanes take turns, are drawn from a generator seeded by the block's index: blocks differ, and runs repeat.
 #include <stdio.h>
 
-#include "machine.h"
+#include "async.h"
 
 namespace kt::host {
 
@@ -31,15 +31,35 @@ void enter(Thread& thread) {
   blockIdx = thread.block->index;
 }
 
-Warp* draw_runnable_warp() {
+// Draws a warp that has a bit set in the mask `lanes`.
+Warp* draw_warp(unsigned Warp::*lanes) {
   const unsigned per_block = (threads_per_block() + 31) / 32, count = per_block * launch.cluster;
   const unsigned start = draw() % count, step = draw() % 2 ? 1 : count - 1;
   lanes_descend = draw() % 2;
   for (unsigned tried = 0, i = start; tried < count; ++tried, i = (i + step) % count) {
     Warp& warp = blocks[i / per_block].warps[i % per_block];
-    if (warp.runnable) return &warp;
+    if (warp.*lanes) return &warp;
   }
   return nullptr;
+}
+
+// Background work finishes only when nothing else can happen.
+Warp* next_warp() {
+  if (self && self->warp->runnable) return self->warp;
+  self = nullptr;
+  do {
+    if (Warp* warp = draw_warp(&Warp::runnable)) return warp;
+  } while (land_awaited_load());
+  Warp* warp = draw_warp(&Warp::lingering);
+  if (warp) {
+    warp->runnable = warp->lingering;
+    warp->lingering = 0;
+  }
+  return warp;
+}
+
+bool wait_alike(const Thread& a, const Thread& b) {
+  return a.waiting_at == b.waiting_at && a.awaited_mbarrier == b.awaited_mbarrier;
 }
 
 // Lists each run of neighbouring threads that wait at the same place.
@@ -49,20 +69,20 @@ Warp* draw_runnable_warp() {
   for (unsigned rank = 0; rank < launch.cluster; ++rank) {
     const Block& block = blocks[rank];
     for (int first = 0, last = 0; first < threads_per_block() && length < sizeof report; first = ++last) {
-      const char* place = block.threads[first].waiting_at;
-      while (last + 1 < threads_per_block() && block.threads[last + 1].waiting_at == place) ++last;
-      length += snprintf(report + length, sizeof report - length, "\n  block (%u, %u, %u), threads %d to %d: %s",
-                         block.index.x, block.index.y, block.index.z, first, last, place);
+      const Thread& thread = block.threads[first];
+      while (last + 1 < threads_per_block() && wait_alike(block.threads[last + 1], thread)) ++last;
+      char offset[32] = "";
+      if (thread.awaited_mbarrier >= 0) snprintf(offset, sizeof offset, " at offset %d", thread.awaited_mbarrier);
+      length += snprintf(report + length, sizeof report - length, "\n  block (%u, %u, %u), threads %d to %d: %s%s",
+                         block.index.x, block.index.y, block.index.z, first, last, thread.waiting_at, offset);
     }
   }
-  self = nullptr;
   fault("deadlock: no thread can go on%s", report);
 }
 
 // Passes the processor to the next thread, or back to the launcher when all have exited.
 void pass_on(Fiber& running) {
-  Warp* warp = self && self->warp->runnable ? self->warp : draw_runnable_warp();
-  if (warp) {
+  if (Warp* warp = next_warp()) {
     enter(warp->lanes[lanes_descend ? 31 - __builtin_clz(warp->runnable) : __builtin_ctz(warp->runnable)]);
     return running.switch_to(self->fiber);
   }
@@ -74,18 +94,22 @@ void pass_on(Fiber& running) {
 
 void run_thread() {
   launch.kernel(launch.parameters);
+  check_wgmma_finished();
   self->warp->live &= ~(1u << lane());
   self->block->live -= 1;
   leave_barriers();
+  if (!self->block->live) {
+    check_tma_finished(*self->block);
+    check_remote_arrivals_seen(*self->block);
+  }
   suspend("exited");
 }
 
 void prepare(Block& block) {
   block.live = threads_per_block();
-  for (Barrier& barrier : block.barriers) barrier = {};
   for (int first = 0; first < block.live; first += 32) {
     const unsigned lanes = block.live - first >= 32 ? ~0u : (1u << (block.live - first)) - 1;
-    block.warps[first / 32] = {&block.threads[first], lanes, lanes, 0, nullptr, nullptr};
+    block.warps[first / 32] = {&block.threads[first], lanes, lanes};
   }
   int rank = 0;
   for (unsigned z = 0; z < launch.block.z; ++z) {
@@ -96,6 +120,8 @@ void prepare(Block& block) {
         thread.warp = &block.warps[rank / 32];
         thread.index = {x, y, z};
         thread.rank = rank;
+        thread.awaited_mbarrier = -1;
+        thread.fenced_at = 0;
         if (launch.cooperative) thread.fiber.restart(run_thread);
       }
     }
@@ -122,13 +148,19 @@ void run_cluster(Dim3 first) {
     block.rank = rank;
     prepare(block);
     reset_shared(block);
+    reset_barriers(block);
+    reset_mbarriers(block);
+    reset_cp_async(block);
+    reset_wgmma(block);
   }
+  reset_tma();
   if (launch.cooperative) {
     pass_on(launcher);
   } else {
     for (unsigned rank = 0; rank < launch.cluster; ++rank) run_in_turn(blocks[rank]);
   }
   self = nullptr;
+  write_tma_stores();
   for (unsigned rank = 0; rank < launch.cluster; ++rank) check_shared_margin(blocks[rank]);
 }
 
@@ -139,6 +171,11 @@ void suspend(const char* waiting_at) {
   self->waiting_at = waiting_at;
   self->warp->runnable &= ~(1u << lane());
   pass_on(self->fiber);
+}
+
+void linger(const char* waiting_at) {
+  self->warp->lingering |= 1u << lane();
+  suspend(waiting_at);
 }
 
 void sleep_among(Sleepers& sleepers, const char* waiting_at) {

@@ -2,10 +2,16 @@
 #include "machine.h"
 
 namespace kt::host {
+
+int cluster_barriers_passed;
+
 namespace {
+
+Barrier cluster_barrier;
 
 void perform_if_gathered(Warp& warp) {
   if (!warp.gathered || warp.gathered != warp.live) return;
+  if (warp.needs_all && warp.live != ~0u) fault("%s needs all 32 lanes of a warp", warp.collective);
   if (warp.perform) warp.perform(warp);
   warp.runnable |= warp.gathered;
   warp.gathered = 0;
@@ -16,6 +22,27 @@ bool release_if_full(Barrier& barrier) {
   barrier.arrived = 0;
   wake(barrier.sleepers);
   return true;
+}
+
+bool release_cluster_if_full() {
+  int live = 0;
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) live += blocks[rank].live;
+  if (!cluster_barrier.arrived || cluster_barrier.arrived < live) return false;
+  cluster_barrier.arrived = 0;
+  cluster_barriers_passed += 1;
+  wake(cluster_barrier.sleepers);
+  return true;
+}
+
+// What each thread starts with, when the block has a multiprocessor's 65,536 registers to itself.
+int registers_at_launch() { return 65536 / ((threads_per_block() + 127) / 128 * 128) / 8 * 8; }
+
+int spare_registers() {
+  int spare = 0;
+  for (int warp = 0; warp * 32 < threads_per_block(); ++warp) {
+    spare += registers_at_launch() - self->block->warps[warp].registers;
+  }
+  return spare;
 }
 
 void meet(const char* name, int id, int expected) {
@@ -42,7 +69,7 @@ void exchange(Warp& warp) {
 
 }  // namespace
 
-void collective(const char* name, void* operands, void (*perform)(Warp&)) {
+void collective(const char* name, void* operands, void (*perform)(Warp&), bool needs_all) {
   Warp& warp = *self->warp;
   if (warp.gathered && warp.collective != name) {
     fault("the lanes of a warp have diverged: this one is at %s, and others are at %s", name, warp.collective);
@@ -50,14 +77,28 @@ void collective(const char* name, void* operands, void (*perform)(Warp&)) {
   self->operands = operands;
   warp.collective = name;
   warp.perform = perform;
+  warp.needs_all = needs_all;
   warp.gathered |= 1u << lane();
   perform_if_gathered(warp);
   if (warp.gathered) suspend(name);
 }
 
+void whole_warp(const char* name, void* operands, void (*perform)(Warp&)) {
+  collective(name, operands, perform, true);
+}
+
+void reset_barriers(Block& block) {
+  for (Barrier& barrier : block.barriers) barrier = {};
+  for (Warp& warp : block.warps) warp.registers = registers_at_launch();
+  block.register_claims = {};
+  cluster_barrier = {};
+  cluster_barriers_passed = 0;
+}
+
 void leave_barriers() {
   perform_if_gathered(*self->warp);
   release_if_full(self->block->barriers[0]);
+  release_cluster_if_full();
 }
 
 void sync_block() { meet("sync_block", 0, 0); }
@@ -74,6 +115,30 @@ unsigned long long shuffle(unsigned long long bits, int source_lane) {
   Shuffle operands = {bits, 0, source_lane & 31};
   collective("shuffle", &operands, exchange);
   return operands.taken;
+}
+
+bool elect_one() {
+  whole_warp("elect_one", nullptr, nullptr);
+  return lane() == 0;
+}
+
+void set_registers(int count) {
+  if (count < 24 || count > 256 || count % 8) fault("a thread cannot have %d registers", count);
+  whole_warp("setmaxnreg", nullptr, nullptr);
+  while (count - self->warp->registers > spare_registers()) {
+    sleep_among(self->block->register_claims, "claim_registers");
+  }
+  self->warp->registers = count;
+  wake(self->block->register_claims);
+}
+
+int cluster_rank() { return self->block->rank; }
+
+int cluster_size() { return launch.cluster; }
+
+void sync_cluster() {
+  cluster_barrier.arrived += 1;
+  if (!release_cluster_if_full()) sleep_among(cluster_barrier.sleepers, "sync_cluster");
 }
 
 }  // namespace kt::host

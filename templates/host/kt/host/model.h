@@ -13,6 +13,8 @@ extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 // Ends the launch with an error.
 [[noreturn]] void fault(const char* format, ...) __attribute__((format(printf, 1, 2)));
+// Faults if `arch`, a value of __CUDA_ARCH__, is below `least`.
+void require_arch(const char* instruction, int least, int arch);
 
 // ---- Threads
 
@@ -21,6 +23,11 @@ void sync_block();
 void sync_warp();
 void sync_named(int id, int threads);
 unsigned long long shuffle(unsigned long long bits, int source_lane);
+bool elect_one();
+void set_registers(int count);
+int cluster_rank();
+int cluster_size();
+void sync_cluster();
 
 // ---- Memory
 
@@ -44,6 +51,47 @@ float to_odd(unsigned long long magnitude, bool negative);
 // `rounding` is the number of a kt::Rounding.
 float calculate(Operation operation, int rounding, bool flush, float a, float b);
 double calculate(Operation operation, int rounding, bool flush, double a, double b);
+
+// ---- Background copies
+
+struct Corner {
+  int rank, at[5];
+};
+
+void fence_async_proxy();
+void cp_async(void* to, const void* from, int source_bytes);
+void cp_async_commit();
+void cp_async_wait(int pending);
+void mbarrier_init(void* address, int arrivals);
+void mbarrier_arrive(void* address, unsigned rank, unsigned bytes);
+void mbarrier_wait(void* address, unsigned parity);
+void tma_load(void* to, const void* tensor_map, Corner corner, void* mbarrier, unsigned ranks);
+void tma_store(const void* tensor_map, Corner corner, const void* from);
+void tma_store_commit();
+void tma_store_wait(int pending, bool written);
+
+// ---- Tensor cores
+
+struct Product {
+  Type acc, a, b;
+  int n;
+};
+
+struct Operand {
+  const unsigned* registers;  // null if it is in shared memory
+  unsigned long long descriptor;
+  bool mn_major;
+};
+
+void ldmatrix(unsigned* to, const void* row, int count, bool transposed);
+void stmatrix(void* row, const unsigned* from, int count, bool transposed);
+void mma_sync(Product product, void* acc, const unsigned* a, const unsigned* b);
+void mma_sync(double* acc, double a, double b);
+void wgmma(Product product, void* acc, Operand a, Operand b, bool accumulate);
+void wgmma_fence();
+void wgmma_commit();
+void wgmma_wait(int pending);
+void pin(void* registers, int count);
 
 }  // namespace kt::host
 #pragma GCC visibility pop

@@ -1,0 +1,9 @@
+// Host twin: the fence between a thread's writes and the reads of TMA and wgmma.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+using host::fence_async_proxy;
+
+}  // namespace kt
