@@ -35,7 +35,7 @@ void reset_mbarriers(Block& block) { mbarriers[block.rank].size = 0; }
 int find_mbarrier(const void* address, Block& block) {
   const unsigned offset = shared_offset("mbarrier", address, 8, 8);
   const bool remote = &block != self->block;
-  if (!block.live) fault("block %d left its cluster early: its mbarrier at offset %u is still in use", block.rank, offset);
+  if (!block.live) fault("block %d left its cluster early: its mbarrier at offset %u is in use", block.rank, offset);
   const unsigned long long number = *reinterpret_cast<unsigned long long*>(block.shared + offset) - kMbarrierTag;
   const bool valid = number < unsigned(mbarriers[block.rank].size) && mbarriers[block.rank][number].offset == offset;
   if (remote && (!valid || mbarriers[block.rank][number].born == cluster_barriers_passed)) {

@@ -32,7 +32,8 @@ void decode_row(Type type, const unsigned char* row, float* to, int step) {
 void add_pair(Type type, unsigned* acc, int i, const float* sums, bool accumulate) {
   if (type == Type::f16) {
     const unsigned old = accumulate ? acc[i / 2] : 0;
-    acc[i / 2] = encode(type, decode(type, old & 0xFFFF) + sums[0]) | encode(type, decode(type, old >> 16) + sums[1]) << 16;
+    const float low = decode(type, old & 0xFFFF) + sums[0], high = decode(type, old >> 16) + sums[1];
+    acc[i / 2] = encode(type, low) | encode(type, high) << 16;
     return;
   }
   for (int j = 0; j < 2; ++j) {
@@ -41,7 +42,7 @@ void add_pair(Type type, unsigned* acc, int i, const float* sums, bool accumulat
       const long long total = int(old) + static_cast<long long>(sums[j]);
       acc[i + j] = total > INT_MAX ? INT_MAX : total < INT_MIN ? INT_MIN : total;
     } else {
-      acc[i + j] = __builtin_bit_cast(unsigned, __builtin_bit_cast(float, old) + sums[j]);
+      acc[i + j] = encode(Type::f32, decode(Type::f32, old) + sums[j]);
     }
   }
 }
@@ -89,12 +90,14 @@ struct MatrixMove {
 template <bool Store>
 void move_matrices(Warp& warp) {
   const auto of = [&](int lane) { return warp.operands<MatrixMove>(lane); };
+  const bool transposed = of(0)->transposed;
   for (int matrix = 0; matrix < of(0)->count; ++matrix) {
     for (int element = 0; element < 64; ++element) {
-      const int row = element / 8, column = element % 8;
+      const int row = transposed ? element % 8 : element / 8, column = transposed ? element / 8 : element % 8;
       unsigned short& held = of(element / 2)->registers[2 * matrix + element % 2];
-      unsigned short& stored = of(0)->transposed ? of(8 * matrix + column)->row[row] : of(8 * matrix + row)->row[column];
-      (Store ? stored : held) = Store ? held : stored;
+      unsigned short& stored = of(8 * matrix + row)->row[column];
+      if (Store) stored = held;
+      else held = stored;
     }
   }
 }

@@ -8,8 +8,17 @@
 namespace kt::host {
 namespace {
 
-float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
-unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
+float from_bits(unsigned bits) {
+  float x;
+  memcpy(&x, &bits, 4);
+  return x;
+}
+
+unsigned bits_of(float x) {
+  unsigned bits;
+  memcpy(&bits, &x, 4);
+  return bits;
+}
 
 // Rounds to nearest even. Every magnitude from `Ceiling` up becomes `Ceiling`: infinity, or the largest finite value.
 template <int ExponentBits, int FractionBits, unsigned Ceiling>
@@ -19,14 +28,16 @@ unsigned narrow(float x) {
   const int field = bits_of(x) >> 23 & 0xFF, exponent = field ? field : 1;
   const unsigned significand = (bits_of(x) & 0x7FFFFF) | (field ? 0x800000 : 0);
   const int above_least = exponent - kLeastExponent, dropped = 23 - FractionBits - (above_least < 0 ? above_least : 0);
-  unsigned bits = dropped > 25 ? 0 : (significand + (1u << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
+  unsigned bits = 0;
+  if (dropped < 25) bits = (significand + (1u << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
   if (above_least > 0) bits += above_least << FractionBits;
   return bits_of(x) >> 31 << kWidth | (bits < Ceiling ? bits : Ceiling);
 }
 
 float widen_f16(unsigned bits) {
   const unsigned field = bits >> 10 & 31, fraction = bits & 1023;
-  const float magnitude = field ? from_bits((field == 31 ? 255 : field + 112) << 23 | fraction << 13) : fraction * 0x1p-24f;
+  const unsigned wide_field = field == 31 ? 255 : field + 112;
+  const float magnitude = field ? from_bits(wide_field << 23 | fraction << 13) : fraction * 0x1p-24f;
   return bits & 0x8000 ? -magnitude : magnitude;
 }
 

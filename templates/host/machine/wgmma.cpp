@@ -22,7 +22,7 @@ struct Loan {
 
 struct Lender {
   List<Loan> loans;
-  int finished;                     // the groups below this have been waited for
+  int finished;                      // the groups below this have been waited for
   List<unsigned char> fenced_stack;  // the top of the thread's stack, where its registers live, at its last fence
 };
 
@@ -118,7 +118,8 @@ void read_operand(Operand operand, int first, int count, unsigned char (*rows)[3
     const unsigned mn = first + row;
     if (operand.mn_major) {
       for (int k = 0; k < 16; ++k) {
-        const unsigned char* chunk = read(start + k / 8 * stride + k % 8 * span + 2 * mn / span * leading + 2 * mn % span);
+        const unsigned along_mn = 2 * mn / span * leading + 2 * mn % span;
+        const unsigned char* chunk = read(start + k / 8 * stride + k % 8 * span + along_mn);
         for (int i = 0; i < 8; ++i) memcpy(&rows[row + i][2 * k], chunk + 2 * i, 2);
       }
     } else {
@@ -224,7 +225,9 @@ void pin(void* registers, int count) {
 
 void check_wgmma_finished() {
   for (const Loan& loan : my_lender().loans) {
-    if (loan.group >= my_lender().finished) fault("the thread exits with a wgmma in flight: it needs a commit and a wait");
+    if (loan.group >= my_lender().finished) {
+      fault("the thread exits with a wgmma in flight: it needs a commit and a wait");
+    }
   }
   if (my_lender().loans.size) fault("a wgmma's accumulator was never pinned after its wgmma_wait");
 }

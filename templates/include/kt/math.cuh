@@ -4,8 +4,11 @@
 
 namespace kt {
 
-constexpr float inf = __builtin_bit_cast(float, 0x7F800000);
-constexpr float nan = __builtin_bit_cast(float, 0x7FC00000);
+#ifdef __CUDACC_RTC__  // NVRTC lacks the usual built-ins, and older host compilers lack this one
+inline constexpr float inf = __builtin_bit_cast(float, 0x7F800000), nan = __builtin_bit_cast(float, 0x7FC00000);
+#else
+inline constexpr float inf = __builtin_huge_valf(), nan = __builtin_nanf("");
+#endif
 
 KT_DEVICE double max_nan(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
 KT_DEVICE double min_nan(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }

@@ -20,7 +20,10 @@ namespace kt {
 
 template <class To, class From>
 KT_DEVICE To bit_cast(From from) {
-  return __builtin_bit_cast(To, from);
+  static_assert(sizeof(To) == sizeof(From), "bit_cast needs types of one size");
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
 }
 
 }  // namespace kt

@@ -44,7 +44,8 @@ KT_MMA(float16, float16, unsigned) { KT_MMA_16("m16n8k16.row.col.f16.f16.f16.f16
 KT_MMA(float16, float16, float) {
   for (int k = 0; k < 2; ++k)
     asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
+                 : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
 }
 KT_MMA(float16, float16, unsigned) {
   for (int k = 0; k < 2; ++k)
