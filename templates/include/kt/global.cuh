@@ -1,0 +1,76 @@
+// An array in global memory, as a kernel's parameter.
+#pragma once
+#include "kt/index.cuh"
+#include "kt/ptx/memory.cuh"
+
+namespace kt {
+
+// What the caller promises about an array's strides.
+struct Strided {  // nothing
+  static constexpr int kUnitAxis = -1;
+  static constexpr bool kWholeVectors = false;
+};
+template <int Axis>
+struct Contiguous : Strided {  // the stride of `Axis` is 1
+  static constexpr int kUnitAxis = Axis;
+};
+template <int Axis>
+struct Aligned : Contiguous<Axis> {};  // and the pointer and the other strides are multiples of 16 bytes
+template <int Axis>
+struct WholeVectors : Aligned<Axis> {  // and so is the extent of `Axis`
+  static constexpr bool kWholeVectors = true;
+};
+
+template <class T> struct Pointee { using Element = T; using Pointer = T*; static constexpr bool kReadOnly = false; };
+template <class T> struct Pointee<const T> {
+  using Element = T;
+  using Pointer = const T* __restrict__;
+  static constexpr bool kReadOnly = true;
+};
+
+// A const T promises that nothing writes the array while the kernel runs. Every element's offset must fit `Offset`.
+template <class T, int Rank, class Promise, class Offset = int>
+struct Global {
+  using Element = typename Pointee<T>::Element;
+  static constexpr int kRank = Rank, kUnitAxis = Promise::kUnitAxis;
+  static constexpr bool kWholeVectors = Promise::kWholeVectors;
+
+  typename Pointee<T>::Pointer data;
+  Index<Rank> shape;
+  Index<Rank, Offset> strides;  // in elements
+
+  // Computed unsigned, since a position outside the array may overflow. Nothing is accessed there.
+  template <class Int>
+  KT_DEVICE Offset offset(Index<Rank, Int> at) const {
+    unsigned long long sum = 0;
+    #pragma unroll
+    for (int axis = 0; axis != Rank; ++axis) sum += 1ull * at[axis] * (axis == kUnitAxis ? 1 : strides[axis]);
+    return Offset(sum);
+  }
+
+  template <int N>
+  KT_DEVICE Packet<N * sizeof(T)> read(const T* from) const {
+    if constexpr (Pointee<T>::kReadOnly) return load_readonly<N * sizeof(T)>(from);
+    else return load_global<N * sizeof(T)>(from);
+  }
+
+  KT_DEVICE Element read_one(const T* from) const {
+    Element value;
+    unpack<1>(read<1>(from), &value);
+    return value;
+  }
+
+  template <int N>
+  KT_DEVICE void write(T* to, const Element* values) const { store_global(to, pack<N>(values)); }
+
+  // The same array, under fewer promises.
+  template <class Other>
+  KT_DEVICE Other as() const {
+    Other other{const_cast<Element*>(data), shape, {}};
+    #pragma unroll
+    for (int axis = 0; axis != Rank; ++axis) other.strides[axis] = axis == kUnitAxis ? 1 : strides[axis];
+    return other;
+  }
+};
+
+}  // namespace kt

@@ -1,0 +1,44 @@
+// Where the elements of a gathered or scattered tile lie.
+#pragma once
+#include "kt/element.cuh"
+#include "kt/tile.cuh"
+
+namespace kt {
+
+// `place_of(i)` says where register i's element lies. Each run of registers is expected to be consecutive in memory:
+// for certain if `Proven`.
+template <class L, int Run, bool Proven, class Array, class PlaceOf>
+struct Places {
+  const Array& array;
+  const PlaceOf& place_of;
+  int thread;
+
+  KT_DEVICE bool has(int i) const { return is_element<L>(thread, i) & place_of(i).is_in(array); }
+  KT_DEVICE auto address(int i) const { return array.data + array.offset(place_of(i).index); }
+
+  // Whether each run is one aligned vector, which is wanted whole or not at all. For `base + arange` with a base that
+  // is known to be aligned, the compiler works that out.
+  KT_DEVICE bool are_vectors() const {
+    bool all = true;
+    if constexpr (Run > 1) {
+      #pragma unroll
+      for (int i = 0; i < L::kRegisters; i += Run) {
+        const auto first = place_of(i);
+        all &= first.index[Array::kUnitAxis] % Run == 0;
+        if constexpr (!Array::kWholeVectors) all &= has(i) == has(i + Run - 1);
+        #pragma unroll
+        for (int k = 1; k < Run; ++k) {
+          const auto next = place_of(i + k);
+          all &= next.wanted == first.wanted;
+          #pragma unroll
+          for (int axis = 0; axis < Array::kRank; ++axis) {
+            all &= Proven || next.index[axis] == (first.index[axis] | (axis == Array::kUnitAxis ? k : 0));
+          }
+        }
+      }
+    }
+    return all;
+  }
+};
+
+}  // namespace kt

@@ -1,0 +1,83 @@
+// Combining the partial results that several threads hold. Every one of them gets the same bits.
+#pragma once
+#include "kt/math.cuh"
+#include "kt/ptx/memory.cuh"
+#include "kt/tile.cuh"
+
+namespace kt {
+
+// Integers are widened to unsigned, so that they wrap.
+struct Sum {
+  template <class Int> KT_DEVICE Int operator()(Int a, Int b) const { return Int(1ull * a + b); }
+  KT_DEVICE float operator()(float a, float b) const { return a + b; }
+  KT_DEVICE double operator()(double a, double b) const { return a + b; }
+};
+struct Prod {
+  template <class Int> KT_DEVICE Int operator()(Int a, Int b) const { return Int(1ull * a * b); }
+  KT_DEVICE float operator()(float a, float b) const { return a * b; }
+  KT_DEVICE double operator()(double a, double b) const { return a * b; }
+};
+struct Max {
+  template <class Int> KT_DEVICE Int operator()(Int a, Int b) const { return a < b ? b : a; }
+  KT_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+  KT_DEVICE double operator()(double a, double b) const { return fmax(a, b); }
+};
+struct Min {
+  template <class Int> KT_DEVICE Int operator()(Int a, Int b) const { return b < a ? b : a; }
+  KT_DEVICE float operator()(float a, float b) const { return fminf(a, b); }
+  KT_DEVICE double operator()(double a, double b) const { return fmin(a, b); }
+};
+
+// Combines, register by register, the lanes whose numbers differ only in the bits of `Lanes`.
+template <int Lanes, class Part, class Combine>
+KT_DEVICE Part reduce_lanes(Part part, Combine combine) {
+  auto* values = elements(part);
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    #pragma unroll
+    for (int i = 0; i < int(sizeof(Part) / sizeof(*values)); ++i) {
+      if (Lanes & bit) values[i] = combine(values[i], shuffle_xor(values[i], bit));
+    }
+  }
+  return part;
+}
+
+// The bits of `number` that are not in `Dropped`, moved together.
+template <int Dropped>
+KT_DEVICE int without_bits(int number) {
+  constexpr int kBelow = (Dropped & -Dropped) - 1;
+  if constexpr (Dropped == 0) return number;
+  else return without_bits<(Dropped & (Dropped - 1)) / 2>((number & kBelow) | (number >> 1 & ~kBelow));
+}
+
+// As reduce_lanes, and then likewise the warps whose numbers differ only in the bits of `Warps`.
+template <int Lanes, int Warps, class Threads, class Part, class Combine, class T, int Room>
+KT_DEVICE Part reduce(Threads group, Part part, Combine combine, T (&buffer)[Room]) {
+  constexpr int kLaneSets = 32 >> ((Lanes & 1) + (Lanes >> 1 & 1) + (Lanes >> 2 & 1) + (Lanes >> 3 & 1) + (Lanes >> 4));
+  constexpr int kWarps = Threads::kThreads / 32, kWriters = kWarps * kLaneSets, kRegistersARound = Room / kWriters;
+  part = reduce_lanes<Lanes>(part, combine);
+  const int mine = without_bits<Lanes>(group.thread), first = without_bits<Lanes>(group.thread & ~(Warps * 32));
+  #pragma unroll
+  for (int start = 0; start < int(sizeof(Part) / sizeof(T)); start += kRegistersARound) {
+    T* values = elements(part) + start;
+    if (start > 0) group.sync();
+    #pragma unroll
+    for (int i = 0; i < kRegistersARound; ++i) {
+      if ((group.thread & Lanes) == 0) store_shared(buffer + i * kWriters + mine, pack<1>(values + i));
+    }
+    group.sync();
+    #pragma unroll
+    for (int i = 0; i < kRegistersARound; ++i) {
+      #pragma unroll
+      for (int warp = 0; warp < kWarps; ++warp) {
+        if (warp & ~Warps) continue;
+        T theirs;
+        unpack<1>(load_shared<sizeof(T)>(buffer + i * kWriters + warp * kLaneSets + first), &theirs);
+        values[i] = warp == 0 ? theirs : combine(values[i], theirs);
+      }
+    }
+  }
+  return part;
+}
+
+}  // namespace kt

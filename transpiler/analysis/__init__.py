@@ -1,0 +1,1 @@
+"""Analyses: they return facts about a kernel and change nothing."""

@@ -1,0 +1,56 @@
+"""The least and the greatest value that each integer can take."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from kt.transpiler.ir.control import Call, For, Loop, Region, jumps_to
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.types import TileType
+
+
+class Bounds:
+    """The bounds hold on every path, and for the padding of a tile too."""
+
+    def __init__(self, body: Block) -> None:
+        self._known: dict[Value, Interval] = {}
+        self._exact: set[Op] = set()
+        self._visit(body)
+
+    def __call__(self, value: Value) -> Interval:
+        return self._known.get(value) or Interval.of(value.dtype)
+
+    def may_overflow(self, op: Op) -> bool:
+        return op not in self._exact
+
+    def _visit(self, block: Block) -> None:
+        for op in block.ops:
+            if isinstance(op, Region):
+                self._visit_region(op)
+            elif len(op.results) == 1 and _is_integer(op.result):
+                exact = op.interval(self)
+                if exact is not None and exact.fits(op.result.dtype):
+                    self._known[op.result] = exact
+                    self._exact.add(op)
+
+    def _visit_region(self, op: Region) -> None:
+        if isinstance(op, For):
+            start, stop, step = map(self, (op.start, op.stop, op.step))
+            low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
+            high = max(start.high if step.low < 0 else low, stop.high - 1)
+            self._known[op.counter] = Interval(low, high)
+        if isinstance(op, Call):
+            pairs = zip(op.body.parameters, op.arguments, strict=True)
+            self._known.update((parameter, self(argument)) for parameter, argument in pairs if _is_integer(argument))
+        for block in op.blocks():
+            self._visit(block)
+        if not isinstance(op, Loop) and op.results:
+            for result, *sources in zip(op.results, *(jump.values for jump in jumps_to(op)), strict=True):
+                if _is_integer(result):
+                    self._known[result] = functools.reduce(operator.or_, map(self, sources))
+
+
+def _is_integer(value: Value) -> bool:
+    return isinstance(value.type, TileType) and value.dtype.is_integer

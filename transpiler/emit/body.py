@@ -1,0 +1,265 @@
+"""Writes a block: control flow, loops over registers, and formulas. Every other operation writes itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kt.transpiler.emit import cpp
+from kt.transpiler.emit.bits import axis_names
+from kt.transpiler.emit.emitter import Emitter
+from kt.transpiler.emit.plan import Step
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While
+from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
+from kt.transpiler.layout.registers import Bit, Layout, bit_count
+from kt.transpiler.ops.elementwise import applies
+from kt.transpiler.ops.logic import NOT
+from kt.transpiler.ops.views import positions, underlying
+
+
+def write_block(out: Emitter, block: Block, skip: int = 0) -> None:
+    for step in out.plan.steps[block][skip:]:
+        op = out.op = step[0]
+        layout = out.plan.loop_layout(op)
+        if layout is not None:
+            _register_loop(out, step, layout)
+            continue
+        if not (isinstance(op, Jump) and op.target is not None and op.statement is op.target.statement):
+            out.copy_comments(op.statement)
+        for variable in out.variables.declared_before.get(op, ()):
+            out.declare(variable.values[0], "result")
+        _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
+
+
+def _other(out: Emitter, op: Op) -> None:
+    op.emit(out)
+
+
+def _nested(out: Emitter, block: Block, skip: int = 0) -> list[cpp.Node]:
+    nodes: list[cpp.Node] = []
+    with out.into(nodes):
+        write_block(out, block, skip)
+    return nodes
+
+
+def _hint(out: Emitter, op: Expression) -> str:
+    tiles = [value for value in op.operands() if value.is_spread]
+    return f"{out.hint(tiles[0])}_{op.name_hint()}".lstrip("_") if tiles else op.name_hint()
+
+
+def _expression(out: Emitter, op: Expression) -> None:
+    value = op.result
+    if not value.is_spread:
+        shape = value.layout.shape if value.layout else ()
+        out.define(value, op.element(out, Layout.whole(shape)), _hint(out, op))
+    elif out.plan.is_fill(op):
+        out.fill(value, op.element(out, value.placed), "filled")
+    elif not (axes := out.varying_axes(value)):
+        out.define(value, op.element(out, positions(value.shape)), _hint(out, op))
+    else:
+        _formula(out, op, axes)
+
+
+def _formula(out: Emitter, op: Expression, varying: list[int]) -> None:
+    """A formula is a function of its coordinates, so it serves every layout."""
+    shape = op.result.shape
+    names = axis_names(len(shape))
+    widths = list(map(bit_count, shape))
+    at = Layout(
+        shape, tuple(tuple(Bit(name, k) for k in range(width)) for name, width in zip(names, widths, strict=True))
+    )
+    with out.names.scope():
+        parameters = {names[axis]: out.names.local(names[axis], names[axis][0]) for axis in varying}
+        with out.with_bits({names[axis]: (cpp.Expr(parameters[names[axis]]), widths[axis]) for axis in varying}):
+            function = cpp.lambda_("=", parameters.values(), op.element(out, at))
+    out.statement(f"const auto {out.name(op.result, _hint(out, op))} = {function}")
+
+
+def _register_loop(out: Emitter, step: Step, layout: Layout) -> None:
+    if layout.registers == 1:
+        _single_register(out, step[0], layout)
+        return
+    out.nodes.append(cpp.Line())
+    if len({op.statement for op in step}) == 1:
+        out.copy_comments(step[0].statement)
+    for op in step:
+        out.op = op
+        if isinstance(op, PerRegister):
+            op.before_loop(out)
+        elif isinstance(op, Expression) and not out.variables[op.result].is_loop_local:
+            out.declare(op.result, _hint(out, op))
+    body: list[cpp.Node] = []
+    with out.into(body):
+        i = out.names.local("i", "r", "reg")
+        for op in step:
+            out.op = op
+            out.copy_comments(op.statement)
+            at = out.plan.loop_layout(op)
+            assert at is not None
+            with out.at_register(at, cpp.Expr(i)):
+                if isinstance(op, PerRegister):
+                    op.in_loop(out)
+                elif isinstance(op, Expression) and out.variables[op.result].is_loop_local:
+                    out.define(op.result, op.element(out, at), _hint(out, op))
+                elif isinstance(op, Expression):
+                    out.assign(out.element(op.result, at), op.element(out, at))
+    header = f"for (int {i} = 0; {i} < {out.layout(layout)}::kRegisters; ++{i})"
+    out.nodes += [cpp.Line("#pragma unroll"), cpp.Compound(header, body)]
+
+
+def _single_register(out: Emitter, op: Op, layout: Layout) -> None:
+    out.copy_comments(op.statement)
+    with out.at_register(layout, cpp.number(0)):
+        if isinstance(op, PerRegister):
+            op.before_loop(out)
+            op.in_loop(out)
+        elif isinstance(op, Expression):
+            out.define(op.result, op.element(out, layout), _hint(out, op))
+
+
+def _copies(out: Emitter, merges: Iterable[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
+    """The merges whose two values are not one variable already."""
+
+    def is_needed(destination: Value, source: Value) -> bool:
+        root = underlying(source)
+        return root in out.plan.inlined or out.variables[root] is not out.variables[destination]
+
+    return [pair for pair in merges if is_needed(*pair)]
+
+
+def _assign_together(out: Emitter, merges: Iterable[tuple[Value, Value]]) -> None:
+    """Assign every destination the value that its source had before any of them was assigned."""
+    pending = [
+        (to, out.registers(source) if source.is_spread else out.scalar(source), set(out.plan.variables_in(source)))
+        for to, source in _copies(out, merges)
+    ]
+    for index, (to, source, reads) in enumerate(pending):
+        if any(out.variables[earlier] is out.variables[value] for earlier, _, _ in pending[:index] for value in reads):
+            saved = out.names.local(f"next_{out.variables[to].name or 'value'}")
+            out.statement(f"const {out.value_type(to)} {saved} = {source.assigned}")
+            pending[index] = (to, cpp.Expr(saved), set())
+    for to, source, _ in pending:
+        out.define(to, source, "carried", mutable=True)
+
+
+def _jump(out: Emitter, op: Jump) -> None:
+    target = op.target
+    falls_there = out.plan.block_of[op] in (target.blocks() if target else [out.kernel.body])
+    if isinstance(target, Call) and len(op.values) == 1:
+        out.statement(f"return {out.scalar(op.values[0]).assigned}")
+    elif isinstance(target, Call):
+        for destination, source in op.merges():
+            out.assign(cpp.Expr(out.result_parameters[destination]), out.scalar(source))
+    else:
+        _assign_together(out, op.merges())
+    if isinstance(target, Loop):
+        if op.to is To.END or not falls_there:
+            out.statement("break" if op.to is To.END else "continue")
+    elif not falls_there and not (isinstance(target, Call) and len(op.values) == 1):
+        out.statement("return")
+
+
+def _negated(out: Emitter, condition: Value) -> cpp.Expr:
+    negation = applies(condition, NOT) if condition in out.plan.inlined else None
+    return out.scalar(negation.inputs[0]) if negation else cpp.unary("!", out.scalar(condition))
+
+
+def _if(out: Emitter, op: If) -> None:
+    test, opposite = out.scalar(op.condition), _negated(out, op.condition)
+    then, otherwise = _nested(out, op.then), _nested(out, op.otherwise)
+    if not then:
+        test, then, otherwise = opposite, otherwise, then
+    branch = cpp.Compound(f"if ({test})", then, out.trace)
+    match otherwise:
+        case [cpp.Compound() as chained] if chained.header.startswith("if"):
+            chained.header = f"else {chained.header}"
+            branch.otherwise = chained
+        case [_, *_]:
+            branch.otherwise = cpp.Compound("else", otherwise)
+    out.nodes.append(branch)
+
+
+def _for(out: Emitter, op: For) -> None:
+    _assign_together(out, op.merges())
+    start, stop, step = map(out.scalar, (op.start, op.stop, op.step))
+    stops, steps, dtype = out.bounds(op.stop), out.bounds(op.step), op.counter.dtype
+    low, high = dtype.limits
+    with out.names.scope():
+        counter = cpp.Expr(out.name(op.counter, "trip"))
+        first = f"{dtype.cpp} {counter} = {start.assigned}"
+        advance = {"1": f"++{counter}", "-1": f"--{counter}"}.get(step.text, f"{counter} += {step}")
+        if steps.low > 0 and stops.high - 1 + steps.high <= high:
+            header = f"for ({first}; {cpp.binary(counter, '<', stop)}; {advance})"
+        elif steps.high < 0 and stops.low + 1 + steps.low >= low:
+            header = f"for ({first}; {cpp.binary(counter, '>', stop)}; {advance})"
+        else:  # the counter could overflow, or the direction is not known
+            out.include("range")
+            unused = "" if op.body.users()[op.counter] else "[[maybe_unused]] "
+            header = f"for ({unused}const {dtype.cpp} {counter} : {cpp.call('kt::range', start, stop, step)})"
+        loop = cpp.Compound(header, _nested(out, op.body), out.trace)
+    out.nodes += [loop] if op.unroll else [cpp.Line("#pragma unroll 1"), loop]
+
+
+def _while(out: Emitter, op: While) -> None:
+    _assign_together(out, op.merges())
+    first = out.plan.steps[op.body][0][0]
+    test, skip = cpp.Expr("true"), 0
+    if isinstance(first, If) and not first.results:
+        match out.plan.steps[first.then], first.otherwise.ops:
+            case [[Jump(to=To.END) as leave]], [Jump() as stay] if (leave.target, stay.target) == (op, first):
+                if not _copies(out, leave.merges()):
+                    test, skip = _negated(out, first.condition), 1
+    out.nodes.append(cpp.Compound(f"while ({test})", _nested(out, op.body, skip), out.trace))
+
+
+def _scope(out: Emitter, op: Scope) -> None:
+    out.comment(f"{op.name}(), inlined")
+    out.nodes.append(cpp.Compound("[&]", _nested(out, op.body), out.trace, footer="();"))
+
+
+def _call(out: Emitter, op: Call) -> None:
+    """Several results come back through references."""
+    inputs = [out.scalar(value) for value in op.arguments]
+    body: list[cpp.Node] = []
+    with out.into(body, new_function=True):
+        parameters = [f"{out.value_type(value)} {out.name(value)}" for value in op.body.parameters]
+        for result in op.results if len(op.results) > 1 else ():
+            name = out.result_parameters[result] = out.names.local(result.name or "result", from_user=True)
+            parameters.append(f"{out.value_type(result)}& {name}")
+            inputs.append(out.registers(result))
+        write_block(out, op.body)
+    type = out.value_type(op.result) if len(op.results) == 1 else "void"
+    key = cpp.render([cpp.Compound(f"{type} {op.name}({', '.join(parameters)})", body)])
+    if key not in out.functions:
+        out.include("ptx/base")
+        name = out.names.global_(op.name, from_user=True)
+        definition = cpp.Compound(f"KT_DEVICE {type} {name}({', '.join(parameters)})", body)
+        out.functions[key] = (name, [cpp.Comment(op.doc), definition] if op.doc else [definition])
+    call = cpp.call(out.functions[key][0], *inputs)
+    if len(op.results) == 1:
+        out.define(op.result, call, "result")
+    else:
+        out.statement(call)
+
+
+def _roles(out: Emitter, op: Roles) -> None:
+    branches = [
+        cpp.Compound(header, _nested(out, block), comment)
+        for header, block, comment in (
+            (f"if (!{out.group}.has_this_thread())", op.others, op.others_comment),
+            ("else", op.members, op.members_comment),
+        )
+    ]
+    branches[0].otherwise = branches[1]
+    out.nodes += [cpp.Line(), branches[0]]
+
+
+_WRITERS: dict[type[Op], Callable[[Emitter, Any], None]] = {
+    Jump: _jump,
+    If: _if,
+    For: _for,
+    While: _while,
+    Scope: _scope,
+    Call: _call,
+    Roles: _roles,
+}

@@ -1,0 +1,219 @@
+"""A small C++ tree. Expressions know their precedence, so brackets appear only where they are needed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+WIDTH = 120
+INDENT = "  "
+
+_ATOM, _UNARY, _TERNARY = 20, 15, 2
+_PRECEDENCE = {
+    **dict.fromkeys(("*", "/", "%"), 13),
+    **dict.fromkeys(("+", "-"), 12),
+    **dict.fromkeys(("<<", ">>"), 11),
+    **dict.fromkeys(("<", "<=", ">", ">="), 9),
+    **dict.fromkeys(("==", "!="), 8),
+    **{"&": 7, "^": 6, "|": 5, "&&": 4, "||": 3},
+}
+# C++ needs no brackets round these operators' operands, but readers and -Wparentheses do.
+_BRACKETS_ANY_OTHER = ("<<", ">>", "&", "^", "|")
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+@dataclass(frozen=True)
+class Expr:
+    text: str
+    precedence: int = _ATOM
+    symbol: str = ""  # the outermost binary operator
+    left: Expr | None = None  # and its operands
+    right: Expr | None = None
+    unsigned: Expr | None = None  # if this is the cast of an unsigned expression to a signed type: that expression
+
+    def __str__(self) -> str:
+        return self.text
+
+    def bracketed(self, needed: bool) -> str:
+        return f"({self.text})" if needed else self.text
+
+    @property
+    def assigned(self) -> Expr:
+        """The expression as the right side of an assignment, which converts by itself."""
+        return self.unsigned or self
+
+
+def call(function: object, *arguments: object, template: Iterable[object] = ()) -> Expr:
+    parameters = ", ".join(map(str, template))
+    return Expr(f"{function}{f'<{parameters}>' if parameters else ''}({', '.join(map(str, arguments))})")
+
+
+def braces(items: Iterable[object]) -> Expr:
+    return Expr("{" + ", ".join(map(str, items)) + "}")
+
+
+def subscript(array: object, index: object) -> Expr:
+    return Expr(f"{array}[{index}]")
+
+
+def labelled(name: str, value: object) -> str:
+    """An argument with its parameter's name beside it."""
+    return f"/*{name}=*/{str(value).lower() if isinstance(value, bool) else value}"
+
+
+def number(value: int) -> Expr:
+    return Expr(str(value), _UNARY if value < 0 else _ATOM)
+
+
+def cast(type: str, operand: Expr) -> Expr:
+    return call("static_cast", operand, template=[type]) if " " in type else call(type, operand)
+
+
+def from_unsigned(type: str, operand: Expr) -> Expr:
+    return Expr(cast(type, operand).text, unsigned=operand)
+
+
+def unary(symbol: str, operand: Expr) -> Expr:
+    return Expr(symbol + operand.bracketed(operand.precedence <= _UNARY), _UNARY)
+
+
+def binary(left: Expr, symbol: str, right: Expr) -> Expr:
+    precedence = _PRECEDENCE[symbol]
+
+    def unclear(operand: Expr) -> bool:
+        if not operand.symbol:
+            return False
+        if symbol in _COMPARISONS:
+            return operand.symbol in _COMPARISONS
+        return operand.symbol != symbol and (symbol in _BRACKETS_ANY_OTHER or (symbol, operand.symbol) == ("||", "&&"))
+
+    left_text = left.bracketed(left.precedence < precedence or unclear(left))
+    right_text = right.bracketed(right.precedence <= precedence or unclear(right))
+    return Expr(f"{left_text} {symbol} {right_text}", precedence, symbol, left, right)
+
+
+def chain(symbol: str, operands: Iterable[Expr], empty: str) -> Expr:
+    result = None
+    for operand in operands:
+        result = operand if result is None else binary(result, symbol, operand)
+    return result or Expr(empty)
+
+
+def ternary(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    parts = [part.bracketed(part.precedence <= _TERNARY) for part in (condition, then, otherwise)]
+    return Expr("{} ? {} : {}".format(*parts), _TERNARY)
+
+
+def int_parameters(names: Iterable[str], body: Expr) -> str:
+    """Declare parameters of type int. Those that `body` does not mention stay unnamed."""
+    return ", ".join(f"int {name}" if re.search(rf"(?<![\w:.]){name}\b", body.text) else "int" for name in names)
+
+
+def lambda_(capture: str, parameters: Iterable[str], result: Expr) -> Expr:
+    return Expr(f"[{capture}]({int_parameters(parameters, result)}) {{ return {result}; }}")
+
+
+@dataclass
+class Line:
+    """One simple statement or directive. An empty one is a blank line."""
+
+    text: str = ""
+    trace: str = ""  # the Python line that it came from
+
+
+@dataclass
+class Comment:
+    text: str
+
+
+@dataclass
+class Compound:
+    """`header { body } otherwise... footer`"""
+
+    header: str
+    body: list[Node] = field(default_factory=list)
+    trace: str = ""
+    otherwise: Compound | None = None
+    footer: str = ""
+
+
+Node = Line | Comment | Compound
+
+
+def render(nodes: list[Node], depth: int = 0) -> str:
+    return "\n".join(_lines(nodes, INDENT * depth))
+
+
+def comment_lines(text: str, indent: str = "") -> list[str]:
+    """Return `text` as `//` lines that can neither swallow the next line nor hold a control character."""
+    lines = []
+    for line in text.splitlines() or [""]:
+        line = "".join(c if c.isprintable() else " " for c in line).rstrip()
+        lines.append(f"{indent}// {line}{' .' if line.endswith(('??/', chr(92))) else ''}".rstrip())
+    return lines
+
+
+def _lines(nodes: list[Node], indent: str) -> Iterator[str]:
+    started = blank = False
+    for node in nodes:
+        if isinstance(node, Line) and not node.text:
+            blank = started
+            continue
+        if blank:
+            yield ""
+        started, blank = True, False
+        if isinstance(node, Comment):
+            yield from comment_lines(node.text, indent)
+        elif isinstance(node, Line):
+            yield from _traced(node.text, node.trace, indent)
+        else:
+            yield from _compound(node, indent)
+
+
+def _compound(node: Compound, indent: str) -> Iterator[str]:
+    branch: Compound | None = node
+    while branch is not None:
+        yield from _traced(f"{'' if branch is node else '} '}{branch.header} {{".lstrip(), branch.trace, indent)
+        yield from _lines(branch.body, indent + INDENT)
+        branch = branch.otherwise
+    yield f"{indent}}}{node.footer}"
+
+
+def _traced(text: str, trace: str, indent: str) -> list[str]:
+    suffix = f"  {comment_lines(trace)[0]}" if trace else ""
+    lines = wrap(text, indent, WIDTH - len(suffix))
+    lines[-1] += suffix
+    return lines
+
+
+# Where a line may break, from the best place to the worst within one level of brackets.
+_BREAKS = re.compile(
+    r"(?P<a>\{ (?=return))|(?P<b>, )|(?P<c> [?:] | \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
+)
+
+
+def wrap(text: str, indent: str, width: int = WIDTH) -> list[str]:
+    """Break a statement where its brackets are shallowest, keeping each line reasonably full."""
+    depths, depth, quoted = [], 0, False
+    for k, character in enumerate(text):
+        quoted ^= character == '"' and text[k - 1] != "\\"
+        opens = character in "([{" or (character == "<" and text[k - 1] not in " <")
+        closes = character in ")]}" or (character == ">" and text[k - 1] not in " ->")
+        depth += 0 if quoted else opens - closes
+        depths.append(None if quoted else depth)
+
+    lines, start, margin = [], 0, indent
+    while len(margin) + len(text) - start > width:
+        limit = start + width - len(margin)
+        breaks = [
+            (level - (match.lastgroup == "a") + (match.lastgroup == "f"), match.lastgroup, -match.end())
+            for match in _BREAKS.finditer(text, start + (limit - start) // 4, limit + 8)
+            if (level := depths[match.end() - 1]) is not None and match.end() <= limit + 1
+        ]
+        if not breaks:
+            break
+        end = -min(breaks)[2]
+        lines.append(margin + text[start:end].rstrip())
+        start, margin = end, indent + 2 * INDENT
+    return [*lines, margin + text[start:]]

@@ -1,0 +1,122 @@
+"""What stands above a kernel: its layouts, and the map of its shared memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kt._abi import VECTOR_BYTES
+from kt.transpiler.emit import cpp
+from kt.transpiler.emit.bits import axis_names, spell_bits
+from kt.transpiler.emit.names import Names
+from kt.transpiler.layout.exchange import Arrangement
+from kt.transpiler.layout.registers import REGISTER, THREAD, Bit, Layout, bit_count
+
+
+@dataclass(frozen=True)
+class Struct:
+    comment: str
+    header: str
+    members: list[str]
+
+
+def dimensions(shape: tuple[int, ...], between: str = "x") -> str:
+    return between.join(map(str, shape))
+
+
+def _function(type: str, name: str, parameters: list[str], result: cpp.Expr) -> str:
+    return f"static KT_DEVICE {type} {name}({cpp.int_parameters(parameters, result)}) {{ return {result}; }}"
+
+
+def layout_name(layout: Layout) -> str:
+    """`Transposed` is a blocked layout whose runs go along some other axis than the last."""
+    first = Bit(REGISTER, 0) if layout.registers > 1 and Bit(THREAD, 0) != layout.flat[0] else Bit(THREAD, 0)
+    is_transposed = layout.kind == "Blocked" and first in layout.flat[1:]
+    return ("Transposed" if is_transposed else layout.kind) + dimensions(layout.shape)
+
+
+def layout_struct(name: str, layout: Layout, threads: int) -> Struct:
+    sources = {THREAD: (cpp.Expr("thread"), bit_count(threads)), REGISTER: (cpp.Expr("i"), bit_count(layout.registers))}
+    coordinates = [spell_bits(bits, sources) for bits in layout.axes]
+    rank = len(layout.shape)
+    if rank > 3:
+        members = [_function(f"kt::Index<{rank}>", "at", ["thread", "i"], cpp.braces(coordinates))]
+    else:
+        named = zip(axis_names(rank), coordinates, layout.axes, strict=True)
+        members = [_function("int", axis, ["thread", "i"], coordinate) for axis, coordinate, bits in named if bits]
+    if copies := layout.copies_mask(threads):
+        members.append(f"static constexpr int kCopies = {copies:#b};  // threads that differ only here hold the same")
+    what = f"a {dimensions(layout.shape, ' x ')} tile" if rank > 1 else f"a tile of {layout.shape[0]}"
+    base = f"kt::Layout<kt::Shape<{dimensions(layout.shape, ', ')}>, {cpp.labelled('Registers', layout.registers)}>"
+    return Struct(f"Which element of {what} a thread holds in its register i.", f"{name} : {base}", members)
+
+
+def arrangement_struct(name: str, arrangement: Arrangement, write_run: int, read_run: int) -> Struct:
+    axes = axis_names(len(arrangement.shape))
+    widths = list(map(bit_count, arrangement.shape))
+    sources = {axis: (cpp.Expr(axis), width) for axis, width in zip(axes, widths, strict=True)}
+    flat = [Bit(axis, k) for axis, width in zip(axes[::-1], widths[::-1], strict=True) for k in range(width)]
+    offset = spell_bits([flat[bit] for bit in arrangement.order], sources)
+    if swizzle := dict(arrangement.swizzle):
+        mask = [flat[swizzle[k]] if k in swizzle else None for k in range(len(flat))]
+        offset = cpp.binary(offset, "^", spell_bits(mask, sources))
+    members = [
+        f"static constexpr int kSize = {1 << len(flat)}, kWriteRun = {write_run}, kReadRun = {read_run};",
+        _function("int", "offset", axes, offset),
+    ]
+    why = " The XOR spreads each warp's accesses over the banks." if swizzle else ""
+    return Struct(f"Where an element lies in shared memory.{why}", name, members)
+
+
+@dataclass(frozen=True)
+class Member:
+    declaration: str
+    size_bytes: int
+    alignment: int
+
+
+@dataclass
+class SharedMemory:
+    """The members of the one struct that is a kernel's shared memory."""
+
+    variable: str
+    members: list[Member] = field(default_factory=list)
+    scratch_members: list[Member] = field(default_factory=list)  # they take turns in one union
+    _names: Names = field(default_factory=lambda: Names(()))
+
+    def object(self, wish: str, type: str, size_bytes: int, alignment: int) -> cpp.Expr:
+        name = self._names.local(wish)
+        self.members.append(Member(f"{type} {name};", size_bytes, alignment))
+        return cpp.Expr(f"{self.variable}.{name}")
+
+    def array(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
+        return self._array(self.members, wish, type, count, size_bytes)
+
+    def scratch(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
+        return self._array(self.scratch_members, wish, type, count, size_bytes)
+
+    def _array(self, members: list[Member], wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
+        name = self._names.local(wish)
+        members.append(Member(f"alignas({VECTOR_BYTES}) {type} {name}[{count}];", size_bytes, VECTOR_BYTES))
+        return cpp.Expr(f"{self.variable}.{name}")
+
+    def in_order(self) -> list[Member]:
+        members = list(self.members)
+        if len(self.scratch_members) > 1:
+            lines = ["union {", *(cpp.INDENT + member.declaration for member in self.scratch_members), "};"]
+            members.append(Member("\n".join(lines), max(m.size_bytes for m in self.scratch_members), VECTOR_BYTES))
+        else:
+            members += self.scratch_members
+        return sorted(members, key=lambda member: -member.alignment)
+
+    @property
+    def size_bytes(self) -> int:
+        end = 0
+        for member in self.in_order():
+            end += -end % member.alignment + member.size_bytes
+        return end + -end % VECTOR_BYTES
+
+    def struct(self, name: str) -> Struct:
+        lines = [line for member in self.in_order() for line in member.declaration.splitlines()]
+        return Struct(
+            f"The block's shared memory: {self.size_bytes:,} bytes, which a launch must ask for.", name, lines
+        )

@@ -1,0 +1,273 @@
+"""What operations write their C++ through."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from kt._dtypes import DType
+from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.emit import cpp
+from kt.transpiler.emit.bits import Sources, axis_names, spell_bits
+from kt.transpiler.emit.declarations import (
+    SharedMemory,
+    Struct,
+    arrangement_struct,
+    dimensions,
+    layout_name,
+    layout_struct,
+)
+from kt.transpiler.emit.names import Names
+from kt.transpiler.emit.plan import Plan
+from kt.transpiler.emit.variables import Variables
+from kt.transpiler.ir.core import Expression, Op, Statement, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.layout.exchange import Arrangement
+from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
+from kt.transpiler.ops.views import positions, underlying
+
+
+class Emitter:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.plan = Plan(kernel.body)
+        self.variables = Variables(kernel.body, self.plan)
+        self.bounds = Bounds(kernel.body)
+        self.may_overflow = self.bounds.may_overflow
+        self.names = Names(value.name for value in kernel.body.defined() if value.name)
+        self.kernel_name = self.names.global_(kernel.name, from_user=True)
+
+        self.includes = {"kt/ptx/thread.cuh"}
+        self.constants: dict[tuple[str, str, str], str] = {}  # (type, Python name, literal): C++ name
+        self.structs: list[Struct] = []
+        self.aliases: dict[str, str] = {}  # type: name
+        self.functions: dict[str, tuple[str, list[cpp.Node]]] = {}  # by their text, without the name
+        self.shared = SharedMemory(self.names.local("shared", "smem"))
+        self.group_name = self.names.local("block", "group", "threads")
+        self.result_parameters: dict[Value, str] = {}  # by which helpers hand back several results
+        self.uses_group = False
+        self.is_cooperative = False
+
+        self.nodes: list[cpp.Node] = []
+        self.op: Op = kernel.body.ops[-1]  # the one being written
+        self._written = kernel.written()
+        self._struct_names: dict[object, str] = {}
+        self._commented: set[Statement] = set()
+        self._lambdas: dict[str, str] = {}
+        self._sources: Sources = {}
+        self._loop: tuple[Layout, cpp.Expr] | None = None
+
+    # Things outside the kernel's body
+
+    def include(self, header: str) -> None:
+        self.includes.add(f"kt/{header}.cuh")
+
+    def cooperate(self) -> None:
+        """Note that threads wait for each other."""
+        self.is_cooperative = True
+
+    @property
+    def group(self) -> cpp.Expr:
+        self.include("tile")
+        self.uses_group = True
+        return cpp.Expr(self.group_name)
+
+    def constant(self, name: str, dtype: DType, literal: cpp.Expr) -> cpp.Expr:
+        key = (dtype.cpp, name, literal.text)
+        if key not in self.constants:
+            self.constants[key] = self.names.global_(name, from_user=True)
+        return cpp.Expr(self.constants[key])
+
+    def alias(self, wish: str, type: str) -> str:
+        if type not in self.aliases:
+            self.aliases[type] = self.names.global_(wish)
+        return self.aliases[type]
+
+    def layout(self, layout: Layout) -> str:
+        self.include("tile")
+        if layout not in self._struct_names:
+            name = self._struct_names[layout] = self.names.global_(layout_name(layout))
+            self.structs.append(layout_struct(name, layout, self.kernel.group.count))
+        return self._struct_names[layout]
+
+    def arrangement(self, arrangement: Arrangement, write_run: int, read_run: int) -> str:
+        key = (arrangement, write_run, read_run)
+        if key not in self._struct_names:
+            name = self._struct_names[key] = self.names.global_(f"Staged{dimensions(arrangement.shape)}")
+            self.structs.append(arrangement_struct(name, *key))
+        return self._struct_names[key]
+
+    # Types
+
+    def type(self, dtype: DType) -> str:
+        if dtype.cpp.startswith("kt::"):
+            self.include(dtype.name.partition("_")[0])
+        return dtype.cpp
+
+    def value_type(self, value: Value) -> str:
+        if isinstance(value.type, ArrayType):
+            return self._array_type(value.type)
+        if not isinstance(value.type, TileType):
+            return value.type.spell(self)
+        if value.layout is None or value.layout.registers == 1:
+            return self.type(value.dtype)
+        return f"kt::Tile<{self.type(value.dtype)}, {self.layout(value.layout)}>"
+
+    def _array_type(self, type: ArrayType) -> str:
+        self.include("global")
+        spec = type.spec
+        is_const = self.kernel.signature.disjoint and type.arguments.isdisjoint(self._written)
+        promise = "WholeVectors" if spec.whole_vectors else "Aligned" if spec.aligned else "Contiguous"
+        parts = ["const " * is_const + self.type(spec.dtype), spec.rank]
+        parts.append("kt::Strided" if spec.unit_axis is None else f"kt::{promise}<{spec.unit_axis}>")
+        return f"kt::Global<{', '.join(map(str, parts + ['long long'] * spec.wide))}>"
+
+    # Expressions
+
+    def element(self, value: Value, at: Layout) -> cpp.Expr:
+        """The element of `value` that `at` gives to this thread and the current register."""
+        if value in self.plan.inlined and isinstance(value.op, Expression):
+            self.copy_comments(value.op.statement)
+            return value.op.element(self, at)
+        variable = self.variables[value]
+        name = self.registers(value)
+        if value in self.plan.formulas:
+            axes = self.varying_axes(value)
+            return cpp.call(name, *(self.coordinate(at.axes[axis]) for axis in axes)) if axes else name
+        if value.layout is None or value.layout.registers == 1 or variable.is_loop_local:
+            return name
+        return cpp.subscript(name, spell_bits(value.layout.register_of(at), self._sources))
+
+    def scalar(self, value: Value) -> cpp.Expr:
+        return self.element(value, Layout.whole(value.shape if isinstance(value.type, TileType) else ()))
+
+    def registers(self, value: Value) -> cpp.Expr:
+        """The variable that holds `value`."""
+        name = self.variables[underlying(value)].name
+        assert name is not None, f"{value.name or value.op} is used before it is declared"
+        return cpp.Expr(name)
+
+    def varying_axes(self, formula: Value) -> list[int]:
+        used = self.plan.formulas[formula]
+        return [axis for axis, bits in enumerate(positions(formula.shape).axes) if any(b.number in used for b in bits)]
+
+    def coordinate(self, bits: Bits) -> cpp.Expr:
+        """The number whose bits these are, by the name that the current layout has for it if it has one."""
+        if self._loop is not None and bits:
+            layout, register = self._loop
+            thread = cpp.Expr(f"{self.group}.thread")
+            if bits in layout.axes:
+                axis, rank = layout.axes.index(bits), len(layout.axes)
+                if rank > 3:
+                    return cpp.subscript(cpp.call(f"{self.layout(layout)}::at", thread, register), axis)
+                return cpp.call(f"{self.layout(layout)}::{axis_names(rank)[axis]}", thread, register)
+        return spell_bits(bits, self._sources)
+
+    @contextlib.contextmanager
+    def with_bits(self, sources: Sources, loop: tuple[Layout, cpp.Expr] | None = None) -> Iterator[None]:
+        outer = self._sources, self._loop
+        self._sources, self._loop = sources, loop
+        try:
+            yield
+        finally:
+            self._sources, self._loop = outer
+
+    def at_register(self, layout: Layout, register: cpp.Expr) -> contextlib.AbstractContextManager[None]:
+        thread = (cpp.Expr(f"{self.group_name}.thread"), bit_count(self.kernel.group.count))
+        return self.with_bits({THREAD: thread, REGISTER: (register, bit_count(layout.registers))}, (layout, register))
+
+    @contextlib.contextmanager
+    def for_register(self, layout: Layout) -> Iterator[str]:
+        """Within it, expressions are about the register of `layout` whose number has the yielded name."""
+        with self.names.scope():
+            register = self.names.local("i", "r", "reg")
+            with self.at_register(layout, cpp.Expr(register)):
+                yield register
+
+    def hint(self, value: Value) -> str:
+        """A word for a value: its name, or that of the first tile that it was computed from."""
+        tiles = [each for each in self.plan.variables_in(value) if each.is_spread or each is value]
+        return (self.variables[tiles[0]].name or tiles[0].name or "") if tiles else ""
+
+    # Statements
+
+    @property
+    def trace(self) -> str:
+        location = self.op.statement.location
+        return f"{os.path.basename(location.filename)}:{location.line}"
+
+    def copy_comments(self, statement: Statement | None) -> None:
+        """Write the user's comments on a statement, and on the calls that led to it, if they are still to come."""
+        if statement is not None and statement not in self._commented:
+            self._commented.add(statement)
+            self.copy_comments(statement.caller)
+            self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
+
+    def comment(self, text: str) -> None:
+        self.nodes.append(cpp.Comment(text))
+
+    def statement(self, text: object) -> None:
+        self.nodes.append(cpp.Line(f"{text};", self.trace))
+
+    def note(self, text: object, reason: str) -> None:
+        """Write a statement that has no Python line, and say why it is there."""
+        self.nodes.append(cpp.Line(f"{text};", reason))
+
+    def assign(self, target: cpp.Expr, value: cpp.Expr, only_if: cpp.Expr | None = None) -> None:
+        text = f"{target} = {value.assigned}"
+        if value.left == target and value.symbol in ("+", "-", "*", "/") and self._has_compound_operators():
+            text = f"{target} {value.symbol}= {value.right}"
+        self.statement(f"if ({only_if}) {text}" if only_if else text)
+
+    def _has_compound_operators(self) -> bool:
+        return all(
+            isinstance(v.type, TileType) and "::" not in v.dtype.cpp for v in self.op.results or self.op.operands()
+        )
+
+    def name(self, value: Value, hint: str = "value") -> str:
+        """Give the variable of `value` its name in the current scope."""
+        variable = self.variables[value]
+        wish = variable.python_name
+        variable.name = self.names.local(wish or self.plan.wishes.get(value) or hint, from_user=wish is not None)
+        return variable.name
+
+    def declare(self, value: Value, hint: str = "value") -> None:
+        if self.variables[value].name is None:
+            self.nodes.append(cpp.Line(f"{self.value_type(value)} {self.name(value, hint)};"))
+
+    def define(self, value: Value, expression: cpp.Expr, hint: str = "value", *, mutable: bool = False) -> None:
+        """Set the variable of `value`, declaring it if this is its first value."""
+        variable = self.variables[value]
+        if variable.name is not None:
+            if expression.text != variable.name:
+                self.assign(cpp.Expr(variable.name), expression)
+            return
+        type = self.type(value.dtype) if variable.is_loop_local else self.value_type(value)
+        type = "auto" if type.startswith("kt::Tile<") and expression.text.startswith("kt::") else type
+        const = "" if mutable or len(variable.values) > 1 else "const "
+        self.statement(f"{const}{type} {self.name(value, hint)} = {expression.assigned}")
+
+    def once(self, function: cpp.Expr, wish: str) -> cpp.Expr:
+        """Name a lambda that captures by reference, unless the same one is in scope already."""
+        if function.text not in self._lambdas:
+            self._lambdas[function.text] = name = self.names.local(wish)
+            self.statement(f"const auto {name} = {function}")
+        return cpp.Expr(self._lambdas[function.text])
+
+    def fill(self, value: Value, scalar: cpp.Expr, hint: str = "value") -> None:
+        """Set every register of `value`, which may be updated afterwards."""
+        if value.placed.registers > 1:
+            scalar = cpp.call("kt::full", scalar, template=[self.layout(value.placed)])
+        self.define(value, scalar, hint, mutable=True)
+
+    @contextlib.contextmanager
+    def into(self, nodes: list[cpp.Node], *, new_function: bool = False) -> Iterator[None]:
+        outer = self.nodes, self.op, dict(self._lambdas)
+        self.nodes = nodes
+        try:
+            with self.names.scope(new_function=new_function):
+                yield
+        finally:
+            self.nodes, self.op, self._lambdas = outer

@@ -1,0 +1,88 @@
+"""C++ identifiers for Python's names."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from importlib import resources
+
+_SPELLINGS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "ł": "l", "đ": "d"})
+
+
+def _word_list(name: str) -> frozenset[str]:
+    text = resources.files("kt.templates").joinpath(name).read_text(encoding="utf-8")
+    return frozenset(re.sub(r"#.*", "", text).split())
+
+
+_RESERVED = _word_list("reserved_words.txt")
+_GLOBAL = _word_list("global_names.txt")
+
+
+def identifier(name: str, *, is_global: bool = False) -> str:
+    """Spell a name in ASCII, clear of C++'s keywords, of macros, and of what CUDA declares."""
+    ascii_name = "".join(map(_spell, unicodedata.normalize("NFKD", name.translate(_SPELLINGS))))
+    if re.match(r"_[A-Z_]", ascii_name) or (is_global and ascii_name.startswith("_")):  # these are the compiler's
+        ascii_name = ascii_name.lstrip("_") + "_"
+    ascii_name = re.sub("__+", "_", ascii_name)
+    ascii_name = ascii_name if ascii_name.strip("_")[:1].isalpha() else f"v{ascii_name}".rstrip("_")
+    is_library = is_global and (ascii_name in _GLOBAL or (ascii_name[-1] in "fl" and ascii_name[:-1] in _GLOBAL))
+    taken = (
+        ascii_name in _RESERVED
+        or is_library
+        or re.match(r"(KT|CUDA|CU|M|FLT|DBL|FP)_[A-Z0-9_]+$|cuda[A-Z]", ascii_name)
+    )
+    return f"{ascii_name}_" if taken else ascii_name
+
+
+def _spell(character: str) -> str:
+    if character.isascii():
+        return character if character.isalnum() else "_"
+    if unicodedata.combining(character):
+        return ""
+    words = unicodedata.name(character, "").split()
+    if words[:1] == ["GREEK"]:
+        return words[-1].title() if character.isupper() else words[-1].lower()
+    return f"u{ord(character):04x}"
+
+
+class Names:
+    """Hands out names so that none hides another. A user's name is never given to something else."""
+
+    def __init__(self, users_names: Iterable[str]) -> None:
+        self._users = set(users_names)
+        self._globals: set[str] = set()
+        self._ever_local: set[str] = set()
+        self._scopes: list[set[str]] = [set()]
+
+    @contextlib.contextmanager
+    def scope(self, *, new_function: bool = False) -> Iterator[None]:
+        outer = self._scopes
+        self._scopes = [set()] if new_function else [*outer, set()]
+        try:
+            yield
+        finally:
+            self._scopes = outer
+
+    def local(self, *wishes: str, from_user: bool = False) -> str:
+        """Return the first of `wishes` that is free, or else the last with a number."""
+        name = self._first_free(wishes, from_user, self._globals.union(*self._scopes), is_global=False)
+        self._scopes[-1].add(name)
+        self._ever_local.add(name)
+        return name
+
+    def global_(self, wish: str, *, from_user: bool = False) -> str:
+        name = self._first_free([wish], from_user, self._globals | self._ever_local, is_global=True)
+        self._globals.add(name)
+        return name
+
+    def _first_free(self, wishes: Iterable[str], from_user: bool, taken: set[str], is_global: bool) -> str:
+        for wish in wishes:
+            name = identifier(wish, is_global=is_global)
+            if name not in taken and (name not in self._users or (from_user and name == wish)):
+                return name
+        stem, number = name.rstrip("_"), 2
+        while f"{stem}_{number}" in taken or f"{stem}_{number}" in self._users:
+            number += 1
+        return f"{stem}_{number}"

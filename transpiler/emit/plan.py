@@ -1,0 +1,119 @@
+"""Decides which values become C++ statements, which are written inside their users, and which share a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kt.transpiler.analysis.formulas import find_formulas
+from kt.transpiler.ir.control import Call, Jump
+from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
+from kt.transpiler.layout.registers import Layout, bit_count, register_bits
+from kt.transpiler.ops.elementwise import COPY, applies
+from kt.transpiler.ops.views import View, underlying
+
+_DEEPEST_INLINING = 40
+
+Step = list[Op]  # one statement, or the operations of one loop over registers
+
+
+class Plan:
+    def __init__(self, body: Block) -> None:
+        self.formulas = find_formulas(body)
+        self.block_of = {op: block for block in body.walk_blocks() for op in block.ops}
+        self.inlined: set[Value] = set()
+        self.wishes = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
+        self._choose_inlined(body)
+        self._reads = {op: self._find_reads(op) for op in body.walk() if not self.is_inlined(op)}
+        self.steps = {block: self._fuse(block) for block in body.walk_blocks()}
+
+    def is_inlined(self, op: Op) -> bool:
+        return isinstance(op, Expression) and op.result in self.inlined
+
+    def reads(self, op: Op) -> list[Value]:
+        """The variables that the statement for `op` mentions."""
+        return self._reads[op]
+
+    def variables_in(self, value: Value) -> Iterator[Value]:
+        if value in self.inlined and value.op is not None:
+            for operand in value.op.operands():
+                yield from self.variables_in(operand)
+        else:
+            yield value
+
+    def is_fill(self, op: Op) -> bool:
+        """Whether it sets every register to the same scalar."""
+        copy = applies(op.result, COPY) if isinstance(op, Expression) else None
+        return copy is not None and self.formulas.get(copy.inputs[0]) == set()
+
+    def loop_layout(self, op: Op) -> Layout | None:
+        """The layout whose registers the statement visits in turn, if it does."""
+        if isinstance(op, PerRegister):
+            return op.loop_layout
+        if isinstance(op, Expression) and op.result.is_spread and not self.is_fill(op):
+            return op.result.layout
+        return None
+
+    def reads_elsewhere(self, op: Op) -> set[Value]:
+        """The variables of which a loop's trip `i` reads some other register than `i`."""
+        layout = self.loop_layout(op)
+        assert layout is not None
+        own = register_bits(*range(bit_count(layout.registers)))
+        found: set[Value] = set()
+        pending = [(v, op.operand_layout(v, layout) if isinstance(op, Expression) else layout) for v in op.operands()]
+        while pending:
+            value, at = pending.pop()
+            if value in self.inlined and isinstance(value.op, Expression):
+                pending += [(operand, value.op.operand_layout(operand, at)) for operand in value.op.operands()]
+            elif not value.is_spread or value.layout is None or value.layout.register_of(at) != own:
+                found.add(value)
+        return found
+
+    def _choose_inlined(self, body: Block) -> None:
+        users: defaultdict[Value, list[Op]] = defaultdict(list)
+        stored: set[Value] = set()
+        for op in body.walk():
+            if not isinstance(op, View):
+                for operand in op.operands():
+                    users[underlying(operand)].append(op)
+            stored.update(map(underlying, op.in_registers()))
+            if isinstance(op, Jump) and len(op.values) > 1 and not isinstance(op.target, Call):  # assigned all at once
+                stored.update(value for value in map(underlying, op.values) if not _is_trivial(value))
+
+        depths: dict[Value, int] = {}
+        for op in body.walk():
+            if not isinstance(op, Expression):
+                continue
+            value = op.result
+            depth = 1 + max((depths.get(operand, 0) for operand in op.operands()), default=0)
+            used_once = len(users[value]) == 1 and self.block_of[users[value][0]] is self.block_of[op]
+            anonymous = value.name is None and value not in stored
+            if isinstance(op, View) or (anonymous and (op.is_trivial or (used_once and depth < _DEEPEST_INLINING))):
+                self.inlined.add(value)
+                depths[value] = depth
+
+    def _find_reads(self, op: Op) -> list[Value]:
+        return list(dict.fromkeys(value for operand in op.operands() for value in self.variables_in(operand)))
+
+    def _fuse(self, block: Block) -> list[Step]:
+        steps: list[Step] = []
+        for op in block.ops:
+            if self.is_inlined(op):
+                continue
+            if steps and self._can_join(steps[-1], op):
+                steps[-1].append(op)
+            else:
+                steps.append([op])
+        return steps
+
+    def _can_join(self, step: Step, op: Op) -> bool:
+        theirs, mine = self.loop_layout(step[0]), self.loop_layout(op)
+        if theirs is None or mine is None or theirs.registers != mine.registers or mine.registers == 1:
+            return False
+        made = {result for each in step for result in each.results}
+        unfinished = {result for each in step if isinstance(each, PerRegister) for result in each.results}
+        return made.isdisjoint(self.reads_elsewhere(op)) and unfinished.isdisjoint(self.reads(op))
+
+
+def _is_trivial(value: Value) -> bool:
+    return isinstance(value.op, Expression) and value.op.is_trivial

@@ -1,0 +1,1 @@
+"""Partial evaluation of Python into the IR. The only package that knows libcst."""

@@ -1,0 +1,179 @@
+"""Loops. The types of the variables that a loop carries are found by translating its body until they hold still."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import libcst as cst
+
+from kt._dtypes import int32, int64
+from kt._errors import TileSyntaxError, TileTypeError, TileValueError
+from kt.transpiler.frontend import expressions, merging, operators, statements
+from kt.transpiler.frontend.frame import Frame, LoopExits, identifier
+from kt.transpiler.frontend.merging import Exit, Unusable
+from kt.transpiler.frontend.python_builtins import Range
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
+from kt.transpiler.ir.core import Block, Value, next_serial
+from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.casts import cast
+
+_MOST_TRIALS = 8
+
+
+def leave(frame: Frame, *, to_next: bool) -> None:
+    exits = frame.loops[-1]
+    if exits.loop is None:
+        raise TileSyntaxError("a loop over a tuple is unrolled, so it cannot use `break` or `continue`")
+    (exits.to_next if to_next else exits.to_end).append(Exit(dict(frame.variables)))
+
+
+def run_for(frame: Frame, node: cst.For) -> bool:
+    _refuse_else(frame, node)
+    items = expressions.evaluate(frame, node.iter)
+    if isinstance(items, tuple):
+        return _unrolled(frame, node, items)
+    if not isinstance(items, Range):
+        what = arguments.describe(items)
+        raise TileTypeError(f"`for` runs over `range(...)` or a tuple, but this is {what}", frame.locate(node.iter))
+
+    bounds = (items.start, items.stop, items.step)
+    dtype = int64 if any(arguments.dtype_of(bound) is int64 for bound in bounds) else int32
+    frame.focus(node)
+    start, stop, step = (cast(bound, dtype) for bound in bounds)
+    loop = builder().add(For(start, stop, step, (), Block()))
+
+    def body() -> bool:
+        loop.body.parameters.insert(0, Value(TileType(dtype)))
+        statements.assign(frame, node.target, loop.counter)
+        return statements.run(frame, node.body)
+
+    assigned = list(dict.fromkeys(_assigned(node)))
+    before = frame.variables
+    patterns, exits = _settle(frame, loop, assigned, body)
+    after, results = merging.instantiate(patterns)
+    loop.set_results(results)
+    for exit in exits.to_end:
+        exit.jump(loop, To.END, patterns)
+    unset = Unusable("is assigned only inside a loop, which may not run at all", help="assign it before the loop")
+    frame.variables = before | dict.fromkeys(assigned, unset) | after
+    return True
+
+
+def run_while(frame: Frame, node: cst.While) -> bool:
+    _refuse_else(frame, node)
+    active, visible_below = builder(), next_serial()
+    loop = active.add(While((), Block()))
+
+    def body() -> bool:
+        ends = operators.negation(expressions.condition(frame, node.test))
+        if isinstance(ends, Value):
+            branch = active.add(If(ends, Block(), Block()))
+            branch.otherwise.ops.append(Jump(branch).at(branch))
+            with active.inside(branch.then):
+                leave(frame, to_next=False)
+        elif ends:
+            leave(frame, to_next=False)
+            return False
+        return statements.run(frame, node.body)
+
+    _, exits = _settle(frame, loop, list(dict.fromkeys(_assigned(node))), body)
+    if exits.to_end:
+        frame.variables = merging.join(loop, exits.to_end, visible_below)
+    return bool(exits.to_end)
+
+
+def _refuse_else(frame: Frame, node: cst.For | cst.While) -> None:
+    if node.orelse:
+        raise TileSyntaxError("a loop in a kernel cannot have an `else`", frame.locate(node.orelse))
+
+
+def _unrolled(frame: Frame, node: cst.For, items: tuple[Any, ...]) -> bool:
+    frame.loops.append(LoopExits(None))
+    try:
+        for item in items:
+            statements.assign(frame, node.target, item)
+            if not statements.run(frame, node.body):
+                return False
+        return True
+    finally:
+        frame.loops.pop()
+
+
+def _settle(
+    frame: Frame, loop: Loop, assigned: list[str], body: Callable[[], bool]
+) -> tuple[dict[str, Any], LoopExits]:
+    """Translate the body, and give the loop its carried values. `total = 0` takes the type of what is added to it."""
+    active, before, returns = builder(), frame.variables, len(frame.returns)
+    names = [name for name in assigned if name in before]
+
+    def trial(patterns: dict[str, Any]) -> tuple[dict[str, Any], LoopExits]:
+        variables, carried = merging.instantiate(patterns)
+        loop.body = Block(carried)
+        frame.variables = before | variables
+        del frame.returns[returns:]
+        active.location, active.statement = loop.location, loop.statement
+        exits = LoopExits(loop)
+        frame.loops.append(exits)
+        try:
+            with active.inside(loop.body):
+                if body():
+                    exits.to_next.append(Exit(frame.variables, location=loop.location, statement=loop.statement))
+        finally:
+            frame.loops.pop()
+        arriving = exits.to_next + (exits.to_end if isinstance(loop, For) else [])
+        found = {
+            name: merging.unify([before[name], *(e.carries[name] for e in arriving)], 0, vary=True) for name in names
+        }
+        return found | {name: pattern for name, pattern in patterns.items() if isinstance(pattern, Unusable)}, exits
+
+    patterns = {name: merging.unify([before[name]], 0, vary=True) for name in names}
+    literals = {name: before[name] for name in names if isinstance(before[name], int | float)}
+    for attempt in range(_MOST_TRIALS):
+        try:
+            found, exits = trial(patterns)
+        except (TileTypeError, TileValueError) as error:
+            if attempt or not literals:
+                raise
+            try:  # a literal's own dtype may not mix with what it meets, though the literal does
+                found, exits = trial(patterns | literals)
+            except (TileTypeError, TileValueError):
+                raise error from None
+            if found == patterns:
+                raise
+        if found == patterns:
+            break
+        patterns = found
+    else:
+        raise TileTypeError("the variables of this loop change their types on every trip", loop.location)
+
+    active.location, active.statement = loop.location, loop.statement
+    active.block.ops.remove(loop)  # its first values go before it
+    loop.initial = merging.flatten_all(patterns, before)
+    active.block.ops.append(loop)
+    for exit in exits.to_next:
+        exit.jump(loop, To.NEXT, patterns)
+    return patterns, exits
+
+
+def _assigned(node: cst.CSTNode | None) -> Iterator[str]:
+    """The variables that a statement may assign."""
+    match node:
+        case cst.Name():
+            yield identifier(node)
+        case cst.Tuple() | cst.List():
+            for element in node.elements:
+                yield from _assigned(element.value)
+        case cst.Assign():
+            for target in node.targets:
+                yield from _assigned(target.target)
+        case cst.AugAssign() | cst.AnnAssign():
+            yield from _assigned(node.target)
+        case cst.IndentedBlock() | cst.SimpleStatementLine() | cst.SimpleStatementSuite():
+            for statement in node.body:
+                yield from _assigned(statement)
+        case cst.For() | cst.While() | cst.If() | cst.Else():
+            for part in ("target", "body", "orelse"):
+                yield from _assigned(getattr(node, part, None))

@@ -1,0 +1,162 @@
+"""What variables become where control flow joins.
+
+`unify` turns the objects that arrive on each path into a pattern: the object itself if it is the same on all, a
+`Slot` where a run-time value must be handed on, a tuple of patterns, or `Unusable`. A mismatch is an error only if
+the variable is read afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kt._dtypes import float64
+from kt._errors import Location
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.control import Jump, Region, To
+from kt.transpiler.ir.core import Block, Statement, Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.types import ArrayType, TileType, Type
+from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.arrays import Generalise
+from kt.transpiler.ops.casts import cast, is_python_float
+from kt.transpiler.ops.constants import own_dtype
+from kt.transpiler.ops.shapes import broadcast
+
+
+@dataclass(frozen=True)
+class Unusable:
+    reason: str  # completes a sentence that starts with the variable's name
+    help: str | None = None
+    notes: tuple[tuple[Location, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    type: Type
+
+
+@dataclass
+class Exit:
+    """The end of a path. Its jump is added once all the paths that join it are known."""
+
+    carries: dict[str, Any]
+    block: Block = field(default_factory=lambda: builder().block)
+    location: Location = field(default_factory=lambda: builder().location)
+    statement: Statement = field(default_factory=lambda: builder().statement)
+
+    def __post_init__(self) -> None:
+        self.statement.used = True
+
+    def jump(self, target: Region, to: To, patterns: dict[str, Any]) -> None:
+        active = builder()
+        outer = active.location, active.statement
+        active.location, active.statement = self.location, self.statement
+        with active.inside(self.block):
+            active.add(Jump(target, to, flatten_all(patterns, self.carries)))
+        active.location, active.statement = outer
+
+
+def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> Any:
+    """Only values with a serial below `visible_below` outlive the join. With `vary`, equal numbers get a slot too."""
+    first = items[0]
+    for item in items:
+        if isinstance(item, Unusable):
+            return item
+    if all(item is first for item in items) and not vary and not isinstance(first, Value) and type(first) is not tuple:
+        return first
+    if all(isinstance(item, tuple) for item in items) and len(set(map(len, items))) == 1:
+        parts = tuple(unify(each, visible_below, vary=vary) for each in zip(*items, strict=True))
+        return next((part for part in parts if isinstance(part, Unusable)), parts)
+    is_data = isinstance(first, Value | int | float)
+    outlives = not isinstance(first, Value) or first.serial < visible_below
+    if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
+        return first
+    type = _common_type(items) if is_data else None
+    if type is not None:
+        return Slot(type)
+    other = next((item for item in items if _kind(item) != _kind(first)), items[-1])
+    return Unusable(
+        f"is {_kind(first)} on one path to here, and {_kind(other)} on another",
+        help="give it one dtype and shape on every path, with `astype`, `kt.full` or `kt.broadcast_to`",
+        notes=tuple(
+            (v.op.location, f"{_kind(v)} comes from here") for v in (first, other) if isinstance(v, Value) and v.op
+        ),
+    )
+
+
+def _kind(item: Any) -> str:
+    return describe(Value(item.type) if isinstance(item, Value) else item)
+
+
+def _same(a: Any, b: Any) -> bool:
+    a, b = plain(a), plain(b)
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+
+
+def _common_type(items: Sequence[Any]) -> Type | None:
+    arrays = [item.type for item in items if isinstance(item, Value) and isinstance(item.type, ArrayType)]
+    if len(arrays) == len(items):
+        joined: ArrayType | None = arrays[0]
+        for each in arrays:
+            joined = joined and joined.join(each)
+        return joined
+    literals = [item for item in items if isinstance(item, int | float)]
+    typed = [item for item in items if is_tile(item)]
+    if len(literals) + len(typed) < len(items):
+        return None
+    if any(value.dtype is float64 for value in typed):
+        typed = [value for value in typed if not is_python_float(value)]
+    types = {value.tile for value in typed}
+    candidates = types or {TileType(own_dtype(number)) for number in literals}
+    fitting = [type for type in candidates if all(_adopts(number, type) for number in literals)]
+    return min(fitting, key=lambda type: (type.dtype.bitwidth, type.dtype.name)) if fitting and len(types) < 2 else None
+
+
+def _adopts(number: float, type: TileType) -> bool:
+    dtype = type.dtype
+    return own_dtype(number).kind <= dtype.kind and (dtype.is_float or Interval(int(number), int(number)).fits(dtype))
+
+
+def flatten(pattern: Any, item: Any, name: str = "") -> Iterator[Value]:
+    """The values of `item` that go into the slots of `pattern`."""
+    if type(pattern) is tuple:
+        for part, each in zip(pattern, item, strict=True):
+            yield from flatten(part, each)
+    elif isinstance(pattern, Slot) and isinstance(pattern.type, TileType):
+        if not isinstance(item, Value) and getattr(item, "name", None) == name:
+            item = plain(item)  # the variable itself will have that name
+        yield broadcast(cast(item, pattern.type.dtype), pattern.type.shape)
+    elif isinstance(pattern, Slot) and isinstance(pattern.type, ArrayType):
+        yield item if item.type == pattern.type else build(Generalise(item, pattern.type))
+
+
+def flatten_all(patterns: dict[str, Any], variables: dict[str, Any]) -> tuple[Value, ...]:
+    return tuple(value for name, pattern in patterns.items() for value in flatten(pattern, variables.get(name), name))
+
+
+def instantiate(patterns: dict[str, Any]) -> tuple[dict[str, Any], list[Value]]:
+    """Return the variables that `patterns` stand for, with a new value in each slot; and those values."""
+    values: list[Value] = []
+
+    def fill(pattern: Any, name: str) -> Any:
+        if isinstance(pattern, Slot):
+            values.append(Value(pattern.type, name or None))
+            return values[-1]
+        return tuple(fill(part, name) for part in pattern) if type(pattern) is tuple else pattern
+
+    return {name: fill(pattern, name) for name, pattern in patterns.items()}, values
+
+
+def join(region: Region, exits: Sequence[Exit], visible_below: int) -> dict[str, Any]:
+    """End every path with a jump to the end of `region`, and return the variables that come out of it."""
+    names = dict.fromkeys(name for exit in exits for name in exit.carries)
+    unset = Unusable("is not assigned on every path to here", help="assign it before the branch or the loop")
+    patterns = {name: unify([exit.carries.get(name, unset) for exit in exits], visible_below) for name in names}
+    variables, results = instantiate(patterns)
+    region.set_results(results)
+    for exit in exits:
+        exit.jump(region, To.END, patterns)
+    return variables

@@ -1,0 +1,157 @@
+"""Runs statements. Each function returns whether control can reach the end of what it ran."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import libcst as cst
+
+from kt._errors import TileError, TileSyntaxError, TileTypeError, TileValueError
+from kt.transpiler.frontend import expressions, loops, merging, operators
+from kt.transpiler.frontend.frame import Frame, identifier
+from kt.transpiler.frontend.merging import Exit
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.control import If, Jump
+from kt.transpiler.ir.core import Block, Statement, Value, next_serial
+from kt.transpiler.ops.arguments import describe
+
+MAX_OPERATIONS = 100_000
+_DIRECTIVE = re.compile(r"(noqa|type:|fmt:|pylint:|pyright:|ruff:|pragma:)")
+_KEYWORDS = {"FunctionDef": "a nested `def`", "ClassDef": "`class`", "ImportFrom": "`import`", "TryStar": "`try`"}
+
+
+def run(frame: Frame, suite: cst.BaseSuite) -> bool:
+    return all(_run_statement(frame, node) for node in suite.body)
+
+
+def _run_statement(frame: Frame, node: cst.CSTNode, *, starts_line: bool = True) -> bool:
+    if starts_line:
+        _begin(frame, node)
+    try:
+        return _dispatch(frame, node)
+    except TileError as error:
+        error.loc = error.loc or frame.locate(node)
+        raise
+
+
+def _begin(frame: Frame, node: cst.CSTNode) -> None:
+    """Start a statement. The comments above one that made no code move down to the next."""
+    active = builder()
+    frame.focus(node)
+    above = [_comment(line.comment) for line in getattr(node, "leading_lines", ())]
+    if frame.unplaced and not frame.unplaced[0].used:
+        above = frame.unplaced[1] + above
+    ending = getattr(node, "trailing_whitespace", None) or getattr(getattr(node, "body", None), "header", None)
+    beside = [_comment(ending.comment)] if ending and ending.comment else []
+    comments = [text for text in above + beside if not _DIRECTIVE.match(text)]
+    active.statement = Statement(active.location, comments, frame.calling_statement)
+    frame.unplaced = (active.statement, above)
+    active.count += 1
+    if active.count > MAX_OPERATIONS:
+        raise TileValueError(
+            f"with its helpers inlined, the kernel has more than {MAX_OPERATIONS:,} operations", active.location
+        )
+
+
+def _comment(comment: cst.Comment | None) -> str:
+    return "" if comment is None else comment.value[1:].removeprefix(" ").rstrip() or " "
+
+
+def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
+    match node:
+        case cst.SimpleStatementLine():
+            return all(_run_statement(frame, small, starts_line=False) for small in node.body)
+        case cst.Pass() | cst.AnnAssign(value=None):
+            pass
+        case cst.Expr():
+            expressions.evaluate(frame, node.value)
+        case cst.Assign():
+            item = expressions.evaluate(frame, node.value)
+            for target in node.targets:
+                assign(frame, target.target, item)
+        case cst.AnnAssign(value=cst.BaseExpression() as value):
+            assign(frame, node.target, expressions.evaluate(frame, value))
+        case cst.AugAssign():
+            left, right = expressions.evaluate(frame, node.target), expressions.evaluate(frame, node.value)
+            frame.focus(node)
+            assign(frame, node.target, operators.binary(node.operator, left, right))
+        case cst.If():
+            return _if(frame, node)
+        case cst.For():
+            return loops.run_for(frame, node)
+        case cst.While():
+            return loops.run_while(frame, node)
+        case cst.Break() | cst.Continue():
+            loops.leave(frame, to_next=isinstance(node, cst.Continue))
+            return False
+        case cst.Return():
+            _return(frame, node.value and expressions.evaluate(frame, node.value))
+            return False
+        case _:
+            kind = type(node).__name__
+            raise TileSyntaxError(f"kernels cannot contain {_KEYWORDS.get(kind, f'`{kind.lower()}`')}")
+    return True
+
+
+def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
+    if isinstance(target, cst.Name):
+        frame.bind(identifier(target), item)
+    elif isinstance(target, cst.Tuple | cst.List):
+        for element, part in zip(target.elements, _parts(target.elements, item), strict=True):
+            assign(frame, element.value, part)
+    else:
+        help = "tiles are immutable, and arrays are written with kt.store or kt.scatter"
+        raise TileSyntaxError("only variables can be assigned to", frame.locate(target), help=help)
+
+
+def _parts(targets: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
+    if not isinstance(item, tuple):
+        raise TileTypeError(f"only a tuple can be unpacked, but this is {describe(item)}")
+    star = next((k for k, target in enumerate(targets) if isinstance(target, cst.StarredElement)), None)
+    if len(item) != len(targets) if star is None else len(item) < len(targets) - 1:
+        raise TileValueError(f"cannot unpack {len(item)} values into {len(targets)} variables")
+    if star is None:
+        return item
+    end = star + len(item) - len(targets) + 1
+    return (*item[:star], item[star:end], *item[end:])
+
+
+def _return(frame: Frame, item: Any) -> None:
+    if frame.depth:
+        frame.returns.append(Exit({"": item}))
+    elif item is None:
+        builder().add(Jump(None))
+    else:
+        raise TileTypeError(f"a kernel returns nothing, but this is {describe(item)}", help="store it to an array")
+
+
+def _else(frame: Frame, node: cst.If | cst.Else | None) -> bool:
+    if isinstance(node, cst.If):
+        return _run_statement(frame, node)
+    return node is None or run(frame, node.body)
+
+
+def _if(frame: Frame, node: cst.If) -> bool:
+    test = expressions.condition(frame, node.test)
+    if not isinstance(test, Value):
+        return run(frame, node.body) if test else _else(frame, node.orelse)
+
+    active, before, visible_below = builder(), frame.variables, next_serial()
+    frame.focus(node)
+    branch = active.add(If(test, Block(), Block()))
+    exits = []
+    for block in branch.blocks():
+        frame.variables = dict(before)
+        with active.inside(block):
+            if run(frame, node.body) if block is branch.then else _else(frame, node.orelse):
+                exits.append(Exit(frame.variables, location=branch.location, statement=branch.statement))
+    if len(exits) == 2:
+        frame.variables = merging.join(branch, exits, visible_below)
+    elif exits:  # the other side left, so this one can go on after the `if`, with all its values in sight
+        (only,) = exits
+        active.block.ops += only.block.ops
+        only.block.ops = [Jump(branch).at(branch)]
+        frame.variables = only.carries
+    return bool(exits)

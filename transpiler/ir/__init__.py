@@ -1,0 +1,1 @@
+"""The typed, structured SSA that every stage works on."""

@@ -1,0 +1,170 @@
+"""Structured control flow. Values leave a block only through the `Jump` that ends it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kt.transpiler.ir.core import Block, Link, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Type
+
+
+class _Merging(Op):
+    """The values that meet at a join share one variable, and so one layout."""
+
+    def links(self) -> Iterable[Link]:
+        return [Link(source, destination) for destination, source in self.merges() if source.is_spread]
+
+    @staticmethod
+    def _provided(destinations: Sequence[Value], sources: Sequence[Value], provide: Provide) -> tuple[Value, ...]:
+        pairs = zip(destinations, sources, strict=True)
+        return tuple(provide(value, to.placed, exactly=True) if value.is_spread else value for to, value in pairs)
+
+
+class Region(_Merging):
+    """An operation with blocks. Its results are set by whoever builds it, once its jumps are known."""
+
+    def result_types(self) -> Sequence[Type]:
+        return [result.type for result in getattr(self, "results", ())]
+
+    def set_results(self, results: Iterable[Value]) -> None:
+        self.results = list(results)
+        for result in self.results:
+            result.op = self
+
+
+@dataclass(eq=False)
+class If(Region):
+    condition: Value
+    then: Block
+    otherwise: Block
+
+
+class Loop(Region):
+    """A jump to its NEXT sets the carried values; a jump to its END sets its results."""
+
+    initial: tuple[Value, ...]
+    body: Block
+
+    @property
+    def carried(self) -> list[Value]:
+        return self.body.parameters
+
+    def merges(self) -> Iterable[tuple[Value, Value]]:
+        return zip(self.carried, self.initial, strict=True)
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.initial = self._provided(self.carried, self.initial, provide)
+
+
+@dataclass(eq=False)
+class While(Loop):
+    """Runs until a jump to its END."""
+
+    initial: tuple[Value, ...]
+    body: Block
+
+
+@dataclass(eq=False)
+class For(Loop):
+    """Counts as Python's `range` does. When the count runs out, the carried values are the results."""
+
+    start: Value
+    stop: Value
+    step: Value
+    initial: tuple[Value, ...]
+    body: Block
+    unroll: bool = True  # False where a longer body could only cost registers
+
+    @property
+    def counter(self) -> Value:
+        return self.body.parameters[0]
+
+    @property
+    def carried(self) -> list[Value]:
+        return self.body.parameters[1:]
+
+    def merges(self) -> Iterable[tuple[Value, Value]]:
+        return [*zip(self.results, self.carried, strict=True), *super().merges()]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        super().settle(kernel, provide)
+        for result, carried in zip(self.results, self.carried, strict=True):
+            result.layout = carried.layout
+
+
+@dataclass(eq=False)
+class Scope(Region):
+    """An inlined helper that returns from several places."""
+
+    name: str
+    body: Block
+
+
+@dataclass(eq=False)
+class Call(Region):
+    """A helper that only computes with scalars. It captures nothing, and becomes a `__device__` function."""
+
+    name: str
+    doc: str
+    arguments: tuple[Value, ...]
+    body: Block
+
+
+@dataclass(eq=False)
+class Roles(Region):
+    """The kernel's group runs `members`, while the other threads of the block run `others`."""
+
+    has_effect = True
+
+    others: Block
+    members: Block
+    others_comment: str = ""
+    members_comment: str = ""
+
+
+class To(enum.Enum):
+    END = "end"
+    NEXT = "next"
+
+
+@dataclass(eq=False)
+class Jump(_Merging):
+    """Ends a block. With no target, it ends the kernel."""
+
+    target: Region | None
+    to: To = To.END
+    values: tuple[Value, ...] = ()
+
+    @property
+    def destinations(self) -> list[Value]:
+        if self.target is None:
+            return []
+        if self.to is To.NEXT:
+            assert isinstance(self.target, Loop)
+            return self.target.carried
+        return self.target.results
+
+    def merges(self) -> Iterable[tuple[Value, Value]]:
+        return zip(self.destinations, self.values, strict=True)
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.values = self._provided(self.destinations, self.values, provide)
+
+
+def ending(block: Block) -> Jump | None:
+    """The jump that ends a block; None if it ends in a region that nothing comes out of."""
+    last = block.ops[-1] if block.ops else None
+    return last if isinstance(last, Jump) else None
+
+
+def jumps_to(region: Region) -> list[Jump]:
+    return [op for op in region.walk() if isinstance(op, Jump) and op.target is region]
+
+
+def escapes(op: Op) -> bool:
+    """Whether control can leave `op` other than by going on to the next operation."""
+    inside = set(op.walk())
+    return any(isinstance(each, Jump) and each.target not in inside for each in inside)

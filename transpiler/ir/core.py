@@ -1,0 +1,316 @@
+"""Values, operations and blocks.
+
+An operation is a dataclass. Its operands and nested blocks are found from its fields, so walking, printing and
+cloning need no code per operation. Passes learn the rest from the few methods that `Op` declares.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+
+from kt._abi import ArraySpec
+from kt._dtypes import DType
+from kt._errors import Location
+from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
+from kt.transpiler.layout.registers import Layout
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.cpp import Expr
+    from kt.transpiler.emit.emitter import Emitter
+    from kt.transpiler.ir.facts import Interval, Steps
+    from kt.transpiler.ir.kernel import Kernel
+
+_serials = itertools.count()
+OpT = TypeVar("OpT", bound="Op")
+
+
+def next_serial() -> int:
+    """Return a number above that of every value made so far."""
+    return next(_serials)
+
+
+class Value:
+    """A run-time value: the result of an operation, or a parameter of a block."""
+
+    def __init__(self, type: Type, name: str | None = None, op: Op | None = None) -> None:
+        self.type = type
+        self.name = name  # of the Python variable
+        self.op = op
+        self.layout: Layout | None = None  # stays None for a formula, which has no storage
+        self.serial = next_serial()
+
+    def __hash__(self) -> int:
+        return self.serial
+
+    @property
+    def tile(self) -> TileType:
+        assert isinstance(self.type, TileType), self.type
+        return self.type
+
+    @property
+    def spec(self) -> ArraySpec:
+        assert isinstance(self.type, ArrayType), self.type
+        return self.type.spec
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype if isinstance(self.type, ArrayType) else self.tile.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.tile.shape
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether this is a tile of several elements, and not something of which each thread has the whole."""
+        return isinstance(self.type, TileType) and self.type.size > 1
+
+    @property
+    def placed(self) -> Layout:
+        """The layout, where one must have been assigned."""
+        assert self.layout is not None, f"{self.name or self.op} has no layout"
+        return self.layout
+
+    def like(self, op: Op | None = None) -> Value:
+        """Return a new value with this one's type, name and layout."""
+        twin = Value(self.type, self.name, op)
+        twin.layout = self.layout
+        return twin
+
+
+@dataclass(eq=False)
+class Statement:
+    """The Python statement that operations came from. An empty comment stands for a blank line."""
+
+    location: Location
+    comments: list[str] = field(default_factory=list)
+    caller: Statement | None = None
+    used: bool = False  # some operation came from it
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read or a write of memory that the threads of a block share."""
+
+    memory: int | str  # a kernel argument, or the name of a buffer in shared memory
+    writes: bool
+    # Two accesses with the same owner give each address to the same thread, and need no barrier between them.
+    owner: Hashable | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """Layouts flow between two values: along each direction that has a function, if it gives a layout."""
+
+    source: Value
+    result: Value
+    forward: Callable[[Layout], Layout | None] | None = lambda layout: layout
+    backward: Callable[[Layout], Layout | None] | None = lambda layout: layout
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """A layout that an operation would like for a value. Higher priorities spread first."""
+
+    value: Value
+    layout: Layout
+    priority: tuple[int, ...]
+
+
+class Provide(Protocol):
+    def __call__(self, value: Value, layout: Layout, *, exactly: bool = False) -> Value:
+        """Return `value` such that each thread holds the elements that `layout` gives it, converted if need be.
+
+        They may lie in other registers or be a formula, unless `exactly`.
+        """
+
+
+class Op:
+    """The base of every operation."""
+
+    has_effect: ClassVar[bool] = False  # it stays even if nothing uses its results
+
+    results: list[Value]
+    location: Location
+    statement: Statement
+
+    def result_types(self) -> Sequence[Type]:
+        return ()
+
+    def accesses(self) -> Iterable[Access]:
+        """What it touches; if it `synchronises`, before its first barrier."""
+        return ()
+
+    def synchronises(self) -> Iterable[Access] | None:
+        """None if it has no barrier of its own; else what it touches after the last one."""
+        return None
+
+    def merges(self) -> Iterable[tuple[Value, Value]]:
+        """The (destination, source) pairs of the values that control flow hands on."""
+        return ()
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        """The (result, operand) pairs that had best be one C++ variable."""
+        return ()
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        """The bounds of its integer result, before any wrapping."""
+        return None
+
+    def links(self) -> Iterable[Link]:
+        return ()
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return ()
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        """Fix its own layouts once they have flowed, and take each operand in the layout that it needs."""
+
+    def in_registers(self) -> Iterable[Value]:
+        """The operands that `emit` takes as variables. The others it reads element by element."""
+        return [value for value in self.operands() if value.is_spread]
+
+    def name_for(self, operand: Value) -> str | None:
+        """A name for an operand that the user did not name."""
+        return None
+
+    def emit(self, out: Emitter) -> None:
+        raise NotImplementedError(type(self).__name__)
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    def fields(self) -> Iterator[tuple[str, Any]]:
+        for name in self.__dataclass_fields__:  # type: ignore[attr-defined]
+            yield name, getattr(self, name)
+
+    def operands(self) -> list[Value]:
+        found: list[Value] = []
+        for _, item in self.fields():
+            if isinstance(item, Value):
+                found.append(item)
+            elif isinstance(item, tuple):
+                found += [part for part in item if isinstance(part, Value)]
+        return found
+
+    def blocks(self) -> list[Block]:
+        return [item for _, item in self.fields() if isinstance(item, Block)]
+
+    def replace_operands(self, mapping: Mapping[Value, Value]) -> None:
+        for name, item in self.fields():
+            if isinstance(item, Value):
+                setattr(self, name, mapping.get(item, item))
+            elif isinstance(item, tuple) and any(isinstance(part, Value) for part in item):
+                setattr(self, name, tuple(mapping.get(p, p) if isinstance(p, Value) else p for p in item))
+
+    def at(self: OpT, origin: Op) -> OpT:
+        """Complete an operation that a pass has made: give it results, and the source position of `origin`."""
+        self.location, self.statement = origin.location, origin.statement
+        self.results = [Value(type, op=self) for type in self.result_types()]
+        return self
+
+    def clone(self: OpT, mapping: dict[Value, Value], twins: dict[Op, Op] | None = None) -> OpT:
+        """Return a deep copy that reads its operands through `mapping`, and add what it defines to `mapping`."""
+        twins = {} if twins is None else twins
+        twin = twins[self] = copy.copy(self)
+        twin.replace_operands(mapping)
+        for name, item in self.fields():
+            if isinstance(item, Op):
+                setattr(twin, name, twins.get(item, item))
+            elif isinstance(item, Block):
+                parameters = [parameter.like() for parameter in item.parameters]
+                mapping.update(zip(item.parameters, parameters, strict=True))
+                setattr(twin, name, Block(parameters, [op.clone(mapping, twins) for op in item.ops]))
+        twin.results = [result.like(twin) for result in self.results]
+        mapping.update(zip(self.results, twin.results, strict=True))
+        return twin
+
+    def walk(self) -> Iterator[Op]:
+        """Yield this operation, then all those nested in it."""
+        yield self
+        for block in self.blocks():
+            yield from block.walk()
+
+
+class Expression(Op):
+    """A pure operation of which any element can be written as a C++ expression, with no help from other threads."""
+
+    is_trivial: ClassVar[bool] = False  # as cheap to repeat as a variable's name
+
+    def element(self, out: Emitter, at: Layout) -> Expr:
+        raise NotImplementedError(type(self).__name__)
+
+    def operand_layout(self, operand: Value, at: Layout) -> Layout:
+        """Which element of `operand` the result's element at `at` reads."""
+        return at if operand.is_spread else Layout.whole(operand.shape if isinstance(operand.type, TileType) else ())
+
+    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
+        """How its integer result changes from element to element."""
+        return None
+
+    def name_hint(self) -> str:
+        return type(self).__name__.lower()
+
+    def in_registers(self) -> Iterable[Value]:
+        return ()
+
+
+class PerRegister(Op):
+    """An operation that visits each register of its operands once, and so can share a loop with its neighbours."""
+
+    @property
+    def loop_layout(self) -> Layout:
+        raise NotImplementedError
+
+    def before_loop(self, out: Emitter) -> None:
+        raise NotImplementedError
+
+    def in_loop(self, out: Emitter) -> None:
+        raise NotImplementedError
+
+    def in_registers(self) -> Iterable[Value]:
+        return ()
+
+
+@dataclass(eq=False)
+class Block:
+    parameters: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield from op.walk()
+
+    def walk_blocks(self) -> Iterator[Block]:
+        yield self
+        for op in list(self.ops):
+            for block in op.blocks():
+                yield from block.walk_blocks()
+
+    def replace_uses(self, mapping: Mapping[Value, Value]) -> None:
+        for op in self.walk():
+            op.replace_operands(mapping)
+
+    def defined(self) -> list[Value]:
+        """Every value that this block or one nested in it defines."""
+        blocks = list(self.walk_blocks())
+        return [v for block in blocks for v in (*block.parameters, *(r for op in block.ops for r in op.results))]
+
+    def captured(self) -> list[Value]:
+        """The values from outside that it uses, in order of first use."""
+        inside = set(self.defined())
+        return list(dict.fromkeys(v for op in self.walk() for v in op.operands() if v not in inside))
+
+    def users(self) -> dict[Value, list[Op]]:
+        """The operations that use each value, once for each use."""
+        users: dict[Value, list[Op]] = {value: [] for value in self.defined()}
+        for op in self.walk():
+            for value in op.operands():
+                users.setdefault(value, []).append(op)
+        return users

@@ -1,0 +1,52 @@
+"""A kernel: its body, its parameters, and the threads that run it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kt._abi import Options, Parameter, Product, Signature
+from kt._errors import Location
+from kt.transpiler.ir.core import Block, Value
+from kt.transpiler.target import WARP, Target
+
+
+@dataclass(frozen=True)
+class Group:
+    """The threads that hold tiles, and the hardware barrier at which they meet."""
+
+    count: int
+    first: int = 0
+    barrier: int = 0  # 0 only if the group is the whole block
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    location: Location
+    doc: str
+    names: tuple[str, ...]  # of the Python parameters
+    signature: Signature
+    options: Options
+    body: Block = field(default_factory=Block)
+    parameters: dict[Value, Parameter] = field(default_factory=dict)  # what a launch passes for each of the body's
+    group: Group = Group(WARP)
+    threads: int = WARP  # of the block: the group, and any others
+    cluster: int = 1
+    scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
+    products: list[Product] = field(default_factory=list)
+    has_layouts: bool = False
+    needs_specific_arch: bool = False  # it uses instructions of the `a` targets, such as sm_90a
+
+    @property
+    def target(self) -> Target:
+        return Target(self.options.arch)
+
+    def add_parameter(self, value: Value, parameter: Parameter) -> None:
+        self.parameters[value] = parameter
+        self.body.parameters.append(value)
+        self.body.parameters.sort(key=lambda each: self.parameters[each].argument)
+
+    def written(self) -> set[int]:
+        """The arguments that the kernel may write."""
+        accesses = (access for op in self.body.walk() for access in (*op.accesses(), *(op.synchronises() or ())))
+        return {access.memory for access in accesses if access.writes and isinstance(access.memory, int)}

@@ -1,0 +1,55 @@
+"""Compile-time numbers that remember how the user spelt them, so that the C++ can say `TM * 2` and not `256`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Number = bool | int | float
+
+
+class NamedInt(int):
+    name: str
+
+
+class NamedFloat(float):
+    name: str
+
+
+class DerivedInt(int):
+    """The result of arithmetic on integers of which at least one has a name."""
+
+    symbol: str
+    operands: tuple[int, int]
+    terms: int
+
+
+_MOST_TERMS = 4  # longer formulas read worse than their value
+
+
+def named(value: Any, name: str) -> Any:
+    """Return `value` under `name`, if it is an int or a float that has no name yet."""
+    if type(value) not in (int, float, DerivedInt):
+        return value
+    result = NamedFloat(value) if isinstance(value, float) else NamedInt(value)
+    result.name = name
+    return result
+
+
+def plain(value: Any) -> Any:
+    """Return `value` without its spelling."""
+    if isinstance(value, NamedInt | DerivedInt):
+        return int(value)
+    return float(value) if isinstance(value, NamedFloat) else value
+
+
+def derived(value: Number, symbol: str, left: Number, right: Number) -> Number:
+    """Return `value`, spelt `left symbol right` if C++ computes the same from that and a name is kept by it."""
+    numbers = (value, left, right)
+    if not all(isinstance(n, int) and not isinstance(n, bool) and 0 <= n < 2**31 for n in numbers):
+        return value
+    terms = getattr(left, "terms", 1) + getattr(right, "terms", 1)
+    if (type(left) is int and type(right) is int) or terms > _MOST_TERMS:
+        return value
+    result = DerivedInt(value)
+    result.symbol, result.operands, result.terms = symbol, (left, right), terms  # type: ignore[assignment]
+    return result

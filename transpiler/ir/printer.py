@@ -1,0 +1,58 @@
+"""The IR as text: one operation a line, with values named after their Python variables."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections import Counter
+from typing import Any
+
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.kernel import Kernel
+
+
+def format_kernel(kernel: Kernel) -> str:
+    printer = _Printer()
+    printer.block(kernel.body, f"kernel {kernel.name}", "")
+    return "\n".join(printer.lines) + "\n"
+
+
+def op_name(op: Op) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", type(op).__name__).lower()
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[Value, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def block(self, block: Block, label: str, indent: str) -> None:
+        parameters = ", ".join(map(self._definition, block.parameters))
+        self.lines.append(f"{indent}{label}({parameters}):" if parameters else f"{indent}{label}:")
+        for op in block.ops:
+            fields = [(name, item) for name, item in op.fields() if not isinstance(item, Block) and item is not None]
+            arguments = ", ".join(f"{name}={self._item(item)}" for name, item in fields if item != ())
+            results = ", ".join(map(self._definition, op.results))
+            self.lines.append(f"{indent}  {results}{' = ' if results else ''}{op_name(op)}({arguments})")
+            for name, item in op.fields():
+                if isinstance(item, Block):
+                    self.block(item, name, indent + "    ")
+
+    def _definition(self, value: Value) -> str:
+        layout = f" {value.layout}" if value.layout and value.is_spread else ""
+        return f"{self._item(value)}: {value.type}{layout}"
+
+    def _item(self, item: Any) -> str:
+        if isinstance(item, Value):
+            if item not in self._names:
+                base = item.name or ""
+                count = self._counts[base]
+                self._counts[base] += 1
+                self._names[item] = f"%{count}" if not base else f"%{base}.{count}" if count else f"%{base}"
+            return self._names[item]
+        if isinstance(item, tuple):
+            return f"({', '.join(map(self._item, item))})"
+        if isinstance(item, Op):
+            return op_name(item)
+        return item.name if isinstance(item, enum.Enum) else repr(item) if isinstance(item, str) else str(item)

@@ -1,0 +1,66 @@
+"""The types of run-time values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kt._abi import ArraySpec
+from kt._dtypes import DType
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+Shape = tuple[int, ...]
+
+
+class Type:
+    """Families of operations add their own types, such as views of shared memory."""
+
+    def spell(self, out: Emitter) -> str:
+        """The C++ type of a family's own type."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class TileType(Type):
+    """A scalar is a tile of rank 0. The extents are logical: a layout covers the next power of two."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
+
+
+@dataclass(frozen=True)
+class ArrayType(Type):
+    spec: ArraySpec
+    arguments: frozenset[int]  # the kernel arguments whose memory this may be
+
+    def join(self, other: ArrayType) -> ArrayType | None:
+        """Return the type that promises only what both do, or None if the dtypes or ranks differ."""
+        a, b = self.spec, other.spec
+        if self == other:
+            return self
+        if (a.dtype, a.rank) != (b.dtype, b.rank):
+            return None
+        same_axis = a.unit_axis == b.unit_axis
+        spec = ArraySpec(
+            a.dtype,
+            a.rank,
+            a.unit_axis if same_axis else None,
+            aligned=same_axis and a.aligned and b.aligned,
+            whole_vectors=same_axis and a.whole_vectors and b.whole_vectors,
+            wide=a.wide or b.wide,
+            read_only=a.read_only or b.read_only,
+        )
+        return ArrayType(spec, self.arguments | other.arguments)
+
+    def __str__(self) -> str:
+        return f"array<{self.spec.dtype}, rank {self.spec.rank}>"

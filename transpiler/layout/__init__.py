@@ -1,0 +1,1 @@
+"""Where the elements of a tile live: in which thread and register, or at which shared address."""

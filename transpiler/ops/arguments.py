@@ -1,0 +1,160 @@
+"""Checks of the arguments that operations get, with errors in the user's terms."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any, TypeVar
+
+from kt._dtypes import DType, as_dtype
+from kt._errors import Location, TileTypeError, TileValueError
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import Number, plain
+from kt.transpiler.ir.types import ArrayType, Shape, TileType
+from kt.transpiler.ops.constants import constant, constant_of, own_dtype
+
+E = TypeVar("E", bound=enum.Enum)
+
+MAX_TILE_ELEMENTS = 1 << 18  # 256 registers in each of 1,024 threads
+
+Operand = Value | Number  # a tile or a scalar, or a loose constant
+
+
+def describe(item: object) -> str:
+    """Say what a value is, as the end of a sentence."""
+    if isinstance(item, Value):
+        if isinstance(item.type, ArrayType):
+            kind = f"a {item.dtype} array of rank {item.spec.rank}"
+        else:
+            kind = f"a {item.type} tile" if item.shape else f"a run-time {item.type}"
+        kind = kind.replace("a int", "an int")
+        return f"`{item.name}`, {kind}" if item.name else kind
+    if isinstance(item, tuple):
+        return f"a tuple of {len(item)}"
+    if item is None or isinstance(item, int | float | str | DType | enum.Enum):
+        return f"`{plain(item)!r}`" if not isinstance(item, enum.Enum) else f"`{item}`"
+    return f"a Python `{type(item).__name__}`"
+
+
+def origins(*items: object) -> list[tuple[Location, str]]:
+    """Notes that say where the named tiles among `items` were made."""
+    values = [item for item in items if isinstance(item, Value) and item.name and item.op]
+    return [(value.op.location, f"`{value.name}` was made here as {value.type}") for value in values if value.op]
+
+
+def is_tile(item: object) -> bool:
+    return isinstance(item, Value) and isinstance(item.type, TileType)
+
+
+def operand(item: Any, what: str) -> Operand:
+    """Check for a tile, a scalar or a number."""
+    if isinstance(item, int | float):
+        own_dtype(item)
+        return item
+    if isinstance(item, Value) and is_tile(item):
+        return item
+    help = None
+    if isinstance(item, Value):
+        help = "read a tile of it first, with kt.load or kt.gather"
+    elif hasattr(item, "__dlpack__") or hasattr(type(item), "__cuda_array_interface__"):
+        help = "pass the array to the kernel as an argument"
+    raise TileTypeError(f"{what} must be a tile or a number, but it is {describe(item)}", help=help)
+
+
+def tile(item: Any, what: str) -> Value:
+    """Check for a tile or a scalar. A loose constant takes its own dtype."""
+    checked = operand(item, what)
+    return checked if isinstance(checked, Value) else constant(checked, own_dtype(checked), loose=True)
+
+
+def scalar(item: Any, what: str) -> Operand:
+    checked = operand(item, what)
+    if shape_of(checked):
+        help = "`.item()` makes a scalar of it" if math.prod(shape_of(checked)) == 1 else None
+        raise TileTypeError(f"{what} must be a scalar, but it is {describe(item)}", help=help)
+    return checked
+
+
+def array(item: Any, what: str) -> Value:
+    if not (isinstance(item, Value) and isinstance(item.type, ArrayType)):
+        raise TileTypeError(f"{what} must be an array argument of the kernel, but it is {describe(item)}")
+    return item
+
+
+def shape_of(item: Operand) -> Shape:
+    return item.shape if isinstance(item, Value) else ()
+
+
+def dtype_of(item: Operand) -> DType:
+    return item.dtype if isinstance(item, Value) else own_dtype(item)
+
+
+def integer(item: Any, what: str) -> int:
+    """Check for an integer that is known at compile time."""
+    value = constant_of(item)
+    if isinstance(value, int) and not isinstance(value, bool) and dtype_of(item).is_integer:
+        return int(value)
+    help = "annotate the parameter that it comes from as `kt.Constant[int]`" if is_tile(item) else None
+    raise TileTypeError(f"{what} must be a constant integer, but it is {describe(item)}", help=help)
+
+
+def flag(item: Any, what: str) -> bool:
+    value = constant_of(item)
+    if not isinstance(value, int):
+        raise TileTypeError(f"{what} must be a constant bool, but it is {describe(item)}")
+    return bool(value)
+
+
+def dtype(item: Any, what: str = "`dtype`") -> DType:
+    found = as_dtype(item)
+    if found is None:
+        raise TileTypeError(f"{what} must be a dtype that kt has, such as kt.float32, but it is {describe(item)}")
+    return found
+
+
+def option(item: Any, kind: type[E], what: str) -> E:
+    if not isinstance(item, kind):
+        raise TileTypeError(f"{what} must be a member of kt.{kind.__name__}, but it is {describe(item)}")
+    return item
+
+
+def shape(item: Any, what: str = "`shape`") -> Shape:
+    """Check for a tile's shape. A bare integer is a shape of rank 1."""
+    extents = tuple(integer(each, f"each extent of {what}") for each in (item if isinstance(item, tuple) else (item,)))
+    if any(extent < 1 for extent in extents):
+        raise TileValueError(f"each extent of {what} must be positive, but it is {extents}")
+    return within_limit(extents)
+
+
+def within_limit(extents: Shape) -> Shape:
+    covered = math.prod(1 << (extent - 1).bit_length() for extent in extents)
+    if covered > MAX_TILE_ELEMENTS:
+        raise TileValueError(
+            f"a tile of shape {extents} takes room for {covered:,} elements, and the limit is {MAX_TILE_ELEMENTS:,}",
+            help="use smaller tiles, and more blocks or a loop",
+        )
+    return extents
+
+
+def axis(item: Any, rank: int, what: str = "`axis`") -> int:
+    """Check for an axis. A negative one counts from the end."""
+    number = integer(item, what)
+    if not -rank <= number < rank:
+        raise TileValueError(f"{what} is {number}, which is out of range for rank {rank}")
+    return number % rank
+
+
+def permutation(item: Any, rank: int, what: str) -> tuple[int, ...]:
+    if not isinstance(item, tuple):
+        raise TileTypeError(f"{what} must be a tuple of axes, but it is {describe(item)}")
+    axes = tuple(axis(each, rank, f"an axis in {what}") for each in item)
+    if sorted(axes) != list(range(rank)):
+        raise TileValueError(f"{what} must name each of the {rank} axes once, but it is {axes}")
+    return axes
+
+
+def hints(latency: Any, allow_tma: Any = None) -> bool:
+    """Check the hints of a memory access, and return whether it may use TMA."""
+    if latency is not None and not 1 <= integer(latency, "`latency`") <= 10:
+        raise TileValueError(f"`latency` must be from 1 to 10, but it is {describe(latency)}")
+    return allow_tma is None or flag(allow_tma, "`allow_tma`")

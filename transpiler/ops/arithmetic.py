@@ -1,0 +1,292 @@
+"""Addition, subtraction, multiplication, the divisions, minimum and maximum."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import float32, int32
+from kt._errors import TileTypeError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import builder, is_building
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ops import arguments, integers, rules
+from kt.transpiler.ops.casts import apply, cast, common_dtype
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.math import floor
+from kt.transpiler.ops.registry import builtin, host_builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def _operator(name: str, symbol: str, exact: Callable[[int, int], int], steps: Callable[..., Steps | None]) -> Function:
+    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        if op.dtype.is_integer:
+            return integers.arithmetic(out, op, x, symbol, y)
+        return rules.rounded(out, name, op, x, y) if op.rounding or op.flush else cpp.binary(x, symbol, y)
+
+    def interval(x: Interval, y: Interval) -> Interval:
+        return x.corners(y, exact)
+
+    return Function(name, spell, interval, steps)
+
+
+def _sum_steps(op: Elementwise, x: Steps, y: Steps) -> Steps:
+    return x.combine(y, operator.add)
+
+
+def _difference_steps(op: Elementwise, x: Steps, y: Steps) -> Steps:
+    return x.combine(y, operator.sub)
+
+
+def _product_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+    for steps, other in ((x, op.inputs[1]), (y, op.inputs[0])):
+        if isinstance(factor := constant_of(other), int):
+            return steps.map(factor.__mul__)
+    return None
+
+
+ADD = _operator("add", "+", operator.add, _sum_steps)
+SUB = _operator("sub", "-", operator.sub, _difference_steps)
+MUL = _operator("mul", "*", operator.mul, _product_steps)
+
+
+def _ring_operation(
+    function: Function, fold: Callable[..., Any], name: str, x: Any, y: Any, mode: Any, flush: Any
+) -> Any:
+    x, y = rules.pair(x, y, name)
+    if rules.are_loose(x, y) and mode is None and flush is False:
+        return rules.fold(fold, x, y)
+    dtype = rules.numeric(common_dtype(x, y), name, x, y)
+    rounding, flush = rules.rounding_of(mode, dtype, rules.DIRECTED, name), rules.flush_of(flush, dtype)
+    if rounding:
+        return rules.apply_in_float32(function, *rules.promote(x, y), rounding=rounding, flush=flush)
+    return apply(function, dtype, *rules.promote(x, y), flush=flush)
+
+
+@builtin
+def add(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+    """Return `x + y`. Integers wrap."""
+    return _ring_operation(ADD, operator.add, "`+`", x, y, rounding_mode, flush_to_zero)
+
+
+@builtin
+def sub(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+    """Return `x - y`. Integers wrap."""
+    return _ring_operation(SUB, operator.sub, "`-`", x, y, rounding_mode, flush_to_zero)
+
+
+@builtin
+def mul(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+    """Return `x * y`. Integers wrap."""
+    return _ring_operation(MUL, operator.mul, "`*`", x, y, rounding_mode, flush_to_zero)
+
+
+def _spell_truediv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    return rules.rounded(out, "div", op, x, y) if op.rounding or op.flush else cpp.binary(x, "/", y)
+
+
+TRUEDIV = Function("div", _spell_truediv)
+
+
+@builtin
+def truediv(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+    """Return `x / y`. Integers become float32 first."""
+    x, y = rules.pair(x, y, "`/`")
+    if rules.are_loose(x, y) and rounding_mode is None and flush_to_zero is False:
+        return rules.fold(operator.truediv, x, y)
+    dtype = rules.numeric(common_dtype(x, y), "`/`", x, y)
+    dtype = dtype if dtype.is_float else float32
+    rounding = rules.rounding_of(rounding_mode, dtype, (*rules.DIRECTED, RoundingMode.FULL, RoundingMode.APPROX), "`/`")
+    flush = rules.flush_of(flush_to_zero, dtype)
+    if rounding_mode is None and dtype is float32 and builder().kernel.options.fast_math:
+        rounding = RoundingMode.APPROX
+    if rounding:
+        return rules.apply_in_float32(TRUEDIV, *rules.promote(x, y, dtype), rounding=rounding, flush=flush)
+    return apply(TRUEDIV, dtype, *rules.promote(x, y, dtype), flush=flush)
+
+
+def _spell_floordiv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    return integers.division(out, op, x, "/", y)
+
+
+def _quotient_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+    """`i // n` stays the same along most short runs of `i`, unless `n` is short too."""
+    divisor = constant_of(op.inputs[1])
+    longest = math.inf if divisor is None else divisor
+    return x.map(lambda step: 0 if abs(step) < longest else None, proven=False) if y.is_constant else None
+
+
+def _spell_mod(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    if op.dtype.is_integer:
+        return integers.division(out, op, x, "%", y)
+    out.include("math")
+    return cpp.call("kt::floor_mod", x, y)
+
+
+def _remainder_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+    divisor = constant_of(op.inputs[1])
+    longest = math.inf if divisor is None else divisor
+    return x.map(lambda step: step if abs(step) < longest else None, proven=False) if y.is_constant else None
+
+
+def _spell_cdiv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    return integers.helper(out, "cdiv", x, y)
+
+
+def _cdiv_bounds(x: Interval, y: Interval) -> Interval | None:
+    return integers.quotient_bounds(x, y, round_up=True)
+
+
+FLOORDIV = Function("quotient", _spell_floordiv, integers.quotient_bounds, _quotient_steps)
+MOD = Function("remainder", _spell_mod, integers.remainder_bounds, _remainder_steps)
+CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds)
+
+
+@builtin
+def floordiv(x: Any, y: Any, /) -> Any:
+    """Return `x // y`, rounded toward minus infinity. An integer divided by zero is 0."""
+    x, y = rules.pair(x, y, "`//`")
+    if rules.are_loose(x, y):
+        return rules.fold(_floor_of_quotient if isinstance(x + y, float) else operator.floordiv, x, y)  # type: ignore[operator]
+    dtype = rules.numeric(common_dtype(x, y), "`//`", x, y)
+    if dtype.is_float:
+        return floor(apply(TRUEDIV, dtype, *rules.promote(x, y)))
+    return apply(FLOORDIV, dtype, *rules.promote(x, y))
+
+
+def _floor_of_quotient(x: float, y: float) -> float:
+    quotient = x / y
+    return quotient // 1 if math.isfinite(quotient) else quotient
+
+
+@builtin
+def mod(x: Any, y: Any, /) -> Any:
+    """Return `x % y`, which has the sign of `y`. An integer modulo zero is 0."""
+    x, y = rules.pair(x, y, "`%`")
+    if rules.are_loose(x, y):
+        return rules.fold(operator.mod, x, y)
+    rules.numeric(common_dtype(x, y), "`%`", x, y)
+    return rules.apply_in_float32(MOD, *rules.promote(x, y))
+
+
+def _integer_pair(x: Any, y: Any, name: str) -> tuple[arguments.Operand, arguments.Operand]:
+    x, y = rules.pair(x, y, name)
+    if not (dtype := common_dtype(x, y)).is_integer:
+        raise TileTypeError(f"{name} needs integers, but got {dtype}")
+    return x, y
+
+
+@builtin
+def divmod(x: Any, y: Any, /) -> Any:
+    """Return `(x // y, x % y)`, for integers."""
+    x, y = _integer_pair(x, y, "`divmod`")
+    return floordiv(x, y), mod(x, y)
+
+
+def _ceiling_of_quotient(x: Any, y: Any) -> Any:
+    return -(-x // y)
+
+
+@host_builtin
+def cdiv(x: Any, y: Any, /) -> Any:
+    """Return `x / y` rounded toward plus infinity, for integers. Works on the host too."""
+    if not is_building():
+        return _ceiling_of_quotient(x, y)
+    x, y = _integer_pair(x, y, "`cdiv`")
+    if rules.are_loose(x, y):
+        return rules.fold(_ceiling_of_quotient, x, y)
+    return apply(CDIV, common_dtype(x, y), *rules.promote(x, y))
+
+
+def _extremum(name: str, exact: Callable[[int, int], int], propagate_nan: bool) -> Function:
+    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        if op.dtype.is_integer:
+            return integers.helper(out, name, x, y)
+        out.include("math")
+        result = cpp.call(f"kt::{name}_nan", x, y) if propagate_nan else rules.libm(out, f"f{name}", op.dtype, x, y)
+        return cpp.call("kt::flush", result) if op.flush else result
+
+    def interval(x: Interval, y: Interval) -> Interval:
+        return x.corners(y, exact)
+
+    def steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+        return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None  # a clamp
+
+    return Function(name + "_nan" * propagate_nan, spell, interval, steps)
+
+
+EXTREMA = {(f.__name__, nan): _extremum(f.__name__, f, nan) for f in (min, max) for nan in (False, True)}
+
+
+def _pick(choose: Callable[..., Any], x: Any, y: Any, flush_to_zero: Any, propagate_nan: Any) -> Any:
+    name = f"`{choose.__name__}imum`"
+    x, y = rules.pair(x, y, name)
+    propagate = arguments.flag(propagate_nan, "`propagate_nan`")
+    if not isinstance(x, Value) and not isinstance(y, Value) and flush_to_zero is False:
+        numbers = [n for n in (x, y) if math.isnan(n) == propagate] or [x, y]
+        chosen = choose(numbers)
+        return float(chosen) if isinstance(x + y, float) and not isinstance(chosen, float) else chosen
+    dtype = rules.numeric(common_dtype(x, y), name, x, y)
+    function = EXTREMA[choose.__name__, propagate and dtype.is_float]
+    return rules.apply_in_float32(function, *rules.promote(x, y), flush=rules.flush_of(flush_to_zero, dtype))
+
+
+@builtin
+def minimum(x: Any, y: Any, /, *, flush_to_zero: Any = False, propagate_nan: Any = False) -> Any:
+    """Return the lesser of `x` and `y`. A NaN loses, unless `propagate_nan`."""
+    return _pick(min, x, y, flush_to_zero, propagate_nan)
+
+
+@builtin
+def maximum(x: Any, y: Any, /, *, flush_to_zero: Any = False, propagate_nan: Any = False) -> Any:
+    """Return the greater of `x` and `y`. A NaN loses, unless `propagate_nan`."""
+    return _pick(max, x, y, flush_to_zero, propagate_nan)
+
+
+def _spell_negative(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return integers.negated(out, op, x) if op.dtype.is_integer else cpp.unary("-", x)
+
+
+def _negative_bounds(x: Interval) -> Interval:
+    return Interval(-x.high, -x.low)
+
+
+def _negative_steps(op: Elementwise, x: Steps) -> Steps:
+    return x.map(operator.neg)
+
+
+def _spell_abs(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return integers.helper(out, "abs", x) if op.dtype.is_integer else rules.libm(out, "fabs", op.dtype, x)
+
+
+NEGATIVE = Function("negative", _spell_negative, _negative_bounds, _negative_steps)
+ABS = Function("abs", _spell_abs)
+
+
+@builtin
+def negative(x: Any, /) -> Any:
+    """Return `-x`. A bool becomes int32 first."""
+    value = arguments.operand(x, "the operand of `-`")
+    if not isinstance(value, Value):
+        return rules.fold(operator.neg, value)
+    value = cast(value, int32) if value.dtype.is_bool else value
+    return apply(NEGATIVE, rules.numeric(value.dtype, "`-`", value), value)
+
+
+@builtin
+def abs_(x: Any, /) -> Any:
+    """Return the magnitude of `x`. The least signed integer wraps to itself."""
+    value = arguments.operand(x, "the operand of `abs`")
+    if not isinstance(value, Value):
+        return rules.fold(abs, value)
+    if not value.dtype.signed:
+        return value
+    rules.numeric(value.dtype, "`abs`", value)
+    return rules.apply_in_float32(ABS, value)

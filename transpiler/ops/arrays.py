@@ -1,0 +1,133 @@
+"""Arrays in global memory: their attributes, and what is common to every access."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._abi import VECTOR_BYTES, ArraySpec
+from kt._dtypes import DType, int32, int64
+from kt._errors import TileTypeError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Access, Expression, Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.types import ArrayType, TileType, Type
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.constants import constant
+from kt.transpiler.ops.registry import attribute
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(eq=False)
+class Extent(Expression):
+    is_trivial = True
+
+    array: Value
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return cpp.subscript(f"{out.scalar(self.array)}.shape", self.axis)
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        return Interval(0, int32.limits[1])
+
+
+@dataclass(eq=False)
+class Stride(Expression):
+    is_trivial = True
+
+    array: Value
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int64 if self.array.spec.wide else int32)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return cpp.subscript(f"{out.scalar(self.array)}.strides", self.axis)
+
+
+@dataclass(eq=False)
+class Generalise(Expression):
+    """An array under a type that promises less, so that it can merge with another."""
+
+    array: Value
+    type: ArrayType
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return cpp.call(f"{out.scalar(self.array)}.as", template=[out.value_type(self.result)])
+
+    def name_hint(self) -> str:
+        return "array"
+
+
+def extent(array: Value, axis: int) -> Value | Number:
+    """An extent: a constant if the annotation gives one, and under its variable's name if it gives that."""
+    declared = array.spec.extents[axis] if array.spec.extents else None
+    if isinstance(declared, int):
+        return declared
+    named = (op.result for op in builder().kernel.body.ops if isinstance(op, Extent) and op.result.name == declared)
+    return (declared and next(named, None)) or build(Extent(array, axis))
+
+
+@attribute(ArrayType, "shape")
+def _shape(array: Value) -> tuple[Value | Number, ...]:
+    return tuple(extent(array, axis) for axis in range(array.spec.rank))
+
+
+@attribute(ArrayType, "strides")
+def _strides(array: Value) -> tuple[Value, ...]:
+    spec = array.spec
+    one = constant(1, int64 if spec.wide else int32)
+    return tuple(one if axis == spec.unit_axis else build(Stride(array, axis)) for axis in range(spec.rank))
+
+
+@attribute(ArrayType, "ndim")
+def _ndim(array: Value) -> int:
+    return array.spec.rank
+
+
+@attribute(ArrayType, "dtype")
+def _dtype(array: Value) -> DType:
+    return array.dtype
+
+
+def writable(item: Any) -> Value:
+    array = arguments.array(item, "the destination")
+    if array.spec.read_only:
+        raise TileTypeError(
+            f"cannot write to `{array.name or 'this array'}`: it is declared `kt.In`, which is read-only",
+            help="declare it `kt.Out`, or `kt.Array` if it may overlap another argument",
+        )
+    return array
+
+
+def index_tuple(array: Value, index: Any, what: str) -> tuple[Any, ...]:
+    """Check that an index has an item for each axis. At rank 1 the tuple is optional."""
+    items = index if isinstance(index, tuple) else (index,)
+    if len(items) != array.spec.rank:
+        raise TileTypeError(
+            f"{what} needs an item for each axis of {arguments.describe(array)}, but it has {len(items)}"
+        )
+    return items
+
+
+def widest_run(spec: ArraySpec) -> int:
+    """The elements that one access can move."""
+    return VECTOR_BYTES // spec.dtype.itemsize if spec.aligned and spec.unit_axis is not None else 1
+
+
+def accesses(array: Value, *, writes: bool, owner: Hashable | None = None) -> Iterable[Access]:
+    assert isinstance(array.type, ArrayType)
+    return [Access(argument, writes, owner) for argument in sorted(array.type.arguments)]

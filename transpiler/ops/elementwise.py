@@ -1,0 +1,91 @@
+"""The one operation behind every function that works element by element. Each function is a `Function`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kt._dtypes import DType
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Expression, Link, Provide, Value
+from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.registers import Layout, bit_count
+from kt.transpiler.ops.enums import RoundingMode
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    spell: Callable[..., cpp.Expr]  # (emitter, operation, an expression for each input)
+    interval: Callable[..., Interval | None] | None = None  # (an interval for each integer input)
+    steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
+class Elementwise(Expression):
+    """Each input has the result's shape, or is a scalar."""
+
+    function: Function
+    inputs: tuple[Value, ...]
+    dtype: DType
+    rounding: RoundingMode | None = None
+    flush: bool | None = None
+
+    def result_types(self) -> Sequence[Type]:
+        (shape,) = {value.shape for value in self.inputs if value.shape} or {()}
+        return [TileType(self.dtype, shape)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return self.function.spell(out, self, *(out.element(v, self.operand_layout(v, at)) for v in self.inputs))
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        if self.function.interval is None or any(value.dtype.is_float for value in self.inputs):
+            return None
+        return self.function.interval(*map(of, self.inputs))
+
+    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
+        uniform = Steps((0,) * sum(map(bit_count, self.result.shape)))
+        inputs = [of(value) if value.is_spread else uniform for value in self.inputs]
+        known = self.function.steps(self, *inputs) if self.function.steps else None
+        if known is not None:
+            return known
+        for each in inputs:  # any function is constant where all its inputs are
+            uniform = uniform.combine(each, lambda a, b: 0 if a == b == 0 else None)
+        return uniform
+
+    def links(self) -> Iterable[Link]:
+        return [Link(value, self.result) for value in self.inputs if value.is_spread]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        if (layout := self.result.layout) is not None:
+            self.inputs = tuple(provide(value, layout) if value.is_spread else value for value in self.inputs)
+
+    def name_hint(self) -> str:
+        return self.function.name
+
+
+def _spell_copy(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return x
+
+
+def _same_interval(x: Interval) -> Interval:
+    return x
+
+
+# Puts a formula into registers, or a tile's elements into other registers of the same threads.
+COPY = Function("copy", _spell_copy, _same_interval)
+
+
+def applies(value: Value, function: Function) -> Elementwise | None:
+    """The operation that makes `value`, if it is `function` with the default rounding."""
+    op = value.op
+    return op if isinstance(op, Elementwise) and op.function is function and not (op.rounding or op.flush) else None

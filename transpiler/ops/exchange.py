@@ -1,0 +1,94 @@
+"""Barriers, and the trips through shared memory that give elements to other threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Access, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout.blocked import blocked
+from kt.transpiler.layout.exchange import arrange
+from kt.transpiler.layout.registers import bit_count
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+SCRATCH = "scratch"  # the shared memory that every large, short-lived buffer takes turns in
+
+
+@dataclass(eq=False)
+class Barrier(Op):
+    has_effect = True
+
+    reason: str
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return ()
+
+    def emit(self, out: Emitter) -> None:
+        out.cooperate()
+        out.note(cpp.call(f"{out.group}.sync"), self.reason)
+
+
+class _ThroughScratch(Op):
+    source: Value
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(SCRATCH, writes=True)]
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return [Access(SCRATCH, writes=False)]
+
+    def buffer(self, out: Emitter, elements: int) -> cpp.Expr:
+        """A tile that is larger than the scratch memory goes through it in several rounds."""
+        out.include("exchange")
+        out.cooperate()
+        dtype = self.source.dtype
+        count = min(elements, out.kernel.scratch_bytes // dtype.itemsize)
+        return out.shared.scratch(
+            f"{out.registers(self.source)}_buffer", out.type(dtype), count, count * dtype.itemsize
+        )
+
+
+@dataclass(eq=False)
+class Exchange(_ThroughScratch):
+    """The same tile, in the layout of the result."""
+
+    source: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.source.type]
+
+    def emit(self, out: Emitter) -> None:
+        before, after, itemsize = self.source.placed, self.result.placed, self.source.dtype.itemsize
+        arrangement = arrange(before, after, itemsize)
+        runs = (arrangement.run(before, itemsize), arrangement.run(after, itemsize))
+        template = (out.layout(before), out.layout(after), out.arrangement(arrangement, *runs))
+        tile = out.registers(self.source)
+        buffer = self.buffer(out, 1 << sum(map(bit_count, self.source.shape)))
+        out.comment(f"Other threads need these elements of `{tile}`, so they go through shared memory.")
+        out.define(self.result, cpp.call("kt::exchange", out.group, tile, buffer, template=template), f"{tile}_moved")
+
+
+@dataclass(eq=False)
+class Repack(_ThroughScratch):
+    """A reshape that moves elements past the padding of an extent that is not a power of two."""
+
+    source: Value
+    shape: Shape
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.source.dtype, self.shape)]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
+        self.source = provide(self.source, layout, exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        template = (out.layout(self.source.placed), out.layout(self.result.placed))
+        tile, buffer = out.registers(self.source), self.buffer(out, self.source.tile.size)
+        out.define(self.result, cpp.call("kt::reshape", out.group, tile, buffer, template=template), f"{tile}_reshaped")

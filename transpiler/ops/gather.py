@@ -1,0 +1,258 @@
+"""`gather` and `scatter`: elements addressed one by one, and moved in vectors wherever their indices run on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import bool_, int32, int64, uint64
+from kt._errors import TileTypeError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Access, Anchor, Link, Op, Provide, Value
+from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout.registers import Layout, bit_count
+from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.coalescing import Pattern
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.logic import bitwise_and, less, where
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import broadcast, common_shape, reshaped
+from kt.transpiler.ops.views import positions
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Along `axis` of the tile, each aligned run of `length` elements is expected to be consecutive in memory."""
+
+    axis: int | None = None
+    length: int = 1
+    proven: bool = True  # if not, the generated code checks
+
+    def __str__(self) -> str:
+        return f"{self.length} along {self.axis}" + ("" if self.proven else ", unproven")
+
+
+@dataclass(eq=False)
+class Indexed(Op):
+    """Each index, and the mask, has `shape` or is a scalar."""
+
+    array: Value
+    indices: tuple[Value, ...]
+    shape: Shape
+    mask: Value | None
+    runs: Runs = field(default=Runs(), kw_only=True)
+
+    @property
+    def pattern(self) -> Pattern:
+        longest = min(self.runs.length, arrays.widest_run(self.array.spec))
+        return Pattern(TileType(self.array.dtype, self.shape), self.runs.axis, longest)
+
+    @property
+    def addressing(self) -> list[Value]:
+        """The tiles that say where each element lies."""
+        return [value for value in (*self.indices, self.mask) if value is not None and value.is_spread]
+
+    def find_runs(self, of: Callable[[Value], Steps]) -> None:
+        unit_axis = self.array.spec.unit_axis
+        if unit_axis is None or not self.indices[unit_axis].is_spread:
+            return
+        along = of(self.indices[unit_axis])
+        across = [of(index) for axis, index in enumerate(self.indices) if axis != unit_axis and index.is_spread]
+        for axis, bits in enumerate(positions(self.shape).axes):
+            consecutive = [
+                along.bits[bit.number] == 1 << k and all(steps.bits[bit.number] == 0 for steps in across)
+                for k, bit in enumerate(bits)
+            ]
+            length = 1 << [*consecutive, False].index(False)
+            if length > 1:
+                self.runs = Runs(axis, length, all(steps.proven for steps in (along, *across)))
+
+    def provide_addressing(self, layout: Layout, provide: Provide) -> None:
+        provided = {value: provide(value, layout) for value in self.addressing}
+        self.indices = tuple(provided.get(index, index) for index in self.indices)
+        self.mask = self.mask and provided.get(self.mask, self.mask)
+
+    def place(self, out: Emitter, at: Layout) -> cpp.Expr:
+        """Where one element lies."""
+        out.include("element")
+        place = cpp.call("kt::at", *(out.element(index, at) for index in self.indices))
+        return cpp.call(f"{place}.only_if", out.element(self.mask, at)) if self.mask else place
+
+    def places(self, out: Emitter, layout: Layout) -> cpp.Expr:
+        """A function from each register to where its element lies."""
+        with out.for_register(layout) as register:
+            function = cpp.lambda_("&", [register], self.place(out, layout))
+        return out.once(function, "place_of")
+
+    def template(self, out: Emitter, layout: Layout) -> list[object]:
+        run = self.pattern.run(layout)
+        unproven = [cpp.labelled("Proven", False)] if run > 1 and not self.runs.proven else []
+        return [out.layout(layout), cpp.labelled("Run", run), *unproven]
+
+
+_FIRST_THREAD: Hashable = "the first thread"
+
+
+@dataclass(eq=False)
+class Gather(Indexed):
+    padding: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.array.dtype, self.shape)]
+
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=False)
+
+    def in_registers(self) -> Iterable[Value]:
+        return ()
+
+    def links(self) -> Iterable[Link]:
+        return [Link(value, self.result, forward=None) for value in self.addressing]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [self.pattern.anchor(self.result, kernel.group.count)] if self.shape else []
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        if self.shape:
+            self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=True)
+            self.provide_addressing(self.result.layout, provide)
+
+    @property
+    def pads_with_zeros(self) -> bool:
+        padding = constant_of(self.padding)
+        return padding is not None and padding == 0 and math.copysign(1, padding) > 0
+
+    def emit(self, out: Emitter) -> None:
+        array = out.scalar(self.array)
+        padding = [] if self.pads_with_zeros else [out.scalar(self.padding)]
+        if not self.shape:
+            element = cpp.call("kt::read", array, self.place(out, Layout.whole()), *padding)
+            out.define(self.result, element, f"{self.array.name}_item")
+            return
+        out.include("gather")
+        layout = self.result.placed
+        inputs = (out.group, array, self.places(out, layout), *padding)
+        out.define(
+            self.result, cpp.call("kt::gather", *inputs, template=self.template(out, layout)), f"{self.array.name}_tile"
+        )
+
+
+@dataclass(eq=False)
+class Scatter(Indexed):
+    has_effect = True
+
+    values: Value
+
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=True, owner=None if self.shape else _FIRST_THREAD)
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.values] if self.shape else []
+
+    def links(self) -> Iterable[Link]:
+        return [Link(value, self.values, forward=None) for value in self.addressing]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [self.pattern.anchor(self.values, kernel.group.count)] if self.shape else []
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        if self.shape:
+            layout = self.pattern.choose(self.values.layout, kernel.group.count, loads=False)
+            self.provide_addressing(layout, provide)
+            self.values = provide(self.values, layout, exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        array = out.scalar(self.array)
+        if not self.shape:
+            out.statement(
+                cpp.call("kt::write", out.group, array, self.place(out, Layout.whole()), out.scalar(self.values))
+            )
+            return
+        out.include("scatter")
+        layout = self.values.placed
+        inputs = (out.group, array, self.places(out, layout), out.registers(self.values))
+        out.statement(cpp.call("kt::scatter", *inputs, template=self.template(out, layout)))
+
+    def name_for(self, operand: Value) -> str | None:
+        return f"{self.array.name}_tile" if operand is self.values else None
+
+
+def _spread(value: Value, shape: Shape, what: str) -> Value:
+    """Broadcast to `shape`; a single element becomes a scalar."""
+    broadcast_value = broadcast(value, shape, what)
+    return broadcast_value if value.is_spread else reshaped(value, ())
+
+
+def _addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...], Shape, Value | None]:
+    items = [arguments.tile(item, "each index") for item in arrays.index_tuple(array, indices, "`indices`")]
+    for item in items:
+        if not item.dtype.is_integer:
+            raise TileTypeError(f"each index must be an integer, but one is {arguments.describe(item)}")
+    shape = common_shape(*items)
+    signed = [cast(item, int32 if Interval.of(item.dtype).fits(int32) else int64) for item in items]
+    visible = None if mask is None else arguments.tile(mask, "`mask`")
+    if visible is not None and visible.dtype is not bool_:
+        raise TileTypeError(f"`mask` must be bool, but it is {arguments.describe(mask)}")
+    return (
+        tuple(_spread(item, shape, "an index") for item in signed),
+        shape,
+        visible and _spread(visible, shape, "`mask`"),
+    )
+
+
+def _spread_shape(shape: Shape) -> Shape:
+    return shape if any(map(bit_count, shape)) else ()
+
+
+@builtin
+def gather(
+    array: Any,
+    indices: Any,
+    /,
+    *,
+    mask: Any = None,
+    padding_value: Any = 0,
+    check_bounds: Any = True,
+    latency: Any = None,
+) -> Any:
+    """Return the elements of `array` at `indices`: one integer tile or scalar for each axis, broadcast together.
+
+    An element that is outside the array, negative indices included, or whose `mask` is false, is `padding_value`.
+    """
+    source = arguments.array(array, "the source of `gather`")
+    places, shape, visible = _addressing(source, indices, mask)
+    arguments.flag(check_bounds, "`check_bounds`")
+    arguments.hints(latency)
+    fill = arguments.operand(padding_value, "`padding_value`")
+    fill = False if source.dtype.is_bool and not isinstance(fill, Value) and fill == 0 else fill
+    padding = _spread(implicit_cast(fill, source.dtype, "`padding_value`"), shape, "`padding_value`")
+    if not padding.is_spread:
+        return reshaped(build(Gather(source, places, _spread_shape(shape), visible, padding)), shape)
+    found = build(Gather(source, places, shape, visible, cast(0, source.dtype)))
+    for axis, place in enumerate(places):
+        inside = less(cast(place, uint64), cast(arrays.extent(source, axis), uint64))
+        visible = inside if visible is None else bitwise_and(visible, inside)
+    return where(visible, found, padding)
+
+
+@builtin
+def scatter(
+    array: Any, indices: Any, value: Any, /, *, mask: Any = None, check_bounds: Any = True, latency: Any = None
+) -> None:
+    """Write `value` to the elements of `array` at `indices`, but for those outside it or whose `mask` is false."""
+    target = arrays.writable(array)
+    places, shape, visible = _addressing(target, indices, mask)
+    arguments.flag(check_bounds, "`check_bounds`")
+    arguments.hints(latency)
+    what = "the value to scatter"
+    values = broadcast(implicit_cast(arguments.operand(value, what), target.dtype, what), shape, what)
+    builder().add(Scatter(target, places, _spread_shape(shape), visible, reshaped(values, _spread_shape(shape))))

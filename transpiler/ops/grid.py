@@ -1,0 +1,71 @@
+"""Where a block lies in its grid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import int32
+from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.registry import builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(eq=False)
+class _GridQuery(Expression):
+    is_trivial = True
+
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)]
+
+    def _member_of(self, variable: str) -> cpp.Expr:
+        return cpp.from_unsigned("int", cpp.Expr(f"{variable}.{'xyz'[self.axis]}"))
+
+
+class BlockIndex(_GridQuery):
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return self._member_of("blockIdx")
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        return Interval(0, _MOST_BLOCKS[self.axis] - 1)
+
+
+class BlockCount(_GridQuery):
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return self._member_of("gridDim")
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        return Interval(1, _MOST_BLOCKS[self.axis])
+
+
+def _grid_axis(axis: Any) -> int:
+    number = arguments.integer(axis, "`axis`")
+    if number not in (0, 1, 2):
+        raise TileValueError(f"a grid has the axes 0, 1 and 2, but `axis` is {number}")
+    return number
+
+
+@builtin
+def bid(axis: Any) -> Any:
+    """Return this block's index along an axis of the grid, as int32."""
+    return build(BlockIndex(_grid_axis(axis)))
+
+
+@builtin
+def num_blocks(axis: Any) -> Any:
+    """Return the number of blocks along an axis of the grid, as int32."""
+    return build(BlockCount(_grid_axis(axis)))

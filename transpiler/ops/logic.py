@@ -1,0 +1,168 @@
+"""Comparisons, bit operations and selection."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import bool_, float32
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ops import arguments, integers, rules
+from kt.transpiler.ops.arguments import describe, origins
+from kt.transpiler.ops.casts import apply, cast, common_dtype
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.registry import builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
+    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        return cpp.binary(x, symbol, y)
+
+    function = Function(name, spell)
+
+    def compare(x: Any, y: Any, /) -> Any:
+        x, y = rules.pair(x, y, f"`{symbol}`")
+        if rules.are_loose(x, y):
+            return fold(x, y)
+        inputs = rules.promote(x, y)
+        return apply(function, bool_, *(cast(v, float32) if v.dtype.restricted else v for v in inputs))
+
+    compare.__name__, compare.__doc__ = name, f"Return `x {symbol} y`, as bool."
+    return function, builtin(compare)
+
+
+EQUAL, equal = _comparison("equal", "==", operator.eq)
+NOT_EQUAL, not_equal = _comparison("not_equal", "!=", operator.ne)
+LESS, less = _comparison("less", "<", operator.lt)
+LESS_EQUAL, less_equal = _comparison("less_equal", "<=", operator.le)
+GREATER, greater = _comparison("greater", ">", operator.gt)
+GREATER_EQUAL, greater_equal = _comparison("greater_equal", ">=", operator.ge)
+
+
+def _bit_operands(x: Any, y: Any, symbol: str) -> tuple[arguments.Operand, arguments.Operand]:
+    x, y = rules.pair(x, y, f"`{symbol}`")
+    for each in (x, y):
+        if arguments.dtype_of(each).is_float:
+            raise TileTypeError(f"`{symbol}` needs integers or bools, but got {describe(each)}", notes=origins(each))
+    return x, y
+
+
+def _bitwise(
+    name: str, symbol: str, logical: str, fold: Callable[[Any, Any], Any], interval: Callable[..., Interval | None]
+) -> tuple[Function, Callable[..., Any]]:
+    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        return cpp.binary(x, logical, y) if op.dtype.is_bool else integers.narrowed(op.dtype, cpp.binary(x, symbol, y))
+
+    function = Function(name, spell, interval)
+
+    def combine(x: Any, y: Any, /) -> Any:
+        x, y = _bit_operands(x, y, symbol)
+        if rules.are_loose(x, y):
+            return rules.fold(fold, x, y)
+        if isinstance(x, Value) and isinstance(y, Value) and x.dtype is not y.dtype:
+            raise TileTypeError(
+                f"`{symbol}` needs operands of one dtype, but got {x.dtype} and {y.dtype}",
+                help="cast one of them with `astype`",
+                notes=origins(x, y),
+            )
+        return apply(function, common_dtype(x, y), *rules.promote(x, y))
+
+    combine.__name__, combine.__doc__ = name, f"Return `x {symbol} y`, for integers or bools of one dtype."
+    return function, builtin(combine)
+
+
+def _and_bounds(x: Interval, y: Interval) -> Interval | None:
+    highs = [each.high for each in (x, y) if each.low >= 0]
+    return Interval(0, min(highs)) if highs else None
+
+
+def _or_bounds(x: Interval, y: Interval) -> Interval | None:
+    return Interval(0, (1 << max(x.high, y.high).bit_length()) - 1) if min(x.low, y.low) >= 0 else None
+
+
+AND, bitwise_and = _bitwise("bitwise_and", "&", "&&", operator.and_, _and_bounds)
+OR, bitwise_or = _bitwise("bitwise_or", "|", "||", operator.or_, _or_bounds)
+XOR, bitwise_xor = _bitwise("bitwise_xor", "^", "!=", operator.xor, _or_bounds)
+
+
+def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        value, count = map(out.bounds, op.inputs)
+        in_range = count.low >= 0 and count.high < op.dtype.bitwidth
+        overflows = symbol == "<<" and op.dtype.signed and (value.low < 0 or out.may_overflow(op))
+        if in_range and not overflows:
+            return integers.narrowed(op.dtype, cpp.binary(x, symbol, y))
+        return integers.helper(out, helper, x, y)
+
+    def interval(x: Interval, y: Interval) -> Interval | None:
+        return x.corners(y, fold) if y.low >= 0 and y.high < 64 else None
+
+    def steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+        count = constant_of(op.inputs[1])
+        return x.map((1 << count).__mul__) if symbol == "<<" and isinstance(count, int) and 0 <= count < 64 else None
+
+    function = Function(helper, spell, interval, steps)
+
+    def shift(x: Any, y: Any, /) -> Any:
+        x, y = _bit_operands(x, y, symbol)
+        if not isinstance(x, Value) and not isinstance(y, Value):
+            if symbol == "<<" and y > 64:
+                raise TileValueError(f"the integer {x} << {y} does not fit in 64 bits")
+            return rules.fold(fold, x, y)
+        return apply(function, rules.numeric(common_dtype(x, y), f"`{symbol}`", x, y), *rules.promote(x, y))
+
+    shift.__name__ = name
+    shift.__doc__ = f"Return `x {symbol} y`, for integers. A count that is negative or too large shifts every bit out."
+    return builtin(shift)
+
+
+bitwise_lshift = _shift("bitwise_lshift", "<<", "shift_left", operator.lshift)
+bitwise_rshift = _shift("bitwise_rshift", ">>", "shift_right", operator.rshift)
+
+
+def _spell_not(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return cpp.unary("!", x) if op.dtype.is_bool else integers.narrowed(op.dtype, cpp.unary("~", x))
+
+
+NOT = Function("not", _spell_not)
+
+
+@builtin
+def bitwise_not(x: Any, /) -> Any:
+    """Return `~x`. For bools, that is their negation."""
+    value, _ = _bit_operands(x, 0, "~")
+    if isinstance(value, bool):
+        raise TileTypeError("`~` of a constant bool is -1 or -2 in Python, but a negation on tiles", help="use `not`")
+    return apply(NOT, value.dtype, value) if isinstance(value, Value) else rules.fold(operator.invert, value)
+
+
+def _spell_where(out: Emitter, op: Elementwise, condition: cpp.Expr, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    return cpp.ternary(condition, x, y)
+
+
+def _where_bounds(condition: Interval, x: Interval, y: Interval) -> Interval:
+    return x | y
+
+
+def _where_steps(op: Elementwise, condition: Steps, x: Steps, y: Steps) -> Steps | None:
+    """`where(inside, i, -1)` follows `i` for most runs."""
+    return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None
+
+
+WHERE = Function("selected", _spell_where, _where_bounds, _where_steps)
+
+
+@builtin
+def where(cond: Any, x: Any, y: Any, /) -> Any:
+    """Return `x` where `cond` is true and `y` elsewhere. All three broadcast."""
+    condition = cast(arguments.operand(cond, "the condition of `where`"), bool_)
+    x, y = arguments.operand(x, "`x` of `where`"), arguments.operand(y, "`y` of `where`")
+    return apply(WHERE, common_dtype(x, y), condition, *rules.promote(x, y))

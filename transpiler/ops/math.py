@@ -1,0 +1,166 @@
+"""Mathematical functions. They are the accurate kind, unless a rounding mode or `fast_math` asks otherwise."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import float32, int32
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops.casts import cast, common_dtype
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.logic import not_equal
+from kt.transpiler.ops.registry import builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def _function(name: str) -> Function:
+    """One of CUDA's functions. `kt::<name>_approx` and `kt::<name>_ftz` are its forms with options."""
+
+    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+        if not (op.rounding or op.flush):
+            return rules.libm(out, name, op.dtype, *inputs)
+        out.include("math")
+        return cpp.call(f"kt::{name}_{'ftz' if op.flush else 'approx'}", *inputs)
+
+    return Function(name, spell)
+
+
+def _as_float(x: Any, name: str) -> Value:
+    value = arguments.tile(x, f"the operand of `{name}`")
+    if not value.dtype.is_float:
+        return cast(value, float32)
+    rules.numeric(value.dtype, f"`{name}`", value)
+    return value
+
+
+def _named(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
+    function.__name__, function.__doc__ = name, f"{doc} Integers and bools become float32 first."
+    return builtin(function)
+
+
+def _plain(name: str, doc: str) -> Callable[..., Any]:
+    function = _function(name)
+
+    def call(x: Any, /) -> Any:
+        return rules.apply_in_float32(function, _as_float(x, name))
+
+    return _named(call, name, doc)
+
+
+def _with_approximation(name: str, doc: str) -> Callable[..., Any]:
+    function = _function(name)
+
+    def call(x: Any, /, *, rounding_mode: Any = None) -> Any:
+        value = _as_float(x, name)
+        mode = rules.rounding_of(rounding_mode, value.dtype, (RoundingMode.FULL, RoundingMode.APPROX), f"`{name}`")
+        fast = mode is None and value.dtype is float32 and builder().kernel.options.fast_math
+        rounding = RoundingMode.APPROX if fast or mode is RoundingMode.APPROX else None
+        return rules.apply_in_float32(function, value, rounding=rounding)
+
+    return _named(call, name, doc)
+
+
+def _with_flush(name: str, doc: str) -> Callable[..., Any]:
+    function = _function(name)
+
+    def call(x: Any, /, *, flush_to_zero: Any = False) -> Any:
+        value = _as_float(x, name)
+        fast = value.dtype is float32 and builder().kernel.options.fast_math
+        return rules.apply_in_float32(function, value, flush=rules.flush_of(flush_to_zero, value.dtype) or fast)
+
+    return _named(call, name, doc)
+
+
+exp = _with_approximation("exp", "Return e to the power `x`.")
+tanh = _with_approximation("tanh", "Return the hyperbolic tangent of `x`.")
+exp2 = _with_flush("exp2", "Return 2 to the power `x`.")
+rsqrt = _with_flush("rsqrt", "Return `1 / sqrt(x)`.")
+log = _plain("log", "Return the natural logarithm of `x`.")
+log2 = _plain("log2", "Return the logarithm of `x` to base 2.")
+sin = _plain("sin", "Return the sine of `x`, in radians.")
+cos = _plain("cos", "Return the cosine of `x`, in radians.")
+tan = _plain("tan", "Return the tangent of `x`, in radians.")
+sinh = _plain("sinh", "Return the hyperbolic sine of `x`.")
+cosh = _plain("cosh", "Return the hyperbolic cosine of `x`.")
+
+
+def _to_whole(name: str, doc: str) -> Callable[..., Any]:
+    function = _function(name)
+
+    def call(x: Any, /) -> Any:
+        value = arguments.tile(x, f"the operand of `{name}`")
+        return rules.apply_in_float32(function, _as_float(value, name)) if value.dtype.is_float else value
+
+    call.__name__, call.__doc__ = name, f"{doc} The dtype stays as it is."
+    return builtin(call)
+
+
+floor = _to_whole("floor", "Return the greatest whole number that is not above `x`.")
+ceil = _to_whole("ceil", "Return the least whole number that is not below `x`.")
+
+
+def _spell_sqrt(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return rules.rounded(out, "sqrt", op, x) if op.rounding or op.flush else rules.libm(out, "sqrt", op.dtype, x)
+
+
+def _spell_integer_power(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    out.include("math")
+    return cpp.call("kt::pow", x, y)
+
+
+SQRT = Function("sqrt", _spell_sqrt)
+INTEGER_POWER = Function("pow", _spell_integer_power)
+POWER = _function("pow")
+ATAN2 = _function("atan2")
+
+
+@builtin
+def sqrt(x: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+    """Return the square root of `x`. Integers and bools become float32 first."""
+    value = _as_float(x, "sqrt")
+    rounding = rules.rounding_of(rounding_mode, value.dtype, (*rules.DIRECTED, RoundingMode.APPROX), "`sqrt`")
+    if rounding_mode is None and value.dtype is float32 and builder().kernel.options.fast_math:
+        rounding = RoundingMode.APPROX
+    return rules.apply_in_float32(SQRT, value, rounding=rounding, flush=rules.flush_of(flush_to_zero, value.dtype))
+
+
+@builtin
+def pow_(x: Any, y: Any, /) -> Any:
+    """Return `x ** y`. Unless both are constants, one of them must be a float."""
+    x, y = rules.pair(x, y, "`**`")
+    if not isinstance(x, Value) and not isinstance(y, Value):
+        if isinstance(x + y, int) and abs(x) > 1 and y > 64:
+            raise TileValueError(f"the integer {x} ** {y} does not fit in 64 bits")
+        return rules.fold(operator.pow, x, y)
+    dtype = rules.numeric(common_dtype(x, y), "`**`", x, y)
+    if not dtype.is_float:
+        raise TileTypeError(f"`**` needs a float, but got {dtype}", help="cast the base with `astype(kt.float32)`")
+    exponent = arguments.dtype_of(y)
+    if not exponent.is_float and Interval.of(exponent).fits(int32):
+        return rules.apply_in_float32(INTEGER_POWER, cast(x, dtype, loose=True), cast(y, int32))
+    return rules.apply_in_float32(POWER, *rules.promote(x, y))
+
+
+@builtin
+def atan2(x1: Any, x2: Any, /) -> Any:
+    """Return the angle of the point (`x2`, `x1`), in radians. Integers become float32 first."""
+    x1, x2 = rules.pair(x1, x2, "`atan2`")
+    dtype = common_dtype(x1, x2)
+    dtype = rules.numeric(dtype, "`atan2`", x1, x2) if dtype.is_float else float32
+    return rules.apply_in_float32(ATAN2, *rules.promote(x1, x2, dtype))
+
+
+@builtin
+def isnan(x: Any, /) -> Any:
+    """Return whether `x` is NaN."""
+    return not_equal(x, x)

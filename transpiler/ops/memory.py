@@ -1,0 +1,228 @@
+"""`load` and `store`: whole tiles, addressed in units of tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, int32
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout.registers import THREAD, Layout
+from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops.arithmetic import cdiv
+from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.coalescing import Pattern
+from kt.transpiler.ops.constants import constant, spell_number
+from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.gather import Gather, Scatter
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import permuted, reshaped
+from kt.transpiler.ops.views import inverse
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_PADDING = {
+    PaddingMode.UNDETERMINED: 0,
+    PaddingMode.ZERO: 0,
+    PaddingMode.NEG_ZERO: -0.0,
+    PaddingMode.NAN: math.nan,
+    PaddingMode.POS_INF: math.inf,
+    PaddingMode.NEG_INF: -math.inf,
+}
+
+
+def pattern(array: Value, tile: TileType) -> Pattern:
+    axis = array.spec.unit_axis
+    return Pattern(tile, None if axis is None or tile.shape[axis] == 1 else axis, arrays.widest_run(array.spec))
+
+
+def _owner(layout: Layout | None) -> Hashable | None:
+    """Tiles of one shape either coincide or are apart, so one layout gives an element to the same thread each time."""
+    if layout is None:
+        return None
+    return layout.shape, tuple(tuple(bit if bit.source == THREAD else None for bit in bits) for bits in layout.axes)
+
+
+def tile_index(out: Emitter, index: tuple[Value, ...]) -> cpp.Expr:
+    return cpp.braces(map(out.scalar, index))
+
+
+@dataclass(eq=False)
+class Load(Op):
+    """The tile's axes are in the array's order."""
+
+    array: Value
+    index: tuple[Value, ...]
+    shape: Shape
+    padding: PaddingMode
+    allow_tma: bool = True
+    has_copies: bool | None = None  # several threads read each element
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.array.dtype, self.shape)]
+
+    @property
+    def pads_with_zeros(self) -> bool:
+        return self.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO)
+
+    @property
+    def pattern(self) -> Pattern:
+        return pattern(self.array, self.result.tile)
+
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=False, owner=None if self.has_copies else _owner(self.result.layout))
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [self.pattern.anchor(self.result, kernel.group.count)]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=True)
+        self.has_copies = self.result.layout.copies_mask(kernel.group.count) != 0 or None
+
+    def emit(self, out: Emitter) -> None:
+        out.include("load")
+        layout = self.result.placed
+        padding = [] if self.pads_with_zeros else [spell_number(out, _PADDING[self.padding], self.array.dtype)]
+        inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
+        template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
+        out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name}_tile")
+
+
+@dataclass(eq=False)
+class Store(Op):
+    has_effect = True
+
+    array: Value
+    index: tuple[Value, ...]
+    tile: Value
+    allow_tma: bool = True
+
+    @property
+    def pattern(self) -> Pattern:
+        return pattern(self.array, self.tile.tile)
+
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=True, owner=_owner(self.tile.layout))
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [self.pattern.anchor(self.tile, kernel.group.count)]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        layout = self.pattern.choose(self.tile.layout, kernel.group.count, loads=False)
+        self.tile = provide(self.tile, layout, exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        out.include("store")
+        layout = self.tile.placed
+        inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), out.registers(self.tile))
+        template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
+        out.statement(cpp.call("kt::store", *inputs, template=template))
+
+    def name_for(self, operand: Value) -> str | None:
+        return f"{self.array.name}_tile" if operand is self.tile else None
+
+
+def _order(order: Any, rank: int) -> tuple[int, ...]:
+    if isinstance(order, str):
+        if order not in ("C", "F"):
+            raise TileValueError(f'`order` must be "C", "F" or a tuple of axes, but it is {order!r}')
+        return tuple(range(rank))[:: 1 if order == "C" else -1]
+    return arguments.permutation(order, rank, "`order`")
+
+
+def _index(array: Value, index: Any, order: tuple[int, ...]) -> tuple[Value, ...]:
+    """Check an index, and return it as int32 in the array's order."""
+    items = [arguments.scalar(item, "each item of `index`") for item in arrays.index_tuple(array, index, "`index`")]
+    for item in items:
+        if not arguments.dtype_of(item).is_integer:
+            raise TileTypeError(f"each item of `index` must be an integer, but one is {arguments.describe(item)}")
+    return tuple(cast(items[axis], int32) for axis in inverse(order))
+
+
+def _check_rank(array: Value, shape: Shape, what: str) -> None:
+    if shape and len(shape) != array.spec.rank:
+        raise TileTypeError(
+            f"{what} has the shape {shape}, but it must have the rank of {arguments.describe(array)}",
+            help="give the other axes an extent of 1",
+        )
+
+
+def _padding(mode: Any, dtype: DType) -> PaddingMode:
+    padding = arguments.option(mode, PaddingMode, "`padding_mode`")
+    if isinstance(_PADDING[padding], float) and not dtype.is_float:
+        raise TileTypeError(f"the padding mode {padding.name} needs a float array, but this one is {dtype}")
+    return padding
+
+
+@builtin
+def load(
+    array: Any,
+    /,
+    index: Any,
+    shape: Any,
+    *,
+    order: Any = "C",
+    padding_mode: Any = PaddingMode.UNDETERMINED,
+    check_bounds: Any = True,
+    latency: Any = None,
+    allow_tma: Any = None,
+) -> Any:
+    """Return the tile of `shape` whose first element is at `index * shape`. A `shape` of `()` loads one element.
+
+    Elements outside the array are filled by `padding_mode`, whatever `check_bounds` says. Axis `k` of the tile,
+    of `index` and of `shape` runs along axis `order[k]` of the array.
+    """
+    source, extents = arguments.array(array, "the source of `load`"), arguments.shape(shape)
+    _check_rank(source, extents, "the tile")
+    axes = _order(order, source.spec.rank)
+    position, padding = _index(source, index, axes), _padding(padding_mode, source.dtype)
+    arguments.flag(check_bounds, "`check_bounds`")
+    may_use_tma = arguments.hints(latency, allow_tma)
+    if math.prod(extents) == 1:
+        return reshaped(build(Gather(source, position, (), None, constant(_PADDING[padding], source.dtype))), extents)
+    in_array_order = tuple(extents[axis] for axis in inverse(axes))
+    return permuted(build(Load(source, position, in_array_order, padding, may_use_tma)), axes)
+
+
+@builtin
+def store(
+    array: Any,
+    /,
+    index: Any,
+    tile: Any,
+    *,
+    order: Any = "C",
+    check_bounds: Any = True,
+    latency: Any = None,
+    allow_tma: Any = None,
+) -> None:
+    """Write `tile` with its first element at `index * tile.shape`. Elements outside the array are skipped."""
+    target = arrays.writable(array)
+    value = implicit_cast(arguments.operand(tile, "the tile to store"), target.dtype, "the tile to store")
+    _check_rank(target, value.shape, "the tile to store")
+    axes = _order(order, target.spec.rank)
+    position = _index(target, index, axes)
+    arguments.flag(check_bounds, "`check_bounds`")
+    may_use_tma = arguments.hints(latency, allow_tma)
+    if value.is_spread:
+        builder().add(Store(target, position, permuted(value, inverse(axes)), may_use_tma))
+    else:
+        builder().add(Scatter(target, position, (), None, reshaped(value, ())))
+
+
+@builtin
+def num_tiles(array: Any, /, axis: Any, shape: Any, order: Any = "C") -> Any:
+    """Return how many tiles of `shape` it takes to cover `array` along `axis` of the tiles, as int32."""
+    source, extents = arguments.array(array, "the first argument of `num_tiles`"), arguments.shape(shape)
+    _check_rank(source, extents, "the tile")
+    place = arguments.axis(axis, source.spec.rank)
+    step = (shape[place] if isinstance(shape, tuple) else shape) if extents else 1
+    return cast(cdiv(arrays.extent(source, _order(order, source.spec.rank)[place]), step), int32)

@@ -1,0 +1,233 @@
+"""Reductions: each thread folds its own registers, lanes combine by shuffles, and warps through shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, float32, int32
+from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import Access, Anchor, Link, Op, PerRegister, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.blocked import blocked
+from kt.transpiler.layout.registers import LANE_BITS, Layout, is_power_of_two
+from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL
+from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float
+from kt.transpiler.ops.constants import spell_number
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.exchange import SCRATCH
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import reshaped
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_OWN_BUFFER_BYTES = 1024  # up to here a reduction has a buffer to itself, which saves a barrier
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """An associative and commutative function of two elements."""
+
+    name: str
+    function: Function
+    identity: Number
+    rounding: RoundingMode | None = None
+    flush: bool = False
+
+    def spell(self, out: Emitter, dtype: DType, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        return self.function.spell(out, Elementwise(self.function, (), dtype, self.rounding, self.flush), x, y)
+
+    def functor(self, out: Emitter, dtype: DType) -> cpp.Expr:
+        if self.rounding or self.flush or self.function.name.endswith("_nan"):
+            type = out.type(dtype)
+            return cpp.Expr(
+                f"[]({type} a, {type} b) {{ return {self.spell(out, dtype, cpp.Expr('a'), cpp.Expr('b'))}; }}"
+            )
+        return cpp.Expr(f"kt::{self.name.title()}{{}}")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
+class Fold(PerRegister):
+    """Reduce `axes` to an extent of 1.
+
+    Once layouts are known, `split_reductions` leaves it only each thread's own registers to reduce, and gives the
+    rest to a `Combine`.
+    """
+
+    source: Value
+    axes: tuple[int, ...]
+    combiner: Combiner
+    layout: Layout | None = None  # in which it reads the source
+
+    def result_types(self) -> Sequence[Type]:
+        shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.source.shape))
+        return [TileType(self.source.dtype, shape)]
+
+    def reduced(self, layout: Layout) -> Layout:
+        return layout.projected(self.result.shape).compacted()
+
+    def links(self) -> Iterable[Link]:
+        return [Link(self.source, self.result, self.reduced, None)]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        """For a source that is a formula, from which no layout will flow."""
+        return [Anchor(self.result, self.reduced(blocked(self.source.shape, kernel.group.count)), (-1,))]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
+        self.result.layout = self.reduced(self.layout)
+
+    @property
+    def loop_layout(self) -> Layout:
+        assert self.layout is not None
+        return self.layout
+
+    def before_loop(self, out: Emitter) -> None:
+        identity = spell_number(out, self.combiner.identity, self.result.dtype)
+        out.fill(self.result, identity, f"{out.hint(self.source)}_{self.combiner.name}".lstrip("_"))
+
+    def in_loop(self, out: Emitter) -> None:
+        at = self.loop_layout
+        total = out.element(self.result, at.projected(self.result.shape))
+        combined = self.combiner.spell(out, self.result.dtype, total, out.element(self.source, at))
+        padded = [axis for axis in self.axes if not is_power_of_two(at.shape[axis])]
+        inside = [cpp.binary(out.coordinate(at.axes[axis]), "<", cpp.number(at.shape[axis])) for axis in padded]
+        out.assign(total, combined, only_if=cpp.chain("&&", inside, "") if inside else None)
+
+
+@dataclass(eq=False)
+class Combine(Op):
+    """Combine the values of the threads that differ only in the bits of `threads`, and give each the result."""
+
+    partial: Value
+    combiner: Combiner
+    threads: int
+    buffer_elements: int = 0  # for each register of the tile, in shared memory
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.partial.type]
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        return [(self.result, self.partial)]
+
+    @property
+    def _memory(self) -> str:
+        size = self.buffer_elements * self.result.placed.registers * self.result.dtype.itemsize
+        return f"reduction {self.result.serial}" if size <= _OWN_BUFFER_BYTES else SCRATCH
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(self._memory, writes=True)] if self.buffer_elements else []
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return [Access(self._memory, writes=False)] if self.buffer_elements else None
+
+    def emit(self, out: Emitter) -> None:
+        out.include("reduce")
+        out.cooperate()
+        dtype, partial = self.result.dtype, out.registers(self.partial)
+        inputs = [partial, self.combiner.functor(out, dtype)]
+        lanes = cpp.labelled("Lanes", f"0b{self.threads % (1 << LANE_BITS):05b}")
+        if not self.buffer_elements:
+            out.define(self.result, cpp.call("kt::reduce_lanes", *inputs, template=[lanes]), str(partial))
+            return
+        rows = min(self.result.placed.registers, out.kernel.scratch_bytes // (self.buffer_elements * dtype.itemsize))
+        count = rows * self.buffer_elements
+        allocate = out.shared.scratch if self._memory == SCRATCH else out.shared.array
+        buffer = allocate(f"{partial}_parts", out.type(dtype), count, count * dtype.itemsize)
+        warps = cpp.labelled("Warps", f"0b{self.threads >> LANE_BITS:b}")
+        out.define(
+            self.result, cpp.call("kt::reduce", out.group, *inputs, buffer, template=[lanes, warps]), str(partial)
+        )
+
+
+def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(rank))
+    axes = [arguments.axis(each, rank) for each in (axis if isinstance(axis, tuple) else (axis,))]
+    if len(set(axes)) != len(axes):
+        raise TileValueError(f"`axis` names an axis twice: {tuple(axes)}")
+    return tuple(sorted(axes))
+
+
+def _operand(x: Any, name: str) -> Value:
+    value = arguments.tile(x, f"the operand of `{name}`")
+    value = cast(value, int32) if value.dtype.is_bool else value
+    rules.numeric(value.dtype, f"`{name}`", value)
+    return value
+
+
+def _reduce(value: Value, axis: Any, keepdims: Any, combiner: Combiner) -> Value:
+    axes = _axes(axis, len(value.shape))
+    keep = arguments.flag(keepdims, "`keepdims`")
+    shape = tuple(1 if k in axes else extent for k, extent in enumerate(value.shape) if keep or k not in axes)
+    if math.prod(shape) == value.tile.size:
+        return reshaped(value, shape)
+    if not is_narrow_float(value.dtype):
+        return reshaped(build(Fold(value, axes, combiner)), shape)
+    total = reshaped(build(Fold(cast(value, float32), axes, combiner)), shape)
+    return apply(CAST, value.dtype, total, rounding=combiner.rounding)
+
+
+def _accumulate(
+    name: str, function: Function, identity: int, x: Any, axis: Any, keepdims: Any, mode: Any, flush: Any
+) -> Value:
+    value = _operand(x, name)
+    rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
+    return _reduce(
+        value, axis, keepdims, Combiner(name, function, identity, rounding, rules.flush_of(flush, value.dtype))
+    )
+
+
+def _extremum(name: str, x: Any, axis: Any, keepdims: Any, flush: Any, propagate_nan: Any) -> Value:
+    value = _operand(x, name)
+    low, high = (-math.inf, math.inf) if value.dtype.is_float else value.dtype.limits
+    function = EXTREMA[name, arguments.flag(propagate_nan, "`propagate_nan`") and value.dtype.is_float]
+    combiner = Combiner(name, function, low if name == "max" else high, flush=rules.flush_of(flush, value.dtype))
+    return _reduce(value, axis, keepdims, combiner)
+
+
+@builtin
+def sum_(
+    x: Any, /, axis: Any = None, *, keepdims: Any = False, rounding_mode: Any = None, flush_to_zero: Any = False
+) -> Any:
+    """Return the sum of `x` over an axis, a tuple of axes, or all of them.
+
+    The result has the dtype of `x`, or int32 for bools. 16-bit floats are added in float32 and rounded once.
+    """
+    return _accumulate("sum", ADD, 0, x, axis, keepdims, rounding_mode, flush_to_zero)
+
+
+@builtin
+def prod(
+    x: Any, /, axis: Any = None, *, keepdims: Any = False, rounding_mode: Any = None, flush_to_zero: Any = False
+) -> Any:
+    """Return the product of `x` over an axis, a tuple of axes, or all of them. Dtypes are as for `sum`."""
+    return _accumulate("prod", MUL, 1, x, axis, keepdims, rounding_mode, flush_to_zero)
+
+
+@builtin
+def max_(
+    x: Any, /, axis: Any = None, *, keepdims: Any = False, flush_to_zero: Any = False, propagate_nan: Any = False
+) -> Any:
+    """Return the greatest element over an axis, a tuple of axes, or all. NaN is skipped, unless `propagate_nan`."""
+    return _extremum("max", x, axis, keepdims, flush_to_zero, propagate_nan)
+
+
+@builtin
+def min_(
+    x: Any, /, axis: Any = None, *, keepdims: Any = False, flush_to_zero: Any = False, propagate_nan: Any = False
+) -> Any:
+    """Return the least element over an axis, a tuple of axes, or all. NaN is skipped, unless `propagate_nan`."""
+    return _extremum("min", x, axis, keepdims, flush_to_zero, propagate_nan)

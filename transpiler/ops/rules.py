@@ -1,0 +1,109 @@
+"""The type rules and options that the elementwise families share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, float32, float64
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import Number, derived
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arguments import Operand, origins
+from kt.transpiler.ops.casts import CAST, apply, cast, common_dtype, is_narrow_float
+from kt.transpiler.ops.constants import own_dtype
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.enums import RoundingMode
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+_SYMBOLS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.floordiv: "/", operator.mod: "%"}
+
+
+def pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
+    return arguments.operand(x, f"the left operand of {name}"), arguments.operand(y, f"the right operand of {name}")
+
+
+def are_loose(*items: Operand) -> bool:
+    return not any(isinstance(item, Value) for item in items)
+
+
+def fold(function: Callable[..., Any], *numbers: Any) -> Number:
+    """Compute with loose constants as Python does."""
+    try:
+        result = function(*numbers)
+    except ZeroDivisionError:
+        raise TileValueError("division by zero, between constants") from None
+    except (OverflowError, ValueError) as error:
+        raise TileValueError(f"these constants have no result: {error.args[-1]}") from None
+    if not isinstance(result, int | float):
+        raise TileValueError("these constants have no real result")
+    own_dtype(result)
+    return derived(result, _SYMBOLS[function], *numbers) if function in _SYMBOLS else result
+
+
+def numeric(dtype: DType, name: str, *operands: Operand) -> DType:
+    """Check that a dtype has arithmetic."""
+    if dtype.is_bool or dtype.restricted:
+        wider = "int32" if dtype.is_bool else "float32"
+        raise TileTypeError(
+            f"{name} does not apply to {dtype}", help=f"cast with `astype(kt.{wider})` first", notes=origins(*operands)
+        )
+    return dtype
+
+
+def promote(x: Operand, y: Operand, dtype: DType | None = None) -> tuple[Value, Value]:
+    dtype = dtype or common_dtype(x, y)
+    return cast(x, dtype, loose=True), cast(y, dtype, loose=True)
+
+
+def rounding_of(mode: Any, dtype: DType, allowed: Collection[RoundingMode], name: str) -> RoundingMode | None:
+    """Check a `rounding_mode` argument. The result is None for the default, to nearest even."""
+    if mode is None:
+        return None
+    rounding = arguments.option(mode, RoundingMode, "`rounding_mode`")
+    if rounding not in allowed:
+        raise TileValueError(
+            f"{name} takes the rounding modes {', '.join(m.name for m in allowed)}, not {rounding.name}"
+        )
+    if not dtype.is_float or (rounding not in DIRECTED and dtype is not float32):
+        needed = "floats" if rounding in DIRECTED else "float32"
+        raise TileTypeError(f"the rounding mode {rounding.name} applies only to {needed}, not to {dtype}")
+    return None if rounding is RoundingMode.RN else rounding
+
+
+def flush_of(flush_to_zero: Any, dtype: DType) -> bool:
+    flush = arguments.flag(flush_to_zero, "`flush_to_zero`")
+    if flush and dtype is not float32:
+        raise TileTypeError(f"`flush_to_zero` applies only to float32, not to {dtype}")
+    return flush
+
+
+def apply_in_float32(
+    function: Function, *inputs: Value, rounding: RoundingMode | None = None, flush: bool = False
+) -> Value:
+    """Apply a function that C++ has for float and double. Narrower floats go through float32 and back."""
+    dtype = inputs[0].dtype
+    if not is_narrow_float(dtype):
+        return apply(function, dtype, *inputs, rounding=rounding, flush=flush)
+    widened = [cast(value, float32) if value.dtype.is_float else value for value in inputs]
+    return apply(CAST, dtype, apply(function, float32, *widened, rounding=rounding), rounding=rounding)
+
+
+def libm(out: Emitter, name: str, dtype: DType, *inputs: cpp.Expr) -> cpp.Expr:
+    """Call one of CUDA's math functions."""
+    out.include("math")
+    return cpp.call(name if dtype is float64 else f"{name}f", *inputs)
+
+
+def rounded(out: Emitter, name: str, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    """Call the form of an arithmetic operation that takes a rounding mode."""
+    out.include("rounding")
+    mode = op.rounding or RoundingMode.RN
+    options = [f"kt::Rounding::{mode.name if mode in DIRECTED else mode.name.title()}"]
+    return cpp.call(f"kt::{name}", *inputs, template=options + [cpp.labelled("Flush", True)] * bool(op.flush))

@@ -1,0 +1,1 @@
+"""Passes: one module each, with one public function named for its effect."""

@@ -1,0 +1,67 @@
+"""Keeps a block's accesses to memory in program order, although its threads each do a part. Assumes layouts.
+
+store(x, t)              store(x, t)
+u = load(x, "F")    =>   barrier
+                         u = load(x, "F")
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from kt.transpiler.ir.control import For, Jump, Loop, Region, To
+from kt.transpiler.ir.core import Access, Block, Op
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops.exchange import Barrier
+
+Pending = frozenset[Access]  # what some thread may have done since the last barrier
+
+
+def insert_barriers(kernel: Kernel) -> None:
+    _Inserter(kernel).visit(kernel.body, frozenset())
+
+
+class _Inserter:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._arriving: defaultdict[tuple[Op | None, To], Pending] = defaultdict(frozenset)
+
+    def visit(self, block: Block, pending: Pending) -> None:
+        ops: list[Op] = []
+        for op in block.ops:
+            if reason := self._hazard(pending, op):
+                ops.append(Barrier(reason).at(op))
+                pending = frozenset()
+            ops.append(op)
+            after = op.synchronises()
+            pending = pending.union(op.accesses()) if after is None else frozenset(after)
+            if isinstance(op, Jump):
+                self._arriving[op.target, op.to] |= pending
+            elif isinstance(op, Region):
+                pending = self._visit_region(op, pending)
+        block.ops = ops
+
+    def _visit_region(self, op: Region, pending: Pending) -> Pending:
+        while True:
+            pending |= self._arriving[op, To.NEXT]
+            for block in op.blocks():
+                self.visit(block, pending)
+            if not isinstance(op, Loop) or self._arriving[op, To.NEXT] <= pending:
+                return self._arriving[op, To.END] | (pending if isinstance(op, For) else frozenset())
+
+    def _hazard(self, pending: Pending, op: Op) -> str | None:
+        reasons = (self._reason(earlier, later) for later in op.accesses() for earlier in pending)
+        return min(filter(None, reasons), default=None)
+
+    def _reason(self, earlier: Access, later: Access) -> str | None:
+        if not (earlier.writes or later.writes):
+            return None
+        verb = "writing" if earlier.writes else "reading"
+        if isinstance(earlier.memory, str) or isinstance(later.memory, str):
+            return f"other threads may still be {verb} the shared memory" if earlier.memory == later.memory else None
+        name, other = self._kernel.names[earlier.memory], self._kernel.names[later.memory]
+        if self._kernel.signature.disjoint and (name != other or (earlier.owner and earlier.owner == later.owner)):
+            return None
+        return f"other threads may still be {verb} `{name}`" + (
+            f", which may overlap `{other}`" if name != other else ""
+        )

@@ -1,0 +1,75 @@
+"""From a Python function to a program: the front end, the passes in order, and the emitter."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FunctionType
+
+from kt._abi import Options, Program, Reads, Signature
+from kt._errors import TileRecursionError
+from kt.transpiler.emit.unit import write_program
+from kt.transpiler.frontend.translate import translate
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.printer import format_kernel
+from kt.transpiler.ir.verifier import verify
+from kt.transpiler.passes.barriers import insert_barriers
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.passes.early_loads import start_loads_early
+from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.reductions import split_reductions
+from kt.transpiler.passes.runs import find_runs
+from kt.transpiler.passes.threads import choose_threads
+
+PASSES: list[Callable[[Kernel], None]] = [
+    remove_dead_code,  # first, so that unused tiles neither size the block nor anchor a layout
+    start_loads_early,
+    find_runs,
+    choose_threads,
+    assign_layouts,
+    split_reductions,
+    insert_barriers,  # last, since every other pass may add or move accesses
+]
+
+_RECURSION_LIMIT = 6000  # enough for the nesting that the front end accepts
+_lock = threading.RLock()
+
+
+def transpile(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Program:
+    with _deep_recursion(function):
+        return write_program(_lower(function, signature, options, reads))
+
+
+def dump_ir(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> str:
+    with _deep_recursion(function):
+        return format_kernel(_lower(function, signature, options, reads))
+
+
+def _lower(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
+    """`KT_VERIFY=1` checks the IR after each stage, and `KT_DUMP_IR=<pass>` prints it after that one."""
+    kernel = translate(function, signature, options, reads)
+    for stage in (None, *PASSES):
+        name = stage.__name__ if stage else "translate"
+        if stage:
+            stage(kernel)
+        if os.environ.get("KT_DUMP_IR") == name:
+            print(format_kernel(kernel), file=sys.stderr)
+        if os.environ.get("KT_VERIFY") == "1":
+            verify(kernel, name)
+    return kernel
+
+
+@contextlib.contextmanager
+def _deep_recursion(function: FunctionType) -> Iterator[None]:
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        except RecursionError:
+            raise TileRecursionError(f"`{function.__name__}` nests its calls and expressions too deeply") from None
+        finally:
+            sys.setrecursionlimit(limit)
