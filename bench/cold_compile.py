@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 # The shapes of each kernel's bfloat16 arrays, and its other arguments.
-KERNELS = {
+KERNELS: dict[str, tuple[list[tuple[int, ...]], tuple[float, ...]]] = {
     "matmul": ([(4096, 4096)] * 3, (128, 256, 64)),
     "attention": ([(64, 4096, 128)] * 4, (0.125, 128, 128, 128, False)),
 }

@@ -26,7 +26,7 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-def _bare_launch(*tensors: torch.Tensor) -> Callable[[], Any]:
+def _bare_launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Callable[[], Any]:
     """Return the floor: one cuLaunchKernel with everything prepared."""
     program = _checked(nvrtc.nvrtcCreateProgram(SOURCE, b"add.cu", 0, [], []))
     major, minor = torch.cuda.get_device_capability()
@@ -36,10 +36,10 @@ def _bare_launch(*tensors: torch.Tensor) -> Callable[[], Any]:
     function = _checked(driver.cuModuleGetFunction(_checked(driver.cuModuleLoadData(cubin)), b"add"))
 
     stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
-    pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
-    table = (ctypes.c_void_p * len(pointers))(*map(ctypes.addressof, pointers))
-    table.keeps_alive = pointers
-    return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(table), 0)
+    # The table of the arguments' addresses, followed by the arguments.
+    words = (ctypes.c_void_p * 6)()
+    words[:] = [ctypes.addressof(words) + 8 * (3 + i) for i in range(3)] + [t.data_ptr() for t in (x, y, out)]
+    return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(words), 0)
 
 
 def _microseconds(call: Callable[[], Any]) -> float:

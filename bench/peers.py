@@ -73,7 +73,7 @@ def _memory_bound(kind: str, arrays: list[Tensor]) -> Iterator[Candidate]:
             for warps in (4, 8):
                 yield _triton(f"{warps} warps", triton_kernels.softmax, (rows,), *arrays, cols, tile, num_warps=warps)
         case "rms_norm":
-            yield Candidate("torch", "", lambda: F.rms_norm(x, (cols,), *middle, EPSILON))
+            yield Candidate("torch", "", lambda: F.rms_norm(x, [cols], middle[0], EPSILON))
             for warps in (8, 16):
                 kernel = triton_kernels.rms_norm
                 yield _triton(f"{warps} warps", kernel, (rows,), *arrays, EPSILON, cols, num_warps=warps)
@@ -82,7 +82,8 @@ def _memory_bound(kind: str, arrays: list[Tensor]) -> Iterator[Candidate]:
             yield _triton("1024", triton_kernels.swiglu, (triton.cdiv(size, 1024),), *arrays, size, 1024)
 
 
-def _matmul(a: Tensor, b: Tensor, out: Tensor, multiprocessors: int) -> Iterator[Candidate]:
+def _matmul(arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+    a, b, out = arrays
     yield Candidate("cublas", "", lambda: torch.matmul(a, b, out=out))
     (m, k), n = a.shape, out.shape[1]
     arguments = _boxes(a, 128, 64), _boxes(b, 64, 256), _boxes(out, 128, 256), m, n, k, 128, 256, 64
@@ -145,7 +146,7 @@ def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int
     if problem.group == "memory":
         return _memory_bound(problem.kind, arrays)
     if problem.kind == "matmul":
-        return _matmul(*arrays, multiprocessors)
+        return _matmul(arrays, multiprocessors)
     if problem.kind in ATTENTION_TUNINGS:
         return _attention(problem, *arrays)
     return _model_product(problem.kind, arrays, multiprocessors)

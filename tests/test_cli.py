@@ -64,9 +64,9 @@ def emit(capsys):
 
 def test_annotations_and_defaults_settle_the_arguments(emit):
     source = emit("kernels.py:fill")
-    assert "__global__" in source and "TILE = 256" in source
+    assert "__global__" in source and "TILE=256" in source
     assert "imported" not in source and "\x1b" not in source
-    assert "TILE = 64" in emit("kernels.py:fill", "--arg", "TILE=64")
+    assert "TILE=64" in emit("kernels.py:fill", "--arg", "TILE=64")
 
 
 def test_headers_are_pasted_in_unless_declined(emit):
@@ -160,7 +160,7 @@ def test_spellings_of_other_values(text, value):
         (["kernels.py:fill", "--arg", "out=flaot32[4]"], "did you mean `float32`?"),
         (["kernels.py:fill", "--arg", "out=f32[N]"], "`[N]` is not a shape"),
         (["kernels.py:fill", "--arg", "out=f16[4]"], "float16"),
-        (["kernels.py:fill", "--arch", "hopper"], "`hopper` is not a GPU architecture"),
+        (["kernels.py:fill", "--arch", "hopper"], "--arch is 'hopper', which names no architecture"),
         (["kernels.py:fill", "--arch", "sm_70"], "sm_75"),
     ],
 )

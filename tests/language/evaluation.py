@@ -99,8 +99,12 @@ def assert_values(actual, expected):
         assert_equal(value, wanted, f"value {position}")
 
 
-def _map(function, items):
-    return () if len(items) == 0 else function(items[0]) + _map(function, items[1:])
+def _map(function, items, *others):
+    return () if len(items) == 0 else function(items[0], *others) + _map(function, items[1:], *others)
+
+
+def _load_scalar(array, position):
+    return (kt.load(array, (position,), ()),)
 
 
 def tabulate(function, cases, dtype, operands):
@@ -109,14 +113,11 @@ def tabulate(function, cases, dtype, operands):
     columns = [np.array(column, dtype) for column in zip(*cases)]
     positions = tuple(range(len(cases)))
 
+    def on_scalar_case(position, arrays):
+        return function(*_map(_load_scalar, arrays, position))
+
     def on_scalars(*arrays):
-        def on_case(position):
-            def load(array):
-                return (kt.load(array, (position,), ()),)
-
-            return function(*_map(load, arrays))
-
-        return _map(on_case, positions)
+        return _map(on_scalar_case, positions, arrays)
 
     def typed(number):
         return (cast(number),)

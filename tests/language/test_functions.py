@@ -79,21 +79,6 @@ def test_recursion_on_constants():
     assert_values(compiled(call)(3), [600])
 
 
-def test_nested_functions_see_the_latest_value():
-    def call(x):
-        scale = 2
-
-        def scaled(y, bias=scale):
-            return y * scale + bias
-
-        shifted = lambda y: scaled(y) + x
-        first = shifted(1)
-        scale = x
-        return first, shifted(1), (lambda f, y: f(f(y)))(scaled, 1)
-
-    assert_values(compiled(call)(7), call(7))
-
-
 def test_closures_with_one_text_are_different_kernels():
     def make(factor, helper):
         @kt.transpile

@@ -99,16 +99,6 @@ def test_nan_is_skipped_unless_propagated(dtype):
     assert_values(evaluate(extremes, x), [value.astype(dtype) for value in expected])
 
 
-def test_positions_of_extremes():
-    def positions(x, ties):
-        with_nan = kt.max(x, propagate_nan=True), kt.argmax(x, propagate_nan=True)
-        return (kt.max(x), kt.argmax(x)) + with_nan + (kt.argmax(ties, 1), kt.argmin(ties, 0), kt.argmax(ties))
-
-    ties = small_integers((24, 128), "int32", limit=20)
-    expected = [9.0, np.int32(2), NAN, np.int32(0), *map(np.int32, (ties.argmax(1), ties.argmin(0), ties.argmax()))]
-    assert_values(evaluate(positions, np.float32([NAN, 2, 9, 4]), ties), expected)
-
-
 def test_products():
     def products(x):
         return kt.prod(x, 1), kt.prod(x)

@@ -10,9 +10,10 @@ from typing import Any
 
 import kt
 from kt._dtypes import BY_NAME, DType
+from kt._errors import SetupError
 from kt.cli.status import UsageError
+from kt.runtime import settings
 
-_ARCH = re.compile(r"(?:sm|compute)?[_-]?(\d{1,2})\.?(\d)[af]?")
 _LIBRARY = re.compile(r"^(kt|ct|torch|np|numpy|jnp|cp|cupy|tl|ml_dtypes)\.")
 _ARRAY = re.compile(r"([\w.]+)\s*\[(.*)\]")
 _TYPED_SCALAR = re.compile(r"([\w.]+)\s*\((.*)\)")
@@ -45,10 +46,10 @@ def suggestion(word: str, choices: Iterable[str], plural: str) -> str:
 
 def parse_arch(text: str) -> str:
     """Turn `sm90`, `9.0`, `sm_90a` and the like into `sm_90`."""
-    found = _ARCH.fullmatch(text.strip().lower())
-    if not found:
-        raise UsageError(f"`{text}` is not a GPU architecture", help="write a compute capability, as in sm_90 or 9.0")
-    return f"sm_{found[1]}{found[2]}"
+    try:
+        return f"sm_{settings.parse_arch(text, what='--arch')}"
+    except SetupError as error:
+        raise UsageError(error.message, help=error.help) from None
 
 
 def _find_dtype(text: str) -> DType | None:
@@ -118,7 +119,7 @@ def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
             if name in values:
                 raise UsageError(f"--arg gives `{name}` twice")
             try:
-                values[name] = parse_value(value)  # once for each name: arrays that are one object would overlap
+                values[name] = parse_value(value)
             except UsageError as error:
                 raise UsageError(f"--arg {name}: {error.message}", help=error.help) from None
     return values
