@@ -82,7 +82,8 @@ def _torch_library() -> Library:
 
 def _peek_torch(tensor: Any) -> tuple[int, object]:
     pointer = tensor.data_ptr()
-    return pointer, (tensor.dtype, tensor.shape, tensor.stride(), tensor.device, tensor.is_neg(), pointer & 15)
+    alignment = pointer & 15 if pointer else None  # a meta or fake tensor must not share the key of a real one
+    return pointer, (tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device(), tensor.is_neg(), alignment)
 
 
 def _view_torch(tensor: Any) -> View:

@@ -53,8 +53,8 @@ class Driver:
         self._pid = os.getpid()
         self.version: int = self._call("cuDriverGetVersion")
         self.device_count: int = self._call("cuDeviceGetCount")
-        # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes on memory that is
-        # already laid out, since converting arguments in cuda.bindings costs as much as all the rest of kt's launch.
+        # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes, which takes a
+        # frame's memory as it lies; cuda.bindings would need a configuration object built for each launch.
         address = self._call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, _LEGACY_STREAM_ENTRY_POINT)
         if not address:
             raise SetupError(f"the driver supports only CUDA {self.version_text}", help="install driver r580 or later")

@@ -2,11 +2,14 @@
 
 import typing as _typing
 
+from kt import tune as tune
 from kt._annotations import Array as Array
 from kt._annotations import Constant as Constant
 from kt._annotations import ConstantAnnotation as ConstantAnnotation
 from kt._annotations import In as In
 from kt._annotations import Out as Out
+from kt._autotune import TunedKernel as TunedKernel
+from kt._autotune import autotune as autotune
 from kt._dtypes import DType as DType
 from kt._errors import CompileError as CompileError
 from kt._errors import Error as Error

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias
 from kt._dtypes import DType, as_dtype
 from kt._errors import TileTypeError
 
-
 _ANY: object = Any
 
 
@@ -35,6 +34,7 @@ class ConstantAnnotation:
 
 
 def _array_annotation(access: Access, subscript: Any) -> ArrayAnnotation:
+    dims: list[Any]
     first, *dims = subscript if isinstance(subscript, tuple) and subscript else (subscript,)
     dtype = first if isinstance(first, typing.TypeVar) else as_dtype(first)
     if dtype is None and first is not _ANY:
@@ -47,7 +47,7 @@ def _array_annotation(access: Access, subscript: Any) -> ArrayAnnotation:
         extent = (
             typing.get_args(dim)[0] if typing.get_origin(dim) is Literal and len(typing.get_args(dim)) == 1 else dim
         )
-        if extent in (int, Any):
+        if extent is int or extent is _ANY:
             extents.append(None)
         elif isinstance(extent, typing.TypeVar) or (type(extent) is int and extent >= 0):
             extents.append(extent)

@@ -81,10 +81,12 @@ class Call:
     def ordered(self, gpu: Gpu) -> Iterator[None]:
         """Make the card current, and put work after what the arrays' other streams hold and before what they get."""
         with gpu.driver.using(gpu.card):
-            for other in self.other_streams:
+            # A graph cannot depend on work outside it, and asking it to would spoil the capture.
+            others = () if self.other_streams and gpu.driver.is_capturing(self.stream) else self.other_streams
+            for other in others:
                 gpu.driver.order(first=other, then=self.stream)
             yield
-            for other in self.other_streams:
+            for other in others:
                 gpu.driver.order(first=self.stream, then=other)
 
     def _run_staged(self, gpu: Gpu, launcher: Launcher, grid: Grid) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +20,11 @@ class Location:
     caller: Location | None = None  # the call that inlined the function holding this span
 
     def __str__(self) -> str:
-        return f"{self.filename}:{self.line}:{self.column + 1}"
+        try:
+            shortest = min(self.filename, os.path.relpath(self.filename), key=len)
+        except (OSError, ValueError):  # no working directory, or another drive
+            shortest = self.filename
+        return f"{shortest}:{self.line}:{self.column + 1}"
 
     def underlined(self) -> list[str]:
         """Return the source line, and carets under the span."""
@@ -125,3 +130,7 @@ class HintError(Error, ValueError):
 
 class CallError(LaunchError, TypeError):
     """Something was called in a way that it cannot be. Also a TypeError, as in cuTile."""
+
+
+class TuningError(Error, ValueError):
+    """A search space is invalid, or none of its candidates can be launched."""

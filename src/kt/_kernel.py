@@ -46,6 +46,7 @@ class Kernel:
     """A function that runs on the GPU. Launch it as `kernel[grid](*arguments)`."""
 
     __name__: str
+    __iter__ = None  # or `__getitem__` would make a kernel an endless sequence
 
     def __init__(
         self, function: FunctionType, hints: Hints, grid: GridLike | None, local_names: Mapping[str, object]
@@ -155,6 +156,9 @@ class Kernel:
     def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
         """Return an argument for every parameter, in order: the given one, or else what the source settles."""
         return example_arguments(self._parameters, given)
+
+    def __reduce__(self) -> str:
+        return self._pyfunc.__qualname__  # pickled by name and never copied, as a function is
 
     def __repr__(self) -> str:
         return f"<kt kernel {self._pyfunc.__qualname__}>"

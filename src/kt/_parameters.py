@@ -17,6 +17,7 @@ from kt._dtypes import DType, as_dtype
 from kt._errors import Error, LaunchError, Location, TileSyntaxError, TileTypeError
 
 MISSING: Any = inspect.Parameter.empty
+_NO_DEFAULTS: Mapping[str, object] = types.MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -112,11 +113,16 @@ class Parameters(tuple[Parameter, ...]):
     def names(self) -> list[str]:
         return [parameter.name for parameter in self]
 
-    def bind(self, positional: Sequence[object], keywords: Mapping[str, object]) -> tuple[Any, ...]:
-        """Return one argument for each parameter."""
+    def bind(
+        self,
+        positional: Sequence[object],
+        keywords: Mapping[str, object],
+        defaults: Mapping[str, object] = _NO_DEFAULTS,
+    ) -> tuple[Any, ...]:
+        """Return one argument for each parameter. `defaults` take the place of the function's own."""
         unused = dict(keywords)
         arguments = list(positional[: len(self)])
-        arguments += [unused.pop(parameter.name, parameter.default) for parameter in self[len(arguments) :]]
+        arguments += [unused.pop(p.name, defaults.get(p.name, p.default)) for p in self[len(arguments) :]]
         if len(positional) > len(self) or unused or any(argument is MISSING for argument in arguments):
             self.refuse(arguments, positional[len(self) :], unused)
         return tuple(arguments)

@@ -1,0 +1,92 @@
+"""Fixtures for the runtime's tests: a fake GPU, hand-written programs, and counts of compilations."""
+
+import subprocess
+import sys
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+from fake_cuda import CupyArray, FakeCuda
+
+import kt
+from kt import _programs
+from kt._abi import Program
+from kt._manifest import Manifest
+from kt.runtime import arrays, binaries, driver
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    """An empty cache of this test's own."""
+    monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    """Two fake cards, and a fake CuPy whose current stream is `fake_gpu.stream.ptr`."""
+    fake = FakeCuda(pytest.importorskip("cuda.bindings.driver"))
+    found, real_cubin = driver.Driver(fake), binaries.cubin
+
+    def cubin(program, target, opt_level=3):
+        output = real_cubin(program, target, opt_level)
+        fake.programs[output.cubin], fake.last_target = program, target
+        return output
+
+    fake.stream = SimpleNamespace(ptr=0)
+    cupy = SimpleNamespace(ndarray=CupyArray, cuda=SimpleNamespace(get_current_stream=lambda card: fake.stream))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(driver, "find", lambda: found)
+    monkeypatch.setattr(binaries, "cubin", cubin)
+    monkeypatch.setenv("KT_BACKEND", "cuda")
+    monkeypatch.delenv("KT_ARCH", raising=False)
+    arrays._cupy_library.cache_clear()
+    yield fake
+    arrays._cupy_library.cache_clear()
+    assert not fake.allocations
+
+
+@pytest.fixture
+def handwritten(monkeypatch):
+    """Return a function that makes a kernel from a `def`, for its parameters, and C++, for its body."""
+    programs = {}
+
+    def make(function, source, parameters, **fields):
+        fields = {"target": "sm_90", "written": (), "block": (32, 1, 1), **fields}
+        source = '#include "kt/ptx/thread.cuh"\n' + textwrap.dedent(source)
+        programs[function] = Program(function.__name__, source, parameters=tuple(parameters), **fields)
+        return kt.transpile(function)
+
+    def obtain(function, signature, options):
+        return programs[function], Manifest(function, signature)
+
+    monkeypatch.setattr(_programs, "obtain", obtain)
+    return make
+
+
+@pytest.fixture
+def transpiled(monkeypatch, cache_dir):
+    """The (signature, options) of each run of the transpiler, from an empty cache."""
+    runs, real = [], _programs.transpile
+
+    def transpile(function, signature, options):
+        runs.append((signature, options))
+        return real(function, signature, options)
+
+    monkeypatch.setattr(_programs, "transpile", transpile)
+    return runs
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Return a function that runs a script in a new process, and returns what it printed."""
+
+    def run(text, name="script.py"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        done = subprocess.run([sys.executable, "-B", path], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

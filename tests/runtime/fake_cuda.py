@@ -1,0 +1,204 @@
+"""A stand-in for `cuda.bindings.driver` with two cards. Its memory is the host's, and its kernels run on the CPU."""
+
+import ctypes
+import struct
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+from kt.runtime import binaries, cpu
+
+OK = 0
+FIRST_CONTEXT = 0x1000
+
+
+@dataclass
+class Launch:
+    name: str
+    grid: tuple
+    block: tuple
+    shared_bytes: int
+    stream: int
+    cluster: int
+    context: int
+
+
+class FakeCuda:
+    def __init__(self, bindings):
+        self._bindings = bindings
+        self._thread = threading.local()
+        self._entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)
+        self._functions = [None]
+        self._clock_ms = 0.0
+        self._event_times = {}
+        self.arch = 90
+        self.programs = {}  # by cubin
+        self.allocations = {}
+        self.card_of_pointer = {}
+        self.launches = []
+        self.waits = []  # (the stream that waits, the stream that it waits for)
+        self.calls = Counter()
+        self.opted_in = {}
+        self.capturing = False
+        self.next_status = OK
+        self.duration_ms = lambda launch: 1.0
+
+    def __getattr__(self, name):
+        if name[2].isupper() and name.startswith("cu"):
+            raise AttributeError(f"the fake driver lacks {name}")
+        return getattr(self._bindings, name)  # enums and value types
+
+    @property
+    def contexts(self):
+        """The calling thread's stack of contexts. 0 is none."""
+        return self._thread.__dict__.setdefault("contexts", [0])
+
+    def cuDriverGetVersion(self):
+        return OK, 13000
+
+    def cuGetErrorString(self, code):
+        return OK, b"as planted"
+
+    def cuGetProcAddress(self, name, version, flags):
+        return OK, ctypes.cast(self._entry, ctypes.c_void_p).value, OK
+
+    def cuDeviceGetCount(self):
+        return OK, 2
+
+    def cuDeviceGet(self, ordinal):
+        return OK, ordinal
+
+    def cuDeviceGetName(self, length, device):
+        return OK, b"Fake GPU\0   "
+
+    def cuDeviceGetAttribute(self, code, device):
+        values = {"MAJOR": self.arch // 10, "MINOR": self.arch % 10, "OPTIN": 232448, "SIZE": 1024}
+        return OK, values[code.name.rpartition("_")[2]]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, FIRST_CONTEXT + device
+
+    def cuCtxGetCurrent(self):
+        return OK, self.contexts[-1]
+
+    def cuCtxGetDevice(self):
+        return OK, self.contexts[-1] - FIRST_CONTEXT
+
+    def cuCtxSetCurrent(self, context):
+        self.contexts[-1] = context
+        return (OK,)
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.contexts.pop()
+
+    def cuPointerGetAttribute(self, code, pointer):
+        return (OK, self.card_of_pointer[pointer]) if pointer in self.card_of_pointer else (1, None)
+
+    def cuModuleLoadData(self, cubin):
+        self.calls["load"] += 1
+        return (OK if self.contexts[-1] else 201), self.programs[cubin]
+
+    def cuModuleGetFunction(self, program, name):
+        assert name.decode() == program.name
+        self._functions.append((program, cpu.load(program, binaries.host_library(program)), self.contexts[-1]))
+        return OK, len(self._functions) - 1
+
+    def cuFuncSetAttribute(self, function, code, value):
+        if code.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
+            self.opted_in[function] = value
+        return (OK,)
+
+    def _launch(self, config, function, parameters, extra):
+        program, kernel, context = self._functions[function]
+        if self.contexts[-1] != context:
+            return 400 if self.contexts[-1] else 201
+        # The real bindings decode the configuration, so its layout is checked against NVIDIA's header.
+        read = self._bindings.CUlaunchConfig(_ptr=config)
+        stream, attributes = struct.unpack("<QQ", ctypes.string_at(config + 32, 16))
+        cluster = 1
+        if read.numAttrs:
+            attribute = self._bindings.CUlaunchAttribute(_ptr=attributes)
+            cluster = attribute.value.clusterDim.x * attribute.value.clusterDim.y * attribute.value.clusterDim.z
+        grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
+        if 0 in grid or grid[0] % cluster or read.sharedMemBytes > self.opted_in.get(function, 48 * 1024):
+            return 1
+        status, self.next_status = self.next_status, OK
+        if status == OK:
+            launch = Launch(program.name, grid, block, read.sharedMemBytes, stream, cluster, context)
+            self.launches.append(launch)
+            self._clock_ms += self.duration_ms(launch)
+            kernel.launch(grid, cluster, parameters)
+        return status
+
+    def cuTensorMapEncodeTiled(self, dtype, rank, pointer, shape, strides, box, steps, interleave, swizzle, l2, fill):
+        self.calls["encode"] += 1
+        itemsize = int(dtype.name.rpartition("UINT")[2]) // 8
+        swizzle_bytes = int(swizzle.name.rpartition("_")[2].replace("NONE", "0").rstrip("B"))
+        lists = [[int(value) for value in values] for values in (shape, strides[: rank - 1], box)]
+        encoded = ctypes.create_string_buffer(cpu.encode_tensor_map(pointer, itemsize, *lists, swizzle_bytes))
+        return OK, SimpleNamespace(getPtr=lambda: ctypes.addressof(encoded))
+
+    def cuMemAlloc(self, size):
+        memory = np.full(size + 256, 0xCD, np.uint8)
+        pointer = memory.ctypes.data + -memory.ctypes.data % 256
+        self.allocations[pointer] = memory
+        return OK, pointer
+
+    def cuMemFree(self, pointer):
+        del self.allocations[pointer]
+        return (OK,)
+
+    def cuMemcpyAsync(self, destination, source, size, stream):
+        self.calls["copy"] += 1
+        ctypes.memmove(destination, source, size)
+        return (OK,)
+
+    def cuMemsetD8Async(self, pointer, value, size, stream):
+        ctypes.memset(pointer, value, size)
+        return (OK,)
+
+    def cuStreamSynchronize(self, stream):
+        self.calls["synchronize"] += 1
+        return (OK,)
+
+    def cuStreamIsCapturing(self, stream):
+        return OK, int(self.capturing)
+
+    def cuEventCreate(self, flags):
+        self.calls["event"] += 1
+        return OK, self.calls["event"]
+
+    def cuEventRecord(self, event, stream):
+        self._event_times[event] = stream, self._clock_ms
+        return (OK,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.append((stream, self._event_times[event][0]))
+        return (OK,)
+
+    def cuEventElapsedTime(self, start, end):
+        return OK, self._event_times[end][1] - self._event_times[start][1]
+
+    def cuEventDestroy(self, event):
+        self._event_times.pop(event, None)
+        return (OK,)
+
+    def interface_array(self, host, *, card=0, **entries):
+        """Return an object that offers a NumPy array's memory through `__cuda_array_interface__` alone."""
+        self.card_of_pointer[host.ctypes.data] = card
+        return SimpleNamespace(host=host, __cuda_array_interface__={**host.__array_interface__, **entries})
+
+
+class CupyArray:
+    """As much of `cupy.ndarray` as kt reads, over a NumPy array's memory."""
+
+    def __init__(self, host, card=0):
+        self.host, self.dtype, self.shape, self.strides = host, host.dtype, host.shape, host.strides
+        self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=card)
