@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
 
 from kt._abi import Options, Program, Reads, Signature
-from kt._errors import TileRecursionError
+from kt.transpiler.deep_stack import on_deep_stack
 from kt.transpiler.emit.unit import write_program
 from kt.transpiler.frontend.translate import translate
 from kt.transpiler.ir.kernel import Kernel
@@ -34,18 +32,13 @@ PASSES: list[Callable[[Kernel], None]] = [
     insert_barriers,  # last, since every other pass may add or move accesses
 ]
 
-_RECURSION_LIMIT = 6000  # enough for the nesting that the front end accepts
-_lock = threading.RLock()
-
 
 def transpile(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Program:
-    with _deep_recursion(function):
-        return write_program(_lower(function, signature, options, reads))
+    return on_deep_stack(lambda: write_program(_lower(function, signature, options, reads)))
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> str:
-    with _deep_recursion(function):
-        return format_kernel(_lower(function, signature, options, reads))
+    return on_deep_stack(lambda: format_kernel(_lower(function, signature, options, reads)))
 
 
 def _lower(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
@@ -60,16 +53,3 @@ def _lower(function: FunctionType, signature: Signature, options: Options, reads
         if os.environ.get("KT_VERIFY") == "1":
             verify(kernel, name)
     return kernel
-
-
-@contextlib.contextmanager
-def _deep_recursion(function: FunctionType) -> Iterator[None]:
-    with _lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-        try:
-            yield
-        except RecursionError:
-            raise TileRecursionError(f"`{function.__name__}` nests its calls and expressions too deeply") from None
-        finally:
-            sys.setrecursionlimit(limit)

@@ -96,7 +96,7 @@ def as_dtype(value: object) -> DType | None:
             name = numpy.dtype(value).name
         except TypeError:  # an abstract type, such as numpy.floating
             return None
-    elif isinstance(value, str) or type(value).__module__ in ("torch", "numpy.dtypes", "numpy"):
+    elif isinstance(value, str) or any(base.__name__ == "dtype" for base in type(value).__mro__):
         name = str(value).removeprefix("torch.")
     else:
         return None

@@ -25,7 +25,7 @@ from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.casts import cast, is_python_float
 from kt.transpiler.ops.registry import BUILTINS
 
-MAX_CALL_DEPTH = 100
+MAX_CALL_DEPTH = 1000
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,8 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
     outlives = not isinstance(first, Value) or first.serial < visible_below
     if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
         return first
-    type = _common_type(items) if is_data else None
-    if type is not None:
-        return Slot(type)
+    if is_data and (common := _common_type(items)):
+        return Slot(common)
     other = next((item for item in items if _kind(item) != _kind(first)), items[-1])
     return Unusable(
         f"is {_kind(first)} on one path to here, and {_kind(other)} on another",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import os
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
@@ -56,7 +55,7 @@ def _parse(function: FunctionType) -> Parsed:
             help="define it in a file or a notebook cell; for generated text, put its lines in `linecache.cache` "
             "under the file name given to `compile`",
         )
-    filename = _shortest_name(code.co_filename) if snapshot.is_file else code.co_filename
+    filename = code.co_filename
     definition = _find(code, snapshot)
     if definition is None:
         raise CompileError(
@@ -84,13 +83,6 @@ def _parse(function: FunctionType) -> Parsed:
     assert isinstance(node, cst.FunctionDef)
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     return Parsed(node, filename, snapshot.lines, positions, definition.lineno - 1 - len(header))
-
-
-def _shortest_name(path: str) -> str:
-    try:
-        return min(os.path.relpath(path), path, key=len)
-    except (OSError, ValueError):  # no working directory, or another drive
-        return path
 
 
 def _find(code: CodeType, snapshot: source.Snapshot) -> ast.FunctionDef | ast.AsyncFunctionDef | None:

@@ -103,7 +103,7 @@ def _literal(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
     single = _to_float32(value)
     if dtype is not float32:
         return cpp.call(out.type(dtype), _literal(out, single if _narrows_alike(value) else _nudged(value), float32))
-    if float(value) != value:  # an integer of over 53 bits, which must be rounded once only
+    if isinstance(value, int) and float(value) != value:  # an integer of over 53 bits, which must be rounded once only
         return cpp.cast("float", _literal(out, value, own_dtype(value)))
     digits = next(text for n in range(1, 18) if _same(_to_float32(float(text := f"{abs(single):.{n}g}")), abs(single)))
     return _float_literal(out, single, f"{float(digits)!r}f", float32)
