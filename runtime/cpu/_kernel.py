@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import signal
 import sys
+import threading
 
 from kt import templates
 from kt._abi import Program
@@ -33,6 +35,7 @@ class _Launch(ctypes.Structure):
         ("cluster", ctypes.c_uint),
         ("shared_bytes", ctypes.c_uint),
         ("cooperative", ctypes.c_uint),
+        ("interruptible", ctypes.c_uint),
     )
 
 
@@ -49,6 +52,8 @@ class CpuKernel:
         request = _Launch(
             self._entry, params, tuple(grid), program.block, cluster, program.shared_bytes, program.cooperative
         )
+        if threading.current_thread() is threading.main_thread():
+            request.interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if fault := _machine.run(request):
             raise LaunchError(f"kernel `{program.name}` failed on the CPU: {fault}")
 

@@ -1,6 +1,9 @@
 """Threads, barriers, shuffles and memory accesses, and the faults that the CPU back end finds in them."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +148,31 @@ def test_a_fault_is_named_and_the_next_launch_works(message):
 
 def test_a_kernel_that_is_not_cooperative_may_not_wait():
     assert_faults("not cooperative", kernel("ptx/thread", "", "kt::sync_block();"), cooperative=False)
+
+
+INTERRUPTED = """
+import signal, threading, time
+import numpy as np
+from test_ptx_threads import REVERSALS, kernel, reversals_are_right, run
+
+started = np.zeros(1, np.int32)
+
+def interrupt():
+    while not started[0]:
+        time.sleep(0.01)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+try:
+    run(kernel("ptx/thread", "volatile int* flag", "for (;;) *flag = 1;"), np.uint64(started.ctypes.data), on_cpu=True)
+except KeyboardInterrupt:
+    print(reversals_are_right(REVERSALS, 128, on_cpu=True))
+"""
+
+
+def test_ctrl_c_stops_an_endless_kernel():
+    result = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED], cwd=Path(__file__).parent, capture_output=True, text=True, timeout=300
+    )
+    assert result.stdout == "True\n", result.stderr

@@ -60,7 +60,7 @@ unsigned char* map_guarded(size_t bytes, size_t guard_bytes) {
 }
 
 void Fiber::restart(void (*body)()) {
-  if (!stack_bottom) {
+  if (!stack_top) {
     constexpr size_t kStackBytes = 1 << 20;  // twice the local memory that a GPU gives a thread
     static unsigned stacks;
     stack_bottom = map_guarded(kStackBytes, 1 << 16);

@@ -17,7 +17,9 @@ sigjmp_buf escape;
 char message[2048];
 pthread_t launching_thread;
 struct sigaction previous_actions[kSignalCount];
+struct sigaction previous_interrupt_action;
 stack_t previous_signal_stack;
+volatile bool running;
 
 void restore_signal_handlers() {
   for (int i = 0; i < kSignalCount; ++i) sigaction(kSignals[i], &previous_actions[i], nullptr);
@@ -29,6 +31,22 @@ void on_signal(int number, siginfo_t* info, void*) {
   if (number == SIGFPE) fault("integer division by zero, or its overflow");
   if (number == SIGILL) fault("illegal instruction");
   fault("illegal address %p", info->si_addr);
+}
+
+// Python's own handler notes the interrupt, and raises KeyboardInterrupt as soon as the launch returns.
+void on_interrupt(int number) {
+  previous_interrupt_action.sa_handler(number);
+  if (running && !allocating && pthread_equal(pthread_self(), launching_thread)) fault("interrupted");
+}
+
+void trap_interrupts() {
+  sigaction(SIGINT, nullptr, &previous_interrupt_action);
+  const auto handler = previous_interrupt_action.sa_handler;
+  if (handler == SIG_DFL || handler == SIG_IGN || previous_interrupt_action.sa_flags & SA_SIGINFO) return;
+  struct sigaction action = {};
+  action.sa_handler = on_interrupt;
+  action.sa_flags = SA_NODEFER;
+  sigaction(SIGINT, &action, nullptr);
 }
 
 void trap_signals() {
@@ -64,6 +82,7 @@ void run_grid() {
 }  // namespace
 
 void fault(const char* format, ...) {
+  running = false;
   size_t length = 0;
   if (self) {
     length = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x, blockIdx.y,
@@ -86,7 +105,13 @@ extern "C" __attribute__((visibility("default"))) const char* kt_launch(const La
   self = nullptr;
   message[0] = '\0';
   trap_signals();
-  if (sigsetjmp(escape, 0) == 0) run_grid();
+  if (launch.interruptible) trap_interrupts();
+  if (sigsetjmp(escape, 0) == 0) {
+    running = true;
+    run_grid();
+    running = false;
+  }
+  if (launch.interruptible) sigaction(SIGINT, &previous_interrupt_action, nullptr);
   restore_signal_handlers();
   sigaltstack(&previous_signal_stack, nullptr);
   return message[0] ? message : nullptr;

@@ -7,6 +7,9 @@
 
 namespace kt::host {
 
+// A launch may be abandoned at any instruction, except while this is set.
+inline volatile bool allocating;
+
 // Zeroed memory is an empty list. Items move as plain bytes, and the storage is kept from launch to launch.
 template <class T>
 struct List {
@@ -20,10 +23,12 @@ struct List {
   // New items keep whatever their places held before.
   void resize(int new_size) {
     if (new_size > capacity) {
+      allocating = true;
       T* grown = static_cast<T*>(realloc(items, 2 * sizeof(T) * new_size));
+      if (grown) items = grown, capacity = 2 * new_size;
+      __atomic_signal_fence(__ATOMIC_SEQ_CST);
+      allocating = false;
       if (!grown) fault("the CPU back end ran out of memory");
-      items = grown;
-      capacity = 2 * new_size;
     }
     size = new_size;
   }

@@ -18,6 +18,7 @@ struct Launch {
   void** parameters;
   Dim3 grid, block;
   unsigned cluster, shared_bytes, cooperative;
+  unsigned interruptible;  // Ctrl-C ends the launch
 };
 
 struct Block;

@@ -108,8 +108,9 @@ void run_thread() {
 void prepare(Block& block) {
   block.live = threads_per_block();
   for (int first = 0; first < block.live; first += 32) {
-    const unsigned lanes = block.live - first >= 32 ? ~0u : (1u << (block.live - first)) - 1;
-    block.warps[first / 32] = {&block.threads[first], lanes, lanes};
+    Warp& warp = block.warps[first / 32] = {};
+    warp.lanes = &block.threads[first];
+    warp.live = warp.runnable = block.live - first >= 32 ? ~0u : (1u << (block.live - first)) - 1;
   }
   int rank = 0;
   for (unsigned z = 0; z < launch.block.z; ++z) {
