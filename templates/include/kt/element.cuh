@@ -26,7 +26,7 @@ KT_DEVICE auto read(const Array& array, Where place, typename Array::Element pad
 // The group's first thread writes for all.
 template <class Threads, class Array, class Where>
 KT_DEVICE void write(Threads group, const Array& array, Where place, typename Array::Element value) {
-  if (group.thread == 0 && place.is_in(array)) array.template write<1>(array.data + array.offset(place.index), &value);
+  if (group.thread == 0 && place.is_in(array)) array.write_one(array.data + array.offset(place.index), value);
 }
 
 }  // namespace kt

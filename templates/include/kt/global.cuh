@@ -60,8 +60,10 @@ struct Global {
     return value;
   }
 
-  template <int N>
-  KT_DEVICE void write(T* to, const Element* values) const { store_global(to, pack<N>(values)); }
+  template <int Bytes>
+  KT_DEVICE void write(T* to, Packet<Bytes> packet) const { store_global(to, packet); }
+
+  KT_DEVICE void write_one(T* to, Element value) const { write(to, pack<1>(&value)); }
 
   // The same array, under fewer promises.
   template <class Other>

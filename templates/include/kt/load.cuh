@@ -1,5 +1,6 @@
 // Loading a tile from global memory into registers.
 #pragma once
+#include "kt/packed_tile.cuh"
 #include "kt/window.cuh"
 
 namespace kt {
@@ -8,33 +9,22 @@ namespace kt {
 template <class L, int Run, class Threads, class Array, class T = typename Array::Element>
 KT_DEVICE Tile<T, L> load(Threads group, const Array& array, Index<L::kRank> index, typename Array::Element padding = {}) {
   const Window<L, Array> window(array, index, group.thread);
-  // Unpacking inside the branches would wait for this tile before the next one's loads have started.
-  Packet<Run * sizeof(T)> runs[L::kRegisters / Run];
+  PackedTile<T, L, Run> runs;
   if (window.is_interior) {
     #pragma unroll
-    for (int i = 0; i < L::kRegisters; i += Run) runs[i / Run] = array.template read<Run>(window.address(i));
+    for (int i = 0; i < L::kRegisters; i += Run) runs[i] = array.template read<Run>(window.address(i));
   } else {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) {
-      T values[Run];
-      #pragma unroll
-      for (int k = 0; k < Run; ++k) values[k] = padding;
-      if constexpr (Run == 1 || Array::kWholeVectors) {
-        runs[i / Run] = pack<Run>(values);
-        if (window.has(i)) runs[i / Run] = array.template read<Run>(window.address(i));
+      if constexpr (Array::kWholeVectors) {
+        runs.set(i, [&](int) { return padding; });
+        if (window.has(i)) runs[i] = array.template read<Run>(window.address(i));
       } else {
-        #pragma unroll
-        for (int k = 0; k < Run; ++k) {
-          if (window.has(i + k)) values[k] = array.read_one(window.address(i + k));
-        }
-        runs[i / Run] = pack<Run>(values);
+        runs.set(i, [&](int k) { return window.has(i + k) ? array.read_one(window.address(i + k)) : padding; });
       }
     }
   }
-  Tile<T, L> tile;
-  #pragma unroll
-  for (int i = 0; i < L::kRegisters; i += Run) unpack<Run>(runs[i / Run], elements(tile) + i);
-  return tile;
+  return runs.unpacked();
 }
 
 }  // namespace kt

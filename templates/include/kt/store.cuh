@@ -1,5 +1,6 @@
 // Storing a tile from registers to global memory.
 #pragma once
+#include "kt/packed_tile.cuh"
 #include "kt/window.cuh"
 
 namespace kt {
@@ -9,15 +10,19 @@ template <class L, int Run, class Threads, class Array>
 KT_DEVICE void store(Threads group, const Array& array, Index<L::kRank> index, const Tile<typename Array::Element, L>& tile) {
   if (group.thread & L::kCopies) return;
   const Window<L, Array> window(array, index, group.thread);
-  const auto* values = elements(tile);
+  const PackedTile<typename Array::Element, L, Run> runs(tile);
   if (window.is_interior) {
     #pragma unroll
-    for (int i = 0; i < L::kRegisters; i += Run) array.template write<Run>(window.address(i), values + i);
-  } else {
-    constexpr int kStep = Array::kWholeVectors ? Run : 1;
+    for (int i = 0; i < L::kRegisters; i += Run) array.write(window.address(i), runs[i]);
+  } else if constexpr (Array::kWholeVectors) {
     #pragma unroll
-    for (int i = 0; i < L::kRegisters; i += kStep) {
-      if (window.has(i)) array.template write<kStep>(window.address(i), values + i);
+    for (int i = 0; i < L::kRegisters; i += Run) {
+      if (window.has(i)) array.write(window.address(i), runs[i]);
+    }
+  } else {
+    #pragma unroll
+    for (int i = 0; i < L::kRegisters; ++i) {
+      if (window.has(i)) array.write_one(window.address(i), runs.element(i));
     }
   }
 }
