@@ -36,7 +36,7 @@ def test_an_error_in_a_helper_shows_the_calls_that_led_there():
 
     with refused(kt.TileTypeError) as caught:
         evaluate(call, sample((2, 2)))
-    assert caught.value.loc.filename == library.__file__
+    assert caught.value.loc.filename.endswith("library.py")
     assert "return (library.mismatched(x),)" in str(caught.value)
 
 

@@ -117,7 +117,7 @@ def test_indices_that_turn_negative_or_overflow():
     assert_values(compiled(in_kernel)(np.zeros(7)), expected)
 
 
-@pytest.mark.parametrize("operands", ["tiles", "scalars"])  # between constants, overflow is an error
+@typed_operands
 def test_signed_overflow_wraps(operands):
     def overflow(x):
         return x + 1 > x, x - 1 < x, x * 2 // 2 == x, -x < 0, abs(x) >= 0

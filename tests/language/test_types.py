@@ -11,6 +11,7 @@ from support import DTYPES, FLOATS, SIGNED, UNSIGNED, assert_equal, is_float, po
 
 from .evaluation import KT_DTYPES, assert_values, compiled, evaluate, kt_dtype, tabulate, typed_operands
 
+UINT64_MAX = 2**64 - 1
 GLOBAL_HALF = 0.5
 GLOBAL_DTYPE = np.float16
 
@@ -74,7 +75,7 @@ def test_literals_take_the_other_operands_dtype():
 
 def test_a_literals_own_dtype():
     def literals():
-        return 1, 2**31 - 1, -(2**31), 2**31, -(2**31) - 1, 2**63 - 1, -(2**63), 2**63, 2**64 - 1, 0.1, True, 7 / 2
+        return 1, 2**31 - 1, -(2**31), 2**31, -(2**31) - 1, 2**63 - 1, -(2**63), 2**63, UINT64_MAX, 0.1, True, 7 / 2
 
     integers = *np.int32([1, 2**31 - 1, -(2**31)]), *np.int64([2**31, -(2**31) - 1, 2**63 - 1, -(2**63)])
     expected = [*integers, *np.uint64([2**63, 2**64 - 1]), np.float32(0.1), np.True_, np.float32(3.5)]
@@ -83,7 +84,7 @@ def test_a_literals_own_dtype():
 
 def test_extreme_literals_in_expressions():
     def formulas(i, wide, unsigned):
-        return i + -(2**31), i > -(2**31), wide + (2**63 - 1), wide + -(2**63), unsigned + (2**64 - 1), wide + (1 << 40)
+        return i + -(2**31), i > -(2**31), wide + (2**63 - 1), wide + -(2**63), unsigned + UINT64_MAX, wide + (1 << 40)
 
     arrays = np.int32([0, 5]), np.int64([0, 5]), np.uint64([0, 5])
     assert_values(evaluate(formulas, *arrays), formulas(*arrays))
