@@ -62,7 +62,7 @@ def outputs(case, capsys):
         except kt.TileError as error:
             suffix, text = ".err", f"{error}\n"
         assert suffix in SUFFIXES and suffix not in texts, f"a case has at most one each of {SUFFIXES}, but:\n{text}"
-        texts[suffix] = text.replace(f"{case.parent}/", "").replace(f"{ROOT}/", "")
+        texts[suffix] = text.replace(f"{ROOT}/", "")
     assert texts, "a case starts with a `# kt emit:` comment"
     return texts
 
@@ -70,6 +70,7 @@ def outputs(case, capsys):
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_output_is_as_pinned(case, capsys, monkeypatch, request):
     monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.chdir(ROOT)  # errors give paths relative to the working directory
     texts = outputs(case, capsys)
     for suffix in SUFFIXES:
         # Not even an update may do this, or a case that broke would be pinned as an error.

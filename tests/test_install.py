@@ -47,9 +47,9 @@ def repository(tmp_path_factory):
 def install_and_run(requirement, folder):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     python = folder / "venv/bin/python"
-    extra = "" if any(map(shutil.which, ["c++", "g++", "clang++"])) else "[cpu]"
+    compiler = [] if any(map(shutil.which, ["c++", "g++", "clang++"])) else ["ziglang"]
     pip = [sys.executable, "-m", "pip", "--python", python]
-    run(*pip, "install", "--quiet", "--no-compile", f"kernel-transpiler{extra} @ {requirement}", cwd=folder)
+    run(*pip, "install", "--quiet", "--no-compile", requirement, *compiler, cwd=folder)
     assert run(python, "-c", "import kt; print(kt.__file__)", cwd=folder).startswith(str(folder.resolve()))
 
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
