@@ -7,8 +7,10 @@ from types import FunctionType
 from typing import Any, Protocol
 
 from kt._dtypes import DType
+from kt._errors import Location
 
 VECTOR_BYTES = 16  # the widest access that one thread can make
+REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,17 @@ class ArraySpec:
     tensor_map: bool = False
     # From the annotation: declared `In`; and for each axis a literal extent, the name of its variable, or None.
     read_only: bool = False
-    extents: tuple[int | str | None, ...] = ()
+    extents: tuple[int | str | None, ...] = ()  # an axis of `static_shape_dims` has its extent here too
+    # Empty, or for each axis its stride in elements if `static_stride_dims` lists it, and None if not.
+    strides: tuple[int | None, ...] = ()
+    # `index_dtype=int64`: `shape` and `strides` are int64, in the kernel and in its parameter. Implies `wide`.
+    index64: bool = False
+    # A `Partition`: the shape of one block's piece, with an extent for each axis. The grid has exactly one block for
+    # each piece, ragged ones included. Piece (i, j, k) belongs to the block with x = i, y = j and z = k. Above rank 3,
+    # z counts the pieces of axis 2 and all later axes in C order.
+    partition: tuple[int, ...] | None = None
+    # Declared `Disjoint`: each thread may touch only its own index. `Program.ownership` says which that is.
+    per_thread: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,16 +60,54 @@ class ConstantSpec:
     value: Any
 
 
-ArgumentSpec = ArraySpec | ScalarSpec | ConstantSpec
+@dataclass(frozen=True)
+class ListSpec:
+    """A list of arrays, never empty, whose length is known only at run time. `element` is true of every one.
+
+    A signature with a list is never `disjoint`, and its elements have no `tensor_map`.
+    """
+
+    element: ArraySpec
+
+
+ArgumentSpec = ArraySpec | ScalarSpec | ConstantSpec | ListSpec
+
+
+@dataclass(frozen=True)
+class Group:
+    """A tuple or a frozen dataclass that is passed at run time. One that is a `Constant` is a single leaf instead."""
+
+    kind: type  # `tuple`, a named tuple's class or the dataclass; `Reads` accepts it as an owner
+    items: tuple[Node, ...]
+    fields: tuple[str, ...] = ()  # the name of each item; empty for a plain tuple
+
+
+Node = int | Group  # an integer is a leaf: an index into Signature.arguments
 
 
 @dataclass(frozen=True)
 class Signature:
-    """One variant of a kernel: an entry for each Python parameter, in order."""
+    """One variant of a kernel. Its `arguments` are the leaves of the Python arguments, depth first.
+
+    Wherever this module speaks of an argument by number, it means a leaf. For `f(x, pair)` with `pair=(y, (1, 2.0))`:
+
+    | | |
+    |---|---|
+    | `arguments` | `ArraySpec, ArraySpec, ScalarSpec, ScalarSpec` |
+    | `names` | `"x", "pair[0]", "pair[1][0]", "pair[1][1]"`; a field reads `"config.scale"` |
+    | `tree` | `0, Group(tuple, (1, Group(tuple, (2, 3))))` |
+    """
 
     arguments: tuple[ArgumentSpec, ...]
     # No array that the kernel writes overlaps another argument or itself.
     disjoint: bool = True
+    tree: tuple[Node, ...] = ()  # a node for each Python parameter; empty if each is one leaf
+    names: tuple[str, ...] = ()  # of each leaf, as a Python expression; empty when `tree` is
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """A node for each Python parameter, whether or not any is a group."""
+        return self.tree or tuple(range(len(self.arguments)))
 
 
 @dataclass(frozen=True)
@@ -71,13 +121,20 @@ class Options:
     num_worker_warps: int | None = None
     fast_math: bool = False
     max_tier: str | None = None  # the highest tier that products may use: "fma", "mma.sync" or "wgmma"
+    # A thread kernel: the body is one thread's code, and `Program.block` must be this (x, y, z).
+    block: tuple[int, int, int] | None = None
+    # A thread kernel's blocks in a cluster, along x; `Program.cluster` must be this. Only from sm_90 is it above 1.
+    # A launch whose grid it does not divide is refused, so the kernel never runs alone.
+    cluster: int | None = None
+    checked: bool = False  # KT_CHECK=1: test what can go wrong, and report through a `ReportParameter`
 
 
 @dataclass(frozen=True)
 class ArrayParameter:
     """`struct { T* data; int shape[R]; Offset strides[R]; }`, where R is the rank, or 1 for rank 0.
 
-    Strides are in elements. Offset is `long long` if the argument is `wide`, else `int`.
+    Strides are in elements. Offset is `long long` if the argument is `wide`, else `int`. If it is `index64`,
+    `shape` is `long long` too.
     """
 
     argument: int  # index into Signature.arguments
@@ -99,7 +156,57 @@ class TensorMapParameter:
     swizzle_bytes: int  # 0, 32, 64 or 128
 
 
-Parameter = ArrayParameter | ScalarParameter | TensorMapParameter
+@dataclass(frozen=True)
+class ListParameter:
+    """`struct { const Array* items; int size; }`, where Array is the `ArrayParameter` struct of the list's element.
+
+    The items lie in global memory, aligned to 8 bytes, until the kernel ends.
+    """
+
+    argument: int
+
+
+@dataclass(frozen=True)
+class ReportParameter:
+    """`Report*`: where a checked kernel records its first fault. The record is in global memory, and starts as zeros.
+
+        struct Report {
+          unsigned site;  // 1 + an index into Program.sites; the thread whose atomicCAS from 0 wins writes the rest
+          unsigned block[3], thread[3], unused;
+          long long index[REPORT_VALUES], extent[REPORT_VALUES];  // the first Site.rank of each are read
+        };
+
+    The pointer is null where nobody can read the record, as under graph capture. Either way the kernel must skip the
+    faulty operation and run to its end without a trap, so that the context stays usable.
+    """
+
+    argument: int = -1  # it belongs to none
+
+
+Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParameter | ReportParameter
+
+
+@dataclass(frozen=True)
+class Site:
+    """One test that a checked kernel makes."""
+
+    kind: str  # "read", "write" or "atomic" for an access out of bounds; "division"; or "assert"
+    location: Location
+    array: str = ""  # the accessed array's name in the Python source
+    rank: int = 0  # how many indices, and extents, the fault records
+    message: str = ""  # an assertion's own
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """The thread's own index by which a kernel subscripts a `Disjoint` argument.
+
+    A launch is refused if it has several threads along an axis that is not listed, since they would share an index, or
+    more than 2**31 along one that is, since the index would wrap.
+    """
+
+    argument: int
+    axes: tuple[int, ...]  # for each leading axis of the array, the axis of the global thread index: 0 is x
 
 
 @dataclass(frozen=True)
@@ -126,6 +233,8 @@ class Program:
     cluster: int = 1
     cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
     products: tuple[Product, ...] = ()
+    sites: tuple[Site, ...] = ()  # of a kernel with a `ReportParameter`
+    ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
 
 
 class Reads(Protocol):
