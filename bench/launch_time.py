@@ -1,6 +1,7 @@
 """The host's time to launch an addition of three small PyTorch tensors."""
 
 import ctypes
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from bench import kernels, triton_kernels
 
 SIZE = 1024
 CALLS = 500  # in a round: few enough that the driver's queue never fills
+FRESH_SETS = 2003  # more than kt remembers, so that it packs nearly every launch anew
 SOURCE = b"""extern "C" __global__ void add(const float* x, const float* y, float* out) {
   out[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x];
 }"""
@@ -42,6 +44,17 @@ def _bare_launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Callabl
     return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(words), 0)
 
 
+def _cycling(sets: list[tuple[torch.Tensor, ...]]) -> Callable[[], None]:
+    """Return a function that launches on each set of tensors in turn."""
+    turns, add = itertools.cycle(sets), kernels.add
+
+    def call() -> None:
+        x, y, out = next(turns)
+        add[1](x, y, out, SIZE)
+
+    return call
+
+
 def _microseconds(call: Callable[[], Any]) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -53,9 +66,12 @@ def _microseconds(call: Callable[[], Any]) -> float:
 def launch_times(quick: bool) -> dict[str, float]:
     """Return the median microseconds of each way to launch."""
     x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
+    others = [tuple(torch.empty(SIZE, device="cuda") for _ in range(3)) for _ in range(FRESH_SETS - 1)]
     kt_add, triton_add = kernels.add, triton_kernels.add
     calls = {
         "kt": lambda: kt_add[1](x, y, out, SIZE),
+        "kt, two sets": _cycling([(x, y, out), others[0]]),
+        "kt, new pointers": _cycling([(x, y, out), *others]),
         "kt.launch": lambda: kt.launch(None, (1,), kt_add, (x, y, out, SIZE)),
         "kt bound": kt_add.bind(1, x, y, out, SIZE),
         "triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),

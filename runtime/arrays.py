@@ -83,7 +83,9 @@ def _torch_library() -> Library:
 def _peek_torch(tensor: Any) -> tuple[int, object]:
     pointer = tensor.data_ptr()
     alignment = pointer & 15 if pointer else None  # a meta or fake tensor must not share the key of a real one
-    return pointer, (tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device(), tensor.is_neg(), alignment)
+    dtype = tensor.dtype
+    lazy = tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
+    return pointer, (dtype, tensor.shape, tensor.stride(), tensor.get_device(), lazy, alignment)
 
 
 def _view_torch(tensor: Any) -> View:
@@ -92,6 +94,8 @@ def _view_torch(tensor: Any) -> View:
     dtype = _known_dtype(tensor.dtype)
     if tensor.is_neg():
         raise BadArray("is a lazily negated view, whose memory holds the wrong sign", "pass its .resolve_neg()")
+    if tensor.is_conj():
+        raise BadArray("is a lazily conjugated view, whose memory holds the wrong sign", "pass its .resolve_conj()")
     try:
         pointer, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
     except RuntimeError as error:

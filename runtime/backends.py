@@ -7,12 +7,13 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from kt._abi import Program
 from kt._errors import LaunchError, SetupError
 from kt.runtime import binaries, driver, frames, nvrtc, settings
 from kt.runtime.driver import Driver, TensorMapGeometry
+from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
 
 _MOST_TENSOR_MAPS = 4096
 _WRONG_CONTEXT = (201, 400, 709)  # invalid context, invalid handle, destroyed context
@@ -30,6 +31,7 @@ class Loaded:
     handle: object
     recover: Callable[[frames.Frame, int], None]
     encode_tensor_map: Callable[[int, TensorMapGeometry], bytes]
+    scratch: Scratch
 
 
 class Backend(Protocol):
@@ -54,15 +56,17 @@ class Cpu:
         binaries.check_resources(program, arch)
         kernel = cpu.load(program, binaries.host_library(program))
 
-        def launch(config: ctypes.c_void_p, handle: object, parameters: ctypes.c_void_p, extra: None) -> int:
+        def launch(config: Any, handle: object, parameters: Any, extra: None) -> int:
             grid, _, clustered = frames.read_config(config)
-            kernel.launch(grid, program.cluster if clustered else 1, parameters.value or 0)
+            kernel.launch(
+                grid, program.cluster if clustered else 1, ctypes.cast(parameters, ctypes.c_void_p).value or 0
+            )
             return 0  # the CPU back end raises its own errors
 
         def encode(pointer: int, geometry: TensorMapGeometry) -> bytes:
             return cpu.encode_tensor_map(pointer, *geometry)
 
-        return Loaded(program, launch, None, lambda frame, status: None, encode)
+        return Loaded(program, launch, None, lambda frame, status: None, encode, HostScratch())
 
 
 class Gpu:
@@ -110,7 +114,7 @@ class Gpu:
                         or f"NVRTC is {nvrtc.version()} and the driver supports CUDA {cuda.version_text}; "
                         "their major versions must agree, which takes driver r580 or later",
                     ) from None
-        handle = ctypes.c_void_p(self._functions[key])
+        handle = ctypes.c_void_p.from_param(self._functions[key])
 
         def recover(frame: frames.Frame, status: int) -> None:
             # A function belongs to one context, and the driver refuses to launch it from another or from none. Trying
@@ -125,7 +129,7 @@ class Gpu:
             if status:
                 raise cuda.error(status, f"launching `{program.name}`")
 
-        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map)
+        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, DeviceScratch(cuda, card))
 
     def _encode(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         with self.driver.using(self.card):

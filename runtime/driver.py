@@ -189,6 +189,15 @@ class Driver:
         finally:
             self._api.cuMemFree(pointer)  # fails only after a fault, which is being reported already
 
+    @contextmanager
+    def stream_memory(self, size_bytes: int, stream: int) -> Iterator[int]:
+        """Lend device memory to the work that is put on a stream meanwhile. The host does not wait for that work."""
+        pointer = int(self._call("cuMemAllocAsync", size_bytes, stream))
+        try:
+            yield pointer
+        finally:
+            self._api.cuMemFreeAsync(pointer, stream)
+
     def copy(self, destination: int, source: int, size_bytes: int, stream: int) -> None:
         """Queue a copy. Addresses are unified, so either side may be on the host."""
         self._call("cuMemcpyAsync", destination, source, size_bytes, stream)

@@ -2,20 +2,32 @@
 
 | Part | Holds | Written |
 |---|---|---|
-| `CUlaunchConfig` | grid, block, shared memory, stream, and whether to use the cluster | at each launch |
+| `CUlaunchConfig` | grid, block, shared memory, stream, and how many of the attributes to use | at each launch |
 | parameters | each of the C++ kernel's, aligned | at each launch |
 | `void*` table | the address of each parameter | once |
 """
 
 from __future__ import annotations
 
+import cmath
 import ctypes
 import operator
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from kt._abi import VECTOR_BYTES, ArrayParameter, ArraySpec, Program, ScalarParameter, Signature, TensorMapParameter
+from kt._abi import (
+    VECTOR_BYTES,
+    ArrayParameter,
+    ArraySpec,
+    ListParameter,
+    ListSpec,
+    Program,
+    ReportParameter,
+    ScalarParameter,
+    Signature,
+    TensorMapParameter,
+)
 from kt._dtypes import DType
 from kt._errors import LaunchError
 from kt.runtime.driver import TENSOR_MAP_BYTES, TensorMapGeometry
@@ -24,12 +36,14 @@ from kt.runtime.views import Geometry
 Grid = tuple[int, int, int]
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
-PACKING_ERRORS = (struct.error, OverflowError)
+DERIVED: Any = object()  # in place of a grid that the arguments are to settle
+_PACKING_ERRORS = (struct.error, OverflowError)
 
 # grid[3], {block[3], shared bytes}, stream, address of the attributes, number of attributes
 _CONFIG = struct.Struct("<3I16s4xQQI4x")
-_CLUSTER_ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
+_ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
 _CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+_DEPENDENT_LAUNCH = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _SCALAR_FORMATS = {
     **{"bool_": "?", "float16": "e", "float32": "f", "tfloat32": "f", "float64": "d"},
     **{
@@ -43,6 +57,14 @@ _SCALAR_FORMATS = {
         "uint64": "Q",
     },
 }
+
+
+class GridRule(NamedTuple):
+    """The grids that a kernel may be launched on."""
+
+    limits: Grid
+    multiple: int  # of x
+    exact: Grid | None  # the only one, if its arguments settle it
 
 
 def normalize_grid(grid: Any) -> Grid:
@@ -69,12 +91,11 @@ def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], bytes] | None]:
     """Return a scalar's `struct` format, and the conversion that comes first if `struct` does not know the dtype."""
     if dtype.name in _SCALAR_FORMATS:
         return _SCALAR_FORMATS[dtype.name], None
-    scalar_type = dtype.to_numpy().type
+    scalar_type, is_complex = dtype.to_numpy().type, dtype.to_numpy().kind == "c"
 
     def convert(value: Any) -> bytes:
-        given = float(value)
-        converted = scalar_type(given)
-        if given - given == 0 and float(converted) - float(converted) != 0:
+        converted = scalar_type(complex(value) if is_complex else float(value))
+        if cmath.isfinite(value) and not cmath.isfinite(converted):
             raise OverflowError  # a finite value has become an infinity or a NaN
         return bytes(converted.tobytes())
 
@@ -86,7 +107,7 @@ def fits(value: object, dtype: DType) -> bool:
     code, convert = scalar_format(dtype)
     try:
         struct.pack(f"<{code}", convert(value) if convert else value)
-    except PACKING_ERRORS:
+    except _PACKING_ERRORS:
         return False
     return True
 
@@ -103,35 +124,41 @@ class Frame:
         skip = -ctypes.addressof(memory) % TENSOR_MAP_BYTES
         base = ctypes.addressof(memory) + skip
         self.data = memoryview(memory).cast("B")[skip:]
-        self.config = ctypes.c_void_p(base)
-        self.parameters = ctypes.c_void_p(base + table_offset)
+        # ctypes passes what `byref` returns as it is, where it would convert a `c_void_p` at each call.
+        self.config = ctypes.byref(memory, skip)
+        self.parameters = ctypes.byref(memory, skip + table_offset)
         table.pack_into(self.data, table_offset, *(base + offset for offset in layout.offsets))
 
 
 class Layout:
     """Where each part of a program's launch lies in a frame.
 
-    `packer` takes x, y, z, `block`, the stream, `attributes`, whether to use the cluster, and then for each
-    parameter: an array's pointer and its `array_tail`; a scalar; or a tensor map's bytes.
+    `packer` takes x, y, z, `block`, the stream, `attributes`, how many of those to use, and then for each parameter:
+    an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length; or a report's
+    address. The cluster is the last attribute, so that a count can leave it out.
     """
 
-    def __init__(self, program: Program, signature: Signature) -> None:
+    def __init__(self, program: Program, signature: Signature, *, dependent: bool) -> None:
         self.block = struct.pack("<4I", *program.block, program.shared_bytes)
-        self._cluster = ctypes.create_string_buffer(_CLUSTER_ATTRIBUTE.pack(_CLUSTER_DIMENSION, program.cluster, 1, 1))
-        self.attributes = ctypes.addressof(self._cluster)
+        self.dependent = dependent
+        attributes = _ATTRIBUTE.pack(_DEPENDENT_LAUNCH, 1, 0, 0) if dependent else b""
+        attributes += _ATTRIBUTE.pack(_CLUSTER_DIMENSION, program.cluster, 1, 1)
+        self._attributes = ctypes.create_string_buffer(attributes)
+        self.attributes = ctypes.addressof(self._attributes)
         self.offsets: list[int] = []
         self._tails: dict[int, struct.Struct] = {}
         formats = _CONFIG.format
         for parameter in program.parameters:
-            if isinstance(parameter, ArrayParameter):
+            if isinstance(parameter, ArrayParameter | ListParameter):
                 spec = signature.arguments[parameter.argument]
-                assert isinstance(spec, ArraySpec)
-                rank = max(spec.rank, 1)
-                tail = struct.Struct(f"<{rank}i{rank % 2 * 4}x{rank}q" if spec.wide else f"<{rank}i{rank}i")
-                self._tails[parameter.argument] = tail
-                code, alignment = f"Q{tail.size}s", 8
+                array = spec.element if isinstance(spec, ListSpec) else spec
+                assert isinstance(array, ArraySpec)
+                tail = self._tails[parameter.argument] = _tail_format(array)
+                code, alignment = "Qi4x" if isinstance(parameter, ListParameter) else f"Q{tail.size}s", 8
+            elif isinstance(parameter, ReportParameter):
+                code, alignment = "Q", 8
             elif isinstance(parameter, ScalarParameter):
-                code, alignment = scalar_format(parameter.dtype)[0], 8
+                code, alignment = scalar_format(parameter.dtype)[0], max(8, parameter.dtype.itemsize)
             else:
                 code, alignment = f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_BYTES
             end = struct.calcsize(formats)
@@ -142,6 +169,13 @@ class Layout:
     def array_tail(self, argument: int, geometry: Geometry) -> bytes:
         """Return what follows the pointer in an array parameter: its extents and strides."""
         return self._tails[argument].pack(*(geometry.shape or (1,)), *(geometry.strides or (1,)))
+
+
+def _tail_format(spec: ArraySpec) -> struct.Struct:
+    rank = max(spec.rank, 1)
+    if spec.index64:
+        return struct.Struct(f"<{2 * rank}q")
+    return struct.Struct(f"<{rank}i{rank % 2 * 4}x{rank}q" if spec.wide else f"<{2 * rank}i")
 
 
 def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> TensorMapGeometry:
@@ -156,7 +190,7 @@ def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> Tenso
     return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, parameter.swizzle_bytes)
 
 
-def read_config(config: ctypes.c_void_p) -> tuple[Grid, int, bool]:
+def read_config(config: Any) -> tuple[Grid, int, bool]:
     """Return the grid and the stream of a frame, and whether it asks for a cluster."""
     x, y, z, _, stream, _, attribute_count = _CONFIG.unpack(ctypes.string_at(config, _CONFIG.size))
     return (x, y, z), stream, bool(attribute_count)

@@ -1,97 +1,126 @@
 """Launch one loaded kernel on arrays of known geometry.
 
-A launch is given `values`: for each Python parameter, an array's pointer or a scalar. `Launcher` is the plain way to
-do it. `Launcher.quick` writes the same steps out as straight-line Python, for the launches that repeat.
+A launch is given `values`: for each leaf, an array's pointer or a scalar. `Launcher` is the plain way to do it;
+`kt.runtime.quick` writes the same steps out for the launches that repeat.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from kt._abi import ArrayParameter, ScalarParameter, Signature
-from kt.runtime import frames
+from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
+from kt.runtime import frames, reports
 from kt.runtime.backends import Loaded
-from kt.runtime.frames import Frame, Grid
+from kt.runtime.frames import Frame, Grid, GridRule
 from kt.runtime.views import Geometry
 
-# (grid, stream or None, *values, *arguments) -> whether it could handle the launch
-QuickLaunch = Callable[..., bool]
-
+_MOST_KEPT_FRAMES = 256
 _MOST_STREAMS = 64  # for which a bound launch keeps a frame
-
-
-class Assumptions(Protocol):
-    """What a program assumed of the world outside its arguments."""
-
-    changed: Callable[[], bool]
-
-
-class Window(NamedTuple):
-    """The byte ranges of two arguments meet when `low < values[first] - values[second] < high`."""
-
-    first: int
-    second: int
-    low: int
-    high: int
 
 
 class Executable:
     """A loaded kernel, and what all its launches share."""
 
-    def __init__(self, loaded: Loaded, signature: Signature) -> None:
+    def __init__(self, loaded: Loaded, signature: Signature, *, dependent: bool) -> None:
         self.loaded = loaded
         self.program = loaded.program
-        self.layout = frames.Layout(loaded.program, signature)
+        self.layout = frames.Layout(loaded.program, signature, dependent=dependent)
         # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
         self.spare_frames: list[Frame] = []
+        self.kept_frames: dict[object, Frame] = {}  # of earlier launches; these never change, so threads share them
+
+    def keep(self, key: object, frame: Frame) -> None:
+        if len(self.kept_frames) >= _MOST_KEPT_FRAMES:
+            self.kept_frames.clear()
+        self.kept_frames[key] = frame
 
 
 class Launcher:
-    """An executable, and the geometry of its array arguments."""
+    """An executable, and the geometry of its array arguments. `members` gives the leaves that each list holds."""
 
-    def __init__(self, executable: Executable, geometries: Sequence[Geometry | None]) -> None:
-        self.executable = executable
-        self.program = executable.program
-        self._count = len(geometries)
+    def __init__(
+        self,
+        executable: Executable,
+        geometries: Sequence[Geometry | None],
+        members: Mapping[int, range],
+        grid_rule: GridRule,
+    ) -> None:
+        self.executable, self.program, self.grid_rule = executable, executable.program, grid_rule
+        self.written = written_leaves(self.program.written, members)
         arrays = {index: geometry for index, geometry in enumerate(geometries) if geometry is not None}
+        self.arrays = tuple(arrays)
+        tail = executable.layout.array_tail
 
-        # For each C++ parameter: the bytes after an array's pointer, a scalar's conversion, or a map's geometry.
-        self._fixed: list[Any] = []
+        # For each C++ parameter: the bytes after an array's pointer, a scalar's conversion, a map's geometry, or the
+        # bytes after each pointer of a list.
+        self.fixed: list[Any] = []
         for parameter in self.program.parameters:
+            index = parameter.argument
             if isinstance(parameter, ArrayParameter):
-                self._fixed.append(executable.layout.array_tail(parameter.argument, arrays[parameter.argument]))
+                self.fixed.append(tail(index, arrays[index]))
             elif isinstance(parameter, ScalarParameter):
-                self._fixed.append(frames.scalar_format(parameter.dtype)[1])
+                self.fixed.append(frames.scalar_format(parameter.dtype)[1])
+            elif isinstance(parameter, TensorMapParameter):
+                self.fixed.append(frames.tensor_map_geometry(parameter, arrays[index]))
+            elif isinstance(parameter, ListParameter):
+                self.fixed.append({member: tail(index, arrays[member]) for member in members[index]})
             else:
-                self._fixed.append(frames.tensor_map_geometry(parameter, arrays[parameter.argument]))
+                self.fixed.append(None)
 
         # PyTorch is the only library that wants to hear of writes.
-        self._tracked = tuple(index for index in self.program.written if arrays[index].library.mark_written)
-        self._mark_written = arrays[self._tracked[0]].library.mark_written if self._tracked else None
-        self._current_stream: Callable[[int], int] = _default_stream
-        self._ordinal = 0
+        self.tracked = tuple(index for index in self.written if arrays[index].library.mark_written)
+        self.announce_writes = arrays[self.tracked[0]].library.mark_written if self.tracked else None
+        self.current_stream: Callable[[int], int] = _default_stream
+        self.ordinal = 0
         for array in arrays.values():
             if array.device >= 0 and array.library.current_stream:
-                self._current_stream, self._ordinal = array.library.current_stream, array.device
+                self.current_stream, self.ordinal = array.library.current_stream, array.device
                 break
 
-    def frame(self, grid: Grid, stream: int, values: Sequence[Any]) -> Frame:
+    def run(self, grid: Grid, stream: int, values: Sequence[Any]) -> None:
+        """Launch. A checked kernel is waited for, and its fault raised, unless a graph is being captured."""
+        scratch = self.executable.loaded.scratch
+        with self.with_tables(values, stream) as complete:
+            if ReportParameter() not in self.program.parameters or scratch.is_capturing(stream):
+                self.submit(self.frame(grid, stream, complete))
+                return
+            with scratch.lend(reports.BLANK, stream) as report:
+                self.submit(self.frame(grid, stream, complete, report))
+                record = scratch.read(report, len(reports.BLANK), stream)
+        reports.raise_fault(self.program, record)
+
+    @contextmanager
+    def with_tables(self, values: Sequence[Any], stream: int) -> Iterator[list[Any]]:
+        """Yield the values with the address of a table of its arrays in place of each list."""
+        complete = list(values)
+        with ExitStack() as stack:
+            for parameter, tails in zip(self.program.parameters, self.fixed, strict=True):
+                if isinstance(parameter, ListParameter):
+                    table = b"".join(struct.pack("<Q", values[member]) + tail for member, tail in tails.items())
+                    lent = self.executable.loaded.scratch.lend(table, stream)
+                    complete[parameter.argument] = stack.enter_context(lent)
+            yield complete
+
+    def frame(self, grid: Grid, stream: int, values: Sequence[Any], report: int = 0) -> Frame:
         """Return a new frame that holds one launch."""
         layout, cluster = self.executable.layout, self.program.cluster
         fields: list[object] = []
-        for parameter, fixed in zip(self.program.parameters, self._fixed, strict=True):
-            value = values[parameter.argument]
+        for parameter, fixed in zip(self.program.parameters, self.fixed, strict=True):
+            value = report if isinstance(parameter, ReportParameter) else values[parameter.argument]
             if isinstance(parameter, ArrayParameter):
                 fields += value, fixed
-            elif isinstance(parameter, ScalarParameter):
-                fields.append(fixed(value) if fixed else value)
-            else:
+            elif isinstance(parameter, ListParameter):
+                fields += value, len(fixed)
+            elif isinstance(parameter, TensorMapParameter):
                 fields.append(self.executable.loaded.encode_tensor_map(value, fixed))
+            else:
+                fields.append(fixed(value) if fixed else value)
         frame = Frame(layout)
-        clustered = cluster > 1 and grid[0] % cluster == 0
-        layout.packer.pack_into(frame.data, 0, *grid, layout.block, stream, layout.attributes, clustered, *fields)
+        count = layout.dependent + (cluster > 1 and grid[0] % cluster == 0)
+        layout.packer.pack_into(frame.data, 0, *grid, layout.block, stream, layout.attributes, count, *fields)
         return frame
 
     def submit(self, frame: Frame) -> None:
@@ -100,14 +129,14 @@ class Launcher:
             loaded.recover(frame, status)
 
     def mark_written(self, arguments: Sequence[object]) -> None:
-        if self._mark_written:
-            self._mark_written(tuple(arguments[index] for index in self._tracked))
+        if self.announce_writes:
+            self.announce_writes(tuple(arguments[index] for index in self.tracked))
 
     def bind(self, grid: Grid, values: Sequence[Any], arguments: Sequence[object], keep: object) -> Callable[[], None]:
         """Return a function that launches on the stream that is current when it is called, and that holds `keep`."""
-        loaded, current_stream, ordinal = self.executable.loaded, self._current_stream, self._ordinal
-        launch, handle, mark_written = loaded.launch, loaded.handle, self._mark_written
-        tracked = tuple(arguments[index] for index in self._tracked)
+        loaded, current_stream, ordinal = self.executable.loaded, self.current_stream, self.ordinal
+        launch, handle, mark_written = loaded.launch, loaded.handle, self.announce_writes
+        tracked = tuple(arguments[index] for index in self.tracked)
         by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
 
         def bound() -> None:
@@ -125,115 +154,11 @@ class Launcher:
         bound.__dict__["_keep_alive"] = keep
         return bound
 
-    def quick(
-        self, assumptions: Assumptions, windows: Sequence[Window], meeting: dict[tuple[int | None, ...], QuickLaunch]
-    ) -> QuickLaunch:
-        """Return the generated launch. Where the arrays of some window meet, it defers to `meeting[distances(...)]`."""
-        pairs = tuple((window.first, window.second) for window in windows)
-        kinds = tuple(
-            (type(parameter).__name__, parameter.argument, fixed is not None)
-            for parameter, fixed in zip(self.program.parameters, self._fixed, strict=True)
-        )
-        make = _generate(self._count, kinds, self.program.cluster, pairs, self._tracked)
-        bounds = [bound for window in windows for bound in (window.low, window.high)]
-        return make(
-            self.executable,
-            assumptions,
-            meeting,
-            self._current_stream,
-            self._ordinal,
-            self._mark_written,
-            *self._fixed,
-            *bounds,
-        )
 
-
-def distances(windows: Sequence[Window], values: Sequence[Any]) -> tuple[int | None, ...]:
-    """Return for each window how far apart its pointers are, or None if its arrays do not meet."""
-    return tuple(gap if low < (gap := values[a] - values[b]) < high else None for a, b, low, high in windows)
+def written_leaves(written: Sequence[int], members: Mapping[int, range]) -> tuple[int, ...]:
+    """Return the arrays that a program may write, with each written list replaced by all that it holds."""
+    return tuple(leaf for index in written for leaf in members.get(index, (index,)))
 
 
 def _default_stream(ordinal: int) -> int:
     return 0
-
-
-_QUICK_LAUNCH = """\
-def make(executable, assumptions, meeting, current_stream, ordinal, mark_written, {constants}):
-    loaded, layout, spare = executable.loaded, executable.layout, executable.spare_frames
-    launch, handle, encode = loaded.launch, loaded.handle, loaded.encode_tensor_map
-    pack_into, block, attributes = layout.packer.pack_into, layout.block, layout.attributes
-
-    def run(grid, stream, {inputs}):
-        if {any_meet}:
-            other = meeting.get(({distances}))
-            return other is not None and other(grid, stream, {inputs})
-        if assumptions.changed():
-            return False
-        y = z = 1
-        if type(grid) is tuple:
-            if len(grid) == 1:
-                x, = grid
-            elif len(grid) == 2:
-                x, y = grid
-            elif len(grid) == 3:
-                x, y, z = grid
-            else:
-                return False
-        else:
-            x = grid
-        if stream is None:
-            stream = current_stream(ordinal)
-        try:
-            frame = spare.pop()
-        except IndexError:
-            frame = Frame(layout)
-        try:
-            if not (0 < x <= {limits[0]} and 0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
-                return False
-            pack_into(frame.data, 0, x, y, z, block, stream, attributes, {clustered}, {fields})
-        except REFUSALS:
-            return False
-        status = launch(frame.config, handle, frame.parameters, None)
-        if status:
-            loaded.recover(frame, status)
-        spare.append(frame)
-        {mark_written}
-        return True
-
-    return run
-"""
-
-
-@functools.lru_cache(maxsize=1024)
-def _generate(
-    count: int,
-    kinds: tuple[tuple[str, int, bool], ...],
-    cluster: int,
-    pairs: tuple[tuple[int, int], ...],
-    tracked: tuple[int, ...],
-) -> Callable[..., QuickLaunch]:
-    """Compile the maker of quick launches for one shape of call. Anything unusual makes a quick launch return False."""
-    fields = []
-    for position, (kind, argument, has_fixed) in enumerate(kinds):
-        if kind == ArrayParameter.__name__:
-            fields.append(f"value{argument}, fixed{position}")
-        elif kind == ScalarParameter.__name__:
-            fields.append(f"fixed{position}(value{argument})" if has_fixed else f"value{argument}")
-        else:
-            fields.append(f"encode(value{argument}, fixed{position})")
-    gaps = [f"value{first} - value{second}" for first, second in pairs]
-    meets = [f"low{position} < {gap} < high{position}" for position, gap in enumerate(gaps)]
-    source = _QUICK_LAUNCH.format(
-        constants=", ".join([f"fixed{i}" for i in range(len(kinds))] + [f"low{i}, high{i}" for i in range(len(pairs))]),
-        inputs=", ".join([f"value{i}" for i in range(count)] + [f"argument{i}" for i in range(count)]),
-        any_meet=" or ".join(meets) or "False",
-        distances="".join(f"{gap} if {meet} else None, " for gap, meet in zip(gaps, meets, strict=True)),
-        limits=frames.GRID_LIMITS,
-        clustered=f"x % {cluster} == 0" if cluster > 1 else "0",
-        fields=", ".join(fields),
-        mark_written=f"mark_written(({''.join(f'argument{i}, ' for i in tracked)}))" if tracked else "",
-    )
-    namespace: dict[str, Any] = {"Frame": Frame, "REFUSALS": (*frames.PACKING_ERRORS, TypeError, ValueError)}
-    exec(compile(source, "<kt launch>", "exec"), namespace)
-    make: Callable[..., QuickLaunch] = namespace["make"]
-    return make

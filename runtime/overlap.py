@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 from kt.runtime.views import Geometry, as_numpy
 
 # The exact question is a bounded Diophantine equation. NumPy solves real cases in a few steps; past this many, the
 # answer is taken to be yes, which is the safe one.
 _MOST_STEPS = 100_000
 _ORIGIN = 1 << 60  # any address serves, since no memory is read
+
+
+class Window(NamedTuple):
+    """The byte ranges of two arguments meet when `low < values[first] - values[second] < high`."""
+
+    first: int
+    second: int
+    low: int
+    high: int
+
+
+def distances(windows: Sequence[Window], values: Sequence[Any]) -> tuple[int | None, ...]:
+    """Return for each window how far apart its pointers are, or None if its arrays do not meet."""
+    return tuple(gap if low < (gap := values[a] - values[b]) < high else None for a, b, low, high in windows)
 
 
 def window(first: Geometry, second: Geometry) -> tuple[int, int]:

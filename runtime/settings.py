@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from kt._errors import SetupError
 DEFAULT_ARCH = 90
 OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
 _DEFAULT_CACHE_MEGABYTES = 1024
+_LAUNCH_VARIABLES = ("KT_BACKEND", "KT_ARCH", "KT_CHECK")
 _BACKENDS = ("auto", "cuda", "cpu")
 
 
@@ -28,6 +29,14 @@ def arch() -> int | None:
     """Return KT_ARCH as a compute capability times ten, or None if it is not set."""
     value = os.environ.get("KT_ARCH", "").strip()
     return parse_arch(value, what="KT_ARCH") if value else None
+
+
+def checked() -> bool:
+    """Return whether KT_CHECK asks for checked mode."""
+    value = os.environ.get("KT_CHECK", "").strip().lower()
+    if value not in ("", "0", "false", "no", "1", "true", "yes"):
+        raise SetupError(f"KT_CHECK is {value!r}", help="set it to 1 or 0")
+    return value in ("1", "true", "yes")
 
 
 def parse_arch(value: object, *, what: str = "arch") -> int:
@@ -64,13 +73,19 @@ def cache_is_shared() -> bool:
     return os.environ.get("KT_CACHE_SHARED", "").strip().lower() in ("1", "true", "yes")
 
 
-def quick_lookup(*names: str) -> tuple[Callable[[Any], object], list[Any]]:
-    """Return a function, and for each variable the argument that makes it return the variable's raw value.
+def raw_environment() -> tuple[Mapping[Any, object], list[Any]]:
+    """Return the environment, and the keys in it of the variables that decide how a launch goes.
 
     `os.environ.get` takes most of a microsecond for an unset variable, which a launch cannot spare. The dictionary
     behind it answers in a twentieth of that.
     """
     raw = getattr(os.environ, "_data", None)
     if isinstance(raw, dict):
-        return raw.get, [os.environ.encodekey(name) for name in names]
-    return os.environ.get, list(names)
+        return raw, [os.environ.encodekey(name) for name in _LAUNCH_VARIABLES]
+    return os.environ, list(_LAUNCH_VARIABLES)
+
+
+def snapshot() -> tuple[object, ...]:
+    """Return the present value of each variable of `raw_environment`, or None where one is not set."""
+    environment, variables = raw_environment()
+    return tuple(map(environment.get, variables))

@@ -22,7 +22,7 @@ class Stopwatch:
         self._gpu, self._stream, self._launcher, self._grid, self._values = gpu, stream, launcher, grid, values
         regions = staging.regions(views)
         # An array that meets a written one is copied with it, so that the two still alias.
-        self._written = [region for region in regions if set(region.members) & set(launcher.program.written)]
+        self._written = [region for region in regions if set(region.members) & set(launcher.written)]
         copied = {index for region in self._written for index in region.members}
         self._copied = {index: view for index, view in views.items() if index in copied or view.geometry.device == HOST}
 
@@ -34,7 +34,9 @@ class Stopwatch:
         with ExitStack() as stack:
             pointers = stack.enter_context(staging.copied(cuda, self._copied, stream))
             values = [pointers.get(index, value) for index, value in enumerate(self._values)]
-            frame = self._launcher.frame(self._grid, stream, values)
+            frame = self._launcher.frame(
+                self._grid, stream, stack.enter_context(self._launcher.with_tables(values, stream))
+            )
             events = [[stack.enter_context(cuda.event(timed=True)) for _ in range(2)] for _ in range(count)]
             for start, end in events:
                 # A kernel may count on what it finds in its outputs, such as a lock that is free.

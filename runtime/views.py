@@ -61,7 +61,7 @@ class Geometry(NamedTuple):
                 high += (extent - 1) * stride
         return low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize
 
-    def spec(self, *, read_only: bool = False, extents: tuple[int | str | None, ...] = ()) -> ArraySpec:
+    def spec(self) -> ArraySpec:
         """Return the facts that a variant is compiled for."""
         shape, strides, itemsize = self.shape, self.strides, self.dtype.itemsize
         unit_axes = [axis for axis, stride in enumerate(strides) if stride == 1]
@@ -79,10 +79,10 @@ class Geometry(NamedTuple):
             tensor_map=aligned
             and unit_axis is not None
             and not self.is_empty
+            and itemsize in (1, 2, 4, 8)
+            and max(shape) <= INT32_MAX
             and len(shape) <= _TENSOR_MAP_MOST_AXES
             and all(0 < pitch < _TENSOR_MAP_STRIDE_LIMIT_BYTES for pitch in pitches),
-            read_only=read_only,
-            extents=extents,
         )
 
 
@@ -105,10 +105,6 @@ def make_geometry(
 ) -> Geometry:
     """Check an array's layout. No strides means C order."""
     shape, itemsize = tuple(map(int, shape)), dtype.itemsize
-    if max(shape, default=0) > INT32_MAX:
-        raise BadArray(
-            f"has shape {shape}, but an extent can be {INT32_MAX} at most", "reshape it so that every axis is shorter"
-        )
     if strides_bytes is None or 0 in shape:  # libraries disagree on the strides of an empty array
         strides, step = [], 1
         for extent in reversed(shape):

@@ -27,7 +27,7 @@ class ArraySpec:
     whole_vectors: bool
     # Some stride, or some element's offset from the pointer, does not fit int32.
     wide: bool = False
-    # `aligned` with a unit axis, not empty, of rank 5 at most, and every other stride is positive and below 2**40 bytes.
+    # `aligned` with a unit axis, not empty, of rank 5 at most, and each other stride is from 1 to 2**40 - 1 bytes.
     tensor_map: bool = False
     # From the annotation: declared `In`; and for each axis a literal extent, the name of its variable, or None.
     read_only: bool = False
@@ -190,11 +190,34 @@ Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParamete
 class Site:
     """One test that a checked kernel makes."""
 
-    kind: str  # "read", "write" or "atomic" for an access out of bounds; "division"; or "assert"
+    # "read", "write" or "atomic" for an access out of bounds; "division"; "assert"; or "statement" for a site that
+    # never reports, and that only `kt::at_site` names.
+    kind: str
     location: Location
     array: str = ""  # the accessed array's name in the Python source
     rank: int = 0  # how many indices, and extents, the fault records
     message: str = ""  # an assertion's own
+
+
+@dataclass(frozen=True)
+class SharedBuffer:
+    """A named part of a block's shared memory. Buffers that take turns in one place are all listed."""
+
+    name: str
+    offset_bytes: int
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class NamedArray:
+    """How to read an `ArrayParameter`, so that an address can be cited as an element."""
+
+    parameter: int  # index into Program.parameters
+    name: str
+    rank: int
+    itemsize: int
+    wide: bool = False
+    index64: bool = False
 
 
 @dataclass(frozen=True)
@@ -229,12 +252,15 @@ class Program:
     written: tuple[int, ...]  # the arguments that the kernel may write
     block: tuple[int, int, int]
     shared_bytes: int = 0  # all of it dynamic
-    # Blocks along x that the kernel can use as a cluster. It also runs alone, as it must if this does not divide the grid.
+    # Blocks along x that the kernel can use as a cluster. It also runs alone, as it must on other grids.
     cluster: int = 1
     cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
     products: tuple[Product, ...] = ()
     sites: tuple[Site, ...] = ()  # of a kernel with a `ReportParameter`
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
+    # What a checked kernel's faults call the memory that they concern.
+    shared_buffers: tuple[SharedBuffer, ...] = ()
+    arrays: tuple[NamedArray, ...] = ()
 
 
 class Reads(Protocol):

@@ -1,4 +1,4 @@
-"""`In`, `Out`, `Array` and `Constant`: one face for type checkers, and another at run time."""
+"""The annotations of a kernel's parameters: one face for type checkers, and another at run time."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import typing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias
 
-from kt._dtypes import DType, as_dtype
+from kt._dtypes import DType, as_dtype, int32, int64
 from kt._errors import TileTypeError
 
 _ANY: object = Any
@@ -17,15 +17,68 @@ class Access(enum.Enum):
     SHARED = "Array"
     READ = "In"
     EXCLUSIVE = "Out"
+    PER_BLOCK = "Partition"
+    PER_THREAD = "Disjoint"
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self not in (Access.SHARED, Access.READ)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayAnnotation:
+    """Says how an array is indexed: `Annotated[kt.Array, kt.ArrayAnnotation(static_shape_dims=(-1,))]`.
+
+    Attributes:
+        index_dtype: Of `shape` and `strides`: int32, or int64 for extents that int32 cannot hold.
+        static_shape_dims: The axes whose extents are compiled in, with a variant for each value.
+        static_stride_dims: The same for strides.
+    """
+
+    index_dtype: Any = int32
+    static_shape_dims: tuple[int, ...] = ()
+    static_stride_dims: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (dtype := as_dtype(self.index_dtype)) not in (int32, int64):
+            raise TileTypeError(f"index_dtype must be int32 or int64, but is {self.index_dtype!r}")
+        object.__setattr__(self, "index_dtype", dtype)
+        for name in ("static_shape_dims", "static_stride_dims"):
+            axes = getattr(self, name)
+            if not (isinstance(axes, tuple | list) and all(type(axis) is int for axis in axes)):
+                raise TileTypeError(f"{name} must be a tuple of axes, but is {axes!r}")
+            object.__setattr__(self, name, tuple(axes))
 
 
 @dataclass(frozen=True)
-class ArrayAnnotation:
+class DeclaredArray:
     """What `In[...]`, `Out[...]` or `Array[...]` says. No dtype or no extents means any."""
 
-    access: Access
+    access: Access = Access.SHARED
     dtype: DType | typing.TypeVar | None = None
     extents: tuple[int | typing.TypeVar | None, ...] | None = None
+    indexing: ArrayAnnotation = ArrayAnnotation()
+
+
+@dataclass(frozen=True)
+class DeclaredScalar:
+    dtype: DType | typing.TypeVar
+    widens: bool = False
+
+
+@dataclass(frozen=True)
+class DeclaredTuple:
+    """What `tuple[...]` says: a `Parameter` for each item, or one that `repeats`."""
+
+    items: tuple[Any, ...]
+    repeats: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListAnnotation:
+    """Says what a list holds: `Annotated[list, kt.ListAnnotation(element=kt.IndexedWithInt64)]`."""
+
+    element: Any
 
 
 @dataclass(frozen=True)
@@ -33,7 +86,7 @@ class ConstantAnnotation:
     """Marks a parameter as compiled in: `Constant[int]` is `Annotated[int, ConstantAnnotation()]`."""
 
 
-def _array_annotation(access: Access, subscript: Any) -> ArrayAnnotation:
+def _array_annotation(access: Access, subscript: Any) -> DeclaredArray:
     dims: list[Any]
     first, *dims = subscript if isinstance(subscript, tuple) and subscript else (subscript,)
     dtype = first if isinstance(first, typing.TypeVar) else as_dtype(first)
@@ -56,7 +109,7 @@ def _array_annotation(access: Access, subscript: Any) -> ArrayAnnotation:
                 f"{dim!r} is not an extent in kt.{access.value}[...]",
                 help="write `int` for any extent, a TypeVar for one that others share, or Literal[3]",
             )
-    return ArrayAnnotation(access, dtype, tuple(extents) if dims else None)
+    return DeclaredArray(access, dtype, tuple(extents) if dims else None)
 
 
 if TYPE_CHECKING:
@@ -81,11 +134,32 @@ if TYPE_CHECKING:
 
         def __getitem__(self, index: Any) -> Any: ...
 
+        def slice(self, axis: int, start: Any, stop: Any) -> Any: ...
+
+        def tiled_view(self, tile_shape: Any, **options: Any) -> Any: ...
+
+        def get_raw_memory(self) -> Any: ...
+
     class Array(In[_D, _A0, _A1, _A2, _A3, _A4, _A5, _A6, _A7]):
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
     class Out(Array[_D, _A0, _A1, _A2, _A3, _A4, _A5, _A6, _A7]): ...
 
+    class Disjoint(Array[_D, _A0, _A1, _A2, _A3, _A4, _A5, _A6, _A7]): ...
+
+    class Partition(Generic[_D, _A0, _A1, _A2, _A3, _A4, _A5, _A6, _A7]):
+        dtype: Any
+        shape: tuple[int, ...]
+        index: tuple[int, ...]
+        ndim: int
+
+        def load(self, **options: Any) -> Any: ...
+
+        def store(self, tile: Any, **options: Any) -> None: ...
+
+    Scalar: TypeAlias = Any
+    IndexedWithInt64: TypeAlias = Annotated[_D, ArrayAnnotation(index_dtype=int64)]
+    ScalarInt64: TypeAlias = Annotated[_D, DeclaredScalar(int64)]
     Constant: TypeAlias = Annotated[_D, ConstantAnnotation()]
 
 else:
@@ -111,6 +185,21 @@ else:
 
         access = Access.EXCLUSIVE
 
+    class Partition(_ArrayType):
+        """`Partition[dtype, *dims]`: the block's own piece of an array that was passed through `kt.partition`."""
+
+        access = Access.PER_BLOCK
+
+    class Disjoint(_ArrayType):
+        """`Disjoint[dtype, *dims]`: an `Out` in which each thread touches only its own index."""
+
+        access = Access.PER_THREAD
+
+    _Inner = typing.TypeVar("_Inner")
+    Scalar = int | float
+    IndexedWithInt64 = Annotated[_Inner, ArrayAnnotation(index_dtype=int64)]
+    ScalarInt64 = Annotated[_Inner, DeclaredScalar(int64)]
+
     class Constant:
         """`Constant[int]`: a value that is compiled in. Each value gets a variant of its own."""
 
@@ -118,9 +207,11 @@ else:
             return Annotated[inner, ConstantAnnotation()]
 
 
-BARE: dict[Any, ArrayAnnotation | ConstantAnnotation] = {
-    In: ArrayAnnotation(Access.READ),
-    Array: ArrayAnnotation(Access.SHARED),
-    Out: ArrayAnnotation(Access.EXCLUSIVE),
+BARE: dict[Any, DeclaredArray | ConstantAnnotation] = {
+    In: DeclaredArray(Access.READ),
+    Array: DeclaredArray(Access.SHARED),
+    Out: DeclaredArray(Access.EXCLUSIVE),
+    Partition: DeclaredArray(Access.PER_BLOCK),
+    Disjoint: DeclaredArray(Access.PER_THREAD),
     Constant: ConstantAnnotation(),
 }

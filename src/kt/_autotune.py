@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import sys
@@ -10,16 +9,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from kt import _hints, _programs, _trials
+from kt import _entries, _grids, _hints, _programs, _trials
 from kt._abi import ConstantSpec, Options, Signature
 from kt._calls import Call
 from kt._errors import CallError, TuningError
+from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
+from kt._leaves import flatten, is_compound
 from kt._manifest import Manifest
-from kt._signatures import constant_key, signature_of, view_of
-from kt.runtime import arrays, cache, settings
+from kt._signatures import constant_key, inspect_call
+from kt.runtime import backends, cache, settings
 from kt.runtime.backends import Gpu
-from kt.runtime.views import Geometry
 
 Candidate = dict[str, Any]
 
@@ -45,54 +45,60 @@ class TunedKernel(Kernel):
 
     def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
         """Return the candidate that this launch would use, tuning if need be. Changes no array."""
-        grid = self._declared_grid() if grid is None else grid
+        grid = self._grid if grid is None else grid
         return dict(self._choose(grid, None, self._parameters.bind(arguments, keywords, self._open))[1])
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
-        grid = self._declared_grid() if grid is None else grid
+        grid = self._grid if grid is None else grid
         given = self._parameters.bind(arguments, keywords, self._open)
         kernel, candidate = self._choose(grid, None, given)
         return kernel.bind(grid, *self._fill(given, candidate))
 
+    def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
+        return functools.partial(self._launch, _grids.Over(shape), None)
+
     def replace_hints(self, **hints: Any) -> TunedKernel:
-        return TunedKernel(self._untuned.replace_hints(**hints), self._candidates, self._key, self._prune)
+        return self._with(self._hints.replace(hints))
 
-    @functools.cached_property
-    def _launch(self) -> Callable[..., None]:
-        parameters, left_open, choices, peek = self._parameters, self._open, self._choices, arrays.PEEK
-        constants = [parameter.is_constant for parameter in parameters]
-        setting, names = settings.quick_lookup("KT_BACKEND", "KT_ARCH")
+    def _with(self, hints: Hints) -> TunedKernel:
+        return TunedKernel(self._untuned._with(hints), self._candidates, self._key, self._prune)
 
-        def describe(argument: Any, is_constant: bool) -> object:
-            if is_constant:
-                return constant_key(argument)
-            key = peek[type(argument)](argument)[1]
-            if type(key) is tuple:
-                return key
-            if argument is not None and not isinstance(argument, int | float):
-                raise TypeError  # its type does not say enough
-            return constant_key(argument) if self._key or self._prune else key
+    def _enter_on_stream(self, grid: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> None:
+        given = self._parameters.bind(arguments, keywords, self._open)
+        try:
+            key = self._describe(given)
+            choice = self._choices.get(key)
+        except Exception:  # the slow way names what is wrong, if anything is
+            key = choice = None
+        kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
+        if type(grid) is _grids.Over:
+            grid = _grids.covering(grid.shape, kernel._hints, self.__name__)
+        kernel._launch(grid, stream, *self._fill(given, candidate))
 
-        def launch(grid: GridLike, stream: int | None, /, *arguments: Any, **keywords: Any) -> None:
-            given = parameters.bind(arguments, keywords, left_open)
-            try:
-                key: object = (*map(describe, given, constants), *map(setting, names))
-                choice = choices.get(key)
-            except Exception:  # the slow way names what is wrong, if anything is
-                key = choice = None
-            kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
-            kernel._launch(grid, stream, *self._fill(given, candidate))
-
-        return launch
+    def _describe(self, given: Sequence[Any]) -> object:
+        """Return a key that is equal for calls that get the same candidate, or None if there is no quick one."""
+        parameters, structure = self._parameters, None
+        values, key = _entries.peek(parameters, given)
+        kinds = [kind for kind in key if isinstance(kind, type)]
+        if kinds and any(map(is_compound, values)):
+            parameters, given = flatten(parameters, given)
+            structure = parameters.key
+            values, key = _entries.peek(parameters, given)
+            kinds = [kind for kind in key if isinstance(kind, type) and kind is not list]
+        if not all(issubclass(kind, int | float | None) for kind in kinds):
+            return None  # its type does not say enough
+        if not (self._key or self._prune):
+            return structure, key
+        scalars = (value for value, kind in zip(values, key) if isinstance(kind, type) and kind is not list)
+        return structure, key, *map(constant_key, scalars)
 
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
     ) -> tuple[Signature, Options]:
         given = self._parameters.bind(positional, keywords, self._open)
         candidates = self._applicable(given)
-        _, options = self._untuned._variant(self._fill(given, candidates[0]), {}, arch)
-        views = [view_of(self._parameters, index, argument) for index, argument in enumerate(given)]
-        problem = self._problem(given, [view.geometry if view else None for view in views], options.arch)
+        _, options = self._kernel_for(candidates[0])._variant(self._fill(given, candidates[0]), {}, arch)
+        problem = self._problem(given, options.arch)
         candidate = self._stored(problem, _ANY_CARD, candidates) or candidates[0]
         return self._kernel_for(candidate)._variant(self._fill(given, candidate), {}, options.arch)
 
@@ -130,7 +136,7 @@ class TunedKernel(Kernel):
         for listed in self._candidates:
             candidate = {**listed, **fixed}
             arguments = self._parameters.bind(self._fill(given, candidate), {})
-            hints = dataclasses.asdict(self._kernel_for(candidate)._hints)
+            hints = self._kernel_for(candidate)._hints.for_arch(backends.default_arch())
             everything = SimpleNamespace(**{**hints, **dict(zip(named, arguments, strict=True))})
             if not (self._prune and self._prune(everything)):
                 found.setdefault(self._name(candidate), candidate)
@@ -145,18 +151,18 @@ class TunedKernel(Kernel):
     def _fingerprint(self, signature: Signature) -> str:
         return Manifest(self._pyfunc, signature).root
 
-    def _problem(self, given: Sequence[Any], geometries: Sequence[Geometry | None], arch: int) -> str:
+    def _problem(self, given: Sequence[Any], arch: int) -> str:
         """Return the key that a winner is stored under, but for the card."""
-        blanked = [None if argument is _OPEN else argument for argument in given]
+        signature, arrays = inspect_call(self._parameters, [None if value is _OPEN else value for value in given])
         if self._key:
             named = zip(self._parameters.names, given, strict=True)
             sizes = self._key(SimpleNamespace(**{name: value for name, value in named if value is not _OPEN}))
         else:
-            sizes = [[1 << max(extent - 1, 0).bit_length() for extent in array.shape] for array in geometries if array]
+            sizes = [[1 << max(extent - 1, 0).bit_length() for extent in array.shape] for array in arrays]
         return cache.digest(
-            self._fingerprint(signature_of(self._parameters, blanked, geometries)),
+            self._fingerprint(signature),
             repr(sizes),
-            repr(self._hints.options(arch)),
+            repr((arch, self._hints.for_arch(arch), settings.checked())),
             _programs.compiler_digest(),
             *map(self._name, self._candidates),
         )
@@ -175,7 +181,7 @@ class TunedKernel(Kernel):
             return _trials.Trial(candidate, self._kernel_for(candidate), grid, call)
 
         call = trial(candidates[0]).call
-        problem = self._problem(given, call.geometries, call.backend.arch())
+        problem = self._problem(given, call.backend.arch())
         card = call.backend.name if isinstance(call.backend, Gpu) else _ANY_CARD
 
         def stored() -> _trials.Trial | None:

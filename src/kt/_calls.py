@@ -4,28 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
+from kt._leaves import flatten
 from kt._parameters import Parameters
 from kt._signatures import view_of
-from kt.runtime import arrays, backends, frames, settings, staging, streams
+from kt.runtime import arrays, backends, settings, staging, streams
 from kt.runtime.backends import Gpu
 from kt.runtime.frames import Grid
 from kt.runtime.launcher import Launcher
 from kt.runtime.views import HOST
 
 
-def resolve_grid(grid: Any, parameters: Parameters, arguments: Sequence[object]) -> Grid:
-    if callable(grid):
-        grid = grid(SimpleNamespace(**dict(zip(parameters.names, arguments, strict=True))))
-    return frames.normalize_grid(grid)
-
-
 class Call:
-    def __init__(self, parameters: Parameters, arguments: Sequence[Any], stream: int | None) -> None:
-        self.parameters = parameters
-        self.arguments = arguments
+    """`parameters` and `arguments` are the leaves, and `given` has an argument for each Python parameter."""
+
+    def __init__(self, declared: Parameters, given: Sequence[Any], stream: int | None) -> None:
+        self.given = given
+        self.settings, self.checked = settings.snapshot(), settings.checked()
+        parameters, arguments = flatten(declared, given)
+        self.parameters, self.arguments = parameters, arguments
         # A DLPack producer must be told the stream, which the other arrays decide.
         exported = [index for index, argument in enumerate(arguments) if arrays.uses_dlpack(argument)]
         found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}
@@ -63,6 +61,8 @@ class Call:
     @property
     def is_plain(self) -> bool:
         """Whether launching takes nothing but the launch, on the current stream of one library at most."""
+        if self.checked or self.parameters.members:
+            return False
         if self.staged or any(view.producer_stream is not None for view in self.views.values()):
             return False
         return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
@@ -70,12 +70,15 @@ class Call:
     def run(self, launcher: Launcher, grid: Grid) -> None:
         if 0 in grid:
             return
+        if self.parameters.members and launcher.executable.loaded.scratch.is_capturing(self.stream):
+            problem = "is a list, whose table cannot be copied while a CUDA graph is being captured"
+            raise self.parameters.error(next(iter(self.parameters.members)), problem, "pass the arrays as a tuple")
+        launcher.mark_written(self.arguments)  # first, since a checked kernel that faults has written too
         if isinstance(self.backend, Gpu) and (self.staged or self.other_streams):
             with self.ordered(self.backend):
                 self._run_staged(self.backend, launcher, grid)
         else:
-            launcher.submit(launcher.frame(grid, self.stream, self.values))
-        launcher.mark_written(self.arguments)
+            launcher.run(grid, self.stream, self.values)
 
     @contextmanager
     def ordered(self, gpu: Gpu) -> Iterator[None]:
@@ -91,11 +94,11 @@ class Call:
 
     def _run_staged(self, gpu: Gpu, launcher: Launcher, grid: Grid) -> None:
         if not self.staged:
-            launcher.submit(launcher.frame(grid, self.stream, self.values))
+            launcher.run(grid, self.stream, self.values)
             return
         if gpu.driver.is_capturing(self.stream):
             problem = "is on the host, and cannot be copied while a CUDA graph is being captured"
             raise self.parameters.error(next(iter(self.staged)), problem, "pass an array that is on the GPU")
-        with staging.staged(gpu.driver, self.staged, launcher.program.written, self.stream) as pointers:
+        with staging.staged(gpu.driver, self.staged, launcher.written, self.stream) as pointers:
             values = [pointers.get(index, value) for index, value in enumerate(self.values)]
-            launcher.submit(launcher.frame(grid, self.stream, values))
+            launcher.run(grid, self.stream, values)

@@ -1,68 +1,90 @@
 """From a kernel's arguments to a launch.
 
-The entry point is generated for each kernel. It peeks at the arguments, looks up one key and calls the quick launch
-that it finds. Whatever is new or unusual goes to `Dispatcher._launch_slowly`, which checks everything, raises every
-error, and leaves a quick launch behind for the next call.
+Launches that repeat run generated code (`kt._entries`). Whatever is new or unusual goes to
+`Dispatcher._launch_slowly`, which checks everything, raises every error, and leaves generated code for the next call.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
-from kt._calls import Call, resolve_grid
+from kt import _entries, _grids
+from kt._calls import Call
+from kt._entries import Entries, QuickLaunch
 from kt._hints import Hints
-from kt._parameters import MISSING, Parameters
+from kt._leaves import flatten, is_compound
+from kt._parameters import Parameters
 from kt._signatures import constant_key
-from kt._variants import Plan, Variants
-from kt.runtime import arrays, settings
+from kt._variants import Placed, Plan, Variants
+from kt.runtime import arrays
 from kt.runtime.backends import Cpu
-from kt.runtime.launcher import Launcher, QuickLaunch
+from kt.runtime.frames import DERIVED, Grid
 
 _MOST_GEOMETRIES = 1024  # remembered for each kernel, so that ever new shapes take no more memory
-
-_ENTRY = """\
-def launch(grid, stream, {declarations} /, *extra, **keywords):
-    if extra or keywords or {last} is MISSING:
-        {take_keywords}
-        if extra or keywords or {any_missing}:
-            parameters.refuse(({arguments}), extra, keywords)
-    if callable(grid):
-        grid = grid(Namespace(**{{{named}}}))
-    try:
-        {peeks}
-        key = ({keys} setting(BACKEND), setting(ARCH))
-        run = quick.get(key)
-    except Exception:
-        key = run = None
-    if run is None or not run(grid, stream, {values} {arguments}):
-        launch_slowly(grid, stream, ({arguments}), key)
-"""
+_MOST_PLACEMENTS = 8  # of one geometry
+# One in this many of the launches that miss the fused entry takes the slow path, which fuses an entry for it.
+_PATIENCE = 1024
 
 _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Dispatcher:
-    def __init__(self, function: FunctionType, parameters: Parameters, hints: Hints) -> None:
-        self._parameters = parameters
-        self._variants = Variants(function, parameters, hints)
+    def __init__(
+        self, function: FunctionType, parameters: Parameters, hints: Hints, install: Callable[[Entries], None]
+    ) -> None:
+        """`install` is given the entries that launches should use from then on."""
+        self._parameters, self._hints, self._install = parameters, hints, install
+        self._variants = Variants(function, parameters.kernel_name, hints)
         self._plans: dict[object, Plan] = {}
-        self._quick: dict[object, QuickLaunch] = {}
-        # launch(grid, stream handle or None, *arguments, **keywords)
-        self.launch = self._generate_entry()
+        self._quick: dict[object, tuple[QuickLaunch, ...]] = {}
+        self._patience = itertools.cycle(range(_PATIENCE - 1, -1, -1))
+        self._generator = _entries.Generator(parameters, hints.block)
+        self.general = self._generator.general(self._quick, self._patience, self._launch_unknown)
         _dispatchers.add(self)
 
-    def plan(self, call: Call) -> Plan:
-        """Return the plan for a call, compiling the kernel if need be."""
+    def prepare(self, grid: Any, call: Call) -> tuple[Placed, Grid]:
+        """Return how to launch a call on an evaluated grid, compiling the kernel if need be."""
+        if grid is DERIVED and not any(leaf.partition for leaf in call.parameters):
+            raise _grids.missing(self._parameters.kernel_name)
+        placed = self._plan(call).place(call.values)
+        launcher = placed.launcher
+        return placed, _grids.settle(grid, launcher.grid_rule, launcher.program, call.parameters, self._hints)
+
+    def bind(self, grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
+        grid = _grids.evaluate(grid, self._parameters, arguments, self._hints)
+        call = Call(self._parameters, arguments, None)
+        placed, extents = self.prepare(grid, call)
+        if call.is_plain and 0 not in extents:
+            return placed.launcher.bind(extents, call.values, call.arguments, keep=call)
+
+        def bound() -> None:
+            again = Call(self._parameters, arguments, None)
+            unmoved = again.backend is call.backend and again.geometries == call.geometries
+            if unmoved and not call.parameters.members:
+                again.run(placed.launcher, extents)
+            else:
+                moved, new_extents = self.prepare(grid, again)
+                again.run(moved.launcher, new_extents)
+
+        return bound
+
+    def forget(self) -> None:
+        """Send the next launch down the slow path."""
+        self._quick.clear()
+        self._install(self.general)
+
+    def _plan(self, call: Call) -> Plan:
         arch = call.backend.arch()
         facts = (
-            geometry or (constant_key(argument) if parameter.is_constant else type(argument))
-            for parameter, argument, geometry in zip(self._parameters, call.arguments, call.geometries, strict=True)
+            geometry or (constant_key(argument) if leaf.is_constant else type(argument))
+            for leaf, argument, geometry in zip(call.parameters, call.arguments, call.geometries, strict=True)
         )
-        key = call.backend, arch, *facts
+        key = call.backend, arch, call.checked, call.parameters.key, *facts
         try:
             plan = self._plans.get(key)
         except TypeError:  # an unhashable constant, which Plan refuses by name
@@ -74,84 +96,42 @@ class Dispatcher:
             self._plans[key] = plan
         return plan
 
-    def launcher(self, call: Call) -> Launcher:
-        return self.plan(call).launcher(call.values)
-
-    def bind(self, grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
-        extents = resolve_grid(grid, self._parameters, arguments)
-        call = Call(self._parameters, arguments, None)
-        launcher = self.launcher(call)
-        if call.is_plain and 0 not in extents:
-            return launcher.bind(extents, call.values, arguments, keep=call)
-
-        def bound() -> None:
-            again = Call(self._parameters, arguments, None)
-            unmoved = again.backend is call.backend and again.geometries == call.geometries
-            again.run(launcher if unmoved else self.launcher(again), extents)
-
-        return bound
+    def _launch_unknown(self, grid: Any, stream: int | None, arguments: Sequence[Any], key: object) -> None:
+        """The general entry does not look inside tuples, dataclasses and partitions, so their key is made here."""
+        pairs = zip(self._parameters, arguments, strict=True)
+        if any(is_compound(argument) and not parameter.is_constant for parameter, argument in pairs):
+            leaves, flat = flatten(self._parameters, arguments)
+            try:
+                values, key = _entries.peek(leaves, flat)
+                key = leaves.key, key
+                runs = self._quick.get(key, ())
+            except Exception:  # the slow path names what is wrong, if anything is
+                key, runs = None, ()
+            if any(next(self._patience) > 0 and run(grid, stream, *values, *flat) for run in runs):
+                return
+        self._launch_slowly(grid, stream, arguments, key)
 
     def _launch_slowly(self, grid: Any, stream: int | None, arguments: Sequence[Any], key: object) -> None:
-        extents = resolve_grid(grid, self._parameters, arguments)
         call = Call(self._parameters, arguments, stream)
-        plan = self.plan(call)
-        launcher = plan.launcher(call.values)
+        placed, extents = self.prepare(grid, call)
         # With no array on a card, the card is whichever is current, which the key does not hold.
-        placed = isinstance(call.backend, Cpu) or any(view.geometry.device >= 0 for view in call.views.values())
-        if key is not None and placed and call.is_plain and all(arrays.is_direct(arguments[i]) for i in call.views):
+        settled = isinstance(call.backend, Cpu) or any(view.geometry.device >= 0 for view in call.views.values())
+        direct = all(arrays.is_direct(call.arguments[index]) for index in call.views)
+        if key is not None and settled and direct and call.is_plain and 0 not in extents:
             if len(self._quick) >= _MOST_GEOMETRIES:
                 self._quick.clear()
-            self._quick[key] = plan.quick(call.values)
-        call.run(launcher, extents)
-
-    def _generate_entry(self) -> Callable[..., None]:
-        setting, (backend, arch) = settings.quick_lookup("KT_BACKEND", "KT_ARCH")
-        namespace: dict[str, Any] = {
-            "MISSING": MISSING,
-            "PEEK": arrays.PEEK,
-            "BACKEND": backend,
-            "ARCH": arch,
-            "Namespace": SimpleNamespace,
-            "setting": setting,
-            "constant_key": constant_key,
-            "parameters": self._parameters,
-            "quick": self._quick,
-            "launch_slowly": self._launch_slowly,
-        }
-        names = [f"argument{index}" for index in range(len(self._parameters))]
-        take_keywords, peeks, values = [], [], []
-        for index, (name, parameter) in enumerate(zip(names, self._parameters, strict=True)):
-            take_keywords.append(f"if {name} is MISSING: {name} = keywords.pop({parameter.name!r}, default{index})")
-            namespace[f"default{index}"] = parameter.default
-            if parameter.is_constant:
-                peeks.append(f"key{index} = {name} if type({name}) is int else constant_key({name})")
-            else:
-                peeks.append(f"value{index}, key{index} = PEEK[type({name})]({name})")
-            values.append("None, " if parameter.is_constant else f"value{index}, ")
-
-        def block(lines: list[str]) -> str:
-            return "\n        ".join(lines) or "pass"
-
-        source = _ENTRY.format(
-            declarations="".join(f"{name}=MISSING, " for name in names),
-            take_keywords=block(take_keywords),
-            last=names[-1] if names else "None",
-            any_missing=" or ".join(f"{name} is MISSING" for name in names) or "False",
-            arguments="".join(f"{name}, " for name in names),
-            named=", ".join(f"{p.name!r}: {name}" for name, p in zip(names, self._parameters, strict=True)),
-            peeks=block(peeks),
-            keys="".join(f"key{index}, " for index in range(len(names))),
-            values="".join(values),
-        )
-        exec(compile(source, f"<kt launch of {self._parameters.kernel_name}>", "exec"), namespace)
-        entry: Callable[..., None] = namespace["launch"]
-        return entry
+            run = _entries.quick_launch(placed, len(call.arguments))
+            run.__dict__["distances"] = placed.distances
+            others = [other for other in self._quick.get(key, ()) if other.__dict__["distances"] != placed.distances]
+            self._quick[key] = (run, *others)[:_MOST_PLACEMENTS]
+            self._install(self._generator.fused(call, placed, self.general))
+        call.run(placed.launcher, extents)
 
 
 def _forget_quick_launches() -> None:
     """Send a forked child down the slow path, which knows that it must not touch the parent's GPU."""
     for dispatcher in _dispatchers:
-        dispatcher._quick.clear()
+        dispatcher.forget()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType
-from typing import Any, TypeVar, overload
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
-from kt import _programs, templates
+from kt import _grids, _programs, templates
 from kt._abi import Options, Product, Signature
 from kt._dispatch import Dispatcher
+from kt._entries import Entries
 from kt._errors import CallError, HintError, LaunchError
-from kt._hints import Hints
+from kt._hints import ByTarget, Hints
 from kt._parameters import Parameters, enclosing_names
-from kt._signatures import example_arguments, signature_of, view_of
+from kt._signatures import example_arguments, inspect_call
 from kt.runtime import backends, binaries, settings, streams
+from kt.runtime.frames import DERIVED
 from kt.transpiler import source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,6 +30,19 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 GridLike = int | Sequence[int] | Callable[[Any], Any]
 
 _STAGES = ("ir", "cu", "ptx")
+_MOST_COVERINGS = 1024
+
+
+class _Options(TypedDict, total=False):
+    grid: GridLike | None
+    block: int | tuple[int, ...] | None
+    cluster: int | None
+    num_ctas: int | ByTarget | None
+    occupancy: int | ByTarget | None
+    opt_level: int | ByTarget
+    num_worker_warps: int | ByTarget | None
+    fast_math: bool | ByTarget
+    max_tier: str | ByTarget | None
 
 
 @dataclass(frozen=True)
@@ -54,8 +73,12 @@ class Kernel:
         functools.update_wrapper(self, function, updated=())
         self._pyfunc = function  # cuTile's name, which programs use
         self._hints = hints
-        self._grid = grid
+        self._grid: Any = DERIVED if grid is None else grid
         self._local_names = local_names
+        self._coverings: dict[object, GridLike] = {}
+        # The two `Entries`. Plain attributes are the quickest to read; the dispatcher replaces them.
+        self._entry: Callable[..., None] = self._enter
+        self._launch: Callable[..., None] = self._enter_on_stream
 
     # Annotations are read at first use, so that they can name what is defined later and importing never fails.
     @functools.cached_property
@@ -65,36 +88,63 @@ class Kernel:
     @functools.cached_property
     def _dispatcher(self) -> Dispatcher:
         # Threads can get here together. All must leave with the same dispatcher, or each would compile.
-        made = Dispatcher(self._pyfunc, self._parameters, self._hints)
+        made = Dispatcher(self._pyfunc, self._parameters, self._hints, self._install)
         kept: Dispatcher = self.__dict__.setdefault("_dispatcher", made)
         return kept
 
     @functools.cached_property
-    def _launch(self) -> Callable[..., None]:
-        return self._dispatcher.launch
+    def _dependent(self) -> Kernel:
+        """This kernel, for launches that may start before the stream's last kernel has ended."""
+        return self._with(dataclasses.replace(self._hints, dependent=True))
+
+    def _with(self, hints: Hints) -> Kernel:
+        return Kernel(self._pyfunc, hints, self._grid, self._local_names)
+
+    def _install(self, entries: Entries) -> None:
+        self._entry, self._launch = entries
+
+    def _enter(self, grid: GridLike, /, *arguments: Any, **keywords: Any) -> None:
+        self._launch(grid, None, *arguments, **keywords)
+
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+        general = self._dispatcher.general
+        self._install(general)
+        general.on_stream(*arguments, **keywords)
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         """Return a function that launches this grid of blocks on the arrays' current stream."""
-        return functools.partial(self._launch, grid, None)
+        try:
+            return MethodType(self._entry, grid)
+        except TypeError:  # None cannot be bound, and the launch will say that it is no grid
+            return functools.partial(self._entry, grid)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        """Launch on the grid that the decorator declared."""
-        self._launch(self._declared_grid(), None, *arguments, **keywords)
+        """Launch on the grid that the decorator declared, or else that the partitions among the arguments make."""
+        self._entry(self._grid, *arguments, **keywords)
 
-    def _declared_grid(self) -> GridLike:
-        if self._grid is None:
-            raise CallError(
-                f"`{self.__name__}` is a kernel, and was called without a grid",
-                help=f"write {self.__name__}[grid](...), or declare the grid with @kt.transpile(grid=...)",
-            )
-        return self._grid
+    def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
+        """Return a function that launches a thread kernel with at least one thread for each element of a shape.
+
+        The shape is in array order: its last axis goes on x.
+        """
+        key = tuple(shape) if type(shape) is list else shape
+        try:
+            grid = self._coverings[key]
+        except (KeyError, TypeError):
+            x, y, z = _grids.covering(shape, self._hints, self.__name__)
+            grid = x if y == z == 1 else (x, y, z)
+            if len(self._coverings) >= _MOST_COVERINGS:
+                self._coverings.clear()
+            if isinstance(key, int | tuple) and all(type(n) is int for n in (key if isinstance(key, tuple) else ())):
+                self._coverings[key] = grid
+        return MethodType(self._entry, grid)
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
         """Check and compile a launch now, and return a function that makes it. A grid of None is the declared one.
 
         The function keeps the arrays alive, freezes the scalars and globals, and reads the current stream at each call.
         """
-        grid = self._declared_grid() if grid is None else grid
+        grid = self._grid if grid is None else grid
         return self._dispatcher.bind(grid, self._parameters.bind(arguments, keywords))
 
     def emit(
@@ -141,17 +191,15 @@ class Kernel:
 
     def replace_hints(self, **hints: Any) -> Kernel:
         """Return a separate kernel with the same body and some hints changed."""
-        return Kernel(self._pyfunc, self._hints.replace(hints), self._grid, self._local_names)
+        return self._with(self._hints.replace(hints))
 
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
     ) -> tuple[Signature, Options]:
-        arguments = self._parameters.bind(positional, keywords)
-        views = [view_of(self._parameters, index, argument) for index, argument in enumerate(arguments)]
-        geometries = [view.geometry if view else None for view in views]
-        ordinal = next((array.device for array in geometries if array and array.device >= 0), None)
+        signature, arrays = inspect_call(self._parameters, self._parameters.bind(positional, keywords))
+        ordinal = next((array.device for array in arrays if array.device >= 0), None)
         number = backends.default_arch(ordinal) if arch is None else settings.parse_arch(arch)
-        return signature_of(self._parameters, arguments, geometries), self._hints.options(number)
+        return signature, self._hints.options(number, checked=settings.checked())
 
     def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
         """Return an argument for every parameter, in order: the given one, or else what the source settles."""
@@ -165,37 +213,17 @@ class Kernel:
 
 
 @overload
-def transpile(function: Callable[..., Any], /) -> Kernel: ...
+def transpile(function: Callable[..., Any], /, **options: Unpack[_Options]) -> Kernel: ...
 @overload
-def transpile(
-    function: Callable[..., Any],
-    /,
-    *,
-    grid: GridLike | None = None,
-    num_ctas: int | None = None,
-    occupancy: int | None = None,
-    opt_level: int = 3,
-    num_worker_warps: int | None = None,
-    fast_math: bool = False,
-    max_tier: str | None = None,
-) -> Kernel: ...
-@overload
-def transpile(
-    *,
-    grid: GridLike | None = None,
-    num_ctas: int | None = None,
-    occupancy: int | None = None,
-    opt_level: int = 3,
-    num_worker_warps: int | None = None,
-    fast_math: bool = False,
-    max_tier: str | None = None,
-) -> Callable[[Callable[..., Any]], Kernel]: ...
+def transpile(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Kernel]: ...
 def transpile(function: Any = None, /, *, grid: GridLike | None = None, **hints: Any) -> Any:
     """Make a kernel of a function. Nothing is compiled, and CUDA is not touched, until its first use.
 
     Args:
         grid: The grid for calls that give none; usually a function of an object with the parameters as attributes.
-        num_ctas: Blocks in a cluster: a power of two up to 16.
+        block: Makes a thread kernel, whose body is one thread's code: its threads in a block, as x or (x, y, z).
+        cluster: A thread kernel's blocks in a cluster, along x. The grid must be a multiple of it.
+        num_ctas: A tile kernel's blocks in a cluster: a power of two up to 16.
         occupancy: Blocks that should fit on a multiprocessor together: 1 to 32.
         opt_level: How hard ptxas optimises: 0 to 3.
         num_worker_warps: Warps that compute: a power of two up to 32.
@@ -235,10 +263,22 @@ def function(func: Any = None, /, *, host: bool = False, tile: bool = True) -> A
     return decorate if func is None else decorate(func)
 
 
-def launch(stream: Any, grid: GridLike, kernel: Any, kernel_args: Sequence[Any], /) -> None:
-    """Launch a kernel on a stream, in cuTile's form. A stream of None is the arrays' current one."""
+def launch(
+    stream: Any,
+    grid: GridLike,
+    kernel: Any,
+    kernel_args: Sequence[Any],
+    /,
+    *,
+    programmatic_dependent_launch: bool = False,
+) -> None:
+    """Launch a kernel on a stream, in cuTile's form. A stream of None is the arrays' current one.
+
+    With `programmatic_dependent_launch`, from sm_90, the kernel may start before the one ahead of it has ended. It must
+    then call `kt.grid_dependency_control_wait()` before it touches what that one writes.
+    """
     try:
-        entry = kernel._launch
+        entry = (kernel._dependent if programmatic_dependent_launch else kernel)._launch
     except AttributeError:
         raise CallError(
             f"kt.launch takes a kernel as its third argument, but got {kernel!r}",

@@ -24,9 +24,10 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kt._abi import ConstantSpec, Signature
+from kt._abi import ConstantSpec, Group, Node, Signature
 from kt._dtypes import as_dtype
 from kt.runtime.cache import digest
+from kt.runtime.snippets import Snippet
 from kt.transpiler import source
 
 Read = tuple[str, int, Any]  # the kind of read, the number of its owner, and a name or an index
@@ -51,7 +52,8 @@ class Manifest:
         self.repeatable = True  # every owner was reached through this manifest
         self.changed: Callable[[], bool] = self._compile_and_check  # quick, and may raise a false alarm
         specs = [self._fingerprint(s.value) if isinstance(s, ConstantSpec) else repr(s) for s in signature.arguments]
-        self.root = digest(self._fingerprint(function), repr(signature.disjoint), *specs)
+        nodes = map(self._describe_node, signature.nodes)
+        self.root = digest(self._fingerprint(function), repr(signature.disjoint), *specs, *nodes)
 
     @property
     def reads(self) -> list[Read]:
@@ -59,6 +61,12 @@ class Manifest:
 
     def digest(self) -> str:
         return digest(self.root, *(f"{read!r} {found}" for read, found in self._found.items()))
+
+    def source_files(self) -> dict[str, str]:
+        """Return the path of each file that a function came from, by its base name where that is unambiguous."""
+        paths = {value.__code__.co_filename for value in self._objects if isinstance(value, FunctionType)}
+        names = [os.path.basename(path) for path in paths]
+        return {name: path for name, path in zip(names, paths, strict=True) if names.count(name) == 1}
 
     def repeat(self, reads: Iterable[Read]) -> Manifest | None:
         """Return a new manifest that has made these reads, or None if they no longer make sense."""
@@ -84,7 +92,7 @@ class Manifest:
         fresh = self.repeat(self._found) if self.repeatable else None
         if fresh is None or fresh.digest() != self.digest():
             return False
-        self.changed = fresh._compile()
+        self._tests, self.changed = fresh._tests, fresh._compile()
         return True
 
     # The reads
@@ -167,6 +175,11 @@ class Manifest:
             self._descriptions[number] = self._describe(value)
         return f"#{number} {self._descriptions[number]}"
 
+    def _describe_node(self, node: Node) -> str:
+        if not isinstance(node, Group):
+            return str(node)
+        return f"{self._fingerprint(node.kind)}{node.fields}({', '.join(map(self._describe_node, node.items))})"
+
     def _describe(self, value: Any) -> str:
         """Describe what the front end can learn of an object without a further read."""
         if isinstance(value, ModuleType):
@@ -202,21 +215,21 @@ class Manifest:
 
     # The check at each launch
 
+    def require_unchanged(self, snippet: Snippet) -> None:
+        """Add tests that fail, or raise, if an answer may have changed."""
+        snippet.namespace["ABSENT"] = _ABSENT
+        for template, operands in self._tests:
+            snippet.require(f"not ({template})", *operands)
+
     def _compile_and_check(self) -> bool:
         self.changed = self._compile()
         return self.changed()
 
     def _compile(self) -> Callable[[], bool]:
-        namespace: dict[str, Any] = {"ABSENT": _ABSENT}
-        expressions = []
-        for template, operands in self._tests:
-            names = [f"operand{len(namespace) + position}" for position in range(len(operands))]
-            namespace.update(zip(names, operands, strict=True))
-            expressions.append(template.format(*names))
-        body = " or ".join(expressions) or "False"
-        exec(f"def changed():\n try:\n  return {body}\n except Exception:\n  return True", namespace)
-        changed: Callable[[], bool] = namespace["changed"]
-        return changed
+        snippet = Snippet()
+        self.require_unchanged(snippet)
+        holds = " and ".join(snippet.tests) or "True"
+        return snippet.define(f"def changed():\n try:\n  return not ({holds})\n except Exception:\n  return True")
 
 
 def _is_kts(value: object) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import inspect
 import re
 import sys
@@ -12,8 +14,16 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Annotated, Any, NoReturn, TypeVar
 
-from kt._annotations import BARE, ArrayAnnotation, ConstantAnnotation
-from kt._dtypes import DType, as_dtype
+from kt._annotations import (
+    BARE,
+    ArrayAnnotation,
+    ConstantAnnotation,
+    DeclaredArray,
+    DeclaredScalar,
+    DeclaredTuple,
+    ListAnnotation,
+)
+from kt._dtypes import as_dtype
 from kt._errors import Error, LaunchError, Location, TileSyntaxError, TileTypeError
 
 MISSING: Any = inspect.Parameter.empty
@@ -21,17 +31,12 @@ _NO_DEFAULTS: Mapping[str, object] = types.MappingProxyType({})
 
 
 @dataclass(frozen=True)
-class ScalarAnnotation:
-    dtype: DType | TypeVar
-    widens: bool = False
-
-
-@dataclass(frozen=True)
 class Parameter:
     name: str
     default: Any = MISSING
-    annotation: ArrayAnnotation | ScalarAnnotation | ConstantAnnotation | None = None
+    annotation: DeclaredArray | DeclaredScalar | DeclaredTuple | ListAnnotation | ConstantAnnotation | None = None
     optional: bool = False
+    partition: tuple[int, ...] | None = None  # of a leaf that came through `kt.partition`
 
     @property
     def is_constant(self) -> bool:
@@ -64,23 +69,72 @@ def _interpret(parameter: Parameter, annotation: Any, scope: tuple[dict[str, Any
         return _interpret(parameter, eval(annotation, *scope), scope)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        inner = _interpret(parameter, arguments[0], scope)
-        marks = [mark for mark in arguments[1:] if isinstance(mark, ArrayAnnotation | ConstantAnnotation)]
-        return replace(inner, annotation=marks[-1]) if marks else inner
+        parameter = _interpret(parameter, arguments[0], scope)
+        for mark in arguments[1:]:
+            parameter = _marked(parameter, mark, scope)
+        return parameter
+    if origin is tuple:
+        repeats = arguments[-1:] == (...,)
+        items = tuple(_interpret(Parameter(""), item, scope) for item in arguments if item is not ...)
+        return replace(parameter, annotation=DeclaredTuple(items, repeats)) if items else parameter
+    if origin is list and arguments:
+        element = _interpret(Parameter(""), arguments[0], scope).annotation
+        return (
+            replace(parameter, annotation=ListAnnotation(element=element))
+            if isinstance(element, DeclaredArray)
+            else parameter
+        )
     if origin in (typing.Union, types.UnionType):
         choices = [_interpret(parameter, choice, scope) for choice in arguments if choice is not type(None)]
         meanings = {choice.annotation for choice in choices}
-        if len(meanings) > 1 and not all(isinstance(meaning, ScalarAnnotation | None) for meaning in meanings):
+        if len(meanings) > 1 and not all(isinstance(meaning, DeclaredScalar | None) for meaning in meanings):
             raise TypeError("only None can be joined to an array or a constant")
         optional = parameter.optional or len(choices) < len(arguments)
         return replace(parameter, annotation=meanings.pop() if len(meanings) == 1 else None, optional=optional)
     if isinstance(annotation, type) and annotation in BARE:
         return replace(parameter, annotation=BARE[annotation])
     if isinstance(annotation, TypeVar):
-        return replace(parameter, annotation=ScalarAnnotation(annotation))
+        return replace(parameter, annotation=DeclaredScalar(annotation))
     if dtype := as_dtype(annotation):
-        return replace(parameter, annotation=ScalarAnnotation(dtype, widens=annotation is float))
+        return replace(parameter, annotation=DeclaredScalar(dtype, widens=annotation is float))
     return parameter
+
+
+def _marked(parameter: Parameter, mark: object, scope: tuple[dict[str, Any], Mapping[str, object]]) -> Parameter:
+    """Add what one item of `Annotated`'s metadata says."""
+    so_far = parameter.annotation
+    if isinstance(mark, ArrayAnnotation):
+        mark = replace(so_far if isinstance(so_far, DeclaredArray) else DeclaredArray(), indexing=mark)
+    elif isinstance(mark, ListAnnotation):
+        inner = Annotated[Any, mark.element] if isinstance(mark.element, ArrayAnnotation) else mark.element
+        mark = ListAnnotation(element=_interpret(Parameter(""), inner, scope).annotation)
+        if not isinstance(mark.element, DeclaredArray):
+            raise TypeError("the element of a ListAnnotation must describe an array")
+    if isinstance(mark, DeclaredArray | DeclaredScalar | ListAnnotation | ConstantAnnotation):
+        return replace(parameter, annotation=mark)
+    return parameter
+
+
+def is_frozen_dataclass(value: object) -> bool:
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+
+
+@functools.lru_cache(maxsize=256)
+def fields_of(kind: type[Any]) -> dict[str, Parameter]:
+    """Return a parameter for each field of a dataclass or a named tuple, in order."""
+    names = kind._fields if issubclass(kind, tuple) else [field.name for field in dataclasses.fields(kind)]  # type: ignore[attr-defined]
+    found = {name: Parameter(name) for name in names}
+    for base in reversed(kind.__mro__):
+        scope: tuple[dict[str, Any], dict[str, Any]] = getattr(sys.modules.get(base.__module__), "__dict__", {}), {}
+        for name, annotation in inspect.get_annotations(base).items():
+            try:
+                if name in found:
+                    found[name] = _interpret(Parameter(name), annotation, scope)
+            except Exception as error:  # evaluating an annotation runs the user's code
+                # A class inside a function may name that function's variables, which are gone by now.
+                if not isinstance(error, NameError) or "Constant" in str(annotation):
+                    raise TileTypeError(f"the annotation of `{kind.__name__}.{name}` is not valid: {error}") from None
+    return found
 
 
 class Parameters(tuple[Parameter, ...]):

@@ -11,11 +11,14 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
-from kt._abi import ArrayParameter, Options, Product, Program, ScalarParameter, Signature, TensorMapParameter
+from kt import _abi
+from kt._abi import Options, Program, Signature
 from kt._dtypes import BY_NAME
+from kt._errors import Location, TileInternalError
 from kt._manifest import Manifest, Read
 from kt.runtime import cache
 
@@ -40,7 +43,13 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
         from kt.transpiler import pipeline
 
         manifest = Manifest(function, signature)
-        return pipeline.transpile(function, signature, options, manifest), manifest
+        program = pipeline.transpile(function, signature, options, manifest)
+    if options.block not in (None, program.block) or options.cluster not in (None, program.cluster):
+        raise TileInternalError(
+            f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
+            "which is not what it declares"
+        )
+    return program, manifest
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
@@ -87,11 +96,11 @@ def _look_up(key: str, blank: Manifest) -> tuple[Program, Manifest] | None:
     for reads in _read_lists(key):
         manifest = blank.repeat(reads)
         if manifest and (entry := cache.get("program", cache.digest(key, manifest.digest()))):
-            return _decode(json.loads(entry)), manifest
+            return _decode(json.loads(entry), manifest.source_files()), manifest
     return None
 
 
-_RECORDS = {kind.__name__: kind for kind in (Program, Product, ArrayParameter, ScalarParameter, TensorMapParameter)}
+_RECORDS: dict[str, Any] = {name: kind for name, kind in vars(_abi).items() if dataclasses.is_dataclass(kind)}
 
 
 def _encode(program: Program) -> bytes:
@@ -103,10 +112,13 @@ def _encode(program: Program) -> bytes:
     return json.dumps(program, default=plain).encode()
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: Any, files: Mapping[str, str]) -> Any:
     if isinstance(value, list):
-        return tuple(map(_decode, value))
-    if isinstance(value, dict):
-        ((kind, content),) = value.items()
-        return BY_NAME[content] if kind == "dtype" else _RECORDS[kind](*_decode(content))
-    return value
+        return tuple(_decode(item, files) for item in value)
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    record = BY_NAME[content] if kind == "dtype" else _RECORDS[kind](*_decode(content, files))
+    if isinstance(record, Location):  # the entry may have been made from a copy of the sources in another directory
+        return dataclasses.replace(record, filename=files.get(os.path.basename(record.filename), record.filename))
+    return record

@@ -10,15 +10,18 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
 
 from kt import _dtypes
-from kt._abi import ArgumentSpec, ArraySpec, ConstantSpec, ScalarSpec, Signature
-from kt._annotations import Access, ArrayAnnotation
+from kt._abi import ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, ScalarSpec, Signature
+from kt._annotations import Access, DeclaredArray, DeclaredScalar, DeclaredTuple, ListAnnotation
 from kt._dtypes import DType, Kind, as_dtype
 from kt._errors import LaunchError
-from kt._parameters import MISSING, Parameters, ScalarAnnotation
+from kt._leaves import Leaves, flatten
+from kt._parameters import MISSING, Parameters, is_frozen_dataclass
+from kt._partitions import Partitioned
 from kt.runtime import arrays, frames
-from kt.runtime.views import BadArray, Geometry, View
+from kt.runtime.views import INT32_MAX, BadArray, Geometry, View
 
 _EXAMPLE_EXTENT = 1024  # any multiple of 16 gives the same variant
+_KINDS: dict[type, str] = {DeclaredScalar: "a scalar", DeclaredTuple: "a tuple", ListAnnotation: "a list"}
 _ARRAY_HELP = "pass a NumPy, PyTorch, CuPy or JAX array, or any object with DLPack or __cuda_array_interface__"
 
 
@@ -29,11 +32,13 @@ def constant_key(value: Any) -> object:
         return value
     if isinstance(value, float):
         return float, struct.pack("d", value)
+    if isinstance(value, complex):
+        return complex, struct.pack("2d", value.real, value.imag)
     if isinstance(value, tuple):
         return kind, *map(constant_key, value)
     if kind is bool or value is None:
         return kind, value
-    if _is_frozen_dataclass(value):
+    if is_frozen_dataclass(value):
         return kind, *(constant_key(getattr(value, field.name)) for field in dataclasses.fields(value))
     if _numpy_scalar_dtype(value):
         return constant_key(value.item())
@@ -42,11 +47,7 @@ def constant_key(value: Any) -> object:
 
 def signature_key(signature: Signature) -> object:
     specs = (constant_key(spec.value) if isinstance(spec, ConstantSpec) else spec for spec in signature.arguments)
-    return signature.disjoint, *specs
-
-
-def _is_frozen_dataclass(value: object) -> bool:
-    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+    return signature.disjoint, signature.tree, *specs
 
 
 def _numpy_scalar_dtype(value: object) -> DType | None:
@@ -57,12 +58,14 @@ def _constant(value: Any) -> Any:
     """Return a constant in the form that the front end takes. Raises TypeError with the part that cannot be one."""
     if _numpy_scalar_dtype(value):
         return value.item()
-    if value is None or isinstance(value, bool | int | float | str | enum.Enum | FunctionType | BuiltinFunctionType):
+    if value is None or isinstance(
+        value, bool | int | float | complex | str | enum.Enum | FunctionType | BuiltinFunctionType
+    ):
         return value
     if isinstance(value, tuple):
         items = map(_constant, value)
         return value._make(items) if hasattr(value, "_make") else tuple(items)
-    if _is_frozen_dataclass(value):
+    if is_frozen_dataclass(value):
         for field in dataclasses.fields(value):
             _constant(getattr(value, field.name))
         return value
@@ -81,12 +84,28 @@ def view_of(parameters: Parameters, index: int, argument: object, stream: int = 
         raise parameters.error(index, str(error), error.help) from error.__cause__
 
 
-def signature_of(parameters: Parameters, arguments: Sequence[Any], geometries: Sequence[Geometry | None]) -> Signature:
-    """Return the disjoint variant for a call, or raise the error that names the argument at fault."""
-    checker = _Checker(parameters)
+def inspect_call(parameters: Parameters, given: Sequence[Any]) -> tuple[Signature, list[Geometry]]:
+    """Return the signature and the arrays of a call that is not to be launched."""
+    leaves, arguments = flatten(parameters, given)
+    views = [view_of(leaves, index, argument) for index, argument in enumerate(arguments)]
+    geometries = [view.geometry if view else None for view in views]
+    return signature_of(leaves, arguments, geometries), [array for array in geometries if array]
+
+
+def signature_of(leaves: Leaves, arguments: Sequence[Any], geometries: Sequence[Geometry | None]) -> Signature:
+    """Return the variant for a call whose arrays are apart, or raise the error that names the argument at fault."""
+    checker, count = _Checker(leaves), leaves.in_signature
     # Arrays come first, as they settle the variables that a scalar's annotation may use.
-    specs = {index: checker.array(index, array) for index, array in enumerate(geometries) if array is not None}
-    return Signature(tuple(specs.get(index) or checker.other(index, value) for index, value in enumerate(arguments)))
+    found = {index: checker.array(index, array) for index, array in enumerate(geometries) if array is not None}
+    specs: dict[int, ArgumentSpec] = dict(found)
+    for index, value in enumerate(arguments):
+        if index not in found and index not in leaves.members:
+            specs[index] = checker.other(index, value)
+    for index, members in leaves.members.items():
+        specs[index] = checker.list_of({member: found[member] for member in members})
+    return Signature(
+        tuple(specs[index] for index in range(count)), not leaves.members, leaves.tree, tuple(leaves.names[:count])
+    )
 
 
 def check_scalars(parameters: Parameters, dtypes: Mapping[int, DType], arguments: Sequence[Any]) -> None:
@@ -113,11 +132,11 @@ class _Checker:
             raise self._parameters.error(index, f"has {what}, but {reason} {expected}")
 
     def array(self, index: int, array: Geometry) -> ArraySpec:
-        annotation = self._parameters[index].annotation or ArrayAnnotation(Access.SHARED)
-        if not isinstance(annotation, ArrayAnnotation):
-            raise self._parameters.error(
-                index, "is an array, but its annotation says that it is a scalar", "pass a number, such as its .item()"
-            )
+        annotation = self._parameters[index].annotation or DeclaredArray()
+        if not isinstance(annotation, DeclaredArray):
+            help = "pass a number, such as its .item()" if isinstance(annotation, DeclaredScalar) else None
+            problem = f"is an array, but its annotation says that it is {_KINDS[type(annotation)]}"
+            raise self._parameters.error(index, problem, help)
         if annotation.dtype is _dtypes.tfloat32 and array.dtype is _dtypes.float32:
             array = array._replace(dtype=_dtypes.tfloat32)  # no library has a dtype of its own for it
         self._agree(index, annotation.dtype, array.dtype, f"dtype {array.dtype}")
@@ -126,8 +145,66 @@ class _Checker:
         for axis, (expected, extent) in enumerate(zip(extents, array.shape, strict=True)):
             if expected is not None:
                 self._agree(index, expected, extent, f"extent {extent} on axis {axis}")
-        names = tuple(extent.__name__ if isinstance(extent, TypeVar) else extent for extent in extents)
-        return array.spec(read_only=annotation.access is Access.READ, extents=names)
+        indexing = annotation.indexing
+        index64 = indexing.index_dtype is _dtypes.int64
+        if not index64 and max(array.shape, default=0) > INT32_MAX:
+            problem = f"has shape {array.shape}, but an extent can be {INT32_MAX} at most"
+            help = "annotate it as kt.IndexedWithInt64, or reshape it so that every axis is shorter"
+            raise self._parameters.error(index, problem, help)
+        names = [extent.__name__ if isinstance(extent, TypeVar) else extent for extent in extents]
+        for axis in self._axes(index, indexing.static_shape_dims, array):
+            names[axis] = array.shape[axis]
+        static = self._axes(index, indexing.static_stride_dims, array)
+        spec = array.spec()
+        return dataclasses.replace(
+            spec,
+            wide=spec.wide or index64,
+            read_only=annotation.access is Access.READ,
+            extents=tuple(names),
+            strides=tuple(step if axis in static else None for axis, step in enumerate(array.strides) if static),
+            index64=index64,
+            partition=self._partition(index, annotation.access, array),
+            per_thread=annotation.access is Access.PER_THREAD,
+        )
+
+    def _axes(self, index: int, listed: Sequence[int], array: Geometry) -> set[int]:
+        rank = len(array.shape)
+        for axis in listed:
+            if not -rank <= axis < rank:
+                raise self._parameters.error(index, f"has rank {rank}, but its annotation makes axis {axis} static")
+        return {axis % rank for axis in listed}
+
+    def _partition(self, index: int, access: Access, array: Geometry) -> tuple[int, ...] | None:
+        leaf, error = self._parameters[index], self._parameters.error
+        if leaf.partition is None:
+            if access is Access.PER_BLOCK:
+                raise error(index, "is a Partition, but got a whole array", "pass kt.partition(array, tile_shape)")
+        elif leaf.annotation is not None and access is not Access.PER_BLOCK:
+            problem = f"came through kt.partition, but its annotation says kt.{access.value}"
+            raise error(index, problem, "annotate it as kt.Partition")
+        elif len(leaf.partition) != len(array.shape):
+            problem = f"has shape {array.shape}, but is cut into pieces of shape {leaf.partition}"
+            raise error(index, problem, "give an extent for each axis")
+        return leaf.partition
+
+    def list_of(self, members: Mapping[int, ArraySpec]) -> ListSpec:
+        """Return what is true of every array of a list."""
+        (lead, first), specs = next(iter(members.items())), members.values()
+        for index, spec in members.items():
+            for what in ("dtype", "rank", "extents", "strides"):
+                if (own := getattr(spec, what)) != (expected := getattr(first, what)):
+                    problem = f"has {what} {own}, but `{self._parameters[lead].name}` has {expected}"
+                    raise self._parameters.error(index, problem, "arrays that differ can be passed as a tuple")
+        alike = all(spec.unit_axis == first.unit_axis for spec in specs)
+        element = dataclasses.replace(
+            first,
+            unit_axis=first.unit_axis if alike else None,
+            aligned=alike and all(spec.aligned for spec in specs),
+            whole_vectors=alike and all(spec.whole_vectors for spec in specs),
+            wide=any(spec.wide for spec in specs),
+            tensor_map=False,
+        )
+        return ListSpec(element)
 
     def other(self, index: int, value: Any) -> ArgumentSpec:
         parameter, error = self._parameters[index], self._parameters.error
@@ -138,19 +215,23 @@ class _Checker:
             except TypeError as part:
                 help = "pass a number, string, None, enum, dtype or function, or a tuple or frozen dataclass of them"
                 raise error(index, f"is a Constant, which cannot hold a value of type {part}", help) from None
-        if value is None:
+        if value is None and not parameter.partition:
             if annotation is None or parameter.optional:
                 return ConstantSpec(None)
             raise error(index, "is None, but is not optional", "add `| None` to its annotation")
-        if isinstance(annotation, ArrayAnnotation):
+        if isinstance(annotation, DeclaredArray) or parameter.partition:
             raise error(index, f"must be an array, but has type {type(value).__name__}", _ARRAY_HELP)
+        if isinstance(annotation, DeclaredTuple | ListAnnotation):
+            raise error(index, f"must be {_KINDS[type(annotation)]}, but has type {type(value).__name__}")
 
         own = _numpy_scalar_dtype(value)
-        given = own or next((as_dtype(kind) for kind in (bool, int, float) if isinstance(value, kind)), None)
+        given = own or next((as_dtype(kind) for kind in (bool, int, float, complex) if isinstance(value, kind)), None)
         if given is None:
+            if dataclasses.is_dataclass(value) and not is_frozen_dataclass(value):
+                raise error(index, "is a dataclass that is not frozen", "declare it with @dataclass(frozen=True)")
             help = f"{_ARRAY_HELP}; or annotate the parameter as kt.Constant to compile the value in"
             raise error(index, f"has type {type(value).__name__}, which is neither an array nor a number", help)
-        if isinstance(annotation, ScalarAnnotation):
+        if isinstance(annotation, DeclaredScalar):
             declared = annotation.dtype
             dtype = self._settled.get(declared, (None,))[0] if isinstance(declared, TypeVar) else declared
             if isinstance(dtype, DType):
@@ -170,8 +251,9 @@ def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> di
             parameters.refuse((), (), {name: None})
     settled: dict[object, Any] = {}
     for index, parameter in enumerate(parameters):
-        view = view_of(parameters, index, given.get(parameter.name))
-        if view and isinstance(parameter.annotation, ArrayAnnotation):
+        example = given.get(parameter.name)
+        view = view_of(parameters, index, example.array if isinstance(example, Partitioned) else example)
+        if view and isinstance(parameter.annotation, DeclaredArray):
             declared = (parameter.annotation.dtype, *(parameter.annotation.extents or ()))
             for variable, value in zip(declared, (view.geometry.dtype, *view.geometry.shape), strict=False):
                 if isinstance(variable, TypeVar):
@@ -185,15 +267,16 @@ def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> di
         dtype = settled.get(dtype, dtype)
         if value is not MISSING:
             examples[parameter.name] = value
-        elif isinstance(annotation, ArrayAnnotation) and isinstance(dtype, DType) and annotation.extents is not None:
+        elif isinstance(annotation, DeclaredArray) and annotation.access is Access.PER_BLOCK:
+            wanted.append((parameter.name, _example_array(annotation, dtype, partitioned=True)))
+        elif isinstance(annotation, DeclaredArray) and isinstance(dtype, DType) and annotation.extents is not None:
             shape = [n if isinstance(n, int) else settled.get(n, _EXAMPLE_EXTENT) for n in annotation.extents]
             examples[parameter.name] = arrays.ArrayLike(dtype, shape)
-        elif isinstance(annotation, ScalarAnnotation):
+        elif isinstance(annotation, DeclaredScalar):
             kind = dtype.kind if isinstance(dtype, DType) else Kind.INTEGER
-            examples[parameter.name] = {Kind.BOOL: True, Kind.INTEGER: 1, Kind.FLOAT: 1.0}[kind]
+            examples[parameter.name] = {Kind.BOOL: True, Kind.INTEGER: 1}.get(kind, 1.0)
         else:
-            rank = len(getattr(annotation, "extents", None) or (None,))
-            array = f"{dtype if isinstance(dtype, DType) else 'float32'}[{','.join([str(_EXAMPLE_EXTENT)] * rank)}]"
+            array = _example_array(annotation, dtype, partitioned=False)
             wanted.append((parameter.name, "128" if parameter.is_constant else array))
     if wanted:
         raise LaunchError(
@@ -201,3 +284,9 @@ def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> di
             help="give examples, as in " + " ".join(f"--arg '{name}={example}'" for name, example in wanted),
         )
     return examples
+
+
+def _example_array(annotation: object, dtype: object, *, partitioned: bool) -> str:
+    rank = len(getattr(annotation, "extents", None) or (None,))
+    array = f"{dtype if isinstance(dtype, DType) else 'float32'}[{','.join([str(_EXAMPLE_EXTENT)] * rank)}]"
+    return f"{array}/[{','.join(['64'] * rank)}]" if partitioned else array

@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from kt._calls import Call, resolve_grid
+from kt import _grids
+from kt._calls import Call
 from kt._errors import Error, SetupError, TuningError
 from kt._kernel import Kernel
 from kt.runtime import timing
@@ -40,8 +41,9 @@ class Trial:
     def compile(self) -> bool:
         """Return whether the candidate can be launched."""
         try:
-            self.grid = resolve_grid(self.grid, self.call.parameters, self.call.arguments)
-            self.launcher = self.kernel._dispatcher.launcher(self.call)
+            grid = _grids.evaluate(self.grid, self.kernel._parameters, self.call.given, self.kernel._hints)
+            placed, self.grid = self.kernel._dispatcher.prepare(grid, self.call)
+            self.launcher = placed.launcher
         except SetupError:
             raise  # no other candidate would do better
         except Error as error:

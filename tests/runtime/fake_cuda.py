@@ -24,6 +24,7 @@ class Launch:
     stream: int
     cluster: int
     context: int
+    dependent: bool
 
 
 class FakeCuda:
@@ -122,16 +123,19 @@ class FakeCuda:
         # The real bindings decode the configuration, so its layout is checked against NVIDIA's header.
         read = self._bindings.CUlaunchConfig(_ptr=config)
         stream, attributes = struct.unpack("<QQ", ctypes.string_at(config + 32, 16))
-        cluster = 1
-        if read.numAttrs:
-            attribute = self._bindings.CUlaunchAttribute(_ptr=attributes)
-            cluster = attribute.value.clusterDim.x * attribute.value.clusterDim.y * attribute.value.clusterDim.z
+        cluster, dependent = 1, False
+        for position in range(read.numAttrs):
+            attribute = self._bindings.CUlaunchAttribute(_ptr=attributes + 72 * position)
+            if attribute.id.name.endswith("CLUSTER_DIMENSION"):
+                cluster = attribute.value.clusterDim.x * attribute.value.clusterDim.y * attribute.value.clusterDim.z
+            elif attribute.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION"):
+                dependent = bool(attribute.value.programmaticStreamSerializationAllowed)
         grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
         if 0 in grid or grid[0] % cluster or read.sharedMemBytes > self.opted_in.get(function, 48 * 1024):
             return 1
         status, self.next_status = self.next_status, OK
         if status == OK:
-            launch = Launch(program.name, grid, block, read.sharedMemBytes, stream, cluster, context)
+            launch = Launch(program.name, grid, block, read.sharedMemBytes, stream, cluster, context, dependent)
             self.launches.append(launch)
             self._clock_ms += self.duration_ms(launch)
             kernel.launch(grid, cluster, parameters)
@@ -154,6 +158,12 @@ class FakeCuda:
     def cuMemFree(self, pointer):
         del self.allocations[pointer]
         return (OK,)
+
+    def cuMemAllocAsync(self, size, stream):
+        return self.cuMemAlloc(size)
+
+    def cuMemFreeAsync(self, pointer, stream):
+        return self.cuMemFree(pointer)
 
     def cuMemcpyAsync(self, destination, source, size, stream):
         self.calls["copy"] += 1

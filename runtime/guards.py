@@ -1,0 +1,74 @@
+"""The cheapest tests that an array has the geometry that another one had."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kt._abi import VECTOR_BYTES
+from kt.runtime import arrays
+from kt.runtime.snippets import Snippet
+
+
+def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> None:
+    """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`."""
+    tensors: dict[int, int] = {}  # from an object's id to the first index that holds it
+    aligned = []
+    for index, array in examples.items():
+        path, value, kind = paths[index], f"value{index}", type(array)
+        if kind not in _plain_tensor_types() or not array.data_ptr() or not _tensor_guards():
+            peek = arrays.PEEK[kind]
+            snippet.require(f"type({path}) is {{}} and (seen := {{}}({path}))[1] == {{}}", kind, peek, peek(array)[1])
+            snippet.require(f"(({value} := seen[0]) or True)")
+        elif (first := tensors.setdefault(id(array), index)) != index:  # PyTorch's guard fails on a repeated tensor
+            snippet.require(f"{path} is {paths[first]} and ({value} := value{first})")
+        else:
+            # PyTorch's guard aborts the process on a tensor that has no strides. `data_ptr` raises for all of those
+            # but a nested one, and is zero once the storage has been freed.
+            snippet.require(f"not {path}.is_nested and ({value} := {path}.data_ptr())")
+            if misalignment := array.data_ptr() % VECTOR_BYTES:
+                snippet.require_of_pointers(f"{value} % {VECTOR_BYTES} == {misalignment}")
+            else:
+                aligned.append(value)
+    if aligned:
+        snippet.require_of_pointers(f"not ({' | '.join(aligned)}) & {VECTOR_BYTES - 1}")
+    if tensors and (make := _tensor_guards()):
+        check = make(*(examples[index] for index in tensors.values()))
+        snippet.require(f"{{}}({', '.join(paths[index] for index in tensors.values())})", check)
+
+
+def _plain_tensor_types() -> tuple[type, ...]:
+    """A subclass can compute its shape or pointer in Python, where PyTorch's guard does not look."""
+    torch = sys.modules.get("torch")
+    return (torch.Tensor, torch.nn.Parameter) if torch else ()
+
+
+@functools.cache
+def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
+    """Return a maker of tests of type, dtype, device, shape, strides and lazy signs, all in one C call.
+
+    The class is private to PyTorch, so it is trusted only after it has told apart what it must.
+    """
+    torch = sys.modules["torch"]
+
+    def make(*tensors: Any) -> Any:
+        return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    try:
+        sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
+        check = make(sample)
+        other_type = sample.as_subclass(torch.nn.Parameter)
+        unlike = (
+            other_type,
+            sample.t(),
+            sample[:1],
+            sample.view(torch.int64),
+            sample.conj(),
+            sample._neg_view(),
+            sample.to("meta"),
+        )
+        return make if check(sample.detach()) and not any(map(check, unlike)) else None
+    except (AttributeError, TypeError, RuntimeError):
+        return None

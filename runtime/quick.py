@@ -1,0 +1,117 @@
+"""The steps of `Launcher`, written out as straight-line Python for the launches that repeat."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from kt._abi import ArrayParameter, ScalarParameter
+from kt.runtime.frames import DERIVED, Frame
+from kt.runtime.launcher import Launcher
+from kt.runtime.snippets import Snippet
+
+# One in this many of the frames that are packed is kept, so that a launch with the same grid, stream, pointers and
+# scalars can use it as it is. Keeping them all would make launches that never repeat pay for a new frame each.
+_KEEP_ONE_IN = 127
+
+# Anything unusual is a miss, and so goes to the code that can say what is wrong.
+_BODY = """\
+    frame = ready = None
+    try:
+        if {tests}:
+            chosen = {stream}
+            frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
+            if ready is None:
+                y = z = 1
+                if type(grid) is int:
+                    x = grid
+                elif type(grid) is not tuple:
+                    x, y, z = {other_grid}
+                elif len(grid) == 1:
+                    x, = grid
+                else:
+                    x, y, z = grid if len(grid) == 3 else (*grid, 1)
+                    if not (0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
+                        x = 0
+                if {pointer_tests}:
+                    frame = spare.pop() if spare else Frame(layout)
+                    pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
+    except Exception:
+        frame = None
+    if frame is None:
+        return {miss}
+    if status := submit(frame.config, handle, frame.parameters, None):
+        recover(frame, status)
+    if ready is None:
+        if next(turns):
+            spare.append(frame)
+        else:
+            keep(key, frame)
+    {mark_written}
+"""
+
+_turns = itertools.cycle(range(_KEEP_ONE_IN))
+
+
+def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_stream: bool, miss: str) -> str:
+    """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
+
+    They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
+    expressions for the arrays themselves.
+    """
+    executable, rule = launcher.executable, launcher.grid_rule
+    loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
+    snippet.namespace.update(
+        DERIVED=DERIVED,
+        Frame=Frame,
+        layout=layout,
+        launcher=launcher,
+        kept=executable.kept_frames,
+        keep=executable.keep,
+        turns=_turns,
+        spare=executable.spare_frames,
+        pack_into=layout.packer.pack_into,
+        block=layout.block,
+        attributes=layout.attributes,
+        submit=loaded.launch,
+        handle=loaded.handle,
+        recover=loaded.recover,
+        encode=loaded.encode_tensor_map,
+        current_stream=launcher.current_stream,
+        ordinal=launcher.ordinal,
+        mark_written=launcher.announce_writes,
+        derived=rule.exact,
+    )
+    # An array that the C++ does not take is in the key too, since overlap is refused for it all the same.
+    fields, values = [], {index: f"value{index}" for index in launcher.arrays}
+    for position, (parameter, fixed) in enumerate(zip(launcher.program.parameters, launcher.fixed, strict=True)):
+        value, name = f"value{parameter.argument}", f"fixed{position}"
+        snippet.namespace[name] = fixed
+        if isinstance(parameter, ArrayParameter):
+            fields.append(f"{value}, {name}")
+        elif isinstance(parameter, ScalarParameter):
+            fields.append(f"{name}({value})" if fixed else value)
+            if parameter.dtype.is_float:
+                values[parameter.argument] = f"{value} or repr({value})"  # 0.0 equals -0.0
+            else:
+                values[parameter.argument] = value if parameter.dtype.is_integer else f"repr({value})"
+        else:
+            fields.append(f"encode({value}, {name})")
+
+    tests = [*snippet.pointer_tests, "(x, y, z) == derived" if rule.exact else f"0 < x <= {rule.limits[0]}"]
+    if rule.multiple > 1:
+        tests.append(f"x % {rule.multiple} == 0")
+    current = "current_stream(ordinal)"
+    tracked = "".join(f"{paths[index]}, " for index in launcher.tracked)
+    return _BODY.format(
+        other_grid="derived if grid is DERIVED else (0, 0, 0)" if rule.exact else "0, 0, 0",
+        limits=rule.limits,
+        tests=" and ".join(snippet.tests) or "True",
+        values=", ".join(values.values()),
+        pointer_tests=" and ".join(tests),
+        stream=f"{current} if stream is None else stream" if has_stream else current,
+        attribute_count=f"{layout.dependent:d}" + (f" + (x % {cluster} == 0)" if cluster > 1 else ""),
+        fields=", ".join(fields),
+        miss=miss,
+        mark_written=f"mark_written(({tracked}))" if tracked else "",
+    )

@@ -1,0 +1,40 @@
+"""Python source that is generated for launches, with the objects that it names."""
+
+from __future__ import annotations
+
+import functools
+from types import CodeType, FunctionType
+from typing import Any
+
+
+class Snippet:
+    """The globals of a generated function, and the tests that must all pass before it launches."""
+
+    def __init__(self) -> None:
+        self.namespace: dict[str, Any] = {}
+        self.tests: list[str] = []
+        self.pointer_tests: list[str] = []  # these read only pointers, so the same pointers need not take them twice
+
+    def name(self, value: object) -> str:
+        """Return a name for an object. Keeping values out of the text lets one compilation serve every shape."""
+        name = f"given{len(self.namespace)}"
+        self.namespace[name] = value
+        return name
+
+    def require(self, template: str, *operands: object) -> None:
+        """Add a test. Each `{}` in the template stands for an operand."""
+        self.tests.append(template.format(*map(self.name, operands)))
+
+    def require_of_pointers(self, template: str, *operands: object) -> None:
+        self.pointer_tests.append(template.format(*map(self.name, operands)))
+
+    def define(self, source: str) -> FunctionType:
+        """Return the function that `source` defines. Its defaults are for the caller to set."""
+        # The interpreter adapts a code object to the globals that it runs with, so each function gets a copy.
+        return FunctionType(_compile(source).replace(), self.namespace)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(source: str) -> CodeType:
+    module = compile(source, "<kt launch>", "exec")
+    return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
