@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+import functools
+from typing import Any, Union
 
 
 class Kind(enum.IntEnum):
@@ -23,14 +24,15 @@ class DType:
         self.name = name
         self.kind = kind
         self.bitwidth = bitwidth
-        self.itemsize = bitwidth // 8
+        self.itemsize = max(1, bitwidth // 8)  # a 4-bit element has a byte to itself
         self.cpp = cpp
         self.signed = signed
         self.restricted = restricted  # can be moved, cast, compared and given to `mma`, but has no arithmetic
         self.is_bool = kind is Kind.BOOL
         self.is_integer = kind is Kind.INTEGER
         self.is_float = kind is Kind.FLOAT
-        BY_NAME[name] = self
+        if not isinstance(self, PointerDType):
+            BY_NAME[name] = self
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -45,7 +47,7 @@ class DType:
         """Return the NumPy dtype that stores this one."""
         import numpy
 
-        if self is bfloat16 or self.name.startswith("float8"):
+        if self is bfloat16 or self.name.startswith(("float8", "float4")):
             import ml_dtypes
 
             return numpy.dtype(getattr(ml_dtypes, self.name))
@@ -54,11 +56,39 @@ class DType:
     def __call__(self, value: Any, /) -> Any:
         return self.to_numpy().type(value)
 
+    def __or__(self, other: Any) -> Any:
+        """For annotations such as `float16 | None`."""
+        return Union[self, other]  # noqa: UP007
+
+    def __ror__(self, other: Any) -> Any:
+        return Union[other, self]  # noqa: UP007
+
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
+
+
+class PointerDType(DType):
+    """The address of an element in global memory. `bitcast` turns it into a 64-bit integer and back."""
+
+    def __init__(self, pointee: DType) -> None:
+        super().__init__(
+            f"foreign_pointer[{pointee}]", Kind.INTEGER, 64, "unsigned long long", signed=False, restricted=True
+        )
+        self.pointee = pointee
+
+    def to_numpy(self) -> Any:
+        return uint64.to_numpy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pointer_to, (self.pointee,)
+
+
+@functools.cache
+def pointer_to(pointee: DType) -> PointerDType:
+    return PointerDType(pointee)
 
 
 BY_NAME: dict[str, DType] = {}
@@ -79,6 +109,9 @@ float64 = DType("float64", Kind.FLOAT, 64, "double")
 tfloat32 = DType("tfloat32", Kind.FLOAT, 32, "kt::tfloat32", restricted=True)
 float8_e4m3fn = DType("float8_e4m3fn", Kind.FLOAT, 8, "kt::float8_e4m3", restricted=True)
 float8_e5m2 = DType("float8_e5m2", Kind.FLOAT, 8, "kt::float8_e5m2", restricted=True)
+float8_e8m0fnu = DType("float8_e8m0fnu", Kind.FLOAT, 8, "kt::float8_e8m0", signed=False, restricted=True)
+float8_e5m3fnu = DType("float8_e5m3fnu", Kind.FLOAT, 8, "kt::float8_e5m3", signed=False, restricted=True)
+float4_e2m1fn = DType("float4_e2m1fn", Kind.FLOAT, 4, "kt::float4_e2m1", restricted=True)
 
 _BUILTINS = {bool: bool_, int: int32, float: float32}
 

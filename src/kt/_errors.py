@@ -108,12 +108,32 @@ class TileUnsupportedFeatureError(CompileError):
     """The kernel needs something that the target or kt lacks."""
 
 
+class TileStaticAssertionError(CompileError):
+    """The condition of a `static_assert` is false."""
+
+
+class TileStaticEvalError(CompileError):
+    """Python could not evaluate an expression at compile time."""
+
+
+class StaticException(TileStaticEvalError):
+    """What `static_exception` raises. It is also an instance of the class of the exception that it was given."""
+
+
 class TileInternalError(CompileError):
     """A fault in kt itself."""
 
 
 class TileCompilerExecutionError(TileInternalError):
     """NVRTC or the host's compiler rejected the generated C++."""
+
+
+class TileCompilerTimeoutError(TileInternalError):
+    """A compilation took longer than `compiler_timeout` allows."""
+
+
+class CheckError(TileError):
+    """Checked mode caught a fault while a kernel ran. Cites the Python line."""
 
 
 class LaunchError(Error):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
+
+import libcst as cst
 
 from kt._dtypes import as_dtype
 from kt._errors import TileRecursionError, TileTypeError
-from kt.transpiler.frontend import merging, statements
+from kt.transpiler.frontend import closures, contexts, expressions, merging, objects, python_builtins, statements
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.merging import Exit, Unusable
+from kt.transpiler.frontend.merging import Unusable
 from kt.transpiler.frontend.operators import Keywords
 from kt.transpiler.frontend.parse import parse
-from kt.transpiler.frontend.python_builtins import PYTHON_BUILTINS
+from kt.transpiler.frontend.records import is_frozen_dataclass
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, Value, next_serial
@@ -23,47 +26,77 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.casts import cast, is_python_float
-from kt.transpiler.ops.registry import BUILTINS
+from kt.transpiler.ops.composites import Composite, leaves, values_in
+from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 
 MAX_CALL_DEPTH = 1000
 
 
 @dataclass(frozen=True)
-class Method:
+class Method(Composite):
     function: Callable[..., Any]
     owner: Any
 
 
 def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:
     if isinstance(function, Method):
-        return _call_builtin(function.function, [function.owner, *positional], keywords)
-    if isinstance(function, Hashable) and not isinstance(function, tuple):
+        return call(frame, function.function, [function.owner, *positional], keywords)
+    if isinstance(function, MethodType):
+        return call(frame, function.__func__, [frame.imported(function.__self__), *positional], keywords)
+    if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, Keywords):
+        return python_builtins.dict_method(function, *positional)
+    if method := objects.special(frame, function, "__call__"):
+        return call(frame, method, positional, keywords)
+    if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
+        if function in FUNCTION_PARAMETERS:
+            return _call_with_function(frame, function, positional, keywords)
         if function in BUILTINS:
             return _call_builtin(function, positional, keywords)
-        if function in PYTHON_BUILTINS:
-            return _call_builtin(PYTHON_BUILTINS[function], positional, keywords)
+        if function in python_builtins.PLAIN:
+            return _call_builtin(python_builtins.PLAIN[function], positional, keywords)
+        if function in python_builtins.WITH_FRAME:
+            return _call_builtin(python_builtins.WITH_FRAME[function], [frame, *positional], keywords)
     if not isinstance(function, str) and (dtype := as_dtype(function)):
         if keywords or len(positional) != 1:
             raise TileTypeError(f"`{dtype}` takes one argument, the value to cast")
         return cast(arguments.operand(positional[0], "the value to cast"), dtype)
-    if isinstance(function, FunctionType):
-        return _inline(frame, function, _bind(frame, function, positional, keywords))
+    if is_frozen_dataclass(function):
+        return objects.construct(frame, function, positional, keywords)
+    if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:
+        return contexts.Manager(_enter(frame, frame.reads.attribute(function, "__wrapped__"), positional, keywords))
+    if isinstance(function, FunctionType | closures.Closure):
+        return _inline(_enter(frame, function, positional, keywords))
     name = getattr(function, "__name__", None)
     raise TileTypeError(
         f"a kernel cannot call {f'`{name}`' if name else describe(function)}",
-        help="it can call kt's functions, and plain Python functions that are written in the same language",
+        help="it can call kt's functions, frozen dataclasses, and Python functions that are written in the same "
+        "language; kt.static_eval runs any other at compile time",
     )
+
+
+def _call_with_function(frame: Frame, builtin: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:
+    def through_front_end(function: Any, *items: Any) -> Any:
+        return call(frame, function, list(items), {})
+
+    signature, parameter = inspect.signature(builtin), FUNCTION_PARAMETERS[builtin]
+    match(builtin.__name__, signature, positional, keywords)
+    bound = signature.bind(*positional, **keywords)
+    bound.arguments[parameter] = functools.partial(through_front_end, bound.arguments[parameter])
+    return builtin(*bound.args, **bound.kwargs)
 
 
 def _call_builtin(function: Callable[..., Any], positional: list[Any], keywords: dict[str, Any]) -> Any:
     try:
         return function(*positional, **keywords)
     except TypeError:
-        _match(function.__name__.strip("_"), inspect.signature(function), positional, keywords)
+        signature = inspect.signature(function)
+        if positional and isinstance(positional[0], Frame):
+            signature, positional = inspect.signature(functools.partial(function, positional[0])), positional[1:]
+        match(function.__name__.strip("_"), signature, positional, keywords)
         raise
 
 
-def _match(name: str, signature: inspect.Signature, positional: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+def match(name: str, signature: inspect.Signature, positional: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
     try:
         return dict(signature.bind(*positional, **keywords).arguments)
     except TypeError as error:
@@ -73,49 +106,58 @@ def _match(name: str, signature: inspect.Signature, positional: list[Any], keywo
         ) from None
 
 
-def _bind(frame: Frame, function: FunctionType, positional: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    signature = inspect.signature(function, follow_wrapped=False)
-    given = _match(function.__name__, signature, positional, keywords)
-    bound: dict[str, Any] = {}
-    for name, parameter in signature.parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            bound[name] = Keywords(given.get(name, {}))
-        elif parameter.kind is parameter.VAR_POSITIONAL:
-            bound[name] = given.get(name, ())
-        else:
-            bound[name] = given[name] if name in given else frame.imported(frame.reads.default(function, name))
-    return bound
-
-
-def _inline(caller: Frame, function: FunctionType, bound: dict[str, Any]) -> Any:
-    active = builder()
+def _enter(
+    caller: Frame, callee: FunctionType | closures.Closure, positional: list[Any], keywords: dict[str, Any]
+) -> Frame:
+    """Make the frame of a call, with its parameters bound."""
+    if isinstance(callee, FunctionType):
+        function, parsed, enclosing = callee, parse(callee), None
+        signature = inspect.signature(callee, follow_wrapped=False)
+    else:
+        function, parsed, enclosing = callee.enclosing.function, callee.parsed, callee.enclosing
+        signature = callee.signature
     if caller.depth >= MAX_CALL_DEPTH:
         raise TileRecursionError(
-            f"calls nest more than {MAX_CALL_DEPTH} deep, in `{function.__name__}`",
+            f"calls nest more than {MAX_CALL_DEPTH} deep, in `{parsed.name}`",
             help="helpers are inlined, so a recursion must end on a condition that is known at compile time",
         )
-    location, statement = active.location, active.statement
-    frame = Frame(function, parse(function), caller.reads, location, statement, caller.depth + 1)
-    for name, item in bound.items():
-        frame.bind(name, item)
+    given, active = match(parsed.name, signature, positional, keywords), builder()
+    frame = Frame(function, parsed, caller.reads, active.location, active.statement, caller.depth + 1, enclosing)
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            frame.bind(name, Keywords(given.get(name, {})))
+        elif parameter.kind is parameter.VAR_POSITIONAL or name in given:
+            frame.bind(name, given.get(name, ()))
+        else:
+            frame.bind(name, parameter.default if enclosing else caller.imported(caller.reads.default(function, name)))
+    return frame
 
+
+def _inline(frame: Frame) -> Any:
+    active, node, name = builder(), frame.parsed.node, frame.parsed.name
+    location, statement = active.location, active.statement
+    parameters = {item: name for name, item in frame.variables.items() if isinstance(item, Value)}
     visible_below, body = next_serial(), Block()
     with active.inside(body):
-        if statements.run(frame, frame.parsed.node.body):
-            frame.returns.append(Exit({"": None}))
+        if isinstance(node, cst.Lambda):
+            statements.return_(frame, expressions.evaluate(frame, node.body))
+        elif statements.run(frame, node.body):
+            statements.return_(frame, None)
     active.location, active.statement = location, statement
     statement.used |= bool(body.ops)
 
     results = [exit.carries[""] for exit in frame.returns]
     if not results:
-        raise TileTypeError(f"`{function.__name__}` never returns")
-    name, doc = function.__code__.co_name, frame.parsed.node.get_docstring() or ""
-    parameters = {item: name for name, item in bound.items() if isinstance(item, Value)}
-    if _computes_scalars(body, results):
-        region: Region = Call(name, doc, (), body)
+        raise TileTypeError(f"`{name}` never returns")
+    # What these hold is out of sight, so it could not be handed out of a region.
+    is_opaque = any(isinstance(leaf, closures.Closure | contexts.Manager | Keywords) for leaf in leaves(tuple(results)))
+    if isinstance(node, cst.FunctionDef) and not is_opaque and _computes_scalars(body, results):
+        region: Region = Call(name, frame.parsed.doc, (), body)
     elif len(results) == 1 and frame.returns[0].block is body:
         active.block.ops += body.ops
         return results[0]
+    elif is_opaque and any(op.results for op in body.ops):
+        raise TileTypeError(f"`{name}` returns a function or a dict, so it must not branch at run time before it does")
     else:
         region = Scope(name, body)
     result = merging.join(active.add(region), frame.returns, visible_below)[""]
@@ -129,19 +171,13 @@ def _inline(caller: Frame, function: FunctionType, bound: dict[str, Any]) -> Any
 def _computes_scalars(body: Block, results: list[Any]) -> bool:
     """Whether a helper can stay a function of its own, and does enough to deserve it."""
     ops = list(body.walk())
-    values = [*body.defined(), *body.captured(), *(v for result in results for v in _values_in(result))]
+    values = [*body.defined(), *body.captured(), *(v for result in results for v in values_in(result))]
     return (
         all(isinstance(op, Expression | Region | Jump) for op in ops)
         and all(isinstance(value.type, TileType) and not value.shape for value in values)
         and any(not (isinstance(op, Expression) and op.is_trivial) for op in ops)
-        and not any(is_python_float(value) for result in results for value in _values_in(result))
+        and not any(is_python_float(value) for result in results for value in values_in(result))
     )
-
-
-def _values_in(item: Any) -> list[Value]:
-    if isinstance(item, tuple):
-        return [value for each in item for value in _values_in(each)]
-    return [item] if isinstance(item, Value) else []
 
 
 def _close(call: Call, names: dict[Value, str]) -> None:

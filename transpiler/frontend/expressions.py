@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
-import enum
+import ast
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from types import ModuleType
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import DType
-from kt._errors import TileError, TileSyntaxError, TileTypeError, TileValueError
+from kt._errors import TileError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, merging, operators
+from kt.transpiler.frontend import calls, closures, merging, objects, operators, python_builtins, statements, static
 from kt.transpiler.frontend.frame import Frame, identifier
 from kt.transpiler.frontend.merging import Exit, Slot, Unusable
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import If
 from kt.transpiler.ir.core import Block, Expression, Value, next_serial
-from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import arguments, shapes
-from kt.transpiler.ops.arguments import describe, is_tile
-from kt.transpiler.ops.registry import ATTRIBUTES, METHODS
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.composites import values_in
+from kt.transpiler.ops.printing import Text, formatted, joined
 
 _KEYWORDS = {"True": True, "False": False, "None": None}
-_UNSUPPORTED = {
-    "ListComp": "a list comprehension",
-    "SetComp": "a set comprehension",
-    "DictComp": "a dict comprehension",
-    "GeneratorExp": "a generator expression",
-    "NamedExpr": "`:=`",
-    "FormattedString": "an f-string",
-    "Imaginary": "a complex number",
-}
+_UNSUPPORTED = {"SetComp": "a set comprehension", "NamedExpr": "`:=`", "Imaginary": "a complex number"}
 
 
-def evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
+@contextlib.contextmanager
+def located(frame: Frame, node: cst.CSTNode) -> Iterator[None]:
+    """Give `node`'s place to the errors that have none."""
     try:
-        return _evaluate(frame, node)
+        yield
     except TileError as error:
         error.loc = error.loc or frame.locate(node)
         raise
+
+
+def evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
+    with located(frame, node):
+        return _evaluate(frame, node)
 
 
 def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
     match node:
         case cst.Name():
             return _KEYWORDS[node.value] if node.value in _KEYWORDS else frame.lookup(identifier(node))
-        case cst.Integer() | cst.Float() | cst.SimpleString() | cst.ConcatenatedString():
-            if node.evaluated_value is not None:
-                return node.evaluated_value
+        case cst.Integer() | cst.Float() | cst.SimpleString():
+            return node.evaluated_value
+        case cst.ConcatenatedString():
+            return joined([evaluate(frame, node.left), evaluate(frame, node.right)])
+        case cst.FormattedString():
+            return joined(_piece(frame, node, part) for part in node.parts)
+        case cst.GeneratorExp() | cst.ListComp():
+            return tuple(_comprehension(frame, node.for_in, lambda inner: evaluate(inner, node.elt)))
+        case cst.DictComp():
+            return operators.Keywords(_comprehension(frame, node.for_in, lambda inner: _entry(inner, node)))
+        case cst.Dict():
+            return _dict(frame, node)
+        case cst.Lambda():
+            return closures.close(frame, node)
         case cst.Ellipsis():
             return ...
         case cst.Tuple() | cst.List():
@@ -59,19 +67,19 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.Attribute():
             owner = evaluate(frame, node.value)
             frame.focus(node)
-            return _attribute(frame, owner, identifier(node.attr))
+            return objects.attribute(frame, owner, identifier(node.attr))
         case cst.Subscript():
-            owner, key = evaluate(frame, node.value), _key(frame, node)
+            owner, key = evaluate(frame, node.value), key_of(frame, node)
             frame.focus(node)
-            return _subscript(frame, owner, key)
+            return objects.subscript(frame, owner, key)
         case cst.UnaryOperation():
             operand = evaluate(frame, node.expression)
             frame.focus(node)
-            return operators.unary(node.operator, operand)
+            return operate(frame, node.operator, operand)
         case cst.BinaryOperation():
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
             frame.focus(node)
-            return operators.binary(node.operator, left, right)
+            return operate(frame, node.operator, left, right)
         case cst.Comparison():
             return _comparison(frame, node, evaluate(frame, node.left), node.comparisons)
         case cst.BooleanOperation():
@@ -87,12 +95,11 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
 
 
 def condition(frame: Frame, node: cst.BaseExpression) -> bool | Value:
-    item = evaluate(frame, node)
-    try:
+    with located(frame, node):
+        item = evaluate(frame, node)
+        if method := objects.special(frame, item, "__bool__"):
+            item = calls.call(frame, method, [], {})
         return operators.condition(item)
-    except TileError as error:
-        error.loc = error.loc or frame.locate(node)
-        raise
 
 
 def _unpacked(item: Any) -> tuple[Any, ...]:
@@ -109,25 +116,63 @@ def _elements(frame: Frame, elements: Sequence[cst.BaseElement]) -> tuple[Any, .
     return tuple(items)
 
 
-def _attribute(frame: Frame, owner: Any, name: str) -> Any:
-    if isinstance(owner, Value) or (isinstance(owner, int | float) and not isinstance(owner, enum.Enum)):
-        key = (type(owner.type) if isinstance(owner, Value) else TileType, name)
-        if key in METHODS:
-            return calls.Method(METHODS[key], owner)
-        if key in ATTRIBUTES:
-            return ATTRIBUTES[key](owner if isinstance(owner, Value) else arguments.tile(owner, "the number"))
-        known = sorted(each for kind, each in (*METHODS, *ATTRIBUTES) if kind is key[0])
-        raise TileTypeError(f"{describe(owner)} has no attribute `{name}`", help=f"it has {', '.join(known)}")
-    try:
-        is_immutable = isinstance(owner, DType | str | slice | range) or type(owner) is tuple
-        found = getattr(owner, name) if is_immutable else frame.reads.attribute(owner, name)
-    except AttributeError:
-        what = f"the module `{owner.__name__}`" if isinstance(owner, ModuleType) else describe(owner)
-        raise TileTypeError(f"{what} has no attribute `{name}`") from None
-    return named(frame.imported(found), name) if isinstance(owner, ModuleType) else frame.imported(found)
+def _comprehension(frame: Frame, clause: cst.CompFor, item: Callable[[Frame], Any]) -> Iterator[Any]:
+    """Unroll the clauses, which must run over tuples or constant ranges, with constant filters."""
+    with located(frame, clause.iter):
+        values = python_builtins.unrolled(evaluate(frame, clause.iter), "a comprehension")
+    for value in values:
+        inner = frame.nested()
+        statements.assign(inner, clause.target, value)
+        if all(_filter(inner, each.test) for each in clause.ifs):
+            yield from _comprehension(inner, clause.inner_for_in, item) if clause.inner_for_in else [item(inner)]
 
 
-def _key(frame: Frame, node: cst.Subscript) -> Any:
+def _filter(frame: Frame, node: cst.BaseExpression) -> bool:
+    if isinstance(test := condition(frame, node), Value):
+        raise TileTypeError("the filter of a comprehension must be known at compile time", frame.locate(node))
+    return test
+
+
+def _entry(frame: Frame, node: cst.DictElement | cst.DictComp) -> tuple[Any, Any]:
+    key = evaluate(frame, node.key)
+    if values_in(key) or not isinstance(key, Hashable):
+        raise TileTypeError(f"a key must be a constant, but this is {describe(key)}", frame.locate(node.key))
+    return key, evaluate(frame, node.value)
+
+
+def _dict(frame: Frame, node: cst.Dict) -> operators.Keywords:
+    entries = operators.Keywords()
+    for element in node.elements:
+        if isinstance(element, cst.DictElement):
+            entries.update([_entry(frame, element)])
+        else:
+            entries.update(_keywords(evaluate(frame, element.value)))
+    return entries
+
+
+def _keywords(item: Any) -> operators.Keywords:
+    if not isinstance(item, operators.Keywords):
+        raise TileTypeError(f"`**` needs a dict that the kernel made, but got {describe(item)}")
+    return item
+
+
+def _piece(frame: Frame, string: cst.FormattedString, node: cst.BaseFormattedStringContent) -> str | Text:
+    """One part of an f-string."""
+    if isinstance(node, cst.FormattedStringText):
+        literal = f"{string.prefix.replace('f', '')}{string.quote}{node.value} {string.quote}"
+        return str(ast.literal_eval(literal))[:-1].replace("{{", "{").replace("}}", "}")
+    assert isinstance(node, cst.FormattedStringExpression)
+    item = evaluate(frame, node.expression)
+    spec = joined(_piece(frame, string, part) for part in node.format_spec or ())
+    if not isinstance(spec, str):
+        raise TileTypeError("a format must be known at compile time")
+    parts = (node.whitespace_before_expression, node.expression, node.equal) if node.equal else ()
+    label = "".join(map(cst.Module([]).code_for_node, parts))
+    quoted = node.conversion in ("r", "a") or bool(label and not spec and not node.conversion)
+    return joined([label, formatted(item, spec, quoted=quoted)])
+
+
+def key_of(frame: Frame, node: cst.Subscript) -> Any:
     keys: list[Any] = []
     for element in node.slice:
         part = element.slice
@@ -140,38 +185,21 @@ def _key(frame: Frame, node: cst.Subscript) -> Any:
     return tuple(keys) if is_tuple else keys[0]
 
 
-def _subscript(frame: Frame, owner: Any, key: Any) -> Any:
-    if isinstance(owner, int | float) or is_tile(owner):
-        return shapes.subscript(arguments.tile(owner, "the tile"), key)
-    if isinstance(owner, tuple) and isinstance(key, slice):
-        bounds = [
-            n if n is None else arguments.integer(n, "a bound of a slice") for n in (key.start, key.stop, key.step)
-        ]
-        if bounds[2] == 0:
-            raise TileValueError("the step of a slice cannot be zero")
-        return owner[slice(*bounds)]
-    if isinstance(owner, tuple):
-        index = arguments.integer(int(key) if isinstance(key, bool) else key, "the index of a tuple")
-        if not -len(owner) <= index < len(owner):
-            raise TileValueError(f"the index {index} is out of range for {describe(owner)}")
-        return owner[index]
-    if isinstance(owner, dict) and isinstance(key, int | str):
-        try:
-            return (
-                owner[str(key)]
-                if isinstance(owner, operators.Keywords)
-                else frame.imported(frame.reads.item(owner, key))
-            )
-        except LookupError:
-            raise TileValueError(f"this dict has no key {key!r}") from None
-    help = "read it with kt.load or kt.gather, and write it with kt.store or kt.scatter"
-    raise TileTypeError(f"{describe(owner)} cannot be subscripted", help=help if isinstance(owner, Value) else None)
+def operate(frame: Frame, operator: cst.CSTNode, *operands: Any) -> Any:
+    name = type(operator).__name__
+    if (result := objects.overloaded(frame, name, *operands)) is not NotImplemented:
+        return result
+    return (
+        operators.binary(name.removesuffix("Assign"), *operands) if operands[1:] else operators.unary(name, *operands)
+    )
 
 
 def _comparison(frame: Frame, node: cst.Comparison, left: Any, targets: Sequence[cst.ComparisonTarget]) -> Any:
-    right = evaluate(frame, targets[0].comparator)
+    comparator = targets[0].comparator
+    is_set = isinstance(comparator, cst.Set) and isinstance(targets[0].operator, cst.In | cst.NotIn)
+    right = _elements(frame, cst.ensure_type(comparator, cst.Set).elements) if is_set else evaluate(frame, comparator)
     frame.focus(node)
-    result = operators.binary(targets[0].operator, left, right)
+    result = operate(frame, targets[0].operator, left, right)
     if len(targets) == 1:
         return result
     rest = functools.partial(_comparison, frame, node, right, targets[1:])
@@ -183,8 +211,8 @@ def _logical(left: bool | Value, right: Callable[[], bool | Value], decisive: bo
     if not isinstance(left, Value):
         return left if left is decisive else right()
     combine = language.bitwise_or if decisive else language.bitwise_and
-    paths = (lambda: decisive, right) if decisive else (right, lambda: decisive)
-    return _choose(left, *paths, select=lambda a, b: combine(left, b if decisive else a))
+    then, otherwise = (lambda: decisive, right) if decisive else (right, lambda: decisive)
+    return _choose(left, then, otherwise, select=lambda a, b: combine(left, b if decisive else a))
 
 
 def _choose(
@@ -220,13 +248,14 @@ def _choose(
 
 def _call(frame: Frame, node: cst.Call) -> Any:
     function = evaluate(frame, node.func)
+    if any(function is each for each in static.FUNCTIONS):
+        return static.call(frame, function, node)
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for argument in node.args:
         item = evaluate(frame, argument.value)
-        if argument.star == "**" and not isinstance(item, operators.Keywords):
-            raise TileTypeError(f"`**` needs a helper's own keyword arguments, but got {describe(item)}")
-        given = item if argument.star == "**" else {identifier(argument.keyword): item} if argument.keyword else None
+        named = {identifier(argument.keyword): item} if argument.keyword else None
+        given = _keywords(item) if argument.star == "**" else named
         if given is None:
             positional += _unpacked(item) if argument.star else [item]
         elif repeated := given.keys() & keywords.keys():

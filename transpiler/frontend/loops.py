@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import libcst as cst
 
 from kt._dtypes import int32, int64
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
-from kt.transpiler.frontend import expressions, merging, operators, statements
-from kt.transpiler.frontend.frame import Frame, LoopExits, identifier
+from kt.transpiler.frontend import contexts, expressions, merging, operators, python_builtins, statements
+from kt.transpiler.frontend.frame import Frame, LoopExits, assigned_names
 from kt.transpiler.frontend.merging import Exit, Unusable
-from kt.transpiler.frontend.python_builtins import Range
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
 from kt.transpiler.ir.core import Block, Value, next_serial
@@ -25,17 +24,20 @@ _MOST_TRIALS = 8
 
 def leave(frame: Frame, *, to_next: bool) -> None:
     exits = frame.loops[-1]
-    if exits.loop is None:
-        raise TileSyntaxError("a loop over a tuple is unrolled, so it cannot use `break` or `continue`")
+    if exits.loop is None and builder().block is not exits.block:
+        raise TileSyntaxError(
+            "this loop is unrolled, so `break` and `continue` can depend only on constants",
+            help="loop over `range(...)`, or put the rest of the body under an `if`",
+        )
+    contexts.clean_up(frame, exits.cleanups)
     (exits.to_next if to_next else exits.to_end).append(Exit(dict(frame.variables)))
 
 
 def run_for(frame: Frame, node: cst.For) -> bool:
-    _refuse_else(frame, node)
     items = expressions.evaluate(frame, node.iter)
-    if isinstance(items, tuple):
-        return _unrolled(frame, node, items)
-    if not isinstance(items, Range):
+    if isinstance(items, tuple | operators.Keywords):
+        return _unrolled(frame, node, tuple(items))
+    if not isinstance(items, python_builtins.Range):
         what = arguments.describe(items)
         raise TileTypeError(f"`for` runs over `range(...)` or a tuple, but this is {what}", frame.locate(node.iter))
 
@@ -50,7 +52,7 @@ def run_for(frame: Frame, node: cst.For) -> bool:
         statements.assign(frame, node.target, loop.counter)
         return statements.run(frame, node.body)
 
-    assigned = list(dict.fromkeys(_assigned(node)))
+    assigned = list(dict.fromkeys(assigned_names(node)))
     before = frame.variables
     patterns, exits = _settle(frame, loop, assigned, body)
     after, results = merging.instantiate(patterns)
@@ -59,15 +61,17 @@ def run_for(frame: Frame, node: cst.For) -> bool:
         exit.jump(loop, To.END, patterns)
     unset = Unusable("is assigned only inside a loop, which may not run at all", help="assign it before the loop")
     frame.variables = before | dict.fromkeys(assigned, unset) | after
-    return True
+    return _run_else(frame, node, has_break=bool(exits.to_end))
 
 
 def run_while(frame: Frame, node: cst.While) -> bool:
-    _refuse_else(frame, node)
     active, visible_below = builder(), next_serial()
     loop = active.add(While((), Block()))
 
+    breaks = 0  # the ways out, but for the test
+
     def body() -> bool:
+        nonlocal breaks
         ends = operators.negation(expressions.condition(frame, node.test))
         if isinstance(ends, Value):
             branch = active.add(If(ends, Block(), Block()))
@@ -77,29 +81,39 @@ def run_while(frame: Frame, node: cst.While) -> bool:
         elif ends:
             leave(frame, to_next=False)
             return False
-        return statements.run(frame, node.body)
+        before = len(frame.loops[-1].to_end)
+        goes_on = statements.run(frame, node.body)
+        breaks = len(frame.loops[-1].to_end) - before
+        return goes_on
 
-    _, exits = _settle(frame, loop, list(dict.fromkeys(_assigned(node))), body)
+    _, exits = _settle(frame, loop, list(dict.fromkeys(assigned_names(node))), body)
     if exits.to_end:
         frame.variables = merging.join(loop, exits.to_end, visible_below)
-    return bool(exits.to_end)
+    return bool(exits.to_end) and _run_else(frame, node, has_break=breaks > 0)
 
 
-def _refuse_else(frame: Frame, node: cst.For | cst.While) -> None:
-    if node.orelse:
-        raise TileSyntaxError("a loop in a kernel cannot have an `else`", frame.locate(node.orelse))
+def _run_else(frame: Frame, node: cst.For | cst.While, *, has_break: bool) -> bool:
+    if node.orelse and has_break:
+        raise TileSyntaxError(
+            "a loop in a kernel cannot have both a `break` and an `else`",
+            frame.locate(node.orelse),
+            help="set a flag before the `break`, and test it after the loop",
+        )
+    return node.orelse is None or statements.run(frame, node.orelse.body)
 
 
 def _unrolled(frame: Frame, node: cst.For, items: tuple[Any, ...]) -> bool:
-    frame.loops.append(LoopExits(None))
-    try:
-        for item in items:
+    for item in items:
+        exits = LoopExits(None, builder().block, len(frame.cleanups))
+        frame.loops.append(exits)
+        try:
             statements.assign(frame, node.target, item)
-            if not statements.run(frame, node.body):
-                return False
-        return True
-    finally:
-        frame.loops.pop()
+            goes_on = statements.run(frame, node.body)
+        finally:
+            frame.loops.pop()
+        if not (goes_on or exits.to_next):
+            return bool(exits.to_end)
+    return _run_else(frame, node, has_break=False)
 
 
 def _settle(
@@ -115,7 +129,7 @@ def _settle(
         frame.variables = before | variables
         del frame.returns[returns:]
         active.location, active.statement = loop.location, loop.statement
-        exits = LoopExits(loop)
+        exits = LoopExits(loop, loop.body, len(frame.cleanups))
         frame.loops.append(exits)
         try:
             with active.inside(loop.body):
@@ -156,24 +170,3 @@ def _settle(
     for exit in exits.to_next:
         exit.jump(loop, To.NEXT, patterns)
     return patterns, exits
-
-
-def _assigned(node: cst.CSTNode | None) -> Iterator[str]:
-    """The variables that a statement may assign."""
-    match node:
-        case cst.Name():
-            yield identifier(node)
-        case cst.Tuple() | cst.List():
-            for element in node.elements:
-                yield from _assigned(element.value)
-        case cst.Assign():
-            for target in node.targets:
-                yield from _assigned(target.target)
-        case cst.AugAssign() | cst.AnnAssign():
-            yield from _assigned(node.target)
-        case cst.IndentedBlock() | cst.SimpleStatementLine() | cst.SimpleStatementSuite():
-            for statement in node.body:
-                yield from _assigned(statement)
-        case cst.For() | cst.While() | cst.If() | cst.Else():
-            for part in ("target", "body", "orelse"):
-                yield from _assigned(getattr(node, part, None))

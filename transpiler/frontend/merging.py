@@ -1,8 +1,8 @@
 """What variables become where control flow joins.
 
 `unify` turns the objects that arrive on each path into a pattern: the object itself if it is the same on all, a
-`Slot` where a run-time value must be handed on, a tuple of patterns, or `Unusable`. A mismatch is an error only if
-the variable is read afterwards.
+`Slot` where a run-time value must be handed on, a tuple or composite of patterns, or `Unusable`. A mismatch is an
+error only if the variable is read afterwards.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
 from kt.transpiler.ops.casts import cast, is_python_float
+from kt.transpiler.ops.composites import Composite, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import own_dtype
 from kt.transpiler.ops.shapes import broadcast
 
@@ -65,11 +66,12 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
     for item in items:
         if isinstance(item, Unusable):
             return item
-    if all(item is first for item in items) and not vary and not isinstance(first, Value) and type(first) is not tuple:
+    if all(item is first for item in items) and not vary and not isinstance(first, Value | tuple | Composite):
         return first
-    if all(isinstance(item, tuple) for item in items) and len(set(map(len, items))) == 1:
-        parts = tuple(unify(each, visible_below, vary=vary) for each in zip(*items, strict=True))
-        return next((part for part in parts if isinstance(part, Unusable)), parts)
+    if all(are_alike(first, item) for item in items):
+        columns = zip(*(parts_of(item) or () for item in items), strict=True)
+        parts = [unify(column, visible_below, vary=vary) for column in columns]
+        return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(first, parts)
     is_data = isinstance(first, Value | int | float)
     outlives = not isinstance(first, Value) or first.serial < visible_below
     if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
@@ -121,8 +123,8 @@ def _adopts(number: float, type: TileType) -> bool:
 
 def flatten(pattern: Any, item: Any, name: str = "") -> Iterator[Value]:
     """The values of `item` that go into the slots of `pattern`."""
-    if type(pattern) is tuple:
-        for part, each in zip(pattern, item, strict=True):
+    if parts := parts_of(pattern):
+        for part, each in zip(parts, parts_of(item) or (), strict=True):
             yield from flatten(part, each)
     elif isinstance(pattern, Slot) and isinstance(pattern.type, TileType):
         if not isinstance(item, Value) and getattr(item, "name", None) == name:
@@ -144,7 +146,8 @@ def instantiate(patterns: dict[str, Any]) -> tuple[dict[str, Any], list[Value]]:
         if isinstance(pattern, Slot):
             values.append(Value(pattern.type, name or None))
             return values[-1]
-        return tuple(fill(part, name) for part in pattern) if type(pattern) is tuple else pattern
+        parts = parts_of(pattern)
+        return rebuilt(pattern, [fill(part, name) for part in parts]) if parts else pattern
 
     return {name: fill(pattern, name) for name, pattern in patterns.items()}, values
 

@@ -6,17 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import libcst as cst
-
 from kt._dtypes import DType, as_dtype, bool_
-from kt._errors import TileTypeError, TileUnsupportedFeatureError
+from kt._errors import TileTypeError
 from kt.transpiler import language
+from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.constants import Constant
+from kt.transpiler.ops.printing import Text, joined
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": language.add,
@@ -36,14 +36,23 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "GreaterThan": language.greater,
     "GreaterThanEqual": language.greater_equal,
 }
+SPECIAL_NAMES = {
+    **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
+    **{"Modulo": "mod", "Power": "pow", "MatrixMultiply": "matmul", "LeftShift": "lshift", "RightShift": "rshift"},
+    **{"BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Minus": "neg", "Plus": "pos", "BitInvert": "invert"},
+    **{"LessThan": "lt", "LessThanEqual": "le", "GreaterThan": "gt", "GreaterThanEqual": "ge"},
+    **{"Equal": "eq", "NotEqual": "ne"},
+}
 _MOST_REPEATS = 1000
 
 
-def binary(node: cst.CSTNode, left: Any, right: Any) -> Any:
-    name = type(node).__name__.removesuffix("Assign")
+def binary(name: str, left: Any, right: Any) -> Any:
+    """Apply the operator that libcst calls `name`."""
     match name, left, right:
-        case ("Add", tuple(), tuple()) | ("Add", str(), str()):
+        case "Add", tuple(), tuple():
             return left + right
+        case "Add", str() | Text(), str() | Text():
+            return joined([left, right])
         case ("Multiply", tuple() as items, int() as count) | ("Multiply", int() as count, tuple() as items):
             if count <= _MOST_REPEATS:
                 return items * count
@@ -57,18 +66,29 @@ def binary(node: cst.CSTNode, left: Any, right: Any) -> Any:
             return _contains(right, left)
         case "NotIn", _, _:
             return negation(_contains(right, left))
-    if name not in _BINARY:
-        raise TileUnsupportedFeatureError("kt does not have this operator")
+        case "MatrixMultiply", _, _:
+            return language.matmul(left, right)
+        case _, tuple(), tuple() if name.startswith(("Less", "Greater")):
+            return _ordered(name, left, right)
     return _BINARY[name](left, right)
 
 
-def unary(node: cst.BaseUnaryOp, operand: Any) -> Any:
-    match node:
-        case cst.Minus():
+def _ordered(name: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+    """Compare tuples by the first items that differ."""
+    if not (left and right):
+        return _BINARY[name](len(left), len(right))
+    decides = condition(binary(name.removesuffix("Equal"), left[0], right[0]))
+    ties = [condition(equal(left[0], right[0])), _ordered(name, left[1:], right[1:])]
+    return any_of([decides, all_of(ties)])
+
+
+def unary(name: str, operand: Any) -> Any:
+    match name:
+        case "Minus":
             return language.negative(operand)
-        case cst.BitInvert():
+        case "BitInvert":
             return language.bitwise_not(operand)
-        case cst.Not():
+        case "Not":
             return negation(operand)
     return arguments.operand(operand, "the operand of `+`")
 
@@ -79,7 +99,7 @@ def truth(item: Any) -> bool | Value:
         if hasattr(item, "__dlpack__"):
             raise TileTypeError(f"{describe(item)} is neither true nor false")
         return bool(item)
-    if isinstance(item.op, Constant) and not item.dtype.is_float:
+    if is_tile(item) and isinstance(item.op, Constant) and not item.dtype.is_float:
         return bool(item.op.value)
     return cast(arguments.operand(item, "a condition"), bool_)
 
@@ -97,7 +117,7 @@ def condition(item: Any) -> bool | Value:
 
 def negation(item: Any) -> bool | Value:
     value = truth(item)
-    return language.bitwise_not(value) if isinstance(value, Value) else not value  # type: ignore[no-any-return]
+    return language.bitwise_not(value) if isinstance(value, Value) else not value
 
 
 def _are_numeric(*items: Any) -> bool:
@@ -109,7 +129,9 @@ def equal(left: Any, right: Any) -> Any:
         return language.equal(left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         results = [condition(equal(a, b)) for a, b in zip(left, right, strict=False)]
-        return len(left) == len(right) and _combined(results, language.bitwise_and, decisive=False)
+        return len(left) == len(right) and all_of(results)
+    if isinstance(left, Record) and isinstance(right, Record):
+        return left.kind is right.kind and equal(left.items, right.items)
     if isinstance(left, DType) or isinstance(right, DType):
         return as_dtype(left) is as_dtype(right)
     return not (isinstance(left, Value) or isinstance(right, Value)) and truth(left == right)
@@ -120,7 +142,7 @@ def _identical(left: Any, right: Any) -> bool:
         if _are_numeric(left, right):
             raise TileTypeError("`is` cannot compare run-time values", help="use `==`")
         return False
-    left, right = plain(left), plain(right)
+    left, right = (plain(each.original or each if isinstance(each, Record) else each) for each in (left, right))
     return left is right or (type(left) is type(right) and isinstance(left, int | str) and left == right)
 
 
@@ -129,7 +151,15 @@ def _contains(container: Any, item: Any) -> Any:
         return item in container
     if not isinstance(container, tuple | Keywords):
         raise TileTypeError(f"`in` needs a tuple on its right, but got {describe(container)}")
-    return _combined([truth(equal(item, each)) for each in container], language.bitwise_or, decisive=True)
+    return any_of([truth(equal(item, each)) for each in container])
+
+
+def all_of(results: list[bool | Value]) -> Any:
+    return _combined(results, language.bitwise_and, decisive=False)
+
+
+def any_of(results: list[bool | Value]) -> Any:
+    return _combined(results, language.bitwise_or, decisive=True)
 
 
 def _combined(results: list[bool | Value], combine: Callable[[Any, Any], Any], decisive: bool) -> Any:
@@ -139,5 +169,5 @@ def _combined(results: list[bool | Value], combine: Callable[[Any, Any], Any], d
     return functools.reduce(combine, unknown) if unknown else not decisive
 
 
-class Keywords(dict[str, Any]):
-    """The `**kwargs` of a helper."""
+class Keywords(dict[Any, Any]):
+    """A dict that the kernel made, such as the `**kwargs` of a helper. Its values may be known only at run time."""

@@ -6,6 +6,7 @@ import ast
 import functools
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -18,14 +19,25 @@ from kt.transpiler import source
 
 MAX_NESTING = 300  # libcst's parser overflows the stack some way beyond this
 
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Key = tuple[str, int]  # a function's name and first line
+
 
 @dataclass(frozen=True)
 class Parsed:
-    node: cst.FunctionDef
+    node: cst.FunctionDef | cst.Lambda
     filename: str
     lines: list[str]
     positions: Mapping[cst.CSTNode, CodeRange]
     line_offset: int
+
+    @property
+    def name(self) -> str:
+        return self.node.name.value if isinstance(self.node, cst.FunctionDef) else "lambda"
+
+    @property
+    def doc(self) -> str:
+        return (self.node.get_docstring() if isinstance(self.node, cst.FunctionDef) else None) or ""
 
     def locate(self, node: cst.CSTNode, caller: Location | None = None) -> Location:
         span = self.positions[node]
@@ -46,8 +58,6 @@ def parse(function: FunctionType) -> Parsed:
 
 def _parse(function: FunctionType) -> Parsed:
     code = function.__code__
-    if code.co_name == "<lambda>":
-        raise TileSyntaxError("kt does not translate a lambda", help="write it with `def`")
     snapshot = source.snapshot(function)
     if snapshot is None:
         raise CompileError(
@@ -72,20 +82,30 @@ def _parse(function: FunctionType) -> Parsed:
             help="split it into several statements, or use a loop",
         )
 
-    # An indented function parses as the body of an `if`, whatever its comments and strings do in the margin.
-    header = ["if True:\n"] if definition.col_offset else []
-    text = "".join(header + snapshot.lines[definition.lineno - 1 : definition.end_lineno])
+    lines = snapshot.lines[definition.lineno - 1 : definition.end_lineno]
+    if isinstance(definition, ast.Lambda):  # in brackets, with blanks in place of what stands before it
+        lines[-1] = lines[-1].encode()[: definition.end_col_offset].decode() + ")"
+        column = len(lines[0].encode()[: definition.col_offset].decode())
+        header, lines[0] = ["(\n"], " " * column + lines[0][column:]
+    else:  # an indented function parses as the body of an `if`, whatever its comments and strings do in the margin
+        header = ["if True:\n"] if definition.col_offset else []
     try:
-        module = cst.parse_module(text.replace("\f", " " if header else "").rstrip() + "\n")
+        module = cst.parse_module("".join(header + lines).replace("\f", " " if header else "").rstrip() + "\n")
     except cst.ParserSyntaxError as error:
         raise TileSyntaxError(f"libcst cannot parse `{code.co_name}`: {error.message}", where) from None
-    node = module.body[0].body.body[0] if header else module.body[0]  # type: ignore[union-attr]
-    assert isinstance(node, cst.FunctionDef)
+    node: cst.CSTNode = module
+    while not isinstance(node, cst.FunctionDef | cst.Lambda):
+        node = node.value if isinstance(node, cst.Expr) else _first_statement(node)
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     return Parsed(node, filename, snapshot.lines, positions, definition.lineno - 1 - len(header))
 
 
-def _find(code: CodeType, snapshot: source.Snapshot) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+def _first_statement(node: cst.CSTNode) -> cst.CSTNode:
+    assert isinstance(node, cst.Module | cst.If | cst.IndentedBlock | cst.SimpleStatementLine)
+    return node.body if isinstance(node, cst.If) else node.body[0]
+
+
+def _find(code: CodeType, snapshot: source.Snapshot) -> Definition | None:
     """Return the definition that `code` was compiled from, if the snapshot still holds it."""
     try:
         definitions, codes = _index("".join(snapshot.lines))
@@ -93,23 +113,44 @@ def _find(code: CodeType, snapshot: source.Snapshot) -> ast.FunctionDef | ast.As
         return None
     key = (code.co_name, code.co_firstlineno)
     rewritten = any(name.startswith("@py") for name in code.co_names + code.co_varnames)  # by pytest, for `assert`
-    if snapshot.is_file and not rewritten and (key not in codes or _essence(codes[key]) != _essence(code)):
+    if snapshot.is_file and not rewritten and _essence(code) not in map(_essence, codes.get(key, ())):
         return None
-    return definitions.get(key)
+    candidates = definitions.get(key, [])
+    return _lambda_of(code, candidates) if len(candidates) > 1 else next(iter(candidates), None)
+
+
+def _lambda_of(code: CodeType, candidates: list[Definition]) -> Definition:
+    """Among the lambdas that start on one line, the innermost whose body holds all of the instructions of `code`."""
+    spans = [span for span in getattr(code, "co_positions", tuple)() if None not in span and span[2:] != (0, 0)]
+    for candidate in reversed(candidates):
+        body = candidate.body
+        assert isinstance(body, ast.expr)
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        if spans and all(start <= (line, column) and (last, after) <= end for line, last, column, after in spans):
+            return candidate
+    raise TileSyntaxError(
+        f"several lambdas start at {code.co_filename}:{code.co_firstlineno}, and this Python cannot tell them apart",
+        help="give each a line of its own, or write it with `def`",
+    )
 
 
 @functools.lru_cache(maxsize=16)
-def _index(
-    text: str,
-) -> tuple[dict[tuple[str, int], ast.FunctionDef | ast.AsyncFunctionDef], dict[tuple[str, int], CodeType]]:
-    """The functions of a file, by name and first line."""
+def _index(text: str) -> tuple[dict[Key, list[Definition]], dict[Key, list[CodeType]]]:
+    """The functions of a file, outermost first."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the import has shown them already
         tree = ast.parse(text.removeprefix("\ufeff"))
         module = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    definitions = {(f.name, min(n.lineno for n in [f, *f.decorator_list])): f for f in functions}
-    return definitions, {(code.co_name, code.co_firstlineno): code for code in _nested_codes(module)}
+    definitions: defaultdict[Key, list[Definition]] = defaultdict(list)
+    codes: defaultdict[Key, list[CodeType]] = defaultdict(list)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            definitions["<lambda>", node.lineno].append(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            definitions[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])].append(node)
+    for code in _nested_codes(module):
+        codes[code.co_name, code.co_firstlineno].append(code)
+    return definitions, codes
 
 
 def _nested_codes(code: CodeType) -> Iterator[CodeType]:

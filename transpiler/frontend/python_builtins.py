@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from types import BuiltinMethodType
 from typing import Any
 
 from kt._dtypes import float32, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
-from kt.transpiler.frontend import operators
+from kt.transpiler.frontend import calls, objects, operators
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arguments, rules
-from kt.transpiler.ops.arguments import Operand, describe
+from kt.transpiler.ops.arguments import Operand, describe, is_tile
 from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.composites import Composite, values_in
+from kt.transpiler.ops.math import PYTHON_MATH
+from kt.transpiler.ops.printing import formatted
+from kt.transpiler.ops.static import MOST_UNROLLED
 
 
-@dataclass(frozen=True)
-class Range:
+@dataclasses.dataclass(frozen=True)
+class Range(Composite):
     start: Operand
     stop: Operand
     step: Operand
@@ -50,10 +60,112 @@ def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any
     return choose
 
 
-def _len(item: Any, /) -> int:
+def unrolled(item: Any, what: str) -> tuple[Any, ...]:
+    """The items of something that can be iterated at compile time."""
+    if isinstance(item, Range):
+        bounds = (item.start, item.stop, item.step)
+        items = range(*(arguments.integer(n, f"a bound of `range` in {what}") for n in bounds))
+        if len(items[: MOST_UNROLLED + 1]) > MOST_UNROLLED:
+            raise TileValueError(f"{what} is unrolled, so it can have {MOST_UNROLLED:,} items at most")
+        return tuple(items)
+    if not isinstance(item, tuple | operators.Keywords):
+        raise TileTypeError(f"{what} needs a tuple, a list or a constant `range`, but got {describe(item)}")
+    return tuple(item)
+
+
+def dict_method(method: BuiltinMethodType, *items: Any) -> Any:
+    if method.__name__ in ("keys", "values", "items") and not items:
+        return tuple(method())
+    if method.__name__ == "get" and len(items) in (1, 2) and not values_in(items[0]):
+        return method(*items)
+    raise TileTypeError("a dict in a kernel has only `keys()`, `values()`, `items()` and `get(constant, default)`")
+
+
+def _len(frame: Frame, item: Any, /) -> Any:
+    if method := objects.special(frame, item, "__len__"):
+        return calls.call(frame, method, [], {})
     if not isinstance(item, tuple | str | operators.Keywords):
-        raise TileTypeError(f"`len` needs a tuple, but got {describe(item)}", help="`.shape` gives the extents")
+        raise TileTypeError(f"{describe(item)} has no length")
     return len(item)
+
+
+def _abs(frame: Frame, item: Any, /) -> Any:
+    method = objects.special(frame, item, "__abs__")
+    return calls.call(frame, method, [], {}) if method else language.abs(item)
+
+
+def _getattr(frame: Frame, owner: Any, name: Any, default: Any = dataclasses.MISSING, /) -> Any:
+    if not isinstance(name, str):
+        raise TileTypeError(f"the name of an attribute must be a constant string, but it is {describe(name)}")
+    try:
+        return objects.attribute(frame, owner, name)
+    except TileTypeError as error:
+        if default is dataclasses.MISSING or error.loc is not None:  # one with a place came from a property
+            raise
+        return default
+
+
+def _hasattr(frame: Frame, owner: Any, name: Any, /) -> bool:
+    absent = object()
+    return _getattr(frame, owner, name, absent) is not absent
+
+
+def _replace(frame: Frame, record: Any, /, **changes: Any) -> Any:
+    return objects.replace(frame, record, **changes)
+
+
+def _isinstance(item: Any, kind: Any, /) -> bool:
+    """A run-time scalar is a `kt.Tile`, and not an `int` or a `float`."""
+    if isinstance(kind, tuple):
+        return any(_isinstance(item, each) for each in kind)
+    if not isinstance(kind, type):
+        raise TileTypeError(f"`isinstance` needs a class or a tuple of classes, but got {describe(kind)}")
+    if isinstance(item, Value) and isinstance(item.type, ArrayType):
+        return (kind.__module__.partition(".")[0], kind.__name__) == ("kt", "Array")
+    own = item.kind if isinstance(item, Record) else type(plain(item))
+    return issubclass((language.Tile if is_tile(item) else list) if isinstance(item, Value) else own, kind)
+
+
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    return tuple(enumerate(unrolled(iterable, "`enumerate`"), arguments.integer(start, "`start`")))
+
+
+def _zip(*iterables: Any, strict: Any = False) -> Any:
+    columns = [unrolled(each, "`zip`") for each in iterables]
+    if arguments.flag(strict, "`strict`") and len(set(map(len, columns))) > 1:
+        raise TileValueError(f"the arguments of `zip` have the lengths {', '.join(str(len(c)) for c in columns)}")
+    return tuple(zip(*columns, strict=False))
+
+
+def _reversed(sequence: Any, /) -> Any:
+    return unrolled(sequence, "`reversed`")[::-1]
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if is_tile(iterable):
+        raise TileTypeError("Python's `sum` adds the items of a tuple", help="use kt.sum to reduce a tile")
+    items = unrolled(iterable, "`sum`")
+    return functools.reduce(functools.partial(operators.binary, "Add"), items, start)
+
+
+def _all(iterable: Any, /) -> Any:
+    return operators.all_of([operators.condition(each) for each in unrolled(iterable, "`all`")])
+
+
+def _any(iterable: Any, /) -> Any:
+    return operators.any_of([operators.condition(each) for each in unrolled(iterable, "`any`")])
+
+
+def _str(item: Any = "", /) -> Any:
+    return formatted(item)
+
+
+def _repr(item: Any, /) -> Any:
+    return formatted(item, quoted=True)
+
+
+def _dict(**items: Any) -> Any:
+    return operators.Keywords(items)
 
 
 def _int(item: Any = 0, /) -> Any:
@@ -74,9 +186,7 @@ def _bool(item: Any = False, /) -> Any:
 
 
 def _tuple(item: Any = (), /) -> Any:
-    if not isinstance(item, tuple):
-        raise TileTypeError(f"`tuple` needs a tuple or a list, but got {describe(item)}")
-    return tuple(item)
+    return unrolled(item, "`tuple`")
 
 
 def _slice(first: Any, /, *others: Any) -> slice:
@@ -85,39 +195,57 @@ def _slice(first: Any, /, *others: Any) -> slice:
     return slice(first, *others)
 
 
-def _on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
+def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Python computes it on constants. On run-time values the language's own function does."""
+    name = function.__name__
+
     def compute(*numbers: Any) -> Any:
-        name = function.__name__
-        if not all(isinstance(number, int | float) for number in numbers):
-            help = f"use kt.{name}" if name in language.__all__ else None
-            raise TileTypeError(f"Python's `{name}` works on constant numbers only", help=help)
-        try:
-            return rules.fold(function, *numbers)
-        except TypeError as error:
-            raise TileTypeError(str(error)) from None
+        if not values_in(numbers):
+            try:
+                return rules.fold(function, *numbers)
+            except TypeError as error:
+                raise TileTypeError(str(error)) from None
+        if name not in PYTHON_MATH:
+            raise TileTypeError(f"Python's `{name}` works on constant numbers only")
+        calls.match(name, inspect.signature(PYTHON_MATH[name]), list(numbers), {})
+        return PYTHON_MATH[name](*numbers)
 
     return compute
 
 
 _UNBOUNDED = ("factorial", "comb", "perm")  # their results can take any time to compute
+_MATH = [f for name, f in vars(math).items() if callable(f) and name[0] != "_" and name not in _UNBOUNDED]
 
-PYTHON_BUILTINS: dict[Any, Callable[..., Any]] = {
-    range: _range,
-    min: _extremum("min", language.minimum),
-    max: _extremum("max", language.maximum),
-    abs: language.abs,
-    pow: language.pow,
-    divmod: language.divmod,
-    len: _len,
-    int: _int,
-    float: _float,
+PLAIN: dict[Any, Callable[..., Any]] = {
+    all: _all,
+    any: _any,
     bool: _bool,
-    tuple: _tuple,
+    dict: _dict,
+    divmod: language.divmod,
+    enumerate: _enumerate,
+    float: _float,
+    int: _int,
+    isinstance: _isinstance,
+    list: _tuple,
+    max: _extremum("max", language.maximum),
+    min: _extremum("min", language.minimum),
+    pow: language.pow,
+    print: language.print,
+    range: _range,
+    repr: _repr,
+    reversed: _reversed,
     slice: _slice,
-    round: _on_constants(round),
-    **{
-        f: _on_constants(f)
-        for name, f in vars(math).items()
-        if callable(f) and name[0] != "_" and name not in _UNBOUNDED
-    },
+    str: _str,
+    sum: _sum,
+    tuple: _tuple,
+    zip: _zip,
+    **{function: _mathematical(function) for function in (round, *_MATH)},
+}
+# These get the calling frame first, since they may call the user's own methods.
+WITH_FRAME: dict[Any, Callable[..., Any]] = {
+    len: _len,
+    abs: _abs,
+    getattr: _getattr,
+    hasattr: _hasattr,
+    dataclasses.replace: _replace,
 }

@@ -9,24 +9,25 @@ from typing import Any
 import libcst as cst
 
 from kt._errors import TileError, TileSyntaxError, TileTypeError, TileValueError
-from kt.transpiler.frontend import expressions, loops, merging, operators
+from kt.transpiler import language
+from kt.transpiler.frontend import calls, closures, contexts, expressions, loops, merging, objects
 from kt.transpiler.frontend.frame import Frame, identifier
-from kt.transpiler.frontend.merging import Exit
+from kt.transpiler.frontend.merging import Exit, Unusable
 from kt.transpiler.ir.builder import builder
-from kt.transpiler.ir.control import If, Jump
+from kt.transpiler.ir.control import If, Jump, escapes
 from kt.transpiler.ir.core import Block, Statement, Value, next_serial
-from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arguments import describe, is_tile
 
 MAX_OPERATIONS = 100_000
 _DIRECTIVE = re.compile(r"(noqa|type:|fmt:|pylint:|pyright:|ruff:|pragma:)")
-_KEYWORDS = {"FunctionDef": "a nested `def`", "ClassDef": "`class`", "ImportFrom": "`import`", "TryStar": "`try`"}
+_KEYWORDS = {"ClassDef": "`class`", "ImportFrom": "`import`", "TryStar": "`try`"}
 
 
 def run(frame: Frame, suite: cst.BaseSuite) -> bool:
-    return all(_run_statement(frame, node) for node in suite.body)
+    return all(run_statement(frame, node) for node in suite.body)
 
 
-def _run_statement(frame: Frame, node: cst.CSTNode, *, starts_line: bool = True) -> bool:
+def run_statement(frame: Frame, node: cst.CSTNode, *, starts_line: bool = True) -> bool:
     if starts_line:
         _begin(frame, node)
     try:
@@ -62,7 +63,7 @@ def _comment(comment: cst.Comment | None) -> str:
 def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
     match node:
         case cst.SimpleStatementLine():
-            return all(_run_statement(frame, small, starts_line=False) for small in node.body)
+            return all(run_statement(frame, small, starts_line=False) for small in node.body)
         case cst.Pass() | cst.AnnAssign(value=None):
             pass
         case cst.Expr():
@@ -76,7 +77,27 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
         case cst.AugAssign():
             left, right = expressions.evaluate(frame, node.target), expressions.evaluate(frame, node.value)
             frame.focus(node)
-            assign(frame, node.target, operators.binary(node.operator, left, right))
+            assign(frame, node.target, expressions.operate(frame, node.operator, left, right))
+        case cst.Del():
+            _delete(frame, node.target)
+        case cst.FunctionDef():
+            decorators = [expressions.evaluate(frame, each.decorator) for each in node.decorators]
+            function: Any = closures.close(frame, node)
+            for decorator in reversed(decorators):
+                function = calls.call(frame, decorator, [function], {})
+            frame.bind(identifier(node.name), function)
+        case cst.Assert():
+            _assert(frame, node)
+        case cst.Raise():
+            if (
+                isinstance(node.exc, cst.Call)
+                and expressions.evaluate(frame, node.exc.func) is language.static_exception
+            ):
+                expressions.evaluate(frame, node.exc)
+            help = "use `raise kt.static_exception(...)` to stop the compilation, or `assert` to stop the launch"
+            raise TileSyntaxError("kernels cannot contain a plain `raise`", help=help)
+        case cst.With(asynchronous=None):
+            return contexts.run_with(frame, node)
         case cst.If():
             return _if(frame, node)
         case cst.For():
@@ -87,7 +108,7 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
             loops.leave(frame, to_next=isinstance(node, cst.Continue))
             return False
         case cst.Return():
-            _return(frame, node.value and expressions.evaluate(frame, node.value))
+            return_(frame, node.value and expressions.evaluate(frame, node.value))
             return False
         case _:
             kind = type(node).__name__
@@ -101,9 +122,41 @@ def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
     elif isinstance(target, cst.Tuple | cst.List):
         for element, part in zip(target.elements, _parts(target.elements, item), strict=True):
             assign(frame, element.value, part)
+    elif isinstance(target, cst.Subscript):
+        owner, key = expressions.evaluate(frame, target.value), expressions.key_of(frame, target)
+        setter = objects.special(frame, owner, "__setitem__")
+        if setter is None:
+            help = "make a new tile with kt.where or kt.insert" if is_tile(owner) else None
+            raise TileTypeError(f"{describe(owner)} is immutable", frame.locate(target), help=help)
+        frame.focus(target)
+        calls.call(frame, setter, [key, item], {})
     else:
-        help = "tiles are immutable, and arrays are written with kt.store or kt.scatter"
-        raise TileSyntaxError("only variables can be assigned to", frame.locate(target), help=help)
+        help = "make a changed copy of a dataclass with `dataclasses.replace`"
+        raise TileSyntaxError("an attribute cannot be assigned to", frame.locate(target), help=help)
+
+
+def _delete(frame: Frame, target: cst.BaseExpression) -> None:
+    if isinstance(target, cst.Tuple | cst.List):
+        for element in target.elements:
+            _delete(frame, element.value)
+    elif isinstance(target, cst.Name):
+        frame.find(identifier(target))
+        frame.variables[identifier(target)] = Unusable("has been deleted")
+    else:
+        raise TileSyntaxError("only variables can be deleted", frame.locate(target))
+
+
+def _assert(frame: Frame, node: cst.Assert) -> None:
+    """One that is false whenever the kernel runs at all is a compile error."""
+    test = expressions.evaluate(frame, node.test)
+    if not isinstance(test, Value) and test:
+        return
+    message = expressions.evaluate(frame, node.msg) if node.msg else cst.Module([]).code_for_node(node.test)
+    frame.focus(node)
+    if not isinstance(test, Value) and not frame.depth and builder().block is builder().kernel.body:
+        if not any(map(escapes, builder().block.ops)):
+            language.static_assert(False, message)
+    language.assert_(test if isinstance(test, Value) else False, message)
 
 
 def _parts(targets: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
@@ -118,7 +171,8 @@ def _parts(targets: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
     return (*item[:star], item[star:end], *item[end:])
 
 
-def _return(frame: Frame, item: Any) -> None:
+def return_(frame: Frame, item: Any) -> None:
+    contexts.clean_up(frame)
     if frame.depth:
         frame.returns.append(Exit({"": item}))
     elif item is None:
@@ -129,7 +183,7 @@ def _return(frame: Frame, item: Any) -> None:
 
 def _else(frame: Frame, node: cst.If | cst.Else | None) -> bool:
     if isinstance(node, cst.If):
-        return _run_statement(frame, node)
+        return run_statement(frame, node)
     return node is None or run(frame, node.body)
 
 

@@ -2,27 +2,43 @@
 
 from __future__ import annotations
 
+import re
 from types import FunctionType
 from typing import Any
 
 import libcst as cst
 
-from kt._abi import ArrayParameter, ArraySpec, Options, Reads, ScalarParameter, ScalarSpec, Signature
-from kt._errors import TileTypeError
+from kt._abi import (
+    ArrayParameter,
+    ArraySpec,
+    ListParameter,
+    ListSpec,
+    Node,
+    Options,
+    Reads,
+    ScalarParameter,
+    ScalarSpec,
+    Signature,
+)
+from kt._errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import statements
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.parse import parse
+from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.builder import Builder, build
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arrays import Extent
+from kt.transpiler.ops.lists import ListType
 
 
 def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
     parsed, code = parse(function), function.__code__
     node = parsed.node
+    if isinstance(node, cst.Lambda):
+        raise TileSyntaxError("a kernel cannot be a lambda", parsed.locate(node), help="write it with `def`")
     frame = Frame(function, parsed, reads)
     if node.returns and not _is_none(node.returns.annotation):
         raise TileTypeError(
@@ -31,17 +47,19 @@ def translate(function: FunctionType, signature: Signature, options: Options, re
             help="store results to an array",
         )
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    if len(names) != len(signature.arguments):
+    if len(names) != len(signature.nodes):
         raise TileTypeError(
             f"`{code.co_name}` must name each of the kernel's parameters, with no `*args` or `**kwargs`",
             frame.locate(node.name),
             help="if it wraps the real kernel, put @kt.transpile directly on that",
         )
-    kernel = Kernel(function.__name__, frame.locate(node.name), node.get_docstring() or "", names, signature, options)
+    kernel = Kernel(
+        function.__name__, frame.locate(node.name), parsed.doc, signature.names or names, signature, options
+    )
     builder = Builder(kernel)
     with builder.activated():
-        for index, name in enumerate(names):
-            frame.bind(name, _parameter(frame, kernel, index))
+        for name, tree in zip(names, signature.nodes, strict=True):
+            frame.bind(name, _argument(frame, kernel, tree))
         _name_extents(kernel)
         if statements.run(frame, node.body):
             builder.add(Jump(None))
@@ -52,6 +70,15 @@ def _is_none(annotation: cst.BaseExpression) -> bool:
     return isinstance(annotation, cst.Name | cst.SimpleString) and annotation.value.strip("'\"") == "None"
 
 
+def _argument(frame: Frame, kernel: Kernel, tree: Node) -> Any:
+    if isinstance(tree, int):
+        return _parameter(frame, kernel, tree)
+    items = tuple(_argument(frame, kernel, each) for each in tree.items)
+    if issubclass(tree.kind, tuple):
+        return tuple.__new__(tree.kind, items)
+    return Record(tree.kind, tree.fields, items)
+
+
 def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
     spec = kernel.signature.arguments[index]
     if isinstance(spec, ArraySpec):
@@ -60,8 +87,12 @@ def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
     elif isinstance(spec, ScalarSpec):
         value = Value(TileType(spec.dtype))
         kernel.add_parameter(value, ScalarParameter(index, spec.dtype))
+    elif isinstance(spec, ListSpec):
+        value = Value(ListType(ArrayType(spec.element, frozenset([index]))))
+        kernel.add_parameter(value, ListParameter(index))
     else:
         return frame.imported(spec.value)
+    value.name = "_".join(re.findall(r"\w+", kernel.names[index]))  # `pair[0]` is `pair_0`
     return value
 
 

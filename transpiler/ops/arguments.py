@@ -11,6 +11,7 @@ from kt._errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType, Shape, TileType
+from kt.transpiler.ops.composites import Composite
 from kt.transpiler.ops.constants import constant, constant_of, own_dtype
 
 E = TypeVar("E", bound=enum.Enum)
@@ -25,10 +26,14 @@ def describe(item: object) -> str:
     if isinstance(item, Value):
         if isinstance(item.type, ArrayType):
             kind = f"a {item.dtype} array of rank {item.spec.rank}"
-        else:
+        elif isinstance(item.type, TileType):
             kind = f"a {item.type} tile" if item.shape else f"a run-time {item.type}"
+        else:
+            kind = f"a {item.type}"
         kind = kind.replace("a int", "an int")
         return f"`{item.name}`, {kind}" if item.name else kind
+    if isinstance(item, Composite):
+        return item.description
     if isinstance(item, tuple):
         return f"a tuple of {len(item)}"
     if item is None or isinstance(item, int | float | str | DType | enum.Enum):
@@ -72,6 +77,13 @@ def scalar(item: Any, what: str) -> Operand:
     if shape_of(checked):
         help = "`.item()` makes a scalar of it" if math.prod(shape_of(checked)) == 1 else None
         raise TileTypeError(f"{what} must be a scalar, but it is {describe(item)}", help=help)
+    return checked
+
+
+def integer_scalar(item: Any, what: str) -> Operand:
+    checked = scalar(item, what)
+    if not dtype_of(checked).is_integer:
+        raise TileTypeError(f"{what} must be an integer, but it is {describe(item)}")
     return checked
 
 

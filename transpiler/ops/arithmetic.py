@@ -154,7 +154,7 @@ def floordiv(x: Any, y: Any, /) -> Any:
     """Return `x // y`, rounded toward minus infinity. An integer divided by zero is 0."""
     x, y = rules.pair(x, y, "`//`")
     if rules.are_loose(x, y):
-        return rules.fold(_floor_of_quotient if isinstance(x + y, float) else operator.floordiv, x, y)  # type: ignore[operator]
+        return rules.fold(_floor_of_quotient if isinstance(x + y, float) else operator.floordiv, x, y)
     dtype = rules.numeric(common_dtype(x, y), "`//`", x, y)
     if dtype.is_float:
         return floor(apply(TRUEDIV, dtype, *rules.promote(x, y)))

@@ -19,7 +19,7 @@ from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.constants import Constant, constant, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.registry import builtin, method
+from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, common_shape
 
 if TYPE_CHECKING:
@@ -184,7 +184,6 @@ def apply(
     return build(Elementwise(function, spread, dtype, rounding, flush or None))
 
 
-@method(TileType)
 @builtin
 def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     """Return `x` converted to `dtype`.

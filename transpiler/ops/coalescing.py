@@ -39,7 +39,7 @@ class Pattern:
         return Anchor(value, layout, (0, self.tile.size, self.axis is not None, self.run(layout)))
 
     def choose(self, offered: Layout | None, threads: int, *, loads: bool) -> Layout:
-        """Keep the layout that the neighbouring operations use, unless converting it costs less than the access loses."""
+        """Keep the layout of the neighbouring operations, unless converting it costs less than the access loses."""
         preferred = self.preferred(threads)
         if offered is None or self.axis is None:
             return offered or preferred

@@ -34,7 +34,7 @@ class Barrier(Op):
         out.note(cpp.call(f"{out.group}.sync"), self.reason)
 
 
-class _ThroughScratch(Op):
+class ThroughScratch(Op):
     source: Value
 
     def accesses(self) -> Iterable[Access]:
@@ -55,7 +55,7 @@ class _ThroughScratch(Op):
 
 
 @dataclass(eq=False)
-class Exchange(_ThroughScratch):
+class Exchange(ThroughScratch):
     """The same tile, in the layout of the result."""
 
     source: Value
@@ -75,7 +75,7 @@ class Exchange(_ThroughScratch):
 
 
 @dataclass(eq=False)
-class Repack(_ThroughScratch):
+class Repack(ThroughScratch):
     """A reshape that moves elements past the padding of an extent that is not a power of two."""
 
     source: Value

@@ -164,3 +164,6 @@ def atan2(x1: Any, x2: Any, /) -> Any:
 def isnan(x: Any, /) -> Any:
     """Return whether `x` is NaN."""
     return not_equal(x, x)
+
+
+PYTHON_MATH: dict[str, Callable[..., Any]] = {}

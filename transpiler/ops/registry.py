@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import keyword
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,12 +17,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 BUILTINS: set[Callable[..., Any]] = set()  # the front end calls these, where it would inline any other function
 METHODS: dict[tuple[type[Type], str], Callable[..., Any]] = {}
 ATTRIBUTES: dict[tuple[type[Type], str], Callable[[Value], Any]] = {}
+FUNCTION_PARAMETERS: dict[Callable[..., Any], str] = {}
 
 
 def builtin(function: F) -> F:
     """Declare a function that kernels can call. It gets constants as Python objects, and the rest as `Value`s."""
 
-    function.__name__ = function.__qualname__ = function.__name__.rstrip("_")  # `sum_` leaves Python its own `sum`
+    if not keyword.iskeyword(name := function.__name__.rstrip("_")):  # `sum_` leaves Python its own `sum`
+        function.__name__ = function.__qualname__ = name
 
     @functools.wraps(function)
     def in_kernel(*args: Any, **kwargs: Any) -> Any:
@@ -55,6 +58,26 @@ def method(owner: type[Type]) -> Callable[[F], F]:
 def attribute(owner: type[Type], name: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         ATTRIBUTES[owner, name] = function
+        return function
+
+    return register
+
+
+def special(owner: type[Type], name: str) -> Callable[[F], F]:
+    """Say what a subscript or `len` does to the values of a type: `name` is that of Python's special method."""
+
+    def register(function: F) -> F:
+        METHODS[owner, name] = host_builtin(function)
+        return function
+
+    return register
+
+
+def takes_function(parameter: str) -> Callable[[F], F]:
+    """Have the front end turn an argument of a builtin, any function of the user's, into one that it can call."""
+
+    def register(function: F) -> F:
+        FUNCTION_PARAMETERS[function] = parameter
         return function
 
     return register

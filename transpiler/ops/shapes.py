@@ -13,7 +13,7 @@ from kt.transpiler.ir.types import Shape, TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins, shape_of
 from kt.transpiler.ops.exchange import Repack
-from kt.transpiler.ops.registry import attribute, builtin, method
+from kt.transpiler.ops.registry import attribute, builtin
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape, regroups_bits
 
 
@@ -59,7 +59,6 @@ def common_shape(*items: Operand) -> Shape:
     return arguments.within_limit(tuple(map(max, columns)))
 
 
-@method(TileType)
 @builtin
 def reshape(x: Any, /, shape: Any) -> Any:
     """Return the elements of `x`, in row-major order, in another shape. One extent may be -1, to take the rest."""
@@ -77,7 +76,6 @@ def reshape(x: Any, /, shape: Any) -> Any:
     return reshaped(value, tuple(extents))
 
 
-@method(TileType)
 @builtin
 def item(x: Any, /) -> Any:
     """Return the one element of a tile as a scalar."""
@@ -101,7 +99,6 @@ def broadcast_to(x: Any, /, shape: Any) -> Any:
     return broadcast(arguments.tile(x, "the tile"), arguments.shape(shape))
 
 
-@method(TileType)
 @builtin
 def permute(x: Any, /, axes: Any) -> Any:
     """Return `x` with its axes reordered: axis `k` of the result is axis `axes[k]` of `x`."""
@@ -109,7 +106,6 @@ def permute(x: Any, /, axes: Any) -> Any:
     return permuted(value, arguments.permutation(axes, len(value.shape), "`axes`"))
 
 
-@method(TileType)
 @builtin
 def transpose(x: Any, /, axis0: Any = None, axis1: Any = None) -> Any:
     """Return `x` with two axes swapped. At rank 2 they need not be named."""
@@ -125,8 +121,10 @@ def transpose(x: Any, /, axis0: Any = None, axis1: Any = None) -> Any:
     return permuted(value, tuple({first: second, second: first}.get(axis, axis) for axis in range(rank)))
 
 
-def subscript(x: Value, key: Any) -> Value:
+@builtin
+def subscript(x: Any, key: Any) -> Any:
     """Return `x[key]`, where `None` adds an axis, and `:` and `...` keep the axes that there are."""
+    x = arguments.tile(x, "the tile")
     keys = list(key) if isinstance(key, tuple) else [key]
     if any(each is not None and each is not ... and each != slice(None) for each in keys):
         raise TileUnsupportedFeatureError("a tile can be subscripted only with `None`, `:` and `...`")

@@ -73,8 +73,8 @@ def name_value(value: Value, name: str) -> None:
 
 def through_views(value: Value, at: Layout) -> tuple[Value, Layout]:
     """The value that a chain of views shows, and which of its elements lies at each place of `at`."""
-    while isinstance(value.op, View):
-        value, at = value.op.source, value.op.source_layout(at)
+    while isinstance(view := value.op, View):
+        value, at = view.source, view.source_layout(at)
     return value, at
 
 
