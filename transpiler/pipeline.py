@@ -15,20 +15,38 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.printer import format_kernel
 from kt.transpiler.ir.verifier import verify
 from kt.transpiler.passes.barriers import insert_barriers
+from kt.transpiler.passes.block_order import order_blocks
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.products.prefetch import prefetch_copies
+from kt.transpiler.products.roles import split_roles
+from kt.transpiler.products.rotation import rotate_loops
+from kt.transpiler.products.selection import select_products
+from kt.transpiler.products.stages import count_stages
+from kt.transpiler.products.stores import store_by_tma
+from kt.transpiler.products.waits import place_waits
 
 PASSES: list[Callable[[Kernel], None]] = [
     remove_dead_code,  # first, so that unused tiles neither size the block nor anchor a layout
     start_loads_early,
     find_runs,
     choose_threads,
+    select_products,  # chooses the threads anew, if there are products
+    order_blocks,
     assign_layouts,
     split_reductions,
+    keep_sums_partial,
+    store_by_tma,
+    rotate_loops,
+    place_waits,
+    count_stages,  # once all other uses of shared memory are known
+    prefetch_copies,
+    split_roles,
     insert_barriers,  # last, since every other pass may add or move accesses
 ]
 

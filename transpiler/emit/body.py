@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.emit.plan import Step
-from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
 from kt.transpiler.layout.registers import Bit, Layout, bit_count
 from kt.transpiler.ops.elementwise import applies
@@ -26,9 +27,14 @@ def write_block(out: Emitter, block: Block, skip: int = 0) -> None:
             continue
         if not (isinstance(op, Jump) and op.target is not None and op.statement is op.target.statement):
             out.copy_comments(op.statement)
-        for variable in out.variables.declared_before.get(op, ()):
-            out.declare(variable.values[0], "result")
+        _declare_together(out, [variable.values[0] for variable in out.variables.declared_before.get(op, ())])
         _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
+
+
+def _declare_together(out: Emitter, values: list[Value]) -> None:
+    undeclared = [value for value in values if out.variables[value].name is None]
+    for type, alike in itertools.groupby(undeclared, out.value_type):
+        out.nodes.append(cpp.Line(f"{type} {', '.join(out.name(value, 'result') for value in alike)};"))
 
 
 def _other(out: Emitter, op: Op) -> None:
@@ -209,10 +215,14 @@ def _while(out: Emitter, op: While) -> None:
             case [[Jump(to=To.END) as leave]], [Jump() as stay] if (leave.target, stay.target) == (op, first):
                 if not _copies(out, leave.merges()):
                     test, skip = _negated(out, first.condition), 1
+    out.nodes += [] if op.unroll else [cpp.Line("#pragma unroll 1")]
     out.nodes.append(cpp.Compound(f"while ({test})", _nested(out, op.body, skip), out.trace))
 
 
 def _scope(out: Emitter, op: Scope) -> None:
+    if jumps_to(op) == op.body.ops[-1:]:
+        out.nodes.append(cpp.Compound("", _nested(out, op.body), op.name))
+        return
     out.comment(f"{op.name}(), inlined")
     out.nodes.append(cpp.Compound("[&]", _nested(out, op.body), out.trace, footer="();"))
 
@@ -223,8 +233,9 @@ def _call(out: Emitter, op: Call) -> None:
     body: list[cpp.Node] = []
     with out.into(body, new_function=True):
         parameters = [f"{out.value_type(value)} {out.name(value)}" for value in op.body.parameters]
-        for result in op.results if len(op.results) > 1 else ():
-            name = out.result_parameters[result] = out.names.local(result.name or "result", from_user=True)
+        wishes = out.result_names.setdefault((op.name, len(op.results)), [v.name or "result" for v in op.results])
+        for result, wish in zip(op.results, wishes, strict=True) if len(op.results) > 1 else ():
+            name = out.result_parameters[result] = out.names.local(wish, from_user=True)
             parameters.append(f"{out.value_type(result)}& {name}")
             inputs.append(out.registers(result))
         write_block(out, op.body)
@@ -243,15 +254,11 @@ def _call(out: Emitter, op: Call) -> None:
 
 
 def _roles(out: Emitter, op: Roles) -> None:
-    branches = [
-        cpp.Compound(header, _nested(out, block), comment)
-        for header, block, comment in (
-            (f"if (!{out.group}.has_this_thread())", op.others, op.others_comment),
-            ("else", op.members, op.members_comment),
-        )
-    ]
-    branches[0].otherwise = branches[1]
-    out.nodes += [cpp.Line(), branches[0]]
+    out.cooperate()
+    with out.repeating_comments():
+        others = cpp.Compound(f"if (!{out.group}.has_this_thread())", _nested(out, op.others), op.others_comment)
+    others.otherwise = cpp.Compound("else", _nested(out, op.members), op.members_comment)
+    out.nodes += [cpp.Line(), others]
 
 
 _WRITERS: dict[type[Op], Callable[[Emitter, Any], None]] = {

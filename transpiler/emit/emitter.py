@@ -47,6 +47,7 @@ class Emitter:
         self.shared = SharedMemory(self.names.local("shared", "smem"))
         self.group_name = self.names.local("block", "group", "threads")
         self.result_parameters: dict[Value, str] = {}  # by which helpers hand back several results
+        self.result_names: dict[tuple[str, int], list[str]] = {}  # the same for every call, so that they share one
         self.uses_group = False
         self.is_cooperative = False
 
@@ -205,6 +206,13 @@ class Emitter:
             self.copy_comments(statement.caller)
             self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
 
+    @contextlib.contextmanager
+    def repeating_comments(self) -> Iterator[None]:
+        """The comments that are written within it are still to come afterwards."""
+        written = set(self._commented)
+        yield
+        self._commented = written
+
     def comment(self, text: str) -> None:
         self.nodes.append(cpp.Comment(text))
 
@@ -233,6 +241,10 @@ class Emitter:
         variable.name = self.names.local(wish or self.plan.wishes.get(value) or hint, from_user=wish is not None)
         return variable.name
 
+    def refer(self, value: Value, place: cpp.Expr) -> None:
+        """Let `value` stand for an object that exists already."""
+        self.variables[value].name = place.text
+
     def declare(self, value: Value, hint: str = "value") -> None:
         if self.variables[value].name is None:
             self.nodes.append(cpp.Line(f"{self.value_type(value)} {self.name(value, hint)};"))
@@ -245,7 +257,7 @@ class Emitter:
                 self.assign(cpp.Expr(variable.name), expression)
             return
         type = self.type(value.dtype) if variable.is_loop_local else self.value_type(value)
-        type = "auto" if type.startswith("kt::Tile<") and expression.text.startswith("kt::") else type
+        type = "auto" if type.startswith("kt::") and "<" in type and expression.text.startswith("kt::") else type
         const = "" if mutable or len(variable.values) > 1 else "const "
         self.statement(f"{const}{type} {self.name(value, hint)} = {expression.assigned}")
 

@@ -14,7 +14,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.emit.body import write_block
 from kt.transpiler.emit.declarations import Struct
 from kt.transpiler.emit.emitter import Emitter
-from kt.transpiler.ir.kernel import Group, Kernel
+from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
 
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
@@ -26,6 +26,7 @@ class Unit:
 
     banner: list[str]
     includes: list[str]
+    namespace: str
     constants: list[str]
     aliases: list[str]
     structs: list[Struct]
@@ -43,18 +44,19 @@ def write_program(kernel: Kernel) -> Program:
 
     preamble: list[cpp.Node] = []
     if out.uses_group:
-        preamble.append(cpp.Line(f"const {_group_type(kernel.group)} {out.group_name};"))
+        preamble.append(cpp.Line(f"const {_group_type(kernel)} {out.group_name};"))
     if shared_bytes := out.shared.size_bytes:
         _check_shared_memory(out)
         name = out.names.global_("Shared")
         out.structs.append(out.shared.struct(name))
         preamble.append(cpp.Line(f"{name}& {out.shared.variable} = kt::shared_memory<{name}>();"))
 
-    target = f"{kernel.target}{'a' * kernel.needs_specific_arch}"
-    blocks = 1 if kernel.threads > kernel.group.count else _resident_blocks(kernel)
+    target = f"{kernel.target}{'a' * kernel.has_wgmma}"
+    blocks = kernel.resident_blocks or _resident_blocks(kernel)
     unit = Unit(
         banner=_banner(kernel, target),
         includes=_direct_includes(out.includes),
+        namespace=out.names.global_(f"{out.kernel_name}_detail"),
         constants=[f"constexpr {type} {name} = {literal};" for (type, _, literal), name in out.constants.items()],
         aliases=[f"using {name} = {type};" for type, name in out.aliases.items()],
         structs=[
@@ -97,10 +99,11 @@ def _signature(name: str, parameters: list[str]) -> str:
     )
 
 
-def _group_type(group: Group) -> str:
+def _group_type(kernel: Kernel) -> str:
+    group, name = kernel.group, "kt::Warpgroups" if kernel.has_wgmma else "kt::Group"
     if not group.barrier:
-        return f"kt::Group<{group.count}>"
-    return f"kt::Group<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"
+        return f"{name}<{group.count}>"
+    return f"{name}<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"
 
 
 def _resident_blocks(kernel: Kernel) -> int | None:

@@ -107,11 +107,20 @@ class Variables:
             if not (isinstance(op, Jump) and isinstance(op.target, Call)):
                 for destination, source in op.merges():
                     self._try_to_share(destination, underlying(source))
-        for op in ops:
+        self._share_names(body, {})
+
+    def _share_names(self, block: Block, visible: dict[str, Value]) -> None:
+        """Reuse a variable that is in scope where the user reassigned its name."""
+        visible = visible | {value.name: value for value in block.parameters if value.name}
+        for op in (op for step in self._plan.steps[block] for op in step):
+            for nested in op.blocks():
+                self._share_names(nested, {} if isinstance(op, Call) else visible)
             for result in op.results:
-                for value in self._plan.reads(op):
-                    if value.name and value.name == self._of[result].python_name:
-                        self._try_to_share(result, value)
+                name = self._of[result].python_name
+                if name and isinstance(result.type, TileType):
+                    if name in visible:
+                        self._try_to_share(visible[name], result)
+                    visible[name] = result
 
     def _try_to_share(self, a: Value, b: Value, *, renaming: bool = False) -> None:
         if any(

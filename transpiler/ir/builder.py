@@ -8,6 +8,8 @@ from contextvars import ContextVar
 
 from kt.transpiler.ir.core import Block, Op, OpT, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType
+from kt.transpiler.layout.registers import Layout
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
@@ -43,6 +45,19 @@ class Builder:
             yield
         finally:
             _current.reset(token)
+
+
+@contextlib.contextmanager
+def building(kernel: Kernel, origin: Op) -> Iterator[list[Op]]:
+    """For passes: collect the operations that the language's functions make, with the source position of `origin`."""
+    active = Builder(kernel)
+    active.block, active.location, active.statement = Block(), origin.location, origin.statement
+    with active.activated():
+        yield active.block.ops
+    for op in active.block.ops if kernel.has_layouts else ():
+        for result in op.results:
+            if isinstance(result.type, TileType) and not result.is_spread:
+                result.layout = Layout.whole(result.shape)
 
 
 def is_building() -> bool:

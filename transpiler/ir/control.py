@@ -47,6 +47,7 @@ class Loop(Region):
 
     initial: tuple[Value, ...]
     body: Block
+    unroll = True  # False where a longer body could only cost registers
 
     @property
     def carried(self) -> list[Value]:
@@ -76,7 +77,6 @@ class For(Loop):
     step: Value
     initial: tuple[Value, ...]
     body: Block
-    unroll: bool = True  # False where a longer body could only cost registers
 
     @property
     def counter(self) -> Value:
@@ -89,6 +89,10 @@ class For(Loop):
     def merges(self) -> Iterable[tuple[Value, Value]]:
         return [*zip(self.results, self.carried, strict=True), *super().merges()]
 
+    def name_for(self, operand: Value) -> str | None:
+        bound = {self.start: "start", self.stop: "end"}.get(operand)
+        return bound and f"{self.counter.name or 'trip'}_{bound}"
+
     def settle(self, kernel: Kernel, provide: Provide) -> None:
         super().settle(kernel, provide)
         for result, carried in zip(self.results, self.carried, strict=True):
@@ -97,7 +101,7 @@ class For(Loop):
 
 @dataclass(eq=False)
 class Scope(Region):
-    """An inlined helper that returns from several places."""
+    """A block of its own, such as an inlined helper that returns from several places."""
 
     name: str
     body: Block
@@ -162,6 +166,14 @@ def ending(block: Block) -> Jump | None:
 
 def jumps_to(region: Region) -> list[Jump]:
     return [op for op in region.walk() if isinstance(op, Jump) and op.target is region]
+
+
+def enclosing(body: Block) -> dict[Op, tuple[Op, ...]]:
+    """The operations that each one is nested in, outermost first."""
+    paths: dict[Op, tuple[Op, ...]] = dict.fromkeys(body.ops, ())
+    for op in body.walk():
+        paths.update((inner, (*paths[op], op)) for block in op.blocks() for inner in block.ops)
+    return paths
 
 
 def escapes(op: Op) -> bool:

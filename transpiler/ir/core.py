@@ -141,6 +141,11 @@ class Op:
     def result_types(self) -> Sequence[Type]:
         return ()
 
+    @property
+    def orders_memory(self) -> bool:
+        """Whether it acquires or releases, so that this block and others may be waiting for each other's writes."""
+        return False
+
     def accesses(self) -> Iterable[Access]:
         """What it touches; if it `synchronises`, before its first barrier."""
         return ()
@@ -296,6 +301,15 @@ class Block:
     def replace_uses(self, mapping: Mapping[Value, Value]) -> None:
         for op in self.walk():
             op.replace_operands(mapping)
+
+    def block_of(self, op: Op) -> Block:
+        return next(block for block in self.walk_blocks() if op in block.ops)
+
+    def replace(self, op: Op, ops: Iterable[Op]) -> None:
+        """Put `ops` where `op` is, in this block or one nested in it. They may include `op`."""
+        block = self.block_of(op)
+        place = block.ops.index(op)
+        block.ops[place : place + 1] = ops
 
     def defined(self) -> list[Value]:
         """Every value that this block or one nested in it defines."""

@@ -31,11 +31,12 @@ class Kernel:
     parameters: dict[Value, Parameter] = field(default_factory=dict)  # what a launch passes for each of the body's
     group: Group = Group(WARP)
     threads: int = WARP  # of the block: the group, and any others
+    resident_blocks: int | None = None  # that a multiprocessor must have registers for
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     products: list[Product] = field(default_factory=list)
     has_layouts: bool = False
-    needs_specific_arch: bool = False  # it uses instructions of the `a` targets, such as sm_90a
+    has_wgmma: bool = False
 
     @property
     def target(self) -> Target:

@@ -10,7 +10,7 @@ SECTOR_BYTES = 32  # the unit in which the caches fetch
 
 
 def blocked(shape: tuple[int, ...], threads: int, axis: int | None = None, run: int = 1) -> Layout:
-    """Give each thread `run` neighbours along `axis`, the next threads the next runs, and further registers the rest."""
+    """Give each thread `run` neighbours along `axis`, the next threads the next runs, and more registers the rest."""
     order = sorted(range(len(shape)), key=lambda k: (k != axis, -k))
     run_bits = bit_count(run)
     sources = itertools.chain(

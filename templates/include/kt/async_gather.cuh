@@ -1,0 +1,34 @@
+// Gathering a tile into a stage of a ring.
+#pragma once
+#include "kt/async_ring.cuh"
+#include "kt/places.cuh"
+
+namespace kt {
+
+// Runs that turn out to be aligned vectors are copied in the background, and any others at once.
+template <class L, int Rows, int Columns, bool Proven = true, class Threads, class Shared, class Array, class PlaceOf>
+KT_DEVICE void gather_async(Threads group, Shared& to, const Array& array, PlaceOf place_of) {
+  using T = typename Shared::Element;
+  constexpr int kRun = 16 / sizeof(T);
+  if (group.thread & L::kCopies) return;
+  const Places<L, kRun, Proven, Array, PlaceOf> places{array, place_of, group.thread};
+  if (places.are_vectors()) {
+    #pragma unroll
+    for (int i = 0; i < L::kRegisters; i += kRun) {
+      if (!is_element<L>(group.thread, i)) continue;
+      const bool has = places.has(i);
+      cp_async(destination<L, Rows, Columns>(to, group.thread, i), has ? places.address(i) : array.data, has ? 16 : 0);
+    }
+    return;
+  }
+  #pragma unroll
+  for (int i = 0; i < L::kRegisters; i += kRun) {
+    if (!is_element<L>(group.thread, i)) continue;
+    T values[kRun];
+    #pragma unroll
+    for (int k = 0; k < kRun; ++k) values[k] = places.has(i + k) ? array.read_one(places.address(i + k)) : T{};
+    store_shared(destination<L, Rows, Columns>(to, group.thread, i), pack<kRun>(values));
+  }
+}
+
+}  // namespace kt

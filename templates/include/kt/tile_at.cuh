@@ -1,0 +1,22 @@
+// A tile's place, as TMA wants it.
+#pragma once
+#include "kt/index.cuh"
+
+namespace kt {
+
+// The last two indices count in tiles, along the rows and the columns. Any before them count in elements.
+template <class... Ints>
+KT_DEVICE Index<sizeof...(Ints)> tile_at(Ints... index) { return {index...}; }
+
+// The first element of tile `index`. One whose elements an int cannot count is moved to just before the array.
+template <int Extent>
+KT_DEVICE int first_element(int index) { return unsigned(index) <= 0x7FFFFFFF / Extent - 1 ? index * Extent : -Extent; }
+
+// Calls `copy` with the coordinates of a box, innermost first.
+template <class Copy, int Rank, class... Ints>
+KT_DEVICE void with_corner(Copy copy, Index<Rank> index, Ints... corner) {
+  if constexpr (sizeof...(Ints) == Rank) copy(corner...);
+  else with_corner(copy, index, corner..., index[Rank - 1 - sizeof...(Ints)]);
+}
+
+}  // namespace kt

@@ -1,0 +1,178 @@
+"""A product on each of the three tiers, once its operands are where that tier reads them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kt._dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, int8, int32, tfloat32, uint8
+from kt._errors import TileInternalError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.fragments import STEP_BYTES, registers_along
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.products.shared import PackedType, SharedType, reads_of
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_PTX_NAMES = {
+    **{float16: "f16", bfloat16: "bf16", tfloat32: "tf32", float32: "f32", int32: "s32"},
+    **{float8_e4m3fn: "e4m3", float8_e5m2: "e5m2", int8: "s8", uint8: "u8"},
+}
+
+
+def _dtype(operand: Value) -> DType:
+    assert isinstance(operand.type, SharedType | PackedType)
+    return operand.type.dtype
+
+
+@dataclass(eq=False)
+class Product(Op):
+    """Adds `a @ b` to `acc` in place. Without `acc`, the sums start at zero."""
+
+    a: Value
+    b: Value
+    acc: Value | None
+    dtype: DType
+    layout: Layout
+    transposed: tuple[bool, bool]  # each operand is the transpose of the matrix in shared memory
+    columns: int  # that each warp computes; it leaves out those that lie wholly in the padding
+    depth: int  # along K, likewise
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.dtype, self.layout.shape)]
+
+    def accesses(self) -> Iterable[Access]:
+        return reads_of(self.a) + reads_of(self.b)
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        return [(self.result, self.acc)] if self.acc else []
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.acc] if self.acc else []
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [Anchor(value, self.layout, (2, 0)) for value in (self.result, self.acc) if value]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.result.layout = self.layout
+        self.acc = self.acc and provide(self.acc, self.layout, exactly=True)
+
+    def _multiply(self, out: Emitter, function: str, *template: object) -> None:
+        out.cooperate()
+        if self.acc:
+            out.define(self.result, out.registers(self.acc), "sums", mutable=True)
+        operands = [
+            cpp.call("kt::transposed", out.registers(operand)) if transposed else out.registers(operand)
+            for operand, transposed in zip((self.a, self.b), self.transposed, strict=True)
+        ]
+        inputs = (out.group, out.registers(self.result), *operands)
+        out.statement(cpp.call(function, *inputs, template=(out.layout(self.layout), *template)))
+
+    def _start_at_zero(self, out: Emitter) -> None:
+        if not self.acc:
+            out.fill(
+                self.result,
+                cpp.Expr("0.0f" if self.dtype is float32 else "0.0" if self.dtype.is_float else "0"),
+                "sums",
+            )
+
+
+class Fma(Product):
+    def emit(self, out: Emitter) -> None:
+        out.include("fma_product")
+        self._start_at_zero(out)
+        patch = (registers_along(self.layout, -2), registers_along(self.layout, -1))
+        runs = (_leading_run(self.layout, -2), _leading_run(self.layout, -1))
+        shape = f"kt::Patch<{', '.join(map(str, patch + runs))}>"
+        self._multiply(out, "kt::fma_product", shape, cpp.labelled("K", self.depth))
+
+
+def _leading_run(layout: Layout, axis: int) -> int:
+    """How many of a thread's consecutive rows or columns are neighbours."""
+    return 1 << [*(bit.source == "i" for bit in layout.axes[axis]), False].index(False)
+
+
+class MmaSync(Product):
+    def emit(self, out: Emitter) -> None:
+        out.include("warp_product")
+        self._start_at_zero(out)
+        held = (registers_along(self.layout, -2) * 8, registers_along(self.layout, -1) * 4)
+        used = [self.columns] * (self.columns != held[1])
+        self._multiply(
+            out,
+            "kt::warp_product",
+            f"kt::WarpTile<{', '.join(map(str, (*held, *used)))}>",
+            cpp.labelled("K", self.depth),
+        )
+
+
+@dataclass(eq=False)
+class Wgmma(Product):
+    """Only starts the product: its result is whole after a `Wait`."""
+
+    stays_in_flight: bool = False  # into the next trip of its loop
+
+    @property
+    def instruction(self) -> str:
+        a, b = _dtype(self.a), _dtype(self.b)
+        return f"m64n{self.columns}k{STEP_BYTES // a.itemsize}_{_PTX_NAMES[self.dtype]}_{_PTX_NAMES[a]}_{_PTX_NAMES[b]}"
+
+    def spell_instruction(self, out: Emitter) -> str:
+        out.include("warpgroup_product")
+        out.include(f"ptx/wgmma_{self.instruction}")
+        return out.alias(f"Wgmma64x{self.columns}", f"kt::Wgmma_{self.instruction}")
+
+    def emit(self, out: Emitter) -> None:
+        if self.acc is None:
+            out.declare(self.result, "sums")
+        elif self.stays_in_flight and out.variables[self.acc] is not out.variables[self.result]:
+            raise TileInternalError("the sums of a product would be copied while it is in flight", self.location)
+        onto = ["kt::Onto::Zero"] if self.acc is None else ["kt::Onto::Running"] if self.stays_in_flight else []
+        options = [cpp.labelled("K", self.depth), *onto]
+        self._multiply(out, "kt::start_product", self.spell_instruction(out), *options)
+
+
+@dataclass(eq=False)
+class Wait(Op):
+    """Wait for all products but the latest `pending`. The results are their `sums`, now whole."""
+
+    has_effect = True
+
+    pending: int | None  # None waits for nothing: it only marks the sums as whole, before a loop adds to them
+    sums: tuple[Value, ...] = ()
+    used: tuple[int, ...] = ()  # for each of the sums, the columns that its product computes
+    sources: tuple[Value, ...] = ()  # the operands that were being read until now
+
+    def result_types(self) -> Sequence[Type]:
+        return [value.type for value in self.sums]
+
+    def accesses(self) -> Iterable[Access]:
+        return [access for source in self.sources for access in reads_of(source)]
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        return zip(self.results, self.sums, strict=True)
+
+    def emit(self, out: Emitter) -> None:
+        kept: list[object] = []
+        for value, used in zip(self.sums, self.used, strict=True):
+            held = registers_along(value.placed, -1) * 4
+            tile = out.registers(value)
+            kept.append(tile if used == held else cpp.call("kt::first_columns", tile, template=[used, held]))
+        kept += [out.registers(source) for source in self.sources if isinstance(source.type, PackedType)]
+        if self.pending is None:
+            out.statement(cpp.call("kt::settle", *kept))
+        else:
+            out.statement(cpp.call("kt::wait_for_products", *kept, template=[cpp.labelled("Pending", self.pending)]))
+        for result, value in self.updates():
+            out.define(result, out.registers(value), "sums")
+
+
+def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:
+    """The 32-bit registers that a thread needs for its share of the sums."""
+    return -(-math.prod(shape) * max(1, dtype.itemsize // 4) // threads)

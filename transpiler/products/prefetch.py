@@ -1,0 +1,87 @@
+"""Runs a loop's `cp.async` copies some trips ahead of their use. Assumes that stages have been counted.
+
+                                 for k in range(2): copy(a, k); commit
+for k in range(n):               for k in range(n):
+    copy(a, k)           =>          tile = acquire
+    tile = acquire                   if k + 2 < n: copy(a, k + 2)
+    ...                              commit
+                                     ...
+                                 drain
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.analysis.dependence import feeding
+from kt.transpiler.ir.builder import builder, building
+from kt.transpiler.ir.control import For, If, Jump, To
+from kt.transpiler.ir.core import Block, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.constants import constant, constant_of
+from kt.transpiler.ops.logic import less
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.products.instructions import Wait
+from kt.transpiler.products.rings import Acquire, Claim, Copy, DeclareRing, Engine, Signal
+
+
+def prefetch_copies(kernel: Kernel) -> None:
+    loops = [op for op in kernel.body.walk() if isinstance(op, For)]
+    found = [
+        (loop, op)
+        for loop in loops
+        for op in loop.body.ops
+        if isinstance(op, Acquire) and op.ring.engine is Engine.CP_ASYNC
+    ]
+    for loop, acquire in found:
+        _prefetch(kernel, loop, acquire)
+    if found:
+        remove_dead_code(kernel)
+
+
+def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
+    ring, dtype = acquire.ring, loop.counter.dtype
+    ahead = ring.stages - ring.held
+    copies = [op for op in loop.body.ops if isinstance(op, Claim | Copy) and op.ring is ring]
+    filling = feeding((value for op in copies for value in op.operands()), loop.body.ops) + copies
+
+    def fill(base: Value, trips: Value | int) -> None:
+        """Fill the stage of the trip that comes `trips` after `base`. One past the end would do no harm."""
+        step = constant_of(loop.step)
+        offset = trips if step == 1 else mul(loop.step, trips)
+        counter = offset if isinstance(offset, Value) and constant_of(base) == 0 else add(base, offset)
+        counter.name = counter.name or f"{loop.counter.name or 'trip'}_ahead"
+        mapping = {loop.counter: counter}
+        ops = [op.clone(mapping) for op in filling]
+        if step is not None and step > 0:
+            guard = builder().add(If(less(counter, loop.stop), Block([], ops), Block()))
+            for block in guard.blocks():
+                block.ops.append(Jump(guard).at(guard))
+        else:
+            builder().block.ops += ops
+        builder().add(Signal(ring, "commit"))
+
+    trip = Value(loop.counter.type, "early")
+    trip.layout = Layout.whole()
+    with building(kernel, acquire) as first:
+        fill(loop.start, trip)
+    with building(kernel, loop) as before:
+        builder().add(DeclareRing(ring))
+        warm_up = builder().add(For(*(constant(n, dtype) for n in (0, ahead, 1)), (), Block([trip], first)))
+    first.append(Jump(warm_up, To.NEXT).at(warm_up))
+    with building(kernel, acquire) as later:
+        fill(loop.counter, ahead)
+    opening = [acquire, *later]
+    if not ahead:  # there is room for no stage beside those in use
+        before, opening = before[:1], [Signal(ring, "drain", with_group=True).at(acquire), *later, acquire]
+    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire and op not in copies)]
+
+    # The stages are free again once the last products have read them and the last copies have landed.
+    inside = set(loop.walk())
+    for jump in [op for op in inside if isinstance(op, Jump) and op.target not in inside]:
+        loop.body.replace(jump, [Signal(ring, "drain", with_group=True).at(loop), jump])
+    block = kernel.body.block_of(loop)
+    place = block.ops.index(loop)
+    end = place + 1 + isinstance(block.ops[place + 1], Wait)
+    block.ops.insert(end, Signal(ring, "drain", with_group=True).at(loop))
+    block.ops[place:place] = before

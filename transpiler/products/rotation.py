@@ -1,0 +1,158 @@
+"""Rotates a loop so that its vector work runs under the previous trip's last product.
+
+    for j in range(n):                    if 0 < n:
+        s = q @ k[j]                          s = q @ k[0];  p = f(s)
+        p = f(s)                 =>           for j in range(1, n):
+        acc += p @ v[j]                           s = q @ k[j];  acc += p @ v[j - 1];  p = f(s)
+                                              acc += p @ v[n - 1]
+
+It applies when the last product's result feeds only the next trip, and not that trip's first product. Assumes layouts.
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.analysis.dependence import fed_by, feeding
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import For, If, Jump, Scope, To, ending, escapes
+from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops.arithmetic import add, minimum
+from kt.transpiler.ops.constants import constant, constant_of
+from kt.transpiler.ops.logic import less
+from kt.transpiler.products.instructions import Product, Wgmma, accumulator_registers
+from kt.transpiler.products.rings import Acquire, Engine, RingOp
+from kt.transpiler.products.shared import Pack, PackedType
+from kt.transpiler.products.tiers import MOST_SUM_REGISTERS
+
+
+def rotate_loops(kernel: Kernel) -> None:
+    for loop in [op for op in kernel.body.walk() if isinstance(op, For)]:
+        if tail := _find_tail(kernel, loop):
+            _Rotation(kernel, loop, tail).run()
+
+
+def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
+    """The last product, with the loads that serve it alone; or None if the loop cannot be rotated."""
+    ops, jump, step = loop.body.ops[:-1], ending(loop.body), constant_of(loop.step)
+    products = [op for op in loop.body.walk() if isinstance(op, Product)]
+    if jump is None or jump.to is not To.NEXT or step is None or step <= 0 or any(map(escapes, ops)):
+        return None
+    if len(products) < 2 or not all(isinstance(op, Wgmma) and op in ops for op in products):
+        return None
+    users, last = loop.body.users(), products[-1]
+    if users[last.result] != [jump] or not isinstance(last.a.type, PackedType) or last.acc is None:
+        return None
+    if products[0] not in feeding([last.a], ops) or not _fits_in_registers(kernel, products):
+        return None
+    # Only register arithmetic on the way to the last product may need its previous result.
+    waiting = fed_by([loop.carried[jump.values.index(last.result)]], ops)
+    if not all(op is last or (isinstance(op, Expression) and jump not in users[op.result]) for op in waiting):
+        return None
+    acquire = last.b.op
+    if acquire not in ops:
+        return [last]
+    if not isinstance(acquire, Acquire) or any(users[tile] != [last] for tile in acquire.results):
+        return None
+    if any(isinstance(op, Acquire) and op.ring.engine is not Engine.TMA for op in ops):
+        return None
+    return [*(op for op in ops if isinstance(op, RingOp) and op.ring is acquire.ring), last]
+
+
+def _fits_in_registers(kernel: Kernel, products: list[Product]) -> bool:
+    """The last product's left operand stays live beside every product's sums."""
+    operand = products[-1].a.type
+    assert isinstance(operand, PackedType)
+    sums = sum(accumulator_registers(op.dtype, (op.layout.shape[0], op.columns), kernel.group.count) for op in products)
+    return sums + operand.layout.registers * operand.dtype.itemsize // 4 <= MOST_SUM_REGISTERS
+
+
+class _Rotation:
+    def __init__(self, kernel: Kernel, loop: For, tail: list[Op]) -> None:
+        *ops, jump = loop.body.ops
+        assert isinstance(jump, Jump)
+        self._kernel, self._loop, self._following = kernel, loop, jump.values
+        self._last = tail[-1]
+        self._slot = jump.values.index(self._last.result)
+        self._head = [op for op in ops if op not in tail]
+        inside = set(loop.body.defined()) - {value for op in tail for value in op.results}
+        inputs = [value for op in tail for value in op.operands() if value in inside]
+        trivial = [v.op for v in inputs if isinstance(v.op, Expression) and v.op.is_trivial and not v.op.operands()]
+        self._tail = [*dict.fromkeys(trivial), *tail]
+        # What one trip's head hands to its tail, which now runs a trip later.
+        self._handed = list(dict.fromkeys(value for value in inputs if value.op not in trivial))
+        self._others = [slot for slot in range(len(jump.values)) if slot != self._slot]
+
+    def run(self) -> None:
+        loop = self._loop
+        with building(self._kernel, loop) as before:
+            runs = less(loop.start, loop.stop)
+        with building(self._kernel, loop) as then:
+            step, most = constant_of(loop.step), loop.counter.dtype.limits[1]
+            assert isinstance(step, int)
+            overflows = step > 1 and Bounds(self._kernel.body)(loop.start).high + step > most
+            start = constant_of(loop.start)
+            second = add(minimum(loop.start, most - step) if overflows else loop.start, loop.step)
+            if isinstance(start, int) and not overflows:
+                second = constant(start + step, loop.counter.dtype)
+        guard = If(runs, Block([], then), Block()).at(loop)
+        guard.set_results(loop.results)
+        guard.statement = _commented(
+            loop, "The loop is rotated: each trip's last product runs under the next trip's vector work."
+        )
+
+        first = dict(zip(loop.body.parameters, (loop.start, *loop.initial), strict=True))
+        peeled = Scope(
+            "the first trip, but for its last product", Block([], [op.clone(first) for op in self._head])
+        ).at(loop)
+        peeled.body.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
+        rotated = self._rotated(second)
+        peeled.set_results(value.like() for value in rotated.carried)
+        rotated.initial = tuple(peeled.results)
+        final = dict(zip(self._handed, rotated.results[len(self._others) :], strict=True))
+        then += [peeled, rotated, *(op.clone(final) for op in self._tail)]
+        results = rotated.results[: len(self._others)]
+        results.insert(self._slot, final[self._last.result])
+        then.append(Jump(guard, To.END, tuple(results)).at(guard))
+        guard.otherwise.ops.append(Jump(guard, To.END, loop.initial).at(guard))
+        self._kernel.body.replace(loop, [*before, guard])
+
+    def _carried_from(self, trip: dict[Value, Value]) -> tuple[Value, ...]:
+        values = [*(self._following[slot] for slot in self._others), *self._handed]
+        return tuple(trip.get(value, value) for value in values)
+
+    def _rotated(self, start: Value) -> For:
+        loop = self._loop
+        kept = [loop.counter, *(loop.carried[slot] for slot in self._others)]
+        trip = {value: value.like() for value in kept}
+        previous = {value: value.like() for value in self._handed}
+        for value, twin in previous.items():
+            twin.name = f"last_{value.name}" if value.name and not value.is_spread and value.layout else value.name
+        body = Block([*trip.values(), *previous.values()])
+        rotated = For(start, loop.stop, loop.step, (), body).at(loop)
+        rotated.unroll = False
+        rotated.set_results(value.like() for value in rotated.carried)
+
+        tail = [op.clone(previous) for op in self._tail]
+        trip[loop.carried[self._slot]] = previous[self._last.result]
+        early, late = self._split_head()
+        split = 1 + next(place for place, op in enumerate(early) if isinstance(op, Product))
+        body.ops = [op.clone(trip) for op in early[:split]] + tail + [op.clone(trip) for op in early[split:] + late]
+        body.ops.append(Jump(rotated, To.NEXT, self._carried_from(trip)).at(loop))
+        return rotated
+
+    def _split_head(self) -> tuple[list[Op], list[Op]]:
+        """Put last what needs the previous product finished: the uses of its sums, and the packing of its operand."""
+        users = self._loop.body.users()
+        waiting = fed_by([self._loop.carried[self._slot]], self._head)
+        packing: set[Op] = set()
+        for op in self._head:
+            if isinstance(op, Pack) and users[op.result] == [self._last]:
+                maker = op.tile.op
+                packing |= {op, maker} if isinstance(maker, Expression) and users[op.tile] == [op] else {op}
+        rest = [op for op in self._head if op not in waiting]
+        return [op for op in rest if op not in packing], waiting + [op for op in rest if op in packing]
+
+
+def _commented(op: Op, comment: str) -> Statement:
+    return Statement(op.statement.location, ["", comment], op.statement)

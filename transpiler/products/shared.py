@@ -1,0 +1,198 @@
+"""Operands of products: tiles in shared memory, and left operands packed in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kt._abi import VECTOR_BYTES
+from kt._dtypes import DType
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout import blocked
+from kt.transpiler.layout.registers import Layout
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+SWIZZLES = (128, 64, 32)
+ATOM_ROWS = 8  # a swizzle repeats after this many
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+@dataclass(frozen=True)
+class SharedType(Type):
+    """A row-major matrix, or `planes` of them, in the swizzled form that TMA, `ldmatrix` and `wgmma` all know.
+
+    The extents are those of the storage, which covers whatever a product reads of the tile's padding.
+    """
+
+    dtype: DType
+    rows: int
+    columns: int
+    swizzle_bytes: int
+    planes: int = 1
+
+    @staticmethod
+    def covering(dtype: DType, rows: int, columns: int, filled_columns: int, planes: int = 1) -> SharedType:
+        """The swizzle is the widest whose boxes make up `filled_columns` exactly."""
+        filled_bytes = round_up(filled_columns * dtype.itemsize, SWIZZLES[-1])
+        swizzle = next(width for width in SWIZZLES if filled_bytes % width == 0)
+        return SharedType(
+            dtype, round_up(rows, ATOM_ROWS), round_up(columns, swizzle // dtype.itemsize), swizzle, planes
+        )
+
+    @property
+    def box_columns(self) -> int:
+        return self.swizzle_bytes // self.dtype.itemsize
+
+    @property
+    def size_bytes(self) -> int:
+        return self.planes * self.rows * self.columns * self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return ATOM_ROWS * self.swizzle_bytes
+
+    def spell(self, out: Emitter) -> str:
+        out.include("shared_tile")
+        parts = [out.type(self.dtype), self.rows, self.columns, cpp.labelled("Swizzle", self.swizzle_bytes)]
+        planes = [cpp.labelled("Planes", self.planes)] * (self.planes > 1)
+        return f"kt::SharedTile<{', '.join(map(str, parts + planes))}>"
+
+    def __str__(self) -> str:
+        return f"shared {self.dtype}[{f'{self.planes}, ' * (self.planes > 1)}{self.rows}, {self.columns}]"
+
+
+def vector_run(layout: Layout, dtype: DType) -> int:
+    """How many registers of `layout` one access to a row of a shared tile can move."""
+    return min(layout.run(-1), VECTOR_BYTES // dtype.itemsize)
+
+
+def along_rows(tile: TileType, threads: int) -> Layout:
+    run = blocked.longest_run(tile.shape[-1], VECTOR_BYTES // tile.dtype.itemsize)
+    return blocked.blocked(tile.shape, threads, len(tile.shape) - 1, run)
+
+
+def reads_of(operand: Value) -> list[Access]:
+    """A product's use of an operand, where barriers must guard it. Rings guard their own tiles."""
+    return [Access(operand.op.memory, writes=False)] if isinstance(operand.op, Stage) else []
+
+
+@dataclass(eq=False)
+class Stage(Op):
+    """Write a tile from registers to shared memory, with zeros for its padding."""
+
+    tile: Value
+    type: SharedType
+    for_wgmma: bool
+    transposes: bool = False  # the tile's rows were columns where it came from
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    @property
+    def memory(self) -> str:
+        return f"operand {self.result.serial}"
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(self.memory, writes=True)]
+
+    def _preferred(self, threads: int) -> Layout:
+        layout = along_rows(self.tile.tile, threads)
+        if not self.transposes or len(self.tile.shape) != 2:
+            return layout
+        # Runs along a row, and lanes down the rows: free of bank conflicts both here and where it is read from.
+        rows, columns = layout.axes
+        run_bits = layout.run(1).bit_length() - 1
+        rest = columns[run_bits:] + rows
+        return Layout(layout.shape, (rest[: len(rows)], columns[:run_bits] + rest[len(rows) :]))
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [Anchor(self.tile, self._preferred(kernel.group.count), (0, self.tile.tile.size, False, 1))]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.tile = provide(self.tile, self.tile.layout or self._preferred(kernel.group.count), exactly=True)
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.tile]
+
+    def emit(self, out: Emitter) -> None:
+        out.cooperate()
+        tile, layout = out.registers(self.tile), self.tile.placed
+        buffer = out.shared.object(str(tile), self.type.spell(out), self.type.size_bytes, self.type.alignment)
+        out.refer(self.result, buffer)
+        template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype)))
+        out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
+        if self.for_wgmma:
+            out.include("ptx/proxy_fence")
+            out.note("kt::fence_async_proxy()", "wgmma reads shared memory by another path")
+
+
+@dataclass(eq=False)
+class Unstage(Op):
+    """Read a tile from shared memory into registers, in any layout."""
+
+    source: Value
+    shape: Shape
+
+    def result_types(self) -> Sequence[Type]:
+        assert isinstance(self.source.type, SharedType)
+        return [TileType(self.source.type.dtype, self.shape)]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        tile = self.result.tile
+        return [Anchor(self.result, along_rows(tile, kernel.group.count), (0, tile.size, False, 0))]
+
+    def emit(self, out: Emitter) -> None:
+        layout = self.result.placed
+        template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.result.dtype)))
+        out.define(
+            self.result, cpp.call("kt::unstage", out.group, out.registers(self.source), template=template), "tile"
+        )
+
+
+@dataclass(frozen=True)
+class PackedType(Type):
+    dtype: DType
+    layout: Layout
+
+    def spell(self, out: Emitter) -> str:
+        out.include("left_operand")
+        return f"kt::LeftOperand<{out.type(self.dtype)}, {out.layout(self.layout)}>"
+
+    def __str__(self) -> str:
+        return f"packed {self.dtype}{list(self.layout.shape)}"
+
+
+@dataclass(eq=False)
+class Pack(Op):
+    """A left operand as the 32-bit registers that tensor cores read, with zeros for its padding."""
+
+    tile: Value
+    type: PackedType
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [Anchor(self.tile, self.type.layout, (1, 0))]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.tile = provide(self.tile, self.type.layout, exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        out.include("left_operand")
+        call = cpp.call(
+            "kt::left_operand", out.group, out.registers(self.tile), template=[out.layout(self.type.layout)]
+        )
+        out.define(self.result, call, "packed", mutable=True)
+
+    def name_for(self, operand: Value) -> str | None:
+        return "narrowed"

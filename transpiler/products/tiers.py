@@ -1,0 +1,172 @@
+"""Chooses each product's instructions, and the threads that share them."""
+
+from __future__ import annotations
+
+import enum
+import os
+from dataclasses import dataclass
+
+from kt._abi import Product as Report
+from kt._dtypes import DType, float16, float32, float64
+from kt._errors import CompileError
+from kt.transpiler.analysis.dependence import inputs_of
+from kt.transpiler.ir.control import Loop, enclosing
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, STEP_BYTES
+from kt.transpiler.layout.registers import bit_count
+from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.products.functions import FLOAT8, Mma
+from kt.transpiler.products.instructions import accumulator_registers
+from kt.transpiler.target import WARP, WARPGROUP
+
+WGMMA_ROWS = 64
+WGMMA_COLUMNS = 256
+MOST_SUM_REGISTERS = 192  # of a thread's 255: the rest hold operands and addresses
+_MOST_PRODUCT_THREADS = 256  # any more, and each has too few registers for that
+
+
+class Tier(enum.IntEnum):
+    FMA = 0
+    MMA_SYNC = 1
+    WGMMA = 2
+
+    def __str__(self) -> str:
+        return ("fma", "mma.sync", "wgmma")[self]
+
+
+def covered(extent: int) -> int:
+    """An extent with its padding."""
+    return 1 << bit_count(extent)
+
+
+@dataclass(frozen=True)
+class Choice:
+    tier: Tier
+    swapped: bool = False  # computed as the transpose of `b.T @ a.T`, because it has too few rows
+
+
+def choose_tier(kernel: Kernel, op: Mma) -> Choice:
+    """Return the highest tier that can take a product, and report why no higher one can."""
+    reasons: list[str] = []
+    m, n = map(covered, op.acc.shape[-2:])
+    swapped = m < FRAGMENT_ROWS <= n and len(op.acc.shape) == 2
+    tier = Tier.FMA
+    for candidate in (Tier.WGMMA, Tier.MMA_SYNC):
+        reason = _obstacle(kernel, op, candidate, *((n, m) if swapped else (m, n)))
+        if reason is None:
+            tier = candidate
+            break
+        reasons.append(reason)
+    place = f"{os.path.basename(op.location.filename)}:{op.location.line}"
+    kernel.products.append(Report(place, str(tier), "; ".join(dict.fromkeys(reasons))))
+    return Choice(tier, swapped and tier is not Tier.FMA)
+
+
+def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None:
+    dtype, options, target = op.a.dtype, kernel.options, kernel.target
+    if options.max_tier is not None and tier > next(each for each in Tier if str(each) == options.max_tier):
+        return f"max_tier is {options.max_tier!r}"
+    if dtype in (float32, float64):
+        advice = ", unless it is cast to tfloat32" if dtype is float32 else ""
+        return f"{dtype} is multiplied at full precision by FMA instructions{advice}"
+    if not (target.has_wgmma if tier is Tier.WGMMA else target.has_async_copy):
+        return f"{tier} needs {'sm_90' if tier is Tier.WGMMA else 'sm_80 or later'}, and this is {target}"
+    rows, depth = WGMMA_ROWS if tier is Tier.WGMMA else FRAGMENT_ROWS, STEP_BYTES // dtype.itemsize
+    if m < rows or n < FRAGMENT_COLUMNS or covered(op.a.shape[-1]) < depth:
+        return f"{tier} needs at least {rows} rows, {FRAGMENT_COLUMNS} columns and a depth of {depth}"
+    if tier is not Tier.WGMMA:
+        return None
+    if len(op.acc.shape) > 2:
+        return "wgmma takes no batch axis"
+    if n > 2 * WGMMA_COLUMNS or (n > WGMMA_COLUMNS and m > WGMMA_ROWS):
+        return f"wgmma makes {WGMMA_COLUMNS} columns at most"
+    if (options.num_worker_warps or 4) not in (4, 8):
+        return "wgmma needs 4 or 8 warps, and num_worker_warps asks for others"
+    if needs_promotion(op) and 2 * m * n > MOST_SUM_REGISTERS * _MOST_PRODUCT_THREADS:
+        return "without use_fast_acc, wgmma needs a second set of sums for 8-bit floats, and this tile has no room"
+    return None
+
+
+def needs_promotion(op: Mma) -> bool:
+    """wgmma sums 8-bit floats with fewer bits than float32, so long sums are kept outside it."""
+    return op.a.dtype in FLOAT8 and not op.fast_acc
+
+
+def works_by_rows(kernel: Kernel) -> bool:
+    """Whether some product's result is reduced or multiplied again, so that a warp had best hold whole rows."""
+    reached: set[Value] = set()
+    for op in kernel.body.walk():
+        reached.update(destination for destination, source in op.merges() if source in reached)
+        if isinstance(op, Mma) and op.a in reached or isinstance(op, Fold) and op.source in reached:
+            return True
+        if isinstance(op, Mma) or (isinstance(op, Expression) and not reached.isdisjoint(inputs_of(op))):
+            reached.add(op.result)
+    return False
+
+
+def live_sums(kernel: Kernel, choices: dict[Mma, Choice]) -> tuple[int, Mma]:
+    """The most 32-bit sums that the products of one loop hold together, and the largest of those products."""
+    paths = enclosing(kernel.body)
+    by_loop: dict[object, list[Mma]] = {}
+    for op in choices:
+        if underlying(op.acc).op not in choices:  # else it adds to the sums of another
+            by_loop.setdefault(next((each for each in reversed(paths[op]) if isinstance(each, Loop)), op), []).append(
+                op
+            )
+
+    def size(op: Mma) -> int:
+        *batch, m, n = op.acc.shape
+        twice = choices[op].tier is Tier.WGMMA and needs_promotion(op)
+        return accumulator_registers(op.acc.dtype, (*batch, covered(m), n), 1) * (1 + twice)
+
+    ops = max(by_loop.values(), key=lambda group: sum(map(size, group)))
+    return sum(map(size, ops)), max(ops, key=size)
+
+
+def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
+    """Take as few threads as hold the sums: the larger a warp's share, the more it reuses each operand."""
+    sums, largest = live_sums(kernel, choices)
+    tier = max(choice.tier for choice in choices.values())
+    shapes = [op.acc.shape[:: -1 if choice.swapped else 1] for op, choice in choices.items() if choice.tier is tier]
+    rows, columns = (max(covered(shape[axis]) for shape in shapes) for axis in (-2, -1))
+    if tier is Tier.WGMMA:
+        threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * MOST_SUM_REGISTERS else 1)
+    elif tier is Tier.MMA_SYNC:
+        usual = min(WARPGROUP, rows // FRAGMENT_ROWS * WARP) if works_by_rows(kernel) else WARPGROUP
+        threads = max(usual, covered(-(-sums // MOST_SUM_REGISTERS)))
+    else:
+        threads = min(max(WARPGROUP, covered(sums) // 64), _MOST_PRODUCT_THREADS)
+    threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, _MOST_PRODUCT_THREADS)
+    if tier is Tier.WGMMA and columns > WGMMA_COLUMNS:
+        threads = 2 * WARPGROUP
+    _check_registers(largest, threads)
+    return threads
+
+
+def _check_registers(largest: Mma, threads: int) -> None:
+    # Several products of a loop are seldom all live at once, and what is left over spills; one must fit.
+    own = accumulator_registers(largest.acc.dtype, largest.acc.shape, threads)
+    limit = MOST_SUM_REGISTERS + 32
+    if own > limit:
+        m, n = largest.acc.shape[-2:]
+        raise CompileError(
+            f"the sums of this product need {own:,} registers in each of {threads} threads, and the limit is {limit}",
+            largest.location,
+            help=f"shrink its {m} x {n} tile to {limit * m * n // own:,} elements or fewer",
+        )
+
+
+def row_warps(tier: Tier, m: int, n: int, threads: int, by_rows: bool) -> int:
+    """How many warps share the rows of a product's sums."""
+    warps = threads // WARP
+    if tier is Tier.WGMMA or by_rows:
+        return min(warps, m // FRAGMENT_ROWS)
+    squarest = 1 << max(0, (bit_count(warps) + bit_count(m) - bit_count(n) + 1) // 2)
+    return min(warps, m // FRAGMENT_ROWS, max(squarest, warps * FRAGMENT_COLUMNS // n))
+
+
+def operand_dtype(kernel: Kernel, dtype: DType, tier: Tier) -> DType | None:
+    """The dtype to widen an operand to, where the tier lacks its own."""
+    return float16 if dtype in FLOAT8 and tier is Tier.MMA_SYNC and kernel.target.arch < 89 else None
