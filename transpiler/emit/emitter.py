@@ -119,11 +119,11 @@ class Emitter:
     def _array_type(self, type: ArrayType) -> str:
         self.include("global")
         spec = type.spec
-        is_const = self.kernel.signature.disjoint and type.arguments.isdisjoint(self._written)
+        is_const = self.kernel.signature.disjoint and bool(type.arguments) and type.arguments.isdisjoint(self._written)
         promise = "WholeVectors" if spec.whole_vectors else "Aligned" if spec.aligned else "Contiguous"
         parts = ["const " * is_const + self.type(spec.dtype), spec.rank]
         parts.append("kt::Strided" if spec.unit_axis is None else f"kt::{promise}<{spec.unit_axis}>")
-        return f"kt::Global<{', '.join(map(str, parts + ['long long'] * spec.wide))}>"
+        return f"kt::Global<{', '.join(map(str, parts + ['long long'] * (spec.wide + spec.index64)))}>"
 
     # Expressions
 

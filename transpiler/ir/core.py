@@ -133,6 +133,8 @@ class Op:
     """The base of every operation."""
 
     has_effect: ClassVar[bool] = False  # it stays even if nothing uses its results
+    # It acquires or releases, so that this block and others may be waiting for each other's writes.
+    orders_memory: ClassVar[bool] = False
 
     results: list[Value]
     location: Location
@@ -140,11 +142,6 @@ class Op:
 
     def result_types(self) -> Sequence[Type]:
         return ()
-
-    @property
-    def orders_memory(self) -> bool:
-        """Whether it acquires or releases, so that this block and others may be waiting for each other's writes."""
-        return False
 
     def accesses(self) -> Iterable[Access]:
         """What it touches; if it `synchronises`, before its first barrier."""

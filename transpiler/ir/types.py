@@ -58,6 +58,7 @@ class ArrayType(Type):
             aligned=same_axis and a.aligned and b.aligned,
             whole_vectors=same_axis and a.whole_vectors and b.whole_vectors,
             wide=a.wide or b.wide,
+            index64=a.index64 or b.index64,
             read_only=a.read_only or b.read_only,
         )
         return ArrayType(spec, self.arguments | other.arguments)
