@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 
 from kt import templates
 from kt._abi import Program
 from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
-from kt.runtime import cache, nvrtc
+from kt.runtime import cache, deadline, nvrtc
 
 _MOST_THREADS = 1024
 _MOST_LOG_LINES = 30
@@ -29,9 +30,9 @@ def check_resources(program: Program, arch: int, shared_limit_bytes: int | None 
         )
 
 
-def cubin(program: Program, target: str, opt_level: int = 3) -> nvrtc.Output:
+def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequence[str] = ()) -> nvrtc.Output:
     """Return the program compiled for a GPU. Programs with the same text share one entry."""
-    flags = nvrtc.flags(target, opt_level)
+    flags = [*nvrtc.flags(target, opt_level), *extra_flags]
     key = cache.digest(program.source, cache.sources_digest("kt.templates"), nvrtc.identity(), *flags)
 
     def make() -> bytes:
@@ -44,7 +45,7 @@ def cubin(program: Program, target: str, opt_level: int = 3) -> nvrtc.Output:
             raise _rejected(program, target, key, str(rejection)) from None
         return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
 
-    texts, _, binary = cache.get_or_make("cubin", key, make).partition(b"\n")
+    texts, _, binary = cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name)).partition(b"\n")
     ptx, log = json.loads(texts)
     return nvrtc.Output(binary, ptx, log)
 
@@ -55,7 +56,9 @@ def host_library(program: Program) -> bytes:
 
     sources = cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu")
     return cache.get_or_make(
-        "host", cache.digest(repr(program), *sources, cpu.toolchain_id()), lambda: cpu.build(program)
+        "host",
+        cache.digest(repr(program), *sources, cpu.toolchain_id()),
+        lambda: deadline.limited(lambda: cpu.build(program), program.name),
     )
 
 

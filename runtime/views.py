@@ -112,7 +112,8 @@ def make_geometry(
             step *= max(extent, 1)
         strides.reverse()
     else:
-        if pointer % itemsize or any(s % itemsize and n > 1 for n, s in zip(shape, strides_bytes, strict=True)):
+        alignment = min(itemsize & -itemsize, VECTOR_BYTES)  # a record's size need not be a power of two
+        if pointer % alignment or any(s % itemsize and n > 1 for n, s in zip(shape, strides_bytes, strict=True)):
             raise BadArray(
                 f"has elements that are not aligned to their size of {itemsize} bytes "
                 f"(its address is {pointer:#x}, and its strides in bytes are {tuple(strides_bytes)})",

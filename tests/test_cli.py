@@ -212,3 +212,8 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, "imported\n")
+
+
+def test_a_partition_is_spelt_as_an_array_over_its_pieces():
+    pieces = parse_value("f32[256, 64] / [32,8]")
+    assert (pieces.array.shape, pieces.tile_shape) == ((256, 64), (32, 8))

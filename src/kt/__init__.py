@@ -1,5 +1,6 @@
 """kt: typed Python kernels, compiled through readable CUDA C++."""
 
+import importlib as _importlib
 import typing as _typing
 
 from kt import tune as tune
@@ -24,13 +25,18 @@ from kt._kernel import Kernel as Kernel
 from kt._kernel import function as function
 from kt._kernel import launch as launch
 from kt._kernel import transpile as transpile
+from kt._multicast import MulticastArray as MulticastArray
+from kt._multicast import multicast_array_from_torch_symmetric_memory as multicast_array_from_torch_symmetric_memory
 from kt._partitions import partition as partition
 from kt.runtime.arrays import ArrayLike as ArrayLike
+from kt.runtime.deadline import compiler_timeout as compiler_timeout
 from kt.transpiler.language import *  # noqa: F403
 
 kernel = transpile  # cuTile's name
 
 if _typing.TYPE_CHECKING:
+    from kt import compilation as compilation
+    from kt import cutile as cutile
     from kt._errors import *  # noqa: F403
 
     # To a type checker a dtype is the Python number that it holds, so that `scale: kt.float32 = 0.5` passes.
@@ -64,3 +70,8 @@ else:
             if isinstance(kind, type) and issubclass(kind, _errors.Error)
         }
     )
+
+    def __getattr__(name):
+        if name in ("compilation", "cutile"):  # few programs use these, so they are loaded when asked for
+            return _importlib.import_module(f"kt.{name}")
+        raise AttributeError(f"module 'kt' has no attribute {name!r}")

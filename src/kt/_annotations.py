@@ -131,6 +131,10 @@ if TYPE_CHECKING:
         shape: tuple[int, ...]
         strides: tuple[int, ...]
         ndim: int
+        foreign_pointer: Any
+
+        @staticmethod
+        def from_foreign(pointer: Any, shape: Any, strides: Any) -> Any: ...
 
         def __getitem__(self, index: Any) -> Any: ...
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import sys
@@ -17,8 +18,9 @@ from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
 from kt._leaves import flatten, is_compound
 from kt._manifest import Manifest
+from kt._parameters import Parameters
 from kt._signatures import constant_key, inspect_call
-from kt.runtime import backends, cache, settings
+from kt.runtime import arrays, backends, cache, settings
 from kt.runtime.backends import Gpu
 
 Candidate = dict[str, Any]
@@ -42,6 +44,7 @@ class TunedKernel(Kernel):
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
         self._by_hints = {kernel._hints: kernel}
         self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
+        self._forwards: dict[object, tuple[_entries.QuickLaunch]] = {}  # and in front of that, for flat arguments
 
     def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
         """Return the candidate that this launch would use, tuning if need be. Changes no array."""
@@ -63,17 +66,37 @@ class TunedKernel(Kernel):
     def _with(self, hints: Hints) -> TunedKernel:
         return TunedKernel(self._untuned._with(hints), self._candidates, self._key, self._prune)
 
-    def _enter_on_stream(self, grid: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> None:
-        given = self._parameters.bind(arguments, keywords, self._open)
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+        parameters = Parameters(
+            dataclasses.replace(p, default=self._open.get(p.name, p.default)) for p in self._parameters
+        )
+        parameters.kernel_name = self._parameters.kernel_name
+        generator = _entries.Generator(parameters, None, calls_grid=False)  # the grid may depend on the choice
+        by_scalars = bool(self._key or self._prune)
+        general = generator.general(self._forwards, itertools.repeat(1), self._launch_slowly, by_scalars=by_scalars)
+        self._install(general)
+        general.on_stream(*arguments, **keywords)
+
+    def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any], flat_key: object) -> None:
         try:
             key = self._describe(given)
             choice = self._choices.get(key)
         except Exception:  # the slow way names what is wrong, if anything is
             key = choice = None
         kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
-        if type(grid) is _grids.Over:
-            grid = _grids.covering(grid.shape, kernel._hints, self.__name__)
-        kernel._launch(grid, stream, *self._fill(given, candidate))
+        filled = self._fill(given, candidate)
+
+        def cover(over: _grids.Over) -> Any:
+            return kernel._covering(over.shape)
+
+        passed = (value for parameter, value in zip(self._parameters, given, strict=True) if not parameter.is_constant)
+        flat = all(isinstance(value, int | float | None) or arrays.is_direct(value) for value in passed)
+        if flat and flat_key is not None and key in self._choices:
+            if len(self._forwards) >= _MOST_CHOICES:
+                self._forwards.clear()
+            chosen = {index: filled[index] for index, value in enumerate(given) if value is _OPEN}
+            self._forwards[flat_key] = (_entries.forwarding(kernel, len(given), chosen, cover),)
+        kernel._launch(cover(grid) if type(grid) is _grids.Over else grid, stream, *filled)
 
     def _describe(self, given: Sequence[Any]) -> object:
         """Return a key that is equal for calls that get the same candidate, or None if there is no quick one."""
@@ -153,12 +176,12 @@ class TunedKernel(Kernel):
 
     def _problem(self, given: Sequence[Any], arch: int) -> str:
         """Return the key that a winner is stored under, but for the card."""
-        signature, arrays = inspect_call(self._parameters, [None if value is _OPEN else value for value in given])
+        signature, geometries = inspect_call(self._parameters, [None if value is _OPEN else value for value in given])
         if self._key:
             named = zip(self._parameters.names, given, strict=True)
             sizes = self._key(SimpleNamespace(**{name: value for name, value in named if value is not _OPEN}))
         else:
-            sizes = [[1 << max(extent - 1, 0).bit_length() for extent in array.shape] for array in arrays]
+            sizes = [[1 << max(extent - 1, 0).bit_length() for extent in array.shape] for array in geometries]
         return cache.digest(
             self._fingerprint(signature),
             repr(sizes),

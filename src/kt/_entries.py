@@ -11,11 +11,12 @@ An entry comes in two forms, with a stream and without, since `kernel[grid]` can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kt._calls import Call
+from kt._grids import Over
 from kt._parameters import MISSING, Parameters
 from kt._signatures import constant_key
 from kt._variants import Placed
@@ -31,6 +32,9 @@ def launch(grid, {stream} {arguments} /, *extra, **keywords):
         {take_keywords}
         if extra or keywords or {any_missing}:
             parameters.refuse(({arguments}), extra, keywords)
+"""
+
+_CALL_GRID = """\
     if type(grid) is not int and callable(grid):
         grid = grid(Namespace(**{{{named}}}))
 """
@@ -57,7 +61,7 @@ class Entries(NamedTuple):
 class Generator:
     """Writes the functions of one kernel."""
 
-    def __init__(self, parameters: Parameters, block: object) -> None:
+    def __init__(self, parameters: Parameters, block: object, *, calls_grid: bool = True) -> None:
         self._parameters = parameters
         self._names = [f"argument{index}" for index in range(len(parameters))]
         self._arguments = "".join(f"{name}, " for name in self._names)
@@ -66,7 +70,7 @@ class Generator:
         pairs = list(zip(self._names, parameters.names, strict=True))
         takes = [f"if {a} is MISSING: {a} = keywords.pop({name!r}, default{i})" for i, (a, name) in enumerate(pairs)]
         self._heads = [
-            _HEAD.format(
+            (_HEAD + _CALL_GRID * calls_grid).format(
                 stream=stream,
                 arguments=self._arguments,
                 last=self._names[-1] if self._names else "None",
@@ -77,8 +81,13 @@ class Generator:
             for stream in ("", "stream,")
         ]
 
-    def general(self, known: object, patience: object, launch_slowly: Callable[..., None]) -> Entries:
-        """Return entries that try each of `known[key]`, unless the iterator `patience` yields a zero."""
+    def general(
+        self, known: object, patience: object, launch_slowly: Callable[..., None], *, by_scalars: bool = False
+    ) -> Entries:
+        """Return entries that try each of `known[key]`, unless the iterator `patience` yields a zero.
+
+        With `by_scalars` the key holds the value of each scalar, and not only its type.
+        """
         snippet = Snippet()
         environment, variables = settings.raw_environment()
         snippet.namespace.update(known=known, patience=patience, launch_slowly=launch_slowly)
@@ -86,9 +95,12 @@ class Generator:
         peeks, values = [], []
         for index, (name, parameter) in enumerate(zip(self._names, self._parameters, strict=True)):
             if parameter.is_constant:
-                peeks.append(f"key{index} = {name} if type({name}) is int else constant_key({name})")
+                other = f"() if {name} is default{index} else constant_key({name})"
+                peeks.append(f"key{index} = {name} if type({name}) is int else {other}")
             else:
                 peeks.append(f"value{index}, key{index} = PEEK[type({name})]({name})")
+                if by_scalars:
+                    peeks.append(f"if type(key{index}) is not tuple: key{index} = type({name}), constant_key({name})")
             values.append("None, " if parameter.is_constant else f"value{index}, ")
         keys = [f"key{index}" for index in range(len(peeks))] + [f"setting({name!r})" for name in variables]
         fields = {"peeks": _block(peeks), "keys": ", ".join(keys), "values": "".join(values)}
@@ -139,8 +151,18 @@ def quick_launch(placed: Placed, count: int) -> QuickLaunch:
     return snippet.define(f"def run(grid, stream, {inputs}):\n{body}    return True\n")
 
 
+def forwarding(kernel: object, count: int, constants: Mapping[int, object], cover: Callable[[Any], Any]) -> QuickLaunch:
+    """Return a launch that passes `count` arguments on to a kernel, with some replaced and an `Over` made a grid."""
+    snippet = Snippet()
+    snippet.namespace.update(kernel=kernel, cover=cover, Over=Over)
+    inputs = ", ".join(f"{kind}{index}" for kind in ("value", "leaf") for index in range(count))
+    passed = ", ".join(snippet.name(constants[i]) if i in constants else f"leaf{i}" for i in range(count))
+    launch = f"kernel._launch(cover(grid) if type(grid) is Over else grid, stream, {passed})"
+    return snippet.define(f"def run(grid, stream, {inputs}):\n    {launch}\n    return True\n")
+
+
 def peek(parameters: Parameters, arguments: Sequence[Any]) -> tuple[list[Any], tuple[object, ...]]:
-    """Return the values and the key that a general entry would, were these its parameters."""
+    """Return each pointer or scalar, and a key for the rest, as a general entry does."""
     seen = [
         (None, constant_key(argument)) if parameter.is_constant else arrays.PEEK[type(argument)](argument)
         for parameter, argument in zip(parameters, arguments, strict=True)

@@ -127,17 +127,19 @@ class Kernel:
 
         The shape is in array order: its last axis goes on x.
         """
-        key = tuple(shape) if type(shape) is list else shape
+        return MethodType(self._entry, self._covering(shape))
+
+    def _covering(self, shape: Any) -> GridLike:
         try:
-            grid = self._coverings[key]
+            return self._coverings[shape]
         except (KeyError, TypeError):
             x, y, z = _grids.covering(shape, self._hints, self.__name__)
-            grid = x if y == z == 1 else (x, y, z)
+        grid = x if y == z == 1 else (x, y, z)
+        if all(type(extent) is int for extent in (shape if isinstance(shape, tuple) else (shape,))):
             if len(self._coverings) >= _MOST_COVERINGS:
                 self._coverings.clear()
-            if isinstance(key, int | tuple) and all(type(n) is int for n in (key if isinstance(key, tuple) else ())):
-                self._coverings[key] = grid
-        return MethodType(self._entry, grid)
+            self._coverings[shape] = grid
+        return grid
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
         """Check and compile a launch now, and return a function that makes it. A grid of None is the declared one.
@@ -242,6 +244,24 @@ def transpile(function: Any = None, /, *, grid: GridLike | None = None, **hints:
         return Kernel(function, checked, grid, enclosing_names(function))
 
     return decorate if function is None else decorate(function)
+
+
+class _Decorator:
+    """`transpile` as an object. cuTile's `kernel` is a class, so programs write `isinstance(x, ct.kernel)`."""
+
+    def __init__(self, decorator: Callable[..., Any]) -> None:
+        self._decorator = decorator
+        functools.update_wrapper(self, decorator)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._decorator(*arguments, **keywords)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Kernel)
+
+
+if not TYPE_CHECKING:
+    transpile = _Decorator(transpile)
 
 
 @overload

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 
 from kt._errors import Error
-from kt.cli import emit, terminal
+from kt.cli import emit, run, terminal
 from kt.cli.status import Status, UsageError
 
-_COMMANDS = {"emit": emit}
+_COMMANDS = {"emit": emit, "run": run}
 
 
 def _version() -> str:
@@ -35,7 +35,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return the exit status."""
-    options = make_parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
+        options = argparse.Namespace(run=run.run, program=words[1:])  # the program's own options are not kt's
+    else:
+        options = make_parser().parse_args(words)
     try:
         options.run(options)
         sys.stdout.flush()

@@ -10,12 +10,13 @@ from typing import Any
 
 import kt
 from kt._dtypes import BY_NAME, DType
-from kt._errors import SetupError
+from kt._errors import LaunchError, SetupError
 from kt.cli.status import UsageError
 from kt.runtime import settings
 
 _LIBRARY = re.compile(r"^(kt|ct|torch|np|numpy|jnp|cp|cupy|tl|ml_dtypes)\.")
 _ARRAY = re.compile(r"([\w.]+)\s*\[(.*)\]")
+_PARTITION = re.compile(r"([\w.]+\s*\[.*\])\s*/\s*\[(.*)\]")
 _TYPED_SCALAR = re.compile(r"([\w.]+)\s*\((.*)\)")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -83,8 +84,13 @@ def _parse_typed_scalar(dtype: DType, text: str) -> Any:
 
 
 def parse_value(text: str) -> Any:
-    """Read an array's type, a typed scalar, a dtype, a member of one of kt's enums, or a Python literal."""
+    """Read an array, a partition, a typed scalar, a dtype, a member of one of kt's enums, or a Python literal."""
     text = text.strip()
+    if pieces := _PARTITION.fullmatch(text):
+        try:
+            return kt.partition(parse_value(pieces[1]), _parse_shape(pieces[2]))
+        except LaunchError as error:
+            raise UsageError(error.message) from None
     if array := _ARRAY.fullmatch(text):
         return kt.ArrayLike(_parse_dtype(array[1]), _parse_shape(array[2]))
     if scalar := _TYPED_SCALAR.fullmatch(text):

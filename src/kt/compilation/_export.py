@@ -1,0 +1,215 @@
+"""`export_kernel`: one cubin that holds a variant of a kernel for each signature."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+
+from kt import _programs
+from kt._abi import VECTOR_BYTES, ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, Program, ScalarSpec, Signature
+from kt._annotations import Access, DeclaredArray, DeclaredScalar
+from kt._dtypes import DType, int64
+from kt._errors import CallError, Error, HintError, TileUnsupportedFeatureError
+from kt._kernel import Kernel
+from kt._leaves import Leaves, flatten
+from kt.compilation._constraints import (
+    ArrayConstraint,
+    ConstantConstraint,
+    DataclassConstraint,
+    ListConstraint,
+    ParameterConstraint,
+    ScalarConstraint,
+    TupleConstraint,
+    walk,
+)
+from kt.compilation._signature import KernelSignature, mangle_kernel_name
+from kt.runtime import binaries, settings
+
+_DEBUG_FLAGS = {"line": ("-lineinfo",), "full": ("--device-debug",), "none": ()}
+_INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ExportedKernel:
+    """How to launch one kernel of an exported cubin."""
+
+    symbol: str
+    block: tuple[int, int, int]
+    shared_bytes: int  # dynamic
+    cluster: int
+    parameters: tuple[str, ...]  # the arguments that it takes, in order, such as "x" or "pair[0]"
+
+
+class _Opaque:
+    """Carries a constraint through `flatten`, which would take it apart as a dataclass."""
+
+    def __init__(self, constraint: ParameterConstraint) -> None:
+        self.constraint = constraint
+
+
+def export_kernel(
+    kernel: Kernel,
+    signatures: Sequence[KernelSignature],
+    output_file: IO[bytes] | str | bytes | os.PathLike[Any],
+    *,
+    gpu_code: str | None = None,
+    output_format: str,
+    bytecode_version: str | None = None,
+    debug_info: str = "line",
+) -> list[ExportedKernel]:
+    """Write a cubin with a kernel for each signature, and return how to launch each. Needs no GPU.
+
+    Args:
+        kernel: The kernel to compile.
+        signatures: At least one.
+        output_file: A path, or a binary file.
+        gpu_code: The architecture, such as "sm_90".
+        output_format: "cubin". Tile IR bytecode is out of kt's scope.
+        bytecode_version: Has no effect on a cubin.
+        debug_info: "line", "full" or "none".
+    """
+    if output_format == "tileir_bytecode":
+        raise TileUnsupportedFeatureError(
+            "Tile IR bytecode is out of kt's scope, since kt compiles through CUDA C++",
+            help='use output_format="cubin", or kernel.emit(...) for the source',
+        )
+    if not isinstance(kernel, Kernel):
+        raise CallError(f"export_kernel takes a kernel, but got {kernel!r}", help="decorate it with @kt.kernel")
+    if output_format != "cubin":
+        raise HintError(f'output_format must be "cubin", but is {output_format!r}')
+    if debug_info not in _DEBUG_FLAGS:
+        raise HintError(f"debug_info must be one of {', '.join(_DEBUG_FLAGS)}, but is {debug_info!r}")
+    if gpu_code is None or not signatures:
+        raise HintError('a cubin needs at least one signature, and a gpu_code such as "sm_90"')
+    options = kernel._hints.options(settings.parse_arch(gpu_code, what="gpu_code"), checked=False)
+
+    programs, exported = {}, []
+    for given in signatures:
+        symbol = given.symbol or mangle_kernel_name(kernel.__name__, given)
+        if symbol in programs or not (symbol.isidentifier() and symbol.isascii()):
+            raise HintError(f"the symbol `{symbol}` is used twice, or is not a C identifier")
+        signature = _signature(kernel, given)
+        program = programs[symbol] = _programs.obtain(kernel._pyfunc, signature, options)[0]
+        binaries.check_resources(program, options.arch)
+        names = tuple(signature.names[parameter.argument] for parameter in program.parameters)
+        exported.append(ExportedKernel(symbol, program.block, program.shared_bytes, program.cluster, names))
+
+    target = max(program.target for program in programs.values())  # sm_90a if any needs it
+    joined = dataclasses.replace(program, source=_join(programs))
+    level = 0 if debug_info == "full" else options.opt_level
+    _write(output_file, binaries.cubin(joined, target, level, _DEBUG_FLAGS[debug_info]).cubin)
+    return exported
+
+
+def _write(file: Any, cubin: bytes) -> None:
+    if hasattr(file, "write"):
+        file.write(cubin)
+        return
+    try:
+        with open(os.fspath(file), "wb") as opened:
+            opened.write(cubin)
+    except OSError as error:
+        raise Error(f"cannot write {os.fsdecode(file)}: {error.strerror}") from None
+
+
+def _join(programs: dict[str, Program]) -> str:
+    """Return one translation unit. Each variant gets a namespace, since their helpers have the same names."""
+    includes = dict.fromkeys(line for program in programs.values() for line in _INCLUDE.findall(program.source))
+    parts = ["".join(includes)]
+    for number, (symbol, program) in enumerate(programs.items()):
+        head = rf'(extern "C" __global__[^{{;]*?\s){re.escape(program.name)}\('
+        body = re.sub(head, rf"\g<1>{symbol}(", _INCLUDE.sub("", program.source), count=1)
+        parts.append(f"namespace variant{number} {{\n{body}\n}}\n")
+    return "\n".join(parts)
+
+
+def _signature(kernel: Kernel, given: KernelSignature) -> Signature:
+    parameters = kernel._parameters
+    leaves, values = flatten(parameters, parameters.bind([_example(each) for each in given.parameters], {}))
+    specs = tuple(_spec(leaves, index, value) for index, value in enumerate(values))
+    may_alias = any(
+        isinstance(each, ListConstraint)
+        or (isinstance(each, ArrayConstraint) and (each.alias_groups or each.may_alias_internally))
+        for each in walk(given.parameters)
+    )
+    return Signature(specs, not may_alias, leaves.tree, tuple(leaves.names))
+
+
+def _example(constraint: ParameterConstraint) -> Any:
+    """Return an argument of the constraint's structure."""
+    if isinstance(constraint, TupleConstraint):
+        return tuple(map(_example, constraint.items))
+    if isinstance(constraint, DataclassConstraint):
+        made: Any = object.__new__(constraint.cls)  # its own `__post_init__` expects real values
+        for field, inner in zip(dataclasses.fields(made), constraint.fields, strict=True):
+            object.__setattr__(made, field.name, _example(inner))
+        return made
+    return constraint.value if isinstance(constraint, ConstantConstraint) else _Opaque(constraint)
+
+
+def _holds_opaque(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_opaque, value))
+    if dataclasses.is_dataclass(value):
+        return any(_holds_opaque(getattr(value, field.name)) for field in dataclasses.fields(value))
+    return isinstance(value, _Opaque)
+
+
+def _spec(leaves: Leaves, index: int, value: Any) -> ArgumentSpec:
+    if not _holds_opaque(value):
+        return ConstantSpec(value)
+    annotation, constraint = leaves[index].annotation, getattr(value, "constraint", None)
+    if leaves[index].is_constant:
+        raise leaves.error(index, "is a Constant, but its constraint is not", "give its value")
+    declared = getattr(annotation, "dtype", None)
+    if isinstance(declared, DType) and declared is not getattr(constraint, "dtype", declared):
+        raise leaves.error(index, f"has a constraint of another dtype than its annotation's {declared}")
+    if isinstance(constraint, ScalarConstraint) and isinstance(annotation, DeclaredScalar | None):
+        return ScalarSpec(constraint.dtype)
+    if isinstance(constraint, ArrayConstraint) and isinstance(annotation, DeclaredArray | None):
+        return _array_spec(leaves, index, constraint, annotation or DeclaredArray())
+    if isinstance(constraint, ListConstraint) and not isinstance(annotation, DeclaredArray | DeclaredScalar):
+        return ListSpec(_array_spec(leaves, index, constraint.element, getattr(annotation, "element", DeclaredArray())))
+    raise leaves.error(index, "has a constraint of another kind than its annotation")
+
+
+def _array_spec(leaves: Leaves, index: int, array: ArrayConstraint, declared: DeclaredArray) -> ArraySpec:
+    if declared.access is Access.PER_BLOCK:
+        raise leaves.error(index, "is a Partition, which no constraint describes", "use kernel.compile(...)")
+    if declared.extents is not None and len(declared.extents) != array.ndim:
+        raise leaves.error(
+            index, f"has a constraint of rank {array.ndim}, but its annotation says {len(declared.extents)}"
+        )
+    extents: list[int | str | None] = []
+    for annotated, constant in zip(declared.extents or (None,) * array.ndim, array.shape_constant, strict=True):
+        if isinstance(annotated, int) and constant not in (None, annotated):
+            raise leaves.error(index, f"has a constraint of extent {constant}, but its annotation says {annotated}")
+        said = annotated.__name__ if isinstance(annotated, TypeVar) else annotated
+        extents.append(said if constant is None else constant)
+
+    def in_vectors(constant: int | None, factor: int) -> bool:
+        return (factor if constant is None else constant) * array.dtype.itemsize % VECTOR_BYTES == 0
+
+    unit_axis = max((axis for axis, stride in enumerate(array.stride_constant) if stride == 1), default=None)
+    pitches = [
+        pair for axis, pair in enumerate(zip(array.stride_constant, array.stride_divisible_by)) if axis != unit_axis
+    ]
+    aligned = array.base_addr_divisible_by % VECTOR_BYTES == 0 and all(in_vectors(*pair) for pair in pitches)
+    whole = unit_axis is not None and in_vectors(array.shape_constant[unit_axis], array.shape_divisible_by[unit_axis])
+    return ArraySpec(
+        array.dtype,
+        array.ndim,
+        unit_axis,
+        aligned,
+        whole_vectors=aligned and whole,
+        wide=array.index_dtype is int64,
+        read_only=declared.access is Access.READ,
+        extents=tuple(extents),
+        strides=array.stride_constant,
+        index64=array.index_dtype is int64,
+        per_thread=declared.access is Access.PER_THREAD,
+    )

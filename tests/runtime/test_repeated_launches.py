@@ -1,0 +1,116 @@
+"""The generated launches must notice everything that the slow path would."""
+
+import itertools
+
+import numpy as np
+import pytest
+from sample_kernels import fresh, scale, shift
+
+import kt
+from kt import _dispatch
+from kt.runtime import guards, quick
+
+torch = pytest.importorskip("torch")
+
+OFFSET = 1.0
+
+
+@kt.transpile
+def add_offset(x, out):
+    kt.store(out, (0,), kt.load(x, (0,), (8,)) + OFFSET)
+
+
+@pytest.fixture(autouse=True, params=["C guard", "Python guard"])
+def every_frame_kept(request, monkeypatch):
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+    monkeypatch.setattr(quick, "_turns", itertools.repeat(0))
+    if request.param == "Python guard":
+        monkeypatch.setattr(guards, "_tensor_guards", lambda: None)
+
+
+def warm(kernel, *arguments):
+    kernel = fresh(kernel)
+    for _ in range(3):
+        kernel[1](*arguments)
+    return kernel
+
+
+def test_launches_that_repeat_stay_off_the_slow_path(monkeypatch):
+    x, out, other = torch.ones(64), torch.zeros(64), torch.zeros(32)
+    kernel = warm(scale, x[:32], other, 2.0)
+    kernel[1](x, out, 2.0)
+    monkeypatch.setattr(_dispatch, "Call", None)
+    version = out._version
+    kernel[1,](x + 1, out, factor=3.0)
+    kt.launch(0, (1, 1), kernel, (x[32:], other, 4.0))
+    assert (out == 6).all() and (other == 4).all() and out._version == version + 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.t_(),
+        lambda x: x.resize_(4, 8),
+        lambda x: x.set_(torch.rand(8, 8)),
+        lambda x: x.set_(torch.rand(65)[1:].view(8, 8)),
+        lambda x: setattr(x, "data", torch.arange(64, dtype=torch.int32).view(8, 8)),
+    ],
+)
+def test_a_tensor_that_changed_in_place_is_read_again(change):
+    x, out = torch.rand(8, 8), torch.zeros(8, 8)
+    kernel = warm(shift, x, out, 1.0)
+    change(x)
+    kernel[1](x, out, 1.0)
+    assert torch.equal(out[: len(x)], x + 1.0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x._neg_view(),
+        lambda x: x.to("meta"),
+        lambda x: x.to_sparse(),
+        lambda x: x.to_sparse_csr(),
+        lambda x: torch.nested.nested_tensor(list(x)),
+        lambda x: (x.untyped_storage().resize_(0), x)[1],
+        lambda x: "text",
+    ],
+)
+def test_a_lookalike_without_plain_memory_is_refused(make):
+    x, out = torch.rand(8, 8), torch.zeros(8, 8)
+    kernel = warm(shift, x, out, 1.0)
+    with pytest.raises(kt.LaunchError, match="`x`"):
+        kernel[1](make(x), out, 1.0)
+
+
+def test_overlap_is_refused_however_warm_the_kernel():
+    memory = torch.ones(128)
+    kernel = warm(scale, memory[:64], memory[64:], 2.0)
+    for x in (memory[64:], memory[4:68]):
+        with pytest.raises(kt.LaunchError, match="`out`.*overlaps `x`"):
+            kernel[1](x, memory[64:], 2.0)
+
+
+def test_one_tensor_passed_twice_and_then_two():
+    x, out = torch.zeros(8, 8), torch.zeros(8, 8)
+    kernel = warm(shift, x, x, 1.0)
+    kernel[1](x, out, 1.0)
+    assert (x == 3).all() and (out == 4).all()
+
+
+def test_scalars_that_compare_equal_are_told_apart():
+    x, out = torch.ones(64), torch.ones(64)
+    warm(scale, x, out, 0.0)[1](x, out, -0.0)
+    assert np.signbit(out.numpy()).all()
+
+
+def test_a_rebound_global_and_a_changed_setting_take_effect(monkeypatch):
+    x, out = torch.zeros(8), torch.zeros(8)
+    kernel = warm(add_offset, x, out)
+    monkeypatch.setitem(globals(), "OFFSET", 5.0)
+    kernel[1](x, out)
+    assert (out == 5).all()
+    monkeypatch.setenv("KT_CHECK", "perhaps")
+    with pytest.raises(kt.SetupError, match="KT_CHECK"):
+        kernel[1](x, out)
