@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Mapping
 
 from kt._abi import ArrayParameter, ScalarParameter
@@ -26,7 +27,7 @@ _BODY = """\
                 if type(grid) is int:
                     x = grid
                 elif type(grid) is not tuple:
-                    x, y, z = {other_grid}
+                    x, y, z = derived if grid is DERIVED else (index(grid), 1, 1)
                 elif len(grid) == 1:
                     x, = grid
                 else:
@@ -64,6 +65,7 @@ def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_
     snippet.namespace.update(
         DERIVED=DERIVED,
         Frame=Frame,
+        index=operator.index,
         layout=layout,
         launcher=launcher,
         kept=executable.kept_frames,
@@ -104,7 +106,6 @@ def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_
     current = "current_stream(ordinal)"
     tracked = "".join(f"{paths[index]}, " for index in launcher.tracked)
     return _BODY.format(
-        other_grid="derived if grid is DERIVED else (0, 0, 0)" if rule.exact else "0, 0, 0",
         limits=rule.limits,
         tests=" and ".join(snippet.tests) or "True",
         values=", ".join(values.values()),

@@ -41,7 +41,7 @@ def test_launches_that_repeat_stay_off_the_slow_path(monkeypatch):
     kernel[1](x, out, 2.0)
     monkeypatch.setattr(_dispatch, "Call", None)
     version = out._version
-    kernel[1,](x + 1, out, factor=3.0)
+    kernel[np.int64(1)](x + 1, out, factor=3.0)
     kt.launch(0, (1, 1), kernel, (x[32:], other, 4.0))
     assert (out == 6).all() and (other == 4).all() and out._version == version + 1
 
@@ -114,3 +114,18 @@ def test_a_rebound_global_and_a_changed_setting_take_effect(monkeypatch):
     monkeypatch.setenv("KT_CHECK", "perhaps")
     with pytest.raises(kt.SetupError, match="KT_CHECK"):
         kernel[1](x, out)
+
+
+@pytest.mark.gpu
+def test_repeated_launches_on_a_gpu_follow_pointers_streams_and_dependency(monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    monkeypatch.setenv("KT_BACKEND", "cuda")
+    x, outs = torch.ones(64, device="cuda"), torch.zeros(3, 64, device="cuda")
+    kernel, side = warm(scale, x, outs[0], 2.0), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        kernel[1](x, outs[1], 3.0)
+    kt.launch(side, (1,), kernel, (x, outs[2], 4.0), programmatic_dependent_launch=True)
+    torch.cuda.synchronize()
+    assert outs.cpu().tolist() == [[factor] * 64 for factor in (2.0, 3.0, 4.0)]
