@@ -56,7 +56,9 @@ def select_products(kernel: Kernel) -> None:
     if not choices:
         return
     threads = tiers.count_threads(kernel, choices)
-    kernel.group, kernel.threads, kernel.scratch_bytes = Group(threads), threads, _SCRATCH_BYTES
+    if kernel.options.block is None:
+        kernel.group, kernel.threads = Group(threads), threads
+    kernel.scratch_bytes = _SCRATCH_BYTES
     kernel.has_wgmma = any(choice.tier is Tier.WGMMA for choice in choices.values())
     by_rows = tiers.works_by_rows(kernel)
     chosen = {_rewrite(kernel, op, choice): choice.tier for op, choice in choices.items()}
@@ -105,7 +107,7 @@ class _Selection:
         self._chosen = chosen
         self._by_rows = by_rows
         self._threads = kernel.group.count
-        self._finder = Sources(kernel, with_tma=kernel.has_wgmma)
+        self._finder = Sources(kernel, with_tma=kernel.has_wgmma and kernel.options.block is None)
         self._extents: dict[Source, tuple[int, int]] = {}  # that each ring's tile must cover
         self._tiles: dict[Source, Value] = {}
         self._made: dict[object, Value] = {}

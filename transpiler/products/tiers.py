@@ -82,8 +82,9 @@ def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None
         return "wgmma takes no batch axis"
     if n > 2 * WGMMA_COLUMNS or (n > WGMMA_COLUMNS and m > WGMMA_ROWS):
         return f"wgmma makes {WGMMA_COLUMNS} columns at most"
-    if (options.num_worker_warps or 4) not in (4, 8):
-        return "wgmma needs 4 or 8 warps, and num_worker_warps asks for others"
+    warps = kernel.group.count // WARP if options.block else options.num_worker_warps
+    if warps not in (None, 8) and (warps != 4 or n > WGMMA_COLUMNS):
+        return f"wgmma needs 8 warps{' or 4' * (n <= WGMMA_COLUMNS)} for this tile, and the kernel asks for {warps}"
     if needs_promotion(op) and 2 * m * n > MOST_SUM_REGISTERS * _MOST_PRODUCT_THREADS:
         return "without use_fast_acc, wgmma needs a second set of sums for 8-bit floats, and this tile has no room"
     return None
@@ -141,6 +142,7 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, _MOST_PRODUCT_THREADS)
     if tier is Tier.WGMMA and columns > WGMMA_COLUMNS:
         threads = 2 * WARPGROUP
+    threads = kernel.group.count if kernel.options.block else threads
     _check_registers(largest, threads)
     return threads
 

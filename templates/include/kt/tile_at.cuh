@@ -12,11 +12,11 @@ KT_DEVICE Index<sizeof...(Ints)> tile_at(Ints... index) { return {index...}; }
 template <int Extent>
 KT_DEVICE int first_element(int index) { return unsigned(index) <= 0x7FFFFFFF / Extent - 1 ? index * Extent : -Extent; }
 
-// Calls `copy` with the coordinates of a box, innermost first.
+// Calls `copy` with the coordinates of a box, innermost first: `col`, `row`, and the rest from `index`.
 template <class Copy, int Rank, class... Ints>
-KT_DEVICE void with_corner(Copy copy, Index<Rank> index, Ints... corner) {
-  if constexpr (sizeof...(Ints) == Rank) copy(corner...);
-  else with_corner(copy, index, corner..., index[Rank - 1 - sizeof...(Ints)]);
+KT_DEVICE void with_corner(Copy copy, Index<Rank> index, int col, int row, Ints... rest) {
+  if constexpr (2 + sizeof...(Ints) == Rank) copy(col, row, rest...);
+  else with_corner(copy, index, col, row, rest..., index[Rank - 3 - sizeof...(Ints)]);
 }
 
 }  // namespace kt

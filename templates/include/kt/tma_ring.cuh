@@ -25,6 +25,18 @@ struct TmaStages {
 // The block's first warpgroup is the producer's, and one thread of it does the work.
 KT_DEVICE bool is_producer() { return threadIdx.x == 0; }
 
+struct LoadBox {
+  void* to;
+  const TensorMap& map;
+  Mbarrier& full;
+  bool for_both;
+
+  template <class... Ints>
+  KT_DEVICE void operator()(Ints... corner) const {
+    for_both ? tma_multicast(to, map, full, 0b11, corner...) : tma_load(to, map, full, corner...);
+  }
+};
+
 template <int Bytes, int Warps, class Stage, int Stages>
 struct TmaRing {
   TmaStages<Stage, Stages>& shared;
@@ -51,21 +63,13 @@ struct TmaRing {
   KT_DEVICE void fetch(Shared& to, const TensorMap& map, Index<Rank> index, bool same = false) {
     constexpr int kDown = Rows / BoxRows, kBoxes = kDown * (Columns / Shared::kBoxColumns);
     const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
-    const auto for_box = [&](int box, auto copy) {
+    const bool shares = paired && same;
+    #pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
       const int row = box % kDown * BoxRows, col = box / kDown * Shared::kBoxColumns;
-      void* corner = to.bytes + Shared::plain_offset(row, col);
-      with_corner([&](auto... at) { copy(corner, at...); }, index, first_col + col, first_row + row);
-    };
-    Mbarrier& full = shared.full[stage];
-    if (paired && same) {
-      #pragma unroll
-      for (int box = 0; box < kBoxes; box += 2) {
-        if (box + cluster_rank() == kBoxes) continue;
-        for_box(box + cluster_rank(), [&](void* corner, auto... at) { tma_multicast(corner, map, full, 0b11, at...); });
-      }
-    } else {
-      #pragma unroll
-      for (int box = 0; box < kBoxes; ++box) for_box(box, [&](void* corner, auto... at) { tma_load(corner, map, full, at...); });
+      if (shares && box % 2 != cluster_rank()) continue;
+      const LoadBox load{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], shares};
+      with_corner(load, index, first_col + col, first_row + row);
     }
   }
 

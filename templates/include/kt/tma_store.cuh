@@ -13,6 +13,14 @@ struct Outbox {
   Box boxes[Warps][Boxes];
 };
 
+struct StoreBox {
+  const TensorMap& map;
+  const void* from;
+
+  template <class... Ints>
+  KT_DEVICE void operator()(Ints... corner) const { tma_store(map, from, corner...); }
+};
+
 // Writes the columns of one box from `values`, which are fragments of 16 x 8 sums.
 template <class Box, class T>
 KT_DEVICE void fill_box(Box& box, const T* values, int lane) {
@@ -50,7 +58,7 @@ KT_DEVICE void send(Threads group, const TensorMap& map, Index<Rank> index, cons
     fence_async_proxy();
     sync_warp();
     if (lane == 0) {
-      if (is_wanted) with_corner([&](auto... at) { tma_store(map, &box, at...); }, index, first_col + col, first_row + row);
+      if (is_wanted) with_corner(StoreBox{map, &box}, index, first_col + col, first_row + row);
       tma_store_commit();
     }
   }
