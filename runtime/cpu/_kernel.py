@@ -9,8 +9,7 @@ import threading
 
 from kt import templates
 from kt._abi import Program
-from kt._errors import LaunchError
-from kt.runtime.cpu import _machine
+from kt.runtime.cpu import _faults, _machine
 from kt.runtime.cpu._toolchain import build_library
 
 # The machine and the C library are already in the process, so a kernel is linked against nothing.
@@ -36,6 +35,7 @@ class _Launch(ctypes.Structure):
         ("shared_bytes", ctypes.c_uint),
         ("cooperative", ctypes.c_uint),
         ("interruptible", ctypes.c_uint),
+        ("checked", ctypes.c_uint),
     )
 
 
@@ -45,17 +45,21 @@ class CpuKernel:
     def __init__(self, program: Program, library: ctypes.CDLL) -> None:
         self._program = program
         self._entry = ctypes.cast(library.kt_run_thread, ctypes.c_void_p)
+        self._checked = _faults.is_checked(program)
+        # A thread may wait for another through atomics, which no compiler can tell.
+        self._cooperative = program.cooperative or "kt/ptx/atomic.cuh" in templates.headers(program.source)
 
     def launch(self, grid: tuple[int, int, int], cluster: int, params: int) -> None:
         """Run the kernel to its end. `params` is the address of the `void**` that cuLaunchKernel would take."""
         program = self._program
         request = _Launch(
-            self._entry, params, tuple(grid), program.block, cluster, program.shared_bytes, program.cooperative
+            self._entry, params, tuple(grid), program.block, cluster, program.shared_bytes, self._cooperative
         )
+        request.checked = self._checked
         if threading.current_thread() is threading.main_thread():
             request.interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if fault := _machine.run(request):
-            raise LaunchError(f"kernel `{program.name}` failed on the CPU: {fault}")
+            raise _faults.error_for(program, fault, params)
 
 
 def build(program: Program) -> bytes:

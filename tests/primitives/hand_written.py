@@ -4,14 +4,15 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 from kt import templates
-from kt._abi import Program
-from kt._errors import LaunchError
+from kt._abi import Program, ReportParameter, Site
+from kt._errors import CheckError, LaunchError, Location
 from kt.runtime import backends, binaries, cpu, nvrtc
 from kt.runtime.driver import TensorMapGeometry
 
@@ -40,15 +41,20 @@ def kernel(headers, parameters, body, before=""):
     return f'{includes}{before}\nextern "C" __global__ void k({parameters}) {{\n{body}\n}}\n'
 
 
-def run(source, *arguments, arch=90, grid=1, threads=32, cluster=1, shared=0, cooperative=True, on_cpu=False):
+def run(
+    source, *arguments, arch=90, grid=1, threads=32, cluster=1, shared=0, cooperative=True, on_cpu=False, checked=None
+):
     """Launch on contiguous arrays, NumPy scalars and `Map`s. `arch=90` means sm_90a.
 
     A GPU that is newer than `arch` runs the code that the headers choose for `arch`. Without a GPU, NVRTC must still
-    accept the source.
+    accept the source. `checked` holds the further fields of a checked `Program`; site N is line N of `k.py`.
     """
     grid, block = ((*np.atleast_1d(extents).tolist(), 1, 1)[:3] for extents in (grid, threads))
     target = "sm_90a" if arch == 90 else f"sm_{arch}"
     program = Program("k", source, target, (), (), block, shared, cluster, cooperative)
+    if checked is not None:
+        sites = tuple(Site("statement", Location("k.py", line)) for line in range(10))
+        program = replace(program, parameters=(ReportParameter(),), sites=sites, **checked)
     backend = None if on_cpu else backends.choose(None)
     if isinstance(backend, backends.Gpu):
         return _run_on_gpu(backend, program, arch, grid, arguments)
@@ -61,6 +67,14 @@ def assert_faults(message, source, *arguments, **options):
     """Expect the CPU back end to stop the kernel with a message that matches."""
     with pytest.raises(LaunchError, match=message):
         run(source, *arguments, on_cpu=True, **options)
+
+
+def assert_caught(message, source, *arguments, checked=(), **options):
+    """Expect checked mode on the CPU to raise an error whose message matches. Return the error."""
+    with pytest.raises(CheckError) as caught:
+        run(source, *arguments, on_cpu=True, checked=dict(checked), **options)
+    assert re.search(message, caught.value.message, re.DOTALL), caught.value
+    return caught.value
 
 
 def planted(source, right, wrong):
@@ -104,7 +118,7 @@ def _parameters(arguments, pointers, encode):
 
 @functools.cache
 def _load_on_cpu(program):
-    return cpu.load(program, binaries.host_library(program))
+    return cpu.load(program, binaries.host_library(Program("k", program.source, program.target, (), (), (1, 1, 1))))
 
 
 def _run_on_cpu(program, grid, arguments):

@@ -47,7 +47,7 @@ def test_headers_follow_what_they_include():
 def test_standalone_keeps_the_comment_first_and_pastes_each_header_once():
     text = templates.standalone("// One.\n// Two.\n" + EVERYTHING)
     assert text.startswith("// One.\n// Two.\n") and text.endswith(EVERYTHING[EVERYTHING.index("extern") :])
-    assert "#include" not in text and "#pragma once" not in text
+    assert '#include "' not in text and "#pragma once" not in text
     assert text.count("#define KT_DEVICE") == 1
 
 

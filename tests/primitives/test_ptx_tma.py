@@ -87,12 +87,12 @@ def test_load(rank):
             np.testing.assert_array_equal(raw, expected, f"{itemsize=} {span=} {at=}")
 
 
-def check_store(rank, itemsize, span, box, shape, at, cut):
+def check_store(rank, itemsize, span, box, shape, at, cut, **options):
     """`cut` elements at the end of each row are not part of the map."""
     array, data = np.zeros(shape, f"u{itemsize}"), random_array(box, itemsize)
     target = Map(array, box, span, (*shape[:-1], shape[-1] - cut))
     raw = swizzle(data, span)
-    run(store_source(rank), target, np.array(at, np.int32), np.int32(raw.size), raw, shared=SHARED)
+    run(store_source(rank), target, np.array(at, np.int32), np.int32(raw.size), raw, shared=SHARED, **options)
     expected = np.zeros(np.add(shape, box), array.dtype)
     expected[window(at, box, [0] * rank)] = data
     expected[..., shape[-1] - cut :] = 0
@@ -106,9 +106,12 @@ def test_store(rank):
             check_store(rank, itemsize, span, box, shape, at, cut=0)
 
 
-def test_store_stops_at_an_edge_inside_16_bytes():
+def test_a_store_may_not_meet_an_edge_inside_16_bytes():
+    """The hardware would write the rest of those 16 bytes. A box that stays clear of such an edge is fine."""
     for itemsize, span, box, shape in geometries(2):
-        check_store(2, itemsize, span, box, shape, corners(box, itemsize)[1], cut=1)
+        check_store(2, itemsize, span, box, shape, (0, 0), cut=1)
+        with pytest.raises(LaunchError, match="tma_store would write past the array.*not a multiple of 16"):
+            check_store(2, itemsize, span, box, shape, corners(box, itemsize)[1], cut=1, on_cpu=True)
 
 
 def test_a_store_can_be_read_back_once_written():

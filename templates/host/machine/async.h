@@ -3,7 +3,7 @@
 // Such work finishes as late as is allowed: only when a thread waits for it, and no other thread can run. Until then
 // the memory that it writes holds poison, and the model objects to any use of the memory that it reads or writes.
 #pragma once
-#include "machine.h"
+#include "shadow.h"
 
 namespace kt::host {
 
@@ -17,16 +17,17 @@ inline unsigned swizzled(unsigned offset, unsigned swizzle_bytes) {
 // A chunk of shared memory that wgmma or a TMA store is reading, and what it held when the read began.
 struct ChunkRead {
   unsigned offset;
+  int reader, site;  // the rank of the thread that began it, and where
   unsigned char bytes[kChunkBytes];
 };
 
-// ---- memory.cpp. Each takes the offset of one chunk.
+// ---- memory.cpp. Each takes the offset of one chunk. `work` is the background event that stands for the access.
 
-void begin_async_write(const char* instruction, Block& block, unsigned offset);
+void begin_async_write(const char* instruction, Block& block, unsigned offset, Event work);
 // Returns the chunk, for the caller to fill. `writer` is null if the async proxy writes, which needs no fence.
 unsigned char* end_async_write(Block& block, unsigned offset, const Thread* writer);
 ChunkRead begin_async_read(const char* instruction, unsigned offset);
-void end_async_read(const char* instruction, const ChunkRead& read);
+void end_async_read(const char* instruction, const ChunkRead& read, Event work);
 
 // ---- mbarrier.cpp
 
@@ -34,7 +35,7 @@ void reset_mbarriers(Block& block);
 // Returns the number of the mbarrier that lies in `block` where `address` lies in the running block.
 int find_mbarrier(const void* address, Block& block);
 bool is_awaited(const Block& block, int mbarrier);
-void count_landed_bytes(Block& block, int mbarrier, unsigned bytes);
+void count_landed_bytes(Block& block, int mbarrier, unsigned bytes, Event work);
 void check_remote_arrivals_seen(const Block& block);
 
 // ---- cp_async.cpp, tma.cpp, wgmma.cpp

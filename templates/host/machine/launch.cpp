@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "machine.h"
+#include "shadow.h"
 
 namespace kt::host {
 namespace {
@@ -14,7 +14,7 @@ constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 constexpr int kSignalCount = sizeof kSignals / sizeof kSignals[0];
 
 sigjmp_buf escape;
-char message[2048];
+char message[4096];
 pthread_t launching_thread;
 struct sigaction previous_actions[kSignalCount];
 struct sigaction previous_interrupt_action;
@@ -70,6 +70,11 @@ void run_grid() {
   if (threads_per_block() < 1 || threads_per_block() > kMostThreads) {
     fault("a block has %d threads, but must have 1 to %d", threads_per_block(), kMostThreads);
   }
+  if (launch.checked) {
+    if (1.0 * grid.x * grid.y * grid.z * threads_per_block() >= 0xFFFFFFFF) fault("too many threads to check");
+    reset_order();
+    reset_shadow();
+  }
   gridDim = grid;
   blockDim = launch.block;
   for (unsigned z = 0; z < grid.z; ++z) {
@@ -84,9 +89,13 @@ void run_grid() {
 void fault(const char* format, ...) {
   running = false;
   size_t length = 0;
+  if (const char* cause = pending_finding()) {  // what went wrong since may well follow from it
+    snprintf(message, sizeof message, "%s", cause);
+    siglongjmp(escape, 1);
+  }
   if (self) {
-    length = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x, blockIdx.y,
-                      blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
+    length = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u){site %d}: ", blockIdx.x,
+                      blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, self->site);
   }
   va_list arguments;
   va_start(arguments, format);
@@ -104,6 +113,7 @@ extern "C" __attribute__((visibility("default"))) const char* kt_launch(const La
   launch = *request;
   self = nullptr;
   message[0] = '\0';
+  reset_races();
   trap_signals();
   if (launch.interruptible) trap_interrupts();
   if (sigsetjmp(escape, 0) == 0) {

@@ -23,6 +23,7 @@ struct List {
   // New items keep whatever their places held before.
   void resize(int new_size) {
     if (new_size > capacity) {
+      if (new_size > 1 << 29) fault("the CPU back end ran out of memory");
       allocating = true;
       T* grown = static_cast<T*>(realloc(items, 2 * sizeof(T) * new_size));
       if (grown) items = grown, capacity = 2 * new_size;

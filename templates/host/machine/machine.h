@@ -19,10 +19,21 @@ struct Launch {
   Dim3 grid, block;
   unsigned cluster, shared_bytes, cooperative;
   unsigned interruptible;  // Ctrl-C ends the launch
+  unsigned checked;        // look for races, and for barriers that not all threads reach
 };
 
 struct Block;
 struct Warp;
+
+using Event = unsigned;  // of happens-before, in order.h; 0 is the launch
+
+// A thread's recent atomics that changed nothing.
+struct Polls {
+  const void* address;  // this and the next two are of one of them
+  unsigned long long found, context;
+  unsigned count, repeats;
+  unsigned atomics;  // of every kind
+};
 
 struct Thread {
   Fiber fiber;
@@ -35,6 +46,10 @@ struct Thread {
   Thread* next_sleeper;
   void* operands;          // its part in the collective that its warp is gathering for
   unsigned fenced_at;      // the block's `clock` at its last fence_async_proxy
+  int site;                // the last that it passed to at_site, or -1
+  Polls polls;
+  // What it knows of; and by scope, what its last fence released, and what its next will acquire.
+  Event knows, fenced[3], observed[3];
 };
 
 struct Sleepers {
@@ -44,6 +59,7 @@ struct Sleepers {
 struct Warp {
   Thread* lanes;
   unsigned live, runnable, gathered, lingering;  // a bit for each lane
+  unsigned meeting, asking;                      // at an instruction with a mask, and at active_mask
   const char* collective;                        // what the gathered lanes wait to do
   void (*perform)(Warp&);
   bool needs_all;                                // no lane may have exited
@@ -72,6 +88,7 @@ struct Block {
   Dim3 index;
   int rank;  // in its cluster
   int live;  // threads that have not exited
+  unsigned first_thread;  // its number in the grid
   unsigned char* shared;
   Chunk chunks[kSharedCapacity / 16];
   unsigned clock;  // counts stores to shared memory
@@ -85,6 +102,10 @@ extern Launch launch;
 extern Block blocks[kMostBlocks];
 extern Thread* self;  // the running thread, if any
 extern int cluster_barriers_passed;
+extern unsigned long long switches;  // from one thread to another
+// The address of the running thread's last plain load in this turn, and how often in a row it has loaded from there.
+extern const void* last_load;
+extern unsigned long long repeated_loads;
 
 inline int threads_per_block() { return launch.block.x * launch.block.y * launch.block.z; }
 
@@ -109,6 +130,19 @@ void reset_barriers(Block& block);
 // The threads that remain no longer wait for the running one.
 void leave_barriers();
 
+// ---- warp.cpp
+
+// Orders the accesses of these lanes, as a barrier among them does.
+void order_lanes(Warp& warp, unsigned lanes);
+void leave_meetings(Warp& warp);
+
+// ---- spin.cpp
+
+void note_progress();
+// These two may let other threads run.
+void note_repeated_load();
+void note_atomic(const void* address, unsigned long long operand, unsigned long long found, bool changed);
+
 // ---- memory.cpp
 
 void reset_shared(Block& block);
@@ -118,6 +152,12 @@ unsigned shared_offset(const char* instruction, const void* pointer, unsigned by
 // Every read and write of shared memory by a thread's own instructions is announced by one of these.
 void note_shared_read(const char* instruction, const void* pointer, unsigned bytes);
 void note_shared_write(const char* instruction, const void* pointer, unsigned bytes);
+// The block of the cluster in whose shared memory `pointer` lies, if any.
+Block* block_holding(const void* pointer);
+// As shared_offset, in the shared memory of any block of the cluster.
+unsigned cluster_offset(const char* instruction, const Block& block, const void* pointer, unsigned bytes);
+// Checks a thread's access against the background work in flight.
+void note_use(const char* instruction, Block& block, unsigned offset, bool writes);
 void check_global(const char* instruction, const void* pointer, unsigned alignment);
 
 }  // namespace kt::host

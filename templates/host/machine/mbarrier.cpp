@@ -17,6 +17,7 @@ struct MbarrierState {
   bool unseen;
   int unseen_phase, unseen_since;
   Sleepers sleepers;
+  Event arrived, completed;  // all arrivals and copies so far, and those of the phases that have ended
 };
 
 List<MbarrierState> mbarriers[kMostBlocks];
@@ -24,6 +25,7 @@ List<MbarrierState> mbarriers[kMostBlocks];
 void end_phase_if_complete(MbarrierState& state) {
   if (state.awaited_arrivals || state.awaited_bytes) return;
   state.phase += 1;
+  state.completed = state.arrived;
   state.awaited_arrivals = state.arrivals;
   wake(state.sleepers);
 }
@@ -48,9 +50,11 @@ int find_mbarrier(const void* address, Block& block) {
 
 bool is_awaited(const Block& block, int mbarrier) { return mbarriers[block.rank][mbarrier].sleepers.first; }
 
-void count_landed_bytes(Block& block, int mbarrier, unsigned bytes) {
-  mbarriers[block.rank][mbarrier].awaited_bytes -= bytes;
-  end_phase_if_complete(mbarriers[block.rank][mbarrier]);
+void count_landed_bytes(Block& block, int mbarrier, unsigned bytes, Event work) {
+  MbarrierState& state = mbarriers[block.rank][mbarrier];
+  state.awaited_bytes -= bytes;
+  state.arrived = join(work, state.arrived);
+  end_phase_if_complete(state);
 }
 
 // An arrival that happened to come in time is still a fault if nothing made the block wait for it.
@@ -67,8 +71,9 @@ void mbarrier_init(void* address, int arrivals) {
   if (arrivals < 1 || arrivals > kMostCounted) fault("an mbarrier cannot count %d arrivals", arrivals);
   List<MbarrierState>& list = mbarriers[self->block->rank];
   const unsigned offset = shared_offset("mbarrier", address, 8, 8);
+  if (launch.checked) watch(Use::write, self->block, address, 8);
   *static_cast<unsigned long long*>(address) = kMbarrierTag + list.size;
-  list.add() = {offset, arrivals, arrivals, 0, 0, cluster_barriers_passed, false, 0, 0, {}};
+  list.add() = {offset, arrivals, arrivals, 0, 0, cluster_barriers_passed, false, 0, 0, {}, 0, 0};
 }
 
 void mbarrier_arrive(void* address, unsigned rank, unsigned bytes) {
@@ -83,6 +88,8 @@ void mbarrier_arrive(void* address, unsigned rank, unsigned bytes) {
     state.unseen_phase = state.phase;
     state.unseen_since = cluster_barriers_passed;
   }
+  if (launch.checked) watch(Use::atomic_write, &blocks[rank], blocks[rank].shared + state.offset, 8);
+  state.arrived = join(release(), state.arrived);
   state.awaited_bytes += bytes;
   state.awaited_arrivals -= 1;
   end_phase_if_complete(state);
@@ -94,6 +101,8 @@ void mbarrier_wait(void* address, unsigned parity) {
     MbarrierState& state = mbarriers[self->block->rank][find_mbarrier(address, *self->block)];
     if (unsigned(state.phase) % 2 != parity) {
       if (state.phase > state.unseen_phase) state.unseen = false;
+      if (launch.checked) watch(Use::atomic_read, self->block, address, 8);
+      acquire(state.completed);
       return;
     }
     self->awaited_mbarrier = state.offset;

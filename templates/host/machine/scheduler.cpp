@@ -13,6 +13,7 @@ Dim3 threadIdx, blockIdx, blockDim, gridDim;
 Launch launch;
 Block blocks[kMostBlocks];
 Thread* self;
+unsigned long long switches;
 
 namespace {
 
@@ -27,6 +28,8 @@ unsigned draw() {
 
 void enter(Thread& thread) {
   self = &thread;
+  switches += 1;
+  last_load = nullptr;
   threadIdx = thread.index;
   blockIdx = thread.block->index;
 }
@@ -59,12 +62,12 @@ Warp* next_warp() {
 }
 
 bool wait_alike(const Thread& a, const Thread& b) {
-  return a.waiting_at == b.waiting_at && a.awaited_mbarrier == b.awaited_mbarrier;
+  return a.waiting_at == b.waiting_at && a.awaited_mbarrier == b.awaited_mbarrier && a.site == b.site;
 }
 
 // Lists each run of neighbouring threads that wait at the same place.
 [[noreturn]] void report_deadlock() {
-  char report[1536] = "";
+  char report[3072] = "";
   size_t length = 0;
   for (unsigned rank = 0; rank < launch.cluster; ++rank) {
     const Block& block = blocks[rank];
@@ -73,8 +76,9 @@ bool wait_alike(const Thread& a, const Thread& b) {
       while (last + 1 < threads_per_block() && wait_alike(block.threads[last + 1], thread)) ++last;
       char offset[32] = "";
       if (thread.awaited_mbarrier >= 0) snprintf(offset, sizeof offset, " at offset %d", thread.awaited_mbarrier);
-      length += snprintf(report + length, sizeof report - length, "\n  block (%u, %u, %u), threads %d to %d: %s%s",
-                         block.index.x, block.index.y, block.index.z, first, last, thread.waiting_at, offset);
+      length += snprintf(report + length, sizeof report - length,
+                         "\n  block (%u, %u, %u), threads %d to %d: %s%s{site %d}", block.index.x, block.index.y,
+                         block.index.z, first, last, thread.waiting_at, offset, thread.site);
     }
   }
   fault("deadlock: no thread can go on%s", report);
@@ -97,10 +101,12 @@ void run_thread() {
   check_wgmma_finished();
   self->warp->live &= ~(1u << lane());
   self->block->live -= 1;
+  note_progress();
   leave_barriers();
   if (!self->block->live) {
     check_tma_finished(*self->block);
     check_remote_arrivals_seen(*self->block);
+    if (launch.checked) check_visitors_left(*self->block);
   }
   suspend("exited");
 }
@@ -123,6 +129,10 @@ void prepare(Block& block) {
         thread.rank = rank;
         thread.awaited_mbarrier = -1;
         thread.fenced_at = 0;
+        thread.site = -1;
+        thread.polls.count = thread.polls.repeats = thread.polls.atomics = 0;
+        thread.knows = 0;
+        for (int level = 0; level < 3; ++level) thread.fenced[level] = thread.observed[level] = 0;
         if (launch.cooperative) thread.fiber.restart(run_thread);
       }
     }
@@ -136,6 +146,7 @@ void run_in_turn(Block& block) {
   for (int i = 0; i < count; ++i) {
     enter(block.threads[descend ? count - 1 - i : i]);
     launch.kernel(launch.parameters);
+    note_progress();
   }
 }
 
@@ -147,6 +158,7 @@ void run_cluster(Dim3 first) {
     Block& block = blocks[rank];
     block.index = {first.x + rank, first.y, first.z};
     block.rank = rank;
+    block.first_thread = unsigned(random_state + rank) * threads_per_block();
     prepare(block);
     reset_shared(block);
     reset_barriers(block);
@@ -155,6 +167,7 @@ void run_cluster(Dim3 first) {
     reset_wgmma(block);
   }
   reset_tma();
+  note_progress();
   if (launch.cooperative) {
     pass_on(launcher);
   } else {
@@ -163,9 +176,13 @@ void run_cluster(Dim3 first) {
   self = nullptr;
   write_tma_stores();
   for (unsigned rank = 0; rank < launch.cluster; ++rank) check_shared_margin(blocks[rank]);
+  if (const char* finding = pending_finding()) fault("%s", finding);
+  if (launch.checked) retire_shadow();
 }
 
 int lane() { return self->rank % 32; }
+
+void at_site(int site) { self->site = site; }
 
 void suspend(const char* waiting_at) {
   if (!launch.cooperative) fault("%s in a kernel that was compiled as not cooperative", waiting_at);

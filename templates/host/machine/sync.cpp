@@ -1,11 +1,14 @@
 // Barriers, and the instructions that a warp performs together. As on the GPU, none waits for a thread that has exited.
-#include "machine.h"
+// A checked launch, though, holds it a fault if a thread exits while others meet at a barrier of the block or cluster.
+#include "shadow.h"
 
 namespace kt::host {
 
 int cluster_barriers_passed;
 
 namespace {
+
+constexpr char kBlockBarrier[] = "barrier of the block", kClusterBarrier[] = "barrier of the cluster";
 
 Barrier cluster_barrier;
 
@@ -17,10 +20,35 @@ void perform_if_gathered(Warp& warp) {
   warp.gathered = 0;
 }
 
+[[noreturn]] void report_absence(const char* name, const Thread& waiter, const Thread& absent, const char* how) {
+  self = nullptr;
+  fault("not all threads reach a %s\n  waiting: %s\n  %s: %s", name, describe(number_of(waiter), waiter.site).text, how,
+        describe(number_of(absent), absent.site).text);
+}
+
+// Checks the running thread's arrival at a barrier that every thread of `count` blocks must reach.
+void check_arrival(const char* name, const Barrier& barrier, const Block* first, int count) {
+  const Thread* waiter = barrier.sleepers.first;
+  if (waiter && waiter->site != self->site) report_absence(name, *waiter, *self, "at another");
+  for (const Block* block = first; block < first + count; ++block) {
+    for (int rank = 0; block->live < threads_per_block(); ++rank) {
+      if (!(block->warps[rank / 32].live >> rank % 32 & 1)) report_absence(name, *self, block->threads[rank], "exited");
+    }
+  }
+}
+
+void let_through(Barrier& barrier) {
+  barrier.arrived = 0;
+  if (launch.checked) {
+    self->next_sleeper = barrier.sleepers.first;
+    order_among(self);
+  }
+  wake(barrier.sleepers);
+}
+
 bool release_if_full(Barrier& barrier) {
   if (barrier.arrived < (barrier.expected ? barrier.expected : self->block->live)) return false;
-  barrier.arrived = 0;
-  wake(barrier.sleepers);
+  if (barrier.arrived) let_through(barrier);
   return true;
 }
 
@@ -28,9 +56,8 @@ bool release_cluster_if_full() {
   int live = 0;
   for (unsigned rank = 0; rank < launch.cluster; ++rank) live += blocks[rank].live;
   if (!cluster_barrier.arrived || cluster_barrier.arrived < live) return false;
-  cluster_barrier.arrived = 0;
   cluster_barriers_passed += 1;
-  wake(cluster_barrier.sleepers);
+  let_through(cluster_barrier);
   return true;
 }
 
@@ -96,14 +123,25 @@ void reset_barriers(Block& block) {
 }
 
 void leave_barriers() {
+  if (launch.checked) {
+    const Barrier& barrier = self->block->barriers[0];
+    if (barrier.arrived && !barrier.expected) report_absence(kBlockBarrier, *barrier.sleepers.first, *self, "exited");
+    if (cluster_barrier.arrived) report_absence(kClusterBarrier, *cluster_barrier.sleepers.first, *self, "exited");
+  }
   perform_if_gathered(*self->warp);
+  leave_meetings(*self->warp);
   release_if_full(self->block->barriers[0]);
   release_cluster_if_full();
 }
 
-void sync_block() { meet("sync_block", 0, 0); }
+void sync_block() {
+  if (launch.checked) check_arrival(kBlockBarrier, self->block->barriers[0], self->block, 1);
+  meet("sync_block", 0, 0);
+}
 
-void sync_warp() { collective("sync_warp", nullptr, nullptr); }
+void sync_warp() {
+  collective("sync_warp", nullptr, [](Warp& warp) { order_lanes(warp, warp.live); });
+}
 
 void sync_named(int id, int threads) {
   if (id < 0 || id > 15) fault("sync_named on barrier %d, but ids run from 0 to 15", id);
@@ -137,6 +175,7 @@ int cluster_rank() { return self->block->rank; }
 int cluster_size() { return launch.cluster; }
 
 void sync_cluster() {
+  if (launch.checked) check_arrival(kClusterBarrier, cluster_barrier, blocks, launch.cluster);
   cluster_barrier.arrived += 1;
   if (!release_cluster_if_full()) sleep_among(cluster_barrier.sleepers, "sync_cluster");
 }

@@ -34,12 +34,20 @@ struct Box {
     address = map.base + distance;
     return inside < kChunkBytes ? int(inside) : kChunkBytes;
   }
+
+  void watch_array(Use use, Event work) const {
+    for (unsigned position = 0; position < bytes; position += kChunkBytes) {
+      unsigned char* address;
+      if (const int inside = locate(position, address)) watch(use, nullptr, address, inside, work);
+    }
+  }
 };
 
 struct Load {
   Box box;
   Block* block;
   int mbarrier;
+  Event work;
 };
 
 struct Store {
@@ -48,6 +56,7 @@ struct Store {
   int group;
   int first_chunk;  // in `stored_chunks`
   bool read, written;
+  Event writing;
 };
 
 List<Load> loads;
@@ -96,11 +105,14 @@ void reset_tma() {
 void tma_load(void* to, const void* tensor_map, Corner corner, void* mbarrier, unsigned ranks) {
   const Box box = checked_box("tma_load", tensor_map, corner, to);
   if (!ranks || ranks >> launch.cluster) fault("multicast to blocks %#x of a cluster of %u", ranks, launch.cluster);
+  const Event reading = background_event();
+  if (launch.checked) box.watch_array(Use::read, reading);
   for (unsigned rank = 0; rank < launch.cluster; ++rank) {
     if (!(ranks >> rank & 1)) continue;
-    loads.add() = {box, &blocks[rank], find_mbarrier(mbarrier, blocks[rank])};
+    const Event writing = background_event(), work = join(writing, reading);
+    loads.add() = {box, &blocks[rank], find_mbarrier(mbarrier, blocks[rank]), work};
     for (unsigned position = 0; position < box.bytes; position += kChunkBytes) {
-      begin_async_write("tma_load", blocks[rank], box.chunk_offset(position));
+      begin_async_write("tma_load", blocks[rank], box.chunk_offset(position), writing);
     }
   }
 }
@@ -113,7 +125,7 @@ bool land_awaited_load() {
       memset(chunk, 0, kChunkBytes);
       if (const int inside = load.box.locate(position, address)) memcpy(chunk, address, inside);
     }
-    count_landed_bytes(*load.block, load.mbarrier, load.box.bytes);
+    count_landed_bytes(*load.block, load.mbarrier, load.box.bytes, load.work);
     loads.remove(&load - loads.begin());
     return true;
   }
@@ -125,7 +137,17 @@ void tma_store(const void* tensor_map, Corner corner, const void* from) {
   for (int coordinate : corner.at) {
     if (coordinate < 0) fault("tma_store at the negative coordinate %d", coordinate);
   }
-  stores.add() = {box, self, my_store_groups(), stored_chunks.size, false, false};
+  // Measured on an H200: the unit clips a store only between chunks, and writes the whole of one that the edge cuts.
+  for (unsigned position = 0; position < box.bytes; position += kChunkBytes) {
+    unsigned char* address;
+    if (box.locate(position, address) % kChunkBytes) {
+      fault("tma_store would write past the array: its box meets the end of a row of %lld bytes, which is not a "
+            "multiple of 16", box.map.extents[0] * box.map.itemsize);
+    }
+  }
+  const Event writing = background_event();
+  if (launch.checked) box.watch_array(Use::write, writing);
+  stores.add() = {box, self, my_store_groups(), stored_chunks.size, false, false, writing};
   for (unsigned position = 0; position < box.bytes; position += kChunkBytes) {
     stored_chunks.add() = begin_async_read("tma_store", box.chunk_offset(position));
   }
@@ -137,11 +159,13 @@ void tma_store_wait(int pending, bool written) {
   linger("tma_store_wait");
   for (Store& store : stores) {
     if (store.thread != self || store.group >= my_store_groups() - pending) continue;
+    const Event reading = store.read ? 0 : background_event();
     for (unsigned i = 0; !store.read && i < store.box.bytes / kChunkBytes; ++i) {
-      end_async_read("tma_store", stored_chunks[store.first_chunk + i]);
+      end_async_read("tma_store", stored_chunks[store.first_chunk + i], reading);
     }
     store.read = true;
-    if (written && !store.written) write_array(store);
+    acquire(reading);
+    if (written && !store.written) write_array(store), acquire(store.writing);
   }
 }
 

@@ -35,6 +35,7 @@ struct Warpgroup {
   int committed[4];  // by each warp
   List<OperandRead> reads[4];
   Sleepers sleepers;
+  Event finished;  // stands for the reads that have ended
 };
 
 struct Issue {
@@ -158,11 +159,17 @@ void finish_groups(int count) {
     while (committed < count) sleep_among(warpgroup.sleepers, "wgmma_wait, for the rest of its warpgroup to commit");
   }
   linger("wgmma_wait");
+  Event work = 0;
   for (List<OperandRead>& reads : warpgroup.reads) {
     int done = 0;
-    for (; done < reads.size && reads[done].group < count; ++done) end_async_read("wgmma", reads[done].chunk);
+    for (; done < reads.size && reads[done].group < count; ++done) {
+      if (!work) work = background_event();
+      end_async_read("wgmma", reads[done].chunk, work);
+    }
     if (done) reads.remove(0, done);
   }
+  warpgroup.finished = join(work, warpgroup.finished);
+  acquire(warpgroup.finished);
 }
 
 }  // namespace
@@ -174,6 +181,7 @@ void reset_wgmma(Block& block) {
   }
   for (Warpgroup& warpgroup : warpgroups[block.rank]) {
     warpgroup.sleepers = {};
+    warpgroup.finished = 0;
     for (int warp = 0; warp < 4; ++warp) warpgroup.committed[warp] = warpgroup.reads[warp].size = 0;
   }
 }

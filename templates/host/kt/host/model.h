@@ -28,15 +28,43 @@ void set_registers(int count);
 int cluster_rank();
 int cluster_size();
 void sync_cluster();
+void at_site(int site);
+
+// Among the lanes of `mask` that have not exited.
+void sync_lanes(unsigned mask);
+unsigned long long shuffle_among(unsigned mask, unsigned long long bits, int source_lane);
+unsigned ballot(unsigned mask, bool vote);
+// The lanes whose `bits` equal this one's. With `all`, none unless that is all of them.
+unsigned match(unsigned mask, unsigned long long bits, bool all);
+// `line` tells one call from another.
+unsigned active_mask(int line);
 
 // ---- Memory
 
 void* shared_memory(unsigned bytes, unsigned alignment);
 unsigned shared_address(const void* pointer);
 void load_global(void* to, const void* from, int bytes);
+void load_readonly(void* to, const void* from, int bytes);
 void store_global(void* to, const void* from, int bytes);
 void load_shared(void* to, const void* from, int bytes);
 void store_shared(void* to, const void* from, int bytes);
+
+void* in_block(const void* pointer, unsigned rank);
+void load_cluster(void* to, const void* from, int bytes);
+void store_cluster(void* to, const void* from, int bytes);
+
+// ---- Atomics
+
+enum class Scope : unsigned char { block, cluster, device };  // there is one device, so it is the system too
+enum class Order { relaxed, acquire, release, acq_rel };
+enum class Atomic { load, store, update };  // a compare-and-swap that fails is a load
+
+// An atomic is these two calls, between which no other thread runs. The first returns the bits at `address`, which may
+// be in global memory or in the shared memory of any block of the cluster. `operand` tells one poll from another.
+unsigned long long begin_atomic(const void* address, int bytes);
+void end_atomic(const void* address, int bytes, Atomic kind, unsigned long long stored, unsigned long long operand,
+                Order order, Scope scope);
+void fence(Scope scope);
 
 // ---- Numbers
 

@@ -14,7 +14,9 @@ KT_DEVICE Packet<Bytes> load_global(const void* from) {
 
 template <int Bytes>
 KT_DEVICE Packet<Bytes> load_readonly(const void* from) {
-  return load_global<Bytes>(from);
+  Packet<Bytes> packet = {};
+  host::load_readonly(&packet, from, Bytes);
+  return packet;
 }
 
 template <int Bytes>

@@ -11,11 +11,10 @@ using host::sync_warp;
 
 template <class T>
 KT_DEVICE T shuffle(T value, int lane) {
-  static_assert(sizeof(T) <= 8);
-  unsigned long long bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof(T));
-  bits = host::shuffle(bits, lane);
-  __builtin_memcpy(&value, &bits, sizeof(T));
+  unsigned long long words[(sizeof(T) + 7) / 8] = {};
+  __builtin_memcpy(words, &value, sizeof(T));
+  for (unsigned long long& word : words) word = host::shuffle(word, lane);
+  __builtin_memcpy(&value, words, sizeof(T));
   return value;
 }
 

@@ -1,0 +1,101 @@
+"""Turns the machine's report of a fault into an error that speaks of the user's lines, arrays and buffers.
+
+The machine knows only numbers, and leaves `{site N}`, `{shared N}` and `{global N}` in its text for names.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Sequence
+
+from kt._abi import NamedArray, Program, ReportParameter
+from kt._errors import CheckError, Error, LaunchError, Location
+
+_PLACEHOLDER = re.compile(r"\{(site|shared|global) (-?\d+)\}")
+_MOST_TRIES = 100_000  # in the search for an element of a view whose axes interleave
+
+
+def is_checked(program: Program) -> bool:
+    return any(isinstance(parameter, ReportParameter) for parameter in program.parameters)
+
+
+def error_for(program: Program, report: str, parameters: int) -> Error:
+    """`parameters` is the address of the launch's `void**`."""
+    cited: list[Location] = []
+
+    def name(match: re.Match[str]) -> str:
+        kind, number = match[1], int(match[2])
+        if kind == "shared":
+            return _shared_place(program, number)
+        if kind == "global":
+            return _global_place(program, number, parameters)
+        if not 0 <= number < len(program.sites):
+            return ""
+        cited.append(program.sites[number].location)
+        return f" at {cited[-1]}"
+
+    text = _PLACEHOLDER.sub(name, report)
+    if not is_checked(program):
+        return LaunchError(f"kernel `{program.name}` failed on the CPU: {text}")
+    others = dict.fromkeys(location for location in cited if location != cited[-1])
+    return CheckError(
+        f"in kernel `{program.name}`, {text}",
+        cited[-1] if cited else None,
+        notes=[(location, "this line has a part in it too") for location in others],
+    )
+
+
+def _shared_place(program: Program, offset: int) -> str:
+    places = [
+        f"byte {offset - buffer.offset_bytes} of `{buffer.name}`"
+        for buffer in program.shared_buffers
+        if 0 <= offset - buffer.offset_bytes < buffer.size_bytes
+    ]
+    return f"{' or '.join(places) or f'byte {offset}'} in shared memory"
+
+
+def _global_place(program: Program, address: int, parameters: int) -> str:
+    places = []
+    for array in program.arrays:
+        pointer, shape, strides = _read_array(array, parameters)
+        index = _index_at((address - pointer) // array.itemsize, shape, strides)
+        if index is not None:
+            places.append(f"`{array.name}[{', '.join(map(str, index)) or '()'}]`")
+    return ", which is also ".join(places) or f"address {address:#x} in global memory"
+
+
+def _read_array(array: NamedArray, parameters: int) -> tuple[int, list[int], list[int]]:
+    class Parameter(ctypes.Structure):
+        _fields_ = (
+            ("data", ctypes.c_size_t),
+            ("shape", (ctypes.c_int64 if array.index64 else ctypes.c_int32) * max(array.rank, 1)),
+            ("strides", (ctypes.c_int64 if array.wide else ctypes.c_int32) * max(array.rank, 1)),
+        )
+
+    addresses = (ctypes.c_size_t * (array.parameter + 1)).from_address(parameters)
+    found = Parameter.from_address(addresses[array.parameter])
+    return found.data, found.shape[: array.rank], found.strides[: array.rank]
+
+
+def _index_at(offset: int, shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """Return an index whose element lies `offset` elements from the first, if there is one."""
+    axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    index = [0] * len(shape)
+    tries = iter(range(_MOST_TRIES))
+
+    def place(rest: int, open_axes: Sequence[int]) -> bool:
+        if not open_axes:
+            return rest == 0
+        axis, *inner = open_axes
+        step = abs(strides[axis])
+        reach = sum((shape[k] - 1) * abs(strides[k]) for k in inner)
+        counts = range(max(0, -((reach - rest) // step)), min(shape[axis], rest // step + 1)) if step else range(1)
+        for count, _ in zip(counts, tries, strict=False):
+            index[axis] = shape[axis] - 1 - count if strides[axis] < 0 else count
+            if place(rest - count * step, inner):
+                return True
+        return False
+
+    lowest = sum((extent - 1) * min(stride, 0) for extent, stride in zip(shape, strides, strict=True))
+    return index if all(shape) and place(offset - lowest, axes) else None

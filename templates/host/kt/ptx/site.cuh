@@ -1,0 +1,9 @@
+// Host twin: where a checked kernel is in its Python source.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+using host::at_site;
+
+}  // namespace kt
