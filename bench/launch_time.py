@@ -44,15 +44,19 @@ def _bare_launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Callabl
     return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(words), 0)
 
 
-def _cycling(sets: list[tuple[torch.Tensor, ...]]) -> Callable[[], None]:
+def _cycling(add: Any, sets: list[tuple[torch.Tensor, ...]], *, triton: bool = False) -> Callable[[], None]:
     """Return a function that launches on each set of tensors in turn."""
-    turns, add = itertools.cycle(sets), kernels.add
+    turns = itertools.cycle(sets)
 
     def call() -> None:
         x, y, out = next(turns)
         add[1](x, y, out, SIZE)
 
-    return call
+    def call_triton() -> None:
+        x, y, out = next(turns)
+        add[(1,)](x, y, out, SIZE, SIZE)
+
+    return call_triton if triton else call
 
 
 def _microseconds(call: Callable[[], Any]) -> float:
@@ -70,11 +74,12 @@ def launch_times(quick: bool) -> dict[str, float]:
     kt_add, triton_add = kernels.add, triton_kernels.add
     calls = {
         "kt": lambda: kt_add[1](x, y, out, SIZE),
-        "kt, two sets": _cycling([(x, y, out), others[0]]),
-        "kt, new pointers": _cycling([(x, y, out), *others]),
+        "kt, two sets": _cycling(kt_add, [(x, y, out), others[0]]),
+        "kt, new pointers": _cycling(kt_add, [(x, y, out), *others]),
         "kt.launch": lambda: kt.launch(None, (1,), kt_add, (x, y, out, SIZE)),
         "kt bound": kt_add.bind(1, x, y, out, SIZE),
         "triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
+        "triton, new pointers": _cycling(triton_add, [(x, y, out), *others], triton=True),
         "torch.add": lambda: torch.add(x, y, out=out),
         "cuLaunchKernel": _bare_launch(x, y, out),
     }
