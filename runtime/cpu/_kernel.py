@@ -13,7 +13,7 @@ from kt.runtime.cpu import _faults, _machine
 from kt.runtime.cpu._toolchain import build_library
 
 # The machine and the C library are already in the process, so a kernel is linked against nothing.
-_LINK_FLAGS = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib",)
+_LINK_FLAGS = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib", "-fno-plt")
 _FLAGS = ("-O1", "-pipe", "-nostdinc", *_LINK_FLAGS)
 
 _ENTRY = """

@@ -140,7 +140,7 @@ void leave_meetings(Warp& warp);
 
 void note_progress();
 // These two may let other threads run.
-void note_repeated_load();
+[[gnu::noinline]] void note_repeated_load();
 void note_atomic(const void* address, unsigned long long operand, unsigned long long found, bool changed);
 
 // ---- memory.cpp

@@ -44,8 +44,8 @@ void record_writer(Chunk& chunk, const Thread& thread) {
   chunk.written_at = ++thread.block->clock;
 }
 
-unsigned offset_in(const Block& block, const char* instruction, const void* pointer, unsigned bytes,
-                   unsigned alignment) {
+[[gnu::always_inline]] inline unsigned offset_in(const Block& block, const char* instruction, const void* pointer,
+                                                 unsigned bytes, unsigned alignment) {
   const long long offset = intptr_t(pointer) - intptr_t(block.shared);
   if (offset < 0 || offset + bytes > launch.shared_bytes) {
     fault("%s of %u bytes at offset %lld is outside the block's %u bytes of shared memory", instruction, bytes, offset,
@@ -209,13 +209,13 @@ void store_global(void* to, const void* from, int bytes) {
   copy_packet(to, from, bytes);
 }
 
-void load_shared(void* to, const void* from, int bytes) {
+[[gnu::flatten]] void load_shared(void* to, const void* from, int bytes) {
   note_load(from);
   note_shared_read("load_shared", from, bytes);
   copy_packet(to, from, bytes);
 }
 
-void store_shared(void* to, const void* from, int bytes) {
+[[gnu::flatten]] void store_shared(void* to, const void* from, int bytes) {
   note_shared_write("store_shared", to, bytes);
   copy_packet(to, from, bytes);
 }

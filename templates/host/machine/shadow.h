@@ -56,8 +56,8 @@ inline unsigned short bytes_in_cell(const void* pointer, unsigned bytes) {
 
 void reset_races();
 // Checks an access by the running thread against earlier ones, and remembers it. `work` is any background event.
-void watch(Use use, const Block* block, const void* pointer, unsigned bytes, Event work = 0,
-           Scope scope = Scope::device);
+[[gnu::noinline]] void watch(Use use, const Block* block, const void* pointer, unsigned bytes, Event work = 0,
+                             Scope scope = Scope::device);
 // The two halves of `watch`, for a read in the background whose event is made only when it ends.
 void check_read(const Block& block, const void* pointer, unsigned bytes);
 void remember_read(const Block& block, const void* pointer, unsigned bytes, unsigned thread, int site, Event work);
