@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import kt
-from kt._errors import StaticException
 from support import assert_equal, poisoned, refused, small_integers
 
 from .evaluation import assert_values, compiled, evaluate
@@ -153,7 +152,7 @@ def test_comprehensions_and_builtins():
     def python(n):
         squares = [k * n for k in range(5) if k % 2 == 0]
         pairs = tuple(a + b for a, row in enumerate(((1, 2), (3,)), 10) for b in row)
-        named = {name: value for name, value in zip(("a", "b"), reversed(squares))}
+        named = {name: +value for name, value in zip(("a", "b"), reversed(squares))}
         for k in kt.static_iter(range(9)):
             if k == 1:
                 continue
@@ -207,7 +206,7 @@ def test_static_exception_is_also_the_users_exception():
 
     with refused(KeyError, "rank 1") as caught:
         kernel.emit(np.zeros(1))
-    assert isinstance(caught.value, StaticException)
+    assert isinstance(caught.value, kt.StaticException)
 
 
 def test_a_dtype_can_be_optional():

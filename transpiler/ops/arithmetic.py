@@ -60,7 +60,7 @@ MUL = _operator("mul", "*", operator.mul, _product_steps)
 def _ring_operation(
     function: Function, fold: Callable[..., Any], name: str, x: Any, y: Any, mode: Any, flush: Any
 ) -> Any:
-    x, y = rules.pair(x, y, name)
+    x, y = rules.number_pair(x, y, name)
     if rules.are_loose(x, y) and mode is None and flush is False:
         return rules.fold(fold, x, y)
     dtype = rules.numeric(common_dtype(x, y), name, x, y)
@@ -88,6 +88,32 @@ def mul(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = Fa
     return _ring_operation(MUL, operator.mul, "`*`", x, y, rounding_mode, flush_to_zero)
 
 
+def _wrapping(function: Function, symbol: str) -> Callable[..., Any]:
+    name = f"wrapping_{function.name}"
+
+    def compute(x: Any, y: Any, /) -> Any:
+        x, y = rules.pair(x, y, f"`{name}`")
+        dtypes = {each.dtype for each in (x, y) if isinstance(each, Value)}
+        if len(dtypes) != 1 or not all(arguments.dtype_of(each).is_integer for each in (x, y)):
+            raise TileTypeError(
+                f"`{name}` needs integers of one dtype, but got {arguments.describe(x)} and {arguments.describe(y)}",
+                help="cast them with `astype`, or a constant as in `kt.uint32(1)`",
+            )
+        dtype = rules.numeric(dtypes.pop(), f"`{name}`")
+        return apply(function, dtype, cast(x, dtype), cast(y, dtype))
+
+    compute.__name__ = name
+    compute.__doc__ = (
+        f"Return `x {symbol} y` modulo 2 ** bits, for integers of one dtype. A constant is wrapped to fit."
+    )
+    return builtin(compute)
+
+
+wrapping_add = _wrapping(ADD, "+")
+wrapping_sub = _wrapping(SUB, "-")
+wrapping_mul = _wrapping(MUL, "*")
+
+
 def _spell_truediv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
     return rules.rounded(out, "div", op, x, y) if op.rounding or op.flush else cpp.binary(x, "/", y)
 
@@ -98,7 +124,7 @@ TRUEDIV = Function("div", _spell_truediv)
 @builtin
 def truediv(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
     """Return `x / y`. Integers become float32 first."""
-    x, y = rules.pair(x, y, "`/`")
+    x, y = rules.number_pair(x, y, "`/`")
     if rules.are_loose(x, y) and rounding_mode is None and flush_to_zero is False:
         return rules.fold(operator.truediv, x, y)
     dtype = rules.numeric(common_dtype(x, y), "`/`", x, y)
@@ -152,7 +178,7 @@ CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds)
 @builtin
 def floordiv(x: Any, y: Any, /) -> Any:
     """Return `x // y`, rounded toward minus infinity. An integer divided by zero is 0."""
-    x, y = rules.pair(x, y, "`//`")
+    x, y = rules.number_pair(x, y, "`//`")
     if rules.are_loose(x, y):
         return rules.fold(_floor_of_quotient if isinstance(x + y, float) else operator.floordiv, x, y)
     dtype = rules.numeric(common_dtype(x, y), "`//`", x, y)
@@ -169,7 +195,7 @@ def _floor_of_quotient(x: float, y: float) -> float:
 @builtin
 def mod(x: Any, y: Any, /) -> Any:
     """Return `x % y`, which has the sign of `y`. An integer modulo zero is 0."""
-    x, y = rules.pair(x, y, "`%`")
+    x, y = rules.number_pair(x, y, "`%`")
     if rules.are_loose(x, y):
         return rules.fold(operator.mod, x, y)
     rules.numeric(common_dtype(x, y), "`%`", x, y)
@@ -177,7 +203,7 @@ def mod(x: Any, y: Any, /) -> Any:
 
 
 def _integer_pair(x: Any, y: Any, name: str) -> tuple[arguments.Operand, arguments.Operand]:
-    x, y = rules.pair(x, y, name)
+    x, y = rules.number_pair(x, y, name)
     if not (dtype := common_dtype(x, y)).is_integer:
         raise TileTypeError(f"{name} needs integers, but got {dtype}")
     return x, y
@@ -227,7 +253,7 @@ EXTREMA = {(f.__name__, nan): _extremum(f.__name__, f, nan) for f in (min, max) 
 
 def _pick(choose: Callable[..., Any], x: Any, y: Any, flush_to_zero: Any, propagate_nan: Any) -> Any:
     name = f"`{choose.__name__}imum`"
-    x, y = rules.pair(x, y, name)
+    x, y = rules.number_pair(x, y, name)
     propagate = arguments.flag(propagate_nan, "`propagate_nan`")
     if not isinstance(x, Value) and not isinstance(y, Value) and flush_to_zero is False:
         numbers = [n for n in (x, y) if math.isnan(n) == propagate] or [x, y]

@@ -23,6 +23,8 @@ from kt.transpiler.ops.registry import attribute
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
+_FOREIGN = "foreign"  # the memory behind foreign pointers, which belongs to no argument
+
 
 @dataclass(eq=False)
 class Extent(Expression):
@@ -32,13 +34,13 @@ class Extent(Expression):
     axis: int
 
     def result_types(self) -> Sequence[Type]:
-        return [TileType(int32)]
+        return [TileType(index_dtype(self.array))]
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return cpp.subscript(f"{out.scalar(self.array)}.shape", self.axis)
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(0, int32.limits[1])
+        return Interval(0, self.result.dtype.limits[1])
 
 
 @dataclass(eq=False)
@@ -72,6 +74,15 @@ class Generalise(Expression):
         return "array"
 
 
+def index_dtype(array: Value) -> DType:
+    return int64 if array.spec.index64 else int32
+
+
+def is_argument(array: Value) -> bool:
+    """Whether this is one of the kernel's own parameters, and so stands for the same elements wherever it is used."""
+    return array in builder().kernel.parameters
+
+
 def extent(array: Value, axis: int) -> Value | Number:
     """An extent: a constant if the annotation gives one, and under its variable's name if it gives that."""
     declared = array.spec.extents[axis] if array.spec.extents else None
@@ -87,10 +98,15 @@ def _shape(array: Value) -> tuple[Value | Number, ...]:
 
 
 @attribute(ArrayType, "strides")
-def _strides(array: Value) -> tuple[Value, ...]:
+def _strides(array: Value) -> tuple[Value | Number, ...]:
+    return tuple(_stride(array, axis) for axis in range(array.spec.rank))
+
+
+def _stride(array: Value, axis: int) -> Value | Number:
     spec = array.spec
-    one = constant(1, int64 if spec.wide else int32)
-    return tuple(one if axis == spec.unit_axis else build(Stride(array, axis)) for axis in range(spec.rank))
+    if spec.strides and (declared := spec.strides[axis]) is not None:
+        return declared
+    return constant(1, int64 if spec.wide else int32) if axis == spec.unit_axis else build(Stride(array, axis))
 
 
 @attribute(ArrayType, "ndim")
@@ -130,4 +146,4 @@ def widest_run(spec: ArraySpec) -> int:
 
 def accesses(array: Value, *, writes: bool, owner: Hashable | None = None) -> Iterable[Access]:
     assert isinstance(array.type, ArrayType)
-    return [Access(argument, writes, owner) for argument in sorted(array.type.arguments)]
+    return [Access(memory, writes, owner) for memory in sorted(array.type.arguments)] or [Access(_FOREIGN, writes)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kt._abi import ScalarParameter, ScalarSpec
-from kt._dtypes import DType, Kind, float32, float64
+from kt._dtypes import DType, Kind, float8_e8m0fnu, float32, float64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
@@ -14,7 +14,7 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, integers
 from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.constants import Constant, constant, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
@@ -47,8 +47,18 @@ def spell_cast(out: Emitter, x: cpp.Expr, source: DType, target: DType) -> cpp.E
 
 
 def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    source = op.inputs[0].dtype
+    if (
+        source.is_integer
+        and op.dtype.is_integer
+        and op.dtype.bitwidth < min(source.bitwidth, 32)
+        and out.may_overflow(op)
+    ):
+        return integers.wrapped(out, op.dtype, x)
+    if op.dtype is float8_e8m0fnu and op.rounding is RoundingMode.RP:
+        return cpp.call(out.type(op.dtype), x, cpp.labelled("up", True))
     if op.rounding is None:
-        return spell_cast(out, x, op.inputs[0].dtype, op.dtype)
+        return spell_cast(out, x, source, op.dtype)
     out.include("rounding")
     return cpp.call("kt::round_to", x, template=[out.type(op.dtype), f"kt::Rounding::{op.rounding.name}"])
 
@@ -131,8 +141,10 @@ def promoted(a: DType, b: DType) -> DType | None:
         return None
     if a.kind != b.kind:
         return max(a, b, key=lambda dtype: dtype.kind)
-    if a.signed != b.signed or a.bitwidth == b.bitwidth:
+    if a.signed != b.signed:
         return None
+    if a.bitwidth == b.bitwidth:  # float16 and bfloat16
+        return float32
     return max(a, b, key=lambda dtype: dtype.bitwidth)
 
 
@@ -184,14 +196,28 @@ def apply(
     return build(Elementwise(function, spread, dtype, rounding, flush or None))
 
 
+def _to_power_of_two(value: Operand, mode: Any) -> Value:
+    if mode not in (RoundingMode.RZ, RoundingMode.RP):
+        raise TileValueError(
+            f"a cast to {float8_e8m0fnu} needs to be told which way to round",
+            help="pass `rounding_mode=kt.RoundingMode.RZ` or `RP`",
+        )
+    wide = cast(
+        value, float32 if isinstance(value, Value) and value.dtype.is_float and value.dtype.bitwidth <= 32 else float64
+    )
+    return apply(CAST, float8_e8m0fnu, wide, rounding=mode if mode is RoundingMode.RP else None)
+
+
 @builtin
 def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     """Return `x` converted to `dtype`.
 
     Floats round to nearest even unless `rounding_mode` says otherwise. A float becomes an integer by truncation,
-    saturating, and NaN becomes 0. A narrower integer keeps the low bits.
+    saturating, and NaN becomes 0. A narrower integer keeps the low bits. The 8- and 4-bit floats saturate.
     """
     value, target = arguments.operand(x, "the value to cast"), arguments.dtype(dtype)
+    if target is float8_e8m0fnu and arguments.dtype_of(value) is not target:
+        return _to_power_of_two(value, rounding_mode)
     if rounding_mode is None:
         return value if not isinstance(value, Value) and own_dtype(value) is target else cast(value, target)
     rounding = arguments.option(rounding_mode, RoundingMode, "`rounding_mode`")

@@ -25,3 +25,23 @@ class RoundingMode(enum.Enum):
     RZI = "nearest_int_to_zero"
     FULL = "full"
     APPROX = "approx"
+
+
+class MemoryOrder(enum.Enum):
+    """What an access promises about the block's other accesses, as other blocks see them."""
+
+    WEAK = "weak"  # nothing; it is not even atomic
+    RELAXED = "relaxed"  # it is atomic
+    ACQUIRE = "acquire"  # and later accesses come after it
+    RELEASE = "release"  # and earlier accesses come before it
+    ACQ_REL = "acq_rel"  # both
+
+
+class MemoryScope(enum.Enum):
+    """The threads for which an access is atomic and ordered."""
+
+    NONE = "none"
+    BLOCK = "block"
+    CLUSTER = "cluster"
+    DEVICE = "device"
+    SYS = "system"

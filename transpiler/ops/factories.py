@@ -11,13 +11,13 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval, Steps
-from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.registry import builtin
-from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.ops.shapes import broadcast, reshaped
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -42,6 +42,12 @@ class Iota(Expression):
 
     def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
         return Steps(tuple(1 << bit for bit in range(bit_count(self.size))))
+
+
+def coordinate(shape: Shape, axis: int) -> Value:
+    """Each element's coordinate along `axis`, as a tile that broadcasts to `shape`."""
+    positions = build(Iota(shape[axis])) if shape[axis] > 1 else cast(0, int32)
+    return reshaped(positions, tuple(extent if k == axis else 1 for k, extent in enumerate(shape)))
 
 
 @builtin

@@ -99,7 +99,7 @@ class Indexed(Op):
         return [out.layout(layout), cpp.labelled("Run", run), *unproven]
 
 
-_FIRST_THREAD: Hashable = "the first thread"
+FIRST_THREAD: Hashable = "the first thread"
 
 
 @dataclass(eq=False)
@@ -153,7 +153,7 @@ class Scatter(Indexed):
     values: Value
 
     def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=True, owner=None if self.shape else _FIRST_THREAD)
+        return arrays.accesses(self.array, writes=True, owner=None if self.shape else FIRST_THREAD)
 
     def in_registers(self) -> Iterable[Value]:
         return [self.values] if self.shape else []
@@ -192,7 +192,7 @@ def _spread(value: Value, shape: Shape, what: str) -> Value:
     return broadcast_value if value.is_spread else reshaped(value, ())
 
 
-def _addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...], Shape, Value | None]:
+def addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...], Shape, Value | None]:
     items = [arguments.tile(item, "each index") for item in arrays.index_tuple(array, indices, "`indices`")]
     for item in items:
         if not item.dtype.is_integer:
@@ -209,7 +209,7 @@ def _addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...
     )
 
 
-def _spread_shape(shape: Shape) -> Shape:
+def spread_shape(shape: Shape) -> Shape:
     return shape if any(map(bit_count, shape)) else ()
 
 
@@ -229,14 +229,14 @@ def gather(
     An element that is outside the array, negative indices included, or whose `mask` is false, is `padding_value`.
     """
     source = arguments.array(array, "the source of `gather`")
-    places, shape, visible = _addressing(source, indices, mask)
+    places, shape, visible = addressing(source, indices, mask)
     arguments.flag(check_bounds, "`check_bounds`")
     arguments.hints(latency)
     fill = arguments.operand(padding_value, "`padding_value`")
     fill = False if source.dtype.is_bool and not isinstance(fill, Value) and fill == 0 else fill
     padding = _spread(implicit_cast(fill, source.dtype, "`padding_value`"), shape, "`padding_value`")
     if not padding.is_spread:
-        return reshaped(build(Gather(source, places, _spread_shape(shape), visible, padding)), shape)
+        return reshaped(build(Gather(source, places, spread_shape(shape), visible, padding)), shape)
     found = build(Gather(source, places, shape, visible, cast(0, source.dtype)))
     for axis, place in enumerate(places):
         inside = less(cast(place, uint64), cast(arrays.extent(source, axis), uint64))
@@ -250,9 +250,9 @@ def scatter(
 ) -> None:
     """Write `value` to the elements of `array` at `indices`, but for those outside it or whose `mask` is false."""
     target = arrays.writable(array)
-    places, shape, visible = _addressing(target, indices, mask)
+    places, shape, visible = addressing(target, indices, mask)
     arguments.flag(check_bounds, "`check_bounds`")
     arguments.hints(latency)
     what = "the value to scatter"
     values = broadcast(implicit_cast(arguments.operand(value, what), target.dtype, what), shape, what)
-    builder().add(Scatter(target, places, _spread_shape(shape), visible, reshaped(values, _spread_shape(shape))))
+    builder().add(Scatter(target, places, spread_shape(shape), visible, reshaped(values, spread_shape(shape))))

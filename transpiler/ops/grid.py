@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from kt._dtypes import int32
 from kt._errors import TileValueError
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.builder import build
-from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
@@ -69,3 +69,30 @@ def bid(axis: Any) -> Any:
 def num_blocks(axis: Any) -> Any:
     """Return the number of blocks along an axis of the grid, as int32."""
     return build(BlockCount(_grid_axis(axis)))
+
+
+@dataclass(eq=False)
+class DependencyControl(Op):
+    has_effect = True
+    orders_memory = True
+
+    function: str
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/dependency")
+        out.statement(cpp.call(f"kt::{self.function}"))
+
+
+@builtin
+def grid_dependency_control_wait() -> None:
+    """Wait until the kernels before this one in its stream have ended, and what they wrote is visible.
+
+    Only a kernel launched with `programmatic_dependent_launch=True`, on sm_90 or later, can start before then.
+    """
+    builder().add(DependencyControl("wait_for_prerequisites"))
+
+
+@builtin
+def grid_dependency_control_launch_dependents() -> None:
+    """Let a dependent launch start, once every block has called this or has ended."""
+    builder().add(DependencyControl("launch_dependents"))

@@ -22,15 +22,21 @@ def narrowed(dtype: DType, expression: cpp.Expr) -> cpp.Expr:
     return cpp.cast(dtype.cpp, expression) if dtype.bitwidth < 32 else expression
 
 
+def wrapped(out: Emitter, dtype: DType, expression: cpp.Expr) -> cpp.Expr:
+    """Keep the low bits of a value that may not fit `dtype`, which has 8 or 16 of them."""
+    out.include("integer")
+    return cpp.call("kt::wrap", expression, template=[dtype.cpp])
+
+
 def _unsigned_type(dtype: DType) -> str:
     return "unsigned long long" if dtype.bitwidth == 64 else "unsigned"
 
 
-def wrapping(dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
+def wrapping(out: Emitter, dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
     """`x symbol y`, modulo 2 ** bits."""
     if dtype.bitwidth < 32:
         overflows_int = symbol == "*" and dtype.bitwidth == 16 and not dtype.signed
-        return narrowed(dtype, cpp.binary(cpp.cast("unsigned", x) if overflows_int else x, symbol, y))
+        return wrapped(out, dtype, cpp.binary(cpp.cast("unsigned", x) if overflows_int else x, symbol, y))
     if not dtype.signed:
         return cpp.binary(x, symbol, y)
     if not (x.unsigned or y.unsigned):
@@ -40,12 +46,14 @@ def wrapping(dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
 
 def arithmetic(out: Emitter, op: Elementwise, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
     if out.may_overflow(op) or x.unsigned or y.unsigned:
-        return wrapping(op.dtype, x, symbol, y)
+        return wrapping(out, op.dtype, x, symbol, y)
     return narrowed(op.dtype, cpp.binary(x, symbol, y))
 
 
 def negated(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
-    if op.dtype.bitwidth >= 32 and op.dtype.signed and out.may_overflow(op):
+    if op.dtype.bitwidth < 32 and out.may_overflow(op):
+        return wrapped(out, op.dtype, cpp.unary("-", x))
+    if op.dtype.signed and out.may_overflow(op):
         return cpp.from_unsigned(op.dtype.cpp, cpp.unary("-", x.unsigned or cpp.cast(_unsigned_type(op.dtype), x)))
     return narrowed(op.dtype, cpp.unary("-", x))
 

@@ -33,7 +33,9 @@ def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tupl
         if rules.are_loose(x, y):
             return fold(x, y)
         inputs = rules.promote(x, y)
-        return apply(function, bool_, *(cast(v, float32) if v.dtype.restricted else v for v in inputs))
+        return apply(
+            function, bool_, *(cast(v, float32) if v.dtype.restricted and v.dtype.is_float else v for v in inputs)
+        )
 
     compare.__name__, compare.__doc__ = name, f"Return `x {symbol} y`, as bool."
     return function, builtin(compare)
@@ -67,15 +69,9 @@ def _bitwise(
         x, y = _bit_operands(x, y, symbol)
         if rules.are_loose(x, y):
             return rules.fold(fold, x, y)
-        if isinstance(x, Value) and isinstance(y, Value) and x.dtype is not y.dtype:
-            raise TileTypeError(
-                f"`{symbol}` needs operands of one dtype, but got {x.dtype} and {y.dtype}",
-                help="cast one of them with `astype`",
-                notes=origins(x, y),
-            )
         return apply(function, common_dtype(x, y), *rules.promote(x, y))
 
-    combine.__name__, combine.__doc__ = name, f"Return `x {symbol} y`, for integers or bools of one dtype."
+    combine.__name__, combine.__doc__ = name, f"Return `x {symbol} y`, for integers or bools."
     return function, builtin(combine)
 
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import float32, int32
+from kt._dtypes import float32, float64, int32, int64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
-from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops import arguments, integers, rules
 from kt.transpiler.ops.casts import cast, common_dtype
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.logic import not_equal
+from kt.transpiler.ops.logic import equal, less, not_equal
 from kt.transpiler.ops.registry import builtin
 
 if TYPE_CHECKING:
@@ -92,10 +94,36 @@ cos = _plain("cos", "Return the cosine of `x`, in radians.")
 tan = _plain("tan", "Return the tangent of `x`, in radians.")
 sinh = _plain("sinh", "Return the hyperbolic sine of `x`.")
 cosh = _plain("cosh", "Return the hyperbolic cosine of `x`.")
+log10 = _plain("log10", "Return the logarithm of `x` to base 10.")
+log1p = _plain("log1p", "Return `log(1 + x)`, accurately even for small `x`.")
+expm1 = _plain("expm1", "Return `exp(x) - 1`, accurately even for small `x`.")
+erf = _plain("erf", "Return the error function of `x`.")
+erfc = _plain("erfc", "Return `1 - erf(x)`, accurately even for large `x`.")
+cbrt = _plain("cbrt", "Return the cube root of `x`.")
+asin = _plain("asin", "Return the angle whose sine is `x`, in radians.")
+acos = _plain("acos", "Return the angle whose cosine is `x`, in radians.")
+atan = _plain("atan", "Return the angle whose tangent is `x`, in radians.")
+asinh = _plain("asinh", "Return the inverse hyperbolic sine of `x`.")
+acosh = _plain("acosh", "Return the inverse hyperbolic cosine of `x`.")
+atanh = _plain("atanh", "Return the inverse hyperbolic tangent of `x`.")
 
 
-def _to_whole(name: str, doc: str) -> Callable[..., Any]:
-    function = _function(name)
+def _spell_sigmoid(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    out.include("math")
+    return cpp.call("kt::sigmoid", x)
+
+
+SIGMOID = Function("sigmoid", _spell_sigmoid)
+
+
+@builtin
+def sigmoid(x: Any, /) -> Any:
+    """Return `1 / (1 + exp(-x))`. Integers and bools become float32 first."""
+    return rules.apply_in_float32(SIGMOID, _as_float(x, "sigmoid"))
+
+
+def _to_whole(name: str, doc: str, in_cuda: str | None = None) -> Callable[..., Any]:
+    function = _function(in_cuda or name)
 
     def call(x: Any, /) -> Any:
         value = arguments.tile(x, f"the operand of `{name}`")
@@ -107,6 +135,8 @@ def _to_whole(name: str, doc: str) -> Callable[..., Any]:
 
 floor = _to_whole("floor", "Return the greatest whole number that is not above `x`.")
 ceil = _to_whole("ceil", "Return the least whole number that is not below `x`.")
+trunc = _to_whole("trunc", "Return `x` without its fraction.")
+round_ = _to_whole("round", "Return the whole number nearest to `x`; of two, the even one.", in_cuda="rint")
 
 
 def _spell_sqrt(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
@@ -114,6 +144,8 @@ def _spell_sqrt(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
 
 
 def _spell_integer_power(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    if op.dtype.is_integer:
+        return integers.helper(out, "integer_pow", x, y)
     out.include("math")
     return cpp.call("kt::pow", x, y)
 
@@ -121,7 +153,6 @@ def _spell_integer_power(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr
 SQRT = Function("sqrt", _spell_sqrt)
 INTEGER_POWER = Function("pow", _spell_integer_power)
 POWER = _function("pow")
-ATAN2 = _function("atan2")
 
 
 @builtin
@@ -136,28 +167,39 @@ def sqrt(x: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) ->
 
 @builtin
 def pow_(x: Any, y: Any, /) -> Any:
-    """Return `x ** y`. Unless both are constants, one of them must be a float."""
-    x, y = rules.pair(x, y, "`**`")
+    """Return `x ** y`. Integers wrap, and a negative run-time exponent gives their true power, truncated."""
+    x, y = rules.number_pair(x, y, "`**`")
     if not isinstance(x, Value) and not isinstance(y, Value):
         if isinstance(x + y, int) and abs(x) > 1 and y > 64:
             raise TileValueError(f"the integer {x} ** {y} does not fit in 64 bits")
         return rules.fold(operator.pow, x, y)
     dtype = rules.numeric(common_dtype(x, y), "`**`", x, y)
     if not dtype.is_float:
-        raise TileTypeError(f"`**` needs a float, but got {dtype}", help="cast the base with `astype(kt.float32)`")
+        if (constant_of(y) or 0) < 0:
+            raise TileTypeError("an integer cannot have a negative power", help="cast it with `astype(kt.float32)`")
+        return rules.apply_in_float32(INTEGER_POWER, *rules.promote(x, y))
     exponent = arguments.dtype_of(y)
     if not exponent.is_float and Interval.of(exponent).fits(int32):
         return rules.apply_in_float32(INTEGER_POWER, cast(x, dtype, loose=True), cast(y, int32))
     return rules.apply_in_float32(POWER, *rules.promote(x, y))
 
 
-@builtin
-def atan2(x1: Any, x2: Any, /) -> Any:
-    """Return the angle of the point (`x2`, `x1`), in radians. Integers become float32 first."""
-    x1, x2 = rules.pair(x1, x2, "`atan2`")
-    dtype = common_dtype(x1, x2)
-    dtype = rules.numeric(dtype, "`atan2`", x1, x2) if dtype.is_float else float32
-    return rules.apply_in_float32(ATAN2, *rules.promote(x1, x2, dtype))
+def _of_two(name: str, doc: str) -> Callable[..., Any]:
+    function = _function(name)
+
+    def call(x1: Any, x2: Any, /) -> Any:
+        x1, x2 = rules.pair(x1, x2, f"`{name}`")
+        dtype = common_dtype(x1, x2)
+        dtype = rules.numeric(dtype, f"`{name}`", x1, x2) if dtype.is_float else float32
+        return rules.apply_in_float32(function, *rules.promote(x1, x2, dtype))
+
+    return _named(call, name, doc)
+
+
+atan2 = _of_two("atan2", "Return the angle of the point (`x2`, `x1`), in radians.")
+hypot = _of_two("hypot", "Return `sqrt(x1 * x1 + x2 * x2)`, with no overflow on the way.")
+copysign = _of_two("copysign", "Return the magnitude of `x1` with the sign of `x2`.")
+fmod = _of_two("fmod", "Return the remainder of `x1 / x2` that has the sign of `x1`.")
 
 
 @builtin
@@ -166,4 +208,46 @@ def isnan(x: Any, /) -> Any:
     return not_equal(x, x)
 
 
-PYTHON_MATH: dict[str, Callable[..., Any]] = {}
+def _widened(x: Any, name: str) -> Value:
+    value = arguments.tile(x, f"the operand of `{name}`")
+    return value if value.dtype is float64 else cast(value, float32)
+
+
+@builtin
+def isinf(x: Any, /) -> Any:
+    """Return whether `x` is infinite, of either sign."""
+    return equal(_fabs(_widened(x, "isinf")), math.inf)
+
+
+@builtin
+def isfinite(x: Any, /) -> Any:
+    """Return whether `x` is neither infinite nor NaN."""
+    return less(_fabs(_widened(x, "isfinite")), math.inf)
+
+
+def _as_integer(whole: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Python's functions that round give integers."""
+
+    def call(x: Any, /) -> Any:
+        value = whole(x)
+        return cast(value, int64 if value.dtype is float64 else int32) if value.dtype.is_float else value
+
+    return call
+
+
+def _float_power(x: Any, y: Any, /) -> Any:
+    x, y = rules.pair(x, y, "`pow`")
+    return pow_(x if common_dtype(x, y).is_float else cast(x, float32), y)
+
+
+_fabs = _plain("fabs", "Return the magnitude of `x`.")
+_SAME_IN_PYTHON = (
+    *(exp, exp2, expm1, log, log2, log10, log1p, sqrt, cbrt, erf, erfc, hypot, copysign, fmod, _fabs),
+    *(sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh, isnan, isinf, isfinite),
+)
+# What the functions of Python's `math`, and `round`, do to run-time values.
+PYTHON_MATH: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in _SAME_IN_PYTHON},
+    **{function.__name__: _as_integer(function) for function in (floor, ceil, trunc, round_)},
+    "pow": _float_power,
+}

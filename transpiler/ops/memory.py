@@ -15,12 +15,13 @@ from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import THREAD, Layout
-from kt.transpiler.ops import arguments, arrays
-from kt.transpiler.ops.arithmetic import cdiv
+from kt.transpiler.ops import arguments, arrays, atomics
+from kt.transpiler.ops.arithmetic import add, cdiv, mul
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant, spell_number
-from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
+from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Scatter
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import permuted, reshaped
@@ -65,6 +66,7 @@ class Load(Op):
     padding: PaddingMode
     allow_tma: bool = True
     has_copies: bool | None = None  # several threads read each element
+    is_argument: bool = True  # if not, the array's tiles may straddle those of another access
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]
@@ -78,7 +80,8 @@ class Load(Op):
         return pattern(self.array, self.result.tile)
 
     def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=False, owner=None if self.has_copies else _owner(self.result.layout))
+        owner = _owner(self.result.layout) if self.is_argument and not self.has_copies else None
+        return arrays.accesses(self.array, writes=False, owner=owner)
 
     def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.result, kernel.group.count)]
@@ -104,13 +107,14 @@ class Store(Op):
     index: tuple[Value, ...]
     tile: Value
     allow_tma: bool = True
+    is_argument: bool = True
 
     @property
     def pattern(self) -> Pattern:
         return pattern(self.array, self.tile.tile)
 
     def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=True, owner=_owner(self.tile.layout))
+        return arrays.accesses(self.array, writes=True, owner=_owner(self.tile.layout) if self.is_argument else None)
 
     def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.tile, kernel.group.count)]
@@ -139,15 +143,15 @@ def _order(order: Any, rank: int) -> tuple[int, ...]:
 
 
 def _index(array: Value, index: Any, order: tuple[int, ...]) -> tuple[Value, ...]:
-    """Check an index, and return it as int32 in the array's order."""
+    """Check an index, and return it in the array's order and index dtype."""
     items = [arguments.scalar(item, "each item of `index`") for item in arrays.index_tuple(array, index, "`index`")]
     for item in items:
         if not arguments.dtype_of(item).is_integer:
             raise TileTypeError(f"each item of `index` must be an integer, but one is {arguments.describe(item)}")
-    return tuple(cast(items[axis], int32) for axis in inverse(order))
+    return tuple(cast(items[axis], arrays.index_dtype(array)) for axis in inverse(order))
 
 
-def _check_rank(array: Value, shape: Shape, what: str) -> None:
+def check_rank(array: Value, shape: Shape, what: str) -> None:
     if shape and len(shape) != array.spec.rank:
         raise TileTypeError(
             f"{what} has the shape {shape}, but it must have the rank of {arguments.describe(array)}",
@@ -155,11 +159,28 @@ def _check_rank(array: Value, shape: Shape, what: str) -> None:
         )
 
 
-def _padding(mode: Any, dtype: DType) -> PaddingMode:
+def checked_padding(mode: Any, dtype: DType) -> PaddingMode:
     padding = arguments.option(mode, PaddingMode, "`padding_mode`")
     if isinstance(_PADDING[padding], float) and not dtype.is_float:
         raise TileTypeError(f"the padding mode {padding.name} needs a float array, but this one is {dtype}")
     return padding
+
+
+def padding_value(mode: Any, dtype: DType) -> Value:
+    return constant(_PADDING[checked_padding(mode, dtype)], dtype)
+
+
+def element_indices(array: Value, index: Any, shape: Shape, steps: Shape = ()) -> tuple[Any, ...]:
+    """The indices of the elements of the tile at `index`, where tiles start `steps` apart; by default, `shape`."""
+    position = _index(array, index, tuple(range(array.spec.rank)))
+    distances = steps or shape or (1,) * len(position)
+    starts = [place if step == 1 else mul(place, step) for place, step in zip(position, distances, strict=True)]
+    if not shape:
+        return tuple(starts)
+    return tuple(
+        add(start, coordinate(shape, axis)) if shape[axis] > 1 else reshaped(start, (1,) * len(shape))
+        for axis, start in enumerate(starts)
+    )
 
 
 @builtin
@@ -174,22 +195,30 @@ def load(
     check_bounds: Any = True,
     latency: Any = None,
     allow_tma: Any = None,
+    memory_order: Any = MemoryOrder.WEAK,
+    memory_scope: Any = MemoryScope.NONE,
 ) -> Any:
     """Return the tile of `shape` whose first element is at `index * shape`. A `shape` of `()` loads one element.
 
     Elements outside the array are filled by `padding_mode`, whatever `check_bounds` says. Axis `k` of the tile,
-    of `index` and of `shape` runs along axis `order[k]` of the array.
+    of `index` and of `shape` runs along axis `order[k]` of the array. With a `memory_order` of RELAXED or ACQUIRE,
+    which needs a `memory_scope`, each element is read atomically.
     """
     source, extents = arguments.array(array, "the source of `load`"), arguments.shape(shape)
-    _check_rank(source, extents, "the tile")
+    check_rank(source, extents, "the tile")
     axes = _order(order, source.spec.rank)
-    position, padding = _index(source, index, axes), _padding(padding_mode, source.dtype)
+    position, padding = _index(source, index, axes), checked_padding(padding_mode, source.dtype)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
+    in_array_order = tuple(extents[axis] for axis in inverse(axes)) if extents else ()
+    if not atomics.is_weak(memory_order, memory_scope):
+        places, fill = element_indices(source, position, in_array_order), padding_value(padding, source.dtype)
+        found = atomics.atomic(atomics.LOAD, source, places, [fill], None, memory_order, memory_scope)
+        return permuted(found, axes) if extents else found
     if math.prod(extents) == 1:
         return reshaped(build(Gather(source, position, (), None, constant(_PADDING[padding], source.dtype))), extents)
-    in_array_order = tuple(extents[axis] for axis in inverse(axes))
-    return permuted(build(Load(source, position, in_array_order, padding, may_use_tma)), axes)
+    tile = build(Load(source, position, in_array_order, padding, may_use_tma, is_argument=arrays.is_argument(source)))
+    return permuted(tile, axes)
 
 
 @builtin
@@ -203,17 +232,27 @@ def store(
     check_bounds: Any = True,
     latency: Any = None,
     allow_tma: Any = None,
+    memory_order: Any = MemoryOrder.WEAK,
+    memory_scope: Any = MemoryScope.NONE,
 ) -> None:
-    """Write `tile` with its first element at `index * tile.shape`. Elements outside the array are skipped."""
+    """Write `tile` with its first element at `index * tile.shape`. Elements outside the array are skipped.
+
+    `order` is as for `load`. With a `memory_order` of RELAXED or RELEASE, which needs a `memory_scope`, each element is
+    written atomically.
+    """
     target = arrays.writable(array)
     value = implicit_cast(arguments.operand(tile, "the tile to store"), target.dtype, "the tile to store")
-    _check_rank(target, value.shape, "the tile to store")
+    check_rank(target, value.shape, "the tile to store")
     axes = _order(order, target.spec.rank)
     position = _index(target, index, axes)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
-    if value.is_spread:
-        builder().add(Store(target, position, permuted(value, inverse(axes)), may_use_tma))
+    value = permuted(value, inverse(axes)) if value.is_spread else value
+    if not atomics.is_weak(memory_order, memory_scope):
+        places = element_indices(target, position, value.shape)
+        atomics.atomic(atomics.STORE, target, places, [value], None, memory_order, memory_scope)
+    elif value.is_spread:
+        builder().add(Store(target, position, value, may_use_tma, is_argument=arrays.is_argument(target)))
     else:
         builder().add(Scatter(target, position, (), None, reshaped(value, ())))
 
@@ -222,7 +261,7 @@ def store(
 def num_tiles(array: Any, /, axis: Any, shape: Any, order: Any = "C") -> Any:
     """Return how many tiles of `shape` it takes to cover `array` along `axis` of the tiles, as int32."""
     source, extents = arguments.array(array, "the first argument of `num_tiles`"), arguments.shape(shape)
-    _check_rank(source, extents, "the tile")
+    check_rank(source, extents, "the tile")
     place = arguments.axis(axis, source.spec.rank)
     step = (shape[place] if isinstance(shape, tuple) else shape) if extents else 1
     return cast(cdiv(arrays.extent(source, _order(order, source.spec.rank)[place]), step), int32)

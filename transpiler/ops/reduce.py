@@ -14,7 +14,7 @@ from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Access, Anchor, Link, Op, PerRegister, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.numbers import Number
-from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, Layout, is_power_of_two
 from kt.transpiler.ops import arguments, rules
@@ -161,17 +161,21 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(sorted(axes))
 
 
-def _operand(x: Any, name: str) -> Value:
+def reduction_operand(x: Any, name: str) -> Value:
     value = arguments.tile(x, f"the operand of `{name}`")
     value = cast(value, int32) if value.dtype.is_bool else value
     rules.numeric(value.dtype, f"`{name}`", value)
     return value
 
 
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: Any) -> Shape:
+    keep = arguments.flag(keepdims, "`keepdims`")
+    return tuple(1 if k in axes else extent for k, extent in enumerate(shape) if keep or k not in axes)
+
+
 def _reduce(value: Value, axis: Any, keepdims: Any, combiner: Combiner) -> Value:
     axes = _axes(axis, len(value.shape))
-    keep = arguments.flag(keepdims, "`keepdims`")
-    shape = tuple(1 if k in axes else extent for k, extent in enumerate(value.shape) if keep or k not in axes)
+    shape = reduced_shape(value.shape, axes, keepdims)
     if math.prod(shape) == value.tile.size:
         return reshaped(value, shape)
     if not is_narrow_float(value.dtype):
@@ -183,7 +187,7 @@ def _reduce(value: Value, axis: Any, keepdims: Any, combiner: Combiner) -> Value
 def _accumulate(
     name: str, function: Function, identity: int, x: Any, axis: Any, keepdims: Any, mode: Any, flush: Any
 ) -> Value:
-    value = _operand(x, name)
+    value = reduction_operand(x, name)
     rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
     return _reduce(
         value, axis, keepdims, Combiner(name, function, identity, rounding, rules.flush_of(flush, value.dtype))
@@ -191,7 +195,7 @@ def _accumulate(
 
 
 def _extremum(name: str, x: Any, axis: Any, keepdims: Any, flush: Any, propagate_nan: Any) -> Value:
-    value = _operand(x, name)
+    value = reduction_operand(x, name)
     low, high = (-math.inf, math.inf) if value.dtype.is_float else value.dtype.limits
     function = EXTREMA[name, arguments.flag(propagate_nan, "`propagate_nan`") and value.dtype.is_float]
     combiner = Combiner(name, function, low if name == "max" else high, flush=rules.flush_of(flush, value.dtype))

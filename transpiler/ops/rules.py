@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, float64
+from kt._dtypes import DType, float32, float64, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
@@ -27,6 +27,14 @@ _SYMBOLS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.fl
 
 def pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
     return arguments.operand(x, f"the left operand of {name}"), arguments.operand(y, f"the right operand of {name}")
+
+
+def number_pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
+    """The operands of arithmetic, in which two bools count as int32, as they count as integers in Python."""
+    x, y = pair(x, y, name)
+    if not are_loose(x, y) and arguments.dtype_of(x).is_bool and arguments.dtype_of(y).is_bool:
+        return cast(x, int32), cast(y, int32)
+    return x, y
 
 
 def are_loose(*items: Operand) -> bool:
@@ -71,10 +79,10 @@ def rounding_of(mode: Any, dtype: DType, allowed: Collection[RoundingMode], name
         raise TileValueError(
             f"{name} takes the rounding modes {', '.join(m.name for m in allowed)}, not {rounding.name}"
         )
-    if not dtype.is_float or (rounding not in DIRECTED and dtype is not float32):
-        needed = "floats" if rounding in DIRECTED else "float32"
-        raise TileTypeError(f"the rounding mode {rounding.name} applies only to {needed}, not to {dtype}")
-    return None if rounding is RoundingMode.RN else rounding
+    if not dtype.is_float:
+        raise TileTypeError(f"the rounding mode {rounding.name} applies only to floats, not to {dtype}")
+    has_no_faster_form = dtype is float64 and rounding not in DIRECTED
+    return None if rounding is RoundingMode.RN or has_no_faster_form else rounding
 
 
 def flush_of(flush_to_zero: Any, dtype: DType) -> bool:
@@ -92,7 +100,8 @@ def apply_in_float32(
     if not is_narrow_float(dtype):
         return apply(function, dtype, *inputs, rounding=rounding, flush=flush)
     widened = [cast(value, float32) if value.dtype.is_float else value for value in inputs]
-    return apply(CAST, dtype, apply(function, float32, *widened, rounding=rounding), rounding=rounding)
+    result = apply(function, float32, *widened, rounding=rounding)
+    return apply(CAST, dtype, result, rounding=rounding if rounding in DIRECTED else None)
 
 
 def libm(out: Emitter, name: str, dtype: DType, *inputs: cpp.Expr) -> cpp.Expr:

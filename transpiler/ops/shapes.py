@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from kt._dtypes import DType
-from kt._errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
+from kt._errors import TileTypeError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape, TileType
@@ -25,6 +25,16 @@ def _shape(x: Value) -> Shape:
 @attribute(TileType, "ndim")
 def _ndim(x: Value) -> int:
     return len(x.shape)
+
+
+@attribute(TileType, "size")
+def _size(x: Value) -> int:
+    return x.tile.size
+
+
+@attribute(TileType, "T")
+def _reversed_axes(x: Value) -> Value:
+    return permuted(x, tuple(reversed(range(len(x.shape)))))
 
 
 @attribute(TileType, "dtype")
@@ -119,21 +129,3 @@ def transpose(x: Any, /, axis0: Any = None, axis1: Any = None) -> Any:
         raise TileTypeError(f"`transpose` needs both `axis0` and `axis1` for a tile of rank {rank}")
     first, second = arguments.axis(axis0, rank, "`axis0`"), arguments.axis(axis1, rank, "`axis1`")
     return permuted(value, tuple({first: second, second: first}.get(axis, axis) for axis in range(rank)))
-
-
-@builtin
-def subscript(x: Any, key: Any) -> Any:
-    """Return `x[key]`, where `None` adds an axis, and `:` and `...` keep the axes that there are."""
-    x = arguments.tile(x, "the tile")
-    keys = list(key) if isinstance(key, tuple) else [key]
-    if any(each is not None and each is not ... and each != slice(None) for each in keys):
-        raise TileUnsupportedFeatureError("a tile can be subscripted only with `None`, `:` and `...`")
-    if keys.count(...) > 1:
-        raise TileValueError("a subscript can have only one `...`")
-    spare = len(x.shape) - keys.count(slice(None))
-    if spare < 0:
-        raise TileTypeError(f"the subscript has too many `:` for {describe(x)}")
-    place = keys.index(...) if ... in keys else len(keys)
-    keys[place : place + 1] = [slice(None)] * spare
-    extents = iter(x.shape)
-    return reshaped(x, tuple(1 if each is None else next(extents) for each in keys))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import casts, math, reduce, shapes
+from kt.transpiler.ops import arithmetic, bitcasts, casts, math, ordering, reduce, scans, shapes, slicing
 from kt.transpiler.ops.registry import BUILTINS, METHODS
 
 
@@ -23,20 +23,47 @@ class Tile:
     T: Any
 
     astype = casts.astype
+    bitcast = bitcasts.bitcast
+
     broadcast_to = shapes.broadcast_to
+    expand_dims = shapes.expand_dims
     item = shapes.item
     permute = shapes.permute
     reshape = shapes.reshape
     transpose = shapes.transpose
 
+    __getitem__ = slicing.subscript
+    extract = slicing.extract
+    insert = slicing.insert
+
+    argmax = ordering.argmax
+    argmin = ordering.argmin
+    argsort = ordering.argsort
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
     max = reduce.max_
     min = reduce.min_
     prod = reduce.prod
+    sort = ordering.sort
     sum = reduce.sum_
+    topk = ordering.topk
 
+    abs = arithmetic.abs_
+    ceil = math.ceil
+    cos = math.cos
+    erf = math.erf
     exp = math.exp
-
-    __getitem__ = shapes.subscript
+    exp2 = math.exp2
+    floor = math.floor
+    isnan = math.isnan
+    log = math.log
+    log2 = math.log2
+    round = math.round_
+    rsqrt = math.rsqrt
+    sigmoid = math.sigmoid
+    sin = math.sin
+    sqrt = math.sqrt
+    tanh = math.tanh
 
     if TYPE_CHECKING:
 
@@ -54,5 +81,7 @@ class Tile:
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _binary
         __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
 
+
+Scalar = int | float  # for annotations: what a run-time scalar is to a type checker
 
 METHODS.update({(TileType, name): each for name, each in vars(Tile).items() if callable(each) and each in BUILTINS})

@@ -6,10 +6,11 @@
 namespace kt {
 
 // Moves `Size` places through a buffer of `Room`, in as many rounds as that takes. `from(i)` and `to(i)` are the
-// places of register i before and after; one that is not below `Size` is skipped.
-template <class From, class To, int WriteRun, int ReadRun, unsigned Size, class Threads, class T, unsigned Room, class F, class G>
+// places of register i before and after; one that is not below `Size` is skipped. Only padding is, unless `Skips`.
+template <class From, class To, int WriteRun, int ReadRun, unsigned Size, bool Skips = false,
+          class Threads, class T, unsigned Room, class F, class G>
 KT_DEVICE Tile<T, To> move_through(Threads group, const T* values, T (&buffer)[Room], F from, G to) {
-  constexpr bool kSkipsNone = Size <= Room && !From::kPadded && !To::kPadded;
+  constexpr bool kSkipsNone = !Skips && Size <= Room && !From::kPadded && !To::kPadded;
   Tile<T, To> result = {};
   #pragma unroll
   for (unsigned start = 0; start < Size; start += Room) {

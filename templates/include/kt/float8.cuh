@@ -56,4 +56,35 @@ struct float8_e5m2 {
   KT_DEVICE explicit operator float() const { return cvt_from_f16(bits << 8); }
 };
 
+// A scale with 5 exponent bits, 3 fraction bits and no sign, which it drops. Reaches 114688.
+struct float8_e5m3 {
+  unsigned char bits;
+
+  float8_e5m3() = default;
+  template <class T>
+  KT_DEVICE explicit float8_e5m3(T x) : float8_e5m3(to_odd(x)) {}
+  KT_DEVICE explicit float8_e5m3(float x)
+      : bits(x != x ? 0xFF : round_to_float8<3, 15, 0xFE>(bit_cast<float>(bit_cast<unsigned>(x) & 0x7FFFFFFF))) {}
+  // The same fields in a float, whose bias is greater by 112.
+  KT_DEVICE explicit operator float() const { return 0x1p112f * bit_cast<float>(bits == 0xFF ? 0x7FC00000 : bits << 20); }
+};
+
+// A scale that is a float's exponent alone: a power of two from 2^-127 to 2^127. It drops the sign.
+struct float8_e8m0 {
+  unsigned char bits;
+
+  float8_e8m0() = default;
+  // Rounds toward zero, or else up.
+  template <class T>
+  KT_DEVICE explicit float8_e8m0(T x, bool up = false) : float8_e8m0(to_odd(x), up) {}
+  KT_DEVICE explicit float8_e8m0(float x, bool up = false) {
+    const unsigned magnitude = bit_cast<unsigned>(x) & 0x7FFFFFFF;
+    const unsigned exponent = (magnitude + (up && magnitude > 0x400000 ? 0x7FFFFF : 0)) >> 23;
+    bits = x != x ? 0xFF : exponent < 0xFE ? exponent : 0xFE;
+  }
+  KT_DEVICE explicit operator float() const {
+    return bit_cast<float>(bits == 0xFF ? 0x7FC00000 : bits == 0 ? 0x400000 : bits << 23);
+  }
+};
+
 }  // namespace kt

@@ -29,14 +29,15 @@ template <class T> struct Pointee<const T> {
 };
 
 // A const T promises that nothing writes the array while the kernel runs. Every element's offset must fit `Offset`.
-template <class T, int Rank, class Promise, class Offset = int>
+template <class T, int Rank, class Promise, class Offset = int, class Size = int>
 struct Global {
   using Element = typename Pointee<T>::Element;
+  using Extent = Size;
   static constexpr int kRank = Rank, kUnitAxis = Promise::kUnitAxis;
   static constexpr bool kWholeVectors = Promise::kWholeVectors;
 
   typename Pointee<T>::Pointer data;
-  Index<Rank> shape;
+  Index<Rank, Extent> shape;
   Index<Rank, Offset> strides;  // in elements
 
   // Computed unsigned, since a position outside the array may overflow. Nothing is accessed there.
@@ -68,9 +69,12 @@ struct Global {
   // The same array, under fewer promises.
   template <class Other>
   KT_DEVICE Other as() const {
-    Other other{const_cast<Element*>(data), shape, {}};
+    Other other{const_cast<Element*>(data), {}, {}};
     #pragma unroll
-    for (int axis = 0; axis != Rank; ++axis) other.strides[axis] = axis == kUnitAxis ? 1 : strides[axis];
+    for (int axis = 0; axis != Rank; ++axis) {
+      other.shape[axis] = shape[axis];
+      other.strides[axis] = axis == kUnitAxis ? 1 : strides[axis];
+    }
     return other;
   }
 };

@@ -15,7 +15,7 @@ KT_DEVICE Int max(Int a, Int b) { return a < b ? b : a; }
 
 template <class Int>
 KT_DEVICE Int abs(Int a) {
-  if constexpr (is_signed<Int>) return a < 0 ? Int(0ull - a) : a;
+  if constexpr (is_signed<Int>) return wrap<Int>(a < 0 ? 0ull - a : a);
   else return a;
 }
 
@@ -29,7 +29,7 @@ KT_DEVICE Int floor_div(Int a, Int b) {
       if constexpr (sizeof(Int) == 8) return Int(1ull * (a ^ sign) / b ^ sign);
       else return Int(unsigned(a ^ sign) / b ^ sign);
     }
-    return b == -1 ? Int(0ull - a) : Int(a / b - (a % b > 0));
+    return b == -1 ? wrap<Int>(0ull - a) : Int(a / b - (a % b > 0));
   } else {
     return a / b;
   }
@@ -38,14 +38,31 @@ KT_DEVICE Int floor_div(Int a, Int b) {
 template <class Int>
 KT_DEVICE Int floor_mod(Int a, Int b) {
   if (b > 0 && (b & (b - 1)) == 0) return Int(a & (b - 1));
-  return b == 0 ? Int(0) : Int(a - 1ull * floor_div(a, b) * b);
+  return b == 0 ? Int(0) : wrap<Int>(a - 1ull * floor_div(a, b) * b);
 }
 
 // Division that rounds up.
 template <class Int>
 KT_DEVICE Int cdiv(Int a, Int b) {
-  return Int(floor_div(a, b) + (floor_mod(a, b) != 0));
+  return wrap<Int>(floor_div(a, b) + (floor_mod(a, b) != 0));
 }
+
+// A negative exponent gives the true power, truncated.
+template <class Int>
+KT_DEVICE Int integer_pow(Int base, Int exponent) {
+  if constexpr (is_signed<Int>) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : Int(1)) : Int(0);
+  }
+  Int result = 1;
+  for (; exponent != 0; exponent /= 2, base = wrap<Int>(1ull * base * base)) {
+    if (exponent % 2) result = wrap<Int>(1ull * result * base);
+  }
+  return result;
+}
+
+// A subscript, of which a negative one counts from the end.
+template <class Int>
+KT_DEVICE Int from_end(Int index, Int extent) { return index < 0 ? index + extent : index; }
 
 // A count that is negative, or not less than the width, shifts every bit out.
 template <class Int>

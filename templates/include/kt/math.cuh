@@ -38,6 +38,9 @@ KT_DEVICE Float pow(Float base, int exponent) {
   return result;
 }
 
+KT_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+KT_DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+
 // Turns a subnormal into a zero of its sign.
 KT_DEVICE float flush(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x; }
 

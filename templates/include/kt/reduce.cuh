@@ -1,5 +1,6 @@
 // Combining the partial results that several threads hold. Every one of them gets the same bits.
 #pragma once
+#include "kt/bits.cuh"
 #include "kt/math.cuh"
 #include "kt/ptx/memory.cuh"
 #include "kt/tile.cuh"
@@ -42,18 +43,10 @@ KT_DEVICE Part reduce_lanes(Part part, Combine combine) {
   return part;
 }
 
-// The bits of `number` that are not in `Dropped`, moved together.
-template <int Dropped>
-KT_DEVICE int without_bits(int number) {
-  constexpr int kBelow = (Dropped & -Dropped) - 1;
-  if constexpr (Dropped == 0) return number;
-  else return without_bits<(Dropped & (Dropped - 1)) / 2>((number & kBelow) | (number >> 1 & ~kBelow));
-}
-
 // As reduce_lanes, and then likewise the warps whose numbers differ only in the bits of `Warps`.
 template <int Lanes, int Warps, class Threads, class Part, class Combine, class T, int Room>
 KT_DEVICE Part reduce(Threads group, Part part, Combine combine, T (&buffer)[Room]) {
-  constexpr int kLaneSets = 32 >> ((Lanes & 1) + (Lanes >> 1 & 1) + (Lanes >> 2 & 1) + (Lanes >> 3 & 1) + (Lanes >> 4));
+  constexpr int kLaneSets = 32 >> kBitCount<Lanes>;
   constexpr int kWarps = Threads::kThreads / 32, kWriters = kWarps * kLaneSets, kRegistersARound = Room / kWriters;
   part = reduce_lanes<Lanes>(part, combine);
   const int mine = without_bits<Lanes>(group.thread), first = without_bits<Lanes>(group.thread & ~(Warps * 32));

@@ -5,6 +5,13 @@
 
 namespace kt {
 
+template <class Int> struct UnsignedOf { using Type = unsigned; };
+template <> struct UnsignedOf<long long> { using Type = unsigned long long; };
+
+// The position of a tile in an array, in the array's own type of integer.
+template <class Array>
+using TileIndex = Index<Array::kRank, typename Array::Extent>;
+
 // One thread's view of the tile at `index`, which counts in tiles.
 template <class L, class Array>
 struct Window {
@@ -13,15 +20,17 @@ struct Window {
   Index<L::kRank> room;         // how far the tile and the array both go on from there
   bool is_interior;             // the whole tile lies in the array
 
-  KT_DEVICE Window(const Array& array, Index<L::kRank> index, int thread) : array(array), is_interior(!L::kPadded) {
-    Index<L::kRank> at = coordinates<L>(thread, 0);
+  KT_DEVICE Window(const Array& array, TileIndex<Array> index, int thread) : array(array), is_interior(!L::kPadded) {
+    using Unsigned = typename UnsignedOf<typename Array::Extent>::Type;
+    const Index<L::kRank> mine = coordinates<L>(thread, 0);
+    TileIndex<Array> at;
     #pragma unroll
     for (int axis = 0; axis < L::kRank; ++axis) {
-      const unsigned extent = L::extents()[axis], size = array.shape[axis], origin = index[axis] * extent;
-      const unsigned left = unsigned(index[axis]) <= size / extent ? size - origin : 0;
+      const Unsigned extent = L::extents()[axis], size = array.shape[axis], origin = index[axis] * extent;
+      const Unsigned left = Unsigned(index[axis]) <= size / extent ? size - origin : 0;
       is_interior &= left >= extent;
-      room[axis] = int(left < extent ? left : extent) - at[axis];
-      at[axis] += origin;
+      room[axis] = int(left < extent ? left : extent) - mine[axis];
+      at[axis] = origin + mine[axis];
     }
     first = array.data + array.offset(at);
   }

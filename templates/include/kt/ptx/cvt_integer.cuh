@@ -1,4 +1,4 @@
-// Conversions from floats to integers of 32 and 64 bits. They truncate and saturate.
+// Conversions to integers. Those from floats, to 32 and 64 bits, truncate and saturate.
 #pragma once
 #include "kt/ptx/base.cuh"
 
@@ -16,6 +16,18 @@ KT_DEVICE Int cvt_integer(double x) {
   if (x != x) return 0;
   if constexpr (sizeof(Int) == 4) return Int(-1) < Int(0) ? Int(__double2int_rz(x)) : Int(__double2uint_rz(x));
   else return Int(-1) < Int(0) ? Int(__double2ll_rz(x)) : Int(__double2ull_rz(x));
+}
+
+// Keeps the low bits. Every 8- or 16-bit result that may have overflowed passes through here, which keeps its
+// arithmetic in 32 bits: ptxas 13.0 takes `neg.s16` and `abs.s16` of -32768 to be +32768 in the instructions after them.
+template <class Int, class Wide>
+KT_DEVICE Int wrap(Wide x) {
+  int low = int(x);
+  if constexpr (sizeof(Int) >= 4) return Int(x);
+  else if constexpr (Int(-1) > Int(0)) asm("and.b32 %0, %0, %1;" : "+r"(low) : "n"(int(Int(-1))));
+  else if constexpr (sizeof(Int) == 2) asm("cvt.s32.s16 %0, %0;" : "+r"(low));
+  else asm("cvt.s32.s8 %0, %0;" : "+r"(low));
+  return Int(low);
 }
 
 }  // namespace kt

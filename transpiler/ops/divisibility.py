@@ -1,0 +1,66 @@
+"""What an integer is known to be a multiple of, which decides whether a part of an array is aligned."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ops import arguments, integers
+from kt.transpiler.ops.arguments import Operand
+from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL, SUB
+from kt.transpiler.ops.casts import CAST, apply, cast
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.registry import builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_LARGEST_FACTOR = 128  # it divides the modulus of every dtype, so wrapping keeps it
+_DEEPEST = 8
+
+
+def _spell(out: Emitter, op: Elementwise, x: cpp.Expr, factor: cpp.Expr) -> cpp.Expr:
+    """Clearing bits that are clear already shows the C++ compiler that they are."""
+    return integers.narrowed(op.dtype, cpp.binary(x, "&", cpp.unary("~", cpp.binary(factor, "-", cpp.number(1)))))
+
+
+def _interval(x: Interval, factor: Interval) -> Interval:
+    return Interval(x.low & -factor.low, x.high)
+
+
+ASSUMED = Function("aligned", _spell, _interval)
+
+
+def known_factor(item: Operand, depth: int = 0) -> int:
+    """A power of two that divides `item`."""
+    if isinstance(number := constant_of(item), int):
+        return min(number & -number or _LARGEST_FACTOR, _LARGEST_FACTOR)
+    op = item.op if isinstance(item, Value) else None
+    if not isinstance(op, Elementwise) or depth == _DEEPEST or not all(v.dtype.is_integer for v in op.inputs):
+        return 1
+    factors = [known_factor(value, depth + 1) for value in op.inputs]
+    if op.function is MUL:
+        return min(factors[0] * factors[1], _LARGEST_FACTOR)
+    if op.function is ASSUMED:
+        return max(factors)
+    return min(factors) if op.function in (ADD, SUB, CAST, *EXTREMA.values()) else 1
+
+
+@builtin
+def assume_divisible_by(x: Any, divisor: Any) -> Any:
+    """Return the integer scalar `x`, with the promise that `divisor` divides it. If not, the result is undefined.
+
+    Slices and gathers that start at such a multiple can use vector accesses without a test.
+    """
+    value, number = arguments.integer_scalar(x, "`x`"), arguments.integer(divisor, "`divisor`")
+    if number < 1:
+        raise TileValueError(f"`divisor` must be positive, but it is {number}")
+    if (known := constant_of(value)) is not None and known % number:
+        raise TileValueError(f"{known} is not divisible by {number}")
+    if not isinstance(value, Value) or known is not None or number % 2:
+        return value
+    return apply(ASSUMED, value.dtype, value, cast(min(number & -number, value.dtype.limits[1] // 2 + 1), value.dtype))
