@@ -143,3 +143,16 @@ def test_long_loops_that_change_nothing_are_not_taken_for_spinning():
     data = np.ones(257, np.int32)
     run(checked_kernel("int* data", body), data, threads=256, shared=4)
     assert (data[1:] == 40000).all()
+
+
+def test_a_lock_made_of_the_atomics_that_generated_code_calls():
+    body = """using kt::Atomic, kt::Order, kt::Scope;
+    while (kt::atomic<Atomic::CompareExchange, Order::Relaxed, Scope::Device>(data, 0, 1)) {}
+    if (!fault) kt::atomic_fence<Scope::Device>();
+    for (int i = 0; i < 20; ++i) kt::atomic<Atomic::Add, Order::Relaxed, Scope::Device>(data + 2, 1);
+    put(data + 1, get(data + 1) + 1);
+    kt::atomic<Atomic::Exchange, Order::Release, Scope::Device>(data, 0);"""
+    source, data = checked_kernel("int* data, int fault", body, "atomic"), np.zeros(3, np.int32)
+    run(source, data, np.int32(0), grid=3, threads=40, shared=4, cooperative=False, checked={})
+    assert data.tolist() == [0, 120, 2400]
+    assert_caught("nothing orders", source, np.zeros(3, np.int32), np.int32(1), grid=3, threads=40, shared=4)
