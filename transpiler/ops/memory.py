@@ -19,7 +19,7 @@ from kt.transpiler.ops import arguments, arrays, atomics
 from kt.transpiler.ops.arithmetic import add, cdiv, mul
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
-from kt.transpiler.ops.constants import constant, spell_number
+from kt.transpiler.ops.constants import constant, constant_of, spell_number
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Scatter
@@ -170,17 +170,28 @@ def padding_value(mode: Any, dtype: DType) -> Value:
     return constant(_PADDING[checked_padding(mode, dtype)], dtype)
 
 
+def _origin(place: Value, step: int) -> Any:
+    if step == 1:
+        return place
+    known = constant_of(place)
+    return mul(place, step) if known is None else constant(known * step, place.dtype)
+
+
+def counting_from(start: Value, shape: Shape, axis: int) -> Any:
+    """`start` plus each element's coordinate along `axis`, as a tile that broadcasts to `shape`."""
+    if shape[axis] == 1:
+        return reshaped(start, (1,) * len(shape))
+    return coordinate(shape, axis) if constant_of(start) == 0 else add(start, coordinate(shape, axis))
+
+
 def element_indices(array: Value, index: Any, shape: Shape, steps: Shape = ()) -> tuple[Any, ...]:
     """The indices of the elements of the tile at `index`, where tiles start `steps` apart; by default, `shape`."""
     position = _index(array, index, tuple(range(array.spec.rank)))
     distances = steps or shape or (1,) * len(position)
-    starts = [place if step == 1 else mul(place, step) for place, step in zip(position, distances, strict=True)]
+    starts = [_origin(place, step) for place, step in zip(position, distances, strict=True)]
     if not shape:
         return tuple(starts)
-    return tuple(
-        add(start, coordinate(shape, axis)) if shape[axis] > 1 else reshaped(start, (1,) * len(shape))
-        for axis, start in enumerate(starts)
-    )
+    return tuple(counting_from(start, shape, axis) for axis, start in enumerate(starts))
 
 
 @builtin

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import DType, bool_, float32, int32
 from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import add, mul
-from kt.transpiler.ops.casts import cast, is_narrow_float
+from kt.transpiler.ops.casts import apply, cast, is_narrow_float
 from kt.transpiler.ops.constants import constant
+from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.logic import bitwise_and, bitwise_not, equal, greater, greater_equal, less, less_equal, where
+from kt.transpiler.ops.logic import bitwise_not, greater, less, where
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.scans import with_padding
@@ -25,23 +27,30 @@ from kt.transpiler.ops.slicing import subscript
 from kt.transpiler.ops.sweeps import Reduction, Sort
 from kt.transpiler.ops.tracing import trace
 
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
 
 @dataclass(frozen=True)
 class _Ranking:
     descending: bool
     nan_first: bool
 
+    def _spell(self, out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        out.include("math")
+        options = cpp.labelled("Descending", self.descending), cpp.labelled("NanFirst", self.nan_first)
+        return cpp.call("kt::precedes", x, y, template=options)
+
     def precedes(self, x: Value, y: Value) -> Any:
-        if not x.dtype.is_float:
-            return (greater if self.descending else less)(x, y)
-        number = y if self.nan_first else x
-        return bitwise_and(bitwise_not((less_equal if self.descending else greater_equal)(x, y)), equal(number, number))
+        if x.dtype.is_float:
+            return apply(Function("precedes", self._spell), bool_, x, y)
+        return (greater if self.descending else less)(x, y)
 
     def precedes_by_index(self, x: Value, x_index: Value, y: Value, y_index: Value) -> Any:
+        x.name, x_index.name, y.name, y_index.name = "a", "a_index", "b", "b_index"
         return where(less(x_index, y_index), bitwise_not(self.precedes(y, x)), self.precedes(x, y))
 
     def first(self, x: Value, x_index: Value, y: Value, y_index: Value) -> tuple[Value, Value]:
-        x.name, x_index.name, y.name, y_index.name = "a", "a_index", "b", "b_index"
         wins = self.precedes_by_index(x, x_index, y, y_index)
         wins.name = "a_wins"
         return where(wins, x, y), where(wins, x_index, y_index)
@@ -100,7 +109,7 @@ def _sorted(name: str, x: Any, axis: Any, descending: Any, *, with_indices: bool
     if value.shape[place] == 1:
         return sources
     function = ranking.precedes_by_index if with_indices else ranking.precedes
-    traced = trace("precedes", function, [source.dtype for source in sources], [bool_])
+    traced = trace("comes_first", function, [source.dtype for source in sources], [bool_])
     return builder().add(Sort(tuple(sources), (place,), traced, traced.captured)).results
 
 

@@ -15,7 +15,7 @@ from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, integers
 from kt.transpiler.ops.arguments import Operand
-from kt.transpiler.ops.arithmetic import add
+from kt.transpiler.ops.arithmetic import sub
 from kt.transpiler.ops.casts import apply, cast, promoted
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.divisibility import known_factor
@@ -41,7 +41,7 @@ class SliceArray(Expression):
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("subarray")
-        template = [out.value_type(self.result), cpp.labelled("Axis", self.axis)]
+        template = [out.alias("Part", out.value_type(self.result)), cpp.labelled("Axis", self.axis)]
         return cpp.call("kt::slice", *map(out.scalar, (self.array, self.start, self.stop)), template=template)
 
     def name_hint(self) -> str:
@@ -98,7 +98,7 @@ def from_end(array: Value, axis: int, item: Any) -> Any:
     if dtype is None:  # it is unsigned
         return index
     if not isinstance(index, Value):
-        return index if index >= 0 else add(arrays.extent(array, axis), index)
+        return index if index >= 0 else sub(arrays.extent(array, axis), -index)
     return apply(FROM_END, dtype, cast(index, dtype), cast(arrays.extent(array, axis), dtype))
 
 

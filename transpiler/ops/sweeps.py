@@ -122,7 +122,9 @@ class Sweep(Op):
                 out.define(result, cpp.call(taken[0], tuples, template=taken[1]), hint)
 
     def name_for(self, operand: Value) -> str | None:
-        return "items" if operand in self.sources else None
+        if operand not in self.sources:
+            return None
+        return "indices" if operand is not self.sources[0] and operand.dtype.is_integer else "values"
 
 
 @dataclass(eq=False)

@@ -11,11 +11,10 @@ from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import ArrayType, Shape
 from kt.transpiler.ops import arguments, arrays, atomics, memory
-from kt.transpiler.ops.arithmetic import add, cdiv
+from kt.transpiler.ops.arithmetic import cdiv
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.composites import FIXED, Composite
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
-from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import gather, scatter
 from kt.transpiler.ops.registry import builtin, host_builtin, method
 from kt.transpiler.ops.shapes import broadcast, reshaped
@@ -128,7 +127,7 @@ def _advanced(array: Value, indices: Any) -> tuple[Value, ...]:
     shape = arguments.shape(tuple(item.length if isinstance(item, Slice) else item.shape[0] for item in items))
     dtype = arrays.index_dtype(array)
     return tuple(
-        add(cast(arguments.integer_scalar(item.start, "the start of a Slice"), dtype), coordinate(shape, axis))
+        memory.counting_from(cast(arguments.integer_scalar(item.start, "the start of a Slice"), dtype), shape, axis)
         if isinstance(item, Slice)
         else reshaped(item, tuple(n if k == axis else 1 for k, n in enumerate(shape)))
         for axis, item in enumerate(items)

@@ -41,6 +41,12 @@ KT_DEVICE Float pow(Float base, int exponent) {
 KT_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 KT_DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
+// Whether `a` comes before `b` in an order that has a place for NaN: before every number, or else after.
+template <bool Descending, bool NanFirst, class Float>
+KT_DEVICE bool precedes(Float a, Float b) {
+  return !(Descending ? a <= b : a >= b) && (NanFirst ? b == b : a == a);
+}
+
 // Turns a subnormal into a zero of its sign.
 KT_DEVICE float flush(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x; }
 
