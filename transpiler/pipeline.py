@@ -23,6 +23,7 @@ from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.prefetch import prefetch_copies
 from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
@@ -37,6 +38,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     find_runs,
     choose_threads,
     select_products,  # chooses the threads anew, if there are products
+    feed_from_rings,
     order_blocks,
     assign_layouts,
     split_reductions,

@@ -71,5 +71,18 @@ def fma_layout(shape: tuple[int, ...], threads: int, row_run: int, column_run: i
     return Layout(shape, (*planes, rows, columns), "Patches")
 
 
+def warps_along(layout: Layout, axis: int) -> int:
+    return 1 << (layout.thread_mask([axis]) >> LANE_BITS).bit_count()
+
+
+def warp_rows(layout: Layout) -> int:
+    """The rows of a matrix of sums that one warp holds."""
+    return registers_along(layout, -2) * FRAGMENT_ROWS // 2
+
+
+def warp_columns(layout: Layout) -> int:
+    return registers_along(layout, -1) * FRAGMENT_COLUMNS // 2
+
+
 def registers_along(layout: Layout, axis: int) -> int:
     return 1 << sum(bit.source == REGISTER for bit in layout.axes[axis])

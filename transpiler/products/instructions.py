@@ -13,8 +13,8 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType, Type
-from kt.transpiler.layout.fragments import STEP_BYTES, registers_along
-from kt.transpiler.layout.registers import Layout
+from kt.transpiler.layout.fragments import STEP_BYTES, registers_along, warp_columns, warp_rows
+from kt.transpiler.layout.registers import REGISTER, Layout
 from kt.transpiler.products.shared import PackedType, SharedType, reads_of
 
 if TYPE_CHECKING:
@@ -95,14 +95,14 @@ class Fma(Product):
 
 def _leading_run(layout: Layout, axis: int) -> int:
     """How many of a thread's consecutive rows or columns are neighbours."""
-    return 1 << [*(bit.source == "i" for bit in layout.axes[axis]), False].index(False)
+    return 1 << [*(bit.source == REGISTER for bit in layout.axes[axis]), False].index(False)
 
 
 class MmaSync(Product):
     def emit(self, out: Emitter) -> None:
         out.include("warp_product")
         self._start_at_zero(out)
-        held = (registers_along(self.layout, -2) * 8, registers_along(self.layout, -1) * 4)
+        held = (warp_rows(self.layout), warp_columns(self.layout))
         used = [self.columns] * (self.columns != held[1])
         self._multiply(
             out,
@@ -161,7 +161,7 @@ class Wait(Op):
     def emit(self, out: Emitter) -> None:
         kept: list[object] = []
         for value, used in zip(self.sums, self.used, strict=True):
-            held = registers_along(value.placed, -1) * 4
+            held = warp_columns(value.placed)
             tile = out.registers(value)
             kept.append(tile if used == held else cpp.call("kt::first_columns", tile, template=[used, held]))
         kept += [out.registers(source) for source in self.sources if isinstance(source.type, PackedType)]
@@ -171,6 +171,18 @@ class Wait(Op):
             out.statement(cpp.call("kt::wait_for_products", *kept, template=[cpp.labelled("Pending", self.pending)]))
         for result, value in self.updates():
             out.define(result, out.registers(value), "sums")
+
+
+@dataclass(eq=False)
+class Boundary(Op):
+    """Keeps the work that computes `done` before the wait that follows."""
+
+    has_effect = True
+
+    done: tuple[Value, ...]
+
+    def emit(self, out: Emitter) -> None:
+        out.note(cpp.call("kt::finish_first", *map(out.registers, self.done)), "so that it runs under the product")
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:

@@ -21,6 +21,7 @@ from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.logic import less
 from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.products.guards import counts_up
 from kt.transpiler.products.instructions import Wait
 from kt.transpiler.products.rings import Acquire, Claim, Copy, DeclareRing, Engine, Signal
 
@@ -53,7 +54,7 @@ def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
         counter.name = counter.name or f"{loop.counter.name or 'trip'}_ahead"
         mapping = {loop.counter: counter}
         ops = [op.clone(mapping) for op in filling]
-        if step is not None and step > 0:
+        if counts_up(loop):
             guard = builder().add(If(less(counter, loop.stop), Block([], ops), Block()))
             for block in guard.blocks():
                 block.ops.append(Jump(guard).at(guard))
@@ -67,7 +68,8 @@ def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
         fill(loop.start, trip)
     with building(kernel, loop) as before:
         builder().add(DeclareRing(ring))
-        warm_up = builder().add(For(*(constant(n, dtype) for n in (0, ahead, 1)), (), Block([trip], first)))
+        start, stop, step = (constant(number, dtype) for number in (0, ahead, 1))
+        warm_up = builder().add(For(start, stop, step, (), Block([trip], first)))
     first.append(Jump(warm_up, To.NEXT).at(warm_up))
     with building(kernel, acquire) as later:
         fill(loop.counter, ahead)

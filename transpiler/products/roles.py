@@ -71,7 +71,7 @@ def split_roles(kernel: Kernel) -> None:
     start = end.clone({})
     start.statement = Statement(kernel.location)
     roles = _roles(kernel, producer, consumers, start)
-    setup: list[Op] = [DeclareRing(ring, pairing and pairing.paired) for ring in rings]
+    setup: list[Op] = [DeclareRing(ring, pairing.paired if pairing else None) for ring in rings]
     setup.append(Intrinsic("kt::start_rings", "tma_ring", "the barriers are set up before anyone uses them", maps))
     if pairing:
         setup[-1] = Intrinsic(

@@ -11,19 +11,25 @@ It applies when the last product's result feeds only the next trip, and not that
 
 from __future__ import annotations
 
+from kt._dtypes import float32
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import fed_by, feeding
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import For, If, Jump, Scope, To, ending, escapes
-from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
+from kt.transpiler.ir.control import For, Jump, Scope, To, ending, escapes
+from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.arithmetic import add, minimum
 from kt.transpiler.ops.constants import constant, constant_of
-from kt.transpiler.ops.logic import less
-from kt.transpiler.products.instructions import Product, Wgmma, accumulator_registers
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.products.guards import counts_up, replace_if_it_runs
+from kt.transpiler.products.instructions import Boundary, Product, Wgmma, accumulator_registers
 from kt.transpiler.products.rings import Acquire, Engine, RingOp
 from kt.transpiler.products.shared import Pack, PackedType
 from kt.transpiler.products.tiers import MOST_SUM_REGISTERS
+
+# A product this narrow is over so soon that the vector work gains more from mixing freely with what follows its wait.
+# On an H200, a boundary gave attention 2 % at a head size of 128, and cost it 5 % at 64.
+_SHORT_PRODUCT_COLUMNS = 64
 
 
 def rotate_loops(kernel: Kernel) -> None:
@@ -34,9 +40,9 @@ def rotate_loops(kernel: Kernel) -> None:
 
 def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
     """The last product, with the loads that serve it alone; or None if the loop cannot be rotated."""
-    ops, jump, step = loop.body.ops[:-1], ending(loop.body), constant_of(loop.step)
+    ops, jump = loop.body.ops[:-1], ending(loop.body)
     products = [op for op in loop.body.walk() if isinstance(op, Product)]
-    if jump is None or jump.to is not To.NEXT or step is None or step <= 0 or any(map(escapes, ops)):
+    if jump is None or jump.to is not To.NEXT or not counts_up(loop) or any(map(escapes, ops)):
         return None
     if len(products) < 2 or not all(isinstance(op, Wgmma) and op in ops for op in products):
         return None
@@ -67,6 +73,10 @@ def _fits_in_registers(kernel: Kernel, products: list[Product]) -> bool:
     return sums + operand.layout.registers * operand.dtype.itemsize // 4 <= MOST_SUM_REGISTERS
 
 
+def _can_be_pinned(value: Value) -> bool:
+    return value.is_spread and value.dtype is float32 and value.placed.registers > 1 and underlying(value) is value
+
+
 class _Rotation:
     def __init__(self, kernel: Kernel, loop: For, tail: list[Op]) -> None:
         *ops, jump = loop.body.ops
@@ -85,37 +95,33 @@ class _Rotation:
 
     def run(self) -> None:
         loop = self._loop
-        with building(self._kernel, loop) as before:
-            runs = less(loop.start, loop.stop)
-        with building(self._kernel, loop) as then:
-            step, most = constant_of(loop.step), loop.counter.dtype.limits[1]
-            assert isinstance(step, int)
-            overflows = step > 1 and Bounds(self._kernel.body)(loop.start).high + step > most
-            start = constant_of(loop.start)
-            second = add(minimum(loop.start, most - step) if overflows else loop.start, loop.step)
-            if isinstance(start, int) and not overflows:
-                second = constant(start + step, loop.counter.dtype)
-        guard = If(runs, Block([], then), Block()).at(loop)
-        guard.set_results(loop.results)
-        guard.statement = _commented(
-            loop, "The loop is rotated: each trip's last product runs under the next trip's vector work."
-        )
-
+        with building(self._kernel, loop) as ops:
+            second = self._second_count()
         first = dict(zip(loop.body.parameters, (loop.start, *loop.initial), strict=True))
-        peeled = Scope(
-            "the first trip, but for its last product", Block([], [op.clone(first) for op in self._head])
-        ).at(loop)
-        peeled.body.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
+        head = Block([], [op.clone(first) for op in self._head])
+        peeled = Scope("the first trip, but for its last product", head).at(loop)
+        head.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
         rotated = self._rotated(second)
         peeled.set_results(value.like() for value in rotated.carried)
         rotated.initial = tuple(peeled.results)
+
         final = dict(zip(self._handed, rotated.results[len(self._others) :], strict=True))
-        then += [peeled, rotated, *(op.clone(final) for op in self._tail)]
+        ops += [peeled, rotated, *(op.clone(final) for op in self._tail)]
         results = rotated.results[: len(self._others)]
         results.insert(self._slot, final[self._last.result])
-        then.append(Jump(guard, To.END, tuple(results)).at(guard))
-        guard.otherwise.ops.append(Jump(guard, To.END, loop.initial).at(guard))
-        self._kernel.body.replace(loop, [*before, guard])
+        comment = "The loop is rotated: each trip's last product runs under the next trip's vector work."
+        replace_if_it_runs(self._kernel, loop, ops, results, comment)
+
+    def _second_count(self) -> Value:
+        """The counter on the second trip. If that would overflow there is none, and the greatest integer says so."""
+        loop, dtype = self._loop, self._loop.counter.dtype
+        start, step, most = constant_of(loop.start), constant_of(loop.step), dtype.limits[1]
+        assert step is not None
+        if start is not None:
+            return constant(min(start + step, most), dtype)
+        overflows = step > 1 and Bounds(self._kernel.body)(loop.start).high + step > most
+        second: Value = add(minimum(loop.start, most - step) if overflows else loop.start, loop.step)
+        return second
 
     def _carried_from(self, trip: dict[Value, Value]) -> tuple[Value, ...]:
         values = [*(self._following[slot] for slot in self._others), *self._handed]
@@ -137,7 +143,11 @@ class _Rotation:
         trip[loop.carried[self._slot]] = previous[self._last.result]
         early, late = self._split_head()
         split = 1 + next(place for place, op in enumerate(early) if isinstance(op, Product))
-        body.ops = [op.clone(trip) for op in early[:split]] + tail + [op.clone(trip) for op in early[split:] + late]
+        body.ops = [op.clone(trip) for op in early[:split]] + tail + [op.clone(trip) for op in early[split:]]
+        if isinstance(self._last, Product) and self._last.columns > _SHORT_PRODUCT_COLUMNS:
+            done = [trip[value] for value in self._following if value.op in early and _can_be_pinned(value)]
+            body.ops.append(Boundary(tuple(done)).at(self._last))
+        body.ops += [op.clone(trip) for op in late]
         body.ops.append(Jump(rotated, To.NEXT, self._carried_from(trip)).at(loop))
         return rotated
 
@@ -152,7 +162,3 @@ class _Rotation:
                 packing |= {op, maker} if isinstance(maker, Expression) and users[op.tile] == [op] else {op}
         rest = [op for op in self._head if op not in waiting]
         return [op for op in rest if op not in packing], waiting + [op for op in rest if op in packing]
-
-
-def _commented(op: Op, comment: str) -> Statement:
-    return Statement(op.statement.location, ["", comment], op.statement)

@@ -92,7 +92,8 @@ class Stage(Op):
     tile: Value
     type: SharedType
     for_wgmma: bool
-    transposes: bool = False  # the tile's rows were columns where it came from
+    transposes: bool  # the tile's rows were columns where it came from
+    pads_depth: bool  # a product reads some of those zeros
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]

@@ -9,11 +9,9 @@ from kt.transpiler.analysis.dependence import Dependences, feeding, inputs_of
 from kt.transpiler.ir.control import For, Jump, Loop, Region, enclosing, escapes
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
-from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
-from kt.transpiler.ops.views import positions, through_views
-from kt.transpiler.products.functions import Mma
+from kt.transpiler.products.instructions import Product
 from kt.transpiler.products.rings import Engine
 from kt.transpiler.products.shared import ATOM_ROWS, SWIZZLES
 
@@ -34,21 +32,6 @@ class Source:
         return shape[self.axes[0]], shape[self.axes[1]]
 
 
-def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
-    """Return the value under an operand's views, and its two axes that are the operand's rows and columns."""
-    places = positions(operand.shape)
-    root, at = through_views(operand, places)
-    if len(operand.shape) != 2 or root.tile.size != operand.tile.size or 1 in operand.shape:
-        return root, None
-    return root, _axes_with(at, places)
-
-
-def _axes_with(at: Layout, places: Layout) -> tuple[int, int] | None:
-    if not all(bits in at.axes for bits in places.axes):
-        return None
-    return at.axes.index(places.axes[0]), at.axes.index(places.axes[1])
-
-
 def tma_box_rows(rows: int, halved: bool = False) -> int | None:
     """The rows of the largest boxes that make up a tile. With `halved` there are two at least, if there can be."""
     whole = [rows] if rows <= TMA_BOX_LIMIT else []
@@ -57,14 +40,14 @@ def tma_box_rows(rows: int, halved: bool = False) -> int | None:
 
 
 class Sources:
-    def __init__(self, kernel: Kernel, with_tma: bool) -> None:
+    def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._with_tma = with_tma
+        self._with_tma = kernel.has_wgmma and kernel.options.block is None  # a declared block has no producer
         self._paths = enclosing(kernel.body)
         self._dependences = Dependences(kernel.body)
         self._written = kernel.written()
         self._is_isolated = kernel.signature.disjoint and not any(op.orders_memory for op in kernel.body.walk())
-        self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, Mma)}
+        self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, Product)}
 
     def find(self, op: Op | None) -> Source | None:
         if not isinstance(op, Load | Gather) or not op.pads_with_zeros or not self._is_constant(op):
@@ -80,7 +63,7 @@ class Sources:
             return Source(op, axes, Engine.TMA)
         return Source(op, axes, Engine.CP_ASYNC) if self._can_run_ahead(op) else None
 
-    def behind(self, product: Mma, operand: Value) -> list[Source]:
+    def behind(self, operand: Value, product: Product) -> list[Source]:
         """The loads of the product's own loop that an operand is computed from, element by element."""
         found, seen, pending = [], set(), [operand]
         loop = self._loop_of(product)

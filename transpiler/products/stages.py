@@ -15,6 +15,7 @@ from kt.transpiler.products.tma import Send
 from kt.transpiler.target import MAX_REGISTERS, REGISTER_FILE, WARPGROUP
 
 _MOST_STAGES = {Engine.TMA: 6, Engine.CP_ASYNC: 4}
+_MOST_BLOCKS = 3
 _RESERVED_BYTES = 1024  # by the system, for each block
 _SPARE_REGISTERS = 40  # beside the sums: for addresses, operands and the epilogue
 _LEAST_SCRATCH_BYTES = 2048
@@ -23,7 +24,7 @@ PRODUCER_REGISTERS = 24
 
 
 def count_stages(kernel: Kernel) -> None:
-    """Prefer two blocks on a multiprocessor, so that one's start and end run under the other's products."""
+    """Prefer several blocks on a multiprocessor, so that one's start and end run under the others' products."""
     rings = rings_of(kernel)
     if not rings:
         return
@@ -38,7 +39,7 @@ def count_stages(kernel: Kernel) -> None:
 
     for ring in rings:
         ring.stages = ring.held + (ring.engine is Engine.CP_ASYNC)
-    wanted = kernel.options.occupancy or (1 if _is_persistent(kernel) else 2)
+    wanted = kernel.options.occupancy or (1 if _is_persistent(kernel) else _MOST_BLOCKS)
     blocks = next((n for n in range(wanted, 1, -1) if _fits(kernel, n, rings, hot, has_producer)), 1)
     _squeeze(kernel, rings)
     room = _room(kernel, blocks)

@@ -14,8 +14,8 @@ from collections import defaultdict
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import Kernel
-from kt.transpiler.layout.fragments import FRAGMENT_ROWS, registers_along, sums_layout
-from kt.transpiler.layout.registers import LANE_BITS, Layout, thread_bits
+from kt.transpiler.layout.fragments import FRAGMENT_ROWS, sums_layout, warp_columns, warps_along
+from kt.transpiler.layout.registers import Layout, thread_bits
 from kt.transpiler.ops.exchange import Exchange
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.passes.dead_code import remove_dead_code
@@ -61,10 +61,10 @@ def _fragment_matrix(kernel: Kernel, op: Op) -> tuple[Layout, tuple[int, int]] |
     axes = (sum(long_axes) - spec.unit_axis, spec.unit_axis)
     matrix = Layout(tuple(layout.shape[axis] for axis in axes), tuple(layout.axes[axis] for axis in axes), layout.kind)
     rows, columns = matrix.shape
-    row_bytes = math.gcd(columns, registers_along(matrix, 1) * 4) * spec.dtype.itemsize
+    row_bytes = math.gcd(columns, warp_columns(matrix)) * spec.dtype.itemsize
     if rows % FRAGMENT_ROWS or row_bytes % SWIZZLES[-1] or spec.dtype.itemsize > 4 or columns < 8:
         return None
-    row_warps = 1 << (matrix.thread_mask([0]) >> LANE_BITS).bit_count()
+    row_warps = warps_along(matrix, 0)
     is_fragment = layout.kind == "Fragment" and matrix.axes[0][:3] == thread_bits(2, 3, 4)
     is_fragment = is_fragment and matrix == sums_layout(matrix.shape, kernel.group.count, row_warps)
     return (matrix, axes) if is_fragment else None
@@ -73,7 +73,7 @@ def _fragment_matrix(kernel: Kernel, op: Op) -> tuple[Layout, tuple[int, int]] |
 def _send(kernel: Kernel, op: Store, layout: Layout, axes: tuple[int, int], outboxes: dict[SharedType, Outbox]) -> None:
     assert isinstance(op.tile.op, Exchange)
     dtype = op.array.dtype
-    columns = math.gcd(layout.shape[1], registers_along(layout, 1) * 4, SWIZZLES[0] // dtype.itemsize)
+    columns = math.gcd(layout.shape[1], warp_columns(layout), SWIZZLES[0] // dtype.itemsize)
     box = SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns)
     map, index = describe_array(kernel, op.array, op.index, axes, FRAGMENT_ROWS, box)
     argument = kernel.parameters[op.array].argument

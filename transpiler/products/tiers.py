@@ -135,8 +135,7 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     if tier is Tier.WGMMA:
         threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * MOST_SUM_REGISTERS else 1)
     elif tier is Tier.MMA_SYNC:
-        usual = min(WARPGROUP, rows // FRAGMENT_ROWS * WARP) if works_by_rows(kernel) else WARPGROUP
-        threads = max(usual, covered(-(-sums // MOST_SUM_REGISTERS)))
+        threads = max(WARPGROUP, covered(-(-sums // MOST_SUM_REGISTERS)))
     else:
         threads = min(max(WARPGROUP, covered(sums) // 64), _MOST_PRODUCT_THREADS)
     threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, _MOST_PRODUCT_THREADS)

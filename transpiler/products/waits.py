@@ -15,13 +15,17 @@ from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.ir.control import For, If, Jump, To, escapes
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import COPY, applies
 from kt.transpiler.ops.reduce import Combine, Fold
-from kt.transpiler.products.instructions import Wait, Wgmma
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.products.guards import counts_up, replace_if_it_runs
+from kt.transpiler.products.instructions import Boundary, Wait, Wgmma
 from kt.transpiler.products.rings import Acquire, Claim, Copy, Engine, Signal
 from kt.transpiler.products.shared import Pack, Unstage
 
 # What can run while products are in flight without making ptxas serialise them.
-_HARMLESS = (Expression, Fold, Combine, Pack, Unstage, Acquire, Claim, Copy, Wgmma)
+_HARMLESS = (Expression, Fold, Combine, Pack, Unstage, Acquire, Claim, Copy, Wgmma, Boundary)
 
 
 def place_waits(kernel: Kernel) -> None:
@@ -81,10 +85,18 @@ def _keep_in_flight(kernel: Kernel, loop: For) -> None:
     loop.body.ops[-1:-1] = [op.at(origin) for op in ending_ops]
     sums = {result: chain[0] for result, chain in chains.items() if chain}
     outside = [value for op in products for value in (op.a, op.b) if value not in inside]
-    wait = _wait(0, sums, outside, kernel.body)
     starts = {value: sums[result] for value, result in zip(loop.initial, loop.results, strict=True) if result in sums}
-    settled = _wait(None, starts, [], [loop])
-    kernel.body.replace(loop, [settled, loop, wait, *(Signal(ring, "release").at(origin) for ring in released)])
+    if counts_up(loop) and not all(map(_is_filled, starts)):
+        # Were the path with no trips to join before the wait, ptxas would move sums there, and serialise the products.
+        replace_if_it_runs(kernel, loop, [loop], loop.results, "The products stay in flight from trip to trip.")
+    block = kernel.body.block_of(loop)
+    wait, settled = _wait(0, sums, outside, block), _wait(None, starts, [], [loop])
+    block.replace(loop, [settled, loop, wait, *(Signal(ring, "release").at(origin) for ring in released)])
+
+
+def _is_filled(value: Value) -> bool:
+    copy = applies(value, COPY)
+    return copy is not None and constant_of(underlying(copy.inputs[0])) is not None
 
 
 def _wait(pending: int | None, sums: dict[Value, Wgmma], sources: list[Value], scope: Block | list[Op]) -> Wait:

@@ -1,6 +1,7 @@
 // A matrix product on Hopper's tensor cores by wgmma, which runs in the background until it is waited for.
 #pragma once
 #include "kt/left_operand.cuh"
+#include "kt/ptx/schedule.cuh"
 #include "kt/ptx/wgmma.cuh"
 #include "kt/shared_tile.cuh"
 
@@ -95,6 +96,13 @@ KT_DEVICE void pin_tile(FirstColumns<Used, Held, Sum, N> part) {
 // Keeps the compiler from moving uses of these registers past this point, into a stretch where products are running.
 template <class... Tiles>
 KT_DEVICE void settle(Tiles&&... tiles) { (pin_tile(tiles), ...); }
+
+// Finishes computing `tiles` before going on. Within a basic block ptxas would move the next wait up, before that work.
+template <class... Tiles>
+KT_DEVICE void finish_first(Tiles... tiles) {
+  settle(tiles...);
+  end_basic_block();
+}
 
 // Waits for all products but the latest `Pending`. `tiles` are the registers that those were using.
 template <int Pending, class... Tiles>

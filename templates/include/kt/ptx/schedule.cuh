@@ -1,0 +1,12 @@
+// Steering how ptxas schedules instructions.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+namespace kt {
+
+// A loop that never repeats, since a grid is never empty. ptxas cannot remove it, and moves little across it.
+KT_DEVICE void end_basic_block() {
+  asm volatile("{ .reg .pred p; .reg .u32 n; L: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra L; }" ::: "memory");
+}
+
+}  // namespace kt

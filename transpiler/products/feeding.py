@@ -1,0 +1,113 @@
+"""Sends the loads that feed products through rings. Runs before layouts.
+
+    lhs = stage(load(a))                 claim; copy(a); copy(b)
+    rhs = stage(load(b))          =>     lhs, rhs = acquire
+    acc = wgmma(lhs, rhs, acc)           acc = wgmma(lhs, rhs, acc)
+
+A load that is staged just as it lies never passes through registers. One that an operand is computed from is read out
+of its ring, so that it too arrives ahead of its use.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from kt.transpiler.ir.builder import build, building
+from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.core import Block, Op
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.shapes import permuted, reshaped
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.products.instructions import Product
+from kt.transpiler.products.operands import matrix_in
+from kt.transpiler.products.rings import Acquire, Claim, CopyGathered, CopyTile, Engine, Ring, Slot
+from kt.transpiler.products.shared import Pack, SharedType, Stage, Unstage
+from kt.transpiler.products.sources import Source, Sources
+
+
+@dataclass
+class _Feed:
+    source: Source
+    first_product: Product
+    replaces: list[Stage] = field(default_factory=list)
+
+    @property
+    def type(self) -> SharedType:
+        rows, columns = self.source.matrix
+        extents = [(rows, columns), *((stage.type.rows, stage.type.columns) for stage in self.replaces)]
+        most_rows, most_columns = map(max, zip(*extents, strict=True))
+        return SharedType.covering(self.source.op.array.dtype, most_rows, most_columns, columns)
+
+
+def feed_from_rings(kernel: Kernel) -> None:
+    feeds = _find_feeds(kernel) if kernel.products else {}
+    for block in list(kernel.body.walk_blocks()) if feeds else ():
+        # One loop runs all its cp.async copies ahead together. TMA's tiles share a stage if one product waits for both.
+        groups: defaultdict[Product | None, list[_Feed]] = defaultdict(list)
+        for feed in (feeds[op] for op in block.ops if op in feeds):
+            groups[feed.first_product if feed.source.engine is Engine.TMA else None].append(feed)
+        for group in groups.values():
+            for part in _uninterrupted(block, group) if group[0].source.engine is Engine.TMA else [group]:
+                _make_ring(kernel, block, part)
+    if feeds:
+        remove_dead_code(kernel)
+
+
+def _find_feeds(kernel: Kernel) -> dict[Op, _Feed]:
+    sources = Sources(kernel)
+    feeds: dict[Op, _Feed] = {}
+    for product in [op for op in kernel.body.walk() if isinstance(op, Product)]:
+        for op in (product.a.op, product.b.op):
+            assert isinstance(op, Stage | Pack)
+            root, axes = matrix_in(op.tile)
+            source = sources.find(root.op)
+            if isinstance(op, Stage) and source and source.axes == axes and not op.pads_depth:
+                feeds.setdefault(source.op, _Feed(source, product)).replaces.append(op)
+                continue
+            for source in sources.behind(op.tile, product):
+                feeds.setdefault(source.op, _Feed(source, product))
+    return feeds
+
+
+def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
+    """Cut a group wherever control flow, or another ring or product, comes between two of its loads."""
+    parts = [[group[0]]]
+    for before, feed in itertools.pairwise(group):
+        between = block.ops[block.ops.index(before.source.op) : block.ops.index(feed.source.op)]
+        if any(isinstance(op, Product | Acquire) or (op.blocks() and not isinstance(op, Call)) for op in between):
+            parts.append([])
+        parts[-1].append(feed)
+    return parts
+
+
+def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
+    """The stage is acquired where its first load stood, and filled where its last did."""
+    loads = [feed.source.op for feed in group]
+    ring = Ring(group[0].source.engine)
+    for feed, load in zip(group, loads, strict=True):
+        ring.slots.append(Slot(load.result.name or f"{load.array.name}_tile", feed.type, feed.source.matrix))
+    copies = [_copy(kernel, ring, slot, feed.source) for slot, feed in enumerate(group)]
+    acquire = Acquire(ring, kernel.has_wgmma).at(loads[0])
+    block.replace(loads[0], [acquire, loads[0]])
+    block.replace(loads[-1], [Claim(ring).at(loads[0]), *copies, loads[-1]])
+
+    for feed, load, tile in zip(group, loads, acquire.results, strict=True):
+        tile.name = load.result.name
+        with building(kernel, load) as ops:
+            matrix = build(Unstage(tile, feed.source.matrix))
+            in_order = permuted(matrix, (0, 1) if feed.source.axes[0] < feed.source.axes[1] else (1, 0))
+            whole = reshaped(in_order, load.result.shape)
+        matrix.name = tile.name and f"{tile.name}_tile"
+        block.replace(load, ops)
+        kernel.body.replace_uses({load.result: whole} | {stage.result: tile for stage in feed.replaces})
+
+
+def _copy(kernel: Kernel, ring: Ring, slot: int, source: Source) -> Op:
+    op = source.op
+    layout = op.pattern.preferred(kernel.group.count)
+    if isinstance(op, Load):
+        return CopyTile(ring, slot, op.array, op.index, source.axes, layout).at(op)
+    return CopyGathered(op.array, op.indices, op.shape, op.mask, ring, slot, source.axes, layout, runs=op.runs).at(op)

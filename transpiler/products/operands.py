@@ -1,0 +1,117 @@
+"""Brings the operands of products to where their instructions read them: shared memory, or packed registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kt.transpiler.ir.builder import build, building
+from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.layout import fragments
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.shapes import permuted
+from kt.transpiler.ops.views import View, positions, through_views, underlying
+from kt.transpiler.products.instructions import Fma, Product, Wgmma
+from kt.transpiler.products.shared import Pack, PackedType, SharedType, Stage
+from kt.transpiler.products.tiers import Tier, covered
+
+
+@dataclass(frozen=True)
+class Route:
+    """How one operand reaches its product."""
+
+    operand: Value
+    left: bool
+    packed: bool = False  # it stays in registers
+    transposed: bool = False  # shared memory holds its transpose
+    turned: bool = False  # and that, or the operand itself, does not lie as it did where it came from
+
+
+def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
+    """Return the value under an operand's views, and its two axes that are the operand's rows and columns."""
+    places = positions(operand.shape)
+    root, at = through_views(operand, places)
+    is_matrix = len(operand.shape) == 2 and 1 not in operand.shape and root.tile.size == operand.tile.size
+    if not is_matrix or not all(bits in at.axes for bits in places.axes):
+        return root, None
+    return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
+
+
+def choose_route(operand: Value, tier: Tier, *, left: bool) -> Route:
+    """An operand keeps the orientation that it has, unless its tier can only read it along K."""
+    root, axes = matrix_in(operand)
+    load = root.op if isinstance(root.op, Load | Gather) else None
+    lies_transposed = axes is not None and axes[0] == (load.pattern.axis if load else max(axes))
+    if left and tier is not Tier.FMA and len(operand.shape) == 2 and not (lies_transposed or load):
+        return Route(operand, left, packed=True)
+    transposed = lies_transposed if tier is Tier.FMA or operand.dtype.itemsize == 2 else not left
+    return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
+
+
+class Operands:
+    """Packs or stages each operand once, right after it is made, which is outside any loop that only uses it."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._delivered: dict[object, Value] = {}
+
+    def deliver(self, product: Product, route: Route) -> Value:
+        operand, rank = route.operand, len(route.operand.shape)
+        type = self._packed_type(product, operand) if route.packed else _shared_type(product, route)
+        for_wgmma = isinstance(product, Wgmma)
+        with building(self._kernel, operand.op or product) as ops:
+            tile = permuted(operand, (*range(rank - 2), rank - 1, rank - 2)) if route.transposed else operand
+            if isinstance(type, PackedType):
+                result = build(Pack(tile, type))
+                result.name = f"{_nearest_name(operand)}_packed"
+            else:
+                is_padded = product.depth != operand.shape[-1 if route.left else -2]
+                result = build(Stage(tile, type, for_wgmma, route.turned, is_padded))
+        key = (*through_views(tile, positions(tile.shape)), type, for_wgmma)
+        if key not in self._delivered:
+            self._delivered[key] = result
+            self._insert_after(operand, ops)
+        return self._delivered[key]
+
+    def _packed_type(self, product: Product, operand: Value) -> PackedType:
+        threads, row_warps = self._kernel.group.count, fragments.warps_along(product.layout, -2)
+        layout = fragments.left_operand_layout(operand.shape, threads, row_warps, operand.dtype.itemsize)
+        return PackedType(operand.dtype, layout)
+
+    def _insert_after(self, value: Value, ops: list[Op]) -> None:
+        """Put `ops` after the value under the views of `value`, with copies of those views."""
+        root = underlying(value)
+        views: list[Op] = []
+        while isinstance(value.op, View):
+            views.insert(0, value.op)
+            value = value.op.source
+        mapping: dict[Value, Value] = {}
+        ops = [*(view.clone(mapping) for view in views), *ops]
+        for op in ops:
+            op.replace_operands(mapping)
+        if root.op:
+            self._kernel.body.replace(root.op, [root.op, *ops])
+        else:
+            next(block for block in self._kernel.body.walk_blocks() if root in block.parameters).ops[:0] = ops
+
+
+def _shared_type(product: Product, route: Route) -> SharedType:
+    """The storage covers all that the product reads."""
+    operand = route.operand
+    m, n = map(covered, product.layout.shape[-2:])
+    if not isinstance(product, Fma) and fragments.warps_along(product.layout, -1) == 1:
+        n = product.columns
+    rows, columns = ((m, product.depth) if route.left else (product.depth, n))[:: -1 if route.transposed else 1]
+    return SharedType.covering(
+        operand.dtype, rows, columns, columns, covered(operand.shape[0]) if operand.shape[:-2] else 1
+    )
+
+
+def _nearest_name(value: Value) -> str:
+    while value.name is None and isinstance(value.op, Expression):
+        tiles = [operand for operand in value.op.operands() if operand.is_spread]
+        if not tiles:
+            break
+        value = tiles[0]
+    return value.name or "left"
