@@ -25,8 +25,6 @@ from kt._kernel import Kernel as Kernel
 from kt._kernel import function as function
 from kt._kernel import launch as launch
 from kt._kernel import transpile as transpile
-from kt._multicast import MulticastArray as MulticastArray
-from kt._multicast import multicast_array_from_torch_symmetric_memory as multicast_array_from_torch_symmetric_memory
 from kt._partitions import partition as partition
 from kt.runtime.arrays import ArrayLike as ArrayLike
 from kt.runtime.deadline import compiler_timeout as compiler_timeout

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias
 
 from kt._dtypes import DType, as_dtype, int32, int64
 from kt._errors import TileTypeError
+from kt.transpiler.ops import pointers
 
 _ANY: object = Any
 
@@ -183,6 +184,7 @@ else:
         """`Array[dtype, *dims]`: an array that may be read, written, and overlap other arguments."""
 
         access = Access.SHARED
+        from_foreign = staticmethod(pointers.from_foreign)
 
     class Out(_ArrayType):
         """`Out[dtype, *dims]`: an array that may be read and written, and that overlaps nothing, itself included."""

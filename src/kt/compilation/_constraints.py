@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kt import _multicast
 from kt._dtypes import DType, as_dtype, int32, int64
-from kt._errors import HintError
+from kt._errors import HintError, TileUnsupportedFeatureError
 from kt._parameters import is_frozen_dataclass
 from kt._signatures import constant_key
 
@@ -122,7 +121,9 @@ class MulticastArrayConstraint:
     """An array that several GPUs share. Out of kt's scope: making one raises an error."""
 
     def __init__(self, array: ArrayConstraint) -> None:
-        _multicast.refuse("MulticastArrayConstraint")
+        raise TileUnsupportedFeatureError(
+            "`MulticastArrayConstraint` needs multicast memory, which is out of kt's scope"
+        )
 
 
 @dataclass(frozen=True, init=False)
