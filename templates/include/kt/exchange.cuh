@@ -53,7 +53,9 @@ template <class L>
 KT_DEVICE unsigned row_major_position(int thread, int i) {
   unsigned position = 0;
   #pragma unroll
-  for (int axis = 0; axis < L::kRank; ++axis) position = position * L::extents()[axis] + coordinates<L>(thread, i)[axis];
+  for (int axis = 0; axis < L::kRank; ++axis) {
+    position = position * L::extents()[axis] + coordinates<L>(thread, i)[axis];
+  }
   return is_element<L>(thread, i) ? position : ~0u;
 }
 

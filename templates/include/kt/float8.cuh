@@ -66,7 +66,9 @@ struct float8_e5m3 {
   KT_DEVICE explicit float8_e5m3(float x)
       : bits(x != x ? 0xFF : round_to_float8<3, 15, 0xFE>(bit_cast<float>(bit_cast<unsigned>(x) & 0x7FFFFFFF))) {}
   // The same fields in a float, whose bias is greater by 112.
-  KT_DEVICE explicit operator float() const { return 0x1p112f * bit_cast<float>(bits == 0xFF ? 0x7FC00000 : bits << 20); }
+  KT_DEVICE explicit operator float() const {
+    return 0x1p112f * bit_cast<float>(bits == 0xFF ? 0x7FC00000 : bits << 20);
+  }
 };
 
 // A scale that is a float's exponent alone: a power of two from 2^-127 to 2^127. It drops the sign.

@@ -5,7 +5,8 @@
 
 namespace kt {
 
-template <class L, int Run, bool Proven = true, class Threads, class Array, class PlaceOf, class T = typename Array::Element>
+template <class L, int Run, bool Proven = true, class Threads, class Array, class PlaceOf,
+          class T = typename Array::Element>
 KT_DEVICE Tile<T, L> gather(Threads group, const Array& array, PlaceOf place_of, typename Array::Element padding = {}) {
   const Places<L, Run, Proven, Array, PlaceOf> places{array, place_of, group.thread};
   PackedTile<T, L, Run> runs;

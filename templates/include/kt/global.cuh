@@ -28,6 +28,9 @@ template <class T> struct Pointee<const T> {
   static constexpr bool kReadOnly = true;
 };
 
+template <class Int> struct UnsignedOf { using Type = unsigned; };
+template <> struct UnsignedOf<long long> { using Type = unsigned long long; };
+
 // A const T promises that nothing writes the array while the kernel runs. Every element's offset must fit `Offset`.
 template <class T, int Rank, class Promise, class Offset = int, class Size = int>
 struct Global {
@@ -43,9 +46,10 @@ struct Global {
   // Computed unsigned, since a position outside the array may overflow. Nothing is accessed there.
   template <class Int>
   KT_DEVICE Offset offset(Index<Rank, Int> at) const {
-    unsigned long long sum = 0;
+    using Unsigned = typename UnsignedOf<Offset>::Type;
+    Unsigned sum = 0;
     #pragma unroll
-    for (int axis = 0; axis != Rank; ++axis) sum += 1ull * at[axis] * (axis == kUnitAxis ? 1 : strides[axis]);
+    for (int axis = 0; axis != Rank; ++axis) sum += Unsigned(at[axis]) * (axis == kUnitAxis ? 1 : strides[axis]);
     return Offset(sum);
   }
 

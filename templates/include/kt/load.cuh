@@ -7,7 +7,8 @@ namespace kt {
 
 // Loads the tile at `index`, `Run` registers to an access. What lies outside the array is `padding`.
 template <class L, int Run, class Threads, class Array, class T = typename Array::Element>
-KT_DEVICE Tile<T, L> load(Threads group, const Array& array, TileIndex<Array> index, typename Array::Element padding = {}) {
+KT_DEVICE Tile<T, L> load(Threads group, const Array& array, TileIndex<Array> index,
+                          typename Array::Element padding = {}) {
   const Window<L, Array> window(array, index, group.thread);
   PackedTile<T, L, Run> runs;
   if (window.is_interior) {

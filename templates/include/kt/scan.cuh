@@ -8,7 +8,7 @@
 
 namespace kt {
 
-// `Room` counts the words of `buffer`. In the steps, `Done` has the bits of a thread's number that are combined already.
+// `Room` counts the words of `buffer`. `Done` has the bits of a thread's number that earlier steps combined.
 template <bool Scans, bool Reverse, int Room, class Threads, class Combine, class T>
 struct Sweep {
   Threads group;
@@ -30,7 +30,9 @@ struct Sweep {
   template <int Done, int N, int First, int Count, class... Rest>
   KT_DEVICE auto along(Path<InRegisters<First, Count>, Rest...>, Registers<T, N> values) const {
     constexpr int kLength = 1 << Count, kStride = 1 << First;
-    const auto member = [](int j, int k) { return (j / kStride * kLength + in_order(k, kLength)) * kStride + j % kStride; };
+    const auto member = [](int j, int k) {
+      return (j / kStride * kLength + in_order(k, kLength)) * kStride + j % kStride;
+    };
     Registers<T, N / kLength> totals;
     #pragma unroll
     for (int j = 0; j < N / kLength; ++j) {
@@ -115,12 +117,15 @@ struct Sweep {
 };
 
 // Combines each element with all those before it on the path; or, if `Reverse`, with all those after it.
-template <class Along, bool Reverse = false, class Threads, class Part, class Combine, class T, class Buffer = unsigned*>
+template <class Along, bool Reverse = false, class Threads, class Part, class Combine, class T,
+          class Buffer = unsigned*>
 KT_DEVICE Part scan(Threads group, Part part, Combine combine, T identity, Buffer&& buffer = nullptr) {
   const Sweep<true, Reverse, sizeof(Buffer) / 4, Threads, Combine, T> sweep{group, combine, identity, buffer};
   const auto before = sweep.template along<0>(Along{}, as_array(part));
   #pragma unroll
-  for (int i = 0; i < int(sizeof(Part) / sizeof(T)); ++i) elements(part)[i] = sweep.combine(before[i], elements(part)[i]);
+  for (int i = 0; i < int(sizeof(Part) / sizeof(T)); ++i) {
+    elements(part)[i] = sweep.combine(before[i], elements(part)[i]);
+  }
   return part;
 }
 

@@ -6,7 +6,8 @@
 namespace kt {
 
 template <class L, int Run, bool Proven = true, class Threads, class Array, class PlaceOf>
-KT_DEVICE void scatter(Threads group, const Array& array, PlaceOf place_of, const Tile<typename Array::Element, L>& tile) {
+KT_DEVICE void scatter(Threads group, const Array& array, PlaceOf place_of,
+                       const Tile<typename Array::Element, L>& tile) {
   if (group.thread & L::kCopies) return;
   const Places<L, Run, Proven, Array, PlaceOf> places{array, place_of, group.thread};
   const PackedTile<typename Array::Element, L, Run> runs(tile);

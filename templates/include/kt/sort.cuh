@@ -42,7 +42,7 @@ KT_DEVICE Registers<T, N> from_partner(Threads group, Registers<T, N> values, un
   return values;
 }
 
-// Orders the pairs that differ in bit `Bit`: backward where the coordinate has bit `Run` set. Then does the later stages.
+// Orders the pairs that differ in bit `Bit`: backward where bit `Run` is set. Then does the later stages.
 template <class Along, int Run, int Bit, int Room, class Threads, class T, int N, class Precedes>
 KT_DEVICE void sort_stages(Threads group, Registers<T, N>& values, Precedes precedes, unsigned* buffer) {
   using Pair = BitOf<Bit, Along>;

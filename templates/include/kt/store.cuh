@@ -7,7 +7,8 @@ namespace kt {
 
 // Stores the tile at `index`, `Run` registers to an access. What lies outside the array is skipped.
 template <class L, int Run, class Threads, class Array>
-KT_DEVICE void store(Threads group, const Array& array, TileIndex<Array> index, const Tile<typename Array::Element, L>& tile) {
+KT_DEVICE void store(Threads group, const Array& array, TileIndex<Array> index,
+                     const Tile<typename Array::Element, L>& tile) {
   if (group.thread & L::kCopies) return;
   const Window<L, Array> window(array, index, group.thread);
   const PackedTile<typename Array::Element, L, Run> runs(tile);

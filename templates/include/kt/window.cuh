@@ -5,9 +5,6 @@
 
 namespace kt {
 
-template <class Int> struct UnsignedOf { using Type = unsigned; };
-template <> struct UnsignedOf<long long> { using Type = unsigned long long; };
-
 // The position of a tile in an array, in the array's own type of integer.
 template <class Array>
 using TileIndex = Index<Array::kRank, typename Array::Extent>;
@@ -35,7 +32,16 @@ struct Window {
     first = array.data + array.offset(at);
   }
 
-  KT_DEVICE auto address(int i) const { return first + array.offset(coordinates<L>(0, i)); }
+  // The step along the unit axis is added last, so that it becomes the instruction's immediate offset.
+  KT_DEVICE auto address(int i) const {
+    Index<L::kRank> at = coordinates<L>(0, i);
+    int along = 0;
+    if constexpr (Array::kUnitAxis >= 0) {
+      along = at[Array::kUnitAxis];
+      at[Array::kUnitAxis] = 0;
+    }
+    return first + array.offset(at) + along;
+  }
 
   KT_DEVICE bool has(int i) const {
     bool inside = true;

@@ -26,8 +26,9 @@
   if constexpr (sizeof(T) == 8) instruction(".b64", "l")
 #define KT_LOAD(type, kind) KT_SCOPED("ld.relaxed", type " %0, [%1];", : "=" kind(bits) : "l"(at) : "memory")
 #define KT_STORE(type, kind) KT_SCOPED("st.relaxed", type " [%0], %1;", ::"l"(at), kind(bits) : "memory")
-#define KT_CAS(type, kind) \
-  KT_SCOPED("atom.relaxed", ".cas" type " %0, [%1], %0, %2;", : "+" kind(bits) : "l"(at), kind(to_bits(desired)) : "memory")
+#define KT_CAS(type, kind)                                      \
+  KT_SCOPED("atom.relaxed", ".cas" type " %0, [%1], %0, %2;", \
+            : "+" kind(bits) : "l"(at), kind(to_bits(desired)) : "memory")
 #define KT_RED(op, type)                                                                                              \
   {                                                                                                                   \
     if constexpr (Bytes == 4) KT_SCOPED("red.relaxed", op type " [%0], %1;", ::"l"(at), "r"(w[0]) : "memory")         \

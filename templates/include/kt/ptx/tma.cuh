@@ -2,6 +2,7 @@
 //
 // The box's corner is 1 to 5 coordinates in elements, innermost first; the first must fall on a multiple of 16 bytes.
 // Outside the array a load reads zeros and a store writes nothing, but a store's coordinates may not be negative.
+// A store is clipped only in whole 16 bytes: its box must not meet the end of a row that is not a multiple of 16.
 // In shared memory the box is dense and aligned to 128 bytes. With a swizzle of S bytes its rows are S bytes long, and
 // the byte that would lie at address x lies at x ^ (x / 128 % (S / 16) * 16): a pattern that repeats every 8 rows.
 #pragma once
