@@ -26,7 +26,7 @@ PRODUCER_REGISTERS = 24
 def count_stages(kernel: Kernel) -> None:
     """Prefer several blocks on a multiprocessor, so that one's start and end run under the others' products."""
     rings = rings_of(kernel)
-    if not rings:
+    if not kernel.products:
         return
     paths = enclosing(kernel.body)
     loops: dict[Ring, list[Loop]] = {ring: [] for ring in rings}  # round its deepest use
@@ -50,7 +50,7 @@ def count_stages(kernel: Kernel) -> None:
             break
         for ring in growing:
             ring.stages += 1
-    kernel.resident_blocks = blocks
+    kernel.resident_blocks = blocks if rings else None
 
 
 def _squeeze(kernel: Kernel, rings: list[Ring]) -> None:

@@ -24,6 +24,7 @@ from kt.transpiler.target import WARP, WARPGROUP
 WGMMA_ROWS = 64
 WGMMA_COLUMNS = 256
 MOST_SUM_REGISTERS = 192  # of a thread's 255: the rest hold operands and addresses
+_EASY_SUM_REGISTERS = 96  # beyond this, a second warpgroup takes half of the columns, unless rows must stay whole
 _MOST_PRODUCT_THREADS = 256  # any more, and each has too few registers for that
 
 
@@ -133,7 +134,8 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     shapes = [op.acc.shape[:: -1 if choice.swapped else 1] for op, choice in choices.items() if choice.tier is tier]
     rows, columns = (max(covered(shape[axis]) for shape in shapes) for axis in (-2, -1))
     if tier is Tier.WGMMA:
-        threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * MOST_SUM_REGISTERS else 1)
+        most = MOST_SUM_REGISTERS if works_by_rows(kernel) else _EASY_SUM_REGISTERS
+        threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * most else 1)
     elif tier is Tier.MMA_SYNC:
         threads = max(WARPGROUP, covered(-(-sums // MOST_SUM_REGISTERS)))
     else:
