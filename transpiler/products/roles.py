@@ -25,9 +25,11 @@ from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.products import multicast
+from kt.transpiler.products.persistence import ExitIfSpare, make_persistent
 from kt.transpiler.products.rings import Claim, CopyTile, DeclareRing, Engine, Signal, rings_of
 from kt.transpiler.products.sources import tma_box_rows
 from kt.transpiler.products.stages import PRODUCER_REGISTERS, member_registers
+from kt.transpiler.products.stores import finish_stores
 from kt.transpiler.products.tma import Fetch, Intrinsic, describe_array
 from kt.transpiler.target import WARPGROUP
 
@@ -51,10 +53,13 @@ class IsFirstThread(Expression):
 
 
 def split_roles(kernel: Kernel) -> None:
+    make_persistent(kernel)
+    finish_stores(kernel)
     rings = rings_of(kernel, Engine.TMA)
     if not rings:
         return
     body, end = kernel.body, kernel.body.ops[-1]
+    leaving = [body.ops.pop(0)] if isinstance(body.ops[0], ExitIfSpare) else []  # before any set-up
     mapping: dict[Value, Value] = {}
     producer = Block([], [op.clone(mapping) for op in body.ops])
     keep_only(producer, Dependences(producer).slice(op for op in producer.walk() if _is_producers(op)))
@@ -77,7 +82,13 @@ def split_roles(kernel: Kernel) -> None:
         setup[-1] = Intrinsic(
             "kt::start_rings</*InCluster=*/true>", "tma_ring", "both blocks' barriers are set up", maps
         )
-    body.ops = [*(pairing.ops if pairing else ()), *(op.at(start) for op in setup), roles, Jump(None).at(start)]
+    body.ops = [
+        *leaving,
+        *(pairing.ops if pairing else ()),
+        *(op.at(start) for op in setup),
+        roles,
+        Jump(None).at(start),
+    ]
     kernel.group = Group(kernel.group.count, first=WARPGROUP, barrier=1)
     kernel.threads = kernel.group.count + WARPGROUP
     remove_dead_code(kernel)

@@ -39,7 +39,7 @@ def count_stages(kernel: Kernel) -> None:
 
     for ring in rings:
         ring.stages = ring.held + (ring.engine is Engine.CP_ASYNC)
-    wanted = kernel.options.occupancy or (1 if _is_persistent(kernel) else _MOST_BLOCKS)
+    wanted = kernel.options.occupancy or (1 if is_persistent(kernel) else _MOST_BLOCKS)
     blocks = next((n for n in range(wanted, 1, -1) if _fits(kernel, n, rings, hot, has_producer)), 1)
     _squeeze(kernel, rings)
     room = _room(kernel, blocks)
@@ -66,7 +66,7 @@ def _squeeze(kernel: Kernel, rings: list[Ring]) -> None:
             ring.stages = ring.held
 
 
-def _is_persistent(kernel: Kernel) -> bool:
+def is_persistent(kernel: Kernel) -> bool:
     """A grid that its loop strides over is sized to the card, usually at one block for each multiprocessor."""
     return any(isinstance(op, For) and isinstance(op.step.op, BlockCount) for op in kernel.body.walk())
 

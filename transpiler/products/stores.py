@@ -41,10 +41,17 @@ def store_by_tma(kernel: Kernel) -> None:
                 assert isinstance(op, Store)
                 _send(kernel, op, *matrices[0], outboxes)
     if outboxes:
-        for jump in [op for op in kernel.body.walk() if isinstance(op, Jump) and op.target is None]:
-            finish = Intrinsic("kt::finish_sending", "tma_store", "shared memory must outlive the stores that read it")
-            kernel.body.replace(jump, [finish.at(jump), jump])
         remove_dead_code(kernel)
+
+
+def finish_stores(kernel: Kernel) -> None:
+    """Make each way out of the kernel wait for the stores that are still reading shared memory."""
+    ops = list(kernel.body.walk())
+    if not any(isinstance(op, Send) for op in ops):
+        return
+    for jump in [op for op in ops if isinstance(op, Jump) and op.target is None]:
+        finish = Intrinsic("kt::finish_sending", "tma_store", "shared memory must outlive the stores that read it")
+        kernel.body.replace(jump, [finish.at(jump), jump])
 
 
 def _fragment_matrix(kernel: Kernel, op: Op) -> tuple[Layout, tuple[int, int]] | None:

@@ -1,9 +1,10 @@
-// Host twin: there is no ptxas to steer.
+// Host twin: a small card, so that a small grid has more blocks than it has multiprocessors.
 #pragma once
 #include "kt/ptx/base.cuh"
 
 namespace kt {
 
+KT_DEVICE int multiprocessor_count() { return 4; }
 KT_DEVICE void end_basic_block() {}
 
 }  // namespace kt

@@ -1,8 +1,14 @@
-// Steering how ptxas schedules instructions.
+// What a kernel can know and say about how it is scheduled.
 #pragma once
 #include "kt/ptx/base.cuh"
 
 namespace kt {
+
+KT_DEVICE int multiprocessor_count() {
+  int count;
+  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
+  return count;
+}
 
 // A loop that never repeats, since a grid is never empty. ptxas cannot remove it, and moves little across it.
 KT_DEVICE void end_basic_block() {
