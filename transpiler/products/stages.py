@@ -15,6 +15,7 @@ from kt.transpiler.products.tma import Send
 from kt.transpiler.target import MAX_REGISTERS, REGISTER_FILE, WARPGROUP
 
 _MOST_STAGES = {Engine.TMA: 6, Engine.CP_ASYNC: 4}
+_ENOUGH_STAGES = 3
 _MOST_BLOCKS = 3
 _RESERVED_BYTES = 1024  # by the system, for each block
 _SPARE_REGISTERS = 40  # beside the sums: for addresses, operands and the epilogue
@@ -43,14 +44,22 @@ def count_stages(kernel: Kernel) -> None:
     blocks = next((n for n in range(wanted, 1, -1) if _fits(kernel, n, rings, hot, has_producer)), 1)
     _squeeze(kernel, rings)
     room = _room(kernel, blocks)
-    while growing := [ring for ring in hot if ring.stages < _MOST_STAGES[ring.engine]]:
+    _grow(hot, _ENOUGH_STAGES, rings, room)
+    if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
+        _grow([ring for ring in rings if ring not in hot], 2, rings, room)
+    _grow(hot, max(_MOST_STAGES.values()), rings, room)
+    kernel.resident_blocks = blocks if rings else None
+
+
+def _grow(chosen: list[Ring], most: int, rings: list[Ring], room: int) -> None:
+    """Add stages to the shortest of the `chosen` rings, while all the rings fit."""
+    while growing := [ring for ring in chosen if ring.stages < min(most, _MOST_STAGES[ring.engine])]:
         fewest = min(ring.stages for ring in growing)
         growing = [ring for ring in growing if ring.stages == fewest]
         if sum(ring.size_bytes(ring.stages + (ring in growing)) for ring in rings) > room:
-            break
+            return
         for ring in growing:
             ring.stages += 1
-    kernel.resident_blocks = blocks if rings else None
 
 
 def _squeeze(kernel: Kernel, rings: list[Ring]) -> None:
