@@ -1,4 +1,4 @@
-"""What a user would pick instead of kt, for each problem: PyTorch (cuBLAS, cuDNN) and Triton."""
+"""What a user would pick instead of kt, for each problem: PyTorch (cuBLAS, cuDNN), Triton, or CUDA C++."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from bench import triton_kernels
+from bench import hand_written, triton_kernels
 from bench.candidates import Candidate
 from bench.suite import EPSILON, EXPERT_ROWS, Problem, times
 
@@ -145,6 +145,8 @@ def _model_product(kind: str, arrays: list[Tensor], multiprocessors: int) -> Ite
 def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
     if problem.group == "memory":
         return _memory_bound(problem.kind, arrays)
+    if problem.group == "threads":
+        return iter([hand_written.candidate(problem, arrays)])
     if problem.kind == "matmul":
         return _matmul(arrays, multiprocessors)
     if problem.kind in ATTENTION_TUNINGS:

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.suite import EPSILON, EXPERT_ROWS, Problem
+from bench.suite import ALPHA, EPSILON, EXPERT_ROWS, Problem
+from bench.thread_kernels import SOFTENING
 
 # The largest relative error of any row of an output. Rounding to bfloat16 alone gives 0.002.
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -22,6 +23,10 @@ def make_arrays(problem: Problem, device: str) -> list[Tensor]:
         arrays[2:] = [scale.abs() + 0.5 for scale in arrays[2:]]
     elif problem.kind == "grouped_matmul":
         arrays[2] = torch.randint(len(arrays[1]), inputs[2].shape, device=device).sort().values
+    elif problem.kind == "histogram":
+        arrays[0] = torch.randint(256, inputs[0].shape, device=device, dtype=torch.uint8)
+    elif problem.kind == "nbody":
+        arrays[0] = arrays[0].abs()
     arrays = [array.to(getattr(torch, buffer.dtype)) for array, buffer in zip(arrays, inputs)]
     return [*arrays, torch.empty(out.shape, dtype=getattr(torch, out.dtype), device=device)]
 
@@ -37,6 +42,24 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
             scores.masked_fill_(future, -math.inf)
         results[head] = scores.softmax(1) @ values[head // group]
     return out
+
+
+def _histograms(data: Tensor, blocks: int) -> Tensor:
+    rounds = data.view(-1, blocks, 256)  # what each block reads on each trip
+    return torch.stack(
+        [torch.bincount(rounds[:, block].flatten().int(), minlength=256) for block in range(blocks)]
+    ).float()
+
+
+def _gravity(bodies: Tensor) -> Tensor:
+    """Each body's acceleration and potential, summed in float64."""
+    places, masses, parts = bodies[:, :3].double(), bodies[:, 3].double(), []
+    for some in places.split(128):
+        apart = places - some[:, None]
+        inverse = torch.rsqrt(apart.square().sum(2) + SOFTENING)
+        pulls = (apart * (masses * inverse**3)[..., None]).sum(1)
+        parts.append(torch.cat([pulls, (masses * inverse).sum(1, keepdim=True)], 1))
+    return torch.cat(parts).float()
 
 
 def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
@@ -61,6 +84,15 @@ def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
             return a @ b.T * a_scale[:, None] * b_scale
         case "grouped_matmul", [tokens, weights, experts]:
             return torch.cat([rows @ weights[int(e)] for rows, e in zip(tokens.split(EXPERT_ROWS), experts.tolist())])
+        case "saxpy", [x, y]:
+            return ALPHA * x + y
+        case "histogram", [data]:
+            return _histograms(data, problem.buffers[1].shape[0])
+        case "stencil", [u]:
+            p = F.pad(u, (1, 1, 1, 1))
+            return u + ALPHA * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u)
+        case "nbody", [bodies]:
+            return _gravity(bodies)
     raise ValueError(f"no reference for {problem.name}")
 
 

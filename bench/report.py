@@ -42,11 +42,14 @@ def _group_lines(results: list[Result], means: dict[str, float]) -> list[str]:
     def ratio_cells(values: dict[str, float]) -> list[str]:
         return [f"{values[name]:.3f}" if name in values else "-" for name in ratios]
 
-    rows = [[results[0].unit, *sides, *ratios]]
+    units = list(dict.fromkeys(result.unit for result in results))
+    rows = [[units[0], *sides, *ratios]]
     for result in results:
         best = result.best()
         rates = [f"{result.rate(best[side]):.0f}" if side in best else "-" for side in sides]
-        rows.append([result.name, *rates, *ratio_cells(result.ratios())])
+        rows.append(
+            [result.name + f", {result.unit}" * (result.unit != units[0]), *rates, *ratio_cells(result.ratios())]
+        )
     if means:
         rows.append([f"geometric mean of {len(results)}", *[""] * len(sides), *ratio_cells(means)])
     return _table(rows)

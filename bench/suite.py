@@ -1,13 +1,14 @@
 """The benchmark's problems: for each, its arrays, its work, and the launches of kt's kernels to try."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from bench import kernels, model_kernels
+from bench import kernels, model_kernels, thread_kernels
 from kt import cdiv
 
 EPSILON = 1e-6  # of rms_norm
+ALPHA = 0.2  # the factor of saxpy, and the rate of the stencil
 EXPERT_ROWS = 128  # each expert's tokens are padded to a multiple of this
 
 
@@ -30,7 +31,7 @@ class Launch:
 class Problem:
     kind: str
     size: str
-    group: str  # "memory", "matmul", "attention" or "models"
+    group: str  # "memory", "matmul", "attention", "models" or "threads"
     buffers: list[Buffer]  # the inputs, then the one output
     launches: list[Launch]
     flops: float = 0  # 0 where the problem is bound by memory
@@ -134,6 +135,30 @@ def gqa(batch: int, heads: int, kv_heads: int, seq: int, d: int = 64) -> Problem
     return Problem("gqa", f"{batch}x{heads}:{times(kv_heads, seq, d)}", "models", buffers, launches, flops, True)
 
 
+def _threads(kind: str, size: str, buffers: list[Buffer], grid: tuple[int, ...], *arguments: Any) -> Problem:
+    return Problem(kind, size, "threads", buffers, [Launch(getattr(thread_kernels, kind), "", grid, arguments)])
+
+
+def saxpy(log2_size: int) -> Problem:
+    size = 1 << log2_size
+    return _threads("saxpy", f"2^{log2_size}", [Buffer("float32", (size,))] * 3, (cdiv(size, 256),), ALPHA)
+
+
+def histogram(log2_size: int, blocks: int) -> Problem:
+    buffers = [Buffer("uint8", (1 << log2_size,)), Buffer("float32", (blocks, 256))]
+    return _threads("histogram", f"2^{log2_size}", buffers, (blocks,))
+
+
+def stencil(rows: int, cols: int) -> Problem:
+    buffers = [Buffer("float32", (rows, cols))] * 2
+    return _threads("stencil", times(rows, cols), buffers, (cdiv(cols, 32), cdiv(rows, 8)), ALPHA)
+
+
+def nbody(bodies: int) -> Problem:
+    problem = _threads("nbody", str(bodies), [Buffer("float32", (bodies, 4))] * 2, (cdiv(bodies, 256),))
+    return replace(problem, flops=20 * bodies * bodies)  # the usual count for a pair
+
+
 PROBLEMS = [
     add(27),
     transpose(16384),
@@ -152,4 +177,8 @@ PROBLEMS = [
     fp8_matmul(8192, 8192, 8192),
     grouped_matmul(8, 16384, 4096, 4096),
     gqa(4, 32, 8, 4096),
+    saxpy(27),
+    histogram(28, blocks=2048),
+    stencil(8192, 8192),
+    nbody(131072),
 ]

@@ -25,6 +25,10 @@ TINY = [
     suite.fp8_matmul(200, 264, 272),
     suite.grouped_matmul(3, 512, 136, 128),
     suite.gqa(2, 4, 2, 200),
+    suite.saxpy(10),
+    suite.histogram(12, blocks=4),
+    suite.stencil(20, 70),
+    suite.nbody(300),
 ]
 
 
@@ -52,8 +56,15 @@ def test_kt_solves(problem):
     [variant] = result.variants
     assert variant.fault == ""
     assert variant.build["registers"] > 0
-    assert bool(variant.build["tiers"]) == bool(problem.flops)
+    assert bool(variant.build["tiers"]) == (problem.group not in ("memory", "threads"))
     assert "regs" in report.summary_lines([result])[0]
+
+
+@needs_nvrtc
+def test_the_hand_written_kernels_compile():
+    from bench.hand_written import build
+
+    assert build(90).cubin.startswith(b"\x7fELF")
 
 
 def test_faults_are_reported_and_do_not_stop_the_run():

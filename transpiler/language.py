@@ -128,6 +128,7 @@ from kt.transpiler.ops.static import ensure_constant, static_assert, static_eval
 from kt.transpiler.ops.tile_class import Scalar
 from kt.transpiler.ops.tiled_views import Slice, load_advanced_indexing, store_advanced_indexing
 from kt.transpiler.products.functions import matmul, mma
+from kt.transpiler.simt.owned import load_like
 
 if TYPE_CHECKING:
     # With `Any` beside it, a class still has its members checked, but takes numbers and the results of kt's functions.
@@ -145,7 +146,8 @@ __all__ = [
     "cdiv", "ceil", "copysign", "cos", "cosh", "cumprod", "cumsum", "divmod", "ensure_constant", "equal", "erf", "erfc",
     "exp", "exp2", "expand_dims", "expm1", "extract", "floor", "floordiv", "fmod", "foreign_pointer_dtype", "full",
     "gather", "greater", "greater_equal", "grid_dependency_control_launch_dependents", "grid_dependency_control_wait",
-    "hypot", "insert", "isfinite", "isinf", "isnan", "less", "less_equal", "load", "load_advanced_indexing", "log",
+    "hypot", "insert", "isfinite", "isinf", "isnan", "less", "less_equal", "load", "load_advanced_indexing",
+    "load_like", "log",
     "log10", "log1p", "log2", "matmul", "max", "maximum", "min", "minimum", "mma", "mma_scaled", "mod", "mul",
     "multicast_array_from_torch_symmetric_memory", "multicast_atomic_store_add", "multicast_atomic_store_and",
     "multicast_atomic_store_max", "multicast_atomic_store_min", "multicast_atomic_store_or",

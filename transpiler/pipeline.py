@@ -16,12 +16,17 @@ from kt.transpiler.ir.printer import format_kernel
 from kt.transpiler.ir.verifier import verify
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
+from kt.transpiler.passes.checks import insert_checks
+from kt.transpiler.passes.choices import flatten_choices
+from kt.transpiler.passes.compound import refuse_compound_tiles
+from kt.transpiler.passes.convergence import check_convergence
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.layouts import assign_layouts
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
+from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.prefetch import prefetch_copies
@@ -33,7 +38,11 @@ from kt.transpiler.products.stores import store_by_tma
 from kt.transpiler.products.waits import place_waits
 
 PASSES: list[Callable[[Kernel], None]] = [
-    remove_dead_code,  # first, so that unused tiles neither size the block nor anchor a layout
+    refuse_compound_tiles,
+    insert_checks,  # early, since a fault is one even where nothing uses its result
+    remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
+    check_convergence,
+    simplify_subscripts,
     start_loads_early,
     find_runs,
     choose_threads,
@@ -49,7 +58,8 @@ PASSES: list[Callable[[Kernel], None]] = [
     count_stages,  # once all other uses of shared memory are known
     prefetch_copies,
     split_roles,
-    insert_barriers,  # last, since every other pass may add or move accesses
+    insert_barriers,  # after every pass that may add or move accesses
+    flatten_choices,
 ]
 
 

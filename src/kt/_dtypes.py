@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
-from typing import Any, Union
+from typing import Any, NamedTuple, Union, get_type_hints
 
 
 class Kind(enum.IntEnum):
@@ -13,6 +14,8 @@ class Kind(enum.IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+    COMPLEX = 3
+    STRUCT = 4
 
 
 class DType:
@@ -31,7 +34,10 @@ class DType:
         self.is_bool = kind is Kind.BOOL
         self.is_integer = kind is Kind.INTEGER
         self.is_float = kind is Kind.FLOAT
-        if not isinstance(self, PointerDType):
+        self.is_complex = kind is Kind.COMPLEX
+        self.is_compound = kind > Kind.FLOAT  # only thread kernels have it, and only in scalars
+        self.alignment = self.itemsize
+        if type(self) is DType:
             BY_NAME[name] = self
 
     @property
@@ -91,6 +97,47 @@ def pointer_to(pointee: DType) -> PointerDType:
     return PointerDType(pointee)
 
 
+class Field(NamedTuple):
+    name: str
+    dtype: DType
+
+
+class StructDType(DType):
+    """Named fields, laid out as C does: NumPy's structured dtype with `align=True`. `record` is its dataclass."""
+
+    def __init__(self, fields: tuple[Field, ...], record: type | None) -> None:
+        self.fields, self.record, self.title = fields, record, record.__name__ if record else "Element"
+        self.offsets, end = list[int](), 0
+        for _, dtype in fields:
+            self.offsets.append(end + -end % dtype.alignment)
+            end = self.offsets[-1] + dtype.itemsize
+        alignment = max(dtype.alignment for _, dtype in fields)
+        members = ", ".join(f"{name}: {dtype}" for name, dtype in fields)
+        name = f"{record.__name__ if record else ''}{{{members}}}"
+        super().__init__(name, Kind.STRUCT, 8 * (end + -end % alignment), f"::{self.title}", restricted=True)
+        self.alignment = alignment
+
+    @property
+    def anonymous(self) -> StructDType:
+        """The dtype of an array with these fields."""
+        fields = (Field(name, each.anonymous if isinstance(each, StructDType) else each) for name, each in self.fields)
+        return struct_of(tuple(fields), None)
+
+    def to_numpy(self) -> Any:
+        import numpy
+
+        names, formats = zip(*((name, dtype.to_numpy()) for name, dtype in self.fields), strict=True)
+        return numpy.dtype({"names": names, "formats": formats, "offsets": self.offsets, "itemsize": self.itemsize})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return struct_of, (self.fields, self.record)
+
+
+@functools.cache
+def struct_of(fields: tuple[Field, ...], record: type | None) -> StructDType:
+    return StructDType(fields, record)
+
+
 BY_NAME: dict[str, DType] = {}
 
 bool_ = DType("bool_", Kind.BOOL, 8, "bool", signed=False)
@@ -112,8 +159,10 @@ float8_e5m2 = DType("float8_e5m2", Kind.FLOAT, 8, "kt::float8_e5m2", restricted=
 float8_e8m0fnu = DType("float8_e8m0fnu", Kind.FLOAT, 8, "kt::float8_e8m0", signed=False, restricted=True)
 float8_e5m3fnu = DType("float8_e5m3fnu", Kind.FLOAT, 8, "kt::float8_e5m3", signed=False, restricted=True)
 float4_e2m1fn = DType("float4_e2m1fn", Kind.FLOAT, 4, "kt::float4_e2m1", restricted=True)
+complex64 = DType("complex64", Kind.COMPLEX, 64, "kt::complex64", restricted=True)
+complex128 = DType("complex128", Kind.COMPLEX, 128, "kt::complex128", restricted=True)
 
-_BUILTINS = {bool: bool_, int: int32, float: float32}
+_BUILTINS = {bool: bool_, int: int32, float: float32, complex: complex128}
 
 
 def as_dtype(value: object) -> DType | None:
@@ -130,7 +179,26 @@ def as_dtype(value: object) -> DType | None:
         except TypeError:  # an abstract type, such as numpy.floating
             return None
     elif isinstance(value, str) or any(base.__name__ == "dtype" for base in type(value).__mro__):
+        if getattr(value, "names", None):
+            return _structured(value)
         name = str(value).removeprefix("torch.")
     else:
         return None
     return bool_ if name == "bool" else BY_NAME.get(name)
+
+
+def _structured(dtype: Any) -> StructDType | None:
+    members = {name: as_dtype(dtype[name]) for name in dtype.names}
+    fields = tuple(Field(name, member) for name, member in members.items() if member and name.isidentifier())
+    struct = struct_of(fields, None) if len(fields) == len(members) else None
+    return struct if struct and struct.to_numpy() == dtype else None
+
+
+def as_element_dtype(value: object) -> DType | None:
+    """As `as_dtype`, and for a frozen dataclass whose fields all have dtypes, the struct that holds it."""
+    if not (isinstance(value, type) and dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen):  # type: ignore[attr-defined]
+        return as_dtype(value)
+    hints = get_type_hints(value)
+    members = {field.name: as_element_dtype(hints[field.name]) for field in dataclasses.fields(value)}
+    fields = tuple(Field(name, member) for name, member in members.items() if member)
+    return struct_of(fields, value) if fields and len(fields) == len(members) else None

@@ -27,30 +27,38 @@ class Bounds:
 
     def _visit(self, block: Block) -> None:
         for op in block.ops:
-            if isinstance(op, Region):
-                self._visit_region(op)
-            elif len(op.results) == 1 and _is_integer(op.result):
-                exact = op.interval(self)
-                if exact is not None and exact.fits(op.result.dtype):
-                    self._known[op.result] = exact
-                    self._exact.add(op)
+            self._visit_op(op)
+
+    def _visit_op(self, op: Op) -> None:
+        if isinstance(op, Region):
+            self._visit_region(op)
+        elif len(op.results) == 1 and is_integer(op.result):
+            exact = op.interval(self)
+            if exact is not None and exact.fits(op.result.dtype):
+                self._known[op.result] = exact
+                self._exact.add(op)
+            else:  # on an earlier visit, it may have been
+                self._known.pop(op.result, None)
+                self._exact.discard(op)
+
+    def _count(self, op: For) -> Interval:
+        start, stop, step = map(self, (op.start, op.stop, op.step))
+        low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
+        return Interval(low, max(start.high if step.low < 0 else low, stop.high - 1))
 
     def _visit_region(self, op: Region) -> None:
         if isinstance(op, For):
-            start, stop, step = map(self, (op.start, op.stop, op.step))
-            low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
-            high = max(start.high if step.low < 0 else low, stop.high - 1)
-            self._known[op.counter] = Interval(low, high)
+            self._known[op.counter] = self._count(op)
         if isinstance(op, Call):
             pairs = zip(op.body.parameters, op.arguments, strict=True)
-            self._known.update((parameter, self(argument)) for parameter, argument in pairs if _is_integer(argument))
+            self._known.update((parameter, self(argument)) for parameter, argument in pairs if is_integer(argument))
         for block in op.blocks():
             self._visit(block)
         if not isinstance(op, Loop) and op.results:
             for result, *sources in zip(op.results, *(jump.values for jump in jumps_to(op)), strict=True):
-                if _is_integer(result):
+                if is_integer(result):
                     self._known[result] = functools.reduce(operator.or_, map(self, sources))
 
 
-def _is_integer(value: Value) -> bool:
+def is_integer(value: Value) -> bool:
     return isinstance(value.type, TileType) and value.dtype.is_integer

@@ -37,7 +37,8 @@ class Dependences:
         for result in op.results:
             needs[result].append(op)
         for block in op.blocks():
-            for node in (*block.parameters, *block.ops):
+            inside: list[Node] = [*block.parameters, *block.ops]
+            for node in inside:
                 needs[node].append(op)
         if isinstance(op, For):
             needs[op] += [op.start, op.stop, op.step, op.counter]

@@ -6,16 +6,21 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from kt._abi import Site
+from kt._dtypes import int32
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.emit.plan import Step
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While, jumps_to
-from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
+from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Bit, Layout, bit_count
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.logic import NOT
 from kt.transpiler.ops.views import positions, underlying
+from kt.transpiler.simt.checks import Check
+from kt.transpiler.simt.elements import ElementAccess
+from kt.transpiler.simt.warps import SyncWarp
 
 
 def write_block(out: Emitter, block: Block, skip: int = 0) -> None:
@@ -28,7 +33,16 @@ def write_block(out: Emitter, block: Block, skip: int = 0) -> None:
         if not (isinstance(op, Jump) and op.target is not None and op.statement is op.target.statement):
             out.copy_comments(op.statement)
         _declare_together(out, [variable.values[0] for variable in out.variables.declared_before.get(op, ())])
+        if out.kernel.options.checked and _may_fault(op):
+            out.include("ptx/site")
+            out.nodes.append(cpp.Line(f"{cpp.call('kt::at_site', out.site(Site('statement', op.location)))};"))
         _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
+
+
+def _may_fault(op: Op) -> bool:
+    """Whether the CPU back end may have to cite it: it touches memory, or waits for other threads."""
+    waits = op.synchronises() is not None or (isinstance(op, Query) and op.is_collective)
+    return waits or (isinstance(op, ElementAccess | SyncWarp) or any(True for _ in op.accesses()))
 
 
 def _declare_together(out: Emitter, values: list[Value]) -> None:
@@ -198,6 +212,12 @@ def _for(out: Emitter, op: For) -> None:
             header = f"for ({first}; {cpp.binary(counter, '<', stop)}; {advance})"
         elif steps.high < 0 and stops.low + 1 + steps.low >= low:
             header = f"for ({first}; {cpp.binary(counter, '>', stop)}; {advance})"
+        elif (
+            out.kernel.options.block and dtype is int32 and min(steps.low - 1, out.bounds(op.start).low, stops.low) >= 0
+        ):
+            out.unsigned_counters.add(op.counter)  # the last step may pass the greatest int
+            test = cpp.binary(counter, "<", stop.unsigned or cpp.cast("unsigned", stop))
+            header = f"for (unsigned {counter} = {start.assigned}; {test}; {counter} += {step.assigned})"
         else:  # the counter could overflow, or the direction is not known
             out.include("range")
             unused = "" if op.body.users()[op.counter] else "[[maybe_unused]] "
@@ -239,6 +259,9 @@ def _call(out: Emitter, op: Call) -> None:
             parameters.append(f"{out.value_type(result)}& {name}")
             inputs.append(out.registers(result))
         write_block(out, op.body)
+    if any(isinstance(each, Check) for each in op.walk()):
+        parameters.append(f"kt::Report* {out.report}")
+        inputs.append(out.report)
     type = out.value_type(op.result) if len(op.results) == 1 else "void"
     key = cpp.render([cpp.Compound(f"{type} {op.name}({', '.join(parameters)})", body)])
     if key not in out.functions:
@@ -247,7 +270,9 @@ def _call(out: Emitter, op: Call) -> None:
         definition = cpp.Compound(f"KT_DEVICE {type} {name}({', '.join(parameters)})", body)
         out.functions[key] = (name, [cpp.Comment(op.doc), definition] if op.doc else [definition])
     call = cpp.call(out.functions[key][0], *inputs)
-    if len(op.results) == 1:
+    if op in out.plan.nested_calls:
+        out.refer(op.result, call)
+    elif len(op.results) == 1:
         out.define(op.result, call, "result")
     else:
         out.statement(call)

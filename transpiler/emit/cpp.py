@@ -57,6 +57,10 @@ def subscript(array: object, index: object) -> Expr:
     return Expr(f"{array}[{index}]")
 
 
+def member(owner: Expr, name: str) -> Expr:
+    return Expr(f"{owner.bracketed(owner.precedence < _ATOM)}.{name}")
+
+
 def labelled(name: str, value: object) -> str:
     """An argument with its parameter's name beside it."""
     return f"/*{name}=*/{str(value).lower() if isinstance(value, bool) else value}"
@@ -189,7 +193,7 @@ def _traced(text: str, trace: str, indent: str) -> list[str]:
 
 # Where a line may break, from the best place to the worst within one level of brackets.
 _BREAKS = re.compile(
-    r"(?P<a>\{ (?=return))|(?P<b>, )|(?P<c> [?:] | \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
+    r"(?P<a>\{ (?=return))|(?P<b>, |; (?!}))|(?P<c> [?:] | \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
 )
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from kt._abi import VECTOR_BYTES
+from kt._abi import VECTOR_BYTES, SharedBuffer
+from kt._dtypes import StructDType
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names, spell_bits
-from kt.transpiler.emit.names import Names
+from kt.transpiler.emit.names import Names, identifier
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bit, Layout, bit_count
 
@@ -67,11 +68,17 @@ def arrangement_struct(name: str, arrangement: Arrangement, write_run: int, read
     return Struct(f"Where an element lies in shared memory.{why}", name, members)
 
 
+def element_struct(name: str, dtype: StructDType, types: list[str]) -> Struct:
+    members = [f"{type} {identifier(field.name)};" for type, field in zip(types, dtype.fields, strict=True)]
+    return Struct(f"An element of an array: {dtype.itemsize} bytes, laid out as C does.", name, members)
+
+
 @dataclass(frozen=True)
 class Member:
     declaration: str
     size_bytes: int
     alignment: int
+    buffers: tuple[tuple[str, int], ...]  # the name and the size of each that it holds
 
 
 @dataclass
@@ -85,34 +92,45 @@ class SharedMemory:
 
     def object(self, wish: str, type: str, size_bytes: int, alignment: int) -> cpp.Expr:
         name = self._names.local(wish)
-        self.members.append(Member(f"{type} {name};", size_bytes, alignment))
+        self.members.append(Member(f"{type} {name};", size_bytes, alignment, ((name, size_bytes),)))
         return cpp.Expr(f"{self.variable}.{name}")
 
     def array(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
-        return self._array(self.members, wish, type, count, size_bytes)
+        return self._array(self.members, wish, type, f"[{count}]", size_bytes)
 
     def scratch(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
-        return self._array(self.scratch_members, wish, type, count, size_bytes)
+        return self._array(self.scratch_members, wish, type, f"[{count}]", size_bytes)
 
-    def _array(self, members: list[Member], wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
+    def declared(self, wish: str, type: str, brackets: str, size_bytes: int) -> cpp.Expr:
+        return self._array(self.members, wish, type, brackets, size_bytes)
+
+    def _array(self, members: list[Member], wish: str, type: str, brackets: str, size_bytes: int) -> cpp.Expr:
         name = self._names.local(wish)
-        members.append(Member(f"alignas({VECTOR_BYTES}) {type} {name}[{count}];", size_bytes, VECTOR_BYTES))
+        declaration = f"alignas({VECTOR_BYTES}) {type} {name}{brackets};"
+        members.append(Member(declaration, size_bytes, VECTOR_BYTES, ((name, size_bytes),)))
         return cpp.Expr(f"{self.variable}.{name}")
 
     def in_order(self) -> list[Member]:
         members = list(self.members)
         if len(self.scratch_members) > 1:
             lines = ["union {", *(cpp.INDENT + member.declaration for member in self.scratch_members), "};"]
-            members.append(Member("\n".join(lines), max(m.size_bytes for m in self.scratch_members), VECTOR_BYTES))
+            buffers = tuple(buffer for member in self.scratch_members for buffer in member.buffers)
+            members.append(Member("\n".join(lines), max(size for _, size in buffers), VECTOR_BYTES, buffers))
         else:
             members += self.scratch_members
         return sorted(members, key=lambda member: -member.alignment)
 
+    def buffers(self) -> tuple[SharedBuffer, ...]:
+        found, offset = list[SharedBuffer](), 0
+        for member in self.in_order():
+            offset += -offset % member.alignment
+            found += [SharedBuffer(name, offset, size) for name, size in member.buffers]
+            offset += member.size_bytes
+        return tuple(found)
+
     @property
     def size_bytes(self) -> int:
-        end = 0
-        for member in self.in_order():
-            end += -end % member.alignment + member.size_bytes
+        end = max((buffer.offset_bytes + buffer.size_bytes for buffer in self.buffers()), default=0)
         return end + -end % VECTOR_BYTES
 
     def struct(self, name: str) -> Struct:

@@ -6,8 +6,10 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from kt._dtypes import DType
+from kt._abi import Site
+from kt._dtypes import DType, StructDType
 from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import Sources, axis_names, spell_bits
 from kt.transpiler.emit.declarations import (
@@ -15,13 +17,14 @@ from kt.transpiler.emit.declarations import (
     Struct,
     arrangement_struct,
     dimensions,
+    element_struct,
     layout_name,
     layout_struct,
 )
 from kt.transpiler.emit.names import Names
 from kt.transpiler.emit.plan import Plan
 from kt.transpiler.emit.variables import Variables
-from kt.transpiler.ir.core import Expression, Op, Statement, Value
+from kt.transpiler.ir.core import Expression, Op, Query, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.layout.exchange import Arrangement
@@ -32,9 +35,9 @@ from kt.transpiler.ops.views import positions, underlying
 class Emitter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.plan = Plan(kernel.body)
+        self.plan = Plan(kernel.body, inline_queries=bool(kernel.options.block) and not kernel.options.checked)
         self.variables = Variables(kernel.body, self.plan)
-        self.bounds = Bounds(kernel.body)
+        self.bounds = GuardedBounds(kernel.body) if kernel.options.block else Bounds(kernel.body)
         self.may_overflow = self.bounds.may_overflow
         self.names = Names(value.name for value in kernel.body.defined() if value.name)
         self.kernel_name = self.names.global_(kernel.name, from_user=True)
@@ -48,6 +51,9 @@ class Emitter:
         self.group_name = self.names.local("block", "group", "threads")
         self.result_parameters: dict[Value, str] = {}  # by which helpers hand back several results
         self.result_names: dict[tuple[str, int], list[str]] = {}  # the same for every call, so that they share one
+        self.unsigned_counters: set[Value] = set()
+        self.report = cpp.Expr(self.names.global_("report") if kernel.options.checked else "")
+        self.sites: dict[Site, int] = {}
         self.uses_group = False
         self.is_cooperative = False
 
@@ -68,6 +74,10 @@ class Emitter:
     def cooperate(self) -> None:
         """Note that threads wait for each other."""
         self.is_cooperative = True
+
+    def site(self, site: Site) -> int:
+        """The number by which a checked kernel names a place in its source."""
+        return self.sites.setdefault(site, len(self.sites))
 
     @property
     def group(self) -> cpp.Expr:
@@ -103,9 +113,24 @@ class Emitter:
     # Types
 
     def type(self, dtype: DType) -> str:
+        if isinstance(dtype, StructDType):
+            return self._struct_type(dtype)
         if dtype.cpp.startswith("kt::"):
-            self.include(dtype.name.partition("_")[0])
+            self.include("complex" if dtype.is_complex else dtype.name.partition("_")[0])
         return dtype.cpp
+
+    def _struct_type(self, dtype: StructDType) -> str:
+        if dtype not in self._struct_names:
+            types = [self.type(field.dtype) for field in dtype.fields]
+            name = self._struct_names[dtype] = self.names.global_(dtype.title, from_user=True)
+            self.structs.append(element_struct(name, dtype, types))
+        return self._struct_names[dtype]
+
+    def is_read_only(self, array: Value) -> bool:
+        """Whether nothing writes an array while the kernel runs."""
+        assert isinstance(array.type, ArrayType)
+        arguments = array.type.arguments
+        return self.kernel.signature.disjoint and bool(arguments) and arguments.isdisjoint(self._written)
 
     def value_type(self, value: Value) -> str:
         if isinstance(value.type, ArrayType):
@@ -119,7 +144,7 @@ class Emitter:
     def _array_type(self, type: ArrayType) -> str:
         self.include("global")
         spec = type.spec
-        is_const = self.kernel.signature.disjoint and bool(type.arguments) and type.arguments.isdisjoint(self._written)
+        is_const = self.is_read_only(Value(type))
         promise = "WholeVectors" if spec.whole_vectors else "Aligned" if spec.aligned else "Contiguous"
         parts = ["const " * is_const + self.type(spec.dtype), spec.rank]
         parts.append("kt::Strided" if spec.unit_axis is None else f"kt::{promise}<{spec.unit_axis}>")
@@ -129,11 +154,13 @@ class Emitter:
 
     def element(self, value: Value, at: Layout) -> cpp.Expr:
         """The element of `value` that `at` gives to this thread and the current register."""
-        if value in self.plan.inlined and isinstance(value.op, Expression):
+        if value in self.plan.inlined and isinstance(value.op, Expression | Query):
             self.copy_comments(value.op.statement)
             return value.op.element(self, at)
         variable = self.variables[value]
         name = self.registers(value)
+        if value in self.unsigned_counters:
+            return cpp.from_unsigned("int", name)
         if value in self.plan.formulas:
             axes = self.varying_axes(value)
             return cpp.call(name, *(self.coordinate(at.axes[axis]) for axis in axes)) if axes else name
@@ -223,9 +250,16 @@ class Emitter:
         """Write a statement that has no Python line, and say why it is there."""
         self.nodes.append(cpp.Line(f"{text};", reason))
 
-    def assign(self, target: cpp.Expr, value: cpp.Expr, only_if: cpp.Expr | None = None) -> None:
+    def assign(
+        self, target: cpp.Expr, value: cpp.Expr, only_if: cpp.Expr | None = None, *, compound: bool = False
+    ) -> None:
+        """`compound` says that the target has `+=` and its kin, where the operation's types do not show it."""
         text = f"{target} = {value.assigned}"
-        if value.left == target and value.symbol in ("+", "-", "*", "/") and self._has_compound_operators():
+        if (
+            value.left == target
+            and value.symbol in ("+", "-", "*", "/")
+            and (compound or self._has_compound_operators())
+        ):
             text = f"{target} {value.symbol}= {value.right}"
         self.statement(f"if ({only_if}) {text}" if only_if else text)
 

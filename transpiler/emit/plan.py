@@ -6,29 +6,39 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kt.transpiler.analysis.formulas import find_formulas
-from kt.transpiler.ir.control import Call, Jump
-from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
+from kt.transpiler.ir.control import Call, Jump, Loop
+from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits
-from kt.transpiler.ops.elementwise import COPY, applies
+from kt.transpiler.ops.elementwise import COPY, Elementwise, applies
 from kt.transpiler.ops.views import View, underlying
 
 _DEEPEST_INLINING = 40
+_STRICT = {"add", "sub", "mul", "div", "min", "max", "cast", "popc", "not"}  # C++ evaluates each of their operands once
 
 Step = list[Op]  # one statement, or the operations of one loop over registers
 
 
 class Plan:
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, *, inline_queries: bool = False) -> None:
         self.formulas = find_formulas(body)
         self.block_of = {op: block for block in body.walk_blocks() for op in block.ops}
         self.inlined: set[Value] = set()
         self.wishes = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
+        self._users = body.users()
         self._choose_inlined(body)
+        for block in body.walk_blocks() if inline_queries else ():
+            self._inline_queries(block)
         self._reads = {op: self._find_reads(op) for op in body.walk() if not self.is_inlined(op)}
         self.steps = {block: self._fuse(block) for block in body.walk_blocks()}
+        self.nested_calls: set[Op] = set()  # written inside the statement that follows them
+        for steps in self.steps.values() if inline_queries else ():
+            self._nest_calls([step[0] for step in steps])
 
     def is_inlined(self, op: Op) -> bool:
-        return isinstance(op, Expression) and op.result in self.inlined
+        return isinstance(op, Expression | Query) and op.result in self.inlined
+
+    def is_used(self, value: Value) -> bool:
+        return bool(self._users[value])
 
     def reads(self, op: Op) -> list[Value]:
         """The variables that the statement for `op` mentions."""
@@ -91,6 +101,41 @@ class Plan:
             if isinstance(op, View) or (anonymous and (op.is_trivial or (used_once and depth < _DEEPEST_INLINING))):
                 self.inlined.add(value)
                 depths[value] = depth
+
+    def _inline_queries(self, block: Block) -> None:
+        places = {op: place for place, op in enumerate(block.ops)}
+        for op in reversed(block.ops):
+            if isinstance(op, Query):
+                self.inlined.update(each.result for each in op.deferred())
+                statement = self._statement_for(op) if op.result.name is None else None
+                if statement is not None and statement in places:
+                    between = block.ops[places[op] + 1 : places[statement]]
+                    if all(isinstance(each, Expression | Query) for each in between):
+                        self.inlined.add(op.result)
+
+    def _nest_calls(self, statements: list[Op]) -> None:
+        following: list[Op] = []  # the next statement, and the calls that are nested in it
+        for op in reversed(statements):
+            is_pure = isinstance(op, Call) and not any(each.has_effect for each in op.walk())
+            user = self._statement_for(op) if is_pure and [v.name for v in op.results] == [None] else None
+            if user in following and (not isinstance(user, Jump) or isinstance(user.target, Call)):
+                self.nested_calls.add(op)
+                following.append(op)
+            else:
+                following = [op]
+
+    def _statement_for(self, query: Op) -> Op | None:
+        """The one statement that would evaluate an operation that is written inside its user, if that is safe."""
+        op, is_collective = query, isinstance(query, Query) and query.is_collective
+        while op is query or self.is_inlined(op):
+            if len(self._users[op.result]) != 1:
+                return None
+            (op,) = self._users[op.result]
+            is_strict = op.function.name in _STRICT if isinstance(op, Elementwise) else not isinstance(op, Query)
+            is_strict &= not (isinstance(op, Call) and not any(each.has_effect for each in op.walk()))  # it may nest
+            if not op.per_thread or any(v.is_spread for v in op.results) or (is_collective and not is_strict):
+                return None
+        return None if isinstance(op, Loop) or (isinstance(op, Jump) and len(op.values) > 1) else op
 
     def _find_reads(self, op: Op) -> list[Value]:
         return list(dict.fromkeys(value for operand in op.operands() for value in self.variables_in(operand)))

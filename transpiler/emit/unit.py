@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import enum
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kt import templates
-from kt._abi import ConstantSpec, Program
+from kt._abi import ArrayParameter, ArraySpec, ConstantSpec, NamedArray, Program, ReportParameter
 from kt._dtypes import DType
 from kt._errors import CompileError
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.body import write_block
-from kt.transpiler.emit.declarations import Struct
+from kt.transpiler.emit.declarations import Struct, dimensions
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.simt.indices import thread_number
 
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
 
@@ -40,11 +42,18 @@ class Unit:
 def write_program(kernel: Kernel) -> Program:
     out = Emitter(kernel)
     parameters = [_parameter(out, index) for index in range(len(kernel.body.parameters))]
+    checked, block = kernel.options.checked, kernel.options.block or (kernel.threads, 1, 1)
+    if checked:
+        out.include("check")
+        parameters.append(f"[[maybe_unused]] kt::Report* {out.report}")
     write_block(out, kernel.body)
 
     preamble: list[cpp.Node] = []
+    if kernel.options.block:
+        preamble.append(cpp.Line(f"{cpp.call('kt::assume_block', template=_declared_axes(block))};"))
     if out.uses_group:
-        preamble.append(cpp.Line(f"const {_group_type(kernel)} {out.group_name};"))
+        number = f"({thread_number(block)})" if block[0] < kernel.threads else ""
+        preamble.append(cpp.Line(f"const {_group_type(kernel)} {out.group_name}{number};"))
     if shared_bytes := out.shared.size_bytes:
         _check_shared_memory(out)
         name = out.names.global_("Shared")
@@ -73,14 +82,31 @@ def write_program(kernel: Kernel) -> Program:
         name=out.kernel_name,
         source=templates.render("kernel.cu.j2", unit),
         target=target,
-        parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters),
+        parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters) + (ReportParameter(),) * checked,
         written=tuple(sorted(kernel.written())),
-        block=(kernel.threads, 1, 1),
+        block=block,
         shared_bytes=shared_bytes,
         cluster=kernel.cluster,
         cooperative=out.is_cooperative,
         products=tuple(kernel.products),
+        sites=tuple(out.sites),
+        ownership=tuple(claim for claim, _ in kernel.ownership.values()),
+        shared_buffers=out.shared.buffers() if checked else (),
+        arrays=tuple(_named_arrays(kernel)) if checked else (),
     )
+
+
+def _declared_axes(block: tuple[int, int, int]) -> tuple[int, ...]:
+    return block[: 3 if block[2] > 1 else 2 if block[1] > 1 else 1]
+
+
+def _named_arrays(kernel: Kernel) -> Iterator[NamedArray]:
+    for place, value in enumerate(kernel.body.parameters):
+        parameter = kernel.parameters[value]
+        spec = kernel.signature.arguments[parameter.argument]
+        if isinstance(parameter, ArrayParameter) and isinstance(spec, ArraySpec):
+            name = kernel.names[parameter.argument]
+            yield NamedArray(place, name, spec.rank, spec.dtype.itemsize, spec.wide, spec.index64)
 
 
 def _parameter(out: Emitter, index: int) -> str:
@@ -127,6 +153,9 @@ def _banner(kernel: Kernel, target: str) -> list[str]:
         lines.append("The arrays may overlap.")
     elif sum(isinstance(value.type, ArrayType) for value in kernel.parameters) > 1 and kernel.written():
         lines.append("An array that is written must not overlap any other.")
+    if block := kernel.options.block:
+        cluster = f", in clusters of {kernel.cluster}" * (kernel.cluster > 1)
+        lines.append(f"Launch it with blocks of {dimensions(_declared_axes(block), ' x ')} threads{cluster}.")
     return cpp.comment_lines("\n".join(lines))
 
 

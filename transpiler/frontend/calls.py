@@ -21,13 +21,17 @@ from kt.transpiler.frontend.parse import parse
 from kt.transpiler.frontend.records import is_frozen_dataclass
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, Jump, Region, Scope
-from kt.transpiler.ir.core import Block, Expression, Value, next_serial
-from kt.transpiler.ir.types import TileType
+from kt.transpiler.ir.core import Block, Expression, ThreadOp, Value, next_serial
+from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.casts import cast, is_python_float
 from kt.transpiler.ops.composites import Composite, leaves, values_in
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
+from kt.transpiler.simt import complexes
+from kt.transpiler.simt.buffers import Allocate
+from kt.transpiler.simt.overloads import OVERLOADS
 
 MAX_CALL_DEPTH = 1000
 
@@ -48,6 +52,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if method := objects.special(frame, function, "__call__"):
         return call(frame, method, positional, keywords)
     if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
+        if function in OVERLOADS:
+            return _call_overloaded(function, positional, keywords)
         if function in FUNCTION_PARAMETERS:
             return _call_with_function(frame, function, positional, keywords)
         if function in BUILTINS:
@@ -59,13 +65,16 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if not isinstance(function, str) and (dtype := as_dtype(function)):
         if keywords or len(positional) != 1:
             raise TileTypeError(f"`{dtype}` takes one argument, the value to cast")
+        if dtype.is_complex:
+            return complexes.to_complex(positional[0], dtype)
         return cast(arguments.operand(positional[0], "the value to cast"), dtype)
     if is_frozen_dataclass(function):
         return objects.construct(frame, function, positional, keywords)
     if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:
         return contexts.Manager(_enter(frame, frame.reads.attribute(function, "__wrapped__"), positional, keywords))
     if isinstance(function, FunctionType | closures.Closure):
-        return _inline(_enter(frame, function, positional, keywords))
+        unnamed = [value for value in values_in((*positional, *keywords.values())) if value.name is None]
+        return _inline(_enter(frame, function, positional, keywords), unnamed)
     name = getattr(function, "__name__", None)
     raise TileTypeError(
         f"a kernel cannot call {f'`{name}`' if name else describe(function)}",
@@ -83,6 +92,12 @@ def _call_with_function(frame: Frame, builtin: Any, positional: list[Any], keywo
     bound = signature.bind(*positional, **keywords)
     bound.arguments[parameter] = functools.partial(through_front_end, bound.arguments[parameter])
     return builtin(*bound.args, **bound.kwargs)
+
+
+def _call_overloaded(builtin: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:
+    match(builtin.__name__.strip("_"), inspect.signature(builtin), positional, keywords)
+    results = (each(*positional, **keywords) for each in (*OVERLOADS[builtin], builtin))
+    return next(result for result in results if result is not NotImplemented)
 
 
 def _call_builtin(function: Callable[..., Any], positional: list[Any], keywords: dict[str, Any]) -> Any:
@@ -133,7 +148,8 @@ def _enter(
     return frame
 
 
-def _inline(frame: Frame) -> Any:
+def _inline(frame: Frame, unnamed: list[Value]) -> Any:
+    """The `unnamed` arguments have taken the names of their parameters."""
     active, node, name = builder(), frame.parsed.node, frame.parsed.name
     location, statement = active.location, active.statement
     parameters = {item: name for name, item in frame.variables.items() if isinstance(item, Value)}
@@ -151,7 +167,8 @@ def _inline(frame: Frame) -> Any:
         raise TileTypeError(f"`{name}` never returns")
     # What these hold is out of sight, so it could not be handed out of a region.
     is_opaque = any(isinstance(leaf, closures.Closure | contexts.Manager | Keywords) for leaf in leaves(tuple(results)))
-    if isinstance(node, cst.FunctionDef) and not is_opaque and _computes_scalars(body, results):
+    if isinstance(node, cst.FunctionDef) and not is_opaque and _can_be_function(body, results):
+        _hoist_shared_arrays(body)
         region: Region = Call(name, frame.parsed.doc, (), body)
     elif len(results) == 1 and frame.returns[0].block is body:
         active.block.ops += body.ops
@@ -165,23 +182,52 @@ def _inline(frame: Frame) -> Any:
         raise TileTypeError(f"the result of `{name}` {result.reason.replace(' to here', '')}", help=result.help)
     if isinstance(region, Call):
         _close(region, parameters)
+        for value in unnamed if active.kernel.options.block else ():
+            value.name = None
     return result
 
 
-def _computes_scalars(body: Block, results: list[Any]) -> bool:
+def _can_be_function(body: Block, results: list[Any]) -> bool:
     """Whether a helper can stay a function of its own, and does enough to deserve it."""
-    ops = list(body.walk())
-    values = [*body.defined(), *body.captured(), *(v for result in results for v in values_in(result))]
+    ops, returned = list(body.walk()), [value for result in results for value in values_in(result)]
+    values = [*body.defined(), *body.captured()]
+    if builder().kernel.options.block:  # it may take arrays, and do all that one thread can
+        values = [value for value in values if isinstance(value.type, TileType)]
+        fits = all(op.per_thread or isinstance(op, ThreadOp) for op in ops)
+    else:
+        fits = all(isinstance(op, Expression | Region | Jump) for op in ops)
     return (
-        all(isinstance(op, Expression | Region | Jump) for op in ops)
-        and all(isinstance(value.type, TileType) and not value.shape for value in values)
+        fits
+        and all(isinstance(value.type, TileType) and not value.shape for value in (*values, *returned))
         and any(not (isinstance(op, Expression) and op.is_trivial) for op in ops)
-        and not any(is_python_float(value) for result in results for value in values_in(result))
+        and not any(is_python_float(value) for value in returned)
     )
+
+
+def _hoist_shared_arrays(body: Block) -> None:
+    """Only the kernel sees the block's shared memory, so it passes a helper the arrays that the helper declares."""
+    for block in body.walk_blocks():
+        hoisted = [op for op in block.ops if isinstance(op, Allocate) and op.is_shared]
+        builder().block.ops += hoisted
+        block.ops = [op for op in block.ops if op not in hoisted]
+
+
+def _read_extents_inside(call: Call) -> None:
+    """A helper that has an array reads its extents from it, and so needs no parameters for them."""
+    captured = call.body.captured()
+    arrays = [value for value in captured if isinstance(value.type, ArrayType)]
+    for value in captured:
+        array = next((each for each in arrays if value.name and value.name in each.spec.extents), None)
+        if array and isinstance(value.op, Extent) and value.name in value.op.array.spec.extents:
+            extent = Extent(array, array.spec.extents.index(value.name)).at(call)
+            if extent.result.type == value.type:
+                call.body.replace_uses({value: extent.result})
+                call.body.ops.insert(0, extent)
 
 
 def _close(call: Call, names: dict[Value, str]) -> None:
     """Turn what the body captures into its parameters."""
+    _read_extents_inside(call)
     order = list(names)
     call.arguments = tuple(sorted(call.body.captured(), key=lambda v: order.index(v) if v in names else len(order)))
     call.body.parameters = [Value(value.type, names.get(value, value.name)) for value in call.arguments]

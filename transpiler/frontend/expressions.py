@@ -22,9 +22,10 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import values_in
 from kt.transpiler.ops.printing import Text, formatted, joined
+from kt.transpiler.passes.checks import divisor_of
 
 _KEYWORDS = {"True": True, "False": False, "None": None}
-_UNSUPPORTED = {"SetComp": "a set comprehension", "NamedExpr": "`:=`", "Imaginary": "a complex number"}
+_UNSUPPORTED = {"SetComp": "a set comprehension", "NamedExpr": "`:=`"}
 
 
 @contextlib.contextmanager
@@ -46,7 +47,7 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
     match node:
         case cst.Name():
             return _KEYWORDS[node.value] if node.value in _KEYWORDS else frame.lookup(identifier(node))
-        case cst.Integer() | cst.Float() | cst.SimpleString():
+        case cst.Integer() | cst.Float() | cst.Imaginary() | cst.SimpleString():
             return node.evaluated_value
         case cst.ConcatenatedString():
             return joined([evaluate(frame, node.left), evaluate(frame, node.right)])
@@ -238,7 +239,7 @@ def _choose(
     if (
         isinstance(pattern, Slot)
         and isinstance(pattern.type, TileType)
-        and all(isinstance(op, Expression) for op in ops)
+        and all(isinstance(op, Expression) and not (active.kernel.options.checked and divisor_of(op)) for op in ops)
     ):
         active.block.ops += ops
         a, b = (next(merging.flatten(pattern, side)) for side in sides)

@@ -144,7 +144,7 @@ def _settle(
         return found | {name: pattern for name, pattern in patterns.items() if isinstance(pattern, Unusable)}, exits
 
     patterns = {name: merging.unify([before[name]], 0, vary=True) for name in names}
-    literals = {name: before[name] for name in names if isinstance(before[name], int | float)}
+    literals = {name: before[name] for name in names if isinstance(before[name], int | float | complex)}
     for attempt in range(_MOST_TRIALS):
         try:
             found, exits = trial(patterns)

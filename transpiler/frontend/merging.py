@@ -25,6 +25,8 @@ from kt.transpiler.ops.casts import cast, is_python_float
 from kt.transpiler.ops.composites import Composite, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import own_dtype
 from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.simt import complexes
+from kt.transpiler.simt.buffers import Space, buffer_type
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
         columns = zip(*(parts_of(item) or () for item in items), strict=True)
         parts = [unify(column, visible_below, vary=vary) for column in columns]
         return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(first, parts)
-    is_data = isinstance(first, Value | int | float)
+    is_data = isinstance(first, Value | int | float | complex)
     outlives = not isinstance(first, Value) or first.serial < visible_below
     if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
         return first
@@ -94,7 +96,7 @@ def _kind(item: Any) -> str:
 
 def _same(a: Any, b: Any) -> bool:
     a, b = plain(a), plain(b)
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | complex | str) and repr(a) == repr(b))
 
 
 def _common_type(items: Sequence[Any]) -> Type | None:
@@ -104,6 +106,10 @@ def _common_type(items: Sequence[Any]) -> Type | None:
         for each in arrays:
             joined = joined and joined.join(each)
         return joined
+    if (buffer := buffer_type(items[0])) and buffer.space is not Space.LOCAL:
+        return buffer if all(buffer_type(item) == buffer for item in items) else None
+    if any(map(complexes.is_complex, items)):
+        return complexes.merged_type(items)
     literals = [item for item in items if isinstance(item, int | float)]
     typed = [item for item in items if is_tile(item)]
     if len(literals) + len(typed) < len(items):
@@ -126,12 +132,16 @@ def flatten(pattern: Any, item: Any, name: str = "") -> Iterator[Value]:
     if parts := parts_of(pattern):
         for part, each in zip(parts, parts_of(item) or (), strict=True):
             yield from flatten(part, each)
+    elif isinstance(pattern, Slot) and isinstance(pattern.type, TileType) and pattern.type.dtype.is_complex:
+        yield complexes.to_complex(item, pattern.type.dtype)
     elif isinstance(pattern, Slot) and isinstance(pattern.type, TileType):
         if not isinstance(item, Value) and getattr(item, "name", None) == name:
             item = plain(item)  # the variable itself will have that name
         yield broadcast(cast(item, pattern.type.dtype), pattern.type.shape)
     elif isinstance(pattern, Slot) and isinstance(pattern.type, ArrayType):
         yield item if item.type == pattern.type else build(Generalise(item, pattern.type))
+    elif isinstance(pattern, Slot):
+        yield item
 
 
 def flatten_all(patterns: dict[str, Any], variables: dict[str, Any]) -> tuple[Value, ...]:

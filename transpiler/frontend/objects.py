@@ -14,7 +14,7 @@ from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, operators
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import Record
+from kt.transpiler.frontend.records import Record, unpacked
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
@@ -22,7 +22,9 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Composite
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.registry import ATTRIBUTES, METHODS
+from kt.transpiler.ops.registry import ATTRIBUTES, BUILTINS, METHODS
+from kt.transpiler.simt import complexes
+from kt.transpiler.simt.owned import Partition
 
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -35,6 +37,10 @@ def _type_of(item: Any) -> type | None:
 
 
 def attribute(frame: Frame, owner: Any, name: str) -> Any:
+    if complexes.is_complex(owner) and name in ("real", "imag"):
+        return complexes.part(owner, name)
+    if complexes.is_complex(owner) and name == "conjugate":
+        return calls.Method(complexes.conjugate, owner)
     if kind := _type_of(owner):
         if (kind, name) in METHODS:
             return calls.Method(METHODS[kind, name], owner)
@@ -45,6 +51,8 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
     try:
         if isinstance(owner, Record):
             return _member(frame, owner, name)
+        if isinstance(owner, Composite) and name.startswith("_"):
+            raise AttributeError(name)
         if isinstance(owner, Composite | operators.Keywords) or name in getattr(type(owner), "_fields", ()):
             return getattr(owner, name)
         is_immutable = isinstance(owner, DType | str | slice | range) or type(owner) is tuple
@@ -74,7 +82,8 @@ def special(frame: Frame, item: Any, name: str) -> calls.Method | None:
     if kind := _type_of(item):
         return calls.Method(METHODS[kind, name], item) if (kind, name) in METHODS else None
     if not isinstance(item, Record):
-        return None
+        own = getattr(type(item), name, None) if isinstance(item, Composite) else None
+        return calls.Method(own, item) if own in BUILTINS else None
     try:
         found = frame.reads.attribute(item.kind, name)
     except AttributeError:
@@ -136,7 +145,7 @@ def replace(frame: Frame, record: Any, /, **changes: Any) -> Record:
 
 def subscript(frame: Frame, owner: Any, key: Any) -> Any:
     if method := special(frame, owner, "__getitem__"):
-        return calls.call(frame, method, [key], {})
+        return unpacked(calls.call(frame, method, [key], {}))
     if isinstance(owner, tuple | str) and isinstance(key, slice):
         bounds = [
             n if n is None else arguments.integer(n, "a bound of a slice") for n in (key.start, key.stop, key.step)
@@ -156,7 +165,8 @@ def subscript(frame: Frame, owner: Any, key: Any) -> Any:
             return owner[key] if isinstance(owner, operators.Keywords) else frame.imported(frame.reads.item(owner, key))
         except (LookupError, TypeError):
             raise TileValueError(f"this dict has no key {key!r}") from None
-    raise TileTypeError(f"{describe(owner)} cannot be subscripted")
+    help = "use its `load()` and `store()`, and kt.load_like" if isinstance(owner, Partition) else None
+    raise TileTypeError(f"{describe(owner)} cannot be subscripted", help=help)
 
 
 def _selected(items: tuple[Any, ...], key: Value) -> Any:

@@ -17,6 +17,7 @@ from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.printing import Text, joined
+from kt.transpiler.simt import complexes
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": language.add,
@@ -48,6 +49,8 @@ _MOST_REPEATS = 1000
 
 def binary(name: str, left: Any, right: Any) -> Any:
     """Apply the operator that libcst calls `name`."""
+    if name not in ("Is", "IsNot", "In", "NotIn") and (complexes.is_complex(left) or complexes.is_complex(right)):
+        return complexes.operate(name, left, right)
     match name, left, right:
         case "Add", tuple(), tuple():
             return left + right
@@ -84,6 +87,8 @@ def _ordered(name: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
 
 def unary(name: str, operand: Any) -> Any:
     match name:
+        case "Minus" | "Plus" if complexes.is_complex(operand):
+            return complexes.negative(operand) if name == "Minus" else operand
         case "Minus":
             return language.negative(operand)
         case "BitInvert":
@@ -99,6 +104,8 @@ def truth(item: Any) -> bool | Value:
         if hasattr(item, "__dlpack__"):
             raise TileTypeError(f"{describe(item)} is neither true nor false")
         return bool(item)
+    if complexes.is_complex(item):
+        return truth(complexes.operate("NotEqual", item, 0))
     if is_tile(item) and isinstance(item.op, Constant) and not item.dtype.is_float:
         return bool(item.op.value)
     return cast(arguments.operand(item, "a condition"), bool_)

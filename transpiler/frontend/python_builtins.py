@@ -26,6 +26,8 @@ from kt.transpiler.ops.composites import Composite, values_in
 from kt.transpiler.ops.math import PYTHON_MATH
 from kt.transpiler.ops.printing import formatted
 from kt.transpiler.ops.static import MOST_UNROLLED
+from kt.transpiler.ops.tile_class import Tile
+from kt.transpiler.simt import complexes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +92,8 @@ def _len(frame: Frame, item: Any, /) -> Any:
 
 
 def _abs(frame: Frame, item: Any, /) -> Any:
+    if complexes.is_complex(item):
+        return complexes.magnitude(item)
     method = objects.special(frame, item, "__abs__")
     return calls.call(frame, method, [], {}) if method else language.abs(item)
 
@@ -123,7 +127,7 @@ def _isinstance(item: Any, kind: Any, /) -> bool:
     if isinstance(item, Value) and isinstance(item.type, ArrayType):
         return (kind.__module__.partition(".")[0], kind.__name__) == ("kt", "Array")
     own = item.kind if isinstance(item, Record) else type(plain(item))
-    return issubclass((language.Tile if is_tile(item) else list) if isinstance(item, Value) else own, kind)
+    return issubclass((Tile if is_tile(item) else list) if isinstance(item, Value) else own, kind)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -220,6 +224,7 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     all: _all,
     any: _any,
     bool: _bool,
+    complex: complexes.make,
     dict: _dict,
     divmod: language.divmod,
     enumerate: _enumerate,
@@ -240,6 +245,7 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     tuple: _tuple,
     zip: _zip,
     **{function: _mathematical(function) for function in (round, *_MATH)},
+    **complexes.CMATH,
 }
 # These get the calling frame first, since they may call the user's own methods.
 WITH_FRAME: dict[Any, Callable[..., Any]] = {

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from kt._dtypes import StructDType
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ops.arguments import is_tile
 from kt.transpiler.ops.composites import FIXED, Composite
+from kt.transpiler.simt.structs import Member
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,16 @@ class Record(Composite):
 
     def __repr__(self) -> str:
         return f"{self.kind.__qualname__}({', '.join(f'{name}={item!r}' for name, item in self.fields.items())})"
+
+
+def unpacked(item: Any) -> Any:
+    """An element of a structured array as its dataclass; or as a named tuple, if the annotation gives none."""
+    if not (is_tile(item) and isinstance(dtype := item.dtype, StructDType)):
+        return item
+    fields = {name: unpacked(build(Member(item, name))) for name, _ in dtype.fields}
+    if dtype.record:
+        return Record.of(dtype.record, fields)
+    return collections.namedtuple(dtype.title, fields, rename=True)(*fields.values())
 
 
 def is_frozen_dataclass(kind: object) -> bool:

@@ -17,6 +17,7 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import If, Jump, escapes
 from kt.transpiler.ir.core import Block, Statement, Value, next_serial
 from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.simt.owned import Partition
 
 MAX_OPERATIONS = 100_000
 _DIRECTIVE = re.compile(r"(noqa|type:|fmt:|pylint:|pyright:|ruff:|pragma:)")
@@ -74,6 +75,14 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
                 assign(frame, target.target, item)
         case cst.AnnAssign(value=cst.BaseExpression() as value):
             assign(frame, node.target, expressions.evaluate(frame, value))
+        case cst.AugAssign(target=cst.Subscript() as target):
+            owner, key = expressions.evaluate(frame, target.value), expressions.key_of(frame, target)
+            frame.focus(target)
+            with expressions.located(frame, target):
+                left = objects.subscript(frame, owner, key)
+            right = expressions.evaluate(frame, node.value)
+            frame.focus(node)
+            _set_item(frame, target, owner, key, expressions.operate(frame, node.operator, left, right))
         case cst.AugAssign():
             left, right = expressions.evaluate(frame, node.target), expressions.evaluate(frame, node.value)
             frame.focus(node)
@@ -123,16 +132,21 @@ def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
         for element, part in zip(target.elements, _parts(target.elements, item), strict=True):
             assign(frame, element.value, part)
     elif isinstance(target, cst.Subscript):
-        owner, key = expressions.evaluate(frame, target.value), expressions.key_of(frame, target)
-        setter = objects.special(frame, owner, "__setitem__")
-        if setter is None:
-            help = "make a new tile with kt.where or kt.insert" if is_tile(owner) else None
-            raise TileTypeError(f"{describe(owner)} is immutable", frame.locate(target), help=help)
-        frame.focus(target)
-        calls.call(frame, setter, [key, item], {})
+        _set_item(frame, target, expressions.evaluate(frame, target.value), expressions.key_of(frame, target), item)
     else:
         help = "make a changed copy of a dataclass with `dataclasses.replace`"
         raise TileSyntaxError("an attribute cannot be assigned to", frame.locate(target), help=help)
+
+
+def _set_item(frame: Frame, target: cst.Subscript, owner: Any, key: Any, item: Any) -> None:
+    setter = objects.special(frame, owner, "__setitem__")
+    if setter is None:
+        help = "make a new tile with kt.where or kt.insert" if is_tile(owner) else None
+        help = "write the whole piece with its `store()`" if isinstance(owner, Partition) else help
+        raise TileTypeError(f"{describe(owner)} is immutable", frame.locate(target), help=help)
+    frame.focus(target)
+    with expressions.located(frame, target):
+        calls.call(frame, setter, [key, item], {})
 
 
 def _delete(frame: Frame, target: cst.BaseExpression) -> None:

@@ -32,6 +32,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.lists import ListType
+from kt.transpiler.simt.owned import as_declared
 
 
 def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
@@ -93,7 +94,7 @@ def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
     else:
         return frame.imported(spec.value)
     value.name = "_".join(re.findall(r"\w+", kernel.names[index]))  # `pair[0]` is `pair_0`
-    return value
+    return as_declared(value) if isinstance(spec, ArraySpec) else value
 
 
 def _name_extents(kernel: Kernel) -> None:

@@ -14,6 +14,8 @@ from kt.transpiler.ir.types import Type
 class _Merging(Op):
     """The values that meet at a join share one variable, and so one layout."""
 
+    per_thread = True
+
     def links(self) -> Iterable[Link]:
         return [Link(source, destination) for destination, source in self.merges() if source.is_spread]
 
@@ -109,7 +111,7 @@ class Scope(Region):
 
 @dataclass(eq=False)
 class Call(Region):
-    """A helper that only computes with scalars. It captures nothing, and becomes a `__device__` function."""
+    """A helper that has no tiles. It captures nothing, and becomes a `__device__` function."""
 
     name: str
     doc: str

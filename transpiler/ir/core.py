@@ -102,6 +102,9 @@ class Access:
     owner: Hashable | None = None
 
 
+EACH_THREAD: Hashable = "each thread"  # the owner of a thread kernel's own accesses, which the user synchronises
+
+
 @dataclass(frozen=True)
 class Link:
     """Layouts flow between two values: along each direction that has a function, if it gives a layout."""
@@ -135,6 +138,10 @@ class Op:
     has_effect: ClassVar[bool] = False  # it stays even if nothing uses its results
     # It acquires or releases, so that this block and others may be waiting for each other's writes.
     orders_memory: ClassVar[bool] = False
+    # In a thread kernel:
+    per_thread: bool = False  # unless it has a tile, any thread can do it alone
+    varies: bool = False  # its result may differ between threads even where its operands do not
+    collects: ClassVar[bool] = False  # the block does it together, on operands that may differ between threads
 
     results: list[Value]
     location: Location
@@ -243,6 +250,7 @@ class Op:
 class Expression(Op):
     """A pure operation of which any element can be written as a C++ expression, with no help from other threads."""
 
+    per_thread = True
     is_trivial: ClassVar[bool] = False  # as cheap to repeat as a variable's name
 
     def element(self, out: Emitter, at: Layout) -> Expr:
@@ -261,6 +269,31 @@ class Expression(Op):
 
     def in_registers(self) -> Iterable[Value]:
         return ()
+
+
+class ThreadOp(Op):
+    """An operation of one thread that is not pure."""
+
+    per_thread = True
+
+
+class Query(ThreadOp):
+    """One C++ expression that writes nothing, and whose scalar result depends on when it is evaluated."""
+
+    is_collective: ClassVar[bool] = False  # other threads wait until this one evaluates it
+
+    def element(self, out: Emitter, at: Layout) -> Expr:
+        raise NotImplementedError(type(self).__name__)
+
+    def deferred(self) -> Iterable[Op]:
+        """The operations that must be written inside it."""
+        return ()
+
+    def name_hint(self) -> str:
+        return type(self).__name__.lower()
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, self.element(out, Layout.whole()), self.name_hint())
 
 
 class PerRegister(Op):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from kt._abi import Options, Parameter, Product, Signature
+from kt._abi import Options, Ownership, Parameter, Product, Signature
 from kt._errors import Location
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.target import WARP, Target
@@ -35,6 +35,7 @@ class Kernel:
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     products: list[Product] = field(default_factory=list)
+    ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     has_layouts: bool = False
     has_wgmma: bool = False
 

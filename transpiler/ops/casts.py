@@ -80,6 +80,9 @@ def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
         return constant(x, dtype, loose=loose)
     if x.dtype is dtype:
         return x
+    if x.dtype.is_compound or dtype.is_compound:
+        help = "use its `.real`, its `.imag` or its `abs`, and the functions of `cmath`" if x.dtype.is_complex else None
+        raise TileTypeError(f"{describe(x)} cannot be converted to {dtype} here", help=help)
     if dtype is float64 and is_python_float(x):
         return _in_float64(x)
     return build(Elementwise(CAST, (x,), dtype))

@@ -67,13 +67,14 @@ class Load(Op):
     allow_tma: bool = True
     has_copies: bool | None = None  # several threads read each element
     is_argument: bool = True  # if not, the array's tiles may straddle those of another access
+    is_poisoned: bool | None = None  # undetermined padding is a value that shows up in any result that uses it
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]
 
     @property
     def pads_with_zeros(self) -> bool:
-        return self.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO)
+        return self.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO) and not self.is_poisoned
 
     @property
     def pattern(self) -> Pattern:
@@ -93,7 +94,9 @@ class Load(Op):
     def emit(self, out: Emitter) -> None:
         out.include("load")
         layout = self.result.placed
-        padding = [] if self.pads_with_zeros else [spell_number(out, _PADDING[self.padding], self.array.dtype)]
+        dtype = self.array.dtype
+        fill = (math.nan if dtype.is_float else dtype.limits[1]) if self.is_poisoned else _PADDING[self.padding]
+        padding = [] if self.pads_with_zeros else [spell_number(out, fill, dtype)]
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
         out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name}_tile")
@@ -134,7 +137,7 @@ class Store(Op):
         return f"{self.array.name}_tile" if operand is self.tile else None
 
 
-def _order(order: Any, rank: int) -> tuple[int, ...]:
+def axis_order(order: Any, rank: int) -> tuple[int, ...]:
     if isinstance(order, str):
         if order not in ("C", "F"):
             raise TileValueError(f'`order` must be "C", "F" or a tuple of axes, but it is {order!r}')
@@ -217,7 +220,7 @@ def load(
     """
     source, extents = arguments.array(array, "the source of `load`"), arguments.shape(shape)
     check_rank(source, extents, "the tile")
-    axes = _order(order, source.spec.rank)
+    axes = axis_order(order, source.spec.rank)
     position, padding = _index(source, index, axes), checked_padding(padding_mode, source.dtype)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
@@ -254,7 +257,7 @@ def store(
     target = arrays.writable(array)
     value = implicit_cast(arguments.operand(tile, "the tile to store"), target.dtype, "the tile to store")
     check_rank(target, value.shape, "the tile to store")
-    axes = _order(order, target.spec.rank)
+    axes = axis_order(order, target.spec.rank)
     position = _index(target, index, axes)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
@@ -275,4 +278,4 @@ def num_tiles(array: Any, /, axis: Any, shape: Any, order: Any = "C") -> Any:
     check_rank(source, extents, "the tile")
     place = arguments.axis(axis, source.spec.rank)
     step = (shape[place] if isinstance(shape, tuple) else shape) if extents else 1
-    return cast(cdiv(arrays.extent(source, _order(order, source.spec.rank)[place]), step), int32)
+    return cast(cdiv(arrays.extent(source, axis_order(order, source.spec.rank)[place]), step), int32)

@@ -1,4 +1,4 @@
-"""Printing and assertions. One thread speaks for its block."""
+"""Printing and assertions. One thread speaks for its block, but for the scalars of a thread kernel."""
 
 from __future__ import annotations
 
@@ -112,12 +112,13 @@ class Print(Op):
 
     format: str
     scalars: tuple[Value, ...]
+    per_thread: bool = False
 
     def emit(self, out: Emitter) -> None:
         out.include("print")
         inputs = [cpp.call("kt::spelt", out.scalar(v)) if v.dtype.is_bool else out.scalar(v) for v in self.scalars]
         call = cpp.call("kt::print", string_literal(self.format), *inputs)
-        out.statement(f"if ({out.group}.thread == 0) {call}")
+        out.statement(call if self.per_thread else f"if ({out.group}.thread == 0) {call}")
 
 
 @dataclass(eq=False)
@@ -143,23 +144,31 @@ class Assert(Op):
 
     condition: Value  # a scalar
     message: str
+    per_thread: bool = False
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/debug")
         place = (string_literal(os.path.basename(self.location.filename)), self.location.line)
         call = cpp.call("kt::fail", string_literal(self.message), *place)
-        failed = cpp.binary(cpp.unary("!", out.scalar(self.condition)), "&&", cpp.Expr(f"{out.group}.thread == 0"))
+        failed = cpp.unary("!", out.scalar(self.condition))
+        if not self.per_thread:
+            failed = cpp.binary(failed, "&&", cpp.Expr(f"{out.group}.thread == 0"))
         out.statement(f"if ({failed}) {call}")
+
+
+def _is_per_thread(*values: Value) -> bool:
+    return builder().kernel.options.block is not None and not any(value.is_spread for value in values)
 
 
 def _write(text: str | Text) -> None:
     """Print with as few calls as can be, since other blocks' output may come between two of them."""
     format, scalars = "", list[Value]()
+    per_thread = _is_per_thread(*values_in(text))
 
     def flush() -> None:
         nonlocal format
         if format:
-            builder().add(Print(format, tuple(scalars)))
+            builder().add(Print(format, tuple(scalars), per_thread))
         format = ""
         scalars.clear()
 
@@ -186,7 +195,7 @@ def _string(item: Any, what: str) -> str:
 
 @builtin
 def print_(*args: Any, sep: Any = " ", end: Any = "\n") -> None:
-    """Print tiles, scalars, constants and f-strings, once for each block. A tile prints as nested lists."""
+    """Print tiles, scalars, constants and f-strings, once for each block or thread. A tile prints as nested lists."""
     between = _string(sep, "`sep`")
     items = [part for item in args for part in (between, formatted(item))][1:]
     _write(joined([*items, _string(end, "`end`")]))
@@ -224,6 +233,7 @@ def assert_(cond: Any, /, message: Any = None) -> None:
     if not isinstance(condition, Value) and condition:
         return
     holds = cast(condition, bool_)
+    per_thread = _is_per_thread(holds)
     holds = cast(min_(holds), bool_) if holds.is_spread else reshaped(holds, ())
     location = builder().location
-    builder().add(Assert(holds, location.text.strip() if message is None else str(message)))
+    builder().add(Assert(holds, location.text.strip() if message is None else str(message), per_thread))

@@ -3,14 +3,18 @@
 store(x, t)              store(x, t)
 u = load(x, "F")    =>   barrier
                          u = load(x, "F")
+
+In a thread kernel this orders tile operations among themselves and against subscripts, but not two subscripts. A
+barrier that an access under a divergent branch needs goes before that branch.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from kt.transpiler.ir.control import For, Jump, Loop, Region, To
-from kt.transpiler.ir.core import Access, Block, Op
+from kt.transpiler.analysis.uniformity import Uniformity
+from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, escapes
+from kt.transpiler.ir.core import EACH_THREAD, Access, Block, Op
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.exchange import Barrier
 
@@ -25,6 +29,7 @@ class _Inserter:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._arriving: defaultdict[tuple[Op | None, To], Pending] = defaultdict(frozenset)
+        self._divergent = Uniformity(kernel.body).divergent if kernel.options.block else {}
 
     def visit(self, block: Block, pending: Pending) -> None:
         ops: list[Op] = []
@@ -50,11 +55,22 @@ class _Inserter:
                 return self._arriving[op, To.END] | (pending if isinstance(op, For) else frozenset())
 
     def _hazard(self, pending: Pending, op: Op) -> str | None:
-        reasons = (self._reason(earlier, later) for later in op.accesses() for earlier in pending)
+        reasons = (self._reason(earlier, later) for later in self._guarded_by(op) for earlier in pending)
         return min(filter(None, reasons), default=None)
 
+    def _guarded_by(self, op: Op) -> list[Access]:
+        """The accesses for which the place before `op` is the last where a barrier can stand."""
+        if op in self._divergent:
+            return []
+        ops = [op]
+        if isinstance(op, Call):
+            ops = list(op.walk())
+        elif any(each in self._divergent for block in op.blocks() for each in block.ops):
+            ops = [each for each in (self._divergent if escapes(op) else op.walk()) if each in self._divergent]
+        return [access for each in ops for access in each.accesses()]
+
     def _reason(self, earlier: Access, later: Access) -> str | None:
-        if not (earlier.writes or later.writes):
+        if not (earlier.writes or later.writes) or earlier.owner == later.owner == EACH_THREAD:
             return None
         verb = "writing" if earlier.writes else "reading"
         if isinstance(earlier.memory, str) or isinstance(later.memory, str):

@@ -34,7 +34,7 @@ class RowMajorIndex(BlockIndex):
 def order_blocks(kernel: Kernel) -> None:
     ops = list(kernel.body.walk())
     # Blocks that wait for each other may count on the order in which they start.
-    if kernel.products or any(op.orders_memory or isinstance(op, While) for op in ops):
+    if kernel.products or kernel.options.block or any(op.orders_memory or isinstance(op, While) for op in ops):
         return
     accesses = [op for op in ops if isinstance(op, Load | Store | Indexed)]
     largest = max((op.pattern.tile.size for op in accesses), default=1)

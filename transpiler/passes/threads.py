@@ -1,6 +1,9 @@
-"""Picks the size of the block from the kernel's largest tile. Assumes that runs have been found."""
+"""Takes the declared block, or picks one from the kernel's largest tile. Assumes that runs have been found."""
 
 from __future__ import annotations
+
+import math
+from dataclasses import replace
 
 from kt.transpiler.analysis.formulas import find_formulas
 from kt.transpiler.ir.kernel import Group, Kernel
@@ -15,6 +18,9 @@ _ELEMENTS_A_THREAD = 32  # beyond this, registers start to limit how many blocks
 
 
 def choose_threads(kernel: Kernel) -> None:
+    if block := kernel.options.block:
+        _as_declared(kernel, block)
+        return
     formulas = find_formulas(kernel.body)
     patterns = [op.pattern for op in kernel.body.walk() if isinstance(op, Load | Store | Indexed)]
     shapes = [value.shape for value in kernel.body.defined() if value.is_spread and value not in formulas]
@@ -27,3 +33,10 @@ def choose_threads(kernel: Kernel) -> None:
     if kernel.options.num_worker_warps:
         threads = max(kernel.options.num_worker_warps * WARP, elements // 256)
     kernel.group, kernel.threads = Group(threads), threads
+
+
+def _as_declared(kernel: Kernel, block: tuple[int, int, int]) -> None:
+    threads = math.prod(block)
+    kernel.group, kernel.threads, kernel.cluster = Group(threads), threads, kernel.options.cluster or 1
+    if threads > block[0] and kernel.options.max_tier in (None, "wgmma"):  # warpgroups number their warps along x
+        kernel.options = replace(kernel.options, max_tier="mma.sync")

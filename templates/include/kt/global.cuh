@@ -1,6 +1,7 @@
 // An array in global memory, as a kernel's parameter.
 #pragma once
 #include "kt/index.cuh"
+#include "kt/ptx/constant_load.cuh"
 #include "kt/ptx/memory.cuh"
 
 namespace kt {
@@ -52,6 +53,24 @@ struct Global {
     for (int axis = 0; axis != Rank; ++axis) sum += Unsigned(at[axis]) * (axis == kUnitAxis ? 1 : strides[axis]);
     return Offset(sum);
   }
+
+  // One thread's subscripts, `x[i]` and `u(row, col)`. They must lie inside the array.
+  template <class... Ints>
+  KT_DEVICE T* address(Ints... index) const {
+    [[maybe_unused]] int axis = 0;
+    Offset sum = 0;
+    ((sum += Offset(index) * (axis == kUnitAxis ? 1 : strides[axis]), ++axis), ...);
+    return data + sum;
+  }
+
+  template <class... Ints>
+  KT_DEVICE decltype(auto) operator()(Ints... index) const {
+    if constexpr (Pointee<T>::kReadOnly) return load_constant(address(index...));
+    else return *address(index...);
+  }
+
+  template <class Int>
+  KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }
 
   template <int N>
   KT_DEVICE Packet<N * sizeof(T)> read(const T* from) const {

@@ -11,7 +11,7 @@ struct Group {
   static constexpr int kThreads = Count;
   const int thread;  // this thread's number in the group
 
-  KT_DEVICE Group() : thread((threadIdx.x - First) % Count) {}
+  KT_DEVICE explicit Group(unsigned in_block = threadIdx.x) : thread((in_block - First) % Count) {}
   // The shuffle shows the compiler that the answer is the same throughout a warp.
   KT_DEVICE bool has_this_thread() const { return shuffle(threadIdx.x / 32, 0) - First / 32 < Count / 32; }
   KT_DEVICE void sync() const { Barrier == 0 ? sync_block() : sync_named(Barrier, Count); }

@@ -9,6 +9,9 @@ using host::sync_block;
 using host::sync_named;
 using host::sync_warp;
 
+template <unsigned X, unsigned Y = 1, unsigned Z = 1>
+KT_DEVICE void assume_block() {}
+
 template <class T>
 KT_DEVICE T shuffle(T value, int lane) {
   unsigned long long words[(sizeof(T) + 7) / 8] = {};

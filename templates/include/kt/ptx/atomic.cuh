@@ -53,12 +53,33 @@ KT_DEVICE auto to_bits(T value) {
 template <Scope S>
 KT_DEVICE void atomic_fence() { KT_SCOPED("fence.acq_rel", ";", ::: "memory") }
 
+// CUDA's own atomics, for 4- and 8-byte numbers. The compiler can tell their address space, and drops an unused result.
+template <Atomic Op, class T>
+KT_DEVICE T atomic_builtin(T* at, T value, T desired) {
+  if constexpr (Op == Atomic::Min) return atomicMin(at, value);
+  else if constexpr (Op == Atomic::Max) return atomicMax(at, value);
+  else if constexpr (Op == Atomic::Add && (kSame<T, float> || kSame<T, double>)) return atomicAdd(at, value);
+  else {
+    auto bits = to_bits(value);
+    auto* word = reinterpret_cast<decltype(bits)*>(at);
+    if constexpr (Op == Atomic::Add) bits = atomicAdd(word, bits);
+    if constexpr (Op == Atomic::And) bits = atomicAnd(word, bits);
+    if constexpr (Op == Atomic::Or) bits = atomicOr(word, bits);
+    if constexpr (Op == Atomic::Xor) bits = atomicXor(word, bits);
+    if constexpr (Op == Atomic::Exchange) bits = atomicExch(word, bits);
+    if constexpr (Op == Atomic::CompareExchange) bits = atomicCAS(word, bits, to_bits(desired));
+    return bit_cast<T>(bits);
+  }
+}
+
 // Returns the old value; a store returns `value`. Only Add takes floats for numbers, bfloat16 from sm_90 on.
 // CompareExchange takes 2, 4 or 8 bytes and compares bits; Load and Store take any size; the others take 4 or 8.
 template <Atomic Op, Scope S, class T>
 KT_DEVICE T atomic_relaxed(T* at, T value, T desired = {}) {
   auto bits = to_bits(value);
-  if constexpr (Op == Atomic::Add) {
+  if constexpr (S == Scope::Device && sizeof(T) >= 4 && Op != Atomic::Load && Op != Atomic::Store) {
+    bits = to_bits(atomic_builtin<Op>(at, value, desired));
+  } else if constexpr (Op == Atomic::Add) {
     if constexpr (kSame<T, float16>) KT_ATOM(".add.noftz.f16", "h")
     else if constexpr (kSame<T, bfloat16>) KT_ATOM(".add.noftz.bf16", "h")
     else if constexpr (kSame<T, float> || kSame<T, double>) { KT_WIDE(".add.f") }

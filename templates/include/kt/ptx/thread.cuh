@@ -4,6 +4,17 @@
 
 namespace kt {
 
+// Tells the compiler what a thread kernel's launch promises: this block, and global indices that fit an int.
+template <unsigned X, unsigned Y = 1, unsigned Z = 1>
+KT_DEVICE void assume_block() {
+  __builtin_assume(threadIdx.x < X);
+  __builtin_assume(threadIdx.y < Y);
+  __builtin_assume(threadIdx.z < Z);
+  __builtin_assume(int(blockIdx.x * X + threadIdx.x) >= 0);
+  __builtin_assume(int(blockIdx.y * Y + threadIdx.y) >= 0);
+  __builtin_assume(int(blockIdx.z * Z + threadIdx.z) >= 0);
+}
+
 KT_DEVICE void sync_block() { __syncthreads(); }
 KT_DEVICE void sync_warp() { __syncwarp(); }
 

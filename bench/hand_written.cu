@@ -1,0 +1,68 @@
+// The algorithms of thread_kernels.py, as a CUDA programmer writes them.
+
+constexpr int THREADS = 256, ROWS = 8, COLS = 32;
+constexpr float SOFTENING = 0.01f;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+saxpy(const float* __restrict__ x, const float* __restrict__ y, float* __restrict__ out, float a, int n) {
+  const int i = blockIdx.x * THREADS + threadIdx.x;
+  if (i < n) out[i] = a * x[i] + y[i];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+histogram(const unsigned char* __restrict__ data, float* __restrict__ counts, int n) {
+  __shared__ int own[256];
+  const int t = threadIdx.x;
+  own[t] = 0;
+  __syncthreads();
+  for (int i = blockIdx.x * THREADS + t; i < n; i += gridDim.x * THREADS) atomicAdd(&own[data[i]], 1);
+  __syncthreads();
+  counts[blockIdx.x * 256 + t] = own[t];
+}
+
+__device__ float sample(const float* __restrict__ u, int height, int width, int row, int col) {
+  return 0 <= row && row < height && 0 <= col && col < width ? u[row * width + col] : 0.0f;
+}
+
+extern "C" __global__ void __launch_bounds__(ROWS * COLS)
+stencil(const float* __restrict__ u, float* __restrict__ out, float rate, int height, int width) {
+  __shared__ float patch[ROWS + 2][COLS + 2];
+  const int row = blockIdx.y * ROWS + threadIdx.y, col = blockIdx.x * COLS + threadIdx.x;
+  const int y = threadIdx.y + 1, x = threadIdx.x + 1;
+  patch[y][x] = sample(u, height, width, row, col);
+  if (y == 1) patch[0][x] = sample(u, height, width, row - 1, col);
+  if (y == ROWS) patch[ROWS + 1][x] = sample(u, height, width, row + 1, col);
+  if (x == 1) patch[y][0] = sample(u, height, width, row, col - 1);
+  if (x == COLS) patch[y][COLS + 1] = sample(u, height, width, row, col + 1);
+  __syncthreads();
+  if (row < height && col < width) {
+    const float around = patch[y - 1][x] + patch[y + 1][x] + patch[y][x - 1] + patch[y][x + 1];
+    out[row * width + col] = patch[y][x] + rate * (around - 4 * patch[y][x]);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+nbody(const float4* __restrict__ bodies, float4* __restrict__ out, int n) {
+  __shared__ float4 others[THREADS];
+  const int i = blockIdx.x * THREADS + threadIdx.x, t = threadIdx.x;
+  const float4 own = bodies[min(i, n - 1)];
+  float4 total = {};
+  for (int first = 0; first < n; first += THREADS) {
+    others[t] = first + t < n ? bodies[first + t] : float4{};
+    __syncthreads();
+    float4 part = {};
+    for (int j = 0; j < THREADS; ++j) {
+      const float4 other = others[j];
+      const float dx = other.x - own.x, dy = other.y - own.y, dz = other.z - own.z;
+      const float inverse = rsqrtf(dx * dx + dy * dy + dz * dz + SOFTENING);
+      const float depth = other.w * inverse, pull = depth * inverse * inverse;
+      part.x += pull * dx;
+      part.y += pull * dy;
+      part.z += pull * dz;
+      part.w += depth;
+    }
+    total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+    __syncthreads();
+  }
+  if (i < n) out[i] = total;
+}

@@ -1,0 +1,88 @@
+"""Thread kernels. hand_written.cu has the same algorithms in CUDA C++."""
+
+from typing import Literal, TypeVar
+
+import kt
+from kt import simt
+
+N = TypeVar("N")
+H = TypeVar("H")
+W = TypeVar("W")
+THREADS = 256
+ROWS, COLS = 8, 32
+SOFTENING = 0.01
+
+
+@kt.transpile(block=THREADS)
+def saxpy(x: kt.In[kt.float32, N], y: kt.In[kt.float32, N], out: kt.Out[kt.float32, N], a: float) -> None:
+    i = simt.index()
+    if i < x.shape[0]:
+        out[i] = a * x[i] + y[i]
+
+
+@kt.transpile(block=THREADS)
+def histogram(data: kt.In[kt.uint8, N], counts: kt.Out[kt.float32, int, Literal[256]]) -> None:
+    """Each block writes its own counts, so that a launch needs no zeroed output."""
+    own = simt.shared(256, kt.int32)
+    t = simt.thread_idx()
+    own[t] = 0
+    simt.sync()
+    for i in range(simt.index(), data.shape[0], simt.grid_dim() * THREADS):
+        simt.atomic_add(own, data[i], 1)
+    simt.sync()
+    counts[simt.block_idx(), t] = own[t]
+
+
+def sample(u: kt.In[kt.float32, H, W], row: int, col: int) -> float:
+    value: float = u[row, col] if 0 <= row < u.shape[0] and 0 <= col < u.shape[1] else 0.0
+    return value
+
+
+@kt.transpile(block=(COLS, ROWS))
+def stencil(u: kt.In[kt.float32, H, W], out: kt.Out[kt.float32, H, W], rate: float) -> None:
+    patch = simt.shared((ROWS + 2, COLS + 2), kt.float32)
+    row, col = simt.indices()
+    y, x = simt.thread_idx(1) + 1, simt.thread_idx(0) + 1
+    patch[y, x] = sample(u, row, col)
+    if y == 1:
+        patch[0, x] = sample(u, row - 1, col)
+    if y == ROWS:
+        patch[ROWS + 1, x] = sample(u, row + 1, col)
+    if x == 1:
+        patch[y, 0] = sample(u, row, col - 1)
+    if x == COLS:
+        patch[y, COLS + 1] = sample(u, row, col + 1)
+    simt.sync()
+    if row < u.shape[0] and col < u.shape[1]:
+        around = patch[y - 1, x] + patch[y + 1, x] + patch[y, x - 1] + patch[y, x + 1]
+        out[row, col] = patch[y, x] + rate * (around - 4 * patch[y, x])
+
+
+@kt.transpile(block=THREADS)
+def nbody(bodies: kt.In[kt.float32, N, Literal[4]], out: kt.Out[kt.float32, N, Literal[4]]) -> None:
+    """From positions and masses to accelerations and potentials."""
+    others = simt.shared((THREADS, 4), kt.float32)
+    i, t, n = simt.index(), simt.thread_idx(), bodies.shape[0]
+    x, y, z, _ = simt.load_vector(bodies, (min(i, n - 1), 0))
+    ax = ay = az = potential = 0.0
+    for first in range(0, n, THREADS):
+        if first + t < n:
+            simt.store_vector(others, (t, 0), simt.load_vector(bodies, (first + t, 0)))
+        else:
+            simt.store_vector(others, (t, 0), (0.0, 0.0, 0.0, 0.0))
+        simt.sync()
+        px = py = pz = part = 0.0  # summing in two levels keeps float32 accurate
+        for j in range(THREADS):
+            ox, oy, oz, mass = simt.load_vector(others, (j, 0))
+            dx, dy, dz = ox - x, oy - y, oz - z
+            inverse = kt.rsqrt(dx * dx + dy * dy + dz * dz + SOFTENING)
+            depth = mass * inverse
+            pull = depth * inverse * inverse
+            px += pull * dx
+            py += pull * dy
+            pz += pull * dz
+            part += depth
+        ax, ay, az, potential = ax + px, ay + py, az + pz, potential + part
+        simt.sync()
+    if i < n:
+        simt.store_vector(out, (i, 0), (ax, ay, az, potential))

@@ -1,0 +1,35 @@
+// What one thread's subscripts need, beside those that kt::Global has itself.
+#pragma once
+#include "kt/global.cuh"
+
+namespace kt {
+
+template <class Array> struct FirstRow;
+template <class Row, int Rows> struct FirstRow<Row[Rows]> { using Type = Row*; };
+
+// A shared or local array, as a pointer that takes the same subscripts.
+template <class Array>
+using Pointer = typename FirstRow<Array>::Type;
+
+// Python's subscripts count from the end when they are negative.
+template <class Int, class Extent>
+KT_DEVICE auto from_end(Int index, Extent extent) { return index < 0 ? index + extent : index; }
+
+template <class Array, class... Ints>
+KT_DEVICE bool has_element(const Array& array, Ints... index) {
+  int axis = 0;
+  return ((1ull * index < 1ull * array.shape[axis++]) && ...);
+}
+
+// The subscripts of a kt.Disjoint, which leave alone what lies outside the array.
+template <class Array, class... Ints>
+KT_DEVICE auto read_or_zero(const Array& array, Ints... index) {
+  return has_element(array, index...) ? array(index...) : typename Array::Element{};
+}
+
+template <class Array, class... Ints>
+KT_DEVICE void write_or_drop(const Array& array, typename Array::Element value, Ints... index) {
+  if (has_element(array, index...)) array(index...) = value;
+}
+
+}  // namespace kt

@@ -1,0 +1,57 @@
+"""Which values may differ between the threads of a block, and which operations only some of its threads reach.
+
+A read at an index that all threads share counts as the same in all: where it is not, the kernel has a race.
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, To
+from kt.transpiler.ir.core import Block, Op, Value
+
+
+class Uniformity:
+    def __init__(self, body: Block) -> None:
+        self.varying: dict[Value, Op] = {}  # with the operation that makes it so
+        self.divergent: dict[Op, Region] = {}  # with the branch or the loop at which the threads part
+        self._splitting: dict[Region, Region] = {}  # the loops that threads leave at different times
+        known = -1
+        while known < (known := len(self.varying) + len(self.divergent) + len(self._splitting)):
+            self._visit(body, None)
+
+    def _visit(self, block: Block, parting: Region | None) -> None:
+        for op in block.ops:
+            if parting:
+                self.divergent.setdefault(op, parting)
+            for destination, source in op.merges():
+                self._mark(destination, self.varying.get(source) or (parting if isinstance(op, Jump) else None))
+            if isinstance(op, Region):
+                parting = self._visit_region(op, parting)
+            else:
+                for result in op.results:
+                    self._mark(result, None if op.collects else op if op.varies else self._source(*op.operands()))
+
+    def _visit_region(self, op: Region, parting: Region | None) -> Region | None:
+        """Return where the threads that go on after it have parted from others."""
+        steering = [op.condition] if isinstance(op, If) else [op.start, op.stop, op.step] if isinstance(op, For) else []
+        if isinstance(op, For):
+            self._mark(op.counter, self._source(op.start, op.step))
+        if isinstance(op, Call):
+            for parameter, argument in zip(op.body.parameters, op.arguments, strict=True):
+                self._mark(parameter, self.varying.get(argument))
+        for block in op.blocks():
+            self._visit(block, parting or (op if self._source(*steering) else self._splitting.get(op)))
+        inside = dict.fromkeys(op.walk())
+        for jump in inside:
+            if isinstance(jump, Jump) and jump in self.divergent:
+                escapes = jump.target not in inside
+                if isinstance(op, Loop) and (escapes or (jump.target is op and jump.to is To.END)):
+                    self._splitting.setdefault(op, self.divergent[jump])
+                parting = parting or (self.divergent[jump] if escapes else None)
+        return parting
+
+    def _source(self, *values: Value) -> Op | None:
+        return next((self.varying[value] for value in values if value in self.varying), None)
+
+    def _mark(self, value: Value, source: Op | None) -> None:
+        if source and not value.is_spread:
+            self.varying.setdefault(value, source)

@@ -1,0 +1,51 @@
+"""In checked mode, tests each subscript, integer divisor and assertion, and poisons undetermined padding.
+
+v = read(x, i)    =>    inside = check(x, i)
+                        v = read(x, i, mask=inside)
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops import arithmetic
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.logic import not_equal
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.printing import Assert
+from kt.transpiler.simt.checks import Test, check
+from kt.transpiler.simt.elements import ElementAccess
+
+_DIVISIONS = (arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV)
+
+
+def insert_checks(kernel: Kernel) -> None:
+    for block in kernel.body.walk_blocks() if kernel.options.checked else ():
+        block.ops = [each for op in block.ops for each in _checked(kernel, op)]
+
+
+def divisor_of(op: Op) -> Value | None:
+    """The integer that an operation divides by, if that may be zero."""
+    is_division = isinstance(op, Elementwise) and op.function in _DIVISIONS and op.dtype.is_integer
+    return op.operands()[1] if is_division and not constant_of(op.operands()[1]) else None
+
+
+def _checked(kernel: Kernel, op: Op) -> list[Op]:
+    with building(kernel, op) as tests:
+        if isinstance(op, Assert):
+            check(Test("assert", op.message), None, [op.condition])
+        elif divisor := divisor_of(op):
+            check(Test("division"), None, [not_equal(divisor, 0)])
+        elif isinstance(op, ElementAccess) and op.indices:
+            test = Test(op.kind, from_end=bool(op.from_end), owned=op.owned)
+            op.mask = check(test, op.array, op.indices)
+            if op.width > 1:
+                op.mask = check(
+                    test, op.array, [*op.indices[:-1], arithmetic.add(op.indices[-1], op.width - 1)], op.mask
+                )
+        elif isinstance(op, Load) and op.padding is PaddingMode.UNDETERMINED:
+            op.is_poisoned = True
+    return tests if isinstance(op, Assert) else [*tests, op]

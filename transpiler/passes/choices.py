@@ -1,0 +1,42 @@
+"""Turns a branch that only reads memory to choose a value into one expression. No pass may move operations after it.
+
+v = if i < n: read(x, i) else: 0    =>    v = choice(i < n, read(x, i), 0)
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.ir.control import If, ending
+from kt.transpiler.ir.core import Expression, Op, Query, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType
+from kt.transpiler.simt.choices import Choice
+
+
+def flatten_choices(kernel: Kernel) -> None:
+    if kernel.options.block is None or kernel.options.checked:
+        return
+    users = kernel.body.users()
+    for block in reversed(list(kernel.body.walk_blocks())):
+        block.ops = [each for op in block.ops for each in _flattened(op, users)]
+
+
+def _flattened(op: Op, users: dict[Value, list[Op]]) -> list[Op]:
+    if not isinstance(op, If) or len(op.results) != 1 or not _is_scalar(op.result):
+        return [op]
+    jumps = [jump for block in op.blocks() if (jump := ending(block)) and jump.target is op]
+    sides = [each for block in op.blocks() for each in block.ops[:-1]]
+    reads = any(isinstance(each, Query) for each in sides)
+    if len(jumps) != 2 or not reads or not all(_can_wait(each, users) for each in sides):
+        return [op]
+    choice = Choice(op.condition, jumps[0].values[0], jumps[1].values[0], tuple(sides)).at(op)
+    choice.results, op.result.op = op.results, choice
+    return [*sides, choice]
+
+
+def _is_scalar(value: Value) -> bool:
+    return isinstance(value.type, TileType) and not value.shape
+
+
+def _can_wait(op: Op, users: dict[Value, list[Op]]) -> bool:
+    is_expression = isinstance(op, Expression) or (isinstance(op, Query) and not op.is_collective)
+    return is_expression and _is_scalar(op.result) and op.result.name is None and len(users[op.result]) == 1

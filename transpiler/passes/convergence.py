@@ -1,0 +1,65 @@
+"""Refuses a barrier or a tile operation that only some threads of a block would reach, or would not agree on.
+
+if simt.index() < n:
+    simt.sync()          =>    an error that shows the condition
+"""
+
+from __future__ import annotations
+
+import math
+
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.analysis.uniformity import Uniformity
+from kt.transpiler.ir.control import For, If, Jump, Region
+from kt.transpiler.ir.core import Op
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.layout.registers import is_power_of_two
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.simt.barriers import Sync
+from kt.transpiler.target import WARP
+
+
+def check_convergence(kernel: Kernel) -> None:
+    if kernel.options.block is None:
+        return
+    uniformity, threads = Uniformity(kernel.body), math.prod(kernel.options.block)
+    for op in filter(_needs_the_block, kernel.body.walk()):
+        what = "a barrier" if isinstance(op, Sync) else "a tile operation"
+        if parting := uniformity.divergent.get(op):
+            raise _divergence(op, what, parting, uniformity)
+        if not isinstance(op, Sync) and (threads < WARP or not is_power_of_two(threads)):
+            raise TileValueError(
+                f"a tile operation needs a block of 32, 64, 128, 256, 512 or 1024 threads, but this has {threads}",
+                op.location,
+                help="change `block=`, or use subscripts",
+            )
+        for value in () if op.collects or isinstance(op, Region | Jump) else op.operands():
+            if source := uniformity.varying.get(value):
+                name = f"`{value.name}`" if value.name else "one of its operands"
+                raise TileTypeError(
+                    f"the whole block does a tile operation together, but {name} differs from thread to thread",
+                    op.location,
+                    help="use subscripts or `simt`'s atomics, or collect the threads' values with `simt.to_tile`",
+                    notes=[(source.location, "the difference starts here")],
+                )
+
+
+def _needs_the_block(op: Op) -> bool:
+    has_tiles = any(value.is_spread for value in (*op.operands(), *op.results))
+    return has_tiles or not (op.per_thread or isinstance(op, Gather))
+
+
+def _divergence(op: Op, what: str, parting: Region, uniformity: Uniformity) -> TileTypeError:
+    steering = [parting.condition] if isinstance(parting, If) else parting.operands()[:3]
+    source = next(uniformity.varying[value] for value in steering if value in uniformity.varying)
+    line = parting.location.text.partition("  #")[0].strip().rstrip(":")
+    if isinstance(parting, For):
+        help = "give every thread the same range, and put the work that only some have under an `if`"
+    else:
+        help = "put only the thread's own work under the condition, with no early `return` or `break`"
+    return TileTypeError(
+        f"{what} needs every thread of the block, but only some get here, because of `{line}`",
+        op.location,
+        help=help,
+        notes=[(parting.location, "the threads part here"), (source.location, "the difference starts here")],
+    )

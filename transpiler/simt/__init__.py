@@ -1,0 +1,1 @@
+"""The operations of thread kernels, of owned arguments and of checked mode."""

@@ -1,0 +1,135 @@
+"""One thread's atomic operations, on global and shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.ops import arguments, atomics
+from kt.transpiler.ops.arithmetic import negative
+from kt.transpiler.ops.atomics import Operation
+from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.simt import elements
+from kt.transpiler.simt.buffers import Space, buffer_type
+from kt.transpiler.simt.clusters import has_cluster
+from kt.transpiler.simt.elements import ElementAccess
+from kt.transpiler.simt.indices import block_shape
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_RELAXED = MemoryOrder.RELAXED
+
+
+@dataclass(eq=False)
+class ThreadAtomic(ElementAccess):
+    kind = "atomic"
+    has_effect = True
+    orders_memory = True
+    varies = True
+
+    operation: Operation
+    values: tuple[Value, ...]
+    order: MemoryOrder
+    scope: MemoryScope
+
+    @property
+    def writes(self) -> bool:
+        return self.operation is not atomics.LOAD
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.dtype)]
+
+    def emit(self, out: Emitter) -> None:
+        out.include("thread_atomic")
+        out.cooperate()
+        template = [f"kt::Order::{self.order.name.title().replace('_', '')}", f"kt::Scope::{self.scope.value.title()}"]
+        if self.scope is MemoryScope.DEVICE:
+            template = [] if self.order is _RELAXED else template[:1]
+        function = "cas" if self.operation is atomics.COMPARE_EXCHANGE else self.operation.name.lower()
+        values = (out.scalar(value).assigned for value in self.values)
+        call = cpp.call(f"kt::atomic_{function}", self.address(out), *values, template=template)
+        if out.plan.is_used(self.result):
+            out.define(self.result, self.or_zero(out, call), f"{self.array.name}_old")
+        else:
+            self.if_inside(out, call)
+
+
+def _atomic(operation: Operation, array: Any, index: Any, values: Sequence[Any], order: Any, scope: Any) -> Value:
+    block_shape(f"atomic_{operation.name.lower()}")
+    target = elements.thread_array(array, writes=operation is not atomics.LOAD)
+    dtype, type = elements.dtype_of(target), buffer_type(target)
+    space = type.space if type else None
+    if space is Space.LOCAL:
+        raise TileTypeError("a local array belongs to one thread, so it has no atomics", help="use a subscript")
+    if not operation.accepts(dtype) or dtype.is_compound:
+        takes = "real numbers" if dtype.is_compound else operation.takes
+        raise TileTypeError(f"this atomic takes {takes}, but got {arguments.describe(target)}")
+    if arguments.option(order, MemoryOrder, "`memory_order`") not in operation.orders:
+        names = ", ".join(each.name for each in operation.orders)
+        raise TileValueError(f"this access cannot have the memory order {order.name}", help=f"use one of {names}")
+    if scope is None:
+        nearby = MemoryScope.CLUSTER if has_cluster() else MemoryScope.BLOCK
+        scope = nearby if space and order is not _RELAXED else MemoryScope.DEVICE  # only a fence costs more by scope
+    if arguments.option(scope, MemoryScope, "`memory_scope`") is MemoryScope.NONE:
+        raise TileValueError("an atomic needs a scope", help="use BLOCK, CLUSTER, DEVICE or SYS")
+    indices, from_end = elements.locate(target, index)
+    typed = tuple(elements.storable(value, dtype) for value in values)
+    return build(ThreadAtomic(target, indices, operation, typed, order, scope, from_end=from_end))
+
+
+_COMMON_DOC = """
+
+    Returns the old value. The scope defaults to all the threads that can reach the array. It takes {}.
+    """
+
+
+def _updating(name: str, operation: Operation, summary: str) -> Callable[..., Any]:
+    def update(array: Any, index: Any, value: Any, *, memory_order: Any = _RELAXED, memory_scope: Any = None) -> Any:
+        return _atomic(operation, array, index, [value], memory_order, memory_scope)
+
+    update.__name__, update.__doc__ = name, summary + _COMMON_DOC.format(operation.takes)
+    return builtin(update)
+
+
+atomic_add = _updating("atomic_add", atomics.ADD, "Do `array[index] += value`.")
+atomic_min = _updating("atomic_min", atomics.MIN, "Lower `array[index]` to `value`. A NaN loses.")
+atomic_max = _updating("atomic_max", atomics.MAX, "Raise `array[index]` to `value`. A NaN loses.")
+atomic_and = _updating("atomic_and", atomics.AND, "Do `array[index] &= value`.")
+atomic_or = _updating("atomic_or", atomics.OR, "Do `array[index] |= value`.")
+atomic_xor = _updating("atomic_xor", atomics.XOR, "Do `array[index] ^= value`.")
+atomic_xchg = _updating("atomic_xchg", atomics.EXCHANGE, "Set `array[index]` to `value`.")
+
+
+@builtin
+def atomic_sub(array: Any, index: Any, value: Any, *, memory_order: Any = _RELAXED, memory_scope: Any = None) -> Any:
+    """Do `array[index] -= value`. The rest is as for `atomic_add`."""
+    amount = elements.storable(value, elements.dtype_of(elements.thread_array(array, writes=True)))
+    return _atomic(atomics.ADD, array, index, [negative(amount)], memory_order, memory_scope)
+
+
+@builtin
+def atomic_cas(
+    array: Any, index: Any, expected: Any, desired: Any, *, memory_order: Any = _RELAXED, memory_scope: Any = None
+) -> Any:
+    """Set `array[index]` to `desired` if it has the same bits as `expected`. The rest is as for `atomic_xchg`."""
+    return _atomic(atomics.COMPARE_EXCHANGE, array, index, [expected, desired], memory_order, memory_scope)
+
+
+@builtin
+def atomic_load(array: Any, index: Any, *, memory_order: Any = _RELAXED, memory_scope: Any = None) -> Any:
+    """Return `array[index]`, which other threads may be changing. The order is RELAXED or ACQUIRE."""
+    return _atomic(atomics.LOAD, array, index, [], memory_order, memory_scope)
+
+
+@builtin
+def atomic_store(array: Any, index: Any, value: Any, *, memory_order: Any = _RELAXED, memory_scope: Any = None) -> None:
+    """Set `array[index]`, which other threads may be reading. The order is RELAXED or RELEASE."""
+    _atomic(atomics.STORE, array, index, [value], memory_order, memory_scope)

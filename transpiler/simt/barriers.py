@@ -1,0 +1,64 @@
+"""The barriers and fences that a thread kernel asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Access, ThreadOp
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.enums import MemoryScope
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.simt.indices import block_shape
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(eq=False)
+class Sync(ThreadOp):
+    has_effect = True
+    orders_memory = True
+    per_thread = False
+
+    scope: MemoryScope
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return ()
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/cluster" if self.scope is MemoryScope.CLUSTER else "ptx/thread")
+        out.cooperate()
+        out.statement(cpp.call(f"kt::sync_{self.scope.value}"))
+
+
+@dataclass(eq=False)
+class Fence(ThreadOp):
+    has_effect = True
+    orders_memory = True
+
+    scope: MemoryScope
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/fence")
+        out.statement(cpp.call(f"kt::fence_{self.scope.value}"))
+
+
+@builtin
+def sync() -> None:
+    """Wait for every thread of the block, and see what they have written. All of them must get here."""
+    block_shape("sync")
+    builder().add(Sync(MemoryScope.BLOCK))
+
+
+@builtin
+def fence(memory_scope: Any = MemoryScope.DEVICE) -> None:
+    """Order this thread's earlier accesses before its later ones, as the threads of a scope see them."""
+    block_shape("fence")
+    if arguments.option(memory_scope, MemoryScope, "`memory_scope`") is MemoryScope.NONE:
+        raise TileValueError("a fence needs a scope", help="use BLOCK, CLUSTER, DEVICE or SYS")
+    builder().add(Fence(memory_scope))

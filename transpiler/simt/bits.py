@@ -1,0 +1,59 @@
+"""The card's instructions on the bits of an integer. They apply to tiles too, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, int32
+from kt._errors import TileTypeError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops.casts import apply, common_dtype
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.registry import builtin
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def _function(name: str, interval: Callable[..., Interval] | None = None) -> Function:
+    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+        out.include("ptx/bit_count")
+        return cpp.call(f"kt::{name}", *inputs)
+
+    return Function(name, spell, interval)
+
+
+def _word(dtype: DType, name: str) -> DType:
+    if not dtype.is_integer or dtype.bitwidth < 32 or dtype.restricted:
+        raise TileTypeError(f"`{name}` needs a 32- or 64-bit integer, but got {dtype}", help="cast it to kt.uint32")
+    return dtype
+
+
+def _unary(name: str, doc: str, *, counts: bool = True) -> Callable[..., Any]:
+    function = _function(name, (lambda x: Interval(0, 64)) if counts else None)
+
+    def call(x: Any, /) -> Any:
+        value = arguments.tile(x, f"the operand of `{name}`")
+        dtype = _word(value.dtype, name)
+        return apply(function, int32 if counts else dtype, value)
+
+    call.__name__, call.__doc__ = name, doc
+    return builtin(call)
+
+
+popc = _unary("popc", "Return how many bits of `x` are set.")
+clz = _unary("clz", "Return how many zeros lie above the highest set bit of `x`.")
+ffs = _unary("ffs", "Return the position of the lowest set bit of `x`, counting from 1; or 0 if there is none.")
+brev = _unary("brev", "Return `x` with its bits in reverse order.", counts=False)
+
+_MUL_HI = _function("mul_hi")
+
+
+@builtin
+def mul_hi(x: Any, y: Any, /) -> Any:
+    """Return the upper half of the product of two integers, which has twice their bits."""
+    x, y = rules.pair(x, y, "`mul_hi`")
+    return apply(_MUL_HI, _word(common_dtype(x, y), "mul_hi"), *rules.promote(x, y))

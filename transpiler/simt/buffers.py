@@ -1,0 +1,135 @@
+"""Arrays whose shape is compiled in: in a block's shared memory, in another block's, or of one thread alone."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, as_element_dtype, int32
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import ThreadOp, Value
+from kt.transpiler.ir.types import Shape, Type
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.constants import spell_number
+from kt.transpiler.ops.registry import attribute, builtin, special
+from kt.transpiler.simt.indices import block_shape
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_MOST_LOCAL_BYTES = 512 * 1024  # CUDA's limit for one thread
+
+
+class Space(enum.Enum):
+    SHARED = "shared"
+    CLUSTER = "cluster"  # the shared memory of some block of the cluster
+    LOCAL = "local"
+
+
+@dataclass(frozen=True)
+class BufferType(Type):
+    """In the C++, a pointer to the first row."""
+
+    dtype: DType
+    shape: Shape
+    space: Space
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def brackets(self, out: Emitter) -> str:
+        return "".join(f"[{spell_number(out, extent, int32)}]" for extent in self.shape)
+
+    def spell(self, out: Emitter) -> str:
+        out.include("subscript")
+        return f"kt::Pointer<{out.type(self.dtype)}{self.brackets(out)}>"
+
+    def __str__(self) -> str:
+        return f"{self.space.value} {self.dtype}{[*map(int, self.shape)]} array"
+
+
+def buffer_type(item: Any) -> BufferType | None:
+    return item.type if isinstance(item, Value) and isinstance(item.type, BufferType) else None
+
+
+@dataclass(eq=False)
+class Allocate(ThreadOp):
+    type: BufferType
+
+    @property
+    def is_shared(self) -> bool:
+        return self.type.space is Space.SHARED
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def emit(self, out: Emitter) -> None:
+        element, brackets = out.type(self.type.dtype), self.type.brackets(out)
+        if self.is_shared:
+            place = out.shared.declared(self.result.name or "buffer", element, brackets, self.type.size_bytes)
+            out.define(self.result, place, "buffer")
+        else:
+            out.statement(f"{element} {out.name(self.result, 'buffer')}{brackets} = {cpp.braces(())}")
+
+
+def _type(function: str, shape: Any, dtype: Any, space: Space) -> BufferType:
+    block_shape(function)
+    items = shape if isinstance(shape, tuple) else (shape,)
+    numbers = [arguments.integer(each, "each extent of `shape`") for each in items]
+    if min(numbers, default=0) < 1:
+        raise TileValueError(f"`shape` needs one or more positive extents, but it is {tuple(numbers)}")
+    spelt = tuple(item if isinstance(item, int) else number for item, number in zip(items, numbers, strict=True))
+    type = BufferType(as_element_dtype(dtype) or arguments.dtype(dtype), spelt, space)
+    if type.size_bytes > _MOST_LOCAL_BYTES:
+        raise TileValueError(f"a {type} takes {type.size_bytes:,} bytes, which no card has", help="make it smaller")
+    return type
+
+
+@builtin
+def shared(shape: Any, dtype: Any) -> Any:
+    """Return an array in the block's shared memory. `shape` is constant, and the elements start undetermined."""
+    return build(Allocate(_type("shared", shape, dtype, Space.SHARED)))
+
+
+@builtin
+def local(shape: Any, dtype: Any) -> Any:
+    """Return an array of zeros that belongs to this thread. It stays in registers if its loops can be unrolled."""
+    return build(Allocate(_type("local", shape, dtype, Space.LOCAL)))
+
+
+def type_of(array: Any, *spaces: Space) -> BufferType:
+    type = buffer_type(array)
+    if type is None or (spaces and type.space not in spaces):
+        raise TileTypeError(f"this needs an array from `simt.shared`, but got {arguments.describe(array)}")
+    return type
+
+
+@attribute(BufferType, "shape")
+def _shape(array: Value) -> Shape:
+    return type_of(array).shape
+
+
+@attribute(BufferType, "ndim")
+def _ndim(array: Value) -> int:
+    return len(type_of(array).shape)
+
+
+@attribute(BufferType, "size")
+def _size(array: Value) -> int:
+    return math.prod(type_of(array).shape)
+
+
+@attribute(BufferType, "dtype")
+def _dtype(array: Value) -> DType:
+    return type_of(array).dtype
+
+
+@special(BufferType, "__len__")
+def _length(array: Value) -> int:
+    return type_of(array).shape[0]

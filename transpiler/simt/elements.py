@@ -1,0 +1,260 @@
+"""Subscripts: one thread reads or writes one element of a global, shared or local array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from kt._dtypes import DType, StructDType, int32
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import EACH_THREAD, Access, Query, ThreadOp, Value
+from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.types import ArrayType, TileType, Type
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.casts import cast, check_fits
+from kt.transpiler.ops.constants import constant_of, spell_number
+from kt.transpiler.ops.registry import METHODS, special
+from kt.transpiler.simt import complexes
+from kt.transpiler.simt.buffers import BufferType, Space, buffer_type
+from kt.transpiler.simt.indices import in_thread_kernel
+from kt.transpiler.simt.overloads import overload
+from kt.transpiler.simt.structs import Assemble
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def dtype_of(array: Value) -> DType:
+    return buffer.dtype if (buffer := buffer_type(array)) else array.dtype
+
+
+def known_extents(array: Value) -> tuple[int | None, ...]:
+    """For each axis, its extent if that is compiled in."""
+    if type := buffer_type(array):
+        return type.shape
+    return tuple(n if isinstance(n, int) else None for n in array.spec.extents or (None,) * array.spec.rank)
+
+
+def spell_extent(out: Emitter, array: Value, axis: int) -> cpp.Expr:
+    known = known_extents(array)[axis]
+    return cpp.subscript(f"{out.scalar(array)}.shape", axis) if known is None else spell_number(out, known, int32)
+
+
+@dataclass(eq=False)
+class ElementAccess(ThreadOp):
+    kind: ClassVar[str]  # "read", "write" or "atomic"
+
+    array: Value
+    indices: tuple[Value, ...]
+    from_end: tuple[int, ...] = field(kw_only=True)  # the axes whose index may be negative
+    owned: int = field(default=0, kw_only=True)  # of a Disjoint: the leading indices that are the thread's own
+    width: int = field(default=1, kw_only=True)  # consecutive elements
+    mask: Value | None = field(default=None, kw_only=True)  # in checked mode: whether it lies inside
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.array)
+
+    @property
+    def space(self) -> Space | None:
+        return buffer.space if (buffer := buffer_type(self.array)) else None
+
+    @property
+    def writes(self) -> bool:
+        return self.kind != "read"
+
+    def accesses(self) -> Iterable[Access]:
+        if self.space is None:
+            return arrays.accesses(self.array, writes=self.writes, owner=EACH_THREAD)
+        return [Access(str(self.array.type), self.writes, EACH_THREAD)] if self.space is Space.SHARED else []
+
+    def subscripts(self, out: Emitter) -> list[cpp.Expr]:
+        spelt = [out.scalar(index) for index in self.indices]
+        for axis in self.from_end:
+            extent, number = spell_extent(out, self.array, axis), constant_of(self.indices[axis])
+            if number is None:
+                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent)
+            else:
+                spelt[axis] = cpp.binary(extent, "-", cpp.number(-int(number)))
+        return spelt
+
+    def place(self, out: Emitter) -> cpp.Expr:
+        """The element, as C++ subscripts it."""
+        out.include("subscript")
+        array, indices = out.scalar(self.array), [index.assigned for index in self.subscripts(out)]
+        if self.space is None and len(indices) != 1:
+            return cpp.call(array, *indices)
+        for index in indices:
+            array = cpp.subscript(array, index)
+        return array
+
+    def address(self, out: Emitter) -> cpp.Expr:
+        if self.space is None and out.is_read_only(self.array):
+            out.include("subscript")
+            return cpp.call(f"{out.scalar(self.array)}.address", *(index.assigned for index in self.subscripts(out)))
+        return cpp.unary("&", self.place(out))
+
+    def accessor(self, out: Emitter, function: str, *inputs: object) -> cpp.Expr:
+        """Call one of the functions that the CPU back end can watch."""
+        out.include("watched")
+        space = self.space.name.title() if self.space else "ReadOnly" if out.is_read_only(self.array) else "Global"
+        template = [f"kt::Space::{space}", *[self.width] * (self.width > 1)]
+        return cpp.call(f"kt::{function}", self.address(out), *inputs, template=template)
+
+    def bounded(self, out: Emitter, function: str, *inputs: object) -> cpp.Expr:
+        """Call one of the functions that leave alone what lies outside the array."""
+        out.include("subscript")
+        return cpp.call(f"kt::{function}", out.scalar(self.array), *inputs, *self.subscripts(out))
+
+    def or_zero(self, out: Emitter, found: cpp.Expr) -> cpp.Expr:
+        zero = cpp.Expr(f"kt::zero<{out.value_type(self.result)}>")
+        return cpp.ternary(out.scalar(self.mask), found, cpp.call(zero)) if self.mask else found
+
+    def if_inside(self, out: Emitter, statement: cpp.Expr) -> None:
+        out.statement(f"if ({out.scalar(self.mask)}) {statement}" if self.mask else statement)
+
+
+@dataclass(eq=False)
+class Read(ElementAccess, Query):
+    kind = "read"
+
+    @property
+    def varies(self) -> bool:  # type: ignore[override]
+        return self.space is Space.LOCAL
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.dtype)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        if out.kernel.options.checked:
+            return self.or_zero(out, self.accessor(out, "read_element"))
+        return self.bounded(out, "read_or_zero") if self.owned else self.place(out)
+
+    def name_hint(self) -> str:
+        return f"{self.array.name or 'array'}_item"
+
+
+@dataclass(eq=False)
+class Write(ElementAccess):
+    kind = "write"
+    has_effect = True
+
+    value: Value
+
+    def emit(self, out: Emitter) -> None:
+        value = out.scalar(self.value)
+        if out.kernel.options.checked:
+            self.if_inside(out, self.accessor(out, "write_element", value))
+        elif self.owned:
+            out.statement(self.bounded(out, "write_or_drop", value.assigned))
+        else:
+            out.assign(self.place(out), value, compound="::" not in self.dtype.cpp and self.dtype.bitwidth >= 32)
+
+
+def thread_array(item: Any, *, writes: bool) -> Value:
+    """Check for an array that a thread can subscript."""
+    if isinstance(item, Value) and buffer_type(item):
+        return item
+    return arrays.writable(item) if writes else arguments.array(item, "the array")
+
+
+def _index(array: Value, axis: int, item: Any) -> Value:
+    index = arguments.integer_scalar(item, "each index")
+    extent, number = known_extents(array)[axis], constant_of(index)
+    if extent is not None and number is not None and not -extent <= number < extent:
+        raise TileValueError(f"the index {number} is out of range for axis {axis} of {describe(array)}, of {extent}")
+    return cast(index, arguments.dtype_of(index))
+
+
+def locate(array: Value, key: Any) -> tuple[tuple[Value, ...], tuple[int, ...]]:
+    """Check a subscript. Return its indices, and the axes along which they may count from the end."""
+    items, rank = key if isinstance(key, tuple) else (key,), len(known_extents(array))
+    if len(items) != rank or not all(map(_is_scalar, items)):
+        raise TileTypeError(
+            f"this subscript needs one integer for each of the {rank} axes of {describe(array)}",
+            help="write `a[i, j]`, not `a[i][j]`; kt.load and kt.store move whole tiles",
+        )
+    indices = tuple(_index(array, axis, item) for axis, item in enumerate(items))
+    return indices, tuple(k for k, index in enumerate(indices) if _may_be_negative(index))
+
+
+def _may_be_negative(index: Value) -> bool:
+    number = constant_of(index)
+    return index.dtype.signed and (number is None or number < 0)
+
+
+def _is_scalar(item: Any) -> bool:
+    return isinstance(item, Number) or (arguments.is_tile(item) and not item.shape)
+
+
+def storable(item: Any, dtype: DType) -> Value:
+    """Convert a value as NumPy's `same_kind` casting would: it may be rounded or wrap, but keeps its fraction."""
+    what = "the value to store"
+    if isinstance(dtype, StructDType):
+        return _assembled(item, dtype)
+    if dtype.is_complex:
+        return complexes.to_complex(item, dtype)
+    if complexes.is_complex(item):
+        raise TileTypeError(f"{what} must be {dtype}, but it is complex", help="store its `.real`, `.imag` or `abs`")
+    value = arguments.scalar(item, what)
+    if arguments.dtype_of(value).kind > dtype.kind:
+        raise TileTypeError(
+            f"{what} must be {dtype}, but it is {describe(value)}", help=f"convert it with `kt.{dtype}(...)`"
+        )
+    if not isinstance(value, Value):
+        check_fits(value, dtype)
+    return cast(value, dtype)
+
+
+def _assembled(item: Any, dtype: StructDType) -> Value:
+    names = tuple(name for name, _ in dtype.fields)
+    parts = item.items if getattr(item, "names", None) == names else item
+    if not (isinstance(parts, tuple) and len(parts) == len(names) and getattr(parts, "_fields", names) == names):
+        raise TileTypeError(
+            f"the value to store must be {dtype}, but it is {describe(item)}",
+            help="store a dataclass with those fields, or a tuple with an item for each",
+        )
+    return build(Assemble(dtype, tuple(map(storable, parts, (each for _, each in dtype.fields)))))
+
+
+def read(array: Value, key: Any, owned: int = 0) -> Any:
+    indices, from_end = locate(array, key)
+    return build(Read(array, indices, from_end=from_end, owned=owned))
+
+
+def write(array: Value, key: Any, item: Any, owned: int = 0) -> None:
+    indices, from_end = locate(thread_array(array, writes=True), key)
+    builder().add(Write(array, indices, storable(item, dtype_of(array)), from_end=from_end, owned=owned))
+
+
+def is_element(key: Any) -> bool:
+    """Whether a subscript has no slice and no tile in it."""
+    return all(map(_is_scalar, key if isinstance(key, tuple) else (key,)))
+
+
+@special(BufferType, "__getitem__")
+def _read_buffer(array: Value, key: Any) -> Any:
+    return read(array, key)
+
+
+@special(BufferType, "__setitem__")
+def _write_buffer(array: Value, key: Any, item: Any) -> None:
+    write(array, key, item)
+
+
+@overload(METHODS[ArrayType, "__getitem__"])
+def _read_global(array: Value, key: Any) -> Any:
+    return read(array, key) if in_thread_kernel() and is_element(key) else NotImplemented
+
+
+@overload(METHODS[ArrayType, "__setitem__"])
+def _write_global(array: Value, key: Any, item: Any) -> Any:
+    if not (in_thread_kernel() and is_element(key)):
+        return NotImplemented
+    write(array, key, item)
+    return None

@@ -1,0 +1,145 @@
+"""Arguments of which each block or each thread owns a part. The kernel never sees the array behind them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kt._abi import Ownership
+from kt._dtypes import DType
+from kt._errors import TileTypeError
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.types import ArrayType, Shape
+from kt.transpiler.ops import arguments, arrays, memory
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arithmetic import divmod
+from kt.transpiler.ops.casts import implicit_cast
+from kt.transpiler.ops.composites import FIXED, Composite
+from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.grid import bid
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.simt import elements
+from kt.transpiler.simt.indices import AXES, GlobalIndex, in_thread_kernel
+
+
+@dataclass(frozen=True)
+class _Owned(Composite):
+    _array: Value
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._array.spec.rank
+
+    @property
+    def description(self) -> str:
+        return f"`{self._array.name}`, a kt.{type(self).__name__}"
+
+
+@dataclass(frozen=True)
+class Partition(_Owned):
+    """This block's piece of an array."""
+
+    shape: Shape = field(metadata=FIXED)
+
+    @property
+    def index(self) -> tuple[Any, ...]:
+        """Which piece it is, counted in pieces."""
+        first, later = [bid(axis) for axis in range(min(self.ndim, 3))], list[Any]()
+        for axis in reversed(range(3, self.ndim)):
+            first[2], place = divmod(first[2], memory.num_tiles(self._array, axis, self.shape))
+            later.insert(0, place)
+        return (*first, *later)
+
+    @builtin
+    def load(self, *, padding_mode: Any = PaddingMode.UNDETERMINED) -> Any:
+        """Return the piece as a tile. What lies past a ragged edge is filled by `padding_mode`."""
+        return memory.load(self._array, self.index, self.shape, padding_mode=padding_mode)
+
+    @builtin
+    def store(self, tile: Any) -> None:
+        """Write a tile, which broadcasts to the piece's shape. What lies past a ragged edge is skipped."""
+        what = "the tile to store"
+        value = implicit_cast(arguments.operand(tile, what), self.dtype, what)
+        memory.store(self._array, self.index, broadcast(value, self.shape, what))
+
+
+@builtin
+def load_like(array: Any, piece: Any, /, *, padding_mode: Any = PaddingMode.UNDETERMINED) -> Any:
+    """Return the tile of `array` that has the shape and the place of this block's piece of a `kt.Partition`."""
+    if not isinstance(piece, Partition):
+        raise TileTypeError(
+            f"the second argument of `load_like` must be a kt.Partition, but it is {describe(piece)}",
+            help="use kt.load, which takes an index and a shape",
+        )
+    source = array._array if isinstance(array, Partition) and array.shape == piece.shape else array
+    return memory.load(source, piece.index, piece.shape, padding_mode=padding_mode)
+
+
+@dataclass(frozen=True)
+class Disjoint(_Owned):
+    """An array whose leading axes a thread subscripts only by its own index."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(arrays.extent(self._array, axis) for axis in range(self.ndim))
+
+    @builtin
+    def __len__(self) -> Any:
+        return arrays.extent(self._array, 0)
+
+    @builtin
+    def __getitem__(self, key: Any) -> Any:
+        return elements.read(self._array, key, self._claim(key))
+
+    @builtin
+    def __setitem__(self, key: Any, item: Any) -> None:
+        elements.write(self._array, key, item, self._claim(key))
+
+    def _claim(self, key: Any) -> int:
+        """Record which index the kernel uses, for the launch to check. Return how many axes it has."""
+        active, name = builder(), self._array.name
+        makers = [item.op if isinstance(item, Value) else None for item in (key if isinstance(key, tuple) else (key,))]
+        axes: tuple[int, ...] = ()
+        for op in makers:
+            if not isinstance(op, GlobalIndex) or op.axis in axes:
+                break
+            axes = (*axes, op.axis)
+        if not axes:
+            raise TileTypeError(
+                f"`{name}` is a kt.Disjoint, so its first index must be the thread's own",
+                help="subscript it with `simt.index()` or `simt.indices()` unchanged, or declare it kt.Out",
+            )
+        assert isinstance(self._array.type, ArrayType)
+        for argument in self._array.type.arguments:
+            claim = Ownership(argument, axes)
+            earlier, place = active.kernel.ownership.setdefault(argument, (claim, active.location))
+            if earlier != claim:
+                raise TileTypeError(
+                    f"`{name}` is a kt.Disjoint, and here its index is the thread's along {_spelt(axes)}",
+                    help="use the same index in every subscript, so that no two threads reach one element",
+                    notes=[(place, f"here it is along {_spelt(earlier.axes)}")],
+                )
+        return len(axes)
+
+
+def _spelt(axes: tuple[int, ...]) -> str:
+    return ", ".join(AXES[axis] for axis in axes)
+
+
+def as_declared(array: Value) -> Value | Partition | Disjoint:
+    """An array argument as its annotation lets the kernel see it."""
+    if array.spec.partition:
+        return Partition(array, arguments.within_limit(array.spec.partition))
+    if array.spec.per_thread and not in_thread_kernel():
+        raise TileTypeError(
+            f"`{array.name}` is a kt.Disjoint, which only a thread kernel can have",
+            builder().kernel.location,
+            help="declare the threads with @kt.transpile(block=...), or use kt.Partition",
+        )
+    return Disjoint(array) if array.spec.per_thread else array

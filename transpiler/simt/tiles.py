@@ -1,0 +1,172 @@
+"""Where the two models meet: tiles to and from shared arrays, and to and from a scalar in each thread."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._abi import VECTOR_BYTES
+from kt._dtypes import int32
+from kt._errors import TileTypeError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout.blocked import blocked, longest_run
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arguments, memory
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import reshape
+from kt.transpiler.simt.buffers import Space, buffer_type, type_of
+from kt.transpiler.simt.indices import block_shape
+from kt.transpiler.simt.overloads import overload
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(eq=False)
+class _SharedWindow(Op):
+    array: Value
+    index: tuple[Value, ...]
+
+    def call(self, out: Emitter, function: str, layout: Layout, last: cpp.Expr) -> cpp.Expr:
+        out.include("shared_window")
+        type = type_of(self.array)
+        run = min(layout.run(-1), longest_run(type.shape[-1], VECTOR_BYTES // type.dtype.itemsize))
+        template = (out.layout(layout), cpp.labelled("Run", run), f"kt::Shape<{', '.join(map(str, type.shape))}>")
+        inputs = (out.group, out.scalar(self.array), cpp.braces(map(out.scalar, self.index)), last)
+        return cpp.call(f"kt::{function}", *inputs, template=template)
+
+
+@dataclass(eq=False)
+class LoadShared(_SharedWindow):
+    shape: Shape
+    padding: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.padding.dtype, self.shape)]
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(str(self.array.type), writes=False)]
+
+    def emit(self, out: Emitter) -> None:
+        tile = self.call(out, "load_window", self.result.placed, out.scalar(self.padding))
+        out.define(self.result, tile, f"{self.array.name}_tile")
+
+
+@dataclass(eq=False)
+class StoreShared(_SharedWindow):
+    has_effect = True
+
+    tile: Value
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(str(self.array.type), writes=True)]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.tile = provide(self.tile, self.tile.layout or blocked(self.tile.shape, kernel.group.count), exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        out.statement(self.call(out, "store_window", self.tile.placed, out.registers(self.tile)))
+
+    def name_for(self, operand: Value) -> str | None:
+        return f"{self.array.name}_tile" if operand is self.tile else None
+
+
+def _window(array: Value, index: Any, shape: Shape, options: dict[str, Any]) -> tuple[Value, ...]:
+    rank, items = len(type_of(array, Space.SHARED).shape), index if isinstance(index, tuple) else (index,)
+    if options:
+        raise TileTypeError(f"`{min(options)}` does not apply to a shared array")
+    if len(items) != rank or len(shape) != rank or math.prod(shape) == 1:
+        raise TileTypeError(
+            f"the index and the tile must have the rank of {describe(array)}, and the tile several elements",
+            help="give the other axes an extent of 1; a subscript moves a single element",
+        )
+    return tuple(cast(arguments.integer_scalar(item, "each item of `index`"), int32) for item in items)
+
+
+@overload(memory.load)
+def _load(array: Any, /, index: Any, shape: Any, **options: Any) -> Any:
+    if not (type := buffer_type(array)):
+        return NotImplemented
+    extents = arguments.shape(shape)
+    padding = memory.padding_value(options.pop("padding_mode", PaddingMode.UNDETERMINED), type.dtype)
+    return build(LoadShared(array, _window(array, index, extents, options), extents, padding))
+
+
+@overload(memory.store)
+def _store(array: Any, /, index: Any, tile: Any, **options: Any) -> Any:
+    if not (type := buffer_type(array)):
+        return NotImplemented
+    value = implicit_cast(arguments.operand(tile, "the tile to store"), type.dtype, "the tile to store")
+    builder().add(StoreShared(array, _window(array, index, value.shape, options), value))
+    return None
+
+
+def _one_each(threads: int) -> Layout:
+    return blocked((threads,), threads)
+
+
+@dataclass(eq=False)
+class ToTile(Op):
+    collects = True
+
+    scalar: Value
+    threads: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.scalar.dtype, (self.threads,))]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [Anchor(self.result, _one_each(self.threads), (0, self.threads, True, VECTOR_BYTES))]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.result.layout = _one_each(self.threads)
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, out.scalar(self.scalar), f"{self.scalar.name or 'thread'}_tile")
+
+
+@dataclass(eq=False)
+class FromTile(Op):
+    varies = True
+
+    tile: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.tile.dtype)]
+
+    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+        return [Anchor(self.tile, _one_each(kernel.group.count), (0, kernel.group.count, True, VECTOR_BYTES))]
+
+    def settle(self, kernel: Kernel, provide: Provide) -> None:
+        self.tile = provide(self.tile, _one_each(kernel.group.count), exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, out.registers(self.tile), "mine")
+
+
+@builtin
+def to_tile(value: Any) -> Any:
+    """Return the tile of rank 1 that has each thread's `value`, in the order of the threads with x fastest."""
+    threads = math.prod(block_shape("to_tile"))
+    return build(ToTile(arguments.tile(arguments.scalar(value, "`value`"), "`value`"), threads))
+
+
+@builtin
+def from_tile(tile: Any) -> Any:
+    """Return this thread's element of a tile that has one for each thread, in row-major order."""
+    threads, value = math.prod(block_shape("from_tile")), arguments.tile(tile, "`tile`")
+    if value.tile.size != threads:
+        raise TileTypeError(
+            f"`from_tile` needs an element for each of the {threads} threads, but got {describe(value)}",
+            help="`kt.store` it to a `simt.shared` array, and subscript that",
+        )
+    return build(FromTile(reshape(value, (threads,))))

@@ -1,0 +1,132 @@
+"""Several consecutive elements in one access of up to 16 bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._abi import VECTOR_BYTES
+from kt._dtypes import DType, StructDType
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.registers import Layout, is_power_of_two
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.simt import elements
+from kt.transpiler.simt.buffers import Space, buffer_type
+from kt.transpiler.simt.elements import ElementAccess, Read, Write
+from kt.transpiler.simt.indices import block_shape
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(frozen=True)
+class VectorType(Type):
+    dtype: DType
+    count: int
+
+    def spell(self, out: Emitter) -> str:
+        return f"kt::Registers<{out.type(self.dtype)}, {self.count}>"
+
+    def __str__(self) -> str:
+        return f"vector of {self.count} {self.dtype}"
+
+
+@dataclass(eq=False)
+class ReadVector(ElementAccess):
+    kind = "read"
+
+    def result_types(self) -> Sequence[Type]:
+        return [VectorType(self.dtype, self.width)]
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, self.or_zero(out, self.accessor(out, "read_vector")), f"{self.array.name}_vector")
+
+
+@dataclass(eq=False)
+class Component(Expression):
+    is_trivial = True
+
+    vector: Value
+    position: int
+
+    def result_types(self) -> Sequence[Type]:
+        assert isinstance(self.vector.type, VectorType)
+        return [TileType(self.vector.type.dtype)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return cpp.subscript(out.scalar(self.vector), self.position)
+
+
+@dataclass(eq=False)
+class WriteVector(ElementAccess):
+    kind = "write"
+    has_effect = True
+
+    values: tuple[Value, ...]
+
+    def emit(self, out: Emitter) -> None:
+        self.if_inside(out, self.accessor(out, "write_vector", cpp.braces(map(out.scalar, self.values))))
+
+
+def _places(array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
+    """The indices of the first element if one access can move all, and else of each."""
+    if isinstance(elements.dtype_of(array), StructDType):
+        raise TileTypeError("a vector holds numbers, but these elements are structs", help="use a subscript")
+    most = VECTOR_BYTES // elements.dtype_of(array).itemsize
+    if not is_power_of_two(count) or count > most:
+        raise TileValueError(
+            f"a vector of {elements.dtype_of(array)} has a power of two up to {most} of elements, but this has {count}"
+        )
+    *leading, last = index if isinstance(index, tuple) and index else (index,)
+    first = mul(arguments.integer_scalar(last, "each index"), count)
+    if type := buffer_type(array):
+        is_aligned = type.space is not Space.LOCAL and (len(type.shape) == 1 or type.shape[-1] % count == 0)
+    else:
+        is_aligned = array.spec.aligned and array.spec.unit_axis == array.spec.rank - 1
+    if not isinstance(first, Value):
+        if first < 0:
+            raise TileValueError("the index of a vector cannot count from the end")
+        elements.locate(array, (*leading, first + count - 1))
+    steps = range(1 if is_aligned else count)
+    return [elements.locate(array, (*leading, add(first, step) if step else first))[0] for step in steps]
+
+
+@builtin
+def load_vector(array: Any, index: Any, count: Any = None) -> Any:
+    """Return a tuple of `count` consecutive elements along the last axis; by default, 16 bytes of them.
+
+    The last item of `index` counts in vectors, so `load_vector(x, i, 4)` is `x[4 * i]` to `x[4 * i + 3]`. No item may
+    be negative. It is one access if the array's rows are contiguous and aligned to 16 bytes, and several if not.
+    """
+    block_shape("load_vector")
+    source = elements.thread_array(array, writes=False)
+    most = max(1, VECTOR_BYTES // elements.dtype_of(source).itemsize)
+    width = most if count is None else arguments.integer(count, "`count`")
+    places = _places(source, index, width)
+    if len(places) == width:
+        return tuple(build(Read(source, place, from_end=())) for place in places)
+    vector = build(ReadVector(source, places[0], from_end=(), width=width))
+    return tuple(build(Component(vector, position)) for position in range(width))
+
+
+@builtin
+def store_vector(array: Any, index: Any, values: Any) -> None:
+    """Write a tuple of values to consecutive elements along the last axis. `index` is as for `load_vector`."""
+    block_shape("store_vector")
+    target = elements.thread_array(array, writes=True)
+    if not isinstance(values, tuple):
+        raise TileTypeError(f"`values` must be a tuple, but it is {arguments.describe(values)}")
+    places = _places(target, index, len(values))
+    typed = tuple(elements.storable(value, elements.dtype_of(target)) for value in values)
+    if len(places) < len(typed):
+        builder().add(WriteVector(target, places[0], typed, from_end=(), width=len(typed)))
+        return
+    for place, value in zip(places, typed, strict=True):
+        builder().add(Write(target, place, value, from_end=()))

@@ -1,0 +1,166 @@
+"""What the lanes of a warp do together. A `mask` has a bit for each lane that takes part; by default, all do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kt._dtypes import DType, bool_, float32, int32, uint32
+from kt._errors import TileValueError
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.core import Query, ThreadOp, Value
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops.casts import cast, is_narrow_float
+from kt.transpiler.ops.composites import parts_of, rebuilt
+from kt.transpiler.ops.registry import builtin
+from kt.transpiler.simt import complexes
+from kt.transpiler.simt.indices import block_shape
+from kt.transpiler.target import WARP
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+@dataclass(eq=False)
+class Collective(Query):
+    has_effect = True  # lanes in another branch may be waiting for it, even if nothing uses this result
+    is_collective = True
+    varies = True
+
+    function: str
+    inputs: tuple[Value, ...]
+    dtype: DType
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.dtype)]
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        out.include("warp_reduce" if self.function.startswith("warp_") else "ptx/warp")
+        out.cooperate()
+        return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs))
+
+    def emit(self, out: Emitter) -> None:
+        if out.plan.is_used(self.result):
+            super().emit(out)
+        else:
+            out.statement(self.element(out, Layout.whole()))
+
+    def name_hint(self) -> str:
+        return "shuffled" if self.function.startswith("shuffle") else self.function
+
+
+@dataclass(eq=False)
+class SyncWarp(ThreadOp):
+    has_effect = True
+
+    mask: tuple[Value, ...]
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/warp")
+        out.cooperate()
+        out.statement(cpp.call("kt::sync_warp", *map(out.scalar, self.mask)))
+
+
+def _mask(function: str, mask: Any) -> tuple[Value, ...]:
+    block_shape(function)
+    return () if mask is None else (cast(arguments.integer_scalar(mask, "`mask`"), uint32),)
+
+
+def _typed(item: Any, what: str) -> Value:
+    return arguments.tile(arguments.scalar(item, what), what)
+
+
+def _shuffled(function: str, item: Any, source: Any, mask: Any) -> Any:
+    """A tuple or a dataclass moves part by part."""
+    if (parts := parts_of(item)) is not None:
+        return rebuilt(item, [_shuffled(function, part, source, mask) for part in parts])
+    if complexes.is_complex(item):
+        return complexes.make(
+            *_shuffled(function, tuple(complexes.part(item, n) for n in ("real", "imag")), source, mask)
+        )
+    value = _typed(item, "the value to shuffle")
+    lanes = (cast(arguments.integer_scalar(source, "the lane"), int32), *_mask(function, mask))
+    return build(Collective(function, (value, *lanes), value.dtype))
+
+
+@builtin
+def shuffle(value: Any, lane: Any, *, mask: Any = None) -> Any:
+    """Return `value` as the lane `lane % 32` holds it. It may be a number, or a tuple or a dataclass of them."""
+    return _shuffled("shuffle", value, lane, mask)
+
+
+@builtin
+def shuffle_xor(value: Any, bits: Any, *, mask: Any = None) -> Any:
+    """Return `value` as the lane `lane() ^ bits` holds it."""
+    return _shuffled("shuffle_xor", value, bits, mask)
+
+
+@builtin
+def shuffle_up(value: Any, delta: Any, *, mask: Any = None) -> Any:
+    """Return `value` as the lane `delta` below holds it. The lowest lanes keep their own."""
+    return _shuffled("shuffle_up", value, delta, mask)
+
+
+@builtin
+def shuffle_down(value: Any, delta: Any, *, mask: Any = None) -> Any:
+    """Return `value` as the lane `delta` above holds it. The highest lanes keep their own."""
+    return _shuffled("shuffle_down", value, delta, mask)
+
+
+def _poll(name: str, takes: DType | None, gives: DType, doc: str) -> Callable[..., Any]:
+    def call(value: Any, *, mask: Any = None) -> Any:
+        lanes, typed = _mask(name, mask), _typed(value, f"the operand of `{name}`")
+        if typed.dtype.is_compound:
+            rules.numeric(typed.dtype, f"`{name}`", typed)
+        return build(Collective(name, (cast(typed, takes or typed.dtype), *lanes), gives))
+
+    call.__name__, call.__doc__ = name, doc
+    return builtin(call)
+
+
+ballot = _poll("ballot", bool_, uint32, "Return a uint32 with a bit for each lane whose `value` is true.")
+vote_any = _poll("vote_any", bool_, bool_, "Return whether `value` is true in some lane.")
+vote_all = _poll("vote_all", bool_, bool_, "Return whether `value` is true in every lane.")
+match_any = _poll("match_any", None, uint32, "Return a uint32 with a bit for each lane whose `value` has these bits.")
+match_all = _poll("match_all", None, bool_, "Return whether `value` has the same bits in every lane.")
+
+
+def _reduction(name: str, doc: str) -> Callable[..., Any]:
+    def call(value: Any) -> Any:
+        if (threads := math.prod(block_shape(name))) % WARP:
+            raise TileValueError(
+                f"`simt.{name}` needs whole warps, but the block has {threads} threads",
+                help=f"make the block a multiple of {WARP}",
+            )
+        typed = _typed(value, f"the operand of `{name}`")
+        typed = cast(typed, int32) if typed.dtype.is_bool else typed
+        dtype = rules.numeric(typed.dtype, f"`{name}`", typed)
+        wide = float32 if is_narrow_float(dtype) else dtype
+        return cast(build(Collective(name, (cast(typed, wide),), wide)), dtype)
+
+    call.__name__, call.__doc__ = name, f"{doc} All 32 lanes take part."
+    return builtin(call)
+
+
+warp_sum = _reduction("warp_sum", "Return to every lane the sum of `value` over the warp.")
+warp_min = _reduction("warp_min", "Return to every lane the least `value` of the warp. A NaN loses.")
+warp_max = _reduction("warp_max", "Return to every lane the greatest `value` of the warp. A NaN loses.")
+warp_cumsum = _reduction("warp_cumsum", "Return the sum of `value` over this lane and those below it.")
+
+
+@builtin
+def active_mask() -> Any:
+    """Return a uint32 with a bit for each lane that happens to be at this call with this one."""
+    block_shape("active_mask")
+    return build(Collective("active_mask", (), uint32))
+
+
+@builtin
+def sync_warp(mask: Any = None) -> None:
+    """Wait for the lanes of the warp, and see what they have written."""
+    builder().add(SyncWarp(_mask("sync_warp", mask)))
