@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kt._dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, int8, int32, tfloat32, uint8
 from kt._errors import TileInternalError
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.core import Access, Anchor, Block, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.fragments import STEP_BYTES, registers_along, warp_columns, warp_rows
@@ -144,7 +144,7 @@ class Wait(Op):
 
     has_effect = True
 
-    pending: int | None  # None waits for nothing: it only marks the sums as whole, before a loop adds to them
+    pending: int
     sums: tuple[Value, ...] = ()
     used: tuple[int, ...] = ()  # for each of the sums, the columns that its product computes
     sources: tuple[Value, ...] = ()  # the operands that were being read until now
@@ -165,12 +165,37 @@ class Wait(Op):
             tile = out.registers(value)
             kept.append(tile if used == held else cpp.call("kt::first_columns", tile, template=[used, held]))
         kept += [out.registers(source) for source in self.sources if isinstance(source.type, PackedType)]
-        if self.pending is None:
-            out.statement(cpp.call("kt::settle", *kept))
-        else:
-            out.statement(cpp.call("kt::wait_for_products", *kept, template=[cpp.labelled("Pending", self.pending)]))
+        out.statement(cpp.call("kt::wait_for_products", *kept, template=[cpp.labelled("Pending", self.pending)]))
         for result, value in self.updates():
             out.define(result, out.registers(value), "sums")
+
+
+def wait_for(pending: int, sums: dict[Value, Wgmma], sources: Iterable[Value], users: list[Op]) -> Wait:
+    """Make a wait for some products' sums, and give its results to those of `users` that used the sums."""
+    products = list(sums.values())
+    wait = Wait(pending, tuple(sums), tuple(op.columns for op in products), tuple(dict.fromkeys(sources)))
+    for result, value in zip(wait.at(products[-1]).results, sums, strict=True):
+        result.layout, result.name = value.layout, value.name
+    Block([], users).replace_uses(dict(zip(sums, wait.results, strict=True)))
+    return wait
+
+
+@dataclass(eq=False)
+class StartFrom(Op):
+    """Sums in registers of their own, before a loop of products that stay in flight."""
+
+    sums: Value
+    is_constant: bool
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.sums.type]
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        return [(self.result, self.sums)]
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, out.registers(self.sums), "sums", mutable=True)
+        out.statement(cpp.call("kt::settle" if self.is_constant else "kt::start_from", out.registers(self.result)))
 
 
 @dataclass(eq=False)

@@ -81,8 +81,8 @@ def along_rows(tile: TileType, threads: int) -> Layout:
 
 
 def reads_of(operand: Value) -> list[Access]:
-    """A product's use of an operand, where barriers must guard it. Rings guard their own tiles."""
-    return [Access(operand.op.memory, writes=False)] if isinstance(operand.op, Stage) else []
+    """A product's use of an operand, where barriers must guard it. Rings and pairs of buffers guard their own."""
+    return [Access(operand.op.memory, writes=False)] if isinstance(operand.op, Stage) and not operand.op.turn else []
 
 
 @dataclass(eq=False)
@@ -94,6 +94,7 @@ class Stage(Op):
     for_wgmma: bool
     transposes: bool  # the tile's rows were columns where it came from
     pads_depth: bool  # a product reads some of those zeros
+    turn: Value | None = None  # which of two buffers it writes, if it has two
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]
@@ -103,7 +104,11 @@ class Stage(Op):
         return f"operand {self.result.serial}"
 
     def accesses(self) -> Iterable[Access]:
-        return [Access(self.memory, writes=True)]
+        return [] if self.turn else [Access(self.memory, writes=True)]
+
+    @property
+    def size_bytes(self) -> int:
+        return self.type.size_bytes * (2 if self.turn else 1)
 
     def _preferred(self, threads: int) -> Layout:
         layout = along_rows(self.tile.tile, threads)
@@ -127,7 +132,12 @@ class Stage(Op):
     def emit(self, out: Emitter) -> None:
         out.cooperate()
         tile, layout = out.registers(self.tile), self.tile.placed
-        buffer = out.shared.object(str(tile), self.type.spell(out), self.type.size_bytes, self.type.alignment)
+        type = f"kt::Alternating<{self.type.spell(out)}>" if self.turn else self.type.spell(out)
+        buffer = out.shared.object(str(tile), type, self.size_bytes, self.type.alignment)
+        if self.turn:
+            chosen = cpp.subscript(buffer, out.scalar(self.turn))
+            buffer = cpp.Expr(out.names.local(f"{tile}_buffer"))
+            out.statement(f"auto& {buffer} = {chosen}")
         out.refer(self.result, buffer)
         template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype)))
         out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
@@ -170,6 +180,19 @@ class PackedType(Type):
 
     def __str__(self) -> str:
         return f"packed {self.dtype}{list(self.layout.shape)}"
+
+
+@dataclass(eq=False)
+class NoOperand(Op):
+    """The registers of a left operand, before the first trip has packed one."""
+
+    type: PackedType
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def emit(self, out: Emitter) -> None:
+        out.define(self.result, cpp.Expr("{}"), "packed", mutable=True)
 
 
 @dataclass(eq=False)

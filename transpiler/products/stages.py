@@ -105,7 +105,7 @@ def _fits(kernel: Kernel, blocks: int, rings: list[Ring], hot: list[Ring], has_p
 def _room(kernel: Kernel, blocks: int) -> int:
     """The bytes of shared memory that are left for rings."""
     ops = list(kernel.body.walk())
-    taken = sum(op.type.size_bytes for op in ops if isinstance(op, Stage))
+    taken = sum(op.size_bytes for op in ops if isinstance(op, Stage))
     taken += sum(box.size_bytes(kernel.group.count) for box in {op.outbox for op in ops if isinstance(op, Send)})
     memories = {access.memory for op in ops for access in op.accesses() if isinstance(access.memory, str)}
     taken += kernel.scratch_bytes * (SCRATCH in memories) + 1024 * sum(

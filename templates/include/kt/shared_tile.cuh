@@ -39,6 +39,10 @@ struct alignas(8 * Swizzle) SharedTile {
   }
 };
 
+// One buffer is written while a product reads the other.
+template <class Stored>
+using Alternating = Stored[2];
+
 template <class Stored>
 struct Transposed {
   using Element = typename Stored::Element;

@@ -97,6 +97,14 @@ KT_DEVICE void pin_tile(FirstColumns<Used, Held, Sum, N> part) {
 template <class... Tiles>
 KT_DEVICE void settle(Tiles&&... tiles) { (pin_tile(tiles), ...); }
 
+// Readies sums for a loop of products. Were a load to write their registers itself, ptxas might serialise the loop.
+template <class Sum, int N>
+KT_DEVICE void start_from(Registers<Sum, N>& sums) {
+  #pragma unroll
+  for (int i = 0; i < N; ++i) sums[i] = bit_cast<Sum>(copy_register(bit_cast<unsigned>(sums[i])));
+  settle(sums);
+}
+
 // Finishes computing `tiles` before going on. Within a basic block ptxas would move the next wait up, before that work.
 template <class... Tiles>
 KT_DEVICE void finish_first(Tiles... tiles) {

@@ -5,6 +5,7 @@
 namespace kt {
 
 KT_DEVICE int multiprocessor_count() { return 4; }
+KT_DEVICE unsigned copy_register(unsigned value) { return value; }
 KT_DEVICE void end_basic_block() {}
 
 }  // namespace kt

@@ -10,6 +10,12 @@ KT_DEVICE int multiprocessor_count() {
   return count;
 }
 
+// Returns `value` as the result of an instruction of its own, whose register ptxas can choose freely.
+KT_DEVICE unsigned copy_register(unsigned value) {
+  asm volatile("prmt.b32 %0, %0, %0, 0x3210;" : "+r"(value));
+  return value;
+}
+
 // A loop that never repeats, since a grid is never empty. ptxas cannot remove it, and moves little across it.
 KT_DEVICE void end_basic_block() {
   asm volatile("{ .reg .pred p; .reg .u32 n; L: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra L; }" ::: "memory");
