@@ -171,3 +171,13 @@ def test_softmax(rows, cols, tile):
     weights = np.exp(x.astype(np.float64))
     assert_close(out, weights / weights.sum(1, keepdims=True), ulps=16)
     assert_equal(out.argmax(1), x.argmax(1))
+
+
+@pytest.mark.parametrize("operands", ["tiles", "constants"])
+def test_the_position_of_an_extreme_skips_nan_unless_propagated(operands):
+    def extremes(x):
+        x = x if operands == "tiles" else kt.astile((NAN, 2, 9, 4), dtype=kt.float32)
+        propagated = kt.max(x, propagate_nan=True), kt.argmax(x, propagate_nan=True), kt.argmin(x, propagate_nan=True)
+        return kt.max(x), kt.argmax(x), kt.argmin(x), kt.argmax(x - math.inf), *propagated
+
+    assert_values(evaluate(extremes, np.float32([NAN, 2, 9, 4])), [9, 2, 1, 1, NAN, 0, 0])

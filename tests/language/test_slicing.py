@@ -85,3 +85,27 @@ def test_parts_that_are_registers_move_no_data():
     assert_equal(out, np.concatenate([x[16:], -x[:16], x[:16], x[:16]]))
     body = swap_halves.emit(x, out, 1).partition("__global__")[2]
     assert "shared" not in body and "lanes" not in body
+
+
+def test_parts_of_formulas():
+    def parts(xp, n):
+        numbers = xp.arange(96, dtype=xp.int32) * n
+        grid = numbers[:12, None] * 100 + numbers[None, 3:67]
+        joined = (kt.cat if xp is kt else np.concatenate)((grid, -grid), 1)
+        flat = numbers[:48], numbers[1::2], numbers[::-3], numbers[n], (numbers > 7)[2:5]
+        return *flat, grid.T[5:, n], grid[2:9, 8:][::2, 1], grid.reshape((3, 8, 32))[1:, :, 30], joined[n, 60:70]
+
+    assert_values(compiled(lambda n: parts(kt, n))(3), parts(np, 3))
+
+
+def test_a_part_of_a_formula_keeps_its_contiguity():
+    @kt.transpile
+    def copy(x, out):
+        offsets = kt.bid(0) * 2048 + kt.arange(2048, dtype=kt.int32)
+        kt.scatter(out, offsets[:1024], kt.gather(x, offsets[1024:]))
+
+    x, out = sample(2048), poisoned(1024)
+    copy[1](x, out)
+    assert_equal(out, x[1024:])
+    body = copy.emit(x, out).partition("__global__")[2]
+    assert body.count("/*Run=*/4") == 2 and "kt::Tile<int" not in body and "shared" not in body

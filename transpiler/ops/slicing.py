@@ -20,6 +20,7 @@ from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import bitwise_and, equal, less, where
 from kt.transpiler.ops.registry import builtin, special
+from kt.transpiler.ops.resampling import is_formula, resampled
 from kt.transpiler.ops.sections import Repeat, Section
 from kt.transpiler.ops.shapes import broadcast, reshaped
 
@@ -38,10 +39,17 @@ class _Span(NamedTuple):
             return is_power_of_two(self.length)
         return self.start >= 0 and int(self.start) & ((1 << bit_count(self.length)) - 1) * self.step == 0
 
+    def coordinates(self, positions: Value) -> Value:
+        offsets: Value = positions if self.step == 1 else mul(positions, self.step)
+        return add(self.start, offsets) if isinstance(self.start, Value) or self.start != 0 else offsets
+
 
 def _section(x: Value, spans: Sequence[_Span], *, may_be_aligned: bool = True) -> Value:
     shape = tuple(span.length for span in spans)
     is_aligned = may_be_aligned and all(span.is_aligned(extent) for span, extent in zip(spans, x.shape, strict=True))
+    if not (is_aligned and shape == x.shape) and is_formula(x):
+        at = tuple(span.coordinates(coordinate(shape, axis)) for axis, span in enumerate(spans))
+        return broadcast(resampled(x, at), shape)
     if is_aligned and list(map(bit_count, shape)) == list(map(bit_count, x.shape)):
         return _repeated(x, shape)
     starts = tuple(cast(span.start, int32) for span in spans)
