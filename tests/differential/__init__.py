@@ -1,0 +1,1 @@
+"""Generated tile programs, compared with a NumPy model of the language."""

@@ -1,0 +1,300 @@
+"""The tile language in NumPy. A generated program runs on it as plain Python, with this module in place of `kt`."""
+
+import builtins
+import types
+
+import numpy as np
+
+from differential import tiles
+from differential.tiles import BOOL, FLOAT32, INT32, Tile, convert, promote, require, value, wide
+from support import DTYPES, is_float
+
+globals().update({name.replace("bool", "bool_"): np.dtype(name) for name in (*DTYPES, "float8_e4m3fn")})
+PaddingMode = types.SimpleNamespace(ZERO=0, NAN=np.nan, POS_INF=np.inf, NEG_INF=-np.inf)
+MemoryOrder = types.SimpleNamespace(RELAXED=None, ACQ_REL=None)
+
+
+def counting(*bounds):
+    """`range`, whose counter is never a constant."""
+    return (Tile(np.int32(k)) for k in range(*bounds))
+
+
+def static_assert(condition):
+    require(condition)
+
+
+def bid(axis):
+    return Tile(np.int32(0))
+
+
+# Memory
+
+
+class Array:
+    def __init__(self, array):
+        self.array, self.dtype = array, array.dtype
+
+    @property
+    def shape(self):
+        return tuple(Tile(np.int32(extent)) for extent in self.array.shape)
+
+    def slice(self, axis, start, stop):
+        require(0 <= int(start) <= int(stop))
+        return Array(self.array[(*[slice(None)] * axis, slice(int(start), int(stop)))])
+
+    def tiled_view(self, shape, *, traversal_steps):
+        def places(index):
+            return _grid([int(k) * step for k, step in zip(index, traversal_steps)], shape)
+
+        return types.SimpleNamespace(
+            load=lambda index: gather(self, places(index)), store=lambda index, x: scatter(self, places(index), x)
+        )
+
+
+def _grid(starts, shape):
+    return tuple(Tile(axis + start) for axis, start in zip(np.indices(shape), starts))
+
+
+def _tile_places(index, shape, order):
+    grid = _grid([int(k) * extent for k, extent in zip(index, shape)], shape)
+    return tuple(grid[axis] for axis in np.argsort(order)) if order else grid
+
+
+def _places(array, indices, mask):
+    """Return the indices that lie inside the array, and where they are in the tile."""
+    indices = np.broadcast_arrays(*(value(index).astype(np.int64) for index in indices))
+    inside = np.broadcast_to(True if mask is None else value(mask), indices[0].shape)
+    for index, extent in zip(indices, array.array.shape, strict=True):
+        inside = inside & (index >= 0) & (index < extent)
+    return tuple(index[inside] for index in indices), inside
+
+
+def gather(array, indices, *, mask=None, padding_value=0):
+    places, inside = _places(array, indices, mask)
+    result = np.array(np.broadcast_to(convert(value(padding_value), array.dtype), inside.shape))
+    result[inside] = array.array[places]
+    return Tile(result)
+
+
+def _updates(array, indices, x, mask):
+    places, inside = _places(array, indices, mask)
+    require(x.dtype == array.dtype and array.array.flags.writeable)
+    return places, np.broadcast_to(x.array, inside.shape)[inside]
+
+
+def scatter(array, indices, x, *, mask=None):
+    places, values = _updates(array, indices, x, mask)
+    array.array[places] = values
+    require(tiles.same(wide(array.array[places]), wide(values)))  # no two values compete for an element
+
+
+def load(array, index, shape, *, order=None, padding_mode=0):
+    if not shape:
+        return gather(array, index, padding_value=padding_mode)
+    return gather(array, _tile_places(index, shape, order), padding_value=padding_mode)
+
+
+def store(array, index, x, *, order=None):
+    scatter(array, _tile_places(index, x.shape, order) if x.shape else index, x)
+
+
+def _atomic(function):
+    def apply(array, indices, x, *, mask=None, memory_order=None):
+        places, values = _updates(array, indices, x, mask)
+        if is_float(x.dtype):
+            tiles.require_summable(abs(values).sum() + abs(array.array).max(initial=0), values, array.array)
+        function.at(array.array, places, values)
+
+    return apply
+
+
+atomic_add, atomic_max, atomic_min = map(_atomic, (np.add, np.maximum, np.minimum))
+atomic_and, atomic_or, atomic_xor = map(_atomic, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+# Factories and shapes
+
+
+def arange(size, *, dtype, start=0, step=1):
+    start, step = (Tile(convert(value(x), dtype)) for x in (start, step))
+    return start + Tile(np.arange(size)).astype(dtype) * step
+
+
+def full(shape, fill_value, dtype):
+    return Tile(np.full(shape, convert(value(fill_value), dtype)))
+
+
+def _moving(function):
+    return lambda x, *arguments: Tile(function(x.array, *arguments))
+
+
+permute, broadcast_to, transpose = map(_moving, (np.transpose, np.broadcast_to, np.swapaxes))
+
+
+def cat(parts, axis):
+    return Tile(np.concatenate([part.array for part in parts], axis))
+
+
+def _subtile(x, index, shape):
+    require([0 <= int(k) < whole // part for k, part, whole in zip(index, shape, x.shape)])
+    return tuple(slice(int(k) * extent, (int(k) + 1) * extent) for k, extent in zip(index, shape))
+
+
+def extract(x, index, shape):
+    return x[_subtile(x, index, shape)]
+
+
+def insert(x, index, part):
+    result = Tile(x.array)
+    result.array[_subtile(x, index, part.shape)] = part.array
+    return result
+
+
+# Element by element
+
+
+def _require_known_bits(array):
+    require(array.dtype != BOOL and (not is_float(array.dtype) or (wide(array) != 0) & ~np.isnan(wide(array))))
+    return array
+
+
+def bitcast(x, dtype):
+    return Tile(_require_known_bits(_require_known_bits(x.array).view(dtype)))
+
+
+def pack_to_bytes(x):
+    return Tile(_require_known_bits(x.array).flatten().view(np.uint8))
+
+
+def unpack_from_bytes(x, dtype):
+    require(x.size % dtype.itemsize == 0)
+    return Tile(_require_known_bits(x.array.view(dtype)))
+
+
+def where(condition, x, y):
+    return Tile(np.where(value(condition), *promote(x, y)))
+
+
+def _choosing(skipping, propagating):
+    def apply(x, y, propagate_nan=False):
+        return tiles.arithmetic(lambda a, b, _: (propagating if propagate_nan else skipping)(a, b))(x, y)
+
+    return apply
+
+
+maximum, minimum = _choosing(np.fmax, np.maximum), _choosing(np.fmin, np.minimum)
+
+
+def cdiv(x, y):
+    a, b = promote(x, y)
+    require(tiles.kind(a.dtype) == 1 and b != 0)
+    return Tile(a // b + (a % b != 0).astype(a.dtype))
+
+
+def _of_floats(function):
+    def apply(x):
+        require(is_float(x.dtype))
+        result = np.asarray(function(wide(x.array)))
+        return Tile(result if result.dtype == BOOL else result.astype(x.dtype))
+
+    return apply
+
+
+floor, ceil, trunc, round, sqrt = map(_of_floats, (np.floor, np.ceil, np.trunc, np.rint, np.sqrt))
+isnan, isinf, isfinite = map(_of_floats, (np.isnan, np.isinf, np.isfinite))
+# These are not exact, so a program only stores their results.
+exp2, tanh, atan, sin, log1p = map(_of_floats, (np.exp2, np.tanh, np.arctan, np.sin, np.log1p))
+
+# Along axes
+
+
+def _numbers(x):
+    return x.array.astype(INT32) if x.dtype == BOOL else x.array
+
+
+def _accumulating(function, multiplies):
+    def apply(x, axis, **options):
+        array = _numbers(x)
+        if not is_float(array.dtype):
+            return Tile(function(array, axis, dtype=array.dtype, **options))
+        terms = np.where(np.isfinite(wide(array)), wide(array), 0)
+        if multiplies:
+            require((terms == np.trunc(terms)) & (np.prod(np.maximum(abs(terms), 1), axis, keepdims=True) < 2**15))
+        else:
+            tiles.require_summable(abs(terms).sum(axis), terms)
+        return Tile(np.asarray(function(wide(array), axis, **options)).astype(array.dtype))
+
+    return apply
+
+
+def _either_way(function):
+    def apply(x, axis, *arguments, reverse=False):
+        flip = (lambda t: Tile(np.flip(t.array, axis))) if reverse else (lambda t: t)
+        return flip(function(flip(x), axis, *arguments))
+
+    return apply
+
+
+sum, prod = _accumulating(np.sum, False), _accumulating(np.prod, True)
+cumsum, cumprod = _either_way(_accumulating(np.cumsum, False)), _either_way(_accumulating(np.cumprod, True))
+
+
+def _extreme(skipping, propagating, gives_index=False):
+    def apply(x, axis, *, keepdims=False, propagate_nan=False):
+        array = _numbers(x)
+        require(propagate_nan or ~np.isnan(wide(array)).all(axis))
+        best = (propagating if propagate_nan else skipping)(wide(array), axis, keepdims=keepdims or gives_index)
+        if gives_index:
+            return Tile(np.argmax(tiles.same(wide(array), best), axis, keepdims=keepdims).astype(INT32))
+        return Tile(np.asarray(best).astype(array.dtype))
+
+    return apply
+
+
+max, min = _extreme(np.nanmax, np.max), _extreme(np.nanmin, np.min)
+argmax, argmin = _extreme(np.nanmax, np.max, True), _extreme(np.nanmin, np.min, True)
+
+
+@_either_way
+def scan(x, axis, function, identity):
+    first, *others = map(Tile, np.moveaxis(x.array, axis, 0))
+    rows = [first]
+    for row in others:
+        rows.append(function(rows[-1], row))
+    return Tile(np.stack([row.array for row in rows], axis))
+
+
+def reduce(x, axis, function, identity):
+    return Tile(scan(x, axis, function, identity).array.take(-1, axis))
+
+
+def argsort(x, axis, *, descending=False):
+    ranks = np.unique(wide(x.array).flatten(), return_inverse=True)[1].reshape(x.shape)
+    return Tile(np.argsort(-ranks if descending else ranks, axis, kind="stable").astype(INT32))
+
+
+def sort(x, axis, *, descending=False):
+    return Tile(np.take_along_axis(x.array, argsort(x, axis, descending=descending).array, axis))
+
+
+def topk(x, k, axis, *, largest=True):
+    return tuple(Tile(each(x, axis, descending=largest).array.take(range(k), axis)) for each in (sort, argsort))
+
+
+# Products
+
+
+def mma(x, y, acc):
+    a, b, c = (each.array.astype(np.float64) for each in (x, y, acc))
+    if is_float(x.dtype):
+        tiles.require_summable(abs(a) @ abs(b) + abs(c), a, b, c)
+    else:
+        require(abs(a) @ abs(b) + abs(c) < 2**31)
+    return Tile((a @ b + c).astype(acc.dtype))
+
+
+def matmul(x, y):
+    shape = (x.array.astype(FLOAT32) @ y.array.astype(FLOAT32)).shape
+    return mma(x, y, full(shape, 0, FLOAT32 if is_float(x.dtype) else INT32)).astype(x.dtype)
+
+
+BUILTINS = {**vars(builtins), "range": counting}
