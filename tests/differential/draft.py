@@ -10,7 +10,7 @@ from differential.programs import Buffer, as_model, model_globals
 from differential.tiles import Undecided, require
 from support import DTYPES, is_float, poisoned
 
-MOST_ELEMENTS = 4096  # counting each extent as the next power of two
+MOST_ELEMENTS = 8192  # counting each extent as the next power of two
 _EXTENTS = (1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 128, 256, 3, 5, 6, 7, 12, 17, 24, 33, 48, 80, 96, 100)
 _DTYPES = (*DTYPES, *["float32", "int32"] * 3, "float16", "bfloat16")
 
@@ -36,6 +36,7 @@ class Draft:
         self.tiles, self.arrays, self.unused = [], [], set()
         self.scalars = ["kt.bid(0)"]  # small run-time integers, none negative
         self.depth = 0
+        self.is_aligned = self.chance(0.3)  # every array suits wide accesses and TMA
         self._memories, self._serial = {}, itertools.count()
         for number in (random.randrange(3), random.randrange(1, 6)):
             name = self.fresh("n")
@@ -57,10 +58,16 @@ class Draft:
         exec("\n".join(lines), self.names)
         self.lines += lines
 
-    def let(self, expression):
+    def is_dull(self, expression):
+        """Whether nearly all elements are equal, as when a load lies outside its array. Such a tile hides faults."""
+        array = eval(expression, self.names).array.astype(np.float64)
+        return array.size > 3 and np.unique(array, return_counts=True)[1].max() > 0.85 * array.size
+
+    def let(self, expression, may_be_dull=False):
         name = self.fresh("t")
         self.run(f"{name} = {expression}")
         require(padded_size(self[name].shape) <= MOST_ELEMENTS and len(self[name].shape) <= 4)
+        require(may_be_dull or self.chance(0.15) or not self.is_dull(name))
         self.tiles.append(name)
         self.unused.add(name)
         return name
@@ -110,7 +117,7 @@ class Draft:
 
     def shape(self):
         shape = [self.extent() for _ in range(self.choice((1, 1, 2, 2, 2, 2, 3, 3, 4)))]
-        return tuple(shape) if padded_size(shape) <= MOST_ELEMENTS else self.shape()
+        return tuple(shape) if padded_size(shape) <= MOST_ELEMENTS // 2 else self.shape()
 
     def permutation(self, rank):
         return tuple(self.random.sample(range(rank), rank))
@@ -129,11 +136,13 @@ class Draft:
     def array(self, shape, dtype, *, is_plain=False, is_output=False, is_approximate=False):
         """Add an array argument, which may be transposed, misaligned, strided or reversed."""
         rank = len(shape)
-        axes = self.permutation(rank) if self.chance(0.2) else tuple(range(rank))
+        axes = self.permutation(rank) if self.chance(0.2) and not self.is_aligned else tuple(range(rank))
         key, extents = [], []
         for extent in (shape[axis] for axis in np.argsort(axes)):
             start, step, spare = self.choice(((1, 1, 0), (0, 2, 0), (8, 1, -extent % 8), *[(0, 1, 0)] * 9))
             key.append(slice(None, None, -1) if self.chance(0.03) else slice(start, start + extent * step, step))
+            if self.is_aligned:
+                key[-1], spare = slice(0, extent, 1), -extent % 16 * (len(key) == rank)
             extents.append(key[-1].stop + spare if key[-1].stop else extent)
         memory = poisoned(extents, dtype) if is_output else self._contents(extents, np.dtype(dtype), is_plain)
         name = self.fresh("out" if is_output else "a")

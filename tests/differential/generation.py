@@ -38,7 +38,7 @@ def _replacement(d, name):
         forms += [lambda: f"({name} * 2 + kt.sum({d.let(statements.loaded(d, summed, dtype))}, {axis}))"]
     if len(shape) == 2 and dtype.name in ("float32", "int32"):
         forms += [lambda: statements.product_onto(d, name)] * 2
-    value = d.let(d.choice(forms)())
+    value = d.let(d.choice(forms)(), may_be_dull=True)
     require(d[value].dtype == dtype)
     d.tiles.pop()
     return d.lines.pop().partition(" = ")[2]
@@ -52,7 +52,7 @@ def _update(d, names):
 def _carried(d):
     """Return variables for a block to assign. They are copies at times, whose originals must then stay as they are."""
     names = list(dict.fromkeys(d.tile() for _ in range(d.choice((1, 1, 2)))))
-    return [d.let(name) if d.chance(0.5) or d.depth else name for name in names]
+    return [d.let(name, may_be_dull=True) if d.chance(0.5) or d.depth else name for name in names]
 
 
 def loop(d):

@@ -42,22 +42,24 @@ class Array:
         require(0 <= int(start) <= int(stop))
         return Array(self.array[(*[slice(None)] * axis, slice(int(start), int(stop)))])
 
-    def tiled_view(self, shape, *, traversal_steps):
+    def tiled_view(self, shape, *, traversal_steps, padding_mode):
         def places(index):
-            return _grid([int(k) * step for k, step in zip(index, traversal_steps)], shape)
+            starts = [int(k) * step for k, step in zip(index, traversal_steps)]
+            require(np.less(starts, self.array.shape))
+            return _grid(starts, shape)
 
-        return types.SimpleNamespace(
-            load=lambda index: gather(self, places(index)), store=lambda index, x: scatter(self, places(index), x)
-        )
+        return types.SimpleNamespace(load=lambda index: gather(self, places(index)))
 
 
 def _grid(starts, shape):
     return tuple(Tile(axis + start) for axis, start in zip(np.indices(shape), starts))
 
 
-def _tile_places(index, shape, order):
-    grid = _grid([int(k) * extent for k, extent in zip(index, shape)], shape)
-    return tuple(grid[axis] for axis in np.argsort(order)) if order else grid
+def _tile_places(array, index, shape, order):
+    grid = _grid([int(k) * extent for k, extent in zip(index, shape)], shape) if shape else index
+    places = tuple(grid[axis] for axis in np.argsort(order)) if order else grid
+    require(_places(array, places, None)[1].any())  # checked mode reports a tile that is wholly outside
+    return places
 
 
 def _places(array, indices, mask):
@@ -84,18 +86,16 @@ def _updates(array, indices, x, mask):
 
 def scatter(array, indices, x, *, mask=None):
     places, values = _updates(array, indices, x, mask)
+    require(len(set(zip(*places))) == len(values))  # no two values compete for an element
     array.array[places] = values
-    require(tiles.same(wide(array.array[places]), wide(values)))  # no two values compete for an element
 
 
 def load(array, index, shape, *, order=None, padding_mode=0):
-    if not shape:
-        return gather(array, index, padding_value=padding_mode)
-    return gather(array, _tile_places(index, shape, order), padding_value=padding_mode)
+    return gather(array, _tile_places(array, index, shape, order), padding_value=padding_mode)
 
 
 def store(array, index, x, *, order=None):
-    scatter(array, _tile_places(index, x.shape, order) if x.shape else index, x)
+    scatter(array, _tile_places(array, index, x.shape, order), x)
 
 
 def _atomic(function):

@@ -1,12 +1,15 @@
 """Writers of straight-line statements, one for each family of operations. Each adds to a `Draft`."""
 
+import contextlib
+
 import numpy as np
 
 from differential.draft import listed, spelt
-from differential.tiles import require
+from differential.tiles import Undecided, require
 from support import DTYPES, is_float
 
 _FLAGS = (False, True)
+_ZERO = "padding_mode=kt.PaddingMode.ZERO"
 
 
 def _divisors(number):
@@ -63,22 +66,30 @@ def _source(d, shape, dtype, **options):
 
 
 def loaded(d, shape, dtype, **options):
-    """Return an expression that reads a tile from memory."""
+    """Return an expression that reads a tile from memory, and seldom only padding."""
+    while True:
+        with contextlib.suppress(Undecided):
+            expression = _any_load(d, shape, dtype, **options)
+            if not d.is_dull(expression) or d.chance(0.1):
+                return expression
+
+
+def _any_load(d, shape, dtype, **options):
     rank, way = len(shape), d.random.random()
     if not shape:
-        return f"kt.load({d.array_around((4,), dtype, **options)}, {_tile_index(d, 1)}, ())"
-    if way < 0.3:
+        return f"kt.load({d.array_around((4,), dtype, **options)}, {_tile_index(d, 1)}, (), {_ZERO})"
+    if way < (0.15 if options else 0.3):
         padding = d.choice(("", ", padding_value=1")) if np.dtype(dtype) != bool else ""
         return f"kt.gather({_source(d, shape, dtype, **options)}, {_indices(d, shape)}{_mask(d, shape)}{padding})"
-    if way < 0.37:
+    if way > 0.93:
         steps = listed(d.random.randint(1, extent + 1) for extent in shape)
-        view = f"{_source(d, shape, dtype, **options)}.tiled_view({shape}, traversal_steps={steps})"
+        view = f"{_source(d, shape, dtype, **options)}.tiled_view({shape}, traversal_steps={steps}, {_ZERO})"
         return f"{view}.load({_tile_index(d, rank)})"
     order = d.permutation(rank) if d.chance(0.25) else None
     array = _source(d, [shape[k] for k in np.argsort(order)] if order else shape, dtype, **options)
     extras = f", order={order}" if order else ""
-    if is_float(dtype) and not options and d.chance(0.15):
-        extras += f", padding_mode=kt.PaddingMode.{d.choice(('NAN', 'POS_INF', 'NEG_INF'))}"
+    is_special = is_float(dtype) and not options and d.chance(0.15)
+    extras += f", padding_mode=kt.PaddingMode.{d.choice(('NAN', 'POS_INF', 'NEG_INF')) if is_special else 'ZERO'}"
     return f"kt.load({array}, {_tile_index(d, rank)}, {shape}{extras})"
 
 
@@ -137,7 +148,7 @@ def atomic(d):
 def factory(d):
     dtype, start = spelt(d.choice(DTYPES[1:])), d.choice((0, 3, d.scalar()))
     if d.chance(0.3):
-        d.let(f"kt.full({d.shape()}, {start}, {dtype})")
+        d.let(f"kt.full({d.shape()}, {start}, {dtype})", may_be_dull=True)
     else:
         d.let(f"kt.arange({d.extent()}, dtype={dtype}, start={start}, step={d.choice((1, 1, 2, d.scalar()))})")
 
@@ -279,8 +290,10 @@ def product_onto(d, acc, left=None):
 
 
 def accumulator(d, rows=None):
-    shape = (*(rows or (d.choice((1, 8, 16, 24, 32, 64, 64)),)), d.choice((1, 8, 16, 24, 32, 48, 64)))
-    return d.let(f"kt.full({shape}, {d.choice((0, 0, 1))}, kt.{d.choice(('float32',) * 4 + ('int32',))})")
+    shape = (*(rows or (d.choice((1, 8, 16, 24, 32, 64, 64, 128)),)), d.choice((1, 8, 16, 24, 32, 48, 64, 64)))
+    return d.let(
+        f"kt.full({shape}, {d.choice((0, 0, 1))}, kt.{d.choice(('float32',) * 4 + ('int32',))})", may_be_dull=True
+    )
 
 
 def product(d):

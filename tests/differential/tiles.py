@@ -102,8 +102,9 @@ def _exact(function, may_round_16_bits):
 
 def _dividing(function):
     def apply(a, b, dtype):
+        require(b != 0)
         if is_float(dtype):
-            require((b != 0) & (abs(a) < 64) & (abs(b) < 64))
+            require((abs(a) < 64) & (abs(b) < 64))
             require_summable(0, a, b)
             require(dtype.itemsize > 2 or function is np.mod or abs(a / b) < 8)
         return function(a, b)
