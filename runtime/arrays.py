@@ -15,7 +15,7 @@ from typing import Any
 
 from kt._dtypes import DType, as_dtype
 from kt._errors import LaunchError
-from kt.runtime import dlpack, driver
+from kt.runtime import device_arrays, dlpack, driver
 from kt.runtime.views import ANY_CARD, HOST, BadArray, Library, View, make_geometry
 
 NUMPY = Library("NumPy")
@@ -49,7 +49,10 @@ class ArrayLike:
 def _dtype(value: object) -> DType:
     dtype = as_dtype(value)
     if dtype is None:
-        raise BadArray(f"has dtype {value}, which kt lacks", "convert it to a bool, integer or float dtype")
+        help = "convert it to a bool, integer, float or complex dtype"
+        if getattr(value, "names", None):
+            help = "give each field a single number or a struct, and make the dtype with `align=True`"
+        raise BadArray(f"has dtype {value}, which kt lacks", help)
     return dtype
 
 
@@ -191,6 +194,7 @@ _DIRECT: tuple[tuple[str, str, _Peek, Callable[[Any], View]], ...] = (
     ("torch", "Tensor", _peek_torch, _view_torch),
     ("cupy", "ndarray", _peek_cupy, _view_cupy),
     ("numpy", "ndarray", _peek_numpy, _view_numpy),
+    (device_arrays.__name__, "DeviceArray", device_arrays.peek, device_arrays.view),
 )
 
 
@@ -206,7 +210,7 @@ class _Peekers(dict[type, _Peek]):
     def __missing__(self, kind: type) -> _Peek:
         readers = _direct_readers(kind)
         # A masked array must not share the key of a plain one.
-        peek = readers[0] if readers and not hasattr(kind, "mask") else _peek_other
+        peek = readers[0] if readers and not hasattr(kind, "mask") and not _is_traced(kind) else _peek_other
         if len(self) < 256:
             self[kind] = peek
         return peek
@@ -214,6 +218,15 @@ class _Peekers(dict[type, _Peek]):
 
 # `PEEK[type(value)](value)` is an array's pointer and key, or any other value and its type.
 PEEK = _Peekers()
+
+
+def _is_traced(kind: type) -> bool:
+    return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")
+
+
+def has_traced(values: Iterable[object]) -> bool:
+    """Return whether any value is one of the tensors without memory on which PyTorch traces a program."""
+    return any(_is_traced(type(value)) for value in values)
 
 
 def is_direct(value: object) -> bool:
@@ -232,6 +245,8 @@ def view(value: Any, stream: int = 0) -> View | None:
         return readers[1](value)
     if isinstance(value, ArrayLike):
         return _view_stand_in(value)
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise BadArray("is being traced by JAX, and has no memory yet", "launch through kt.jax.cutile_call")
     if hasattr(value, "__dlpack__"):
         return dlpack.view(value, stream)
     if hasattr(value, "__cuda_array_interface__"):

@@ -11,9 +11,11 @@ from typing import Any, Protocol
 
 from kt._abi import Program
 from kt._errors import LaunchError, SetupError
-from kt.runtime import binaries, driver, frames, nvrtc, settings
+from kt.runtime import binaries, driver, frames, nvrtc, settings, variables
 from kt.runtime.driver import Driver, TensorMapGeometry
 from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
+
+LINE_FLAGS = ("-lineinfo",)
 
 _MOST_TENSOR_MAPS = 4096
 _WRONG_CONTEXT = (201, 400, 709)  # invalid context, invalid handle, destroyed context
@@ -99,13 +101,14 @@ class Gpu:
                 f"with KT_ARCH=sm_{arch}, `{program.name}` uses instructions that the {self.name} lacks",
                 help="unset KT_ARCH",
             )
-        cubin = binaries.cubin(program, program.target if arch == card.arch else f"sm_{card.arch}", opt_level).cubin
+        target = program.target if arch == card.arch else f"sm_{card.arch}"
+        cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
         key = cubin, program.shared_bytes, program.cluster
         if key not in self._functions:
             with cuda.using(card):
                 try:
                     self._functions[key] = cuda.load_function(
-                        cubin, program.name, program.shared_bytes, program.cluster
+                        cubin, program.symbol or program.name, program.shared_bytes, program.cluster
                     )
                 except LaunchError as error:
                     raise LaunchError(
@@ -114,6 +117,12 @@ class Gpu:
                         or f"NVRTC is {nvrtc.version()} and the driver supports CUDA {cuda.version_text}; "
                         "their major versions must agree, which takes driver r580 or later",
                     ) from None
+
+        def write_variable(symbol: str, content: bytes) -> None:
+            with cuda.using(card):
+                cuda.write_variable(self._functions[key], symbol, content)
+
+        variables.attach(program, write_variable)
         handle = ctypes.c_void_p.from_param(self._functions[key])
 
         def recover(frame: frames.Frame, status: int) -> None:
@@ -153,6 +162,11 @@ def choose(ordinal: int | None) -> Cpu | Gpu:
     if wanted == "auto" and ordinal is None and isinstance(reason := driver.find(), str):
         _announce_cpu(reason)
         return _CPU
+    return gpu(ordinal)
+
+
+def gpu(ordinal: int | None) -> Gpu:
+    """Return the back end of a card, or of the current one."""
     cuda = driver.require()
     cuda.refuse_forked_child()
     return _gpu(cuda, cuda.current_ordinal() if ordinal is None else ordinal)

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kt._errors import SetupError
 from kt.runtime import settings
 
 _CHECKSUM_BYTES = 32
@@ -64,7 +65,7 @@ def get(kind: str, key: str) -> bytes | None:
         return None
     if checksum != _checksum(name, content):
         return None
-    if age > _TOUCH_AFTER_SECONDS:
+    if age > _TOUCH_AFTER_SECONDS and not settings.cache_only():
         with contextlib.suppress(OSError):
             os.utime(directory / name)  # eviction goes by this time
     return content
@@ -90,11 +91,30 @@ def put(kind: str, key: str, content: bytes) -> None:
 def get_or_make(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
     """Return an entry, making it if need be. Of the threads and processes that miss it together, one makes it."""
     if (content := get(kind, key)) is None:
+        what = f"the {kind} binary {key[:12]}"
+        refuse_if_cache_only(what)
         with lock(kind, key):
             if (content := get(kind, key)) is None:
+                announce(f"building {what}")
                 content = make()
                 put(kind, key, content)
     return content
+
+
+def refuse_if_cache_only(what: str) -> None:
+    if settings.cache_only():
+        raise SetupError(
+            f"the cache at {settings.cache_dir()} lacks {what}, and KT_CACHE_ONLY forbids compiling it",
+            help="fill the cache by `kernel.compile(...)` for such arguments and this GPU's `arch`, "
+            "with the same kt, Python and NVRTC as here",
+        )
+
+
+def announce(work: str) -> None:
+    """Tell the logger `kt` of work that the cache could not save."""
+    import logging
+
+    logging.getLogger("kt").info("%s", work)
 
 
 @contextlib.contextmanager
@@ -156,6 +176,11 @@ def clear() -> None:
     for _, _, path in _entries(settings.cache_dir()):
         with contextlib.suppress(OSError):
             os.unlink(path)
+
+
+def is_usable() -> bool:
+    """Return whether the directory exists or can be made, and is trusted."""
+    return _directory() is not None
 
 
 def _directory() -> Path | None:

@@ -1,15 +1,17 @@
-"""Read an array through DLPack.
+"""Read an array through DLPack, and export one.
 
-The capsule is never consumed. It is kept for as long as the view is, and its own destructor then releases the tensor.
+A capsule that is read is never consumed. It is kept for as long as the view is, and its own destructor then
+releases the tensor.
 """
 
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 from kt import _dtypes
-from kt.runtime.views import HOST, BadArray, Library, View, make_geometry
+from kt.runtime.views import HOST, BadArray, Geometry, Library, View, make_geometry
 
 _LIBRARY = Library("DLPack")
 _HOST_DEVICES = (1, 3)  # plain and pinned
@@ -21,6 +23,7 @@ _DTYPE_NAMES = {
     1: "uint{}",
     2: "float{}",
     4: "bfloat{}",
+    5: "complex{}",
     6: "bool_",
     10: "float8_e4m3fn",
     12: "float8_e5m2",
@@ -76,8 +79,9 @@ def view(array: Any, stream: int) -> View:
     except (BufferError, RuntimeError, TypeError, ValueError, AttributeError) as error:
         raise BadArray(f"cannot be exported through DLPack: {error}") from error
 
-    # JAX's arrays are immutable, but its capsules are unversioned and so cannot say it.
-    read_only = type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    # JAX's arrays are immutable, but its capsules are unversioned and so cannot say it. XLA's buffers can.
+    kind = type(array)
+    read_only = kind.__module__.partition(".")[0] in ("jax", "jaxlib") and kind.__name__ != "Buffer"
     if name == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
         if versioned.major != 1:
@@ -97,3 +101,39 @@ def view(array: Any, stream: int) -> View:
     strides = [tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim)] if tensor.strides else None
     geometry = make_geometry(pointer, dtype, shape, strides, device=device, read_only=read_only, library=_LIBRARY)
     return View(pointer, geometry, (array, capsule))
+
+
+def device_of(array: Geometry) -> tuple[int, int]:
+    return (_HOST_DEVICES[0], 0) if array.device == HOST else (_CUDA_DEVICES[0], array.device)
+
+
+def export(array: View, *, versioned: bool) -> object:
+    """Return a capsule that keeps the view's owner alive.
+
+    A consumer may release it from any thread, even during shutdown, where a deleter written in Python would not be
+    safe. So NumPy makes the capsule, for integers on the host that it never reads, and the true facts are filled in.
+    """
+    import numpy
+
+    geometry, dtype = array.geometry, array.geometry.dtype
+    code = next((code for code, name in _DTYPE_NAMES.items() if name.format(dtype.bitwidth) == dtype.name), None)
+    if code is None:
+        raise BufferError(f"kt cannot export an array of {dtype} through DLPack")
+    interface = {
+        "version": 3,
+        "data": (array.pointer, False),
+        "typestr": numpy.dtype(f"u{dtype.itemsize}" if dtype.itemsize <= 8 else "c16").str,
+        "shape": geometry.shape,
+        "strides": tuple(stride * dtype.itemsize for stride in geometry.strides),
+    }
+    disguised: Any = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=array.owner))
+    try:
+        capsule = disguised.__dlpack__(max_version=(1, 0) if versioned else None)
+    except TypeError:  # NumPy before 2.1
+        capsule = disguised.__dlpack__()
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    tensor = _Tensor.from_address(address) if name == b"dltensor" else _VersionedTensor.from_address(address).tensor
+    tensor.code = code
+    tensor.device_type, tensor.device_id = device_of(geometry)
+    return capsule

@@ -16,6 +16,7 @@ from kt._errors import Error, LaunchError, SetupError
 TENSOR_MAP_BYTES = 128
 
 _NOT_INITIALIZED = 3
+_NOT_FOUND = 500
 _CAPTURE_IMPLICIT = 906
 _STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 _EVENT_DISABLE_TIMING = 2
@@ -71,8 +72,12 @@ class Driver:
             raise self.error(int(status), name)
         return results[0] if results else None
 
+    @property
+    def is_own_process(self) -> bool:
+        return os.getpid() == self._pid
+
     def refuse_forked_child(self) -> None:
-        if os.getpid() != self._pid:
+        if not self.is_own_process:
             raise SetupError("CUDA cannot be used in a process that was forked after its first use", help=_SPAWN_HELP)
 
     def error(self, status: int, what: str) -> Error:
@@ -100,12 +105,16 @@ class Driver:
 
         return Card(
             ordinal,
-            self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace").strip(),
+            self.name(ordinal),
             self.arch(ordinal),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             attribute("L2_CACHE_SIZE"),
             int(self._call("cuDevicePrimaryCtxRetain", device)),
         )
+
+    def name(self, ordinal: int) -> str:
+        padded: bytes = self._call("cuDeviceGetName", 256, self._call("cuDeviceGet", ordinal))
+        return padded.partition(b"\0")[0].decode(errors="replace").strip()
 
     def arch(self, ordinal: int) -> int:
         """Return a card's compute capability times ten, without creating a context on it."""
@@ -155,6 +164,18 @@ class Driver:
         if cluster > 8:
             self._call("cuFuncSetAttribute", function, codes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
         return int(function)
+
+    def write_variable(self, function: int, symbol: str, content: bytes) -> None:
+        """Set a variable of a kernel's module, if it has one so named, between the work before and the work after."""
+        module = self._call("cuFuncGetModule", function)
+        status, pointer, _ = self._api.cuModuleGetGlobal(module, symbol.encode())
+        if int(status) == _NOT_FOUND:
+            return
+        if int(status):
+            raise self.error(int(status), "cuModuleGetGlobal")
+        self.synchronize_card()
+        self._call("cuMemcpyHtoD", pointer, content, len(content))
+        self.synchronize_card()
 
     def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         api = self._api
@@ -209,6 +230,9 @@ class Driver:
 
     def synchronize(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
+
+    def synchronize_card(self) -> None:
+        self._call("cuCtxSynchronize")
 
     def is_capturing(self, stream: int) -> bool:
         self.refuse_forked_child()

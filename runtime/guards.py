@@ -27,6 +27,8 @@ def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: 
         else:
             # PyTorch's guard aborts the process on a tensor that has no strides. `data_ptr` raises for all of those
             # but a nested one, and is zero once the storage has been freed.
+            if len(tensors) == 1:  # a fake tensor warns when it is asked for its pointer, and comes among its like
+                snippet.require(f"type({path}) is {{}}", kind)
             snippet.require(f"not {path}.is_nested and ({value} := {path}.data_ptr())")
             if misalignment := array.data_ptr() % VECTOR_BYTES:
                 snippet.require_of_pointers(f"{value} % {VECTOR_BYTES} == {misalignment}")

@@ -33,9 +33,23 @@ def arch() -> int | None:
 
 def checked() -> bool:
     """Return whether KT_CHECK asks for checked mode."""
-    value = os.environ.get("KT_CHECK", "").strip().lower()
+    return _flag("KT_CHECK")
+
+
+def line_info() -> bool:
+    """Return whether KT_LINEINFO asks for binaries that profilers and debuggers attribute to Python lines."""
+    return _flag("KT_LINEINFO")
+
+
+def cache_only() -> bool:
+    """Return whether KT_CACHE_ONLY forbids compiling and tuning."""
+    return _flag("KT_CACHE_ONLY")
+
+
+def _flag(name: str) -> bool:
+    value = os.environ.get(name, "").strip().lower()
     if value not in ("", "0", "false", "no", "1", "true", "yes"):
-        raise SetupError(f"KT_CHECK is {value!r}", help="set it to 1 or 0")
+        raise SetupError(f"{name} is {value!r}", help="set it to 1 or 0")
     return value in ("1", "true", "yes")
 
 

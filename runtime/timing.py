@@ -1,7 +1,8 @@
-"""Time a launch on a GPU, without changing the caller's arrays."""
+"""Time a launch, without changing the caller's arrays."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,7 +11,9 @@ from kt.runtime import staging
 from kt.runtime.backends import Gpu
 from kt.runtime.frames import Grid
 from kt.runtime.launcher import Launcher
-from kt.runtime.views import HOST, View
+from kt.runtime.views import HOST, View, as_numpy
+
+_HOST_RUNS = 3
 
 
 class Stopwatch:
@@ -50,6 +53,21 @@ class Stopwatch:
                 cuda.record(end, stream)
             cuda.synchronize(stream)
             return [cuda.elapsed_us(start, end) for start, end in events]
+
+
+def host_samples_us(launcher: Launcher, grid: Grid, views: Mapping[int, View], values: Sequence[Any]) -> list[float]:
+    """Return the times of a few runs on the CPU back end, after each of which the written arrays are restored."""
+    written = [as_numpy(views[index].pointer, views[index].geometry) for index in launcher.written]
+    contents, samples = [array.copy() for array in written], []
+    for _ in range(_HOST_RUNS):
+        start = time.perf_counter()
+        try:
+            launcher.run(grid, 0, values)
+            samples.append((time.perf_counter() - start) * 1e6)
+        finally:
+            for array, content in zip(written, contents, strict=True):
+                array[...] = content
+    return samples
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -48,6 +49,11 @@ class Geometry(NamedTuple):
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape
+
+    @property
+    def is_c_ordered(self) -> bool:
+        axes = enumerate(zip(self.shape, self.strides, strict=True))
+        return self.is_empty or all(n == 1 or step == math.prod(self.shape[axis + 1 :]) for axis, (n, step) in axes)
 
     def span(self) -> tuple[int, int]:
         """Return the offsets from the pointer of the first byte of the array, and of the byte after its last."""

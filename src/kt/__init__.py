@@ -3,6 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
+from kt import _dynamo  # noqa: F401 (it tells torch.compile how to trace a launch)
+from kt import random as random
+from kt import simt as simt
 from kt import tune as tune
 from kt._annotations import Array as Array
 from kt._annotations import ArrayAnnotation as ArrayAnnotation
@@ -18,6 +21,8 @@ from kt._annotations import Scalar as Scalar
 from kt._annotations import ScalarInt64 as ScalarInt64
 from kt._autotune import TunedKernel as TunedKernel
 from kt._autotune import autotune as autotune
+from kt._bench import Timing as Timing
+from kt._bench import bench as bench
 from kt._dtypes import DType as DType
 from kt._hints import ByTarget as ByTarget
 from kt._kernel import CompiledKernel as CompiledKernel
@@ -28,6 +33,8 @@ from kt._kernel import transpile as transpile
 from kt._partitions import partition as partition
 from kt.runtime.arrays import ArrayLike as ArrayLike
 from kt.runtime.deadline import compiler_timeout as compiler_timeout
+from kt.runtime.device_arrays import DeviceArray as DeviceArray
+from kt.runtime.device_arrays import to_device as to_device
 from kt.transpiler.language import *  # noqa: F403
 
 kernel = transpile  # cuTile's name
@@ -35,7 +42,14 @@ kernel = transpile  # cuTile's name
 if _typing.TYPE_CHECKING:
     from kt import compilation as compilation
     from kt import cutile as cutile
+    from kt import jax as jax
+    from kt import torch as torch
     from kt._errors import *  # noqa: F403
+    from kt._foreign import CudaFile as CudaFile
+    from kt._foreign import extern as extern
+    from kt._foreign import load_cuda as load_cuda
+    from kt._foreign import ptx as ptx
+    from kt._foreign import set_constant as set_constant
 
     # To a type checker a dtype is the Python number that it holds, so that `scale: kt.float32 = 0.5` passes.
     bool_: _typing.TypeAlias = bool
@@ -51,6 +65,8 @@ if _typing.TYPE_CHECKING:
     bfloat16: _typing.TypeAlias = float
     float32: _typing.TypeAlias = float
     float64: _typing.TypeAlias = float
+    complex64: _typing.TypeAlias = complex
+    complex128: _typing.TypeAlias = complex
     tfloat32: _typing.TypeAlias = float
     float8_e4m3fn: _typing.TypeAlias = float
     float8_e5m2: _typing.TypeAlias = float
@@ -70,6 +86,8 @@ else:
     )
 
     def __getattr__(name):
-        if name in ("compilation", "cutile"):  # few programs use these, so they are loaded when asked for
+        if name in ("compilation", "cutile", "jax", "torch"):  # these are loaded when asked for
             return _importlib.import_module(f"kt.{name}")
+        if name in ("CudaFile", "extern", "load_cuda", "ptx", "set_constant"):
+            return getattr(_importlib.import_module("kt._foreign"), name)
         raise AttributeError(f"module 'kt' has no attribute {name!r}")

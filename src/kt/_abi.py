@@ -224,8 +224,7 @@ class NamedArray:
 class Ownership:
     """The thread's own index by which a kernel subscripts a `Disjoint` argument.
 
-    A launch is refused if it has several threads along an axis that is not listed, since they would share an index, or
-    more than 2**31 along one that is, since the index would wrap.
+    A launch is refused if it has several threads along an axis that is not listed, since they would share an index.
     """
 
     argument: int
@@ -242,11 +241,22 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Foreign:
+    """C++ of the user's that a program brings in."""
+
+    preamble: str  # its part of `Program.source`: the defines, then an `#include` line or the inline source
+    location: Location  # the Python line that declares it
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()  # as `NAME VALUE`
+    link: tuple[str, ...] = ()  # files that define what it only declares
+
+
+@dataclass(frozen=True)
 class Program:
     """Generated C++, and all that a launch must know about it."""
 
     name: str  # of the `extern "C"` kernel
-    source: str  # includes kt's headers, and no others
+    source: str  # includes kt's headers, and those of `foreign`
     target: str  # NVRTC's name: "sm_80", "sm_90a"
     parameters: tuple[Parameter, ...]  # of the C++ kernel, in order; an argument may have none, or several
     written: tuple[int, ...]  # the arguments that the kernel may write
@@ -261,6 +271,11 @@ class Program:
     # What a checked kernel's faults call the memory that they concern.
     shared_buffers: tuple[SharedBuffer, ...] = ()
     arrays: tuple[NamedArray, ...] = ()
+    line_info: bool = False  # `source` has `#line` directives, and is to be built with a table of lines
+    foreign: tuple[Foreign, ...] = ()
+    # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each
+    # `ArrayParameter`, so its arrays must be dense and in C order.
+    symbol: str = ""
 
 
 class Reads(Protocol):

@@ -7,7 +7,7 @@ import typing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias
 
-from kt._dtypes import DType, as_dtype, int32, int64
+from kt._dtypes import DType, as_dtype, as_element_dtype, int32, int64
 from kt._errors import TileTypeError
 from kt.transpiler.ops import pointers
 
@@ -90,7 +90,7 @@ class ConstantAnnotation:
 def _array_annotation(access: Access, subscript: Any) -> DeclaredArray:
     dims: list[Any]
     first, *dims = subscript if isinstance(subscript, tuple) and subscript else (subscript,)
-    dtype = first if isinstance(first, typing.TypeVar) else as_dtype(first)
+    dtype = first if isinstance(first, typing.TypeVar) else as_element_dtype(first)
     if dtype is None and first is not _ANY:
         raise TileTypeError(
             f"kt.{access.value}[...] starts with a dtype, but got {first!r}",

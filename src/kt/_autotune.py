@@ -11,14 +11,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from kt import _entries, _grids, _hints, _programs, _trials
-from kt._abi import ConstantSpec, Options, Signature
+from kt._abi import ConstantSpec, Options, Program, Signature
 from kt._calls import Call
-from kt._errors import CallError, TuningError
+from kt._errors import CallError, CompileError, TuningError
 from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
 from kt._leaves import flatten, is_compound
 from kt._manifest import Manifest
-from kt._parameters import Parameters
+from kt._parameters import MISSING, Parameters
 from kt._signatures import constant_key, inspect_call
 from kt.runtime import arrays, backends, cache, settings
 from kt.runtime.backends import Gpu
@@ -43,6 +43,7 @@ class TunedKernel(Kernel):
         super().__init__(kernel._pyfunc, kernel._hints, kernel._grid, kernel._local_names)
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
         self._by_hints = {kernel._hints: kernel}
+        self._last_chosen = kernel
         self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
         self._forwards: dict[object, tuple[_entries.QuickLaunch]] = {}  # and in front of that, for flat arguments
 
@@ -53,9 +54,8 @@ class TunedKernel(Kernel):
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
         grid = self._grid if grid is None else grid
-        given = self._parameters.bind(arguments, keywords, self._open)
-        kernel, candidate = self._choose(grid, None, given)
-        return kernel.bind(grid, *self._fill(given, candidate))
+        kernel, filled = self._resolve(grid, self._given(arguments, keywords))
+        return kernel.bind(grid, *filled)
 
     def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
         return functools.partial(self._launch, _grids.Over(shape), None)
@@ -78,6 +78,8 @@ class TunedKernel(Kernel):
         general.on_stream(*arguments, **keywords)
 
     def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any], flat_key: object) -> None:
+        if self._trace(grid, [MISSING if value is _OPEN else value for value in given]):
+            return
         try:
             key = self._describe(given)
             choice = self._choices.get(key)
@@ -121,13 +123,43 @@ class TunedKernel(Kernel):
         given = self._parameters.bind(positional, keywords, self._open)
         candidates = self._applicable(given)
         _, options = self._kernel_for(candidates[0])._variant(self._fill(given, candidates[0]), {}, arch)
-        problem = self._problem(given, options.arch)
-        candidate = self._stored(problem, _ANY_CARD, candidates) or candidates[0]
+        candidate = self._untimed(given, options.arch)
         return self._kernel_for(candidate)._variant(self._fill(given, candidate), {}, options.arch)
+
+    def _untimed(self, given: Sequence[Any], arch: int) -> Candidate:
+        """Return the winner on any card of an architecture, or else the first candidate."""
+        candidates = self._applicable(given)
+        return self._stored(self._problem(given, arch), _ANY_CARD, candidates) or candidates[0]
 
     def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
         examples = super()._example_arguments({**self._open, **given})
         return {name: value for name, value in examples.items() if value is not _OPEN}
+
+    def _given(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        return self._parameters.bind(positional, keywords, self._open)
+
+    def _resolve(self, grid: GridLike, given: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        kernel, candidate = self._choose(grid, None, given)
+        return kernel, self._fill(given, candidate)
+
+    def _settings(self) -> list[dict[str, Any]]:
+        constants = [{name: each[name] for name in self._open if name in each} for each in self._candidates]
+        return [self._kernel_for(each)._settings()[0] | fixed for each, fixed in zip(self._candidates, constants)]
+
+    def _written(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> set[int]:
+        given, found, errors = self._given(positional, keywords), set[int](), []
+        candidates = self._applicable(given)
+        for candidate in [self._untimed(given, backends.default_arch())] if settings.cache_only() else candidates:
+            try:
+                found |= self._kernel_for(candidate)._written(self._fill(given, candidate), {})
+            except CompileError as error:  # tuning will skip it
+                errors.append(error)
+        if len(errors) == len(candidates):
+            raise errors[0]
+        return found
+
+    def _newest_program(self) -> Program | None:
+        return self._last_chosen._newest_program()
 
     @functools.cached_property
     def _open(self) -> dict[str, object]:
@@ -212,7 +244,9 @@ class TunedKernel(Kernel):
             return found if candidate is not None and (found := trial(candidate)).compile() else None
 
         if (winner := stored()) is None:
-            if len(candidates) > 1 and _trials.can_time(call):
+            if settings.cache_only():
+                winner = self._first_that_compiles([trial(self._untimed(given, call.backend.arch()))])
+            elif len(candidates) > 1 and _trials.can_time(call):
                 with cache.lock("winner", cache.digest(problem, card)):
                     winner = stored() or self._race([trial(candidate) for candidate in candidates], problem, card)
             else:
@@ -223,6 +257,7 @@ class TunedKernel(Kernel):
             if len(self._choices) >= _MOST_CHOICES:
                 self._choices.clear()
             self._choices[remember_as] = winner.kernel, winner.config
+        self._last_chosen = winner.kernel
         return winner.kernel, winner.config
 
     def _first_that_compiles(self, trials: Iterable[_trials.Trial]) -> _trials.Trial:
@@ -236,6 +271,7 @@ class TunedKernel(Kernel):
 
     def _race(self, trials: Sequence[_trials.Trial], problem: str, card: str) -> _trials.Trial:
         title = f"`{self.__name__}`"
+        cache.announce(f"tuning {title} on the {card}")
         _trials.compile_all(trials, title, quiet=False)
         _trials.time_all(trials, title, quiet=False)
         finishers = [trial for trial in trials if trial.error is None]

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import Any
 
 from kt import _entries, _grids
+from kt._abi import Program
 from kt._calls import Call
 from kt._entries import Entries, QuickLaunch
 from kt._hints import Hints
@@ -35,10 +36,15 @@ _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 class Dispatcher:
     def __init__(
-        self, function: FunctionType, parameters: Parameters, hints: Hints, install: Callable[[Entries], None]
+        self,
+        function: FunctionType,
+        parameters: Parameters,
+        hints: Hints,
+        install: Callable[[Entries], None],
+        trace: Callable[[Any, Sequence[Any]], bool],
     ) -> None:
-        """`install` is given the entries that launches should use from then on."""
-        self._parameters, self._hints, self._install = parameters, hints, install
+        """`install` is given the entries that launches should use from then on. `trace` may take a launch over."""
+        self._parameters, self._hints, self._install, self._trace = parameters, hints, install, trace
         self._variants = Variants(function, parameters.kernel_name, hints)
         self._plans: dict[object, Plan] = {}
         self._quick: dict[object, tuple[QuickLaunch, ...]] = {}
@@ -46,6 +52,10 @@ class Dispatcher:
         self._generator = _entries.Generator(parameters, hints.block)
         self.general = self._generator.general(self._quick, self._patience, self._launch_unknown)
         _dispatchers.add(self)
+
+    @property
+    def newest_program(self) -> Program | None:
+        return self._variants.newest
 
     def prepare(self, grid: Any, call: Call) -> tuple[Placed, Grid]:
         """Return how to launch a call on an evaluated grid, compiling the kernel if need be."""
@@ -112,6 +122,8 @@ class Dispatcher:
         self._launch_slowly(grid, stream, arguments, key)
 
     def _launch_slowly(self, grid: Any, stream: int | None, arguments: Sequence[Any], key: object) -> None:
+        if self._trace(grid, arguments):
+            return
         call = Call(self._parameters, arguments, stream)
         placed, extents = self.prepare(grid, call)
         # With no array on a card, the card is whichever is current, which the key does not hold.

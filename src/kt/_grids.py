@@ -17,8 +17,8 @@ from kt._parameters import Parameters
 from kt.runtime import frames
 from kt.runtime.frames import DERIVED, GRID_LIMITS, Grid, GridRule
 from kt.runtime.views import Geometry
+from kt.transpiler.simt.indices import MOST_THREADS_ALONG_AXIS
 
-_MOST_INDICES = 2**31  # a thread's index is an int32
 _AXES = "xyz"
 
 
@@ -89,9 +89,9 @@ def derive(leaves: Leaves, geometries: Sequence[Geometry | None]) -> Grid | None
 
 def rule_of(program: Program, hints: Hints, derived: Grid | None) -> GridRule:
     limits = list(GRID_LIMITS)
-    for owned in program.ownership:
-        for axis, threads in enumerate(program.block):
-            limits[axis] = min(limits[axis], (_MOST_INDICES if axis in owned.axes else 1) // threads)
+    for axis, threads in enumerate(program.block) if hints.block_shape or program.ownership else ():
+        is_shared = any(axis not in owned.axes for owned in program.ownership)
+        limits[axis] = min(limits[axis], (1 if is_shared else MOST_THREADS_ALONG_AXIS) // threads)
     return GridRule((limits[0], limits[1], limits[2]), hints.cluster or 1, derived)
 
 
@@ -119,7 +119,13 @@ def settle(given: Any, rule: GridRule, program: Program, leaves: Leaves, hints: 
                     f"is a Disjoint whose index leaves out {name}, so {threads} threads along {name} would share it"
                 )
                 raise leaves.error(owned.argument, problem, f"make the block and the grid 1 along {name}")
-            if threads > _MOST_INDICES:
+            if threads > MOST_THREADS_ALONG_AXIS:
                 problem = f"is a Disjoint, but the index of {threads} threads along {name} would wrap round int32"
                 raise leaves.error(owned.argument, problem, "use a smaller grid")
+    for name, blocks, threads in zip(_AXES, grid, program.block, strict=True) if hints.block_shape else ():
+        if blocks * threads > MOST_THREADS_ALONG_AXIS:
+            raise LaunchError(
+                f"the index of `{leaves.kernel_name}`'s {blocks * threads} threads along {name} would wrap round int32",
+                help="use a smaller grid, and a loop in which each thread takes several elements",
+            )
     return grid

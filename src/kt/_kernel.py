@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
-from kt import _grids, _programs, templates
-from kt._abi import Options, Product, Signature
+from kt import _display, _grids, _programs, templates
+from kt._abi import Options, Product, Program, Signature
 from kt._dispatch import Dispatcher
 from kt._entries import Entries
-from kt._errors import CallError, HintError, LaunchError
+from kt._errors import CallError, Error, HintError, LaunchError
 from kt._hints import ByTarget, Hints
-from kt._parameters import Parameters, enclosing_names
+from kt._leaves import flatten
+from kt._parameters import MISSING, Parameters, enclosing_names
 from kt._signatures import example_arguments, inspect_call
-from kt.runtime import backends, binaries, settings, streams
+from kt.runtime import arrays, backends, binaries, settings, streams
 from kt.runtime.frames import DERIVED
+from kt.runtime.launcher import written_leaves
 from kt.transpiler import source
 
 if TYPE_CHECKING:
@@ -31,6 +36,10 @@ GridLike = int | Sequence[int] | Callable[[Any], Any]
 
 _STAGES = ("ir", "cu", "ptx")
 _MOST_COVERINGS = 1024
+
+# By `_token`: a tracer can hold a string in its graph, and guard on it, where it cannot hold a kernel.
+KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 class _Options(TypedDict, total=False):
@@ -60,6 +69,11 @@ class CompiledKernel:
     products: tuple[Product, ...]  # the tier of each matrix product, and why it got no higher one
     log: str = field(repr=False)  # of NVRTC and ptxas
 
+    def _repr_html_(self) -> str:
+        resources = f"{self.threads} threads, {self.registers} registers, {self.shared_bytes} bytes of shared memory"
+        body = self.source.rpartition("// ---- End of kt's headers\n\n")[2]
+        return _display.cell_output(f"{self.name} for {self.target}: {resources}", body)
+
 
 class Kernel:
     """A function that runs on the GPU. Launch it as `kernel[grid](*arguments)`."""
@@ -76,6 +90,8 @@ class Kernel:
         self._grid: Any = DERIVED if grid is None else grid
         self._local_names = local_names
         self._coverings: dict[object, GridLike] = {}
+        self._token = f"{function.__name__}#{next(_serials)}"
+        KERNELS[self._token] = self
         # The two `Entries`. Plain attributes are the quickest to read; the dispatcher replaces them.
         self._entry: Callable[..., None] = self._enter
         self._launch: Callable[..., None] = self._enter_on_stream
@@ -88,7 +104,7 @@ class Kernel:
     @functools.cached_property
     def _dispatcher(self) -> Dispatcher:
         # Threads can get here together. All must leave with the same dispatcher, or each would compile.
-        made = Dispatcher(self._pyfunc, self._parameters, self._hints, self._install)
+        made = Dispatcher(self._pyfunc, self._parameters, self._hints, self._install, self._trace)
         kept: Dispatcher = self.__dict__.setdefault("_dispatcher", made)
         return kept
 
@@ -110,6 +126,21 @@ class Kernel:
         general = self._dispatcher.general
         self._install(general)
         general.on_stream(*arguments, **keywords)
+
+    def _trace(self, grid: Any, given: Sequence[Any]) -> bool:
+        """If PyTorch is tracing these arguments, add the launch to its graph. Return whether it is."""
+        if "torch" not in sys.modules or not arrays.has_traced(flatten(self._parameters, given)[1]):
+            return False
+        from kt.torch import _launches
+
+        named = {name: value for name, value in zip(self._parameters.names, given) if value is not MISSING}
+        if type(grid) is _grids.Over:
+            _launches.trace(self, "over", grid.shape, (), named)
+        elif grid is self._grid:
+            _launches.trace(self, "declared", None, (), named)
+        else:
+            _launches.trace(self, "grid", grid, (), named)
+        return True
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         """Return a function that launches this grid of blocks on the arrays' current stream."""
@@ -177,7 +208,8 @@ class Kernel:
         signature, options = self._variant(arguments, keywords, arch)
         program, _ = _programs.obtain(self._pyfunc, signature, options)
         binaries.check_resources(program, options.arch)
-        output = binaries.cubin(program, program.target, options.opt_level)
+        flags = backends.LINE_FLAGS if program.line_info else ()
+        output = binaries.cubin(program, program.target, options.opt_level, flags)
         return CompiledKernel(
             program.name,
             program.target,
@@ -198,14 +230,49 @@ class Kernel:
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
     ) -> tuple[Signature, Options]:
-        signature, arrays = inspect_call(self._parameters, self._parameters.bind(positional, keywords))
-        ordinal = next((array.device for array in arrays if array.device >= 0), None)
+        signature, geometries = inspect_call(self._parameters, self._parameters.bind(positional, keywords))
+        ordinal = next((array.device for array in geometries if array.device >= 0), None)
         number = backends.default_arch(ordinal) if arch is None else settings.parse_arch(arch)
         return signature, self._hints.options(number, checked=settings.checked())
 
     def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
         """Return an argument for every parameter, in order: the given one, or else what the source settles."""
         return example_arguments(self._parameters, given)
+
+    # A tuned kernel answers these for its candidates.
+
+    def _given(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        """Return one argument for each parameter."""
+        return self._parameters.bind(positional, keywords)
+
+    def _resolve(self, grid: GridLike, given: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        """Return the plain kernel that a launch would run, and its arguments."""
+        return self, given
+
+    def _settings(self) -> list[dict[str, Any]]:
+        """Return, for each candidate, what a grid function sees of the parameters that a call leaves out."""
+        defaults = {p.name: p.default for p in self._parameters if p.default is not MISSING}
+        return [{"block": self._hints.block, **defaults} if self._hints.block else defaults]
+
+    def _written(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> set[int]:
+        """Return the id of each array among example arguments that a launch may write."""
+        program, _ = _programs.obtain(self._pyfunc, *self._variant(positional, keywords, None))
+        leaves, values = flatten(self._parameters, self._given(positional, keywords))
+        return {id(values[index]) for index in written_leaves(program.written, leaves.members)}
+
+    def _newest_program(self) -> Program | None:
+        return self._dispatcher.newest_program
+
+    def _repr_html_(self) -> str | None:
+        """Show a notebook the C++ that was last compiled for a launch, or else what the annotations settle."""
+        try:
+            program = self._newest_program()
+            text = program.source if program else self.emit(standalone=False, **self._example_arguments({}))  # type: ignore[arg-type]
+        except LaunchError:
+            text = "// The C++ depends on the arguments. Launch the kernel first, or print its .emit(...).\n"
+        except Error as error:
+            text = "".join(f"// {line}\n" for line in str(error).splitlines())
+        return _display.cell_output(f"kt kernel {self.__name__}", text)
 
     def __reduce__(self) -> str:
         return self._pyfunc.__qualname__  # pickled by name and never copied, as a function is

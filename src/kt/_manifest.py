@@ -24,8 +24,8 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kt._abi import ConstantSpec, Group, Node, Signature
-from kt._dtypes import as_dtype
+from kt._abi import ArraySpec, ConstantSpec, Group, Node, Signature
+from kt._dtypes import StructDType, as_dtype
 from kt.runtime.cache import digest
 from kt.runtime.snippets import Snippet
 from kt.transpiler import source
@@ -53,6 +53,8 @@ class Manifest:
         self.changed: Callable[[], bool] = self._compile_and_check  # quick, and may raise a false alarm
         specs = [self._fingerprint(s.value) if isinstance(s, ConstantSpec) else repr(s) for s in signature.arguments]
         nodes = map(self._describe_node, signature.nodes)
+        dtypes = [s.dtype for s in signature.arguments if isinstance(s, ArraySpec)]
+        specs += [self._fingerprint(dtype.record) for dtype in dtypes if isinstance(dtype, StructDType)]
         self.root = digest(self._fingerprint(function), repr(signature.disjoint), *specs, *nodes)
 
     @property
@@ -62,9 +64,13 @@ class Manifest:
     def digest(self) -> str:
         return digest(self.root, *(f"{read!r} {found}" for read, found in self._found.items()))
 
+    def functions(self) -> list[FunctionType]:
+        """Return every function that was met, the kernel's included."""
+        return [value for value in self._objects if isinstance(value, FunctionType)]
+
     def source_files(self) -> dict[str, str]:
         """Return the path of each file that a function came from, by its base name where that is unambiguous."""
-        paths = {value.__code__.co_filename for value in self._objects if isinstance(value, FunctionType)}
+        paths = {function.__code__.co_filename for function in self.functions()}
         names = [os.path.basename(path) for path in paths]
         return {name: path for name, path in zip(names, paths, strict=True) if names.count(name) == 1}
 
@@ -182,6 +188,8 @@ class Manifest:
 
     def _describe(self, value: Any) -> str:
         """Describe what the front end can learn of an object without a further read."""
+        if isinstance(value, FunctionType) and (declaration := getattr(value, "__kt_extern__", None)):
+            return f"extern {digest(repr(declaration()))}"
         if isinstance(value, ModuleType):
             return f"module {value.__name__}"
         if isinstance(value, FunctionType) and not _is_kts(value):

@@ -20,7 +20,7 @@ from kt._abi import Options, Program, Signature
 from kt._dtypes import BY_NAME
 from kt._errors import Location, TileInternalError
 from kt._manifest import Manifest, Read
-from kt.runtime import cache
+from kt.runtime import cache, lines, settings
 
 _MOST_READ_LISTS = 8
 
@@ -39,6 +39,8 @@ if hasattr(os, "register_at_fork"):
 
 def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
     """Run the transpiler. Only this and `dump_ir` import it, and with it libcst and Jinja."""
+    if hand_written := getattr(function, "__kt_program__", None):  # from `kt.load_cuda`
+        return hand_written(signature, options), Manifest(function, signature)
     with _transpiler_lock:
         from kt.transpiler import pipeline
 
@@ -61,13 +63,23 @@ def dump_ir(function: FunctionType, signature: Signature, options: Options) -> s
 
 def obtain(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
     """Return a variant's program, and the manifest that tells when it goes out of date."""
+    if hasattr(function, "__kt_program__"):
+        program, manifest = transpile(function, signature, options)
+        return dataclasses.replace(program, line_info=settings.line_info()), manifest
+    program, manifest = _through_cache(function, signature, options)
+    return lines.with_python_lines(program, manifest.source_files()) if settings.line_info() else program, manifest
+
+
+def _through_cache(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
     blank = Manifest(function, signature)
     key = cache.digest(blank.root, repr(options), compiler_digest())
     if found := _look_up(key, blank):
         return found
+    cache.refuse_if_cache_only(f"this variant of `{function.__name__}` for sm_{options.arch}")
     with cache.lock("reads", key):
         if found := _look_up(key, blank):
             return found
+        cache.announce(f"compiling `{function.__name__}` for sm_{options.arch}")
         program, manifest = transpile(function, signature, options)
         if manifest.repeatable:
             cache.put("program", cache.digest(key, manifest.digest()), _encode(program))

@@ -139,6 +139,8 @@ class _Checker:
             raise self._parameters.error(index, problem, help)
         if annotation.dtype is _dtypes.tfloat32 and array.dtype is _dtypes.float32:
             array = array._replace(dtype=_dtypes.tfloat32)  # no library has a dtype of its own for it
+        if isinstance(annotation.dtype, _dtypes.StructDType) and annotation.dtype.anonymous is array.dtype:
+            array = array._replace(dtype=annotation.dtype)
         self._agree(index, annotation.dtype, array.dtype, f"dtype {array.dtype}")
         extents = annotation.extents or (None,) * len(array.shape)
         self._agree(index, len(extents), len(array.shape), f"shape {array.shape} and so rank {len(array.shape)}")

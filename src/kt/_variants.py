@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from kt import _grids, _programs
-from kt._abi import ConstantSpec, Options, ScalarParameter, ScalarSpec, Signature
+from kt._abi import ConstantSpec, Options, Program, ScalarParameter, ScalarSpec, Signature
 from kt._annotations import DeclaredArray
 from kt._calls import Call
 from kt._dtypes import DType
@@ -63,6 +63,7 @@ class Variants:
         self._known: dict[object, Variant] = {}
         self._locks: dict[object, threading.Lock] = {}
         self._constants_seen: dict[str, set[object]] = {}
+        self.newest: Program | None = None
 
     def get(self, signature: Signature, backend: Backend, options: Options) -> Variant:
         """Return an up-to-date variant. Of the threads that want a new one together, one compiles it."""
@@ -77,6 +78,7 @@ class Variants:
             variant = self._known.get(key)
             if variant is None or not variant.manifest.still_holds():
                 variant = self._known[key] = self._build(signature, backend, options)
+                self.newest = variant.executable.program
                 self._watch_constants(signature)
             return variant
 
@@ -122,6 +124,10 @@ class Plan:
         self._derived = _grids.derive(call.parameters, call.geometries)
         # Only a compiled program can tell which arrays are written, and so whether they are disjoint.
         self._first = variants.get(signature, call.backend, self._options)
+        for index, array in self._arrays.items() if self._first.executable.program.symbol else ():
+            if not array.is_c_ordered:
+                problem = f"has shape {array.shape} and strides {array.strides}, but the kernel takes a bare pointer"
+                raise call.parameters.error(index, problem, "pass a contiguous copy")
         self._written = written_leaves(self._first.executable.program.written, call.parameters.members)
         for index in self._written:
             if self._arrays[index].read_only:

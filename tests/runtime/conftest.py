@@ -1,5 +1,6 @@
 """Fixtures for the runtime's tests: a fake GPU, hand-written programs, and counts of compilations."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,11 @@ from kt._manifest import Manifest
 from kt.runtime import arrays, binaries, driver
 
 
+@pytest.fixture(scope="session")
+def shared_cache():
+    return os.environ["KT_CACHE_DIR"]
+
+
 @pytest.fixture
 def cache_dir(tmp_path, monkeypatch):
     """An empty cache of this test's own."""
@@ -23,13 +29,13 @@ def cache_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def fake_gpu(monkeypatch):
+def fake_gpu(monkeypatch, shared_cache):
     """Two fake cards, and a fake CuPy whose current stream is `fake_gpu.stream.ptr`."""
-    fake = FakeCuda(pytest.importorskip("cuda.bindings.driver"))
+    fake = FakeCuda(pytest.importorskip("cuda.bindings.driver"), shared_cache)
     found, real_cubin = driver.Driver(fake), binaries.cubin
 
-    def cubin(program, target, opt_level=3):
-        output = real_cubin(program, target, opt_level)
+    def cubin(program, target, *options):
+        output = real_cubin(program, target, *options)
         fake.programs[output.cubin], fake.last_target = program, target
         return output
 

@@ -1,11 +1,13 @@
 """A stand-in for `cuda.bindings.driver` with two cards. Its memory is the host's, and its kernels run on the CPU."""
 
 import ctypes
+import os
 import struct
 import threading
 from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -28,7 +30,8 @@ class Launch:
 
 
 class FakeCuda:
-    def __init__(self, bindings):
+    def __init__(self, bindings, own_cache):
+        self._own_cache = own_cache  # for the host libraries that stand for cubins, which are no part of a test
         self._bindings = bindings
         self._thread = threading.local()
         self._entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)
@@ -108,7 +111,9 @@ class FakeCuda:
 
     def cuModuleGetFunction(self, program, name):
         assert name.decode() == program.name
-        self._functions.append((program, cpu.load(program, binaries.host_library(program)), self.contexts[-1]))
+        with mock.patch.dict(os.environ, {"KT_CACHE_DIR": self._own_cache, "KT_CACHE_ONLY": "0"}):
+            kernel = cpu.load(program, binaries.host_library(program))
+        self._functions.append((program, kernel, self.contexts[-1]))
         return OK, len(self._functions) - 1
 
     def cuFuncSetAttribute(self, function, code, value):
@@ -177,6 +182,9 @@ class FakeCuda:
     def cuStreamSynchronize(self, stream):
         self.calls["synchronize"] += 1
         return (OK,)
+
+    def cuCtxSynchronize(self):
+        return (OK if self.contexts[-1] else 201,)
 
     def cuStreamIsCapturing(self, stream):
         return OK, int(self.capturing)

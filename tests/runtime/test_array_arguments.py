@@ -136,12 +136,11 @@ def test_the_facts_that_a_variant_is_compiled_for(shape, strides, unit_axis, fac
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (matrix().astype(np.complex64), "dtype complex64"),
+        (matrix().astype("datetime64[s]"), "dtype datetime64"),
         (matrix().astype(">f4"), "dtype >f4"),
         (np.zeros((8, 8), [("a", "u1"), ("b", "f4")])["b"], "not aligned"),
         (np.ma.masked_less(matrix(), 3), "masked"),
         (np.broadcast_to(np.float32(0), (1, 2**31)), "2147483647 at most"),
-        (Exported(matrix().astype(np.complex64)), "DLPack code 5"),
         (Exported(matrix().astype(ml_dtypes.bfloat16)), "cannot be exported"),
     ],
 )

@@ -9,10 +9,18 @@ import sys
 from collections.abc import Sequence
 
 from kt._errors import Error
-from kt.cli import emit, run, terminal
+from kt.cli import cache, doctor, emit, explain, export, new, run, terminal
 from kt.cli.status import Status, UsageError
 
-_COMMANDS = {"emit": emit, "run": run}
+_COMMANDS = {
+    "emit": emit,
+    "explain": explain,
+    "export": export,
+    "run": run,
+    "new": new,
+    "doctor": doctor,
+    "cache": cache,
+}
 
 
 def _version() -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from kt._errors import Error, LaunchError
+from kt._errors import LaunchError
 from kt.cli import selection, terminal
 from kt.cli.status import UsageError
 
@@ -32,11 +32,5 @@ def run(options: argparse.Namespace) -> None:
     text = text.rstrip("\n") + "\n"
     if options.output is None or str(options.output) == "-":
         terminal.print_code(text, _LEXERS[options.stage])
-        return
-    if options.output.suffix == ".py":
-        raise UsageError(f"-o would write generated code to the Python file {options.output}")
-    try:
-        options.output.parent.mkdir(parents=True, exist_ok=True)
-        options.output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise Error(f"cannot write {options.output}: {error.strerror}") from None
+    else:
+        terminal.write_file(options.output, text)

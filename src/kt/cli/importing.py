@@ -6,6 +6,7 @@ import contextlib
 import linecache
 import sys
 import traceback
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
@@ -58,6 +59,7 @@ def import_file(filename: str) -> ModuleType:
         name += "_"
     module = sys.modules[name] = ModuleType(name)
     module.__file__, module.__package__ = str(path), package
+    module.__spec__ = ModuleSpec(name, None, origin=str(path))  # `find_spec` raises for a module that has none
 
     search_path = sys.path[:]
     sys.path[:0] = [str(root), str(Path.cwd())]

@@ -1,0 +1,5 @@
+"""A Hugging Face Llama whose RMSNorm, rotary embedding, SwiGLU and attention are kt kernels."""
+
+from .layers import use_kt
+
+__all__ = ["use_kt"]

@@ -1,0 +1,5 @@
+"""One self-contained HTML page about a variant of a kernel."""
+
+from kt._explain.page import render
+
+__all__ = ["render"]

@@ -1,0 +1,85 @@
+"""`kt.torch.op`: a differentiable PyTorch operator, from functions that allocate their outputs and launch kernels."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kt._errors import CallError
+
+_OUTPUT = "output"  # the name by which `backward` asks for the result of `forward`
+
+
+def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, *, name: str | None = None) -> Any:
+    """Return a PyTorch custom operator. Its fake implementation is `forward` itself, whose launches then do nothing.
+
+    Args:
+        forward: Returns new tensors, and changes none of its arguments. Its annotations give the operator's schema.
+        backward: Takes the gradient of each output, and then by name any parameters of `forward` and its `output`.
+            Only those are saved. Returns a gradient, or None, for each parameter of `forward` that is a tensor.
+        name: As in "mylib::silu". By default it is made from the module and the name of `forward`.
+    """
+    if not inspect.isfunction(forward):
+        raise CallError(
+            f"kt.torch.op takes a Python function, but got {forward!r}",
+            help="write a function that allocates the outputs, launches the kernel and returns them",
+        )
+    name = name or "kt::" + re.sub(r"[\W_]+", "_", f"op_{forward.__module__}_{forward.__qualname__}", flags=re.ASCII)
+    try:
+        operator = torch.library.custom_op(name, forward, mutates_args=())
+    except (ValueError, RuntimeError) as error:
+        raise CallError(
+            f"`{forward.__name__}` cannot be the PyTorch operator {name}: {str(error).partition(' The valid')[0]}",
+            help="annotate each parameter and the result, as in `(x: torch.Tensor, eps: float) -> torch.Tensor`; "
+            'a name has the form "library::operator"',
+        ) from None
+    operator.register_fake(forward)
+    if backward is not None:
+        derivative = _Derivative(forward, backward, torch.library.infer_schema(forward, mutates_args=()))
+        operator.register_autograd(derivative.apply, setup_context=derivative.save)
+    return operator
+
+
+class _Derivative:
+    """Saves what `backward` names, and gives autograd its results in the form that it wants."""
+
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], schema: str) -> None:
+        parsed = torch._C.parse_schema(f"kt::forward{schema}")
+        self._backward, self._title = backward, f"the backward function of `{forward.__name__}`"
+        self._positional = [argument.name for argument in parsed.arguments if not argument.kwarg_only]
+        self._tensors = [argument.name for argument in parsed.arguments if "Tensor" in str(argument.type)]
+        known = [*(argument.name for argument in parsed.arguments), _OUTPUT]
+        names, count = list(inspect.signature(backward).parameters), len(parsed.returns)
+        self._wanted = names[count:]
+        if len(names) < count or not set(self._wanted) <= set(known):
+            raise CallError(
+                f"{self._title} cannot take ({', '.join(names)})",
+                help=f"it takes {count} gradient{'s' * (count != 1)}, and then any of {', '.join(known)}",
+            )
+
+    def save(self, ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        known = {_OUTPUT: output, **dict(zip(self._positional, inputs, strict=True)), **(keyword_only_inputs or {})}
+        leaves, ctx.structure = torch.utils._pytree.tree_flatten({name: known[name] for name in self._wanted})
+        ctx.save_for_backward(*(leaf if isinstance(leaf, torch.Tensor) else None for leaf in leaves))
+        ctx.others = [None if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+
+    def apply(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        if torch.is_grad_enabled():
+            raise CallError(
+                f"{self._title} launches kernels, which autograd cannot differentiate in turn",
+                help="leave out create_graph=True, or write a torch.autograd.Function for the second derivative",
+            )
+        leaves = [other if saved is None else saved for saved, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
+        results = self._backward(*gradients, **torch.utils._pytree.tree_unflatten(leaves, ctx.structure))
+        results = results if isinstance(results, tuple) else (results,)
+        if len(results) != len(self._tensors):
+            raise CallError(
+                f"{self._title} returned {len(results)} gradient{'s' * (len(results) != 1)}",
+                help=f"return a gradient or None for each of {', '.join(self._tensors)}",
+            )
+        named = dict(zip(self._tensors, results, strict=True))
+        return tuple(named.get(name) for name in self._positional[: len(ctx.needs_input_grad)])

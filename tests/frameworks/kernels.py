@@ -1,0 +1,52 @@
+"""The kernels that the frameworks' tests launch."""
+
+from dataclasses import dataclass
+
+import kt
+
+
+@kt.transpile(grid=lambda p: kt.cdiv(p.x.shape[0], p.TILE))
+def scale(x, out, factor: float, TILE: kt.Constant[int] = 64):
+    i = kt.bid(0)
+    kt.store(out, (i,), (kt.load(x, (i,), (TILE,)) * factor).astype(out.dtype))
+
+
+@kt.autotune({"TILE": [32, 128]})
+@kt.transpile
+def increment(x, step: int, TILE: kt.Constant[int]):
+    i = kt.bid(0)
+    kt.store(x, (i,), kt.load(x, (i,), (TILE,)) + step)
+
+
+@kt.transpile
+def add(z: kt.Partition, x: kt.In, y: kt.In):
+    z.store(kt.load_like(x, z) + kt.load_like(y, z))
+
+
+@dataclass(frozen=True)
+class Job:
+    source: object
+    targets: tuple
+
+
+@kt.transpile
+def split(job, DTYPE: kt.Constant, PADDING: kt.Constant, NEGATE: kt.Constant[bool]):
+    """Writes the source, rounded to a dtype, and its square."""
+    values = kt.load(job.source, (0,), (128,), padding_mode=PADDING).astype(DTYPE).astype(kt.float32)
+    kt.store(job.targets[0], (0,), -values if NEGATE else values)
+    kt.store(job.targets[1], (0,), values * values)
+
+
+@kt.transpile(grid=lambda p: kt.cdiv(p.x.shape[0], 64))
+def multiply(x: kt.In, y: kt.In, out: kt.Out, factor: float):
+    i = kt.bid(0)
+    kt.store(out, (i,), kt.load(x, (i,), (64,)) * kt.load(y, (i,), (64,)) * factor)
+
+
+@kt.transpile
+def matmul(a: kt.In, b: kt.In, c: kt.Out):
+    m, n = kt.bid(0), kt.bid(1)
+    total = kt.zeros((64, 64), kt.float32)
+    for k in range(kt.cdiv(a.shape[1], 64)):
+        total = kt.mma(kt.load(a, (m, k), (64, 64)), kt.load(b, (k, n), (64, 64)), total)
+    kt.store(c, (m, n), total)

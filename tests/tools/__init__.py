@@ -1,0 +1,1 @@
+"""The commands and tools round a kernel: doctor, new, cache, explain, bench, and Python lines in debuggers."""

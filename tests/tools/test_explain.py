@@ -1,0 +1,108 @@
+"""`kt explain`: what its page says, and how that behaves in a real browser."""
+
+import html
+import re
+import shutil
+
+import pytest
+
+from kt._explain.occupancy import occupancy
+from kt._explain.pictures import draw
+from kt.transpiler.layout.registers import Layout, register_bits, thread_bits
+from support import ROOT, needs_nvrtc
+
+pytestmark = needs_nvrtc
+
+KERNELS = '''\
+import kt
+
+def doubled(tile):
+    return tile * 2  # </div><img src=x onerror="document.title = 'unescaped'">
+
+@kt.transpile
+def flip(x, out, TILE: kt.Constant[tuple] = (64, 64)):
+    """<script>document.title = 'unescaped'</script>"""
+    tile = kt.load(x, (0, 0), TILE)
+    kt.store(out, (0, 0), doubled(tile).transpose())
+
+@kt.transpile
+def pick(x, places, out):
+    kt.store(out, (0,), kt.gather(x, kt.load(places, (0,), (1024,))))
+'''
+MATMUL = f"{ROOT / 'bench' / 'kernels.py'}:matmul"
+
+
+@pytest.fixture
+def explain(command, tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+
+    def run(kernel, *arguments, arch="sm_90"):
+        selector = kernel if ":" in kernel else f"{tmp_path / 'kernels.py'}:{kernel}"
+        options = [word for argument in arguments for word in ("--arg", argument)]
+        status, printed = command("explain", selector, "--arch", arch, "-o", tmp_path / "page.html", *options)
+        assert status == 0, printed
+        return tmp_path / "page.html"
+
+    return run
+
+
+def advice(path):
+    return html.unescape(re.sub("<.*?>", "", "\n".join(re.findall("<li>(.*)</li>", path.read_text(encoding="utf-8")))))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments", "expected"),
+    [
+        ("flip", ["x,out=f32[64,63]"], "kernels.py:9 This load from x is not .* rows, is not a multiple of 16 bytes"),
+        ("flip", ["x,out=f32[64,64]", "TILE=(64, 1)"], "load from x .* one element wide along axis 1"),
+        ("flip", ["x,out=f32[64,64]"], "kernels.py:10 .* goes through shared memory"),
+        ("pick", ["x,out=f32[1024]", "places=i32[1024]"], "load from x .* cannot tell that its indices"),
+        (MATMUL, ["a,b,c=f32[64,64]", "TM,TN,TK=32"], "missed wgmma and uses fma: float32"),
+        (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=64"], "^kt found nothing"),
+    ],
+)
+def test_advice_gives_the_line_and_the_reason(explain, kernel, arguments, expected):
+    assert re.search(expected, advice(explain(kernel, *arguments)))
+
+
+def test_the_picture_agrees_with_the_layout():
+    layout = Layout((4, 8), (thread_bits(2) + register_bits(1), register_bits(0) + thread_bits(0, 1)))
+    runs = draw(layout, []).runs
+    assert sum(run.length for run in runs) == 32
+    assert all(layout.coordinates(run.thread, run.register) == (run.row, run.column) for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("resources", "blocks", "limit"),
+    [
+        ((90, 128, 16, 0), 16, "the number of warps"),
+        ((90, 32, 16, 0), 32, "the number of blocks"),
+        ((90, 128, 129, 0), 3, "registers"),
+        ((86, 128, 32, 50 * 1024), 1, "shared memory"),
+    ],
+)
+def test_occupancy_names_its_limit(resources, blocks, limit):
+    assert (occupancy(*resources).blocks, occupancy(*resources).limit) == (blocks, limit)
+
+
+def test_the_page_links_lines_and_runs_none_of_the_users_text(explain):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not on PATH")
+    url, errors, requests = explain("flip", "x,out=f32[64,64]").as_uri(), [], []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url)
+
+        page.locator("#python .line", has_text="kt.load").click()
+        assert "kt::load" in page.locator("#cpp .chosen").last.inner_text()
+        page.locator("#cpp .line", has_text="// kernels.py:4").first.click()
+        assert "return tile * 2  # </div><img" in page.locator("#python .chosen").inner_text()
+
+        assert page.title() == "flip for sm_90: kt explain" and page.locator("img").count() == 0
+        assert int(page.locator("#registers").inner_text()) > 0
+        assert page.locator("svg rect").first.bounding_box()["width"] > 0
+        assert "16384" in page.locator("#shared").inner_text()
+    assert (errors, requests) == ([], [url])

@@ -1,0 +1,117 @@
+"""What the compiler decided about a kernel, and why, for `kt explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FunctionType
+
+from kt._abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
+from kt._errors import Location
+from kt.transpiler import pipeline
+from kt.transpiler.deep_stack import on_deep_stack
+from kt.transpiler.emit.body import write_block
+from kt.transpiler.emit.emitter import Emitter
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.exchange import ThroughScratch
+from kt.transpiler.ops.gather import Gather, Indexed, Scatter
+from kt.transpiler.ops.memory import Load, Store
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something that costs time, and what would mend it."""
+
+    location: Location
+    problem: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    tiles: dict[Layout, list[str]]  # the variables that have each layout
+    shared_buffers: tuple[SharedBuffer, ...]
+    remarks: list[Remark]
+
+
+def examine(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Findings:
+    def run() -> Findings:
+        kernel = pipeline._lower(function, signature, options, reads)
+        remarks = [remark for op in kernel.body.walk() for remark in _remarks(op)]
+        return Findings(_tiles(kernel), _shared_buffers(kernel), list(dict.fromkeys(remarks)))
+
+    return on_deep_stack(run)
+
+
+def _tiles(kernel: Kernel) -> dict[Layout, list[str]]:
+    found: dict[Layout, list[str]] = {}
+    for op in kernel.body.walk():
+        for value in op.results:
+            if value.is_spread and value.layout is not None:
+                names = found.setdefault(value.layout, [])
+                name = value.name or (f"the tile of {op.array.name}" if isinstance(op, Load | Gather) else None)
+                if name and name not in names:
+                    names.append(name)
+    return found
+
+
+def _shared_buffers(kernel: Kernel) -> tuple[SharedBuffer, ...]:
+    """Shared memory is laid out as the C++ is written, so write it."""
+    out = Emitter(kernel)
+    for value in kernel.body.parameters:
+        out.name(value)
+    write_block(out, kernel.body)
+    return out.shared.buffers()
+
+
+def _remarks(op: Op) -> Iterator[Remark]:
+    if isinstance(op, Load | Gather):
+        yield from _narrow_access(op, op.result, "load from")
+    elif isinstance(op, Store | Scatter):
+        yield from _narrow_access(op, op.tile if isinstance(op, Store) else op.values, "store to")
+    elif isinstance(op, ThroughScratch):
+        tile = f"`{op.source.name}`" if op.source.name else "A tile"
+        yield Remark(
+            op.location,
+            f"{tile} goes through shared memory, because other threads need its elements here.",
+            "A transpose needs that once. Inside a loop, try loading the tile in the order in which it is used.",
+        )
+
+
+def _narrow_access(op: Load | Store | Indexed, tile: Value, verb: str) -> Iterator[Remark]:
+    if not tile.is_spread or tile.layout is None:
+        return
+    spec, name, pattern = op.array.spec, f"`{op.array.name or 'the array'}`", op.pattern
+    width_bytes = pattern.run(tile.layout) * spec.dtype.itemsize
+    if width_bytes >= VECTOR_BYTES:
+        if not spec.whole_vectors:
+            yield Remark(
+                op.location,
+                f"This {verb} {name} is not vectorised in tiles that meet the array's edge, because its rows are not "
+                f"whole multiples of {VECTOR_BYTES} bytes.",
+                f"If many tiles do, pad the rows to a multiple of {VECTOR_BYTES // spec.dtype.itemsize} elements.",
+            )
+        return
+    if spec.unit_axis is None:
+        why, fix = f"no axis of {name} has a stride of one element", "Pass a contiguous array."
+    elif not spec.aligned:
+        why = f"the address of {name}, or the distance between its rows, is not a multiple of {VECTOR_BYTES} bytes"
+        fix = f"Pad the rows to a multiple of {VECTOR_BYTES // spec.dtype.itemsize} elements, or pass an aligned copy."
+    elif pattern.axis is None and isinstance(op, Indexed):
+        why = "kt cannot tell that its indices are consecutive"
+        fix = f"If they are, write the index of axis {spec.unit_axis} as a start plus `kt.arange`."
+    elif pattern.axis is None:
+        why = f"the tile is one element wide along axis {spec.unit_axis}, where {name} is contiguous"
+        fix = "Widen the tile along that axis, or transpose the array."
+    elif pattern.run(pattern.preferred(1)) * spec.dtype.itemsize < VECTOR_BYTES:
+        why = f"the tile's contiguous runs are not multiples of {VECTOR_BYTES} bytes"
+        fix = f"Make its extent along that axis a multiple of {VECTOR_BYTES // spec.dtype.itemsize}."
+    elif tile.layout.registers * spec.dtype.itemsize < VECTOR_BYTES:
+        why, fix = "each thread holds less than that of so small a tile", "If this access matters, use a larger tile."
+    else:
+        why = "it keeps the layout of the operations round it, which costs less than changing it"
+        fix = "There is usually nothing to gain here."
+    problem = f"This {verb} {name} is not fully vectorised: it moves {width_bytes} of {VECTOR_BYTES} bytes at a time"
+    yield Remark(op.location, f"{problem}, because {why}.", fix)
