@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 import kt
-import kt.random
 from kt import simt
 
 

@@ -29,12 +29,14 @@ from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.feeding import feed_from_rings
+from kt.transpiler.products.in_flight import keep_products_in_flight
+from kt.transpiler.products.persistence import make_persistent
 from kt.transpiler.products.prefetch import prefetch_copies
 from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
 from kt.transpiler.products.selection import select_products
 from kt.transpiler.products.stages import count_stages
-from kt.transpiler.products.stores import store_by_tma
+from kt.transpiler.products.stores import finish_stores, store_by_tma
 from kt.transpiler.products.waits import place_waits
 
 PASSES: list[Callable[[Kernel], None]] = [
@@ -54,9 +56,12 @@ PASSES: list[Callable[[Kernel], None]] = [
     keep_sums_partial,
     store_by_tma,
     rotate_loops,
+    keep_products_in_flight,
     place_waits,
     count_stages,  # once all other uses of shared memory are known
     prefetch_copies,
+    make_persistent,
+    finish_stores,
     split_roles,
     insert_barriers,  # after every pass that may add or move accesses
     flatten_choices,

@@ -14,7 +14,7 @@ from kt.transpiler.simt.atomics import (
     atomic_xor,
 )
 from kt.transpiler.simt.barriers import fence, sync
-from kt.transpiler.simt.bits import brev, clz, ffs, mul_hi, popc
+from kt.transpiler.simt.bits import brev, byte_perm, clz, ffs, mul_hi, popc
 from kt.transpiler.simt.buffers import local, shared
 from kt.transpiler.simt.clusters import cluster_rank, cluster_shared, cluster_size, cluster_sync
 from kt.transpiler.simt.indices import block_dim, block_idx, grid_dim, index, indices, lane, thread_idx, warp
@@ -41,8 +41,8 @@ from kt.transpiler.simt.warps import (
 __all__ = [
     "active_mask", "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or",
     "atomic_store", "atomic_sub", "atomic_xchg", "atomic_xor", "ballot", "block_dim", "block_idx", "brev",
-    "cluster_rank", "cluster_shared", "cluster_size", "cluster_sync", "clz", "fence", "ffs", "from_tile", "grid_dim",
-    "index", "indices", "lane", "load_vector", "local", "match_all", "match_any", "mul_hi", "popc", "shared", "shuffle",
-    "shuffle_down", "shuffle_up", "shuffle_xor", "store_vector", "sync", "sync_warp", "thread_idx", "to_tile",
-    "vote_all", "vote_any", "warp", "warp_cumsum", "warp_max", "warp_min", "warp_sum",
+    "byte_perm", "cluster_rank", "cluster_shared", "cluster_size", "cluster_sync", "clz", "fence", "ffs", "from_tile",
+    "grid_dim", "index", "indices", "lane", "load_vector", "local", "match_all", "match_any", "mul_hi", "popc",
+    "shared", "shuffle", "shuffle_down", "shuffle_up", "shuffle_xor", "store_vector", "sync", "sync_warp",
+    "thread_idx", "to_tile", "vote_all", "vote_any", "warp", "warp_cumsum", "warp_max", "warp_min", "warp_sum",
 ]  # fmt: skip

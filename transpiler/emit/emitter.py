@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from kt._abi import Site
+from kt._abi import Foreign, Site
 from kt._dtypes import DType, StructDType
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.guards import GuardedBounds
@@ -43,6 +43,7 @@ class Emitter:
         self.kernel_name = self.names.global_(kernel.name, from_user=True)
 
         self.includes = {"kt/ptx/thread.cuh"}
+        self.foreign: list[Foreign] = []  # the user's own C++
         self.constants: dict[tuple[str, str, str], str] = {}  # (type, Python name, literal): C++ name
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name

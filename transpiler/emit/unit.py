@@ -28,6 +28,7 @@ class Unit:
 
     banner: list[str]
     includes: list[str]
+    foreign: list[str]
     namespace: str
     constants: list[str]
     aliases: list[str]
@@ -65,6 +66,7 @@ def write_program(kernel: Kernel) -> Program:
     unit = Unit(
         banner=_banner(kernel, target),
         includes=_direct_includes(out.includes),
+        foreign=list(dict.fromkeys(each.preamble for each in out.foreign)),
         namespace=out.names.global_(f"{out.kernel_name}_detail"),
         constants=[f"constexpr {type} {name} = {literal};" for (type, _, literal), name in out.constants.items()],
         aliases=[f"using {name} = {type};" for type, name in out.aliases.items()],
@@ -89,6 +91,7 @@ def write_program(kernel: Kernel) -> Program:
         cluster=kernel.cluster,
         cooperative=out.is_cooperative,
         products=tuple(kernel.products),
+        foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),
         ownership=tuple(claim for claim, _ in kernel.ownership.values()),
         shared_buffers=out.shared.buffers() if checked else (),

@@ -33,6 +33,7 @@ class LoopExits:
     loop: Loop | None  # None for an unrolled loop
     block: Block  # of its body
     cleanups: int  # how many `with` statements are open round it
+    flag: str | None = None  # if it has an `else`: the variable that a `break` clears
     to_next: list[Exit] = field(default_factory=list)
     to_end: list[Exit] = field(default_factory=list)
 

@@ -22,8 +22,10 @@ from kt.transpiler.ops.casts import cast
 _MOST_TRIALS = 8
 
 
-def leave(frame: Frame, *, to_next: bool) -> None:
+def leave(frame: Frame, *, to_next: bool, is_break: bool = False) -> None:
     exits = frame.loops[-1]
+    if is_break and exits.flag:
+        frame.variables[exits.flag] = False
     if exits.loop is None and builder().block is not exits.block:
         raise TileSyntaxError(
             "this loop is unrolled, so `break` and `continue` can depend only on constants",
@@ -52,26 +54,23 @@ def run_for(frame: Frame, node: cst.For) -> bool:
         statements.assign(frame, node.target, loop.counter)
         return statements.run(frame, node.body)
 
-    assigned = list(dict.fromkeys(assigned_names(node)))
-    before = frame.variables
-    patterns, exits = _settle(frame, loop, assigned, body)
+    flag = _raise_flag(frame, node)
+    assigned, before = _assigned(node, flag), frame.variables
+    patterns, exits = _settle(frame, loop, assigned, body, flag)
     after, results = merging.instantiate(patterns)
     loop.set_results(results)
     for exit in exits.to_end:
         exit.jump(loop, To.END, patterns)
     unset = Unusable("is assigned only inside a loop, which may not run at all", help="assign it before the loop")
     frame.variables = before | dict.fromkeys(assigned, unset) | after
-    return _run_else(frame, node, has_break=bool(exits.to_end))
+    return _run_else(frame, node, flag)
 
 
 def run_while(frame: Frame, node: cst.While) -> bool:
     active, visible_below = builder(), next_serial()
     loop = active.add(While((), Block()))
 
-    breaks = 0  # the ways out, but for the test
-
     def body() -> bool:
-        nonlocal breaks
         ends = operators.negation(expressions.condition(frame, node.test))
         if isinstance(ends, Value):
             branch = active.add(If(ends, Block(), Block()))
@@ -81,25 +80,38 @@ def run_while(frame: Frame, node: cst.While) -> bool:
         elif ends:
             leave(frame, to_next=False)
             return False
-        before = len(frame.loops[-1].to_end)
-        goes_on = statements.run(frame, node.body)
-        breaks = len(frame.loops[-1].to_end) - before
-        return goes_on
+        return statements.run(frame, node.body)
 
-    _, exits = _settle(frame, loop, list(dict.fromkeys(assigned_names(node))), body)
+    flag = _raise_flag(frame, node)
+    _, exits = _settle(frame, loop, _assigned(node, None), body, flag)
     if exits.to_end:
         frame.variables = merging.join(loop, exits.to_end, visible_below)
-    return bool(exits.to_end) and _run_else(frame, node, has_break=breaks > 0)
+    return bool(exits.to_end) and _run_else(frame, node, flag)
 
 
-def _run_else(frame: Frame, node: cst.For | cst.While, *, has_break: bool) -> bool:
-    if node.orelse and has_break:
-        raise TileSyntaxError(
-            "a loop in a kernel cannot have both a `break` and an `else`",
-            frame.locate(node.orelse),
-            help="set a flag before the `break`, and test it after the loop",
-        )
-    return node.orelse is None or statements.run(frame, node.orelse.body)
+def _raise_flag(frame: Frame, node: cst.For | cst.While) -> str | None:
+    """Set the variable that says whether a loop's `else` runs, if there is a `break` that could prevent it."""
+    if node.orelse is None or not _breaks(node.body):
+        return None
+    flag = "ran out" + "'" * len(frame.loops)  # no Python variable has such a name
+    frame.variables[flag] = True
+    return flag
+
+
+def _breaks(node: cst.CSTNode) -> bool:
+    inside = [node.orelse] if isinstance(node, cst.For | cst.While) else node.children
+    return isinstance(node, cst.Break) or any(_breaks(each) for each in inside if each)
+
+
+def _assigned(node: cst.For | cst.While, flag: str | None) -> list[str]:
+    return list(dict.fromkeys([*assigned_names(node), *filter(None, [flag])]))
+
+
+def _run_else(frame: Frame, node: cst.For | cst.While, flag: str | None) -> bool:
+    if (orelse := node.orelse) is None:
+        return True
+    ran_out = frame.variables.pop(flag) if flag else True
+    return statements.branch(frame, orelse, ran_out, lambda: statements.run(frame, orelse.body), lambda: True)
 
 
 def _unrolled(frame: Frame, node: cst.For, items: tuple[Any, ...]) -> bool:
@@ -113,11 +125,11 @@ def _unrolled(frame: Frame, node: cst.For, items: tuple[Any, ...]) -> bool:
             frame.loops.pop()
         if not (goes_on or exits.to_next):
             return bool(exits.to_end)
-    return _run_else(frame, node, has_break=False)
+    return _run_else(frame, node, None)
 
 
 def _settle(
-    frame: Frame, loop: Loop, assigned: list[str], body: Callable[[], bool]
+    frame: Frame, loop: Loop, assigned: list[str], body: Callable[[], bool], flag: str | None
 ) -> tuple[dict[str, Any], LoopExits]:
     """Translate the body, and give the loop its carried values. `total = 0` takes the type of what is added to it."""
     active, before, returns = builder(), frame.variables, len(frame.returns)
@@ -129,7 +141,7 @@ def _settle(
         frame.variables = before | variables
         del frame.returns[returns:]
         active.location, active.statement = loop.location, loop.statement
-        exits = LoopExits(loop, loop.body, len(frame.cleanups))
+        exits = LoopExits(loop, loop.body, len(frame.cleanups), flag)
         frame.loops.append(exits)
         try:
             with active.inside(loop.body):

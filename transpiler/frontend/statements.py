@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
@@ -114,7 +114,7 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
         case cst.While():
             return loops.run_while(frame, node)
         case cst.Break() | cst.Continue():
-            loops.leave(frame, to_next=isinstance(node, cst.Continue))
+            loops.leave(frame, to_next=isinstance(node, cst.Continue), is_break=isinstance(node, cst.Break))
             return False
         case cst.Return():
             return_(frame, node.value and expressions.evaluate(frame, node.value))
@@ -203,23 +203,29 @@ def _else(frame: Frame, node: cst.If | cst.Else | None) -> bool:
 
 def _if(frame: Frame, node: cst.If) -> bool:
     test = expressions.condition(frame, node.test)
+    return branch(frame, node, test, lambda: run(frame, node.body), lambda: _else(frame, node.orelse))
+
+
+def branch(
+    frame: Frame, node: cst.CSTNode, test: bool | Value, then: Callable[[], bool], otherwise: Callable[[], bool]
+) -> bool:
     if not isinstance(test, Value):
-        return run(frame, node.body) if test else _else(frame, node.orelse)
+        return then() if test else otherwise()
 
     active, before, visible_below = builder(), frame.variables, next_serial()
     frame.focus(node)
-    branch = active.add(If(test, Block(), Block()))
+    region = active.add(If(test, Block(), Block()))
     exits = []
-    for block in branch.blocks():
+    for block in region.blocks():
         frame.variables = dict(before)
         with active.inside(block):
-            if run(frame, node.body) if block is branch.then else _else(frame, node.orelse):
-                exits.append(Exit(frame.variables, location=branch.location, statement=branch.statement))
+            if then() if block is region.then else otherwise():
+                exits.append(Exit(frame.variables, location=region.location, statement=region.statement))
     if len(exits) == 2:
-        frame.variables = merging.join(branch, exits, visible_below)
+        frame.variables = merging.join(region, exits, visible_below)
     elif exits:  # the other side left, so this one can go on after the `if`, with all its values in sight
         (only,) = exits
         active.block.ops += only.block.ops
-        only.block.ops = [Jump(branch).at(branch)]
+        only.block.ops = [Jump(region).at(region)]
         frame.variables = only.carries
     return bool(exits)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from kt._dtypes import DType
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ def _unsigned_type(dtype: DType) -> str:
     return "unsigned long long" if dtype.bitwidth == 64 else "unsigned"
 
 
+def _as_unsigned(dtype: DType, x: cpp.Expr) -> cpp.Expr:
+    return cpp.from_unsigned(dtype.cpp, cpp.cast(_unsigned_type(dtype), x))
+
+
 def wrapping(out: Emitter, dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
     """`x symbol y`, modulo 2 ** bits."""
     if dtype.bitwidth < 32:
@@ -40,12 +45,15 @@ def wrapping(out: Emitter, dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) 
     if not dtype.signed:
         return cpp.binary(x, symbol, y)
     if not (x.unsigned or y.unsigned):
-        x = cpp.cast(_unsigned_type(dtype), x)
+        x, y = (x, _as_unsigned(dtype, y)) if x.text.isdigit() else (_as_unsigned(dtype, x), y)
     return cpp.from_unsigned(dtype.cpp, cpp.binary(x.assigned, symbol, y.assigned))
 
 
 def arithmetic(out: Emitter, op: Elementwise, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
     if out.may_overflow(op) or x.unsigned or y.unsigned:
+        if op.dtype.bitwidth >= 32 and op.inputs:  # compilers warn where a negative constant changes sign by itself
+            pairs = zip((x, y), op.inputs, strict=True)
+            x, y = (_as_unsigned(op.dtype, each) if (constant_of(value) or 0) < 0 else each for each, value in pairs)
         return wrapping(out, op.dtype, x, symbol, y)
     return narrowed(op.dtype, cpp.binary(x, symbol, y))
 

@@ -82,7 +82,14 @@ class _Settler:
 
     def _provide(self, value: Value, layout: Layout, *, exactly: bool = False) -> Value:
         if value.layout is not None and not value.layout.serves(layout):
-            return self._exchange(value, layout.compacted())
+            if not isinstance(value.op, View):
+                return self._exchange(value, layout.compacted())
+            # What a view shows may be smaller, and may be made outside the loop.
+            view = value.op.clone({value.op.source: self._provide(value.op.source, value.op.source_layout(layout))})
+            view.result.layout = layout.compacted()
+            self._users[view.result] = []
+            self._before[self._user].append(view)
+            value = view.result
         return self._stored(value, layout) if exactly else value
 
     def _stored(self, value: Value, layout: Layout, *, at_definition: bool = False) -> Value:
@@ -98,7 +105,8 @@ class _Settler:
         return copy.result
 
     def _is_only_use(self, value: Value) -> bool:
-        return len(self._users[value]) == 1 and (not isinstance(value.op, View) or self._is_only_use(value.op.source))
+        is_once = len(self._users.get(value, ())) == 1
+        return is_once and (not isinstance(value.op, View) or self._is_only_use(value.op.source))
 
     def _exchange(self, value: Value, layout: Layout) -> Value:
         """Convert a tile where it is made, which is once for all its users and outside their loops."""

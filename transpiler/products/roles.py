@@ -25,11 +25,10 @@ from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.products import multicast
-from kt.transpiler.products.persistence import ExitIfSpare, make_persistent
+from kt.transpiler.products.persistence import ExitIfSpare
 from kt.transpiler.products.rings import Claim, CopyTile, DeclareRing, Engine, Signal, rings_of
 from kt.transpiler.products.sources import tma_box_rows
 from kt.transpiler.products.stages import PRODUCER_REGISTERS, member_registers
-from kt.transpiler.products.stores import finish_stores
 from kt.transpiler.products.tma import Fetch, Intrinsic, describe_array
 from kt.transpiler.target import WARPGROUP
 
@@ -53,8 +52,6 @@ class IsFirstThread(Expression):
 
 
 def split_roles(kernel: Kernel) -> None:
-    make_persistent(kernel)
-    finish_stores(kernel)
     rings = rings_of(kernel, Engine.TMA)
     if not rings:
         return

@@ -15,7 +15,6 @@ from kt.transpiler.ir.control import If, Jump, escapes
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.reduce import Combine, Fold
-from kt.transpiler.products.in_flight import keep_products_in_flight
 from kt.transpiler.products.instructions import Boundary, Wgmma, wait_for
 from kt.transpiler.products.rings import Acquire, Claim, Copy, Engine, Signal
 from kt.transpiler.products.shared import Pack, Unstage
@@ -25,7 +24,6 @@ _HARMLESS = (Expression, Fold, Combine, Pack, Unstage, Acquire, Claim, Copy, Wgm
 
 
 def place_waits(kernel: Kernel) -> None:
-    keep_products_in_flight(kernel)
     for block in list(kernel.body.walk_blocks()):
         if not any(isinstance(op, Wgmma) and op.stays_in_flight for op in block.ops):
             _wait_at_first_use(block)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, int32
+from kt._dtypes import DType, int32, uint32
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, rules
-from kt.transpiler.ops.casts import apply, common_dtype
+from kt.transpiler.ops.casts import apply, cast, common_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.registry import builtin
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _function(name: str, interval: Callable[..., Interval] | None = None) -> Function:
     def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
-        out.include("ptx/bit_count")
+        out.include("ptx/bits")
         return cpp.call(f"kt::{name}", *inputs)
 
     return Function(name, spell, interval)
@@ -49,7 +49,7 @@ clz = _unary("clz", "Return how many zeros lie above the highest set bit of `x`.
 ffs = _unary("ffs", "Return the position of the lowest set bit of `x`, counting from 1; or 0 if there is none.")
 brev = _unary("brev", "Return `x` with its bits in reverse order.", counts=False)
 
-_MUL_HI = _function("mul_hi")
+_MUL_HI, _BYTE_PERM = _function("mul_hi"), _function("byte_perm")
 
 
 @builtin
@@ -57,3 +57,12 @@ def mul_hi(x: Any, y: Any, /) -> Any:
     """Return the upper half of the product of two integers, which has twice their bits."""
     x, y = rules.pair(x, y, "`mul_hi`")
     return apply(_MUL_HI, _word(common_dtype(x, y), "mul_hi"), *rules.promote(x, y))
+
+
+@builtin
+def byte_perm(low: Any, high: Any, selector: Any, /) -> Any:
+    """Return a uint32 of bytes from the eight in `low` and `high`. Hex digit k of `selector` names its byte k."""
+    inputs = [arguments.tile(each, "each operand of `byte_perm`") for each in (low, high, selector)]
+    for value in inputs:
+        _word(value.dtype, "byte_perm")
+    return apply(_BYTE_PERM, uint32, *(cast(value, uint32) for value in inputs))

@@ -77,10 +77,10 @@ class ElementAccess(ThreadOp):
         spelt = [out.scalar(index) for index in self.indices]
         for axis in self.from_end:
             extent, number = spell_extent(out, self.array, axis), constant_of(self.indices[axis])
-            if number is None:
-                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent)
-            else:
+            if number is not None and spelt[axis].text == str(number):
                 spelt[axis] = cpp.binary(extent, "-", cpp.number(-int(number)))
+            else:
+                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent)
         return spelt
 
     def place(self, out: Emitter) -> cpp.Expr:

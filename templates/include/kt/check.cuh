@@ -40,7 +40,8 @@ KT_DEVICE bool check_index(Report* report, int site, const long long (&index)[Ra
 
 // The same, where a negative index counts from the end.
 template <int Owned = 0, int Rank>
-KT_DEVICE bool check_subscript(Report* report, int site, const long long (&index)[Rank], const long long (&shape)[Rank]) {
+KT_DEVICE bool check_subscript(Report* report, int site, const long long (&index)[Rank],
+                               const long long (&shape)[Rank]) {
   return check_index<Owned>(report, site, index, shape, true);
 }
 

@@ -25,7 +25,8 @@ KT_DEVICE Tile<T, L> load_window(Threads group, const void* array, Index<L::kRan
   #pragma unroll
   for (int i = 0; i < L::kRegisters; i += Run) {
     const int offset = window_offset<L, Whole>(index, group.thread, i);
-    if (offset >= 0) unpack<Run>(load_shared<Run * sizeof(T)>(static_cast<const T*>(array) + offset), elements(tile) + i);
+    if (offset < 0) continue;
+    unpack<Run>(load_shared<Run * sizeof(T)>(static_cast<const T*>(array) + offset), elements(tile) + i);
   }
   return tile;
 }

@@ -6,7 +6,7 @@ namespace kt {
 
 template <class T> struct Exactly { using Type = T; };  // so that only the pointer decides the type
 
-#define KT_ATOMIC(name, operation)                                   \
+#define KT_ATOMIC(name, operation)                                      \
   template <Order O = Order::Relaxed, Scope S = Scope::Device, class T> \
   KT_DEVICE T name(T* at, typename Exactly<T>::Type value) { return atomic<Atomic::operation, O, S>(at, value); }
 

@@ -1,4 +1,4 @@
-// Accesses that are one instruction for each packet, and that the CPU back end sees: vectors, and those of checked mode.
+// A thread's accesses that the CPU back end sees: its vectors, and in checked mode all the others.
 #pragma once
 #include "kt/memory_order.cuh"
 #include "kt/ptx/cluster_memory.cuh"

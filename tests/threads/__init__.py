@@ -1,0 +1,1 @@
+"""Thread kernels, owned arguments and checked mode."""

@@ -1,0 +1,116 @@
+"""Complex numbers and structs."""
+
+import cmath
+import dataclasses
+
+import numpy as np
+import pytest
+
+import kt
+from kt import simt
+from support import assert_equal, refused, sample
+
+FUNCTIONS = (
+    *(cmath.exp, cmath.log, cmath.log10, cmath.sqrt, cmath.sin, cmath.cos, cmath.tan, cmath.sinh, cmath.cosh),
+    *(cmath.tanh, cmath.asin, cmath.acos, cmath.atan, cmath.asinh, cmath.acosh, cmath.atanh, cmath.phase, abs),
+)
+
+
+def formulas(z, w, r):
+    total = 0j
+    for _ in range(3):
+        total = total * z + 0.1j
+    return (
+        *(function(z) for function in FUNCTIONS),
+        *(z + w, r - z, z * w, z / w, r / z, z / r, -z * 0.1, z**-3, z**w, 2**z, z.conjugate(), total),
+        *(complex(z.imag, r), cmath.rect(*cmath.polar(z)), z if r > 0 else 1, z == z.conjugate(), cmath.isfinite(z)),
+    )
+
+
+@pytest.mark.parametrize("dtype, real", [("complex64", "float32"), ("complex128", "float64")])
+def test_complex_arithmetic_and_cmath(dtype, real):
+    @kt.transpile(block=32)
+    def compute(z, w, r, out: kt.Disjoint):
+        i = simt.index()
+        for k, value in enumerate(formulas(simt.shuffle_xor(z[i ^ 1], 1), w, r[i])):
+            out[i, k] = value
+
+    z, r = (sample(32) + 1j * sample(32, seed=1)).astype(dtype), sample(32, real, seed=2)
+    z[:4] = complex(-2, 0.0), complex(-2, -0.0), complex(0.0, 3), complex(-0.0, 3)  # either side of the cuts
+    w, out = np.dtype(dtype).type(0.5 - 0.25j), np.zeros((32, 35), dtype)
+    compute[1](z, w, r, out)
+    expected = [formulas(each, complex(w), real) for each, real in zip(z.tolist(), r.tolist())]
+    np.testing.assert_allclose(out, expected, rtol=16 * np.finfo(dtype).eps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Vector:
+    x: kt.float32
+    y: kt.float32
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+
+@dataclasses.dataclass(frozen=True)
+class Body:
+    alive: bool
+    place: Vector
+    mass: kt.float64
+
+    def moved(self, step):
+        return dataclasses.replace(self, place=self.place + step)
+
+
+BODY = np.dtype([("alive", "?"), ("place", [("x", "f4"), ("y", "f4")]), ("mass", "f8")], align=True)
+
+
+@pytest.mark.parametrize("check", ["0", "1"])
+def test_arrays_of_structs(check, monkeypatch):
+    @kt.transpile(block=32)
+    def step(bodies: kt.In[Body, int], out: kt.Disjoint[Body, int], plain):
+        i, board = simt.index(), simt.shared(32, Body)
+        board[i] = bodies[i]
+        simt.sync()
+        body = board[31 - i]
+        if body.alive:
+            body = body.moved(Vector(1.0, plain[i].b))
+        out[i] = body
+        plain[i] = (plain[i].a + 1, body.mass)
+
+    monkeypatch.setenv("KT_CHECK", check)
+    bodies = np.array([(k % 2, (k, -k), k / 4) for k in range(32)], BODY)
+    out, plain = np.zeros(30, BODY), np.array([(k, 2) for k in range(32)], [("a", "i4"), ("b", "f4")])
+    step[1](bodies, out, plain)
+    assert out.tolist() == [(k % 2 == 1, (k + k % 2, 2 * (k % 2) - k), k / 4) for k in range(31, 1, -1)]
+    assert_equal([plain["a"], plain["b"]], [np.arange(1, 33), bodies["mass"][::-1]])
+
+    with pytest.raises(kt.LaunchError, match="`bodies`.*Body"):
+        step[1](plain.copy(), out, plain)
+    with pytest.raises(kt.LaunchError, match="align=True"):
+        step[1](bodies, out, np.zeros(32, [("a", "i1"), ("b", "f4")]))
+
+
+def orders(z, x):
+    x[0] = z[0] < z[1]  # <-
+
+
+def drops_a_part(z, x):
+    x[0] = z[0]  # <-
+
+
+def real_function(z, x):
+    x[0] = kt.exp(z[0])  # <-
+
+
+def as_a_tile(z, x):
+    kt.store(z, (0,), kt.load(z, (0,), (4,)))  # <-
+
+
+@pytest.mark.parametrize(
+    "function, message",
+    [(orders, "have only"), (drops_a_part, "is complex"), (real_function, "complex64"), (as_a_tile, "complex64")],
+)
+def test_refusals(function, message):
+    with refused(match=message):
+        kt.transpile(block=32)(function).emit(np.zeros(4, "complex64"), sample(4))
