@@ -14,7 +14,7 @@ from kt.transpiler.ir.core import EACH_THREAD, Access, Query, ThreadOp, Value
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops import arguments, arrays, subarrays  # noqa: F401 (it registers the subscripts of arrays)
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.casts import cast, check_fits
 from kt.transpiler.ops.constants import constant_of, spell_number
