@@ -15,7 +15,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.control import Call, For
 from kt.transpiler.ir.core import Block, Op
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.memory import Load
@@ -43,21 +43,27 @@ class _Feed:
 
 
 def feed_from_rings(kernel: Kernel) -> None:
-    feeds = _find_feeds(kernel) if kernel.products else {}
-    for block in list(kernel.body.walk_blocks()) if feeds else ():
-        # One loop runs all its cp.async copies ahead together. TMA's tiles share a stage if one product waits for both.
-        groups: defaultdict[Product | None, list[_Feed]] = defaultdict(list)
-        for feed in (feeds[op] for op in block.ops if op in feeds):
-            groups[feed.first_product if feed.source.engine is Engine.TMA else None].append(feed)
-        for group in groups.values():
-            for part in _uninterrupted(block, group) if group[0].source.engine is Engine.TMA else [group]:
-                _make_ring(kernel, block, part)
-    if feeds:
-        remove_dead_code(kernel)
+    if not kernel.products:
+        return
+    feeds = _find_feeds(kernel, with_tma=kernel.has_wgmma and kernel.options.block is None)
+    if {feed.source.engine for feed in feeds.values() if feed.source.loop} == {Engine.CP_ASYNC}:
+        feeds = _find_feeds(kernel, with_tma=False)  # a few single loads are not worth a producer's registers
+
+    # A loop runs all its cp.async copies ahead together. TMA's tiles share a stage if one product waits for both.
+    groups: defaultdict[tuple[Block, Product | None], list[_Feed]] = defaultdict(list)
+    for feed in [feeds[op] for op in kernel.body.walk() if op in feeds]:
+        if feed.source.engine is Engine.TMA:
+            groups[kernel.body.block_of(feed.source.op), feed.first_product].append(feed)
+        elif isinstance(feed.source.loop, For):
+            groups[feed.source.loop.body, None].append(feed)
+    for (block, product), group in groups.items():
+        for part in _uninterrupted(block, group) if product else [group]:
+            _make_ring(kernel, block, part)
+    remove_dead_code(kernel)
 
 
-def _find_feeds(kernel: Kernel) -> dict[Op, _Feed]:
-    sources = Sources(kernel)
+def _find_feeds(kernel: Kernel, *, with_tma: bool) -> dict[Op, _Feed]:
+    sources = Sources(kernel, with_tma=with_tma)
     feeds: dict[Op, _Feed] = {}
     for product in [op for op in kernel.body.walk() if isinstance(op, Product)]:
         for op in (product.a.op, product.b.op):
@@ -84,15 +90,20 @@ def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
 
 
 def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
-    """The stage is acquired where its first load stood, and filled where its last did."""
     loads = [feed.source.op for feed in group]
     ring = Ring(group[0].source.engine)
     for feed, load in zip(group, loads, strict=True):
         ring.slots.append(Slot(load.result.name or f"{load.array.name}_tile", feed.type, feed.source.matrix))
     copies = [_copy(kernel, ring, slot, feed.source) for slot, feed in enumerate(group)]
     acquire = Acquire(ring, kernel.has_wgmma).at(loads[0])
-    block.replace(loads[0], [acquire, loads[0]])
-    block.replace(loads[-1], [Claim(ring).at(loads[0]), *copies, loads[-1]])
+    claim = Claim(ring).at(loads[0])
+    if ring.engine is Engine.TMA:  # it is acquired where its first load stood, and filled where its last did
+        block.replace(loads[0], [acquire, loads[0]])
+        block.replace(loads[-1], [claim, *copies, loads[-1]])
+    else:  # every trip takes a stage, and each copy keeps the conditions round its load
+        block.ops[:0] = [acquire, claim]
+        for load, copy in zip(loads, copies, strict=True):
+            block.replace(load, [copy, load])
 
     for feed, load, tile in zip(group, loads, acquire.results, strict=True):
         tile.name = load.result.name

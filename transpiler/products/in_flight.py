@@ -103,12 +103,11 @@ class _Flight:
         releases: list[Op] = [Signal(ring, "release_previous").at(origin) for ring in released]
         before: list[Op] = []
         after: list[Op] = [Signal(ring, "release").at(origin) for ring in released]
-        written = [slot for slot in self._last_of if not _is_filled(loop.initial[slot])]
-        if counts_up(loop) and (self.computed or written):
+        if counts_up(loop):
             # If the path with no trips joined before the wait, ptxas would move sums there, and serialise.
             replace_if_it_runs(self._kernel, loop, [loop], loop.results, "The products stay in flight between trips.")
         for slot in self._last_of:
-            before.append(StartFrom(loop.initial[slot], slot not in written).at(loop))
+            before.append(StartFrom(loop.initial[slot], _is_filled(loop.initial[slot])).at(loop))
             before[-1].results = [loop.initial[slot].like(before[-1])]
             loop.initial = (*loop.initial[:slot], before[-1].result, *loop.initial[slot + 1 :])
         if self.computed:

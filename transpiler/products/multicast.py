@@ -27,6 +27,7 @@ from kt.transpiler.ops.arithmetic import add, sub
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.ops.logic import bitwise_and, equal
+from kt.transpiler.products.persistence import X_OF_TURN, GridQuery
 from kt.transpiler.products.rings import CopyTile, RingOp
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def pair_blocks(kernel: Kernel, producer: Block) -> Pairing | None:
     """Add the neighbour's indices to the producer, if it has loads in a loop and the blocks can keep in step."""
     paths = enclosing(producer)
     repeated = [op for op in paths if isinstance(op, CopyTile) and any(isinstance(each, Loop) for each in paths[op])]
+    repeated = [op for op in repeated if not any(map(_is_own_index, op.index))]
     varying: set[Value] = set()
     strided: list[For] = []
     if kernel.options.num_ctas == 1 or not repeated or not _find_varying(producer, varying, strided, top=True):
@@ -95,6 +97,11 @@ def pair_blocks(kernel: Kernel, producer: Block) -> Pairing | None:
     _add_neighbour(kernel, producer, varying, {}, pairing, set(repeated))
     kernel.cluster = 2
     return pairing
+
+
+def _is_own_index(value: Value) -> bool:
+    op = value.op
+    return (isinstance(op, BlockIndex) and op.axis == 0) or (isinstance(op, GridQuery) and op.function == X_OF_TURN)
 
 
 def _has_loads(op: Op) -> bool:

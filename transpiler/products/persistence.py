@@ -61,6 +61,7 @@ class ExitIfSpare(Op):
         out.note("if (kt::is_spare_block()) return", "the first block on each multiprocessor does this one's work")
 
 
+X_OF_TURN = "block_index<0>"
 _MOST_BLOCKS = 1 << 30  # as in the header
 
 

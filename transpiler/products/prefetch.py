@@ -11,19 +11,19 @@ for k in range(n):               for k in range(n):
 
 from __future__ import annotations
 
-from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.ir.builder import builder, building
-from kt.transpiler.ir.control import For, If, Jump, To
-from kt.transpiler.ir.core import Block, Value
+from kt.transpiler.ir.control import For, If, Jump, To, ending
+from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.logic import less
-from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.products.guards import counts_up
 from kt.transpiler.products.instructions import Wait
-from kt.transpiler.products.rings import Acquire, Claim, Copy, DeclareRing, Engine, Signal
+from kt.transpiler.products.rings import Acquire, Claim, Copy, DeclareRing, Engine, Ring, Signal
+from kt.transpiler.products.sources import slice_of_trip
 
 
 def prefetch_copies(kernel: Kernel) -> None:
@@ -40,11 +40,28 @@ def prefetch_copies(kernel: Kernel) -> None:
         remove_dead_code(kernel)
 
 
+def _take_copies(loop: For, ring: Ring) -> list[Op]:
+    """Remove the ring's copies from the loop, and return them with all that they need within a trip."""
+
+    def fills(op: Op) -> bool:
+        return isinstance(op, Claim | Copy) and op.ring is ring
+
+    mapping: dict[Value, Value] = {}
+    filling = Block([], [op.clone(mapping) for op in loop.body.ops])
+    keep_only(filling, slice_of_trip(filling, [op for op in filling.walk() if fills(op)]))
+    for branch in [op for op in filling.walk() if isinstance(op, If)]:
+        for block in branch.blocks():
+            if ending(block) is None:  # it ended the trip
+                block.ops.append(Jump(branch).at(branch))
+    for block in loop.body.walk_blocks():
+        block.ops = [op for op in block.ops if not fills(op)]
+    return filling.ops
+
+
 def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
     ring, dtype = acquire.ring, loop.counter.dtype
     ahead = ring.stages - ring.held
-    copies = [op for op in loop.body.ops if isinstance(op, Claim | Copy) and op.ring is ring]
-    filling = feeding((value for op in copies for value in op.operands()), loop.body.ops) + copies
+    filling = _take_copies(loop, ring)
 
     def fill(base: Value, trips: Value | int) -> None:
         """Fill the stage of the trip that comes `trips` after `base`. One past the end would do no harm."""
@@ -76,7 +93,7 @@ def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
     opening = [acquire, *later]
     if not ahead:  # there is room for no stage beside those in use
         before, opening = before[:1], [Signal(ring, "drain", with_group=True).at(acquire), *later, acquire]
-    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire and op not in copies)]
+    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire)]
 
     # The stages are free again once the last products have read them and the last copies have landed.
     inside = set(loop.walk())

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.declarations import Struct
 from kt.transpiler.emit.names import Names
-from kt.transpiler.ir.core import Anchor, Op, Provide, Value
+from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arrays
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.products.shared import SharedType, round_up
 from kt.transpiler.target import WARP
@@ -134,6 +135,9 @@ class Acquire(RingOp):
     def result_types(self) -> Sequence[Type]:
         return [slot.type for slot in self.ring.slots]
 
+    def synchronises(self) -> Iterable[Access] | None:
+        return () if self.ring.engine is Engine.CP_ASYNC else None
+
     def emit(self, out: Emitter) -> None:
         ring = self.ring
         inputs = [] if ring.engine is Engine.TMA else [out.group]
@@ -149,7 +153,10 @@ class Signal(RingOp):
     """One of a ring's other methods: `commit`, `release`, `release_previous` or `drain`."""
 
     method: str
-    with_group: bool = False
+    with_group: bool = False  # and then it has a barrier
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return () if self.with_group else None
 
     def emit(self, out: Emitter) -> None:
         out.statement(cpp.call(f"{self.ring.variable}.{self.method}", *([out.group] if self.with_group else [])))
@@ -170,6 +177,9 @@ class CopyTile(RingOp, Copy):
     axes: tuple[int, int]  # of the array, along the rows and the columns
     layout: Layout  # of the whole load, by which the threads share a cp.async copy
 
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=False)
+
     def emit(self, out: Emitter) -> None:
         index = cpp.braces(map(out.scalar, self.index))
         inputs = (out.group, self.ring.next_tile(self.slot), out.scalar(self.array), index)
@@ -188,6 +198,9 @@ class CopyGathered(Indexed, Copy):
     slot: int
     axes: tuple[int, int]  # of the gathered tile
     layout: Layout
+
+    def accesses(self) -> Iterable[Access]:
+        return arrays.accesses(self.array, writes=False)
 
     def in_registers(self) -> Iterable[Value]:
         return ()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kt._abi import VECTOR_BYTES
-from kt.transpiler.analysis.dependence import Dependences, feeding, inputs_of
-from kt.transpiler.ir.control import For, Jump, Loop, Region, enclosing, escapes
-from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.analysis.dependence import Dependences, Node
+from kt.transpiler.ir.control import For, If, Jump, Loop, Region, enclosing
+from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -25,6 +25,7 @@ class Source:
     op: Load | Gather
     axes: tuple[int, int]  # of the tile, along the rows and the columns
     engine: Engine
+    loop: Op | None  # the innermost round it
 
     @property
     def matrix(self) -> tuple[int, int]:
@@ -40,17 +41,16 @@ def tma_box_rows(rows: int, halved: bool = False) -> int | None:
 
 
 class Sources:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, *, with_tma: bool) -> None:
         self._kernel = kernel
-        self._with_tma = kernel.has_wgmma and kernel.options.block is None  # a declared block has no producer
+        self._with_tma = with_tma
         self._paths = enclosing(kernel.body)
         self._dependences = Dependences(kernel.body)
-        self._written = kernel.written()
-        self._is_isolated = kernel.signature.disjoint and not any(op.orders_memory for op in kernel.body.walk())
+        self._users = kernel.body.users()
         self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, Product)}
 
     def find(self, op: Op | None) -> Source | None:
-        if not isinstance(op, Load | Gather) or not op.pads_with_zeros or not self._is_constant(op):
+        if not isinstance(op, Load | Gather) or not op.pads_with_zeros:
             return None
         shape, spec, pattern = op.result.shape, op.array.spec, op.pattern
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
@@ -60,8 +60,8 @@ class Sources:
             return None
         axes = (sum(long_axes) - pattern.axis, pattern.axis)
         if isinstance(op, Load) and self._suits_tma(op, shape[axes[0]]):
-            return Source(op, axes, Engine.TMA)
-        return Source(op, axes, Engine.CP_ASYNC) if self._can_run_ahead(op) else None
+            return Source(op, axes, Engine.TMA, self._loop_of(op))
+        return Source(op, axes, Engine.CP_ASYNC, self._loop_of(op)) if self._can_run_ahead(op) else None
 
     def behind(self, operand: Value, product: Product) -> list[Source]:
         """The loads of the product's own loop that an operand is computed from, element by element."""
@@ -81,31 +81,55 @@ class Sources:
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 
-    def _is_constant(self, op: Op) -> bool:
-        """Whether nothing writes what it reads, so that it can run at any time."""
-        accesses = list(op.accesses())
-        return not accesses or (self._is_isolated and self._written.isdisjoint(a.memory for a in accesses))
+    def _can_cross(self, op: Op, others: list[Op]) -> bool:
+        """Whether `op` only computes or reads, and would give the same if it ran before `others`."""
+        if not isinstance(op, Load | Gather):
+            return isinstance(op, Expression | Region | Jump) and not op.has_effect
+        read = {access.memory for access in op.accesses()}
+        written = {a.memory for each in others for a in each.accesses() if a.writes and isinstance(a.memory, int)}
+        may_change = not read.isdisjoint(written) if self._kernel.signature.disjoint and read else bool(written)
+        return not may_change and not any(map(self._can_acquire, others))
 
-    def _is_repeatable(self, op: Op) -> bool:
-        is_pure = isinstance(op, Expression | Region | Jump) and not op.has_effect
-        return is_pure or (isinstance(op, Load | Gather) and self._is_constant(op))
+    def _can_acquire(self, op: Op) -> bool:
+        """An atomic whose result is not used cannot tell the block that anyone else's writes are done."""
+        return op.orders_memory and not (op.results and not any(self._users[result] for result in op.results))
 
     def _suits_tma(self, op: Load, rows: int) -> bool:
-        """The producer is one thread, so all that decides whether and where it loads must be scalar."""
+        """The producer is one thread that runs ahead of the rest, so all that steers its loads must be scalar."""
         is_parameter = op.array in self._kernel.parameters
         if not (self._with_tma and op.allow_tma and is_parameter and op.array.spec.tensor_map and tma_box_rows(rows)):
             return False
-        needed = self._dependences.slice([op]) - {op}
-        return all(self._is_repeatable(n) if isinstance(n, Op) else not n.is_spread for n in needed)
+        # All that can run before it: what stands earlier, and the rest of any loop round it.
+        ops = list(self._kernel.body.walk())
+        outermost = next((each for each in self._paths[op] if isinstance(each, Loop)), op)
+        earlier = [each for each in ops[: ops.index(outermost)] + list(outermost.walk()) if _matters(each)]
+        needed = self._dependences.slice([op]) - {op.result}
+        return all(self._can_cross(n, earlier) if isinstance(n, Op) else not n.is_spread for n in needed)
 
     def _can_run_ahead(self, op: Load | Gather) -> bool:
-        """Whether its address on a later trip follows from the loop's counter."""
-        loop = self._paths[op][-1] if self._paths[op] else None
+        """Whether a later trip's address, and any condition round the load, follow from the loop's counter."""
+        loop = self._loop_of(op)
         if not (self._kernel.target.has_async_copy and isinstance(loop, For)) or loop not in self._loops_with_products:
             return False
         if any(inner is not loop and inner in self._loops_with_products for inner in loop.walk()):
             return False
-        makers = feeding(op.operands(), loop.body.ops)
-        inputs = {value for each in (*makers, op) for value in inputs_of(each)}
-        repeatable = all(self._is_repeatable(inner) for each in makers for inner in each.walk())
-        return repeatable and inputs.isdisjoint(loop.carried) and not any(map(escapes, makers))
+        if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
+            return False
+        needed = slice_of_trip(loop.body, [op])
+        inside = [each for each in loop.walk() if _matters(each)]
+        return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in needed if isinstance(n, Op))
+
+
+def _matters(op: Op) -> bool:
+    return op.orders_memory or any(access.writes for access in op.accesses())
+
+
+class _TripDependences(Dependences):
+    def _add(self, op: Op) -> None:
+        if not (isinstance(op, Jump) and op.target is None):
+            super()._add(op)
+
+
+def slice_of_trip(body: Block, roots: list[Op]) -> set[Node]:
+    """What `roots` need within one trip round a loop, supposing that nothing ends the trip before them."""
+    return _TripDependences(body).slice(roots)

@@ -12,12 +12,13 @@ import math
 from collections import defaultdict
 
 from kt.transpiler.ir.control import Jump
-from kt.transpiler.ir.core import Op
+from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.fragments import FRAGMENT_ROWS, sums_layout, warp_columns, warps_along
 from kt.transpiler.layout.registers import Layout, thread_bits
 from kt.transpiler.ops.exchange import Exchange
 from kt.transpiler.ops.memory import Store
+from kt.transpiler.ops.views import View
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.products.shared import SWIZZLES, SharedType
 from kt.transpiler.products.tma import Intrinsic, Outbox, Send, describe_array
@@ -54,11 +55,21 @@ def finish_stores(kernel: Kernel) -> None:
         kernel.body.replace(jump, [finish.at(jump), jump])
 
 
+def _before_exchange(tile: Value) -> tuple[Value, Layout] | None:
+    """The tile that was exchanged to make this one, and its layout as the views since then show it."""
+    if isinstance(tile.op, Exchange):
+        return tile.op.source, tile.op.source.placed
+    if isinstance(tile.op, View) and (found := _before_exchange(tile.op.source)):
+        layout = tile.op.result_layout(found[1])
+        return (found[0], layout) if layout else None
+    return None
+
+
 def _fragment_matrix(kernel: Kernel, op: Op) -> tuple[Layout, tuple[int, int]] | None:
     """The layout of the stored tile as a matrix, and the array's axes along it, if TMA can take it."""
-    if type(op) is not Store or not isinstance(op.tile.op, Exchange):
+    if type(op) is not Store or not (found := _before_exchange(op.tile)):
         return None
-    layout, spec = op.tile.op.source.placed, op.array.spec
+    layout, spec = found[1], op.array.spec
     # TMA writes whole 16 bytes, even past the end of a row.
     if not (op.allow_tma and op.array in kernel.parameters and spec.tensor_map and spec.whole_vectors):
         return None
@@ -78,11 +89,12 @@ def _fragment_matrix(kernel: Kernel, op: Op) -> tuple[Layout, tuple[int, int]] |
 
 
 def _send(kernel: Kernel, op: Store, layout: Layout, axes: tuple[int, int], outboxes: dict[SharedType, Outbox]) -> None:
-    assert isinstance(op.tile.op, Exchange)
+    found = _before_exchange(op.tile)
+    assert found is not None
     dtype = op.array.dtype
     columns = math.gcd(layout.shape[1], warp_columns(layout), SWIZZLES[0] // dtype.itemsize)
     box = SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns)
     map, index = describe_array(kernel, op.array, op.index, axes, FRAGMENT_ROWS, box)
     argument = kernel.parameters[op.array].argument
-    send = Send(argument, map, index, op.tile.op.source, layout, outboxes.setdefault(box, Outbox(box)))
+    send = Send(argument, map, index, found[0], layout, outboxes.setdefault(box, Outbox(box)))
     kernel.body.replace(op, [send.at(op)])

@@ -15,6 +15,7 @@ from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, STEP_BYTES
 from kt.transpiler.layout.registers import bit_count
+from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.functions import FLOAT8, Mma
@@ -24,7 +25,8 @@ from kt.transpiler.target import WARP, WARPGROUP
 WGMMA_ROWS = 64
 WGMMA_COLUMNS = 256
 MOST_SUM_REGISTERS = 192  # of a thread's 255: the rest hold operands and addresses
-_EASY_SUM_REGISTERS = 96  # beyond this, a second warpgroup takes half of the columns, unless rows must stay whole
+_EASY_SUM_REGISTERS = 96  # which leaves room for computing operands too
+_SMALL_TILE = 512  # a row's statistics, which the spare registers hold
 _MOST_PRODUCT_THREADS = 256  # any more, and each has too few registers for that
 
 
@@ -123,8 +125,16 @@ def live_sums(kernel: Kernel, choices: dict[Mma, Choice]) -> tuple[int, Mma]:
         twice = choices[op].tier is Tier.WGMMA and needs_promotion(op)
         return accumulator_registers(op.acc.dtype, (*batch, covered(m), n), 1) * (1 + twice)
 
-    ops = max(by_loop.values(), key=lambda group: sum(map(size, group)))
-    return sum(map(size, ops)), max(ops, key=size)
+    def held(loop: object, ops: list[Mma]) -> int:
+        """A product that starts from zero has sums of its own, beside whatever its loop carries."""
+        tiles = [value for value in loop.carried if value.is_spread] if isinstance(loop, Loop) else []
+        carried = sum(
+            accumulator_registers(value.dtype, value.shape, 1) for value in tiles if value.tile.size > _SMALL_TILE
+        )
+        fresh = sum(size(op) for op in ops if isinstance(underlying(op.acc).op, Constant))
+        return max(sum(map(size, ops)), carried + fresh)
+
+    return max(held(loop, ops) for loop, ops in by_loop.items()), max(choices, key=size)
 
 
 def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
@@ -137,7 +147,8 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
         most = MOST_SUM_REGISTERS if works_by_rows(kernel) else _EASY_SUM_REGISTERS
         threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * most else 1)
     elif tier is Tier.MMA_SYNC:
-        threads = max(WARPGROUP, covered(-(-sums // MOST_SUM_REGISTERS)))
+        computes = any(_is_computed(op.b) or operand_dtype(kernel, op.b.dtype, tier) for op in choices)
+        threads = max(WARPGROUP, covered(-(-sums // (_EASY_SUM_REGISTERS if computes else MOST_SUM_REGISTERS))))
     else:
         threads = min(max(WARPGROUP, covered(sums) // 64), _MOST_PRODUCT_THREADS)
     threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, _MOST_PRODUCT_THREADS)
@@ -146,6 +157,10 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     threads = kernel.group.count if kernel.options.block else threads
     _check_registers(largest, threads)
     return threads
+
+
+def _is_computed(operand: Value) -> bool:
+    return isinstance(underlying(operand).op, Expression)
 
 
 def _check_registers(largest: Mma, threads: int) -> None:
