@@ -43,6 +43,18 @@ def test_complex_arithmetic_and_cmath(dtype, real):
     np.testing.assert_allclose(out, expected, rtol=16 * np.finfo(dtype).eps)
 
 
+def test_complex_casts_and_literals_keep_their_precision():
+    @kt.transpile(block=1)
+    def convert(z: kt.In[kt.complex128, int], out: kt.Out[kt.complex128, int], w: complex):
+        out[0] = kt.complex64(z[0])
+        out[1] = kt.complex128(0.1) + 0.1j
+        out[2] = w
+
+    out = np.zeros(3, "complex128")
+    convert[1](np.array([0.1 + 0.2j]), out, 0.3 + 0.7j)
+    assert out.tolist() == [complex(np.complex64(0.1 + 0.2j)), 0.1 + 0.1j, 0.3 + 0.7j]
+
+
 @dataclasses.dataclass(frozen=True)
 class Vector:
     x: kt.float32
