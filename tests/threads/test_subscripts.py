@@ -173,6 +173,18 @@ def test_threads_take_their_own_paths():
     assert_equal(out, [[*collatz(n), first_factor(n), sign_of(n), last[n - 1]] for n in range(1, 91)])
 
 
+def test_sizes_logarithms_and_angles():
+    @kt.transpile(block=1)
+    def compute(x, out):
+        v = x[1, 2]
+        for k, value in enumerate((x.size, out.size, math.log(v, 3), math.log(7, v), math.degrees(v), math.radians(v))):
+            out[k] = value
+
+    out = poisoned(6, "float64")
+    compute[1](np.full((3, 5), 2.5), out)
+    assert_close(out, [15, 6, math.log(2.5, 3), math.log(7, 2.5), math.degrees(2.5), math.radians(2.5)], ulps=4)
+
+
 def test_a_loop_near_the_greatest_int_ends():
     @kt.transpile(block=32)
     def trips(out, stop: int):
@@ -252,12 +264,12 @@ def test_each_thread_prints(capfd):
     @kt.transpile(block=3)
     def speak(x):
         if simt.index() != 1:
-            print(f"thread {simt.index()} has {x[simt.index()]:.1f}")
+            print(f"thread {simt.index()} has {complex(x[simt.index()], -1):.1f}")
         assert x[simt.index()] >= 0
         x[simt.index()] = 0
 
     speak[1](np.arange(3, dtype="float32"))
-    assert sorted(capfd.readouterr().out.splitlines()) == ["thread 0 has 0.0", "thread 2 has 2.0"]
+    assert sorted(capfd.readouterr().out.splitlines()) == ["thread 0 has (0.0-1.0j)", "thread 2 has (2.0-1.0j)"]
 
 
 def writes_an_input(x: kt.In[kt.float32]):

@@ -199,6 +199,24 @@ def _slice(first: Any, /, *others: Any) -> slice:
     return slice(first, *others)
 
 
+def _log(x: Any, base: Any = None, /) -> Any:
+    if base is None:
+        return language.log(x)
+    x, base = (each if isinstance(each, Value) else float(each) for each in rules.pair(x, base, "`log`"))
+    return language.truediv(*map(language.log, rules.promote(x, base)))
+
+
+def _degrees(x: Any, /) -> Any:
+    return language.mul(x, 180 / math.pi)
+
+
+def _radians(x: Any, /) -> Any:
+    return language.mul(x, math.pi / 180)
+
+
+_RUN_TIME_MATH: dict[str, Callable[..., Any]] = {**PYTHON_MATH, "log": _log, "degrees": _degrees, "radians": _radians}
+
+
 def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
     """Python computes it on constants. On run-time values the language's own function does."""
     name = function.__name__
@@ -209,10 +227,10 @@ def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
                 return rules.fold(function, *numbers)
             except TypeError as error:
                 raise TileTypeError(str(error)) from None
-        if name not in PYTHON_MATH:
+        if name not in _RUN_TIME_MATH:
             raise TileTypeError(f"Python's `{name}` works on constant numbers only")
-        calls.match(name, inspect.signature(PYTHON_MATH[name]), list(numbers), {})
-        return PYTHON_MATH[name](*numbers)
+        calls.match(name, inspect.signature(_RUN_TIME_MATH[name]), list(numbers), {})
+        return _RUN_TIME_MATH[name](*numbers)
 
     return compute
 

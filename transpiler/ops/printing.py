@@ -25,6 +25,7 @@ from kt.transpiler.ops.exchange import ThroughScratch
 from kt.transpiler.ops.reduce import min_
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
+from kt.transpiler.simt import complexes
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -78,6 +79,9 @@ def joined(items: Iterable[str | Text]) -> str | Text:
 
 def formatted(item: Any, spec: str = "", *, quoted: bool = False) -> str | Text:
     """What `format(item, spec)` gives, or `repr(item)` if `quoted`."""
+    if complexes.is_complex(item) and is_tile(item):
+        real, imag = (complexes.part(item, name) for name in ("real", "imag"))
+        return joined(["(", formatted(real, spec), formatted(imag, "+" + spec.lstrip("+- ")), "j)"])
     if is_tile(item):
         found = _PYTHON_SPEC.fullmatch(spec)
         if found is None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from kt._dtypes import int64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
@@ -15,13 +17,13 @@ from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, integers
 from kt.transpiler.ops.arguments import Operand
-from kt.transpiler.ops.arithmetic import sub
+from kt.transpiler.ops.arithmetic import mul, sub
 from kt.transpiler.ops.casts import apply, cast, promoted
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.divisibility import known_factor
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.gather import gather, scatter
-from kt.transpiler.ops.registry import builtin, method, special
+from kt.transpiler.ops.registry import attribute, builtin, method, special
 from kt.transpiler.ops.slicing import spelt_out
 
 if TYPE_CHECKING:
@@ -133,6 +135,14 @@ def _subscript(array: Value, key: Any) -> Any:
 @special(ArrayType, "__setitem__")
 def _assign(array: Value, key: Any, value: Any) -> None:
     scatter(array, _indices(array, spelt_out(key, array.spec.rank, array)), value)
+
+
+@attribute(ArrayType, "size")
+def _size(array: Value) -> Operand:
+    """Above rank 1 it is int64, unless every extent is a constant."""
+    extents = [arrays.extent(array, axis) for axis in range(array.spec.rank)]
+    wide = [cast(each, int64) if isinstance(each, Value) and len(extents) > 1 else each for each in extents]
+    return functools.reduce(mul, wide) if wide else 1
 
 
 @special(ArrayType, "__len__")
