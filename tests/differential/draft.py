@@ -36,7 +36,9 @@ class Draft:
         self.tiles, self.arrays, self.unused = [], [], set()
         self.scalars = ["kt.bid(0)"]  # small run-time integers, none negative
         self.depth = 0
-        self.is_aligned = self.chance(0.3)  # every array suits wide accesses and TMA
+        self.multiplies = self.chance(0.15)  # it is built round a loop of products
+        self.blocks = self.choice((2, 3, 4, 6)) if self.chance(0.6 if self.multiplies else 0.1) else 1
+        self.is_aligned = self.chance(0.8 if self.multiplies else 0.2)  # every array suits wide accesses and TMA
         self._memories, self._serial = {}, itertools.count()
         for number in (random.randrange(3), random.randrange(1, 6)):
             name = self.fresh("n")
@@ -157,7 +159,7 @@ class Draft:
         old = [a for a in self.arrays if self[a].dtype == dtype and len(self[a].shape) == len(shape)]
         if old and not options and self.chance(0.6):
             return self.choice(old[-2:])
-        counts = (1, 2, 3) if len(shape) < 3 else (1, 2)
+        counts = (1, 2) if len(shape) > 2 else (2, 3) if self.multiplies or self.blocks > 1 else (1, 2, 3)
         extents = [n * self.choice(counts) + self.choice((0, 0, 0, 1, 8, -(n // 3))) for n in shape]
         return self.array(extents, dtype, **options)
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from differential import statements
 from differential.draft import Draft, listed, spelt
-from differential.programs import Program, quietly
-from differential.tiles import require
+from differential.programs import Program, as_model, quietly
+from differential.tiles import Undecided, require
 
 _DEEPEST = 2
 
@@ -56,21 +56,25 @@ def _carried(d):
 
 
 def loop(d):
-    is_product = d.chance(0.25)
+    is_product = d.chance(0.9 if d.multiplies else 0.2)
     carried, counter = [statements.accumulator(d)] if is_product else _carried(d), d.fresh("k")
     stop, is_while = d.choice((2, 3, d.scalar(), f"{d.scalar()} + 1")), d.chance(0.2)
     with d.block() as body:
-        d.names[counter] = d["kt"].bid(0)
+        d.names[counter] = as_model(0)
         d.scalars.append(counter)
         _add_statements(d, d.random.randrange(3))
         if d.chance(0.25):
             d.lines += [f"if {_test(d)}:", f"    {d.choice(('break', 'continue'))}"]
         if is_product:
-            d.run(f"{carried[0]} = {statements.product_onto(d, carried[0])}")
+            product = statements.chained_product if d.chance(0.4) else statements.product_onto
+            if d.chance(0.2):
+                _update(d, carried)
+            d.run(f"{carried[0]} = {product(d, carried[0])}")
+            _add_statements(d, d.choice((0, 0, 0, 1)))
         else:
             _update(d, carried)
     if is_while:
-        d.run(f"{counter} = kt.bid(0)", f"while {counter} < {stop}:", f"    {counter} += 1", *body)
+        d.run(f"{counter} = kt.bid(1)", f"while {counter} < {stop}:", f"    {counter} += 1", *body)
     else:
         bounds = d.choice((stop, stop, stop, f"1, {stop}", f"0, {stop}, 2", f"{stop}, 0, -1"))
         d.run(f"for {counter} in range({bounds}):", *body)
@@ -107,7 +111,7 @@ def function(d):
 def scalar(d):
     """An index that depends on a tile, through a function of scalars."""
     name, whole = d.fresh("s"), f"kt.min({d.tile()}, None).astype(kt.int32)"
-    d.run(f"{name} = clamp({whole}, kt.bid(0), {d.scalar()})")
+    d.run(f"{name} = clamp({whole}, kt.bid(1), {d.scalar()})")
     d.scalars.append(name)
 
 
@@ -117,9 +121,10 @@ _NESTING = {loop: 3, branch: 2, function: 1, scalar: 0.7}
 def _store_results(d):
     for name in (name for name in d.tiles if name in d.unused or name == d.tiles[-1]):
         shape, dtype = d[name].shape, d[name].dtype
-        out = d.array([extent + d.choice((0, 0, 1, 8)) for extent in shape or (1,)], dtype, is_output=True)
+        rows, *others = shape or (1,)
+        out = d.array([n + d.choice((0, 0, 1, 8)) for n in (rows * d.blocks, *others)], dtype, is_output=True)
         d.run(f"kt.static_assert(({name}.dtype, {name}.shape) == ({spelt(dtype)}, {shape}))")
-        d.run(f"kt.store({out}, {listed([0] * (len(shape) or 1))}, {name})")
+        d.run(f"kt.store({out}, {listed(['kt.bid(0)'] + [0] * len(others))}, {name})")
 
 
 def generate(random):
@@ -127,10 +132,17 @@ def generate(random):
     with quietly():
         while not d.attempt(statements.load):
             pass
-        _add_statements(d, random.randint(2, 7))
+        while d.multiplies and not d.attempt(loop):
+            pass
+        _add_statements(d, random.randint(0, 3) if d.multiplies else random.randint(2, 7))
         _store_results(d)
     hints = {"num_worker_warps": random.choice((1, 2, 4, 8))} if d.chance(0.3) else {}
-    return Program(tuple(d.lines), d.arguments, hints)
+    program = Program(tuple(d.lines), d.arguments, hints, d.blocks)
+    try:
+        program.expected()
+    except Undecided:  # so far only the first block has run
+        return generate(random)
+    return program
 
 
 def programs(salt):

@@ -1,6 +1,7 @@
 """The tile language in NumPy. A generated program runs on it as plain Python, with this module in place of `kt`."""
 
 import builtins
+import contextvars
 import types
 
 import numpy as np
@@ -23,8 +24,11 @@ def static_assert(condition):
     require(condition)
 
 
+BLOCK = contextvars.ContextVar("block", default=0)
+
+
 def bid(axis):
-    return Tile(np.int32(0))
+    return Tile(np.int32(BLOCK.get() if axis == 0 else 0))
 
 
 # Memory

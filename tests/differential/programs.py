@@ -1,6 +1,7 @@
 """A generated program and its arguments: running it on the model and on kt, comparing the two, and shrinking it."""
 
 import contextlib
+import contextvars
 import dataclasses
 import itertools
 import re
@@ -64,6 +65,7 @@ class Program:
     lines: tuple[str, ...]
     arguments: dict[str, Buffer | int]
     hints: dict[str, int]
+    blocks: int
 
     @property
     def used(self):
@@ -75,7 +77,8 @@ class Program:
         return f"def program({', '.join(self.used)}):\n" + textwrap.indent("\n".join(self.lines), "    ") + "\n"
 
     def __repr__(self):
-        return "\n".join([self.source, *(f"# {name} = {each}" for name, each in (self.used | self.hints).items())])
+        launch = self.used | self.hints | {"blocks": self.blocks}
+        return "\n".join([self.source, *(f"# {name} = {each}" for name, each in launch.items())])
 
     def _run(self, function):
         memories = {name: each.memory.copy() for name, each in self.used.items() if isinstance(each, Buffer)}
@@ -85,12 +88,21 @@ class Program:
     def expected(self):
         names = model_globals()
         exec(self.source, names)
+
+        def run_block(block, arguments):
+            model.BLOCK.set(block)
+            names["program"](*map(as_model, arguments))
+
+        def run_grid(*arguments):
+            for block in range(self.blocks):
+                contextvars.copy_context().run(run_block, block, arguments)
+
         with quietly():
-            return self._run(lambda *arguments: names["program"](*map(as_model, arguments)))
+            return self._run(run_grid)
 
     def check(self, folder, expected):
         module = import_text(folder / f"program{next(_serial)}.py", f"import kt\n\n\n{HELPERS}\n\n{self.source}")
-        actual = self._run(kt.transpile(**self.hints)(module.program)[1])
+        actual = self._run(kt.transpile(**self.hints)(module.program)[self.blocks])
         for name, memory in actual.items():
             if self.arguments[name].is_approximate:
                 assert_close(memory, expected[name].astype(np.float64), ulps=4, what=name)

@@ -25,6 +25,8 @@ def _along(expression, axis, rank):
 
 
 def _tile_index(d, rank):
+    if d.multiplies or d.blocks > 1:
+        return listed(d.choice((0, "kt.bid(0) % 2", "kt.bid(0) // 3", *[f"{d.scalar()} % 2"] * 3)) for _ in range(rank))
     return listed(d.choice((0, 0, 0, 0, 1, f"{d.scalar()} % 2", d.scalar())) for _ in range(rank))
 
 
@@ -125,6 +127,7 @@ def load(d):
 
 
 def store(d):
+    require(d.blocks == 1)
     x = d.tile()
     shape, dtype = d[x].shape, d[x].dtype
     array = d.array_around(shape or (4,), dtype)
@@ -138,6 +141,7 @@ def store(d):
 
 
 def atomic(d):
+    require(d.blocks == 1)
     x, dtype = d.spread(), np.dtype(d.choice(("int32", "uint32", "int64", "float32", "float64")))
     name = d.choice(("add", "max", "min") + (("add",) if is_float(dtype) else ("and", "or", "xor")))
     shape, order = d[x].shape, d.choice(("RELAXED", "ACQ_REL"))
@@ -290,6 +294,7 @@ def product_onto(d, acc, left=None):
 
 
 def accumulator(d, rows=None):
+    rows = rows or ((d.choice((64, 64, 128, 96)),) if d.multiplies else None)
     shape = (*(rows or (d.choice((1, 8, 16, 24, 32, 64, 64, 128)),)), d.choice((1, 8, 16, 24, 32, 48, 64, 64)))
     return d.let(
         f"kt.full({shape}, {d.choice((0, 0, 1))}, kt.{d.choice(('float32',) * 4 + ('int32',))})", may_be_dull=True
@@ -306,9 +311,20 @@ def product(d):
     d.let(product_onto(d, acc, left))
 
 
+def chained_product(d, acc):
+    """Return an `mma` whose left operand is worked out from another product, as in attention."""
+    scores = accumulator(d, d[acc].shape[:-1])
+    scores = d.let(product_onto(d, scores))
+    forms = (
+        f"{scores} - kt.max({scores}, 1, keepdims=True)",
+        f"kt.where({condition(d, d[scores].shape)}, {scores}, 1)",
+    )
+    return product_onto(d, acc, d.let(f"kt.maximum(kt.minimum({d.choice((scores, *forms))}, 9), -30)"))
+
+
 def approximate(d):
     x = d.tile(lambda tile: is_float(tile.dtype) and tile.shape)
-    require(~(abs(d[x].array.astype(np.float64)) > 12) & (d.depth == 0))
+    require(~(abs(d[x].array.astype(np.float64)) > 12) & (d.depth == 0) & (d.blocks == 1))
     out = d.array(d[x].shape, d[x].dtype, is_output=True, is_approximate=True)
     name = d.choice(("exp2", "tanh", "atan", "sin", "log1p"))
     d.run(f"kt.store({out}, {(0,) * len(d[x].shape)}, kt.{name}({x}))")
