@@ -130,7 +130,7 @@ class Atomic(Indexed):
         out.cooperate()
         call = self._call(out)
         if self.is_used:
-            out.define(self.result, self._shared(out, call), f"{self.array.name}_old")
+            out.define(self.result, self._shared(out, call), f"{self.array.name or 'part'}_old")
         else:
             out.statement(call)
         if self.order in _ACQUIRING and not self._buffer:
@@ -152,7 +152,7 @@ class Atomic(Indexed):
     def _shared(self, out: Emitter, old: cpp.Expr) -> cpp.Expr:
         if not self._buffer:
             return old
-        dtype, wish, found = self.array.dtype, f"{self.array.name}_old", out.names.local("found")
+        dtype, wish, found = self.array.dtype, f"{self.array.name or 'part'}_old", out.names.local("found")
         out.statement(f"const auto {found} = {old}")
         if not self.shape:
             buffer = out.shared.array(wish, out.type(dtype), 1, dtype.itemsize)

@@ -136,13 +136,15 @@ class Gather(Indexed):
         padding = [] if self.pads_with_zeros else [out.scalar(self.padding)]
         if not self.shape:
             element = cpp.call("kt::read", array, self.place(out, Layout.whole()), *padding)
-            out.define(self.result, element, f"{self.array.name}_item")
+            out.define(self.result, element, f"{self.array.name or 'part'}_item")
             return
         out.include("gather")
         layout = self.result.placed
         inputs = (out.group, array, self.places(out, layout), *padding)
         out.define(
-            self.result, cpp.call("kt::gather", *inputs, template=self.template(out, layout)), f"{self.array.name}_tile"
+            self.result,
+            cpp.call("kt::gather", *inputs, template=self.template(out, layout)),
+            f"{self.array.name or 'part'}_tile",
         )
 
 
@@ -183,7 +185,7 @@ class Scatter(Indexed):
         out.statement(cpp.call("kt::scatter", *inputs, template=self.template(out, layout)))
 
     def name_for(self, operand: Value) -> str | None:
-        return f"{self.array.name}_tile" if operand is self.values else None
+        return f"{self.array.name or 'part'}_tile" if operand is self.values else None
 
 
 def _spread(value: Value, shape: Shape, what: str) -> Value:

@@ -99,7 +99,7 @@ class Load(Op):
         padding = [] if self.pads_with_zeros else [spell_number(out, fill, dtype)]
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
-        out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name}_tile")
+        out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name or 'part'}_tile")
 
 
 @dataclass(eq=False)
@@ -134,7 +134,7 @@ class Store(Op):
         out.statement(cpp.call("kt::store", *inputs, template=template))
 
     def name_for(self, operand: Value) -> str | None:
-        return f"{self.array.name}_tile" if operand is self.tile else None
+        return f"{self.array.name or 'part'}_tile" if operand is self.tile else None
 
 
 def axis_order(order: Any, rank: int) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 
@@ -35,7 +36,7 @@ def _needed_by(load: Op, ops: list[Op]) -> list[Op]:
     wanted: set[Value] = set(load.operands())
     needed = []
     for op in reversed(ops):
-        if op.result in wanted or not op.result.shape:
+        if op.result in wanted or not (isinstance(op.result.type, TileType) and op.result.shape):
             wanted.update(op.operands())
             needed.append(op)
     return needed[::-1]

@@ -57,7 +57,7 @@ class ThreadAtomic(ElementAccess):
         values = (out.scalar(value).assigned for value in self.values)
         call = cpp.call(f"kt::atomic_{function}", self.address(out), *values, template=template)
         if out.plan.is_used(self.result):
-            out.define(self.result, self.or_zero(out, call), f"{self.array.name}_old")
+            out.define(self.result, self.or_zero(out, call), f"{self.array.name or 'part'}_old")
         else:
             self.if_inside(out, call)
 

@@ -58,7 +58,7 @@ class LoadShared(_SharedWindow):
 
     def emit(self, out: Emitter) -> None:
         tile = self.call(out, "load_window", self.result.placed, out.scalar(self.padding))
-        out.define(self.result, tile, f"{self.array.name}_tile")
+        out.define(self.result, tile, f"{self.array.name or 'part'}_tile")
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ class StoreShared(_SharedWindow):
         out.statement(self.call(out, "store_window", self.tile.placed, out.registers(self.tile)))
 
     def name_for(self, operand: Value) -> str | None:
-        return f"{self.array.name}_tile" if operand is self.tile else None
+        return f"{self.array.name or 'part'}_tile" if operand is self.tile else None
 
 
 def _window(array: Value, index: Any, shape: Shape, options: dict[str, Any]) -> tuple[Value, ...]:

@@ -46,7 +46,9 @@ class ReadVector(ElementAccess):
         return [VectorType(self.dtype, self.width)]
 
     def emit(self, out: Emitter) -> None:
-        out.define(self.result, self.or_zero(out, self.accessor(out, "read_vector")), f"{self.array.name}_vector")
+        out.define(
+            self.result, self.or_zero(out, self.accessor(out, "read_vector")), f"{self.array.name or 'part'}_vector"
+        )
 
 
 @dataclass(eq=False)
