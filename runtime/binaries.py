@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kt import templates
 from kt._abi import Program
@@ -33,6 +33,11 @@ def check_resources(program: Program, arch: int, shared_limit_bytes: int | None 
 def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequence[str] = ()) -> nvrtc.Output:
     """Return the program compiled for a GPU. Programs with the same text share one entry."""
     flags = [*nvrtc.flags(target, opt_level), *extra_flags]
+    if program.foreign:
+        from kt.runtime.foreign import gpu
+
+        nvrtc.require_target(target)
+        return gpu.compile_unit(program.source, program.foreign, flags, [program.name] if program.symbol else []).output
     key = cache.digest(program.source, cache.sources_digest("kt.templates"), nvrtc.identity(), *flags)
 
     def make() -> bytes:
@@ -54,11 +59,20 @@ def host_library(program: Program) -> bytes:
     """Return the program compiled for the CPU back end."""
     from kt.runtime import cpu
 
-    sources = cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu")
+    sources = [cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu")]
+    build: Callable[[Program], bytes] = cpu.build
+    if program.foreign:
+        from kt.runtime.foreign import files, host
+
+        build = host.build
+        sources += (
+            cache.sources_digest("kt.runtime.foreign"),
+            files.digest(program.foreign, files.reached(program.foreign)),
+        )
     return cache.get_or_make(
         "host",
         cache.digest(repr(program), *sources, cpu.toolchain_id()),
-        lambda: deadline.limited(lambda: cpu.build(program), program.name),
+        lambda: deadline.limited(lambda: build(program), program.name),
     )
 
 

@@ -27,6 +27,7 @@ class Output:
     cubin: bytes
     ptx: str
     log: str  # ptxas's resource report and every note, C75xx included
+    symbols: tuple[str, ...] = ()  # the mangled form of each name that was asked for
 
     @property
     def registers(self) -> int:
@@ -84,8 +85,10 @@ def require_target(target: str) -> None:
         )
 
 
-def compile_source(source: str, filename: str, headers: Mapping[str, str], options: Sequence[str]) -> Output:
-    """Compile a translation unit whose `#include` lines name only the given headers. Releases the GIL meanwhile."""
+def compile_source(
+    source: str, filename: str, headers: Mapping[str, str], options: Sequence[str], wanted: Sequence[str] = ()
+) -> Output:
+    """Compile a translation unit, and instantiate the C++ names in `wanted`. Releases the GIL meanwhile."""
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
     program = _call("nvrtcCreateProgram", source.encode(), filename.encode(), len(headers), texts, names)
 
@@ -96,10 +99,13 @@ def compile_source(source: str, filename: str, headers: Mapping[str, str], optio
         return buffer[:size]
 
     try:
+        for name in wanted:
+            _call("nvrtcAddNameExpression", program, name.encode())
         (status,) = _api().nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if int(status):
             raise Rejected(log or status.name)
-        return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(errors="replace"), log)
+        symbols = tuple(_call("nvrtcGetLoweredName", program, name.encode()).decode() for name in wanted)
+        return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(errors="replace"), log, symbols)
     finally:
         _api().nvrtcDestroyProgram(program)

@@ -6,11 +6,14 @@ import ctypes
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 
 from kt import templates
 from kt._abi import Program
+from kt.runtime import variables
 from kt.runtime.cpu import _faults, _machine
 from kt.runtime.cpu._toolchain import build_library
+from kt.runtime.foreign import static_shared
 
 # The machine and the C library are already in the process, so a kernel is linked against nothing.
 _LINK_FLAGS = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib", "-fno-plt")
@@ -43,11 +46,17 @@ class CpuKernel:
     """A loaded kernel."""
 
     def __init__(self, program: Program, library: ctypes.CDLL) -> None:
-        self._program = program
+        self._program, self._library = program, library
         self._entry = ctypes.cast(library.kt_run_thread, ctypes.c_void_p)
         self._checked = _faults.is_checked(program)
         # A thread may wait for another through atomics, which no compiler can tell.
-        self._cooperative = program.cooperative or "kt/ptx/atomic.cuh" in templates.headers(program.source)
+        may_wait = bool(program.foreign) or "kt/ptx/atomic.cuh" in templates.headers(program.source)
+        self._cooperative = program.cooperative or may_wait
+        variables.attach(program, self._write_variable)
+
+    def _write_variable(self, symbol: str, content: bytes) -> None:
+        if variable := getattr(self._library, symbol, None):
+            ctypes.memmove(variable, content, len(content))
 
     def launch(self, grid: tuple[int, int, int], cluster: int, params: int) -> None:
         """Run the kernel to its end. `params` is the address of the `void**` that cuLaunchKernel would take."""
@@ -62,14 +71,14 @@ class CpuKernel:
             raise _faults.error_for(program, fault, params)
 
 
-def build(program: Program) -> bytes:
+def build(program: Program, extra_flags: Sequence[str] = ()) -> bytes:
     """Compile a program into a shared library for this machine."""
     arch = int(program.target.removeprefix("sm_").rstrip("af"))
     source = f'#include "kt/host/entry.h"\n{program.source}\n{_ENTRY % program.name}'
-    flags = [f"-D__CUDA_ARCH__={arch * 10}", *_FLAGS]
+    flags = [f"-D__CUDA_ARCH__={arch * 10}", *_FLAGS, *(("-g", "-O0") if program.line_info else ()), *extra_flags]
     return build_library(templates.standalone(source, host=True), flags, what=f"kernel `{program.name}`")
 
 
 def load(program: Program, binary: bytes) -> CpuKernel:
     """Load what `build` made of `program`."""
-    return CpuKernel(program, _machine.load_kernel(binary))
+    return CpuKernel(static_shared.with_room(program), _machine.load_kernel(binary))

@@ -1,0 +1,121 @@
+"""Compares exported launchers with Python launches of the same kernels: `python -m bench.export`.
+
+Each kernel is exported, built by nvcc into a library, and called through its C interface on PyTorch's tensors.
+"""
+
+import ctypes
+import functools
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench import kernels
+
+ROUNDS = 5
+LEAST_RATIO = 0.98
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shapes: dict[str, tuple[int, ...]]  # of bfloat16 arrays; the last is the output
+    grid: tuple[int, int, int]
+    constants: dict[str, Any]
+    scalars: dict[str, float] = field(default_factory=dict)
+
+    def launch_from_python(self, arrays: Sequence[Any]) -> None:
+        getattr(kernels, self.name)[self.grid](*arrays, **self.scalars, **self.constants)
+
+
+CASES = [
+    Case("softmax", dict.fromkeys(["x", "out"], (32768, 4096)), (32768, 1, 1), {"COLS": 4096}),
+    Case("matmul", dict.fromkeys("abc", (4096, 4096)), (32 * 16, 1, 1), {"TM": 128, "TN": 256, "TK": 64}),
+    Case(
+        "attention",
+        dict.fromkeys(["q", "k", "v", "out"], (32, 4096, 128)),
+        (32, 32, 1),
+        {"TM": 128, "TN": 128, "D": 128, "CAUSAL": True},
+        {"scale": 1 / math.sqrt(128)},
+    ),
+]
+
+
+def build(case: Case, arch: int, folder: Path) -> Path:
+    """Export a case, and return the shared library that nvcc makes of it."""
+    examples = {name: f"bfloat16{list(shape)}" for name, shape in case.shapes.items()} | case.scalars | case.constants
+    output, library = folder / case.name, folder / f"lib{case.name}.so"
+    export = ["export", f"{kernels.__file__}:{case.name}", "-o", str(output), "--c-interface", f"--arch=sm_{arch}"]
+    subprocess.run([sys.executable, "-m", "kt", *export, *(f"--arg={k}={v}" for k, v in examples.items())], check=True)
+    target = f"{arch}a" if arch == 90 else arch
+    flags = ["-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC", f"-gencode=arch=compute_{target},code=sm_{target}"]
+    subprocess.run(["nvcc", *flags, output / f"{case.name}.cu", "-o", library], check=True)
+    return library
+
+
+def build_all(arch: int, folder: Path) -> dict[str, Path]:
+    with ThreadPoolExecutor() as pool:
+        libraries = pool.map(functools.partial(build, arch=arch, folder=folder), CASES)
+        return {case.name: library for case, library in zip(CASES, libraries)}
+
+
+def exported_launch(case: Case, library: Path, tensors: Sequence[Any], stream: int = 0) -> Callable[[], None]:
+    """Return a function that makes one call of the library's launcher."""
+    loaded = ctypes.CDLL(str(library))
+    launch, refusal = loaded[f"{case.name}_launch"], loaded[f"{case.name}_launch_last_refusal"]
+    refusal.restype = ctypes.c_char_p
+    arguments: list[Any] = [*case.grid]
+    for tensor in tensors:
+        axes = ctypes.c_int64 * tensor.ndim
+        arguments += ctypes.c_void_p(tensor.data_ptr()), axes(*tensor.shape), axes(*tensor.stride())
+    arguments += *map(ctypes.c_float, case.scalars.values()), ctypes.c_void_p(stream)
+
+    def call() -> None:
+        if status := launch(*arguments):
+            raise RuntimeError(f"{case.name} returned CUDA error {status}: {refusal().decode()}")
+
+    return call
+
+
+def compare(case: Case, library: Path) -> tuple[bool, float, float]:
+    """Return whether the two launches give the same bits, and the milliseconds of Python's and of the exported one."""
+    import torch
+    from triton.testing import do_bench
+
+    *inputs, out = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    calls = [functools.partial(case.launch_from_python, [*inputs, out]), exported_launch(case, library, [*inputs, out])]
+    results = []
+    for call in calls:
+        out.fill_(math.nan)
+        call()
+        results.append(out.clone())
+    # Taking turns spreads the card's throttling evenly.
+    rounds = [[do_bench(call, warmup=10, rep=60, return_mode="median") for call in calls] for _ in range(ROUNDS)]
+    python_ms, exported_ms = map(statistics.median, zip(*rounds))
+    return torch.equal(*results), python_ms, exported_ms
+
+
+def main() -> int:
+    import torch
+
+    major, minor = torch.cuda.get_device_capability()
+    passed = True
+    with tempfile.TemporaryDirectory(prefix="kt-export-") as folder:
+        libraries = build_all(major * 10 + minor, Path(folder))
+        print(f"{torch.cuda.get_device_name()}\n{'kernel':10} {'Python ms':>10} {'C++ ms':>10} {'speed':>7}  bits")
+        for case in CASES:
+            same, python_ms, exported_ms = compare(case, libraries[case.name])
+            ratio = python_ms / exported_ms
+            print(f"{case.name:10} {python_ms:10.4f} {exported_ms:10.4f} {ratio:6.3f}x  {'same' if same else 'DIFFER'}")
+            passed &= same and ratio >= LEAST_RATIO
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Compiles programs that bring in the user's own C++."""

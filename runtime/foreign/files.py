@@ -1,0 +1,96 @@
+"""The user's C++ files: which ones a program reaches, and a copy of them for a compiler to read."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from kt._abi import Foreign
+from kt._errors import CompileError
+from kt.runtime import cache
+
+Files = Mapping[str, str]  # text by absolute path
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
+_DEFINED_NAME = re.compile(r'^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(["<])([^">\n]+\.\w+)[">]', re.MULTILINE)
+_NVIDIA_LIBRARIES = ("cccl", "cudart", "curand", "nvcc")
+
+
+def find(name: str, folders: Iterable[str]) -> str | None:
+    paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+    return next((path for path in paths if os.path.isfile(path)), None)
+
+
+def include_dirs(sources: Sequence[Foreign]) -> list[str]:
+    return list(dict.fromkeys(folder for source in sources for folder in source.include_dirs))
+
+
+def reached(sources: Sequence[Foreign]) -> dict[str, str]:
+    """Read every file that the sources may include, whatever their `#if` lines say."""
+    folders, files = include_dirs(sources), dict[str, str]()
+    for source in sources:
+        pending = [*_included(source.preamble, [], folders), *source.link]
+        while pending:
+            if (path := pending.pop()) not in files:
+                try:
+                    files[path] = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+                except OSError as error:
+                    raise CompileError(f"cannot read {path}: {error.strerror}", source.location) from None
+                pending += _included(files[path], [os.path.dirname(path)], folders)
+    return files
+
+
+def _included(text: str, beside: list[str], folders: list[str]) -> Iterator[str]:
+    # A macro that holds a file's name may be included too.
+    for quote, name in (*_INCLUDE.findall(text), *_DEFINED_NAME.findall(text)):
+        if path := find(name, beside + folders if quote == '"' else folders):
+            yield path
+
+
+def digest(sources: Sequence[Foreign], files: Files) -> str:
+    texts = (part for pair in sorted(files.items()) for part in pair)
+    return cache.digest(repr([(source.include_dirs, source.link) for source in sources]), *texts)
+
+
+@contextmanager
+def mirrored(files: Files) -> Iterator[str]:
+    """Yield a folder under which each file lies at its own absolute path.
+
+    A compiler that reads these sees exactly what the cache's key was made from, and cites the originals.
+    """
+    with tempfile.TemporaryDirectory(prefix="kt-") as root:
+        for path, text in files.items():
+            copy = Path(root + path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(f'#line 1 "{path.replace(chr(34), "")}"\n{text}', encoding="utf-8")
+        yield root
+
+
+def with_linked(source: str, sources: Sequence[Foreign], root: str) -> str:
+    """Add the files that define functions. In one translation unit they need no linker, and can be inlined."""
+    linked = dict.fromkeys(path for each in sources for path in each.link)
+    return source + "".join(f'\n#include "{root}{path}"\n' for path in linked)
+
+
+@functools.cache
+def nvidia_dirs() -> tuple[str, ...]:
+    """Return the folders of NVIDIA's own headers, from their wheels or else from a toolkit."""
+    pathfinder = importlib.import_module("cuda.pathfinder")
+    found = []
+    for library in _NVIDIA_LIBRARIES:
+        try:
+            found.append(pathfinder.find_nvidia_header_directory(library))
+        except (AttributeError, RuntimeError):  # an older pathfinder does not know it
+            continue
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def nvidia_identity() -> str:
+    """Return a string that changes when those headers are replaced."""
+    return repr([(folder, os.stat(folder).st_mtime_ns) for folder in nvidia_dirs()])

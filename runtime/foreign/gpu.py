@@ -1,0 +1,133 @@
+"""Compiles the user's C++ with NVRTC, and reports its errors as the user's own."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kt import templates
+from kt._abi import Foreign
+from kt._errors import CompileError, Location
+from kt.runtime import cache, deadline, nvrtc
+from kt.runtime.foreign import files, host_code, standard
+from kt.runtime.foreign.files import Files
+
+_UNIT = "kt_unit.cu"  # always the same, since the names of static functions are mangled with it
+_ERROR = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
+_MOST_LOG_LINES = 30
+_WHEELS = {
+    "cub/": "nvidia-cuda-cccl",
+    "cuda/": "nvidia-cuda-cccl",
+    "curand": "nvidia-curand",
+    "cuda_": "nvidia-cuda-runtime",
+}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    output: nvrtc.Output
+    device_files: Files  # the user's files, less their host code
+
+
+def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], wanted: Sequence[str] = ()) -> Compiled:
+    """Compile through the cache. An edit of any file that `sources` reach is a miss."""
+    originals = files.reached(sources)
+    tools = cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.foreign"), nvrtc.identity()
+    key = cache.digest(source, files.digest(sources, originals), files.nvidia_identity(), *tools, *flags, *wanted)
+
+    def make() -> bytes:
+        output, texts = _without_host_code(source, sources, originals, flags, wanted)
+        changed = {path: text for path, text in texts.items() if text != originals[path]}
+        return json.dumps([output.ptx, output.log, output.symbols, changed]).encode() + b"\n" + output.cubin
+
+    name = os.path.basename(sources[0].location.filename)
+    record, _, cubin = cache.get_or_make("cubin", key, lambda: deadline.limited(make, name)).partition(b"\n")
+    ptx, log, symbols, changed = json.loads(record)
+    return Compiled(nvrtc.Output(cubin, ptx, log, tuple(symbols)), originals | changed)
+
+
+def _attempt(
+    source: str, sources: Sequence[Foreign], texts: Files, flags: Sequence[str], wanted: Sequence[str]
+) -> nvrtc.Output:
+    headers = standard.headers(host=False) | templates.headers(source)
+    with files.mirrored(texts) as root:
+        folders = [*(root + folder for folder in files.include_dirs(sources)), *files.nvidia_dirs()]
+        options = [*(flag for flag in flags if flag != "-minimal"), "-default-device", *(f"-I{f}" for f in folders)]
+        return nvrtc.compile_source(files.with_linked(source, sources, root), _UNIT, headers, options, wanted)
+
+
+def _without_host_code(
+    source: str, sources: Sequence[Foreign], originals: Files, flags: Sequence[str], wanted: Sequence[str]
+) -> tuple[nvrtc.Output, Files]:
+    texts, marks = dict(originals), host_code.device_marks([source, *originals.values()])
+    dropped: list[tuple[str, str]] = []  # the text of each declaration, and the error that it had
+    while True:
+        try:
+            return _attempt(source, sources, texts, flags, wanted), texts
+        except nvrtc.Rejected as rejection:
+            log = str(rejection)
+        errors, count = list(_ERROR.finditer(log)), len(dropped)
+        for path, text in texts.items():
+            by_line = {int(each[2]): each[0] for each in reversed(errors) if each[1] == path}
+            spans = host_code.host_declarations(text, sorted(by_line), marks) if by_line else {}
+            dropped += [(text[span.start : span.body or span.end], by_line[line]) for span, line in spans.items()]
+            texts[path] = host_code.without(text, spans)
+        if len(dropped) == count:
+            raise _error(log, source, sources, dropped)
+
+
+def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[tuple[str, str]]) -> CompileError:
+    first = _ERROR.search(log)
+    lines = log[first.start() if first else 0 :].strip().splitlines()[:_MOST_LOG_LINES]
+    missing = re.findall(r'(?:identifier|has no member) "(\w+)"', log)
+    causes = [error for text, error in dropped if any(re.search(rf"\b{name}\b", text) for name in missing)]
+    lines += [f"note: left out as host code: {error}" for error in causes[:3]]
+
+    culprit, help = sources[0], None
+    if first and first[1] == _UNIT:
+        culprit, help = _at_line(source, int(first[2]), sources)
+    elif first:
+        culprit = next((each for each in sources if first[1] in files.reached([each])), culprit)
+    if unopened := re.search(r'open source file "([^"]+)"', log):
+        wheel = next((name for start, name in _WHEELS.items() if unopened[1].startswith(start)), None)
+        help = f"pip install '{wheel}>=13,<14', or install a toolkit" if wheel else "add its folder to include_dirs="
+    elif "Unresolved extern" in log:
+        help = "name the file that defines it in link="
+    return CompileError(
+        "the C++ does not compile:\n" + _cite_inline("\n".join(lines), source, sources), culprit.location, help=help
+    )
+
+
+def _lines_of(source: str, part: Foreign) -> range:
+    start = source.count("\n", 0, source.find(part.preamble)) + 1
+    return range(start, start + part.preamble.count("\n") + 1)
+
+
+def _at_line(source: str, number: int, sources: Sequence[Foreign]) -> tuple[Foreign, str | None]:
+    """Return the declaration that a line of the unit belongs to, and help if the line is kt's call of it."""
+    if inline := next((each for each in sources if number in _lines_of(source, each)), None):
+        return inline, None
+    rest = "\n".join(source.splitlines()[number - 1 :]).partition("\n}")[0] + "\n"
+    for each in sources:
+        if f"// {_trace(each.location)}\n" in rest:
+            return each, "the annotations must be the C++ function's exact types; give a template's arguments in name="
+    return sources[0], None
+
+
+def _trace(location: Location) -> str:
+    return f"{os.path.basename(location.filename)}:{location.line}"
+
+
+def _cite_inline(log: str, source: str, sources: Sequence[Foreign]) -> str:
+    """Count the lines of inline source from its own start."""
+
+    def cite(found: re.Match[str]) -> str:
+        for each in sources:
+            if int(found[1]) in (lines := _lines_of(source, each)):
+                return f"<source of {_trace(each.location)}>({int(found[1]) - lines.start + 1 - len(each.defines)})"
+        return "<generated>"
+
+    return re.sub(rf"{re.escape(_UNIT)}\((\d+)\)", cite, log)

@@ -1,0 +1,48 @@
+"""Builds the user's C++ for the CPU back end, where it is portable."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import tempfile
+from pathlib import Path
+
+from kt import templates
+from kt._abi import Program
+from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
+from kt.runtime import cpu, nvrtc
+from kt.runtime.foreign import files, gpu, standard, static_shared
+
+
+def build(program: Program) -> bytes:
+    texts: files.Files = files.reached(program.foreign)
+    if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
+        wanted = [program.name] if program.symbol else []
+        texts = gpu.compile_unit(program.source, program.foreign, nvrtc.flags(program.target), wanted).device_files
+    source = '#include "kt/host/cuda.h"\n' + program.source
+    for each in program.foreign:
+        source = source.replace(each.preamble, static_shared.in_arena(each.preamble))
+    with files.mirrored({path: static_shared.in_arena(text) for path, text in texts.items()}) as root:
+        with tempfile.TemporaryDirectory(prefix="kt-") as supplied:
+            # The unit has kt's headers pasted in, so these files must not bring them again.
+            pasted = templates.headers(source, host=True)
+            for name, text in standard.headers(host=True).items():
+                Path(supplied, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(supplied, name).write_text("" if name in pasted else text, encoding="utf-8")
+            folders = [supplied, *(root + folder for folder in files.include_dirs(program.foreign))]
+            flags = [
+                *(f"-I{f}" for f in folders),
+                "-D__CUDACC__",
+                f"-DKT_STATIC_START={static_shared.start_of(program)}",
+            ]
+            try:
+                return cpu.build(
+                    dataclasses.replace(program, source=files.with_linked(source, program.foreign, root)), flags
+                )
+            except TileCompilerExecutionError as error:
+                causes = [line.replace(root, "") for line in error.message.splitlines() if "error" in line.lower()]
+                raise TileUnsupportedFeatureError(
+                    "\n".join([f"`{program.name}` uses C++ that cannot run on the CPU back end:", *causes[:5]]),
+                    program.foreign[0].location,
+                    help="run it on a GPU; PTX, NVIDIA's own headers and the rarer intrinsics have no CPU form",
+                ) from None

@@ -1,0 +1,29 @@
+"""What stands in for the standard headers, of which NVRTC has none. The CPU back end gets the same."""
+
+from __future__ import annotations
+
+from kt import templates
+
+_SUPPLIED = {
+    "integers": "cstdint stdint.h cstddef stddef.h climits limits.h cinttypes inttypes.h stdbool.h",
+    "math": "cmath math.h cfloat float.h cstdlib stdlib.h",
+    "library": "cassert assert.h cstdio stdio.h cstring string.h",
+    "templates": "type_traits limits utility algorithm array",
+}
+# Only host code can use these, and that is left out.
+_EMPTY = """
+    any atomic bitset cctype cerrno chrono complex condition_variable cstdarg ctime ctype.h deque errno.h exception
+    fcntl.h filesystem fstream functional future getopt.h initializer_list iomanip ios iosfwd iostream istream iterator
+    list map memory mutex new numeric omp.h optional ostream pthread.h queue random regex set sstream stack stdarg.h
+    stdexcept string string_view sys/stat.h sys/time.h sys/types.h thread time.h tuple unistd.h unordered_map
+    unordered_set variant vector
+    cuda.h cuda_profiler_api.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h cublas_v2.h cufft.h
+"""
+
+
+def headers(*, host: bool) -> dict[str, str]:
+    """Return the text of each header by name, with those of kt's that they include."""
+    found = dict.fromkeys(_EMPTY.split(), "\n")
+    for family, names in _SUPPLIED.items():
+        found |= dict.fromkeys(names.split(), f'#include "kt/std/{family}.h"\n')
+    return found | templates.headers("".join(found.values()), host=host)

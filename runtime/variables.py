@@ -1,0 +1,36 @@
+"""The `__constant__` variables that Python has set. Each loaded kernel has a copy of its own, and all are kept alike."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+
+from kt._abi import Foreign, Program
+
+Writer = Callable[[str, bytes], None]  # takes a mangled name, and does nothing if its kernel has no such variable
+
+_lock = threading.Lock()
+_contents: defaultdict[object, dict[str, bytes]] = defaultdict(dict)
+_writers: defaultdict[object, list[Writer]] = defaultdict(list)
+
+
+def _key(source: Foreign) -> object:
+    """Declarations that bring in the same C++ share its variables."""
+    return source.preamble, source.include_dirs
+
+
+def attach(program: Program, write: Writer) -> None:
+    """Give a kernel that has just been loaded the values so far, and those to come."""
+    with _lock:
+        for key in dict.fromkeys(map(_key, program.foreign)):
+            _writers[key].append(write)
+            for symbol, content in _contents[key].items():
+                write(symbol, content)
+
+
+def assign(source: Foreign, symbol: str, content: bytes) -> None:
+    with _lock:
+        _contents[_key(source)][symbol] = content
+        for write in _writers[_key(source)]:
+            write(symbol, content)

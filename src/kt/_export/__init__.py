@@ -1,0 +1,1 @@
+"""`kt export`: a kernel as C++ source, with a launcher that needs only the CUDA runtime."""

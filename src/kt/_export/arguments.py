@@ -1,0 +1,106 @@
+"""A kernel's arguments as a C++ caller sees them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from kt import _dtypes
+from kt._abi import ArraySpec, ConstantSpec, ListSpec, Program, ScalarParameter, ScalarSpec, Signature
+from kt._annotations import DeclaredArray
+from kt._dtypes import DType
+from kt._errors import Error
+from kt._parameters import Parameters
+from kt.transpiler.emit.names import Names, identifier
+
+# The type that CUDA programs hold each dtype in, where it is not kt's own, and its header.
+_CUDA_TYPES = {
+    "float16": ("__half", "cuda_fp16.h"),
+    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
+    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
+    "float8_e8m0fnu": ("__nv_fp8_e8m0", "cuda_fp8.h"),
+    "float8_e5m3fnu": ("std::uint8_t", ""),
+    "float4_e2m1fn": ("std::uint8_t", ""),
+    "tfloat32": ("float", ""),
+    "complex64": ("cuFloatComplex", "cuComplex.h"),
+    "complex128": ("cuDoubleComplex", "cuComplex.h"),
+}
+
+
+def host_type(dtype: DType) -> str:
+    if dtype.is_integer and dtype is not _dtypes.int32:
+        return f"std::{'' if dtype.signed else 'u'}int{dtype.bitwidth}_t"
+    if dtype.name in _CUDA_TYPES:
+        return _CUDA_TYPES[dtype.name][0]
+    if _dtypes.BY_NAME.get(dtype.name) is not dtype or "::" in dtype.cpp:
+        raise Error(f"a launcher cannot take {dtype}, which has no type in CUDA's headers", help="pass its parts apart")
+    return dtype.cpp
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One run-time parameter of a launcher."""
+
+    index: int  # into Signature.arguments
+    name: str
+    dtype: DType
+    array: ArraySpec | None = None
+    is_written: bool = False
+    is_exclusive: bool = False
+
+    @property
+    def element_type(self) -> str:
+        return "const " * (not self.is_written) + host_type(self.dtype)
+
+    @property
+    def type(self) -> str:
+        return f"kt::Array<{self.element_type}, {self.array.rank}>" if self.array else host_type(self.dtype)
+
+    @property
+    def header(self) -> str:
+        return _CUDA_TYPES.get(self.dtype.name, ("", ""))[1]
+
+
+def arguments_of(leaves: Parameters, signature: Signature, programs: Sequence[Program], names: Names) -> list[Argument]:
+    written: Collection[int] = {index for program in programs for index in program.written}
+    passed = [each for program in programs for each in program.parameters if isinstance(each, ScalarParameter)]
+    found = []
+    for index, (leaf, spec) in enumerate(zip(leaves, signature.arguments, strict=False)):
+        if isinstance(spec, ListSpec):
+            raise leaves.error(index, "is a list, which a launcher cannot take", "pass its arrays as a tuple")
+        if isinstance(spec, ConstantSpec):
+            continue
+        name = names.local(leaf.name.replace("]", ""), from_user=True)
+        if isinstance(spec, ScalarSpec):
+            dtypes = [spec.dtype, *(each.dtype for each in passed if each.argument == index)]
+            found.append(Argument(index, name, max(dtypes, key=lambda dtype: dtype.bitwidth)))
+        else:
+            declared = isinstance(leaf.annotation, DeclaredArray) and leaf.annotation.access.is_exclusive
+            found.append(Argument(index, name, spec.dtype, spec, index in written, declared or bool(leaf.partition)))
+    return found
+
+
+def constants_of(leaves: Parameters, signature: Signature) -> list[str]:
+    """Declare each constant that C++ has a literal for."""
+    lines = []
+    for leaf, spec in zip(leaves, signature.arguments, strict=False):
+        value = spec.value if isinstance(spec, ConstantSpec) else None
+        items = value if isinstance(value, tuple) else (value,)
+        literals = [literal for item in items if (literal := _literal(item))]
+        if len(literals) == len(items) and len({type for type, _ in literals}) == 1:
+            name, text = identifier(leaf.name.replace("]", "")), ", ".join(text for _, text in literals)
+            definition = f"{name}[] = {{{text}}}" if isinstance(value, tuple) else f"{name} = {text}"
+            lines.append(f"inline constexpr {literals[0][0]} {definition};")
+    return lines
+
+
+def _literal(value: object) -> tuple[str, str] | None:
+    if isinstance(value, bool):
+        return "bool", str(value).lower()
+    if isinstance(value, int) and abs(value) < 2**63:
+        return "int" if abs(value) < 2**31 else "std::int64_t", str(int(value))
+    if isinstance(value, float) and math.isfinite(value):
+        return "double", repr(value)
+    return None

@@ -1,0 +1,44 @@
+"""A launcher's twin with C linkage and C's types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kt._export.arguments import Argument, host_type
+from kt._export.text import listed
+from kt.transpiler.emit.names import Names
+
+
+@dataclass(frozen=True)
+class CInterface:
+    name: str
+    declaration: str
+    body: str
+
+
+def c_interface(qualified_name: str, arguments: Sequence[Argument], *, takes_grid: bool) -> CInterface:
+    names = Names(argument.name for argument in arguments)
+    parameters, passed = [], []
+    if takes_grid:
+        extents = [names.local(f"grid_{axis}") for axis in "xyz"]
+        parameters.append(", ".join(f"unsigned {extent}" for extent in extents))
+        passed.append(f"dim3({', '.join(extents)})")
+    for argument in arguments:
+        name, type = argument.name, host_type(argument.dtype)
+        if argument.array is None and argument.dtype.name.startswith("complex"):
+            parts = [names.local(f"{name}_{part}") for part in ("real", "imag")]
+            parameters.append(", ".join(f"{'float' if argument.dtype.itemsize == 8 else 'double'} {p}" for p in parts))
+            passed.append(f"{type}{{{', '.join(parts)}}}")
+            continue
+        if argument.array is None:  # C has no narrow floats
+            parameters.append(f"{'float' if argument.header else type.removeprefix('std::')} {name}")
+            passed.append(f"{type}({name})" if argument.header else name)
+            continue
+        element = "const " * (not argument.is_written) + ("void" if argument.header else type.removeprefix("std::"))
+        shape, strides = names.local(f"{name}_shape"), names.local(f"{name}_strides")
+        parameters.append(f"{element}* {name}, const int64_t* {shape}, const int64_t* {strides}")
+        passed.append(f"{argument.type}::from({name}, {shape}, {strides})")
+    stream, name = names.local("stream"), f"{qualified_name.replace('::', '_')}_launch"
+    call = listed(f"return ::{qualified_name}(", [*passed, f"static_cast<cudaStream_t>({stream})"], ");", indent=2)
+    return CInterface(name, listed(f"int {name}(", [*parameters, f"void* {stream}"], ")"), call)

@@ -1,0 +1,101 @@
+"""Writes a typed Python helper as a `__device__` function, for hand-written kernels to include."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from kt import _programs, templates
+from kt._abi import ConstantSpec, Group, Options, ScalarSpec, Signature
+from kt._dtypes import DType, as_dtype
+from kt._errors import Error, LaunchError
+from kt._export import text
+from kt._export.launcher import Request
+from kt._export.variants import Pieces
+from kt._parameters import Parameters
+from kt._signatures import example_arguments, inspect_call
+from kt.transpiler.emit.names import Names
+from kt.transpiler.foreign.delivery import deliver
+
+
+@dataclass(frozen=True)
+class Helper:
+    """The context of `export/helper.cuh.j2`."""
+
+    name: str
+    namespace: str
+    banner: str
+    includes: list[str]
+    foreign: list[str]
+    details: str
+    doc: list[str]
+    head: str
+    body: str
+
+
+def _device_function(function: Any, dtypes: Any, references: Any, given: Any) -> None:
+    deliver(function(*given), dtypes, references)
+
+
+def export_helper(function: FunctionType, given: Mapping[str, Any], request: Request) -> dict[str, str]:
+    """Compile a kernel that only calls the helper, and give its body the head of a function."""
+    parameters = Parameters.of(function, {})
+    own, _ = inspect_call(parameters, list(example_arguments(parameters, given).values()))
+    for index, spec in enumerate(own.arguments):
+        if own.tree != tuple(range(len(parameters))) or not isinstance(spec, ScalarSpec | ConstantSpec):
+            raise LaunchError(f"`{own.names[index]}` is not a scalar, and an exported helper takes only scalars")
+    dtypes = _result_dtypes(function)
+    names = Names(own.names)
+    references = tuple(names.local(f"result{place}") for place in range(len(dtypes))) if len(dtypes) > 1 else ()
+    fixed = [ConstantSpec(value) for value in (function, dtypes, references)]
+    passed = [ScalarSpec(spec.dtype) if isinstance(spec, ScalarSpec) else spec for spec in own.arguments]
+    tree = (0, 1, 2, Group(tuple, tuple(range(3, 3 + len(passed)))))
+    signature = Signature((*fixed, *passed), tree=tree, names=("function", "dtypes", "references", *own.names))
+    program, _ = _programs.transpile(
+        typing.cast(FunctionType, _device_function), signature, Options(min(request.archs))
+    )
+    pieces = Pieces.of(program)
+    details, body = re.split(r"^__global__ .*\n" + re.escape(pieces.head) + " \\{\n", pieces.code, flags=re.MULTILINE)
+    if program.shared_bytes or "kt::Group" in body:
+        raise Error(f"`{function.__name__}` works on tiles, which takes a whole block", help="export a kernel instead")
+
+    inputs = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",") if each.strip()]
+    outputs = [f"{dtype.cpp}& {name}" for dtype, name in zip(dtypes, references, strict=False)]
+    opening = f"__device__ inline {'void' if references else dtypes[0].cpp} {request.name}("
+    helper = Helper(
+        name=request.name,
+        namespace=request.namespace,
+        banner=text.banner(function),
+        includes=sorted({*pieces.includes, *(f"kt/{d.name.partition('_')[0]}.cuh" for d in dtypes if "::" in d.cpp)}),
+        foreign=list(dict.fromkeys(each.preamble for each in program.foreign)),
+        details=details.strip("\n"),
+        doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
+        head=text.listed(opening, [*inputs, *outputs], ")"),
+        body=_qualified(re.sub(r"  // helpers\.py:\d+$", "", body, flags=re.MULTILINE), details, request.name),
+    )
+    source = templates.render("export/helper.cuh.j2", helper)
+    return {f"{request.name}.cuh": source} | text.relocatable_headers(source)
+
+
+def _qualified(body: str, details: str, name: str) -> str:
+    """Make the body's uses of what stands above it explicit, since one of those has the function's own name."""
+    for each in set(re.findall(r"^(?:KT_DEVICE|constexpr) [^(=]*?(\w+)(?:\(| =)", details, re.MULTILINE)):
+        body = re.sub(rf"(?<![\w:.]){each}\b(?!\.py)", f"{name}_detail::{each}", body)
+    return body
+
+
+def _result_dtypes(function: FunctionType) -> tuple[DType, ...]:
+    annotation = inspect.get_annotations(function, eval_str=True).get("return")
+    items = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else (annotation,)
+    dtypes = tuple(filter(None, map(as_dtype, items)))
+    if not dtypes or len(dtypes) != len(items):
+        raise Error(
+            f"the return annotation of `{function.__name__}` must be a dtype, or a tuple of them",
+            help="write, for example, `-> kt.float32` or `-> tuple[int, int]`",
+        )
+    return dtypes

@@ -1,0 +1,260 @@
+"""Writes an exported kernel: its variants, and the function that checks a call and launches one of them."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kt import templates
+from kt._abi import ArraySpec, Parameter, TensorMapParameter
+from kt._export import checks, grids, text, variants
+from kt._export.arguments import Argument, arguments_of, constants_of
+from kt._export.c_interface import CInterface, c_interface
+from kt._export.checks import Refusal
+from kt._export.variants import Pieces, Variant
+from kt._kernel import Kernel
+from kt._leaves import flatten
+from kt._signatures import inspect_call
+from kt.runtime.frames import DERIVED
+from kt.transpiler.emit.names import Names
+
+_OUTCOME = (
+    "Returns without waiting for the kernel. cudaErrorInvalidValue means that the call broke one of these rules, and "
+    "cudaErrorNoKernelImageForDevice that no variant was compiled for the card; kt::last_refusal() says more."
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to call an export, and what it is to hold."""
+
+    name: str
+    namespace: str
+    archs: Sequence[int]
+    c_interface: bool = False
+    explicit_grid: bool = False
+
+
+@dataclass(frozen=True)
+class WrittenVariant:
+    name: str
+    comment: str
+    guard: str
+    code: str
+    head: str
+    stand_in_threads: int
+    description: str
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """The context of `export/launcher.*.j2`."""
+
+    name: str
+    namespace: str
+    banner: str
+    build_notes: list[str]
+    type_headers: list[str]
+    includes: list[str]
+    foreign: list[str]
+    constants: list[str]
+    doc: list[str]
+    declaration: str
+    definition: str
+    variants: list[WrittenVariant]
+    body: str
+    c: CInterface | None
+
+
+def export_kernel(kernel: Kernel, examples: Mapping[str, Any], request: Request) -> dict[str, str]:
+    """Return the text of each file of an export, by its path."""
+    launcher = _Writer(kernel, examples, request).launcher()
+    suffixes = [".h", ".cu", *(["_c.h"] if request.c_interface else [])]
+    files = {request.name + suffix: templates.render(f"export/launcher{suffix}.j2", launcher) for suffix in suffixes}
+    return files | text.relocatable_headers(files[f"{request.name}.cu"])
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel, examples: Mapping[str, Any], request: Request) -> None:
+        self._kernel, self._request = kernel, request
+        given = kernel._parameters.bind((), examples)
+        self._leaves, _ = flatten(kernel._parameters, given)
+        self._signature, _ = inspect_call(kernel._parameters, given)
+        self._variants = variants.choose(kernel, self._signature, request.archs)
+        self._programs = [variant.program for variant in self._variants]
+        self._names = names = Names(self._leaves.names)
+        self._arguments = arguments_of(self._leaves, self._signature, self._programs, names)
+        self._partitions = [each for each in self._arguments if each.array and each.array.partition]
+        self._takes_grid = not self._partitions and (kernel._grid is DERIVED or request.explicit_grid)
+        self._grid, self._blocks, self._stream = names.local("grid"), names.local("blocks"), names.local("stream")
+
+    def launcher(self) -> Launcher:
+        request, arguments = self._request, self._arguments
+        opening = f"cudaError_t {request.name}("
+        parameters = [f"dim3 {self._grid}"] * self._takes_grid + [f"{each.type} {each.name}" for each in arguments]
+        includes = {name for program in self._programs for name in Pieces.of(program).includes}
+        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
+        qualified_name = f"{request.namespace}::{request.name}".lstrip(":")
+        return Launcher(
+            name=request.name,
+            namespace=request.namespace,
+            banner=text.banner(self._kernel._pyfunc),
+            build_notes=text.comment("\n".join(self._build_notes())),
+            type_headers=sorted({each.header for each in arguments} - {""}),
+            includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
+            foreign=list(dict.fromkeys(each.preamble for program in self._programs for each in program.foreign)),
+            constants=constants_of(self._leaves, self._signature),
+            doc=self._doc(),
+            declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),
+            definition=text.listed(opening, [*parameters, f"cudaStream_t {self._stream}"], ")"),
+            variants=[self._written(variant) for variant in self._variants],
+            body="\n".join([*self._contracts(), "", *self._choice()]),
+            c=c_interface(qualified_name, arguments, takes_grid=self._takes_grid) if request.c_interface else None,
+        )
+
+    # What people read
+
+    def _build_notes(self) -> Iterable[str]:
+        for variant in self._variants:
+            if variant.is_specific:
+                yield f"The fastest variant is built only if nvcc's targets include {variant.cards}."
+        if (level := self._kernel._hints.for_arch(self._request.archs[0])["opt_level"]) != 3:
+            yield f"Python compiles this kernel with -Xptxas=-O{level}."
+        linked = {os.path.basename(path) for p in self._programs for each in p.foreign for path in each.link}
+        if linked:
+            yield f"Compile with -rdc=true, and link with {', '.join(sorted(linked))}."
+
+    def _doc(self) -> list[str]:
+        rows = [(each.name, self._describe(each)) for each in self._arguments if each.array]
+        threads = " x ".join(str(extent) for extent in self._programs[0].block if extent > 1) or "1"
+        if self._takes_grid:
+            block = f" of {threads} threads" if self._kernel._hints.block else ""
+            rows.insert(0, (self._grid, f"counts blocks{block}; an empty grid does nothing"))
+        width = max((len(name) for name, _ in rows), default=0)
+        table = "".join(f"  {name:{width}}  {description}\n" for name, description in rows)
+        speed = ""
+        if self._variants[-1].is_general:
+            speed = (
+                f"{self._any_layout().capitalize()} will do. The fast path is for {self._fast_arrays()}; "
+                "others take a slower variant, whose sums may round differently."
+            )
+        summary = inspect.getdoc(self._kernel._pyfunc) or f"Launches the kernel `{self._kernel.__name__}`."
+        return text.comment(summary, table, speed, _OUTCOME)
+
+    def _describe(self, argument: Argument) -> str:
+        assert argument.array
+        extents = ", ".join("any" if extent is None else str(extent) for extent in argument.array.extents)
+        pieces = f", a block for each piece of {list(argument.array.partition)}" if argument.array.partition else ""
+        alone = "; must overlap nothing" * argument.is_exclusive
+        return f"[{extents}], {'written' if argument.is_written else 'read'}{pieces}{alone}"
+
+    def _any_layout(self) -> str:
+        specs = self._variants[-1].signature.arguments
+        is_bound = any(isinstance(spec, ArraySpec) and spec.unit_axis is not None for spec in specs)
+        return "contiguous arrays of any alignment" if is_bound else "arrays of any strides and alignment"
+
+    def _fast_arrays(self) -> str:
+        specs = [each.array for each in self._arguments if each.array and each.array.rank]
+        is_row_major = all(spec.unit_axis == spec.rank - 1 for spec in specs)
+        rows = "contiguous rows" if is_row_major else "the axis order that was exported"
+        if all(spec.whole_vectors for spec in specs):
+            return f"separate arrays with {rows} whose addresses and lengths are multiples of 16 bytes"
+        return f"separate arrays with {rows}, aligned as the exported examples were"
+
+    # The variants
+
+    def _name(self, variant: Variant) -> str:
+        fast = [each for each in self._variants if not each.is_general]
+        if variant.is_general or variant is fast[-1]:
+            return "general" if variant.is_general else "fast"
+        return f"fast_{variant.program.target.replace('_', '')}"
+
+    def _written(self, variant: Variant) -> WrittenVariant:
+        program, pieces = variant.program, Pieces.of(variant.program)
+        facts = [program.name, f"/*block=*/{{{', '.join(map(str, program.block))}}}"]
+        facts += [
+            f"/*shared_bytes=*/{program.shared_bytes}",
+            *[f"/*cluster=*/{program.cluster}"] * (program.cluster > 1),
+        ]
+        arrays = self._any_layout() if variant.is_general else "the fast path's arrays"
+        return WrittenVariant(
+            name=self._name(variant),
+            comment=f"For {arrays}, on {variant.cards}",
+            guard=variant.guard,
+            code=pieces.code,
+            head=pieces.head,
+            stand_in_threads=1 if math.prod(program.block) > 1 else 64,
+            description=text.listed(f"kt::Variant {self._object(variant)}{{", facts, "}"),
+        )
+
+    def _object(self, variant: Variant) -> str:
+        """Name the `kt::Variant`, clear of the kernel's own names."""
+        name = "variant"
+        while f" {name} " in (code := Pieces.of(variant.program).code) or f"{name}(" in code:
+            name += "_"
+        return name
+
+    # The launcher's body
+
+    def _refuse(self, refusals: Iterable[Refusal]) -> list[str]:
+        lines = []
+        for condition, reason in refusals:
+            test, action = f"if ({condition})", f'return kt::refuse("{self._request.name}: {reason}");'
+            fits = len(test) + len(action) + 3 <= text.WIDTH
+            lines += [f"  {test} {action}"] if fits else [f"  {test} {{", f"    {action}", "  }"]
+        return lines
+
+    def _contracts(self) -> list[str]:
+        blocks, refusals = self._blocks, []
+        lines = self._refuse(checks.array_refusals(self._arguments))
+        lines += [""] * bool(lines)
+        if self._partitions:
+            extents = grids.of_partition(self._partitions[0])
+            for other in self._partitions[1:]:
+                condition = f"{blocks} != kt::Grid{{{', '.join(grids.of_partition(other))}}}"
+                refusals.append(Refusal(condition, f"{other.name} and {self._partitions[0].name} make different grids"))
+        elif self._takes_grid:
+            extents = [f"{self._grid}.{axis}" for axis in "xyz"]
+        else:
+            grid = grids.declared(self._kernel, self._signature, self._arguments)
+            extents = grid.extents
+            lines += self._refuse(Refusal(f"{each} == 0", "the grid divides by zero") for each in grid.divisors)
+        lines.append(text.listed(f"const kt::Grid {blocks}{{", extents, "};", indent=2))
+        lines += self._refuse([*refusals, Refusal(f"!{blocks}.is_valid()", "the grid is out of range")])
+        lines.append(f"  if ({blocks}.is_empty()) return cudaSuccess;")
+        if self._kernel._hints.block is None:
+            return lines
+        cluster = self._kernel._hints.cluster or 1
+        return lines + self._refuse(checks.thread_refusals(blocks, self._programs[0], cluster, self._arguments))
+
+    def _choice(self) -> list[str]:
+        *preferred, last = self._variants
+        lines, shared = [], []
+        if groups := last.is_general and checks.assumptions(self._variants[0], self._arguments):
+            shared.append(self._names.local("is_fast"))
+            tests = [" && ".join(group) for group in groups]
+            lines.append(text.listed(f"const bool {shared[0]} = ", tests, ";", indent=2, between=" &&"))
+        for variant in preferred:
+            tests = [*shared, *checks.tensor_map_assumptions(variant.program, self._arguments)]
+            tests.append(f"{self._name(variant)}::{self._object(variant)}.runs_here()")
+            lines += [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
+        needed = [test for group in checks.assumptions(last, self._arguments) for test in group]
+        lines += self._refuse(Refusal(f"!{test}".removeprefix("!!"), f"the kernel needs {test}") for test in needed)
+        return [*lines, self._launch(last, 2)]
+
+    def _launch(self, variant: Variant, indent: int) -> str:
+        by_index = {argument.index: argument for argument in self._arguments}
+        passed = [_passed(each, by_index[each.argument]) for each in variant.program.parameters]
+        opening = f"return {self._name(variant)}::{self._object(variant)}.launch("
+        return text.listed(opening, [f"{self._blocks}, {self._stream}", *passed], ");", indent=indent)
+
+
+def _passed(parameter: Parameter, argument: Argument) -> str:
+    if not isinstance(parameter, TensorMapParameter):
+        return argument.name
+    axes, box = (", ".join(map(str, numbers)) for numbers in (parameter.axes, parameter.box))
+    return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {parameter.swizzle_bytes})"

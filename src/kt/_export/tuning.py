@@ -1,0 +1,35 @@
+"""Fixes the configuration of a kernel. An export never depends on what some machine has measured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from kt import _hints
+from kt._autotune import TunedKernel
+from kt._errors import LaunchError
+from kt._kernel import Kernel
+
+
+def configured(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
+    """Return an untuned kernel with the hints among `given` applied, and the arguments that are left."""
+    values = dict(given)
+    if isinstance(kernel, TunedKernel):
+        values = {**_candidate(kernel, given), **given}
+        kernel = kernel._untuned
+    hints = {name: values.pop(name) for name in _hints.NAMES if name in values and name not in kernel._parameters.names}
+    return (kernel.replace_hints(**hints) if hints else kernel), values
+
+
+def _candidate(kernel: TunedKernel, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    candidates = kernel._candidates
+    if all(name in given for candidate in candidates for name in candidate):
+        return {}
+    matches = [each for each in candidates if all(given.get(name, value) == value for name, value in each.items())]
+    if len(matches) == 1:
+        return matches[0]
+    example = " ".join(f'--arg "{name}={value!r}"' for name, value in (matches or candidates)[0].items())
+    raise LaunchError(
+        f"`{kernel.__name__}` is tuned, and {len(matches)} of its {len(candidates)} candidates fit the arguments",
+        help=f"name one, as in {example}; `{kernel.__name__}.tune(...)` returns the fastest",
+    )

@@ -1,0 +1,62 @@
+"""`kt.set_constant`: sets a `__constant__` variable of the user's C++ from Python."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from kt._abi import Foreign
+from kt._errors import CallError, LaunchError
+from kt._foreign import probes
+from kt._foreign.kernels import CudaFile
+from kt._foreign.probes import CppType
+from kt.runtime import variables
+
+
+def set_constant(owner: Any, name: str, value: Any) -> None:
+    """Set a `__constant__` variable, for the launches from now on. On a GPU this waits for those so far.
+
+    Args:
+        owner: What `kt.load_cuda` returned, or a `kt.extern` function whose C++ has the variable.
+        name: Its C++ name, with namespaces.
+        value: Numbers, or a NumPy array of the variable's dtype and size. For a struct, a record array or bytes.
+    """
+    if isinstance(owner, CudaFile):
+        source = owner._source
+    elif hasattr(owner, "__kt_extern__"):
+        source = owner.__kt_extern__()[0].source
+    else:
+        raise CallError(f"kt.set_constant takes a kt.load_cuda file or a kt.extern function, but got {owner!r}")
+    symbol, type = _variable(source, name)
+    variables.assign(source, symbol, _content(name, type, value))
+
+
+@functools.lru_cache(maxsize=256)
+def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
+    symbol, (type,) = probes.describe(source, "variable", name)
+    if not symbol.is_constant:
+        raise LaunchError(f"`{name}` is not a __constant__ variable")
+    if symbol.is_local:
+        raise LaunchError(f"`{name}` is static or const, so nothing outside its file can set it", help="drop that word")
+    return symbol.mangled, type
+
+
+def _content(name: str, type: CppType, value: Any) -> bytes:
+    import numpy
+
+    array = numpy.frombuffer(value, numpy.uint8) if isinstance(value, bytes) else numpy.asarray(value)
+    is_typed = isinstance(value, bytes) or hasattr(value, "dtype")
+    if type.dtype is None:
+        if not is_typed:
+            raise LaunchError(f"`{name}` is a struct, so its value must be a NumPy array or bytes")
+    elif is_typed:
+        if array.dtype != type.dtype.to_numpy():
+            raise LaunchError(f"`{name}` holds {type.dtype}, but the value has dtype {array.dtype}", help="cast it")
+    else:
+        converted = array.astype(type.dtype.to_numpy()) if array.dtype.kind in "biuf" else None
+        if converted is None or not (type.dtype.is_float or (array.dtype.kind != "f" and (converted == array).all())):
+            raise LaunchError(f"`{name}` holds {type.dtype}, which cannot hold {value!r}")
+        array = converted
+    if array.nbytes != type.size_bytes:
+        raise LaunchError(f"`{name}` has {type.size_bytes} bytes, but the value has {array.nbytes}")
+    return bytes(array.tobytes())

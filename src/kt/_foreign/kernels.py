@@ -1,0 +1,152 @@
+"""`kt.load_cuda`: hand-written kernels, behind the same checks, cache and launcher as kt's own.
+
+Each becomes a Python function whose annotations are the C++ parameters' types, and which supplies its own program.
+"""
+
+from __future__ import annotations
+
+import keyword
+import os
+import re
+import sys
+from types import FunctionType
+from typing import TYPE_CHECKING, Annotated, Any
+
+from kt._abi import ArrayParameter, ArraySpec, Foreign, Options, Parameter, Program, ScalarParameter, Signature
+from kt._annotations import Access, DeclaredArray, DeclaredScalar
+from kt._dtypes import uint8
+from kt._errors import CompileError, HintError, LaunchError
+from kt._foreign import probes, sources
+from kt._foreign.probes import CppType, Passing
+from kt._foreign.sources import BuildOptions
+from kt._hints import Hints
+from kt._kernel import GridLike, Kernel
+from kt.runtime.foreign import files, host_code
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class CudaFile:
+    """A file of CUDA C++. Nothing is compiled until one of its kernels is asked for."""
+
+    def __init__(self, path: str, source: Foreign) -> None:
+        self._path, self._source = path, source
+        self._kernels: dict[object, Kernel] = {}
+
+    def kernel(
+        self, name: str, *, block: int | tuple[int, ...], shared_bytes: int = 0, grid: GridLike | None = None
+    ) -> Kernel:
+        """Return a `__global__` function as a kernel.
+
+        Args:
+            name: Its C++ name, with namespaces and template arguments: `"filters::blur<float, 3>"`.
+            block: Its threads in a block, as x or (x, y, z).
+            shared_bytes: The size of its `extern __shared__` array.
+            grid: The grid for calls that give none, as in `kt.transpile`.
+        """
+        if block is None or type(shared_bytes) is not int or shared_bytes < 0:
+            raise HintError(f"`{name}` needs a block, and shared_bytes from 0 up, but got {block} and {shared_bytes!r}")
+        hints = Hints().replace({"block": block})
+        key = name, hints, shared_bytes, repr(grid)
+        if key not in self._kernels:
+            self._kernels[key] = Kernel(self._function(name.strip().lstrip(":"), shared_bytes), hints, grid, {})
+        return self._kernels[key]
+
+    def _function(self, name: str, shared_bytes: int) -> FunctionType:
+        source, short_name = self._source, name.partition("<")[0].rpartition("::")[2].strip()
+        heads = self._heads()
+        try:
+            symbol, types = probes.describe(source, "parameters", name)
+        except CompileError as error:
+            if "<generated>" in error.message.splitlines()[1]:  # the file is sound, so the name is at fault
+                known = f"its kernels are {', '.join(heads)}" if heads else "it seems to have no kernels"
+                help = f"{known}; give the namespaces, and a template's arguments"
+                raise CompileError(f"{self._path} has no one kernel `{name}`", source.location, help=help) from None
+            raise
+        if not symbol.is_kernel:
+            raise CompileError(f"`{name}` is not a __global__ function", source.location, help="see kt.extern")
+        names = _parameter_names(heads.get(short_name, ""), len(types))
+
+        def program(signature: Signature, options: Options) -> Program:
+            assert options.block
+            return Program(
+                name,
+                f"{source.preamble}\n",
+                f"sm_{options.arch}{'a' * (options.arch == 90)}",
+                tuple(_passed(name, index, type, signature) for index, type in enumerate(types)),
+                tuple(index for index, type in enumerate(types) if type.passing is Passing.POINTER),
+                options.block,
+                shared_bytes,
+                foreign=(source,),
+                symbol=symbol.mangled,
+            )
+
+        scope: dict[str, FunctionType] = {}
+        exec(f"def kernel({', '.join(names)}): ...", scope)
+        function = scope["kernel"]
+        function.__name__ = function.__qualname__ = name
+        function.__annotations__ = {n: self._annotation(name, n, type) for n, type in zip(names, types, strict=True)}
+        vars(function)["__kt_program__"] = program
+        return function
+
+    def _heads(self) -> dict[str, str]:
+        """Return the text of each kernel's parameters, by its bare name. Only messages and keywords rest on it."""
+        code = "\n".join(map(host_code.masked, files.reached([self._source]).values()))
+        code = re.sub(r"__\w+__\s*\((?:[^()]|\([^()]*\))*\)", "", code)
+        return dict(re.findall(r"__global__[\w\s:]*?(\w+)\s*\(([^()]*)\)", code))
+
+    def _annotation(self, kernel: str, parameter: str, type: CppType) -> Any:
+        if type.passing is not Passing.VALUE:
+            access = Access.READ if type.passing is Passing.CONST_POINTER else Access.SHARED
+            return Annotated[Any, DeclaredArray(access, type.dtype)]
+        if type.dtype is None or type.dtype.itemsize != type.size_bytes:
+            raise CompileError(
+                f"parameter `{parameter}` of `{kernel}` is a struct that is passed by value, which Python cannot build",
+                self._source.location,
+                help="pass its fields one by one, or a pointer to it",
+            )
+        return Annotated[Any, DeclaredScalar(type.dtype)]
+
+    def __repr__(self) -> str:
+        return f"<kt CUDA file {self._path}>"
+
+
+def _parameter_names(head: str, count: int) -> list[str]:
+    declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]|=[^,]*", "", head).split(",")
+    names = [(re.findall(r"[\s*&](\w+)$", each.strip()) or [""])[0] for each in declarations]
+    names = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
+    usable = len(names) == len(set(names)) == count and all(name.isidentifier() for name in names)
+    return names if usable else [f"parameter{place + 1}" for place in range(count)]
+
+
+def _passed(kernel: str, index: int, type: CppType, signature: Signature) -> Parameter:
+    spec = signature.arguments[index]
+    if not isinstance(spec, ArraySpec):
+        assert type.dtype
+        return ScalarParameter(index, type.dtype)
+    if not (type.dtype or type.is_void or spec.dtype is uint8 or spec.dtype.itemsize == type.size_bytes):
+        raise LaunchError(
+            f"argument `{signature.names[index]}` of `{kernel}` has dtype {spec.dtype}, "
+            f"but the kernel takes a pointer to structs of {type.size_bytes} bytes",
+            help="pass an array of records of that size, or its bytes as uint8",
+        )
+    return ArrayParameter(index)
+
+
+def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> CudaFile:
+    """Open a `.cu` file, to launch its kernels. Its host code is left out.
+
+    Args:
+        path: Found beside the calling file, in `include_dirs`, or from the working directory.
+        include_dirs: Where else to look for headers.
+        defines: Macros, by name.
+        link: Files that define device functions that this one only declares.
+    """
+    caller = sys._getframe(1)
+    location = sources.locate(caller.f_code.co_filename, caller.f_lineno)
+    folders = [*sources.describe(None, None, options, location).include_dirs, os.getcwd()]
+    found = files.find(os.fspath(path), folders)
+    if found is None:
+        raise CompileError(f"there is no file {path}", location, help=f"it was looked for in {', '.join(folders)}")
+    return CudaFile(os.fspath(path), sources.describe(found, None, options, location))

@@ -1,0 +1,72 @@
+// Calls of hand-written C++ in which nothing is converted: a type that differs from the declared one does not compile.
+#pragma once
+#include "kt/ptx/base.cuh"
+
+struct __half;
+struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
+
+namespace kt {
+
+struct float16;
+struct bfloat16;
+struct float8_e4m3;
+struct float8_e5m2;
+
+// kt's name for a type of the same bits and meaning.
+template <class T> struct Own { using Type = T; };
+template <class T> struct Own<const T> { using Type = typename Own<T>::Type; };
+template <class T> struct Own<T*> { using Type = typename Own<T>::Type*; };
+template <class T> struct Own<const T*> { using Type = const typename Own<T>::Type*; };
+template <> struct Own<long> { using Type = long long; };
+template <> struct Own<unsigned long> { using Type = unsigned long long; };
+template <> struct Own<char> { using Type = signed char; };
+template <> struct Own<::__half> { using Type = float16; };
+template <> struct Own<::__nv_bfloat16> { using Type = bfloat16; };
+template <> struct Own<::__nv_fp8_e4m3> { using Type = float8_e4m3; };
+template <> struct Own<::__nv_fp8_e5m2> { using Type = float8_e5m2; };
+
+template <class Declared, class Actual> struct Same { static constexpr bool kAgree = false; };
+template <class T> struct Same<T, T> { static constexpr bool kAgree = true; using Yes = int; };
+template <class T> struct Same<T*, const T*> : Same<T, T> {};
+template <class Declared, class Actual> using Match = Same<Declared, typename Own<Actual>::Type>;
+
+template <class T> struct Mutable { using Type = T; };
+template <class T> struct Mutable<const T> { using Type = T; };
+
+// An argument that becomes a T, and nothing else.
+template <class T>
+struct Exactly {
+  T value;
+  template <class U, typename Match<T, U>::Yes = 0>
+  KT_DEVICE operator U() const { return bit_cast<typename Mutable<U>::Type>(value); }
+};
+template <class T>
+KT_DEVICE Exactly<T> exactly(T value) { return {value}; }
+
+// An argument through which a function hands back a T, by reference or by pointer.
+template <class T>
+struct Into {
+  T& place;
+  template <class U, typename Match<T, U>::Yes = 0, typename Same<U, typename Mutable<U>::Type>::Yes = 0>
+  KT_DEVICE operator U&() const { return reinterpret_cast<U&>(place); }
+  template <class U, typename Match<T, U>::Yes = 0, typename Same<U, typename Mutable<U>::Type>::Yes = 0>
+  KT_DEVICE operator U*() const { return reinterpret_cast<U*>(&place); }
+};
+template <class T>
+KT_DEVICE Into<T> into(T& place) { return {place}; }
+
+template <class Declared, class Actual>
+KT_DEVICE Declared as_declared(Actual value) {
+  static_assert(Match<Declared, Actual>::kAgree, "the C++ type is not the one that Python declares");
+  return bit_cast<Declared>(value);
+}
+
+template <class Actual, class Declared>
+KT_DEVICE void set_field(Actual& field, Declared value) {
+  static_assert(Match<Declared, Actual>::kAgree, "the field's C++ type is not the one that Python declares");
+  field = bit_cast<Actual>(value);
+}
+
+}  // namespace kt

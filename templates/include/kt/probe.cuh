@@ -1,0 +1,53 @@
+// Describes C++ types as numbers, which Python reads from the PTX.
+#pragma once
+#include "kt/foreign.cuh"
+
+namespace kt::probe {
+
+enum Kind { kOther = 1, kVoid, kBool, kSigned, kUnsigned, kFloat, kBfloat, kE4m3, kE5m2 };
+enum Passing { kValue, kPointer, kConstPointer };
+
+// `element_bytes` is less than `bytes` for an array, or a vector such as float4.
+struct Facts { int kind, element_bytes, bytes, passing; };
+
+template <class T, bool IsEnum = __is_enum(T), class = void>
+struct Describe { static constexpr Facts kFacts{kOther, sizeof(T), sizeof(T), kValue}; };
+template <class T> constexpr Facts kFactsOf = Describe<typename Own<T>::Type>::kFacts;
+
+template <class T> struct Describe<T, true> { static constexpr Facts kFacts = kFactsOf<__underlying_type(T)>; };
+template <class T> struct Describe<volatile T, false> : Describe<typename Own<T>::Type> {};
+template <class T, Passing How>
+struct Through {
+  static constexpr Facts kFacts = kFactsOf<T>.passing == kValue
+                                      ? Facts{kFactsOf<T>.kind, kFactsOf<T>.element_bytes, kFactsOf<T>.bytes, How}
+                                      : Facts{kUnsigned, 8, 8, How};
+};
+template <class T> struct Describe<T*, false> : Through<T, kPointer> {};
+template <class T> struct Describe<const T*, false> : Through<T, kConstPointer> {};
+template <class T, int Bytes>
+struct Several { static constexpr Facts kFacts{kFactsOf<T>.kind, kFactsOf<T>.element_bytes, Bytes, kValue}; };
+template <class T, decltype(sizeof(0)) N> struct Describe<T[N], false> : Several<T, sizeof(T) * N> {};
+
+#define KT_SCALAR(T, kind, bytes) \
+  template <> struct Describe<T> { static constexpr Facts kFacts{kind, bytes, bytes, kValue}; };
+#define KT_VECTOR(T) template <> struct Describe<T> : Several<decltype(T::x), sizeof(T)> {};
+#define KT_NUMBER(T, name, kind) KT_SCALAR(T, kind, sizeof(T)) KT_VECTOR(name##2) KT_VECTOR(name##3) KT_VECTOR(name##4)
+KT_SCALAR(void, kVoid, 1) KT_SCALAR(bool, kBool, 1) KT_SCALAR(float16, kFloat, 2) KT_SCALAR(bfloat16, kBfloat, 2)
+KT_SCALAR(float8_e4m3, kE4m3, 1) KT_SCALAR(float8_e5m2, kE5m2, 1)
+KT_SCALAR(long long, kSigned, 8) KT_SCALAR(unsigned long long, kUnsigned, 8) KT_SCALAR(double, kFloat, 8)
+KT_NUMBER(signed char, char, kSigned) KT_NUMBER(unsigned char, uchar, kUnsigned) KT_NUMBER(short, short, kSigned)
+KT_NUMBER(unsigned short, ushort, kUnsigned) KT_NUMBER(int, int, kSigned) KT_NUMBER(unsigned, uint, kUnsigned)
+KT_NUMBER(float, float, kFloat) KT_VECTOR(double2) KT_VECTOR(double3)
+#undef KT_SCALAR
+#undef KT_VECTOR
+#undef KT_NUMBER
+
+template <int Count> struct List { Facts items[Count + 1]; };  // the last is all zeros
+
+template <class... Parameters>
+constexpr List<sizeof...(Parameters)> parameters(void (*)(Parameters...)) { return {{kFactsOf<Parameters>...}}; }
+
+template <class T>
+constexpr List<1> variable(const T*) { return {{kFactsOf<T>}}; }
+
+}  // namespace kt::probe

@@ -1,0 +1,57 @@
+// <cstdint>, <cstddef> and <climits>, for compilers that have none. The types are those of 64-bit Linux.
+#pragma once
+
+#define KT_INTEGER(bits, type) \
+  typedef signed type int##bits##_t; \
+  typedef unsigned type uint##bits##_t; \
+  namespace std { using ::int##bits##_t; using ::uint##bits##_t; }
+KT_INTEGER(8, char) KT_INTEGER(16, short) KT_INTEGER(32, int) KT_INTEGER(64, long) KT_INTEGER(ptr, long)
+#undef KT_INTEGER
+
+typedef decltype(sizeof(0)) size_t;
+typedef long ptrdiff_t;
+namespace std {
+using ::ptrdiff_t;
+using ::size_t;
+using nullptr_t = decltype(nullptr);
+}  // namespace std
+
+#ifndef NULL
+#define NULL nullptr
+#endif
+#ifndef CHAR_BIT
+#define CHAR_BIT 8
+#define UCHAR_MAX 255
+#define SHRT_MAX 32767
+#define SHRT_MIN (-SHRT_MAX - 1)
+#define USHRT_MAX 65535
+#define INT_MAX 2147483647
+#define INT_MIN (-INT_MAX - 1)
+#define UINT_MAX 4294967295U
+#define LONG_MAX 9223372036854775807L
+#define LONG_MIN (-LONG_MAX - 1)
+#define ULONG_MAX 18446744073709551615UL
+#define LLONG_MAX 9223372036854775807LL
+#define LLONG_MIN (-LLONG_MAX - 1)
+#define ULLONG_MAX 18446744073709551615ULL
+#endif
+#ifndef INT32_MAX
+#define INT8_MAX 127
+#define INT8_MIN (-128)
+#define UINT8_MAX UCHAR_MAX
+#define INT16_MAX SHRT_MAX
+#define INT16_MIN SHRT_MIN
+#define UINT16_MAX USHRT_MAX
+#define INT32_MAX INT_MAX
+#define INT32_MIN INT_MIN
+#define UINT32_MAX UINT_MAX
+#define INT64_MAX LONG_MAX
+#define INT64_MIN LONG_MIN
+#define UINT64_MAX ULONG_MAX
+#define SIZE_MAX ULONG_MAX
+#endif
+#ifndef UINT64_C
+#define UINT32_C(value) value##U
+#define INT64_C(value) value##L
+#define UINT64_C(value) value##UL
+#endif

@@ -1,0 +1,63 @@
+"""Kernels that the tests export."""
+
+import math
+from typing import Literal, TypeVar
+
+import kt
+
+M = TypeVar("M")
+N = TypeVar("N")
+K = TypeVar("K")
+
+
+@kt.transpile
+def scale(x: kt.In[kt.float32, M, N], out: kt.Out[kt.float32, M, N], factor: float, TILE: kt.Constant[int] = 256):
+    """Multiplies each element by `factor`."""
+    at = kt.bid(0), kt.bid(1)
+    kt.store(out, at, kt.load(x, at, (1, TILE)) * factor)
+
+
+@kt.transpile(grid=lambda p: (min(kt.cdiv(p.x.shape[0], p.step), 132), math.ceil(p.x.size / 1000)))
+def shift(x: kt.Array[kt.int64, int, Literal[2]], y: kt.Array[kt.int64, int, int], step: int, grid: kt.float16):
+    kt.store(y, (kt.bid(0), 0), kt.load(x, (kt.bid(0), 0), (8, 2)) + step + kt.int64(grid))
+
+
+@kt.transpile
+def fill(z: kt.Partition[kt.float32, M, N], value: float):
+    z.store(kt.full(z.shape, value, kt.float32))
+
+
+@kt.autotune({"TM": [64, 128], "TN": [64]})
+@kt.transpile
+def matmul(
+    a: kt.In[kt.float16, M, K],
+    b: kt.In[kt.float16, K, N],
+    c: kt.Out[kt.float16, M, N],
+    TM: kt.Constant[int],
+    TN: kt.Constant[int],
+):
+    m, n = kt.bid(0) // 2, kt.bid(0) % 2
+    acc = kt.zeros((TM, TN), kt.float32)
+    for k in range(kt.cdiv(a.shape[1], 64)):
+        lhs = kt.load(a, (m, k), (TM, 64), padding_mode=kt.PaddingMode.ZERO)
+        acc = kt.mma(lhs, kt.load(b, (k, n), (64, TN), padding_mode=kt.PaddingMode.ZERO), acc)
+    kt.store(c, (m, n), acc.astype(kt.float16))
+
+
+@kt.transpile(grid=lambda p: int(p.x.shape[0] ** 0.5))
+def odd_grid(x: kt.Array[kt.float32, N]):
+    kt.store(x, (kt.bid(0),), kt.zeros((32,), kt.float32))
+
+
+HALF = 0.5
+
+
+def smooth(x: float, edge: float, unused: int) -> kt.float32:
+    """Rises from 0 to 1."""
+    if x > edge:
+        return 1.0
+    return HALF * x / edge
+
+
+def divide(a: int, b: int) -> tuple[int, int]:
+    return a // b, a % b

@@ -1,0 +1,63 @@
+"""Exported launchers on a real card."""
+
+import dataclasses
+import math
+
+import pytest
+
+from bench.export import CASES, build_all, exported_launch
+from cpp.tools import needs_nvcc
+
+torch = pytest.importorskip("torch")
+pytestmark = [pytest.mark.gpu, needs_nvcc]
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+SMALL = {
+    "softmax": ((64, 4001), (64, 1, 1)),
+    "matmul": ((300, 300), (3 * 2, 1, 1)),
+    "attention": ((2, 300, 128), (3, 2, 1)),
+}
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    major, minor = torch.cuda.get_device_capability()
+    return build_all(major * 10 + minor, tmp_path_factory.mktemp("exports"))
+
+
+def both_results(case, library, arrays):
+    results = []
+    for launch in (lambda: case.launch_from_python(arrays), exported_launch(case, library, arrays)):
+        arrays[-1].fill_(math.nan)
+        launch()
+        results.append(arrays[-1].clone())
+    return results
+
+
+@each_case
+def test_the_bits_are_those_of_the_python_launch(case, libraries):
+    arrays = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    assert torch.equal(*both_results(case, libraries[case.name], arrays))
+
+
+@each_case
+def test_a_misaligned_view_is_right(case, libraries):
+    shape, grid = SMALL[case.name]
+    padded = [torch.randn(*shape[:-1], shape[-1] + 3, dtype=torch.bfloat16, device="cuda") for _ in case.shapes]
+    border = padded[-1][..., [0, -2, -1]].clone()
+    small = dataclasses.replace(case, grid=grid)
+    expected, actual = both_results(small, libraries[case.name], [each[..., 1:-2] for each in padded])
+    torch.testing.assert_close(actual, expected, rtol=2e-2, atol=1e-6 if case.name == "softmax" else 2e-2)
+    assert torch.equal(padded[-1][..., [0, -2, -1]], border)
+
+
+def test_a_launch_can_be_captured(libraries):
+    case = CASES[1]
+    arrays = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    expected, _ = both_results(case, libraries[case.name], arrays)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        exported_launch(case, libraries[case.name], arrays, torch.cuda.current_stream().cuda_stream)()
+    arrays[-1].zero_()
+    graph.replay()
+    assert torch.equal(arrays[-1], expected)

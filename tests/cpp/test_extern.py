@@ -1,0 +1,282 @@
+"""`kt.extern` and `kt.ptx`: kernels that call C++."""
+
+import importlib.util
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import kt
+from kt import simt
+from kt.runtime.foreign import files
+from support import assert_equal, needs_nvrtc
+
+pytestmark = needs_nvrtc
+needs_nvidia_headers = pytest.mark.skipif(
+    not (importlib.util.find_spec("cuda") and files.find("cub/cub.cuh", files.nvidia_dirs())),
+    reason="neither a toolkit nor NVIDIA's header wheels are installed",
+)
+
+
+def geo(name, **options):
+    return kt.extern("geometry.cuh", name=f"geo::{name}", include_dirs=["include"], **options)
+
+
+@dataclass(frozen=True)
+class Vec2:
+    x: kt.float32
+    y: kt.float32
+
+
+@dataclass(frozen=True)
+class Ray:
+    origin: Vec2
+    kind: kt.int8
+    reach: kt.float64
+
+
+STRUCTS = {Vec2: "geo::Vec2", Ray: "geo::Ray"}
+
+
+@geo("length", structs=STRUCTS)
+def length(v: Vec2) -> float: ...
+@geo("advance", structs=STRUCTS)
+def advance(ray: Ray, step: float = 1.0) -> Ray: ...
+@geo("split")
+def split(x: float) -> tuple[int, float]: ...
+@geo("power<float, 3>")
+def cube(x: float) -> float: ...
+@geo("width")
+def double_width(x: kt.float64) -> int: ...
+@geo("width")
+def long_width(x: kt.int64) -> int: ...
+@geo("amplify")
+def amplify(x: float) -> float: ...
+@geo("reverse")
+def reverse(source: kt.In[kt.int32], target: kt.Array[kt.int32], n: int, i: int) -> None: ...
+
+
+@kt.transpile
+def on_tiles(x, out, function: kt.Constant):
+    kt.store(out, (0,), function(kt.load(x, (0,), (256,))).astype(out.dtype))
+
+
+@kt.transpile(block=256)
+def on_threads(x, out, function: kt.Constant):
+    i = simt.index()
+    out[i] = out.dtype(function(x[i]))
+
+
+X = np.arange(256, dtype=np.float32) / 4
+
+
+def applied(function, kernel=on_tiles, x=X):
+    out = np.zeros(256, np.float32)
+    kernel[1](x, out, function)
+    return out
+
+
+def mixed(x):
+    whole, rest = split(x)
+    ray = advance(Ray(Vec2(x, 0.0), 2, 0.5))
+    scalars = double_width(1.0) + 2 * long_width(1) + ray.kind + kt.float32(ray.reach)
+    return cube(rest) * 64 + whole + length(Vec2(3 * x, 4 * x)) + ray.origin.x * ray.origin.y + scalars
+
+
+@pytest.mark.parametrize("kernel", [on_tiles, on_threads], ids=["tiles", "threads"])
+def test_templates_overloads_structs_and_several_results(kernel):
+    assert_equal(applied(mixed, kernel), (X % 1) ** 3 * 64 + X // 1 + 5 * X - (X + 1) - 60)
+
+
+def test_pointers_to_arrays_and_to_shared_memory():
+    @kt.transpile(block=64)
+    def twice_reversed(x: kt.In[kt.int32, int], out: kt.Out[kt.int32, int]):
+        i = simt.thread_idx()
+        staged = simt.shared(64, kt.int32)
+        reverse(x, staged, 64, i)
+        simt.sync()
+        staged[i] += i
+        simt.sync()
+        reverse(staged, out, 64, i)
+
+    x, out = np.arange(64, dtype=np.int32) * 100, np.zeros(64, np.int32)
+    twice_reversed[1](x, out)
+    assert_equal(out, x + np.arange(64)[::-1])
+    with pytest.raises(kt.CompileError, match="must be contiguous"):
+        twice_reversed[1](np.zeros(128, np.int32)[::2], out)
+
+
+def test_inline_source_with_defines():
+    @kt.extern(source="__device__ float offset(float x) { return x + AMOUNT; }", defines={"AMOUNT": 3})
+    def offset(x: float) -> float: ...
+
+    assert_equal(applied(offset), X + 3)
+
+
+def test_a_function_from_another_file(tmp_path):
+    (tmp_path / "other.cu").write_text(
+        '#include "geometry.cuh"\n__device__ float geo::defined_elsewhere(float x) { return -x; }'
+    )
+
+    def declared(**options):
+        @geo("defined_elsewhere", **options)
+        def negate(x: float) -> float: ...
+
+        return negate
+
+    assert_equal(applied(declared(link=[tmp_path / "other.cu"])), -X)
+    with pytest.raises(kt.CompileError, match="link="):
+        applied(declared())
+
+
+def test_a_constant_reaches_kernels_loaded_before_and_after():
+    assert_equal(applied(amplify), X)
+    kt.set_constant(amplify, "geo::gain", 3)
+    assert_equal(applied(amplify), 3 * X)
+    assert_equal(applied(amplify, on_threads), 3 * X)
+
+
+def test_editing_an_included_header_recompiles(tmp_path):
+    (tmp_path / "outer.cuh").write_text('#include "inner.cuh"\n__device__ float f(float x) { return x * kFactor; }')
+    for factor in (2, 5):
+        (tmp_path / "inner.cuh").write_text(f"constexpr float kFactor = {factor};")
+
+        @kt.extern(tmp_path / "outer.cuh")
+        def f(x: float) -> float: ...
+
+        assert_equal(applied(f), factor * X)
+
+
+@pytest.mark.parametrize(
+    "signature", ["float f(double x)", "double f(float x)", "float f(int x)", "float f(float x, float y)"]
+)
+def test_a_declaration_that_disagrees_does_not_compile(signature):
+    @kt.extern(source=f"__device__ {signature} {{ return x; }}")
+    def f(x: float) -> float: ...
+
+    with pytest.raises(kt.CompileError, match="exact types") as caught:
+        applied(f)
+    assert "@kt.extern(source=f" in str(caught.value) and not isinstance(caught.value, kt.TileInternalError)
+
+
+def test_a_struct_that_is_laid_out_otherwise_does_not_compile():
+    @kt.extern(source="struct Vec2 { float y, x; };\n__device__ float f(Vec2 v) { return v.x; }")
+    def f(v: Vec2) -> float: ...
+
+    with pytest.raises(kt.CompileError, match="not laid out as its dataclass"):
+        applied(lambda x: f(Vec2(x, x)))
+
+
+def test_an_error_in_a_header_cites_it_and_the_declaration(tmp_path):
+    (tmp_path / "broken.cuh").write_text("\n\n__device__ float f(float x) { return y; }")
+
+    @kt.extern(tmp_path / "broken.cuh")
+    def f(x: float) -> float: ...
+
+    with pytest.raises(kt.CompileError) as caught:
+        applied(f)
+    assert f"{tmp_path}/broken.cuh(3): error" in str(caught.value) and "@kt.extern(tmp_path" in str(caught.value)
+
+
+def test_misuse_in_python():
+    @geo("amplify")
+    def untyped(x): ...
+
+    with pytest.raises(kt.CompileError, match="needs an annotation"):
+        applied(untyped)
+    with pytest.raises(kt.CompileError, match="only be called in a kernel"):
+        cube(1.0)
+    with pytest.raises(kt.CompileError, match="argument `x` of `cube`"):
+        applied(cube, x=X.astype(np.float64))
+    with pytest.raises(kt.CompileError, match="missing a required argument"):
+        applied(lambda x: cube())
+
+
+@kt.ptx("brev.b32 %0, %1;")
+def reversed_bits(x: kt.uint32) -> kt.uint32: ...
+@kt.ptx("neg.f16 %0, %2; abs.f16 %1, %2;")
+def signs(x: kt.float16) -> tuple[kt.float16, kt.float16]: ...
+@kt.extern("cuda_fp16.h", name="__hmul")
+def half_product(x: kt.float16, y: kt.float16) -> kt.float16: ...
+@kt.extern("cuda_bf16.h", name="__bfloat162float")
+def widened(x: kt.bfloat16) -> float: ...
+
+
+def through_ptx(x):
+    negated, absolute = signs(x.astype(kt.float16))
+    return (negated + absolute + absolute).astype(kt.float32) + (reversed_bits(kt.uint32(1)) >> 31).astype(kt.float32)
+
+
+def through_halves(x):
+    return half_product(x.astype(kt.float16), 2.0).astype(kt.float32) + widened(x.astype(kt.bfloat16))
+
+
+SORT = """
+#include <cub/block/block_radix_sort.cuh>
+__device__ void sort_block(const int* in, int* out) {
+  using Sort = cub::BlockRadixSort<int, 128, 4>;
+  __shared__ Sort::TempStorage storage;
+  const int start = (blockIdx.x * 128 + threadIdx.x) * 4;
+  int keys[4];
+  for (int i = 0; i < 4; ++i) keys[i] = in[start + i];
+  Sort(storage).Sort(keys);
+  for (int i = 0; i < 4; ++i) out[start + i] = keys[i];
+}
+"""
+RANDOM = """
+#include <cuda/std/bit>
+#include <curand_kernel.h>
+__device__ float draw(float x) {
+  curandStatePhilox4_32_10_t state;
+  curand_init(1, cuda::std::bit_cast<unsigned>(x), 0, &state);
+  return curand_uniform(&state);
+}
+"""
+
+
+@kt.extern(source=SORT)
+def sort_block(keys: kt.In[kt.int32], out: kt.Array[kt.int32]) -> None: ...
+@kt.extern(source=RANDOM)
+def draw(x: float) -> float: ...
+
+
+@kt.transpile(block=128)
+def sort_rows(keys, out):
+    sort_block(keys, out)
+
+
+def test_ptx_compiles_and_the_cpu_says_that_it_cannot_run_it(monkeypatch):
+    assert "brev.b32" in on_tiles.emit(X, X.copy(), through_ptx, stage="ptx")
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+    with pytest.raises(kt.TileUnsupportedFeatureError, match="cannot run on the CPU"):
+        applied(through_ptx)
+
+
+@needs_nvidia_headers
+def test_nvidias_headers_compile():
+    keys = np.zeros(512, np.int32)
+    assert "bar" in sort_rows.emit(keys, keys.copy(), stage="ptx")
+    assert "mul.f16" in on_tiles.emit(X, X.copy(), through_halves, stage="ptx")
+
+
+@pytest.mark.gpu
+def test_ptx_runs():
+    assert_equal(applied(through_ptx), X + 1)
+
+
+@pytest.mark.gpu
+@needs_nvidia_headers
+def test_cub_sorts():
+    keys = np.random.default_rng(0).integers(-(2**31), 2**31, 3 * 512).astype(np.int32)
+    out = np.zeros_like(keys)
+    sort_rows[3](keys, out)
+    assert_equal(out.reshape(3, 512), np.sort(keys.reshape(3, 512)))
+
+
+@pytest.mark.gpu
+@needs_nvidia_headers
+def test_halves_and_curand_run():
+    assert_equal(applied(through_halves), 3 * X)
+    if not files.find("curand_kernel.h", files.nvidia_dirs()):
+        pytest.skip("cuRAND's headers are not installed")
+    assert 0.4 < applied(draw).mean() < 0.6

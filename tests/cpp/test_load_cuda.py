@@ -1,0 +1,113 @@
+"""`kt.load_cuda`: hand-written kernels, launched from Python."""
+
+import numpy as np
+import pytest
+
+import kt
+from support import assert_equal, needs_nvrtc
+
+pytestmark = needs_nvrtc
+
+
+@pytest.fixture(scope="module")
+def legacy():
+    return kt.load_cuda("legacy.cu", include_dirs=["include"], defines={"EXTRA": 10})
+
+
+def test_a_kernel_among_host_code_sees_the_constants_that_python_sets(legacy):
+    src, dst = np.arange(5, dtype=np.float32), np.zeros(5, np.float32)
+    blur = legacy.kernel("filters::blur", block=64)
+    kt.set_constant(legacy, "filters::weights", [1, 0, 0])
+    blur[1](src, dst, 5)
+    assert dst.tolist() == [1, 1, 2, 3, 4]
+    kt.set_constant(legacy, "filters::weights", np.array([0, 0, 2], np.float32))
+    kt.set_constant(legacy, "filters::bias", 0)
+    blur.over(5)(src, n=5, dst=dst)
+    assert dst.tolist() == [2, 4, 6, 8, 8]
+
+
+def test_a_template_with_an_enum_and_a_define(legacy):
+    data = np.arange(4, dtype=np.int64)
+    legacy.kernel("filters::times<int64_t, 3>", block=32)[1](data, 3, 0)
+    assert data.tolist() == [0, 30, 60, 3]
+
+
+def test_a_static_kernel_with_shared_memory_shuffles_and_atomics(legacy):
+    values, total = np.arange(512, dtype=np.int32), np.zeros(1, np.int64)
+    legacy.kernel("total", block=128, shared_bytes=512)[4](values, total)
+    assert total[0] == values.sum()
+
+
+def test_vectors_and_structs_behind_pointers(legacy):
+    points, out = np.array([[3, 4, 9, 9], [0, 0, 9, 9]], np.float32), np.zeros(2, np.float32)
+    legacy.kernel("lengths", block=2)[1](points, out, 0.25)
+    assert_equal(out, [5, 0.25])
+    first_x = legacy.kernel("first_x", block=1)
+    first_x[1](points.view(np.uint8), out)
+    assert out[0] == 3
+    with pytest.raises(kt.LaunchError, match="structs of 8 bytes"):
+        first_x[1](points, out)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"n": 2.5}, "`n` .* is 2.5, but its annotation says int32"),
+        ({"n": 2**31}, "`n` .* overflows int32"),
+        ({"src": np.zeros(4)}, "`src` .* has dtype float64"),
+        ({"src": 7}, "`src` .* must be an array"),
+        ({"dst": np.zeros(8, np.float32)[::2]}, "`dst` .* bare pointer"),
+        ({"dst": np.frombuffer(bytes(16), np.float32)}, "`dst` .* read-only"),
+    ],
+)
+def test_arguments_are_checked_against_the_real_types(legacy, change, message):
+    arguments = {"src": np.zeros(4, np.float32), "dst": np.zeros(4, np.float32), "n": 4}
+    with pytest.raises(kt.LaunchError, match=message):
+        legacy.kernel("filters::blur", block=64)[1](**arguments | change)
+
+
+@pytest.mark.parametrize(
+    "name, message",
+    [("blur", "its kernels are blur, times"), ("by_value", "passed by value"), ("geo::amplify", "not a __global__")],
+)
+def test_what_is_no_launchable_kernel(legacy, name, message):
+    with pytest.raises(kt.CompileError, match=message):
+        legacy.kernel(name, block=1)
+
+
+@pytest.mark.parametrize(
+    "name, value, message",
+    [
+        ("weights", [1, 2], "has 12 bytes, but the value has 8"),
+        ("weights", np.zeros(3), "dtype float64"),
+        ("bias", 1.5, "cannot hold 1.5"),
+        ("hidden", 1, "is static"),
+    ],
+)
+def test_constants_are_checked(legacy, name, value, message):
+    with pytest.raises(kt.LaunchError, match=message):
+        kt.set_constant(legacy, f"filters::{name}", value)
+
+
+def test_an_error_cites_the_file_and_the_python_line(tmp_path):
+    (tmp_path / "bad.cu").write_text(
+        "int helper() { return std::rand(); }\n__global__ void k(int* x) { *x = helper(); }"
+    )
+    with pytest.raises(kt.CompileError) as caught:
+        kt.load_cuda(tmp_path / "bad.cu").kernel("k", block=1)
+    text = str(caught.value)
+    assert f"{tmp_path}/bad.cu(2): error" in text and "kt.load_cuda(tmp_path" in text
+    assert f"left out as host code: {tmp_path}/bad.cu(1)" in text
+    with pytest.raises(kt.CompileError, match="no file missing.cu"):
+        kt.load_cuda("missing.cu")
+
+
+def test_editing_a_nested_header_recompiles(tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "k.cu").write_text('#include "inner/a.h"\n__global__ void k(int* x) { *x = kValue; }')
+    (tmp_path / "inner/a.h").write_text('#include "b.h"')
+    out = np.zeros(1, np.int32)
+    for value in (1, 2):
+        (tmp_path / "inner/b.h").write_text(f"constexpr int kValue = {value};")
+        kt.load_cuda(tmp_path / "k.cu").kernel("k", block=1)[1](out)
+        assert out[0] == value

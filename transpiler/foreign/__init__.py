@@ -1,0 +1,1 @@
+"""Calls from a kernel into hand-written C++, and the reverse."""

@@ -1,0 +1,120 @@
+"""The function through which a kernel calls C++: it takes scalars, builds structs, and lets nothing be converted.
+
+KT_DEVICE float perlin(float x, float y) {
+  return kt::as_declared<float>(::noise::perlin(kt::exactly(x), kt::exactly(y)));
+}
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from kt.transpiler.emit import cpp
+from kt.transpiler.emit.names import Names
+from kt.transpiler.foreign.declarations import Declaration, Pointer, Struct, leaves_of
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+
+def member(place: int) -> str:
+    """Name one of the scalars that a wrapper returns together."""
+    return f"item{place}"
+
+
+def wrapper(out: Emitter, declaration: Declaration) -> str:
+    """Return the name of a declaration's wrapper, defining it on first use."""
+    key = repr(declaration)
+    if key not in out.functions:
+        out.include("foreign")
+        out.foreign.append(declaration.source)
+        name = out.names.global_(declaration.name, from_user=True)
+        out.functions[key] = name, _Writer(out, declaration).nodes(name)
+    return out.functions[key][0]
+
+
+class _Writer:
+    def __init__(self, out: Emitter, declaration: Declaration) -> None:
+        self._out, self._declaration = out, declaration
+        self._names = Names(())
+        self._body: list[cpp.Node] = []
+        self._parameters: list[str] = []
+        location = declaration.source.location
+        self._trace = f"{os.path.basename(location.filename)}:{location.line}"
+
+    def nodes(self, name: str) -> list[cpp.Node]:
+        out, declaration = self._out, self._declaration
+        types = [*(type for _, type in declaration.parameters), *declaration.results]
+        for struct in dict.fromkeys(each for type in types for each in _structs_in(type)):
+            self._assert_layout(struct)
+        passed = list(self._arguments())
+        scalars = self._call(passed)
+        dtypes = [out.type(dtype) for dtype in declaration.result_dtypes]
+        converted = [f"kt::as_declared<{type}>({scalar})" for type, scalar in zip(dtypes, scalars, strict=True)]
+        above: list[cpp.Node] = []
+        if len(dtypes) > 1:
+            type = out.names.global_(f"{declaration.name.title().replace('_', '')}Results")
+            members = " ".join(f"{each} {member(place)};" for place, each in enumerate(dtypes))
+            above.append(cpp.Line(f"struct {type} {{ {members} }};"))
+            self._add(f"return {cpp.braces(converted)}")
+        else:
+            type = dtypes[0] if dtypes else "void"
+            if converted:
+                self._add(f"return {converted[0]}")
+        return [*above, cpp.Compound(f"KT_DEVICE {type} {name}({', '.join(self._parameters)})", self._body)]
+
+    def _add(self, statement: str) -> None:
+        self._body.append(cpp.Line(f"{statement};", self._trace))
+
+    def _assert_layout(self, struct: Struct) -> None:
+        offsets, size = struct.layout()
+        tests = [f"sizeof({struct.name}) == {size}"]
+        tests += [
+            f"offsetof({struct.name}, {name}) == {n}" for (name, _), n in zip(struct.fields, offsets, strict=True)
+        ]
+        self._add(f'static_assert({" && ".join(tests)}, "{struct.name} is not laid out as its dataclass is")')
+
+    def _parameter(self, type: str, wish: str) -> str:
+        name = self._names.local(wish)
+        self._parameters.append(f"{type} {name}")
+        return name
+
+    def _arguments(self) -> Iterator[str]:
+        for wish, type in self._declaration.parameters:
+            if isinstance(type, Struct):
+                name = self._names.local(wish)
+                self._add(f"{type.name} {name}")
+                for path, dtype in leaves_of(name, type):
+                    self._add(f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path)})")
+                yield f"kt::exactly({name})"
+            elif isinstance(type, Pointer):
+                pointer = f"{'const ' * (not type.is_written)}{self._out.type(type.dtype)}*"
+                yield f"kt::exactly({self._parameter(pointer, wish)})"
+            else:
+                yield f"kt::exactly({self._parameter(self._out.type(type), wish)})"
+
+    def _call(self, passed: list[str]) -> list[str]:
+        """Write the call, and return an expression for each scalar of its results."""
+        declaration = self._declaration
+        results = {self._names.local("result"): type for type in declaration.results}
+        if declaration.returns_tuple:
+            for name, type in results.items():
+                self._add(f"{type.name if isinstance(type, Struct) else self._out.type(type)} {name}{{}}")
+            passed += [f"kt::into({name})" for name in results]
+        call = cpp.call(declaration.callee, *passed).text
+        if declaration.returns_tuple or not results:
+            self._add(call)
+        elif isinstance(struct := declaration.results[0], Struct):
+            self._add(f"const auto {next(iter(results))} = kt::as_declared<{struct.name}>({call})")
+        else:
+            return [call]
+        return [path for name, type in results.items() for path, _ in leaves_of(name, type)]
+
+
+def _structs_in(type: object) -> Iterator[Struct]:
+    if isinstance(type, Struct):
+        yield type
+        for _, inner in type.fields:
+            yield from _structs_in(inner)
