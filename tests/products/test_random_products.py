@@ -52,8 +52,10 @@ def stored(values, draw):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_product(launch, arch, seed):
+def test_a_random_product(launch, arch, seed, monkeypatch):
     draw = random.Random(f"{seed} {arch}")
+    if seed % 4 == 3:  # the CPU then looks for races too
+        monkeypatch.setenv("KT_CHECK", "1")
     dtype = draw.choice(DTYPES)
     limit = 64 * 64 if dtype == "float64" or arch == "sm_75" else 128 * 128
     m, n = 1000, 1000

@@ -93,7 +93,7 @@ def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
     loads = [feed.source.op for feed in group]
     ring = Ring(group[0].source.engine)
     for feed, load in zip(group, loads, strict=True):
-        ring.slots.append(Slot(load.result.name or f"{load.array.name}_tile", feed.type, feed.source.matrix))
+        ring.slots.append(Slot(load.result.name or f"{load.array.name or 'array'}_tile", feed.type, feed.source.matrix))
     copies = [_copy(kernel, ring, slot, feed.source) for slot, feed in enumerate(group)]
     acquire = Acquire(ring, kernel.has_wgmma).at(loads[0])
     claim = Claim(ring).at(loads[0])

@@ -6,8 +6,8 @@
                                                  wait(pending=1); release the previous stage
                                              acc = wait(pending=0, acc); release
 
-Where the loop computes an operand, that work runs under the previous trip's product instead. The wait then comes just
-before the next product, and an operand in shared memory alternates between two buffers:
+Where the loop stages an operand, that work runs under the previous trip's product instead. The wait then comes just
+before the next product, and the operand alternates between two buffers:
 
     for k ... carrying (acc):                for k ... carrying (acc):
         b = stage(f(load))                       b = stage(f(load), buffer k % 2)
@@ -29,14 +29,14 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.guards import counts_up, replace_if_it_runs
 from kt.transpiler.products.instructions import Product, StartFrom, Wait, Wgmma, wait_for
 from kt.transpiler.products.rings import Acquire, Engine, Ring, Signal
-from kt.transpiler.products.shared import NoOperand, Pack, Stage
+from kt.transpiler.products.shared import Pack, Stage
 
 
 def keep_products_in_flight(kernel: Kernel) -> None:
     for loop in [op for op in kernel.body.walk() if isinstance(op, For)]:
         if chains := _find_chains(loop):
             flight = _Flight(kernel, loop, chains)
-            if not flight.computed or flight.can_compute_ahead():
+            if flight.is_possible():
                 flight.run()
 
 
@@ -75,15 +75,21 @@ class _Flight:
         self._outside = [value for value in operands if value.op not in ops]
         makers = dict.fromkeys(value.op for value in operands if value.op in ops)
         self._rings: list[Ring] = [op.ring for op in makers if isinstance(op, Acquire)]
-        self.computed = [op for op in makers if isinstance(op, Stage | Pack)]
+        self._staged = [op for op in makers if isinstance(op, Stage)]
+        self._packs = any(isinstance(op, Pack) for op in makers)
 
-    def can_compute_ahead(self) -> bool:
+    def is_possible(self) -> bool:
+        # ptxas does not keep a running product's operand registers alive round a loop's back edge: the next trip
+        # would overwrite them, with no warning.
+        return not self._packs and (not self._staged or self._can_stage_ahead())
+
+    def _can_stage_ahead(self) -> bool:
         ops, users = self._loop.body.ops, self._loop.body.users()
         first = ops.index(self._products[0])
-        staged = sum(op.type.size_bytes for op in self.computed if isinstance(op, Stage))
+        staged = sum(op.type.size_bytes for op in self._staged)
         return (
             counts_up(self._loop)
-            and all(ops.index(op) < first and set(users[op.result]) <= set(self._products) for op in self.computed)
+            and all(ops.index(op) < first and set(users[op.result]) <= set(self._products) for op in self._staged)
             and all(op.ring not in self._rings for op in ops[first:] if isinstance(op, Acquire))
             and self._least_bytes() + staged <= self._kernel.target.shared_bytes * 3 // 4
         )
@@ -110,8 +116,9 @@ class _Flight:
             before.append(StartFrom(loop.initial[slot], _is_filled(loop.initial[slot])).at(loop))
             before[-1].results = [loop.initial[slot].like(before[-1])]
             loop.initial = (*loop.initial[:slot], before[-1].result, *loop.initial[slot + 1 :])
-        if self.computed:
-            self._wait_before_products(releases, before, after)
+        if self._staged:
+            self._wait_before_products(releases)
+            after.append(Barrier("other warps' products may still be reading their operands").at(origin))
         else:
             loop.body.ops[-1:-1] = [Wait(len(self._products)).at(origin), *releases]
 
@@ -119,32 +126,13 @@ class _Flight:
         wait = wait_for(0, {loop.results[slot]: op for slot, op in self._last_of.items()}, self._outside, block.ops)
         block.replace(loop, [*before, loop, wait, *after])
 
-    def _wait_before_products(self, releases: list[Op], before: list[Op], after: list[Op]) -> None:
+    def _wait_before_products(self, releases: list[Op]) -> None:
         loop, first = self._loop, self._products[0]
-        packs = [op for op in self.computed if isinstance(op, Pack)]
-        loop.body.ops = [op for op in loop.body.ops if op not in packs]
-        previous = [self._carry(op, before) for op in packs]
-        opening = [Wait(0, sources=tuple(previous)).at(first), *releases, *packs]
-        if stages := [op for op in self.computed if isinstance(op, Stage)]:
-            with building(self._kernel, stages[0]) as choosing:
-                turn = mod(loop.counter if constant_of(loop.step) == 1 else floordiv(loop.counter, loop.step), 2)
-            turn.name = "buffer"
-            loop.body.ops[:0] = choosing
-            for stage in stages:
-                stage.turn = turn
-            opening.append(Barrier("this trip's operands are written, and the last trip's are read").at(first))
-            after.append(Barrier("other warps' products may still be reading their operands").at(first))
-        loop.body.replace(first, [*opening, first])
-
-    def _carry(self, pack: Pack, before: list[Op]) -> Value:
-        """Keep an operand's registers alive until the wait in the next trip, and return them as seen there."""
-        loop, jump = self._loop, self._loop.body.ops[-1]
-        assert isinstance(jump, Jump)
-        before.append(NoOperand(pack.type).at(loop))
-        carried, result = pack.result.like(), pack.result.like(loop)
-        loop.initial += (before[-1].result,)
-        loop.body.parameters.append(carried)
-        loop.results = [*loop.results, result]
-        jump.values += (pack.result,)
-        self._outside.append(result)
-        return carried
+        with building(self._kernel, first) as choosing:
+            turn = mod(loop.counter if constant_of(loop.step) == 1 else floordiv(loop.counter, loop.step), 2)
+        turn.name = "buffer"
+        loop.body.ops[:0] = choosing
+        for stage in self._staged:
+            stage.turn = turn
+        barrier = Barrier("this trip's operands are written, and the last trip's are read")
+        loop.body.replace(first, [Wait(0).at(first), *releases, barrier.at(first), first])

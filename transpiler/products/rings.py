@@ -20,7 +20,7 @@ from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arrays
 from kt.transpiler.ops.gather import Indexed
-from kt.transpiler.products.shared import SharedType, round_up
+from kt.transpiler.products.shared import SharedType, clear, round_up
 from kt.transpiler.target import WARP
 
 if TYPE_CHECKING:
@@ -91,11 +91,11 @@ class DeclareRing(RingOp):
         out.cooperate()
         out.include("tma_ring" if ring.engine is Engine.TMA else "async_ring")
         stage = self._stage_type(out)
+        filled = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in ring.slots)
         is_single = len(ring.slots) == 1
         ring.variable = out.names.local(f"{ring}_ring" if is_single else "ring")
         if ring.engine is Engine.TMA:
             storage = f"kt::TmaStages<{stage}, {ring.stages}>"
-            filled = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in ring.slots)
             options = [cpp.labelled("Bytes", filled), cpp.labelled("Warps", out.kernel.group.count // WARP)]
         else:
             storage = f"kt::AsyncStages<{stage}, {ring.stages}>"
@@ -103,6 +103,8 @@ class DeclareRing(RingOp):
         member = out.shared.object(
             str(ring) if is_single else "stages", storage, ring.size_bytes(ring.stages), ring.alignment
         )
+        if out.kernel.options.checked and filled < ring.stage_bytes:
+            clear(out, f"{member}.stages", by_whole_block=ring.engine is Engine.TMA)
         inputs = [member, *([out.scalar(self.paired)] if self.paired else [])]
         function = "kt::tma_ring" if ring.engine is Engine.TMA else "kt::async_ring"
         out.statement(f"auto {ring.variable} = {cpp.call(function, *inputs, template=options)}")

@@ -80,6 +80,17 @@ def along_rows(tile: TileType, threads: int) -> Layout:
     return blocked.blocked(tile.shape, threads, len(tile.shape) - 1, run)
 
 
+def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False) -> None:
+    """Write the padding of a buffer too. The whole block does so only before a barrier of its own."""
+    out.include("clear")
+    count = out.kernel.threads if by_whole_block else out.kernel.group.count
+    thread = "threadIdx.x" if by_whole_block else f"{out.group}.thread"
+    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_wgmma)]
+    out.note(cpp.call("kt::clear", buffer, thread, template=template), "products read the padding too")
+    if not by_whole_block:
+        out.statement(f"{out.group}.sync()")
+
+
 def reads_of(operand: Value) -> list[Access]:
     """A product's use of an operand, where barriers must guard it. Rings and pairs of buffers guard their own."""
     return [Access(operand.op.memory, writes=False)] if isinstance(operand.op, Stage) and not operand.op.turn else []
@@ -139,6 +150,8 @@ class Stage(Op):
             buffer = cpp.Expr(out.names.local(f"{tile}_buffer"))
             out.statement(f"auto& {buffer} = {chosen}")
         out.refer(self.result, buffer)
+        if out.kernel.options.checked and self.type.size_bytes > self.tile.tile.size * self.tile.dtype.itemsize:
+            clear(out, buffer)
         template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype)))
         out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
         if self.for_wgmma:
@@ -180,19 +193,6 @@ class PackedType(Type):
 
     def __str__(self) -> str:
         return f"packed {self.dtype}{list(self.layout.shape)}"
-
-
-@dataclass(eq=False)
-class NoOperand(Op):
-    """The registers of a left operand, before the first trip has packed one."""
-
-    type: PackedType
-
-    def result_types(self) -> Sequence[Type]:
-        return [self.type]
-
-    def emit(self, out: Emitter) -> None:
-        out.define(self.result, cpp.Expr("{}"), "packed", mutable=True)
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kt._abi import VECTOR_BYTES
 from kt.transpiler.ir.control import For, Loop, enclosing
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.exchange import SCRATCH, Exchange
@@ -12,6 +13,7 @@ from kt.transpiler.products.instructions import Product, Wgmma
 from kt.transpiler.products.rings import Acquire, Engine, Ring, rings_of
 from kt.transpiler.products.shared import Stage, Unstage
 from kt.transpiler.products.tma import Send
+from kt.transpiler.simt.buffers import Allocate
 from kt.transpiler.target import MAX_REGISTERS, REGISTER_FILE, WARPGROUP
 
 _MOST_STAGES = {Engine.TMA: 6, Engine.CP_ASYNC: 4}
@@ -107,6 +109,7 @@ def _room(kernel: Kernel, blocks: int) -> int:
     ops = list(kernel.body.walk())
     taken = sum(op.size_bytes for op in ops if isinstance(op, Stage))
     taken += sum(box.size_bytes(kernel.group.count) for box in {op.outbox for op in ops if isinstance(op, Send)})
+    taken += sum(op.type.size_bytes + VECTOR_BYTES for op in ops if isinstance(op, Allocate) and op.is_shared)
     memories = {access.memory for op in ops for access in op.accesses() if isinstance(access.memory, str)}
     taken += kernel.scratch_bytes * (SCRATCH in memories) + 1024 * sum(
         name.startswith("reduction") for name in memories

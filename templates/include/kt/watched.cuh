@@ -2,6 +2,7 @@
 #pragma once
 #include "kt/memory_order.cuh"
 #include "kt/ptx/cluster_memory.cuh"
+#include "kt/ptx/shared_vector.cuh"
 #include "kt/subscript.cuh"
 #include "kt/tile.cuh"
 #include "kt/words.cuh"
@@ -28,7 +29,8 @@ KT_DEVICE void store_to(void* to, Packet<Bytes> packet) {
 template <Space S, int N, class T>
 KT_DEVICE Registers<T, N> read_vector(const T* from) {
   Registers<T, N> vector;
-  unpack<N>(load_from<S, N * sizeof(T)>(from), vector.values);
+  if constexpr (S == Space::Shared && N > 1) load_shared_vector<N>(from, vector.values);
+  else unpack<N>(load_from<S, N * sizeof(T)>(from), vector.values);
   return vector;
 }
 
