@@ -10,6 +10,7 @@ from bench.suite import Problem
 
 KT = "kt"
 KT_MMA_SYNC = "kt mma.sync"  # attention again, held to the instructions that PyTorch's flash back end uses
+KT_PADDED = "kt padded"
 
 Hints = dict[str, int | str]
 
@@ -39,14 +40,14 @@ def _launch(kernel: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> N
 
 def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], multiprocessors: int) -> Iterator[Candidate]:
     sides: dict[str, Hints] = {KT: {}}
-    if problem.kind == "attention" and not any("max_tier" in hints for hints in sweep):
+    if problem.group == "attention" and not any("max_tier" in hints for hints in sweep):
         sides[KT_MMA_SYNC] = {"max_tier": "mma.sync"}
     for (side, forced), launch, hints in itertools.product(sides.items(), problem.launches, sweep):
         kernel = launch.kernel.replace_hints(**hints, **forced)
         grid = (min(launch.grid[0], multiprocessors),) if launch.persistent else launch.grid
         arguments = (*arrays, *launch.arguments)
         yield Candidate(
-            side,
+            KT_PADDED if launch.padded else side,
             " ".join([launch.label, *(f"{name}={value}" for name, value in hints.items())]),
             functools.partial(_launch, kernel, grid, arguments),
             functools.partial(kernel.compile, *arguments),

@@ -104,7 +104,7 @@ def _attention(problem: Problem, q: Tensor, k: Tensor, v: Tensor, out: Tensor) -
         yield Candidate(side, "", functools.partial(_sdpa, backend, q, k, v, problem.causal))
     seq, d = q.shape[-2:]
     heads, group = q.numel() // (seq * d), q.numel() // k.numel()
-    for tm, tn, warps, stages in ATTENTION_TUNINGS[problem.kind]:
+    for tm, tn, warps, stages in ATTENTION_TUNINGS[problem.kind] if d.bit_count() == 1 else ():  # as Triton's tiles
         maps = _boxes(q, tm, d), _boxes(k, tn, d), _boxes(v, tn, d), _boxes(out, tm, d)
         arguments = *maps, seq, math.log2(math.e) / math.sqrt(d), tm, tn, d, problem.causal, group
         variant, grid = f"{times(tm, tn)} {warps} warps", (seq // tm, heads)

@@ -25,13 +25,14 @@ class Launch:
     grid: tuple[int, ...]
     arguments: tuple[Any, ...]  # those after the arrays
     persistent: bool = False  # at most one block is launched for each multiprocessor
+    padded: bool = False  # its tiles are padded by hand to a power of two
 
 
 @dataclass(frozen=True)
 class Problem:
     kind: str
     size: str
-    group: str  # "memory", "matmul", "attention", "models" or "threads"
+    group: str  # "memory", "matmul", "attention", "models", "head-size" or "threads"
     buffers: list[Buffer]  # the inputs, then the one output
     launches: list[Launch]
     flops: float = 0  # 0 where the problem is bound by memory
@@ -102,6 +103,16 @@ def attention(heads: int, seq: int, *, causal: bool, d: int = 128) -> Problem:
     buffers = [Buffer("bfloat16", (heads, seq, d))] * 4
     flops = 4 * heads * seq * seq * d / (2 if causal else 1)
     return Problem("attention", times(heads, seq, d), "attention", buffers, launches, flops, causal)
+
+
+def odd_head_size(heads: int, seq: int, *, causal: bool, d: int = 96) -> Problem:
+    """The same kernel and arrays, with tiles of the real head size and with tiles that the loads pad with zeros."""
+    problem = attention(heads, seq, causal=causal, d=d)
+    padded = [
+        replace(launch, arguments=(*launch.arguments[:3], 1 << (d - 1).bit_length(), causal), padded=True)
+        for launch in problem.launches
+    ]
+    return replace(problem, group="head-size", launches=problem.launches + padded)
 
 
 def linear(m: int, n: int, k: int) -> Problem:
@@ -177,6 +188,8 @@ PROBLEMS = [
     fp8_matmul(8192, 8192, 8192),
     grouped_matmul(8, 16384, 4096, 4096),
     gqa(4, 32, 8, 4096),
+    odd_head_size(64, 4096, causal=False),
+    odd_head_size(64, 4096, causal=True),
     saxpy(27),
     histogram(28, blocks=2048),
     stencil(8192, 8192),
