@@ -39,7 +39,10 @@ SECTIONS = {
     "Atomics": ("atomics",),
     "Shapes": ("shapes", "slicing"),
     "Casts": ("casts", "bitcasts"),
-    "Arithmetic": ("arithmetic",),
+    "Arithmetic": (
+        "arithmetic",
+        "_host",
+    ),
     "Comparisons, bits and selection": ("logic",),
     "Math": ("math",),
     "Reductions, scans and sorts": ("reduce", "scans", "ordering"),
@@ -52,6 +55,7 @@ SECTIONS = {
 
 _GIVEN = (
     "CompiledKernel",
+    "CudaFile",
     "DType",
     "DeviceArray",
     "Kernel",
@@ -70,6 +74,7 @@ DESCRIPTIONS = {
     "Array.dtype": "The dtype of the elements.",
     "Array.shape": "A tuple of run-time extents.",
     "Array.strides": "A tuple of run-time strides, in elements.",
+    "Array.size": "The number of elements.",
     "Array.ndim": "The number of axes, a constant.",
     "Array.foreign_pointer": "The address of the first element, for `Array.from_foreign`.",
     "Tile.dtype": "The dtype of the elements.",
@@ -129,7 +134,7 @@ def _text(name: str, thing: Any) -> str:
         return _dtype_text(thing)
     owner = thing if isinstance(thing, type | property) or inspect.isroutine(thing) else type(thing)
     text = inspect.cleandoc(owner.__doc__ or "") if getattr(owner, "__module__", "kt").startswith("kt") else ""
-    if dataclasses.is_dataclass(owner) and text.startswith(f"{owner.__name__}("):  # type: ignore[union-attr]
+    if dataclasses.is_dataclass(owner) and text.startswith(f"{owner.__name__}("):
         return ""
     if isinstance(thing, enum.EnumMeta) and text:
         text += "\n\nMembers: " + ", ".join(f"`{member}`" for member in thing.__members__) + "."
@@ -175,7 +180,7 @@ def _section(name: str, thing: Any) -> str:
 
 def entries() -> Iterator[Entry]:
     """Every public name, and the members of each class."""
-    for name, thing in sorted({**vars(kt), "RawMemory": RawMemory}.items()):
+    for name, thing in sorted({**dict(inspect.getmembers(kt)), "RawMemory": RawMemory}.items()):
         if name[0] != "_" and not isinstance(thing, types.ModuleType):
             yield from _entries(name, thing, _section(name, thing))
     for module_name in SUBMODULES:

@@ -139,3 +139,13 @@ def test_dependent_launch():
 def test_multicast_is_out_of_scope(name):
     with pytest.raises(kt.TileUnsupportedFeatureError, match="scope"):
         getattr(kt, name)(None, None)
+
+
+def test_a_slice_may_be_made_between_two_loads():
+    @kt.transpile
+    def add_shifted(x, out, shift):
+        kt.store(out, 0, kt.load(x, 0, 64) * 2 + kt.load(x.slice(0, shift, shift + 64), 0, 64))
+
+    x, out = np.arange(128, dtype=np.int32), poisoned(64, "int32")
+    add_shifted[1](x, out, 5)
+    assert_equal(out, x[:64] * 2 + x[5:69])

@@ -104,3 +104,12 @@ def test_an_exported_kernel_is_launched_as_the_compiled_one():
     (exported,) = compilation.export_kernel(count, [signature], io.BytesIO(), gpu_code="sm_80", output_format="cubin")
     assert isinstance(built, kt.CompiledKernel) and isinstance(exported, compilation.ExportedKernel)
     assert (exported.symbol, exported.block) == ("count_256", (built.threads, 1, 1))
+
+
+@needs_nvrtc
+def test_a_file_of_cuda_gives_kernels(tmp_path):
+    (tmp_path / "fill.cu").write_text("__global__ void fill(int* out) { out[threadIdx.x] = 3 * threadIdx.x; }")
+    file, out = kt.load_cuda(tmp_path / "fill.cu"), poisoned(4, "int32")
+    file.kernel("fill", block=4)[1](out)
+    assert isinstance(file, kt.CudaFile)
+    assert_equal(out, [0, 3, 6, 9])
