@@ -1,4 +1,4 @@
-"""The `__constant__` variables that Python has set. Each loaded kernel has a copy of its own, and all are kept alike."""
+"""The `__constant__` variables that Python has set. Each loaded kernel has its own copy, and all are kept alike."""
 
 from __future__ import annotations
 

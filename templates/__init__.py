@@ -57,6 +57,17 @@ def standalone(source: str, *, host: bool = False) -> str:
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 
 
+def guard(name: str) -> str:
+    """Return the macro that says that a header has been included."""
+    return re.sub(r"\W", "_", name).upper() + "_"
+
+
+def guarded(name: str, text: str) -> str:
+    """Replace `#pragma once` by a guard, which also knows the copies of the header that lie beside exports."""
+    text, count = _PRAGMA_ONCE.subn(f"#ifndef {guard(name)}\n#define {guard(name)}\n", text)
+    return text + f"\n#endif  // {guard(name)}\n" * count
+
+
 def _without_includes(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", _INCLUDE.sub("", text)).strip("\n")
 

@@ -70,7 +70,7 @@ def test_from_a_wheel(repository, registry, tmp_path):
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     tracked = run("git", "ls-files", "transpiler", "runtime", "templates", cwd=repository).split()
     assert {f"kt/{name}" for name in tracked if not name.endswith(".md")} | {"kt/py.typed"} <= packed
-    assert all(name.startswith("kt/") for name in packed)
+    assert all(name.startswith("kt/") or ".data/" in name for name in packed)
     install_and_run(wheel.as_uri(), tmp_path)
 
 

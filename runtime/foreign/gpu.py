@@ -52,7 +52,8 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
 def _attempt(
     source: str, sources: Sequence[Foreign], texts: Files, flags: Sequence[str], wanted: Sequence[str]
 ) -> nvrtc.Output:
-    headers = standard.headers(host=False) | templates.headers(source)
+    supplied = standard.headers(host=False) | templates.headers(source)
+    headers = {name: templates.guarded(name, text) for name, text in supplied.items()}
     with files.mirrored(texts) as root:
         folders = [*(root + folder for folder in files.include_dirs(sources)), *files.nvidia_dirs()]
         options = [*(flag for flag in flags if flag != "-minimal"), "-default-device", *(f"-I{f}" for f in folders)]
@@ -89,6 +90,8 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
     culprit, help = sources[0], None
     if first and first[1] == _UNIT:
         culprit, help = _at_line(source, int(first[2]), sources)
+    elif first and first[1] == "kt/foreign.cuh" and (use := re.search(rf"at line (\d+) of {_UNIT}", log)):
+        culprit, help = _at_line(source, int(use[1]), sources)
     elif first:
         culprit = next((each for each in sources if first[1] in files.reached([each])), culprit)
     if unopened := re.search(r'open source file "([^"]+)"', log):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,9 @@ def build(program: Program) -> bytes:
     if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
         wanted = [program.name] if program.symbol else []
         texts = gpu.compile_unit(program.source, program.foreign, nvrtc.flags(program.target), wanted).device_files
-    source = '#include "kt/host/cuda.h"\n' + program.source
+    # An exported helper has copies of kt's primitive headers, which their host twins must replace.
+    twins = [name for path in sorted(texts) for name in re.findall(r"/(kt/ptx/\w+\.cuh)$", path)]
+    source = "".join(f'#include "{name}"\n' for name in ("kt/host/cuda.h", *twins)) + program.source
     for each in program.foreign:
         source = source.replace(each.preamble, static_shared.in_arena(each.preamble))
     with files.mirrored({path: static_shared.in_arena(text) for path, text in texts.items()}) as root:
@@ -32,6 +35,7 @@ def build(program: Program) -> bytes:
             folders = [supplied, *(root + folder for folder in files.include_dirs(program.foreign))]
             flags = [
                 *(f"-I{f}" for f in folders),
+                *(f"-D{templates.guard(name)}" for name in pasted),
                 "-D__CUDACC__",
                 f"-DKT_STATIC_START={static_shared.start_of(program)}",
             ]

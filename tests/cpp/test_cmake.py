@@ -29,7 +29,7 @@ def project(tmp_path_factory):
 
 
 def test_the_example_links_without_the_driver(project):
-    assert b"libcuda.so" not in run("ldd", project / "build/scorer").encode()
+    assert "libcuda.so" not in run("ldd", project / "build/scorer")
 
 
 @pytest.mark.gpu
@@ -41,5 +41,5 @@ def test_editing_an_imported_module_exports_again(project):
     header = project / "build/kt/scorer/score/score.h"
     assert "TILE = 256;" in header.read_text()
     (project / "sizes.py").write_text("TILE = 1024\n")
-    run("cmake", "--build", project / "build", "--target", "kt/scorer/score/score.cu.o")
+    assert "Exporting kernels.py:score" in run("cmake", "--build", project / "build", "--parallel")
     assert "TILE = 1024;" in header.read_text()

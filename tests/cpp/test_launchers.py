@@ -36,7 +36,17 @@ def calls(folder):
     """Return a function that runs calls.cpp under some settings, and returns what each call did."""
     sources = [folder / f"{name}.cu" for name in EXPORTS]
     stub = ["-cudart=none", "--no-device-link", HERE / "stub_runtime.cpp"]
-    run("nvcc", *STRICT, "-arch=sm_75", f"-I{folder}", *sources, HERE / "calls.cpp", *stub, "-o", folder / "calls")
+    run(
+        "nvcc",
+        *STRICT,
+        "-gencode=arch=compute_75,code=compute_75",
+        f"-I{folder}",
+        *sources,
+        HERE / "calls.cpp",
+        *stub,
+        "-o",
+        folder / "calls",
+    )
     bounds = {
         f"THREADS_{source.stem}_{variant}": threads
         for source in sources

@@ -68,7 +68,7 @@ def test_arguments_are_checked_against_the_real_types(legacy, change, message):
 
 @pytest.mark.parametrize(
     "name, message",
-    [("blur", "its kernels are blur, times"), ("by_value", "passed by value"), ("geo::amplify", "not a __global__")],
+    [("blur", "its kernels are blur, times"), ("by_value", "passed by value"), ("geo::amplify", "no one kernel")],
 )
 def test_what_is_no_launchable_kernel(legacy, name, message):
     with pytest.raises(kt.CompileError, match=message):

@@ -1,6 +1,6 @@
 """The function through which a kernel calls C++: it takes scalars, builds structs, and lets nothing be converted.
 
-KT_DEVICE float perlin(float x, float y) {
+KT_DEVICE float call_perlin(float x, float y) {
   return kt::as_declared<float>(::noise::perlin(kt::exactly(x), kt::exactly(y)));
 }
 """
@@ -8,6 +8,7 @@ KT_DEVICE float perlin(float x, float y) {
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,9 @@ def wrapper(out: Emitter, declaration: Declaration) -> str:
     if key not in out.functions:
         out.include("foreign")
         out.foreign.append(declaration.source)
-        name = out.names.global_(declaration.name, from_user=True)
+        # Never the callee's own name, which would make the wrapper one of its overloads.
+        wish = f"call_{declaration.name}"
+        name = out.names.global_(f"{wish}_cpp" if re.match(rf"::{wish}", declaration.callee) else wish)
         out.functions[key] = name, _Writer(out, declaration).nodes(name)
     return out.functions[key][0]
 
@@ -72,7 +75,7 @@ class _Writer:
         offsets, size = struct.layout()
         tests = [f"sizeof({struct.name}) == {size}"]
         tests += [
-            f"offsetof({struct.name}, {name}) == {n}" for (name, _), n in zip(struct.fields, offsets, strict=True)
+            f"KT_OFFSET_OF({struct.name}, {name}) == {n}" for (name, _), n in zip(struct.fields, offsets, strict=True)
         ]
         self._add(f'static_assert({" && ".join(tests)}, "{struct.name} is not laid out as its dataclass is")')
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kt._abi import Program, TensorMapParameter
+from kt._abi import ArraySpec, Program, TensorMapParameter
 from kt._export.arguments import Argument
 from kt._export.variants import Variant
 
@@ -59,8 +59,8 @@ def assumptions(variant: Variant, arguments: Sequence[Argument]) -> list[list[st
     """Return what a variant takes for granted beyond the contracts, in groups that each concern one thing."""
     groups = []
     for argument in arguments:
-        if argument.array:
-            name, spec = argument.name, argument.array
+        if isinstance(spec := variant.signature.arguments[argument.index], ArraySpec):
+            name = argument.name
             tests = [] if spec.wide else [f"kt::has_int_offsets({name})"]
             if spec.aligned or spec.unit_axis is not None:
                 test = "has_whole_vectors" if spec.whole_vectors else "is_aligned" if spec.aligned else "is_contiguous"

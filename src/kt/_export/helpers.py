@@ -64,7 +64,9 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     if program.shared_bytes or "kt::Group" in body:
         raise Error(f"`{function.__name__}` works on tiles, which takes a whole block", help="export a kernel instead")
 
-    inputs = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",") if each.strip()]
+    declared = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",")]
+    used = dict(zip((each.argument - len(fixed) for each in program.parameters), declared, strict=False))
+    inputs = [used.get(k, spec.dtype.cpp) for k, spec in enumerate(passed) if isinstance(spec, ScalarSpec)]
     outputs = [f"{dtype.cpp}& {name}" for dtype, name in zip(dtypes, references, strict=False)]
     opening = f"__device__ inline {'void' if references else dtypes[0].cpp} {request.name}("
     helper = Helper(

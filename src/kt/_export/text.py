@@ -42,9 +42,6 @@ def relocatable_headers(source: str) -> dict[str, str]:
     def relocated(name: str, text: str) -> str:
         folder = posixpath.dirname(name)
         text = re.sub(r'(?<=#include ")kt/[^"]+', lambda found: posixpath.relpath(found[0], folder), text)
-        # A guard, unlike the pragma, also knows the copy that lies beside another export.
-        guard = re.sub(r"\W", "_", name).upper() + "_"
-        text, count = re.subn("^#pragma once$", f"#ifndef {guard}\n#define {guard}", text, flags=re.MULTILINE)
-        return text + f"\n#endif  // {guard}\n" * count
+        return templates.guarded(name, text)
 
     return {name: relocated(name, text) for name, text in templates.headers(source).items()}

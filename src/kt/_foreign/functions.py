@@ -135,7 +135,7 @@ def _value_type(annotation: Any, structs: Mapping[type, str], what: str, locatio
     raise TileTypeError(
         f"{what} needs an annotation that gives its exact C++ type",
         location,
-        help="use a dtype such as kt.float32, a frozen dataclass of them, or for a pointer kt.In[dtype] or kt.Array[dtype]",
+        help="use a dtype such as kt.float32, a frozen dataclass of them, or kt.In[dtype] or kt.Array[dtype]",
     )
 
 

@@ -2,6 +2,12 @@
 #pragma once
 #include "kt/ptx/base.cuh"
 
+#ifdef __CUDACC_RTC__
+#define KT_OFFSET_OF(Struct, field) __INTADDR__(&((Struct*)0)->field)
+#else
+#define KT_OFFSET_OF __builtin_offsetof
+#endif
+
 struct __half;
 struct __nv_bfloat16;
 struct __nv_fp8_e4m3;

@@ -16,6 +16,9 @@ using ::size_t;
 using nullptr_t = decltype(nullptr);
 }  // namespace std
 
+#ifndef offsetof
+#define offsetof(Struct, field) __INTADDR__(&((Struct*)0)->field)
+#endif
 #ifndef NULL
 #define NULL nullptr
 #endif

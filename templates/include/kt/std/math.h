@@ -3,8 +3,8 @@
 #include "kt/std/integers.h"
 
 #ifndef INFINITY
-#define INFINITY __builtin_huge_valf()
-#define NAN __builtin_nanf("")
+#define INFINITY __builtin_bit_cast(float, 0x7F800000)
+#define NAN __builtin_bit_cast(float, 0x7FC00000)
 #endif
 #ifndef M_PI
 #define M_E 2.7182818284590452354
