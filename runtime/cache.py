@@ -22,6 +22,7 @@ from kt._errors import SetupError
 from kt.runtime import settings
 
 _CHECKSUM_BYTES = 32
+_CHUNK_BYTES = 1 << 16
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.[\w.]+")  # kt deletes nothing else, whatever directory it is pointed at
 _LOCK_PATIENCE_SECONDS = 300
 _TOUCH_AFTER_SECONDS = 3600
@@ -45,9 +46,26 @@ def digest(*parts: str | bytes) -> str:
 @functools.cache
 def sources_digest(package: str, *, recursive: bool = True) -> str:
     """Return a digest of the source files of one of kt's packages, wherever and whenever it was installed."""
-    root = Path(__import__(package, fromlist=["__name__"]).__path__[0])
-    files = sorted(path for path in root.glob("**/*" if recursive else "*") if path.suffix in _SOURCE_SUFFIXES)
-    return digest(*(part for path in files for part in (path.relative_to(root).as_posix(), path.read_bytes())))
+    # Every process does this before its first launch, so it makes as few system calls as it can.
+    parts: list[str | bytes] = []
+
+    def visit(folder: str, prefix: str) -> None:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.endswith(_SOURCE_SUFFIXES):
+                parts.extend((prefix + entry.name, _read(entry.path)))
+            elif recursive and entry.name != "__pycache__" and entry.is_dir():
+                visit(entry.path, f"{prefix}{entry.name}/")
+
+    visit(__import__(package, fromlist=["__name__"]).__path__[0], "")
+    return digest(*parts)
+
+
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, _CHUNK_BYTES), b""))
+    finally:
+        os.close(descriptor)
 
 
 def get(kind: str, key: str) -> bytes | None:

@@ -15,6 +15,7 @@ from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParame
 from kt.runtime import frames, reports
 from kt.runtime.backends import Loaded
 from kt.runtime.frames import Frame, Grid, GridRule
+from kt.runtime.snippets import hide_from_dynamo
 from kt.runtime.views import Geometry
 
 _MOST_KEPT_FRAMES = 256
@@ -151,6 +152,7 @@ class Launcher:
             if mark_written:
                 mark_written(tracked)
 
+        hide_from_dynamo(bound)
         bound.__dict__["_keep_alive"] = keep
         return bound
 

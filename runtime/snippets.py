@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 import functools
+import sys
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -11,7 +15,7 @@ class Snippet:
     """The globals of a generated function, and the tests that must all pass before it launches."""
 
     def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, Any] = {"__builtins__": builtins}
         self.tests: list[str] = []
         self.pointer_tests: list[str] = []  # these read only pointers, so the same pointers need not take them twice
 
@@ -31,7 +35,21 @@ class Snippet:
     def define(self, source: str) -> FunctionType:
         """Return the function that `source` defines. Its defaults are for the caller to set."""
         # The interpreter adapts a code object to the globals that it runs with, so each function gets a copy.
-        return FunctionType(_compile(source).replace(), self.namespace)
+        function = FunctionType(_compile(source).replace(), self.namespace)
+        hide_from_dynamo(function)
+        return function
+
+
+def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
+    """Where `torch.compile` gives up on a caller, it tries each function that this calls. Keep it out of these.
+
+    `torch.compiler.disable` would do, but it wraps the function, and so slows every launch.
+    """
+    with contextlib.suppress(KeyError, AttributeError, TypeError):  # no PyTorch, or one that lacks these private names
+        frames = sys.modules["torch"]._C._dynamo.eval_frame
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+        for function in functions:
+            frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,9 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from kt import _dynamo  # noqa: F401 (it tells torch.compile how to trace a launch)
-from kt import random as random
-from kt import simt as simt
-from kt import tune as tune
 from kt._annotations import Array as Array
 from kt._annotations import ArrayAnnotation as ArrayAnnotation
 from kt._annotations import Constant as Constant
@@ -17,12 +14,9 @@ from kt._annotations import IndexedWithInt64 as IndexedWithInt64
 from kt._annotations import ListAnnotation as ListAnnotation
 from kt._annotations import Out as Out
 from kt._annotations import Partition as Partition
-from kt._annotations import Scalar as Scalar
 from kt._annotations import ScalarInt64 as ScalarInt64
 from kt._autotune import TunedKernel as TunedKernel
 from kt._autotune import autotune as autotune
-from kt._bench import Timing as Timing
-from kt._bench import bench as bench
 from kt._dtypes import DType as DType
 from kt._hints import ByTarget as ByTarget
 from kt._kernel import CompiledKernel as CompiledKernel
@@ -35,7 +29,10 @@ from kt.runtime.arrays import ArrayLike as ArrayLike
 from kt.runtime.deadline import compiler_timeout as compiler_timeout
 from kt.runtime.device_arrays import DeviceArray as DeviceArray
 from kt.runtime.device_arrays import to_device as to_device
-from kt.transpiler.language import *  # noqa: F403
+from kt.transpiler.ops.enums import MemoryOrder as MemoryOrder
+from kt.transpiler.ops.enums import MemoryScope as MemoryScope
+from kt.transpiler.ops.enums import PaddingMode as PaddingMode
+from kt.transpiler.ops.enums import RoundingMode as RoundingMode
 
 kernel = transpile  # cuTile's name
 
@@ -43,13 +40,20 @@ if _typing.TYPE_CHECKING:
     from kt import compilation as compilation
     from kt import cutile as cutile
     from kt import jax as jax
+    from kt import random as random
+    from kt import simt as simt
     from kt import torch as torch
+    from kt import tune as tune
+    from kt._annotations import Scalar as Scalar
+    from kt._bench import Timing as Timing
+    from kt._bench import bench as bench
     from kt._errors import *  # noqa: F403
     from kt._foreign import CudaFile as CudaFile
     from kt._foreign import extern as extern
     from kt._foreign import load_cuda as load_cuda
     from kt._foreign import ptx as ptx
     from kt._foreign import set_constant as set_constant
+    from kt.transpiler.language import *  # noqa: F403
 
     # To a type checker a dtype is the Python number that it holds, so that `scale: kt.float32 = 0.5` passes.
     bool_: _typing.TypeAlias = bool
@@ -75,6 +79,7 @@ if _typing.TYPE_CHECKING:
     float4_e2m1fn: _typing.TypeAlias = float
 else:
     from kt import _dtypes, _errors
+    from kt._host import cdiv as cdiv
 
     globals().update(_dtypes.BY_NAME)
     globals().update(
@@ -85,9 +90,32 @@ else:
         }
     )
 
+    # The rest is loaded when it is asked for. A launch from a warm cache needs none of it, not even the language.
+    _FRAMEWORKS = ("jax", "torch")
+    _SUBMODULES = ("cli", "compilation", "cutile", "random", "runtime", "simt", "templates", "transpiler", "tune")
+    _HOMES = {
+        **dict.fromkeys(("CudaFile", "extern", "load_cuda", "ptx", "set_constant"), "kt._foreign"),
+        **dict.fromkeys(("Timing", "bench"), "kt._bench"),
+    }
+    _LANGUAGE = "kt.transpiler.language"  # the home of every other name
+
+    def _load(module_name):
+        module = _importlib.import_module(module_name)
+        for name in module.__all__:
+            globals().setdefault(name, getattr(module, name))
+
     def __getattr__(name):
-        if name in ("compilation", "cutile", "jax", "torch"):  # these are loaded when asked for
+        if name in _SUBMODULES or name in _FRAMEWORKS:
             return _importlib.import_module(f"kt.{name}")
-        if name in ("CudaFile", "extern", "load_cuda", "ptx", "set_constant"):
-            return getattr(_importlib.import_module("kt._foreign"), name)
-        raise AttributeError(f"module 'kt' has no attribute {name!r}")
+        if name == "__all__":
+            return [name for name in __dir__() if name[0] != "_" and name not in _FRAMEWORKS]
+        if not name.startswith("_"):
+            _load(_HOMES.get(name, _LANGUAGE))
+        if name not in globals():
+            raise AttributeError(f"module 'kt' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        for home in (_LANGUAGE, *_HOMES.values()):
+            _load(home)
+        return sorted({*globals(), "compilation", "cutile", "random", "simt", "tune"})

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias
 
 from kt._dtypes import DType, as_dtype, as_element_dtype, int32, int64
 from kt._errors import TileTypeError
-from kt.transpiler.ops import pointers
 
 _ANY: object = Any
 
@@ -87,6 +86,15 @@ class ConstantAnnotation:
     """Marks a parameter as compiled in: `Constant[int]` is `Annotated[int, ConstantAnnotation()]`."""
 
 
+class _FromForeign:
+    """`Array.from_foreign`, which belongs to the language and is loaded with it."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        from kt.transpiler.ops import pointers
+
+        return pointers.from_foreign
+
+
 def _array_annotation(access: Access, subscript: Any) -> DeclaredArray:
     dims: list[Any]
     first, *dims = subscript if isinstance(subscript, tuple) and subscript else (subscript,)
@@ -132,6 +140,7 @@ if TYPE_CHECKING:
         shape: tuple[int, ...]
         strides: tuple[int, ...]
         ndim: int
+        size: int
         foreign_pointer: Any
 
         @staticmethod
@@ -184,7 +193,7 @@ else:
         """`Array[dtype, *dims]`: an array that may be read, written, and overlap other arguments."""
 
         access = Access.SHARED
-        from_foreign = staticmethod(pointers.from_foreign)
+        from_foreign = _FromForeign()
 
     class Out(_ArrayType):
         """`Out[dtype, *dims]`: an array that may be read and written, and that overlaps nothing, itself included."""

@@ -53,14 +53,17 @@ class TunedKernel(Kernel):
         return dict(self._choose(grid, None, self._parameters.bind(arguments, keywords, self._open))[1])
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
+        """Tune if need be, and then do `Kernel.bind` for the winner."""
         grid = self._grid if grid is None else grid
         kernel, filled = self._resolve(grid, self._given(arguments, keywords))
         return kernel.bind(grid, *filled)
 
     def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
+        """Do `Kernel.over`, with the block size of whichever candidate runs."""
         return functools.partial(self._launch, _grids.Over(shape), None)
 
     def replace_hints(self, **hints: Any) -> TunedKernel:
+        """Return a separate tuned kernel with the same candidates and some hints changed."""
         return self._with(self._hints.replace(hints))
 
     def _with(self, hints: Hints) -> TunedKernel:

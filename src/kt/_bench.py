@@ -12,6 +12,9 @@ from kt._calls import Call
 from kt._errors import CallError, LaunchError
 from kt._kernel import GridLike, Kernel
 from kt.runtime import timing
+from kt.runtime.backends import Gpu
+
+__all__ = ["Timing", "bench"]
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,17 @@ class Timing:
 
     @property
     def median_us(self) -> float:
+        """The median time of a run, in microseconds."""
         return self.samples_us[len(self.samples_us) // 2]
 
     @property
     def gb_per_s(self) -> float:
+        """`bytes_moved` over the median time."""
         return self.bytes_moved / self.median_us / 1e3
 
     @property
     def tflop_per_s(self) -> float | None:
+        """`flops` over the median time, or None if they were not given."""
         return None if self.flops is None else self.flops / self.median_us / 1e6
 
     def __str__(self) -> str:
@@ -82,7 +88,7 @@ def bench(
         raise LaunchError(f"the grid of `{kernel.__name__}` is empty, so there is nothing to time")
     if _trials.can_time(call):
         _trials.time_all([trial], kernel.__name__, quiet=True, flush_l2=flush_l2)
-    elif call.backend.name != "CPU":
+    elif isinstance(call.backend, Gpu):
         raise LaunchError("kt.bench cannot time a launch while a CUDA graph is being captured")
     elif trial.launcher:
         trial.samples_us = timing.host_samples_us(trial.launcher, trial.grid, call.views, call.values)

@@ -25,6 +25,7 @@ from kt._variants import Placed, Plan, Variants
 from kt.runtime import arrays
 from kt.runtime.backends import Cpu
 from kt.runtime.frames import DERIVED, Grid
+from kt.runtime.snippets import hide_from_dynamo
 
 _MOST_GEOMETRIES = 1024  # remembered for each kernel, so that ever new shapes take no more memory
 _MOST_PLACEMENTS = 8  # of one geometry
@@ -81,6 +82,7 @@ class Dispatcher:
                 moved, new_extents = self.prepare(grid, again)
                 again.run(moved.launcher, new_extents)
 
+        hide_from_dynamo(bound)
         return bound
 
     def forget(self) -> None:

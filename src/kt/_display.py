@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-
 
 def highlighted_lines(text: str, language: str) -> list[str]:
     """Return each line as escaped HTML, in spans with Pygments' classes. `language` is a Pygments name."""
@@ -25,6 +23,8 @@ def colours(selector: str, style: str = "default") -> str:
 
 def cell_output(title: str, source: str) -> str:
     """Return C++ under a title, on a background of its own so that it reads in any notebook's theme."""
+    import html
+
     box = "background: #f8f8f8; color: #222; padding: 0.8em; max-height: 40em; overflow: auto; line-height: 1.3"
     code = "\n".join(highlighted_lines(source, "cuda"))
     heading = f"<style>{colours('.kt-code')}</style><p><b>{html.escape(title)}</b></p>"

@@ -10,10 +10,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kt import _kernel, _partitions
+from kt import _host, _kernel, _partitions
 from kt._autotune import TunedKernel
 from kt._kernel import Kernel
-from kt.transpiler import language
 
 
 def _in_place_of(*originals: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -58,6 +57,6 @@ def _partition(array: Any, tile_shape: Any) -> _partitions.Partitioned:
     return made
 
 
-@_in_place_of(language.cdiv)
+@_in_place_of(_host.cdiv)
 def _cdiv(x: Any, y: Any, /) -> Any:
     return -(-x // y)

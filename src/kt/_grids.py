@@ -17,8 +17,8 @@ from kt._parameters import Parameters
 from kt.runtime import frames
 from kt.runtime.frames import DERIVED, GRID_LIMITS, Grid, GridRule
 from kt.runtime.views import Geometry
-from kt.transpiler.simt.indices import MOST_THREADS_ALONG_AXIS
 
+MOST_THREADS_ALONG_AXIS = 2**31 - 1  # a thread kernel's C++ assumes that their indices and their count fit int32
 _AXES = "xyz"
 
 

@@ -24,6 +24,7 @@ from kt._signatures import example_arguments, inspect_call
 from kt.runtime import arrays, backends, binaries, settings, streams
 from kt.runtime.frames import DERIVED
 from kt.runtime.launcher import written_leaves
+from kt.runtime.snippets import hide_from_dynamo
 from kt.transpiler import source
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Kernel:
         self._coverings: dict[object, GridLike] = {}
         self._token = f"{function.__name__}#{next(_serials)}"
         KERNELS[self._token] = self
+        self._hide_entries()
         # The two `Entries`. Plain attributes are the quickest to read; the dispatcher replaces them.
         self._entry: Callable[..., None] = self._enter
         self._launch: Callable[..., None] = self._enter_on_stream
@@ -116,6 +118,12 @@ class Kernel:
     def _with(self, hints: Hints) -> Kernel:
         return Kernel(self._pyfunc, hints, self._grid, self._local_names)
 
+    def _hide_entries(self) -> None:
+        kind = type(self)
+        hide_from_dynamo(
+            kind.__call__, kind.__getitem__, kind.over, kind.bind, kind._enter, kind._enter_on_stream, launch
+        )
+
     def _install(self, entries: Entries) -> None:
         self._entry, self._launch = entries
 
@@ -123,6 +131,7 @@ class Kernel:
         self._launch(grid, None, *arguments, **keywords)
 
     def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+        self._hide_entries()  # again, as PyTorch may have been imported since
         general = self._dispatcher.general
         self._install(general)
         general.on_stream(*arguments, **keywords)

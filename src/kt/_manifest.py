@@ -47,6 +47,7 @@ class Manifest:
         self._descriptions: list[str] = []
         self._found: dict[Read, str] = {}
         self._first_answers: dict[Read, object] = {}
+        self._inside_kt: dict[int, object] = {}  # by id: the answers that are not recorded
         self._answers: list[object] = []  # kept alive, so that no id is used twice
         self._tests: list[tuple[str, tuple[object, ...]]] = []  # expressions that turn true when an answer changes
         self.repeatable = True  # every owner was reached through this manifest
@@ -144,6 +145,10 @@ class Manifest:
     def _record(self, kind: str, owner: object, key: object, value: object, test: tuple[str, tuple[Any, ...]]) -> None:
         if type(owner) in (*_PLAIN, int, float, tuple):
             return  # the owner's own fingerprint settles the answer
+        # What leads into kt's own code is settled by kt's sources, and reading it again would load the language.
+        if (_is_kts(owner) and _is_kts(value)) or (id(owner) in self._inside_kt and id(owner) not in self._numbers):
+            self._enter_kt(value)
+            return
         if id(owner) not in self._numbers:
             self.repeatable = False
             self._fingerprint(owner)
@@ -158,6 +163,11 @@ class Manifest:
                 self._tests.append(test)
         elif (number := self._numbers.get(id(self._first_answers[read]))) is not None:
             self._numbers.setdefault(id(value), number)  # a property or a method is a new object at each read
+
+    def _enter_kt(self, value: object) -> None:
+        self._inside_kt[id(value)] = value
+        for item in value if isinstance(value, tuple) else ():
+            self._enter_kt(item)
 
     # Fingerprints
 

@@ -12,10 +12,10 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from kt import _abi
+from kt import _abi, _host
 from kt._abi import Options, Program, Signature
 from kt._dtypes import BY_NAME
 from kt._errors import Location, TileInternalError
@@ -37,15 +37,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
+def _pipeline() -> ModuleType:
+    """Import the transpiler, and with it the language, libcst and Jinja."""
+    from kt.transpiler import pipeline
+    from kt.transpiler.ops import registry
+
+    registry.host_builtin(_host.cdiv)
+    return pipeline
+
+
 def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
-    """Run the transpiler. Only this and `dump_ir` import it, and with it libcst and Jinja."""
+    """Run the transpiler."""
     if hand_written := getattr(function, "__kt_program__", None):  # from `kt.load_cuda`
         return hand_written(signature, options), Manifest(function, signature)
     with _transpiler_lock:
-        from kt.transpiler import pipeline
-
         manifest = Manifest(function, signature)
-        program = pipeline.transpile(function, signature, options, manifest)
+        program: Program = _pipeline().transpile(function, signature, options, manifest)
     if options.block not in (None, program.block) or options.cluster not in (None, program.cluster):
         raise TileInternalError(
             f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
@@ -56,9 +63,7 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
     with _transpiler_lock:
-        from kt.transpiler import pipeline
-
-        return pipeline.dump_ir(function, signature, options, Manifest(function, signature))
+        return str(_pipeline().dump_ir(function, signature, options, Manifest(function, signature)))
 
 
 def obtain(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:

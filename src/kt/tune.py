@@ -33,6 +33,8 @@ class Measurement(Generic[_Config]):
 
 @dataclass(frozen=True)
 class TuningResult(Generic[_Config]):
+    """What `exhaustive_search` found. A failure is its configuration, the class of its error and the message."""
+
     best: Measurement[_Config]
     successes: tuple[Measurement[_Config], ...]  # in the order of the search space
     failures: tuple[tuple[_Config, type[Exception], str], ...]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import kt
+from kt import simt
 
 
 @kt.transpile(grid=lambda p: kt.cdiv(p.x.shape[0], p.TILE))
@@ -21,6 +22,13 @@ def increment(x, step: int, TILE: kt.Constant[int]):
 @kt.transpile
 def add(z: kt.Partition, x: kt.In, y: kt.In):
     z.store(kt.load_like(x, z) + kt.load_like(y, z))
+
+
+@kt.autotune({"block": [32, 64]})
+@kt.transpile(block=32)
+def number(out):
+    if simt.index() < out.shape[0]:
+        out[simt.index()] = simt.index()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,11 @@ def test_the_llama_is_as_accurate_as_the_stock_one_in_bfloat16(llama, capsys):
 
 @pytest.mark.skipif(not os.environ.get("KT_TEST_DOWNLOADS"), reason="KT_TEST_DOWNLOADS=1 allows its 270 MB download")
 def test_smollm2_picks_the_stock_tokens(llama, capsys):
-    assert llama.main(["generate"]) == 0
+    try:
+        status = llama.main(["generate", "--tokens", "4"])
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    assert status == 0
     assert re.search(r"kt: .*Paris", capsys.readouterr().out)
 
 

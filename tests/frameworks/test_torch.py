@@ -4,7 +4,7 @@ import pytest
 
 import kt
 
-from .kernels import Job, add, increment, multiply, scale, split
+from .kernels import Job, add, increment, multiply, number, scale, split
 
 torch = pytest.importorskip("torch")
 
@@ -25,7 +25,7 @@ def every_form(x):
     scale(x + 1, a, 2.0)
     scale[kt.cdiv(n, 32)](a, b, factor=3.0, TILE=32)
     scale[lambda p: (kt.cdiv(n, p.TILE),)](b, c, 0.5)
-    kt.launch(torch.cuda.current_stream() if x.is_cuda else None, (kt.cdiv(n, 64),), scale, (c, d, -1.0, 64))
+    kt.launch(None, (kt.cdiv(n, 64),), scale, (c, d, -1.0, 64))
     increment[lambda p: kt.cdiv(n, p.TILE)](d, n)
     scale(d, d, 2.0)
     return d - a
@@ -76,6 +76,47 @@ def test_partitions_dataclasses_and_constants_compile(device):
 
     x = torch.linspace(0, 1, 100, device=device)
     torch.testing.assert_close(compiled(function)(x), x.half().float() ** 2 - x.half().float())
+
+
+def test_a_thread_kernel_compiles_whichever_block_is_chosen(device):
+    def function(x):
+        first, second = torch.empty_like(x), torch.empty_like(x)
+        number.over(x.shape)(first)
+        number[lambda p: kt.cdiv(x.shape[0], p.block)](second)
+        return first + second
+
+    assert compiled(function)(torch.zeros(100, dtype=torch.int32, device=device)).tolist() == list(range(0, 200, 2))
+
+
+def test_a_launch_in_a_module_survives_a_graph_break_and_inference_mode(device):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.kernel, self.factor = scale, 2.0
+
+        def forward(self, x):
+            out = torch.empty_like(x)
+            self.kernel(x, out, self.factor)
+            self.kernel[2](out, out, factor=out[0].item())
+            return out
+
+    with torch.inference_mode():
+        assert torch.compile(Model(), backend="aot_eager")(torch.ones(100, device=device)).tolist() == [4] * 100
+
+
+def test_launches_run_as_usual_in_a_function_that_dynamo_gives_up_on(device):
+    x = torch.ones(100, device=device)
+    step = scale.bind(None, x, x, 2.0)
+
+    def function():
+        for _ in range(2):
+            torch._dynamo.graph_break()  # in a loop, it makes Dynamo skip this frame and try those that it calls
+            scale(x, x, 2.0)
+            increment[lambda p: kt.cdiv(100, p.TILE)](x, 1)
+            step()
+
+    torch.compile(function, backend="aot_eager")()
+    assert x.tolist() == [26] * 100
 
 
 def test_a_compiled_function_follows_the_kernel_that_it_is_given(device):
@@ -188,6 +229,13 @@ def test_a_launch_and_its_backward_follow_a_side_stream():
         total.backward()
     torch.cuda.synchronize()
     assert total.item() == 9 and (x.grad == 6 / (1 << 20)).all()
+
+
+@pytest.mark.gpu
+def test_cutiles_form_compiles_with_the_current_stream(device):
+    x = torch.ones(100, device=device)
+    compiled(lambda x: kt.launch(torch.cuda.current_stream(), (2,), scale, (x, x, 2.0, 64)))(x)
+    assert x.tolist() == [2] * 100
 
 
 @pytest.mark.gpu

@@ -143,8 +143,8 @@ SCRIPT = """
 
     assert not any(name.startswith(("cuda.", "libcst", "jinja2")) for name in sys.modules)
     out = np.zeros(4, np.int32)
-    kernel[1](out)
-    print(out[0], "cold" if "libcst" in sys.modules or "jinja2" in sys.modules else "warm")
+    kernel[kt.cdiv(4, 4)](out)
+    print(out[0], "cold" if {"libcst", "jinja2", "kt.transpiler.language"} & set(sys.modules) else "warm")
 """
 
 

@@ -38,6 +38,19 @@ def test_doctor_finds_a_cache_that_cannot_be_made(command, monkeypatch, tmp_path
     assert status == 1 and "cannot be created" in printed and "set KT_CACHE_DIR" in printed
 
 
+def test_no_framework_is_imported_before_it_is_used():
+    script = """
+import sys, kt.cli, kt.cutile
+from kt import *
+kt.cutile.install()
+from cuda.tile.jax import cutile_call
+kt.cli.main(["doctor"])
+sys.exit(", ".join({"torch", "jax", "cupy", "IPython"} & set(sys.modules)) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_new_project_passes_its_test(command, tmp_path):
     project = tmp_path / "My Kernels"
     assert command("new", project)[0] == 0

@@ -28,6 +28,13 @@ def flip(x, out, TILE: kt.Constant[tuple] = (64, 64)):
 @kt.transpile
 def pick(x, places, out):
     kt.store(out, (0,), kt.gather(x, kt.load(places, (0,), (1024,))))
+
+@kt.transpile(block=64)
+def reverse(x):
+    staged = kt.simt.shared((64,), kt.float32)
+    staged[kt.simt.index()] = x[kt.simt.index()]
+    kt.simt.sync()
+    x[kt.simt.index()] = staged[63 - kt.simt.index()]
 '''
 MATMUL = f"{ROOT / 'bench' / 'kernels.py'}:matmul"
 
@@ -63,6 +70,11 @@ def advice(path):
 )
 def test_advice_gives_the_line_and_the_reason(explain, kernel, arguments, expected):
     assert re.search(expected, advice(explain(kernel, *arguments)))
+
+
+def test_a_thread_kernel_shows_its_shared_arrays(explain):
+    page = explain("reverse", "x=f32[64]").read_text(encoding="utf-8")
+    assert "<td><code>staged</code></td><td>0</td><td>256</td>" in page and 'data-origin="kernels.py:21"' in page
 
 
 def test_the_picture_agrees_with_the_layout():

@@ -50,8 +50,11 @@ def _settings() -> Iterator[Finding]:
 
 def _driver() -> Iterator[Finding]:
     if isinstance(cuda := driver.find(), str):
-        hidden = "CUDA_VISIBLE_DEVICES" in os.environ and "installed" not in cuda
-        fix = "check CUDA_VISIBLE_DEVICES" if hidden else f"to use a GPU, {_DRIVER_HELP}"
+        fix = f"to use a GPU, {_DRIVER_HELP}"
+        if "cuda-bindings" in cuda:
+            fix = 'to use a GPU, on Linux or Windows: pip install "cuda-bindings>=13.0.3,<14"'
+        elif "CUDA_VISIBLE_DEVICES" in os.environ and "installed" not in cuda:
+            fix = "check that CUDA_VISIBLE_DEVICES lists a GPU"
         yield Finding("FAULT" if settings.backend() == "cuda" else "note", cuda, fix)
     elif cuda.version // 1000 < _CUDA_MAJOR:
         yield Finding("FAULT", f"supports CUDA {cuda.version_text}, but kt needs {_CUDA_MAJOR}.0", _DRIVER_HELP)

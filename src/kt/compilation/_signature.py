@@ -34,26 +34,32 @@ class CallingConvention:
 
     @property
     def name(self) -> str:
+        """The name of the method that makes it."""
         return f"cutile_python_v{self.version}"
 
     @property
     def code(self) -> str:
+        """Its mark in a mangled symbol: `t1`, `t2` or `t3`."""
         return f"t{self.version}"
 
     @staticmethod
     def cutile_python_v1() -> CallingConvention:
+        """Return version 1."""
         return CallingConvention(1)
 
     @staticmethod
     def cutile_python_v2() -> CallingConvention:
+        """Return version 2."""
         return CallingConvention(2)
 
     @staticmethod
     def cutile_python_v3() -> CallingConvention:
+        """Return version 3."""
         return CallingConvention(3)
 
     @staticmethod
     def from_code(code: str) -> CallingConvention:
+        """Return the convention whose `code` this is."""
         if code not in ("t1", "t2", "t3"):
             raise HintError(f"{code!r} is not the code of a calling convention", help="they are t1, t2 and t3")
         return CallingConvention(int(code[1]))
@@ -78,9 +84,11 @@ class KernelSignature:
         vars(self).update(parameters=constraints, calling_convention=calling_convention, symbol=symbol)
 
     def with_symbol(self, symbol: str | None) -> KernelSignature:
+        """Return the same signature with another symbol."""
         return KernelSignature(self.parameters, self.calling_convention, symbol)
 
     def with_mangled_symbol(self, function_name: str) -> KernelSignature:
+        """Return the same signature with the symbol that `mangle_kernel_name` gives it."""
         return self.with_symbol(mangle_kernel_name(function_name, self))
 
     @staticmethod
