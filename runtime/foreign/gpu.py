@@ -96,7 +96,7 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
         culprit = next((each for each in sources if first[1] in files.reached([each])), culprit)
     if unopened := re.search(r'open source file "([^"]+)"', log):
         wheel = next((name for start, name in _WHEELS.items() if unopened[1].startswith(start)), None)
-        help = f"pip install '{wheel}>=13,<14', or install a toolkit" if wheel else "add its folder to include_dirs="
+        help = f"pip install {wheel}, or install a toolkit" if wheel else "add its folder to include_dirs="
     elif "Unresolved extern" in log:
         help = "name the file that defines it in link="
     return CompileError(

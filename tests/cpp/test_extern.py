@@ -275,8 +275,13 @@ def test_cub_sorts():
 
 @pytest.mark.gpu
 @needs_nvidia_headers
-def test_halves_and_curand_run():
+def test_cudas_half_types_run():
     assert_equal(applied(through_halves), 3 * X)
+
+
+@pytest.mark.gpu
+@needs_nvidia_headers
+def test_curand_runs():
     if not files.find("curand_kernel.h", files.nvidia_dirs()):
         pytest.skip("cuRAND's headers are not installed")
     assert 0.4 < applied(draw).mean() < 0.6

@@ -20,7 +20,7 @@ EXPORTS = {
     "fill": ["--arg", "z=float32[64,64]/[32,16]"],
     "matmul": ["--arg", "TM=128"],
 }
-VARIANT = re.compile(r"^namespace (\w+) \{$.*?__launch_bounds__\((\d+)", re.MULTILINE | re.DOTALL)
+VARIANT = re.compile(r"^namespace (fast\w*|general) \{$.*?__launch_bounds__\((\d+)", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,8 @@ def test_other_cards_and_builds_fall_back_or_fail(calls):
 
 def test_each_target_gets_code_or_a_stand_in(folder):
     def entries(arch):
-        ptx = run("nvcc", *STRICT, f"-arch={arch}", "-ptx", folder / "matmul.cu", "-o", "/dev/stdout")
+        run("nvcc", *STRICT, f"-arch={arch}", "-ptx", folder / "matmul.cu", "-o", folder / "matmul.ptx")
+        ptx = (folder / "matmul.ptx").read_text()
         return sorted(int(threads) > 1 for threads in re.findall(r"\.maxntid (\d+)", ptx)), "wgmma" in ptx
 
     assert entries("compute_90") == ([False, True, True], False)

@@ -114,7 +114,7 @@ class _Ratio(_Opaque):
         return self._dividend.divide("cdiv", self._dividend, self._divisor)
 
     def __floor__(self) -> _Symbol:
-        return self._dividend // self._divisor
+        return self._dividend.divide("floor_div", self._dividend, self._divisor)
 
 
 class _Array:

@@ -53,7 +53,7 @@ def extern(
         raise CallError("kt.extern needs a header or source=", help='write @kt.extern("noise.cuh")')
 
     def complete(declaration: Declaration) -> Declaration:
-        foreign = sources.describe(header and str(header), source, options, declaration.source.location)
+        foreign = sources.describe(str(header) if header else None, source, options, declaration.source.location)
         return dataclasses.replace(declaration, callee=f"::{(name or declaration.name).lstrip(':')}", source=foreign)
 
     return lambda function: _declare(function, structs or {}, complete)
@@ -114,8 +114,8 @@ def _read(function: FunctionType, local_names: Mapping[str, object], structs: Ma
         else:
             given = declared.dtype if isinstance(declared, DeclaredScalar) else annotations.get(parameter.name)
             parameters.append((parameter.name, _value_type(given, structs, what, location)))
-    result = annotations.get("return", inspect.Signature.empty)
-    returns_tuple = typing.get_origin(result) is tuple
+    result: Any = annotations.get("return", inspect.Signature.empty)
+    returns_tuple = getattr(result, "__origin__", None) is tuple
     items = typing.get_args(result) if returns_tuple else () if result is None else (result,)
     results = tuple(_value_type(item, structs, f"the result of `{name}`", location) for item in items)
     return Declaration(name, name, tuple(parameters), results, returns_tuple, Foreign("", location))
