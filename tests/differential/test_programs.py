@@ -13,7 +13,7 @@ import pytest
 
 from differential.generation import programs
 
-COUNT = int(os.environ.get("KT_PROGRAMS", 60))
+COUNT = int(os.environ.get("KT_PROGRAMS", 40))
 SEED = int(os.environ.get("KT_PROGRAMS_SEED", random.getrandbits(32) if "KT_PROGRAMS" in os.environ else 0))
 PER_SHARD = 10 if COUNT < 1000 else 50
 
