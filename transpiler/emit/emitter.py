@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from kt._abi import Foreign, Site
 from kt._dtypes import DType, StructDType
+from kt.transpiler.analysis.after_writes import find_after_writes
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.emit import cpp
@@ -38,6 +39,7 @@ class Emitter:
         self.plan = Plan(kernel.body, inline_queries=bool(kernel.options.block) and not kernel.options.checked)
         self.variables = Variables(kernel.body, self.plan)
         self.bounds = GuardedBounds(kernel.body) if kernel.options.block else Bounds(kernel.body)
+        self.after_writes = find_after_writes(kernel.body)
         self.may_overflow = self.bounds.may_overflow
         self.names = Names(value.name for value in kernel.body.defined() if value.name)
         self.kernel_name = self.names.global_(kernel.name, from_user=True)

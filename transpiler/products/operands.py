@@ -38,12 +38,12 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
     return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
 
 
-def choose_route(operand: Value, tier: Tier, *, left: bool, may_pack: bool = False) -> Route:
+def choose_route(operand: Value, tier: Tier, *, left: bool) -> Route:
     """An operand keeps the orientation that it has, unless its tier can only read it along K."""
     root, axes = matrix_in(operand)
     load = root.op if isinstance(root.op, Load | Gather) else None
     lies_transposed = axes is not None and axes[0] == (load.pattern.axis if load else max(axes))
-    if may_pack and tier is not Tier.FMA and len(operand.shape) == 2 and not (lies_transposed or load):
+    if left and tier is not Tier.FMA and len(operand.shape) == 2 and not (lies_transposed or load):
         return Route(operand, left, packed=True)
     transposed = lies_transposed if tier is Tier.FMA or operand.dtype.itemsize == 2 else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)

@@ -33,7 +33,6 @@ from kt.transpiler.products.tiers import Choice, Tier, covered
 _CLASSES: dict[Tier, type[Product]] = {Tier.FMA: Fma, Tier.MMA_SYNC: MmaSync, Tier.WGMMA: Wgmma}
 _SCRATCH_BYTES = 16 * 1024  # leaves the more for rings
 _FMA_RUN = 4
-_STAGE_BOTH = True
 
 
 def select_products(kernel: Kernel) -> None:
@@ -48,10 +47,7 @@ def select_products(kernel: Kernel) -> None:
     by_rows, operands = tiers.works_by_rows(kernel), Operands(kernel)
     for original, choice in choices.items():
         op = _restated(kernel, original, choice)
-        # A product cannot stay in flight with an operand in registers, so beside a staged one, stage both.
-        may_pack = by_rows or choice.tier is not Tier.WGMMA or not tiers.is_computed(op.b) or not _STAGE_BOTH
-        left = choose_route(op.a, choice.tier, left=True, may_pack=may_pack)
-        routes = (left, choose_route(op.b, choice.tier, left=False))
+        routes = (choose_route(op.a, choice.tier, left=True), choose_route(op.b, choice.tier, left=False))
         product = _product(op, choice.tier, routes, threads, by_rows)
         product.results, op.result.op = op.results, product
         kernel.body.replace(op, [product])

@@ -147,7 +147,7 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
         most = MOST_SUM_REGISTERS if works_by_rows(kernel) else _EASY_SUM_REGISTERS
         threads = WARPGROUP * (2 if rows > WGMMA_ROWS or sums > WARPGROUP * most else 1)
     elif tier is Tier.MMA_SYNC:
-        computes = any(is_computed(op.b) or operand_dtype(kernel, op.b.dtype, tier) for op in choices)
+        computes = any(_is_computed(op.b) or operand_dtype(kernel, op.b.dtype, tier) for op in choices)
         threads = max(WARPGROUP, covered(-(-sums // (_EASY_SUM_REGISTERS if computes else MOST_SUM_REGISTERS))))
     else:
         threads = min(max(WARPGROUP, covered(sums) // 64), _MOST_PRODUCT_THREADS)
@@ -159,7 +159,7 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     return threads
 
 
-def is_computed(operand: Value) -> bool:
+def _is_computed(operand: Value) -> bool:
     return isinstance(underlying(operand).op, Expression)
 
 

@@ -133,7 +133,12 @@ class Read(ElementAccess, Query):
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         if out.kernel.options.checked:
             return self.or_zero(out, self.accessor(out, "read_element"))
-        return self.bounded(out, "read_or_zero") if self.owned else self.place(out)
+        if self.owned:
+            return self.bounded(out, "read_or_zero")
+        if self.space is None and out.is_read_only(self.array) and self in out.after_writes:
+            out.include("subscript")
+            return cpp.call(f"{out.scalar(self.array)}.unchanged", *(index.assigned for index in self.subscripts(out)))
+        return self.place(out)
 
     def name_hint(self) -> str:
         return f"{self.array.name or 'array'}_item"

@@ -65,9 +65,13 @@ struct Global {
 
   template <class... Ints>
   KT_DEVICE decltype(auto) operator()(Ints... index) const {
-    if constexpr (Pointee<T>::kReadOnly) return load_constant(address(index...));
+    if constexpr (Pointee<T>::kReadOnly && kSame<Element, bool>) return unchanged(index...);  // any byte but 0 is true
     else return *address(index...);
   }
+
+  // An element of a const array, which the compiler may read before the writes that precede it.
+  template <class... Ints>
+  KT_DEVICE Element unchanged(Ints... index) const { return load_constant(address(index...)); }
 
   template <class Int>
   KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }

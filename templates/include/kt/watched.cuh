@@ -35,7 +35,10 @@ KT_DEVICE Registers<T, N> read_vector(const T* from) {
 }
 
 template <Space S, int N, class T>
-KT_DEVICE void write_vector(T* to, Registers<T, N> vector) { store_to<S>(to, pack<N>(vector.values)); }
+KT_DEVICE void write_vector(T* to, Registers<T, N> vector) {
+  if constexpr (S == Space::Shared && N > 1) store_shared_vector<N>(to, vector.values);
+  else store_to<S>(to, pack<N>(vector.values));
+}
 
 template <Space S, class T>
 KT_DEVICE T read_element(const T* from) {
