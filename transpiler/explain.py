@@ -51,7 +51,9 @@ def _tiles(kernel: Kernel) -> dict[Layout, list[str]]:
         for value in op.results:
             if value.is_spread and value.layout is not None:
                 names = found.setdefault(value.layout, [])
-                name = value.name or (f"the tile of {op.array.name}" if isinstance(op, Load | Gather) else None)
+                name = value.name or (
+                    f"the tile of {op.array.name or 'a view'}" if isinstance(op, Load | Gather) else None
+                )
                 if name and name not in names:
                     names.append(name)
     return found

@@ -150,6 +150,16 @@ def test_autograd_notices_that_a_launch_overwrote_what_it_saved(device):
         y.sum().backward()
 
 
+def test_autograd_notices_that_in_a_compiled_function_too(device):
+    def function(x):
+        y = x.exp()
+        scale(x, y, 2.0)
+        return y.sum()
+
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        compiled(function)(torch.ones(8, device=device, requires_grad=True)).backward()
+
+
 def product(x: torch.Tensor, y: torch.Tensor, factor: float = 1.0) -> torch.Tensor:
     out = x.new_empty(x.shape)
     multiply(x, y, out, factor)

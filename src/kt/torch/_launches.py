@@ -90,6 +90,7 @@ def _record(recipe: str, *values: Any) -> None:
     order = [*read, *written, *integers, *floats]
     groups = (list(group.values()) for group in (read, written, integers, floats))
     torch.ops.kt.launch(recipe, [order.index(id(value)) for value in values], *groups)
+    torch.autograd.graph.increment_version(list(written.values()))  # or a traced backward pass would use the new values
 
 
 def _specialise_constants(kernel: Kernel, skeleton: Skeleton, values: Sequence[Any]) -> None:
