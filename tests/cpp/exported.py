@@ -4,6 +4,7 @@ import math
 from typing import Literal, TypeVar
 
 import kt
+from kt import simt
 
 M = TypeVar("M")
 N = TypeVar("N")
@@ -47,6 +48,18 @@ def matmul(
 @kt.transpile(grid=lambda p: int(p.x.shape[0] ** 0.5))
 def odd_grid(x: kt.Array[kt.float32, N]):
     kt.store(x, (kt.bid(0),), kt.zeros((32,), kt.float32))
+
+
+@kt.extern(source="__device__ inline void bump(float* p, int i) { p[i] += 1; }")
+def bump(p: kt.Array[kt.float32], i: int) -> None: ...
+
+
+@kt.transpile(block=256)
+def count(totals: kt.Out[kt.float32, N], seen: kt.Disjoint[kt.float32, N]):
+    i = simt.index()
+    seen[i] = 1.0
+    if i < totals.shape[0]:
+        bump(totals, i)
 
 
 HALF = 0.5

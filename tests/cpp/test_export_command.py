@@ -52,6 +52,14 @@ def test_a_hint_and_a_grid_of_the_callers(tmp_path):
     assert "__launch_bounds__(32, 2)" in (tmp_path / "odd_grid.cu").read_text()
 
 
+def test_a_thread_kernels_contracts_are_checked(tmp_path):
+    assert export(f"{KERNELS}:count", tmp_path) == 0
+    source = (tmp_path / "count.cu").read_text()
+    assert source.count("__device__ inline void bump") == 1
+    for test in ("blocks.x * 256 > kt::kInt32Max", "blocks.y > 1", "!kt::is_contiguous(totals, 0)"):
+        assert f"if ({test}) return kt::refuse" in source
+
+
 @pytest.mark.parametrize(
     "name, options, message",
     [

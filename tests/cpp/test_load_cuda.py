@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kt
+from kt import _programs
 from support import assert_equal, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -36,6 +37,16 @@ def test_a_static_kernel_with_shared_memory_shuffles_and_atomics(legacy):
     values, total = np.arange(512, dtype=np.int32), np.zeros(1, np.int64)
     legacy.kernel("total", block=128, shared_bytes=512)[4](values, total)
     assert total[0] == values.sum()
+
+
+@pytest.mark.parametrize("name", ["total", "filters::times<int64_t, 3>"])
+def test_the_cubin_has_the_symbol_that_a_launch_asks_for(legacy, name):
+    kernel = legacy.kernel(name, block=128)
+    wide = np.zeros(4, np.int64)
+    arguments = (np.zeros(4, np.int32), wide) if name == "total" else (wide, 4, 0)
+    program, _ = _programs.obtain(kernel._pyfunc, *kernel._variant(arguments, {}, "sm_90"))
+    cubin = kernel.compile(*arguments, arch="sm_90").cubin
+    assert f".text.{program.symbol}\0".encode() in cubin and b"\0_ZN7filters7weightsE\0" in cubin
 
 
 def test_vectors_and_structs_behind_pointers(legacy):

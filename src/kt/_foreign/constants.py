@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from kt._abi import Foreign
@@ -31,7 +30,6 @@ def set_constant(owner: Any, name: str, value: Any) -> None:
     variables.assign(source, symbol, _content(name, type, value))
 
 
-@functools.lru_cache(maxsize=256)
 def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
     symbol, (type,) = probes.describe(source, "variable", name)
     if not symbol.is_constant:

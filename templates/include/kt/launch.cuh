@@ -107,7 +107,7 @@ class Variant {
     cudaFuncAttributes compiled;
     if (const cudaError_t error = cudaFuncGetAttributes(&compiled, function())) return error;
     // Where the target lacks the kernel's instructions there is a stand-in, whose launch bounds give it away.
-    if (compiled.maxThreadsPerBlock != int(block_.x * block_.y * block_.z)) {
+    if (compiled.maxThreadsPerBlock == (block_.x * block_.y * block_.z > 1 ? 1 : 64)) {
       lacks_code_on_ |= bit;
       return cudaErrorNoKernelImageForDevice;
     }
