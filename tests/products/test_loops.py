@@ -209,3 +209,26 @@ def test_old_accumulators_and_operands_stay_usable(launch):
     (a, b), out = long_operands(), poisoned((STEPS * 64, 64))
     launch(differences, 1, a, b, out, expect="tensor cores")
     assert_equal(out, np.vstack([partial(a, b, [k]) for k in range(STEPS)]))
+
+
+def test_a_product_between_two_that_add_to_the_same_sums(launch):
+    @kt.transpile
+    def interleaved(a, b, out, steps):
+        x, y = tile(a, (0, 0), (64, 64)), tile(b, (0, 0), (64, 64))
+        acc = kt.zeros((64, 64), kt.float32)
+        for _ in range(steps):
+            acc = kt.mma(x, y, acc)
+            scores = kt.mma(y, x, kt.zeros((64, 64), kt.float32))
+            acc = kt.mma((scores > 0).astype(x.dtype), y, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((64, 64), (64, 64)), poisoned((64, 64))
+    launch(interleaved, 1, a, b, out, 3)
+    assert_equal(out, 3 * (product(a, b) + (product(b, a) > 0) @ b.astype(np.float64)))
+
+
+def test_a_hint_of_too_few_warps_for_the_sums(launch):
+    a, b = operands((128, 64), (64, 128))
+    c = poisoned((128, 128))
+    launch(kernels.matmul.replace_hints(num_worker_warps=1), 1, a, b, c, 128, 128, 32, expect="tensor cores")
+    assert_equal(c, product(a, b))

@@ -152,6 +152,8 @@ def count_threads(kernel: Kernel, choices: dict[Mma, Choice]) -> int:
     else:
         threads = min(max(WARPGROUP, covered(sums) // 64), _MOST_PRODUCT_THREADS)
     threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, _MOST_PRODUCT_THREADS)
+    while threads < _MOST_PRODUCT_THREADS and _own_sums(largest, threads) > MOST_SUM_REGISTERS:
+        threads *= 2  # a hint is no reason to refuse a kernel
     if tier is Tier.WGMMA and columns > WGMMA_COLUMNS:
         threads = 2 * WARPGROUP
     threads = kernel.group.count if kernel.options.block else threads
@@ -163,9 +165,13 @@ def _is_computed(operand: Value) -> bool:
     return isinstance(underlying(operand).op, Expression)
 
 
+def _own_sums(op: Mma, threads: int) -> int:
+    return accumulator_registers(op.acc.dtype, op.acc.shape, threads)
+
+
 def _check_registers(largest: Mma, threads: int) -> None:
     # Several products of a loop are seldom all live at once, and what is left over spills; one must fit.
-    own = accumulator_registers(largest.acc.dtype, largest.acc.shape, threads)
+    own = _own_sums(largest, threads)
     limit = MOST_SUM_REGISTERS + 32
     if own > limit:
         m, n = largest.acc.shape[-2:]

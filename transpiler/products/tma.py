@@ -39,7 +39,7 @@ def describe_array(
     parameter = TensorMapParameter(kernel.parameters[array].argument, tuple(order[::-1]), box, tile.swizzle_bytes)
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
     if value is None or value not in kernel.body.parameters:
-        value = Value(TensorMapType(), f"{array.name}_map")
+        value = Value(TensorMapType(), f"{array.name or 'part'}_map")
         kernel.add_parameter(value, parameter)
     return value, tuple(index[axis] for axis in order)
 

@@ -44,7 +44,7 @@ def _wait_at_first_use(block: Block) -> None:
     ops: list[Op] = []
     for place, op in enumerate(block.ops):
         used = set(inputs_of(op))
-        if isinstance(op, Wgmma) and op.acc and len(users[op.acc]) == 1:
+        if isinstance(op, Wgmma) and op.acc and len(users.get(op.acc, ())) == 1:
             used.discard(op.acc)  # products on the same sums run in order
         needed = [count for count, each in enumerate(in_flight, 1) if each.result in used or not _is_harmless(op)]
         if needed:
