@@ -52,7 +52,8 @@ KT_DEVICE void* destination(Shared& to, int thread, int i) {
 // Starts copying the tile at `index`, 16 bytes at a time. What lies outside the array becomes zeros.
 template <class L, int Rows, int Columns, class Threads, class Shared, class Array>
 KT_DEVICE void copy_async(Threads group, Shared& to, const Array& array, Index<L::kRank> index) {
-  constexpr int kBytes = sizeof(typename Shared::Element), kRun = 16 / kBytes;
+  using T = typename Shared::Element;
+  constexpr int kBytes = sizeof(T), kRun = 16 / kBytes;
   if (group.thread & L::kCopies) return;
   const Window<L, Array> window(array, index, group.thread);
   if (window.is_interior) {
@@ -65,7 +66,16 @@ KT_DEVICE void copy_async(Threads group, Shared& to, const Array& array, Index<L
     if (!is_element<L>(group.thread, i)) continue;
     const int left = window.room[Columns] - coordinates<L>(0, i)[Columns];
     const int count = !window.has(i) ? 0 : Array::kWholeVectors || left > kRun ? kRun : left;
-    cp_async(destination<L, Rows, Columns>(to, group.thread, i), count ? window.address(i) : array.data, count * kBytes);
+    void* const run = destination<L, Rows, Columns>(to, group.thread, i);
+    if (count == 0 || count == kRun) {
+      cp_async(run, count ? window.address(i) : array.data, count * kBytes);
+      continue;
+    }
+    // compute-sanitizer takes a partial cp.async for a read of all 16 bytes, which may pass the array's end.
+    T values[kRun];
+    #pragma unroll
+    for (int k = 0; k < kRun; ++k) values[k] = k < count ? array.read_one(window.address(i) + k) : T{};
+    store_shared(run, pack<kRun>(values));
   }
 }
 
