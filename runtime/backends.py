@@ -76,7 +76,7 @@ class Gpu:
         self.driver = cuda
         self.card = cuda.card(ordinal)
         self.name = self.card.name
-        self._functions: dict[tuple[bytes, int, int], int] = {}
+        self._functions: dict[tuple[bytes, str, int, int], int] = {}
         self._encode_tensor_map = functools.lru_cache(_MOST_TENSOR_MAPS)(self._encode)
         if self.card.arch < settings.OLDEST_ARCH:
             raise SetupError(
@@ -103,13 +103,12 @@ class Gpu:
             )
         target = program.target if arch == card.arch else f"sm_{card.arch}"
         cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
-        key = cubin, program.shared_bytes, program.cluster
+        symbol = program.symbol or program.name  # the cubin of a CUDA file holds all its kernels
+        key = cubin, symbol, program.shared_bytes, program.cluster
         if key not in self._functions:
             with cuda.using(card):
                 try:
-                    self._functions[key] = cuda.load_function(
-                        cubin, program.symbol or program.name, program.shared_bytes, program.cluster
-                    )
+                    self._functions[key] = cuda.load_function(*key)
                 except LaunchError as error:
                     raise LaunchError(
                         f"`{program.name}` cannot be loaded on the {self.name}: {error.message}",

@@ -49,6 +49,15 @@ def test_the_cubin_has_the_symbol_that_a_launch_asks_for(legacy, name):
     assert f".text.{program.symbol}\0".encode() in cubin and b"\0_ZN7filters7weightsE\0" in cubin
 
 
+def test_each_kernel_of_one_file_is_its_own(tmp_path):
+    path = tmp_path / "twins.cu"
+    path.write_text("".join(f"__global__ void set{n}(int* out) {{ *out = {n}; }}\n" for n in (1, 2)))
+    twins, out = kt.load_cuda(path), np.zeros(1, np.int32)
+    for n in (1, 2, 1):
+        twins.kernel(f"set{n}", block=1)[1](out)
+        assert out[0] == n
+
+
 def test_vectors_and_structs_behind_pointers(legacy):
     points, out = np.array([[3, 4, 9, 9], [0, 0, 9, 9]], np.float32), np.zeros(2, np.float32)
     legacy.kernel("lengths", block=2)[1](points, out, 0.25)
