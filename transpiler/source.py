@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import linecache
 import os
 import weakref
@@ -30,8 +31,15 @@ def snapshot(function: FunctionType) -> Snapshot | None:
             return None
         if not lines:
             return None
-        _snapshots[function] = Snapshot(lines, os.path.isfile(filename))
+        _snapshots[function] = Snapshot(_as_python_counts(lines), os.path.isfile(filename))
     return _snapshots[function]
+
+
+def _as_python_counts(lines: list[str]) -> list[str]:
+    """Notebooks split a cell with `splitlines`, which also breaks at a form feed or U+2028, where Python does not."""
+    if all(line.endswith("\n") for line in lines[:-1]):
+        return lines
+    return io.StringIO("".join(lines), newline=None).readlines()
 
 
 def remember(function: FunctionType) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Container, Iterable, Iterator, MutableMapping
 from importlib import resources
 
 _SPELLINGS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "ł": "l", "đ": "d"})
@@ -54,35 +55,50 @@ class Names:
         self._users = set(users_names)
         self._globals: set[str] = set()
         self._ever_local: set[str] = set()
-        self._scopes: list[set[str]] = [set()]
+        self._locals: ChainMap[str, None] = ChainMap()
+        self._numbers: ChainMap[str, int] = ChainMap()  # for each stem, the least suffix that may be free
+        self._global_numbers: dict[str, int] = {}
 
     @contextlib.contextmanager
     def scope(self, *, new_function: bool = False) -> Iterator[None]:
-        outer = self._scopes
-        self._scopes = [set()] if new_function else [*outer, set()]
+        outer = self._locals, self._numbers
+        self._locals = ChainMap() if new_function else self._locals.new_child()
+        self._numbers = ChainMap() if new_function else self._numbers.new_child()
         try:
             yield
         finally:
-            self._scopes = outer
+            self._locals, self._numbers = outer
 
     def local(self, *wishes: str, from_user: bool = False) -> str:
         """Return the first of `wishes` that is free, or else the last with a number."""
-        name = self._first_free(wishes, from_user, self._globals.union(*self._scopes), is_global=False)
-        self._scopes[-1].add(name)
+        name = self._first_free(wishes, from_user, self._locals, self._numbers, is_global=False)
+        self._locals[name] = None
         self._ever_local.add(name)
         return name
 
     def global_(self, wish: str, *, from_user: bool = False) -> str:
-        name = self._first_free([wish], from_user, self._globals | self._ever_local, is_global=True)
+        name = self._first_free([wish], from_user, self._ever_local, self._global_numbers, is_global=True)
         self._globals.add(name)
         return name
 
-    def _first_free(self, wishes: Iterable[str], from_user: bool, taken: set[str], is_global: bool) -> str:
+    def _first_free(
+        self,
+        wishes: Iterable[str],
+        from_user: bool,
+        locals_: Container[str],
+        numbers: MutableMapping[str, int],
+        is_global: bool,
+    ) -> str:
+        def is_taken(name: str) -> bool:
+            return name in locals_ or name in self._globals
+
         for wish in wishes:
             name = identifier(wish, is_global=is_global)
-            if name not in taken and (name not in self._users or (from_user and name == wish)):
+            if not is_taken(name) and (name not in self._users or (from_user and name == wish)):
                 return name
-        stem, number = name.rstrip("_"), 2
-        while f"{stem}_{number}" in taken or f"{stem}_{number}" in self._users:
+        stem = name.rstrip("_")
+        number = numbers.get(stem, 2)
+        while is_taken(f"{stem}_{number}") or f"{stem}_{number}" in self._users:
             number += 1
+        numbers[stem] = number
         return f"{stem}_{number}"

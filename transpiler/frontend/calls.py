@@ -13,7 +13,16 @@ import libcst as cst
 
 from kt._dtypes import as_dtype
 from kt._errors import TileRecursionError, TileTypeError
-from kt.transpiler.frontend import closures, contexts, expressions, merging, objects, python_builtins, statements
+from kt.transpiler.frontend import (
+    closures,
+    contexts,
+    expressions,
+    limits,
+    merging,
+    objects,
+    python_builtins,
+    statements,
+)
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import Unusable
 from kt.transpiler.frontend.operators import Keywords
@@ -33,7 +42,8 @@ from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
 from kt.transpiler.simt.overloads import OVERLOADS
 
-MAX_CALL_DEPTH = 1000
+_DEEPEST_FUNCTION = 16  # deeper calls are inlined, so that a recursion does not become a tower of functions
+_STEPS_OF_A_CALL = 4
 
 
 @dataclass(frozen=True)
@@ -131,11 +141,12 @@ def _enter(
     else:
         function, parsed, enclosing = callee.enclosing.function, callee.parsed, callee.enclosing
         signature = callee.signature
-    if caller.depth >= MAX_CALL_DEPTH:
+    if caller.depth >= limits.MAX_CALL_DEPTH:
         raise TileRecursionError(
-            f"calls nest more than {MAX_CALL_DEPTH} deep, in `{parsed.name}`",
+            f"calls nest more than {limits.MAX_CALL_DEPTH} deep, in `{parsed.name}`",
             help="helpers are inlined, so a recursion must end on a condition that is known at compile time",
         )
+    limits.step(_STEPS_OF_A_CALL)
     given, active = match(parsed.name, signature, positional, keywords), builder()
     frame = Frame(function, parsed, caller.reads, active.location, active.statement, caller.depth + 1, enclosing)
     for name, parameter in signature.parameters.items():
@@ -167,7 +178,8 @@ def _inline(frame: Frame, unnamed: list[Value]) -> Any:
         raise TileTypeError(f"`{name}` never returns")
     # What these hold is out of sight, so it could not be handed out of a region.
     is_opaque = any(isinstance(leaf, closures.Closure | contexts.Manager | Keywords) for leaf in leaves(tuple(results)))
-    if isinstance(node, cst.FunctionDef) and not is_opaque and _can_be_function(body, results):
+    may_stay = isinstance(node, cst.FunctionDef) and not is_opaque and frame.depth <= _DEEPEST_FUNCTION
+    if may_stay and _can_be_function(body, results):
         _hoist_shared_arrays(body)
         region: Region = Call(name, frame.parsed.doc, (), body)
     elif len(results) == 1 and frame.returns[0].block is body:
@@ -189,6 +201,7 @@ def _inline(frame: Frame, unnamed: list[Value]) -> Any:
 
 def _can_be_function(body: Block, results: list[Any]) -> bool:
     """Whether a helper can stay a function of its own, and does enough to deserve it."""
+    limits.check_body(body)  # now, since the walks below are slow on a body that nests too deeply
     ops, returned = list(body.walk()), [value for result in results for value in values_in(result)]
     values = [*body.defined(), *body.captured()]
     if builder().kernel.options.block:  # it may take arrays, and do all that one thread can

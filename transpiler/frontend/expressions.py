@@ -10,9 +10,19 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileError, TileSyntaxError, TileTypeError
+from kt._errors import TileError, TileRecursionError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, closures, merging, objects, operators, python_builtins, statements, static
+from kt.transpiler.frontend import (
+    calls,
+    closures,
+    limits,
+    merging,
+    objects,
+    operators,
+    python_builtins,
+    statements,
+    static,
+)
 from kt.transpiler.frontend.frame import Frame, identifier
 from kt.transpiler.frontend.merging import Exit, Slot, Unusable
 from kt.transpiler.ir.builder import builder
@@ -25,6 +35,7 @@ from kt.transpiler.ops.printing import Text, formatted, joined
 from kt.transpiler.passes.checks import divisor_of
 
 _KEYWORDS = {"True": True, "False": False, "None": None}
+_ONLY_READ = (cst.Name, cst.Attribute, cst.Subscript, cst.SimpleString)  # these make nothing new
 _UNSUPPORTED = {"SetComp": "a set comprehension", "NamedExpr": "`:=`"}
 
 
@@ -36,11 +47,18 @@ def located(frame: Frame, node: cst.CSTNode) -> Iterator[None]:
     except TileError as error:
         error.loc = error.loc or frame.locate(node)
         raise
+    except RecursionError:
+        help = "check for a list or a dataclass that contains itself"
+        raise TileRecursionError("this nests too deeply", frame.locate(node), help=help) from None
 
 
 def evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
     with located(frame, node):
-        return _evaluate(frame, node)
+        limits.step()
+        item = _evaluate(frame, node)
+        if not isinstance(item, Value | int | float) and not isinstance(node, _ONLY_READ):
+            limits.check_items(item)
+        return item
 
 
 def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
@@ -122,6 +140,7 @@ def _comprehension(frame: Frame, clause: cst.CompFor, item: Callable[[Frame], An
     with located(frame, clause.iter):
         values = python_builtins.unrolled(evaluate(frame, clause.iter), "a comprehension")
     for value in values:
+        limits.step()
         inner = frame.nested()
         statements.assign(inner, clause.target, value)
         if all(_filter(inner, each.test) for each in clause.ifs):
@@ -263,5 +282,6 @@ def _call(frame: Frame, node: cst.Call) -> Any:
             raise TileTypeError(f"the argument `{min(repeated)}` is given twice")
         else:
             keywords.update(given)
+        limits.check_count(len(positional))
     frame.focus(node)
     return calls.call(frame, function, positional, keywords)

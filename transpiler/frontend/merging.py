@@ -166,9 +166,13 @@ def join(region: Region, exits: Sequence[Exit], visible_below: int) -> dict[str,
     """End every path with a jump to the end of `region`, and return the variables that come out of it."""
     names = dict.fromkeys(name for exit in exits for name in exit.carries)
     unset = Unusable("is not assigned on every path to here", help="assign it before the branch or the loop")
-    patterns = {name: unify([exit.carries.get(name, unset) for exit in exits], visible_below) for name in names}
+    untouched = {n: v for n, v in exits[0].carries.items() if isinstance(v, Value) and v.serial < visible_below}
+    for exit in exits[1:]:
+        untouched = {name: value for name, value in untouched.items() if exit.carries.get(name) is value}
+    changed = [name for name in names if name not in untouched]
+    patterns = {name: unify([exit.carries.get(name, unset) for exit in exits], visible_below) for name in changed}
     variables, results = instantiate(patterns)
     region.set_results(results)
     for exit in exits:
         exit.jump(region, To.END, patterns)
-    return variables
+    return names | untouched | variables  # in their first order, on which the order of a later join's slots depends

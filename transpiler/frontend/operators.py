@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from kt._dtypes import DType, as_dtype, bool_
 from kt._errors import TileTypeError
 from kt.transpiler import language
+from kt.transpiler.frontend import limits
 from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
@@ -37,6 +39,12 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "GreaterThan": language.greater,
     "GreaterThanEqual": language.greater_equal,
 }
+_EXACT: dict[str, Callable[[int, int], int]] = {
+    **{"Add": operator.add, "Subtract": operator.sub, "Multiply": operator.mul, "Power": operator.pow},
+    **{"FloorDivide": operator.floordiv, "Modulo": operator.mod, "BitAnd": operator.and_},
+    **{"LeftShift": operator.lshift, "RightShift": operator.rshift},
+}
+_WIDEST_BITS = 128
 SPECIAL_NAMES = {
     **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
     **{"Modulo": "mod", "Power": "pow", "MatrixMultiply": "matmul", "LeftShift": "lshift", "RightShift": "rshift"},
@@ -44,21 +52,22 @@ SPECIAL_NAMES = {
     **{"LessThan": "lt", "LessThanEqual": "le", "GreaterThan": "gt", "GreaterThanEqual": "ge"},
     **{"Equal": "eq", "NotEqual": "ne"},
 }
-_MOST_REPEATS = 1000
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
     """Apply the operator that libcst calls `name`."""
     if name not in ("Is", "IsNot", "In", "NotIn") and (complexes.is_complex(left) or complexes.is_complex(right)):
         return complexes.operate(name, left, right)
+    if isinstance(left, int) and isinstance(right, int) and (wide := _wide(name, left, right)) is not None:
+        return wide
     match name, left, right:
         case "Add", tuple(), tuple():
             return left + right
         case "Add", str() | Text(), str() | Text():
             return joined([left, right])
         case ("Multiply", tuple() as items, int() as count) | ("Multiply", int() as count, tuple() as items):
-            if count <= _MOST_REPEATS:
-                return items * count
+            limits.check_count(len(items) * count)
+            return items * max(count, 0) if items else ()
         case "Equal", _, _:
             return equal(left, right)
         case "NotEqual", _, _:
@@ -74,6 +83,17 @@ def binary(name: str, left: Any, right: Any) -> Any:
         case _, tuple(), tuple() if name.startswith(("Less", "Greater")):
             return _ordered(name, left, right)
     return _BINARY[name](left, right)
+
+
+def _wide(name: str, left: int, right: int) -> int | None:
+    """Compute with integers that no dtype holds, on the way to one that fits, as in `(1 << 64) - 1`."""
+    is_undefined = right == 0 and name in ("FloorDivide", "Modulo")
+    is_unbounded = name in ("Power", "LeftShift", "RightShift") and not 0 <= right <= _WIDEST_BITS
+    if name not in _EXACT or is_undefined or is_unbounded or max(abs(left), abs(right)) > 1 << _WIDEST_BITS:
+        return None
+    result = _EXACT[name](left, right)
+    all_fit = all(-(1 << 63) <= number < 1 << 64 for number in (left, right, result))
+    return None if all_fit or abs(result) > 1 << _WIDEST_BITS else result
 
 
 def _ordered(name: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:

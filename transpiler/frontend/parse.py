@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 import warnings
 import weakref
 from collections import defaultdict
@@ -14,10 +15,9 @@ from types import CodeType, FunctionType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from kt._errors import CompileError, Location, TileRecursionError, TileSyntaxError
+from kt._errors import CompileError, Location, TileSyntaxError
 from kt.transpiler import source
-
-MAX_NESTING = 300  # libcst's parser overflows the stack some way beyond this
+from kt.transpiler.frontend import limits
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Key = tuple[str, int]  # a function's name and first line
@@ -42,7 +42,7 @@ class Parsed:
     def locate(self, node: cst.CSTNode, caller: Location | None = None) -> Location:
         span = self.positions[node]
         line = span.start.line + self.line_offset
-        text = self.lines[line - 1].rstrip("\r\n")
+        text = _without_page_break(self.lines[line - 1]).rstrip("\r\n")
         end = span.end.column if span.end.line == span.start.line else len(text)
         return Location(self.filename, line, span.start.column, end, text, caller)
 
@@ -66,6 +66,9 @@ def _parse(function: FunctionType) -> Parsed:
             "under the file name given to `compile`",
         )
     filename = code.co_filename
+    first = "".join(snapshot.lines[code.co_firstlineno - 1 : code.co_firstlineno]).rstrip("\r\n")
+    start = Location(filename, code.co_firstlineno, text=first)
+    limits.check_length(code.co_name, len(source.text_of(function) or ""), start)  # before the file is parsed
     definition = _find(code, snapshot)
     if definition is None:
         raise CompileError(
@@ -75,12 +78,7 @@ def _parse(function: FunctionType) -> Parsed:
     where = Location(filename, definition.lineno, text=snapshot.lines[definition.lineno - 1].rstrip("\r\n"))
     if isinstance(definition, ast.AsyncFunctionDef):
         raise TileSyntaxError("kernels and their helpers cannot be `async`", where)
-    if _depth(definition) > MAX_NESTING:
-        raise TileRecursionError(
-            f"`{code.co_name}` nests statements or expressions more than {MAX_NESTING} deep",
-            where,
-            help="split it into several statements, or use a loop",
-        )
+    limits.check_syntax_depth(code.co_name, definition, where)
 
     lines = snapshot.lines[definition.lineno - 1 : definition.end_lineno]
     if isinstance(definition, ast.Lambda):  # in brackets, with blanks in place of what stands before it
@@ -88,9 +86,9 @@ def _parse(function: FunctionType) -> Parsed:
         column = len(lines[0].encode()[: definition.col_offset].decode())
         header, lines[0] = ["(\n"], " " * column + lines[0][column:]
     else:  # an indented function parses as the body of an `if`, whatever its comments and strings do in the margin
-        header = ["if True:\n"] if definition.col_offset else []
+        header = ["if True:\n"] if _without_page_break(lines[0])[0].isspace() else []
     try:
-        module = cst.parse_module("".join(header + lines).replace("\f", " " if header else "").rstrip() + "\n")
+        module = cst.parse_module("".join(header + list(map(_without_page_break, lines))).rstrip() + "\n")
     except cst.ParserSyntaxError as error:
         raise TileSyntaxError(f"libcst cannot parse `{code.co_name}`: {error.message}", where) from None
     node: cst.CSTNode = module
@@ -98,6 +96,11 @@ def _parse(function: FunctionType) -> Parsed:
         node = node.value if isinstance(node, cst.Expr) else _first_statement(node)
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     return Parsed(node, filename, snapshot.lines, positions, definition.lineno - 1 - len(header))
+
+
+def _without_page_break(line: str) -> str:
+    """Python counts indentation from the last form feed in it, and libcst does not."""
+    return re.sub(r"^[ \t\f]*\f", "", line) if "\f" in line else line
 
 
 def _first_statement(node: cst.CSTNode) -> cst.CSTNode:
@@ -163,10 +166,3 @@ def _nested_codes(code: CodeType) -> Iterator[CodeType]:
 def _essence(code: CodeType) -> object:
     constants = [_essence(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
     return code.co_code, code.co_names, code.co_varnames, constants
-
-
-def _depth(root: ast.AST) -> int:
-    level, depth = [root], 0
-    while level:
-        level, depth = [child for node in level for child in ast.iter_child_nodes(node)], depth + 1
-    return depth

@@ -199,6 +199,11 @@ def _slice(first: Any, /, *others: Any) -> slice:
     return slice(first, *others)
 
 
+def _round(number: Any, ndigits: Any = None, /) -> Any:
+    """Python would compute `10 ** -ndigits`, however large."""
+    return round(number, max(ndigits, -400) if isinstance(ndigits, int) else ndigits)
+
+
 def _log(x: Any, base: Any = None, /) -> Any:
     if base is None:
         return language.log(x)
@@ -224,7 +229,7 @@ def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
     def compute(*numbers: Any) -> Any:
         if not values_in(numbers):
             try:
-                return rules.fold(function, *numbers)
+                return rules.fold(_round if function is round else function, *numbers)
             except TypeError as error:
                 raise TileTypeError(str(error)) from None
         if name not in _RUN_TIME_MATH:

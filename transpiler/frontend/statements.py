@@ -10,7 +10,7 @@ import libcst as cst
 
 from kt._errors import TileError, TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, closures, contexts, expressions, loops, merging, objects
+from kt.transpiler.frontend import calls, closures, contexts, expressions, limits, loops, merging, objects
 from kt.transpiler.frontend.frame import Frame, identifier
 from kt.transpiler.frontend.merging import Exit, Unusable
 from kt.transpiler.ir.builder import builder
@@ -19,7 +19,6 @@ from kt.transpiler.ir.core import Block, Statement, Value, next_serial
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.simt.owned import Partition
 
-MAX_OPERATIONS = 100_000
 _DIRECTIVE = re.compile(r"(noqa|type:|fmt:|pylint:|pyright:|ruff:|pragma:)")
 _KEYWORDS = {"ClassDef": "`class`", "ImportFrom": "`import`", "TryStar": "`try`"}
 
@@ -32,6 +31,7 @@ def run_statement(frame: Frame, node: cst.CSTNode, *, starts_line: bool = True) 
     if starts_line:
         _begin(frame, node)
     try:
+        limits.step()
         return _dispatch(frame, node)
     except TileError as error:
         error.loc = error.loc or frame.locate(node)
@@ -50,11 +50,6 @@ def _begin(frame: Frame, node: cst.CSTNode) -> None:
     comments = [text for text in above + beside if not _DIRECTIVE.match(text)]
     active.statement = Statement(active.location, comments, frame.calling_statement)
     frame.unplaced = (active.statement, above)
-    active.count += 1
-    if active.count > MAX_OPERATIONS:
-        raise TileValueError(
-            f"with its helpers inlined, the kernel has more than {MAX_OPERATIONS:,} operations", active.location
-        )
 
 
 def _comment(comment: cst.Comment | None) -> str:
@@ -86,7 +81,9 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
         case cst.AugAssign():
             left, right = expressions.evaluate(frame, node.target), expressions.evaluate(frame, node.value)
             frame.focus(node)
-            assign(frame, node.target, expressions.operate(frame, node.operator, left, right))
+            item = expressions.operate(frame, node.operator, left, right)
+            limits.check_items(item)
+            assign(frame, node.target, item)
         case cst.Del():
             _delete(frame, node.target)
         case cst.FunctionDef():

@@ -21,7 +21,7 @@ from kt._abi import (
     Signature,
 )
 from kt._errors import TileSyntaxError, TileTypeError
-from kt.transpiler.frontend import statements
+from kt.transpiler.frontend import limits, statements
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.parse import parse
 from kt.transpiler.frontend.records import Record
@@ -64,6 +64,7 @@ def translate(function: FunctionType, signature: Signature, options: Options, re
         _name_extents(kernel)
         if statements.run(frame, node.body):
             builder.add(Jump(None))
+    limits.check_body(kernel.body)
     return kernel
 
 

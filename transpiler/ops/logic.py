@@ -14,12 +14,22 @@ from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ops import arguments, integers, rules
 from kt.transpiler.ops.arguments import describe, origins
 from kt.transpiler.ops.casts import apply, cast, common_dtype
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.shapes import broadcast
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
+
+
+def _against_zero(symbol: str, x: Value, y: Value) -> bool | None:
+    """The result of `unsigned >= 0` and its kin, of which compilers warn."""
+    if x.dtype.is_integer and not x.dtype.signed:
+        for zero, results in ((y, {">=": True, "<": False}), (x, {"<=": True, ">": False})):
+            if symbol in results and constant_of(zero) == 0:
+                return results[symbol]
+    return None
 
 
 def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
@@ -33,6 +43,8 @@ def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tupl
         if rules.are_loose(x, y):
             return fold(x, y)
         inputs = rules.promote(x, y)
+        if (known := _against_zero(symbol, *inputs)) is not None:
+            return broadcast(constant(known, bool_), inputs[0].shape or inputs[1].shape)
         return apply(
             function, bool_, *(cast(v, float32) if v.dtype.restricted and v.dtype.is_float else v for v in inputs)
         )

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _MOST_ARGUMENTS = 32  # of one printf on a GPU
+_WIDEST_FIELD = 999
 _C_FIELD = re.compile(r"(%[-+ #0]*\d*(?:\.\d+)?(?:hh?|ll?)?[a-zA-Z%]?)")
 _PYTHON_SPEC = re.compile(r"([<>]?)([-+ ]?#?0?)(\d*(?:\.\d+)?)([dxXoeEfFgG]?)")
 
@@ -77,8 +78,14 @@ def joined(items: Iterable[str | Text]) -> str | Text:
     return Text(pieces) if values_in(pieces) else "".join(map(str, pieces))
 
 
+def _check_widths(spec: str) -> None:
+    if any(float(digits) > _WIDEST_FIELD for digits in re.findall(r"\d+", spec)):
+        raise TileValueError(f"a width or a precision can be {_WIDEST_FIELD} at most, but the format is `{spec}`")
+
+
 def formatted(item: Any, spec: str = "", *, quoted: bool = False) -> str | Text:
     """What `format(item, spec)` gives, or `repr(item)` if `quoted`."""
+    _check_widths(spec)
     if complexes.is_complex(item) and is_tile(item):
         real, imag = (complexes.part(item, name) for name in ("real", "imag"))
         return joined(["(", formatted(real, spec), formatted(imag, "+" + spec.lstrip("+- ")), "j)"])
@@ -100,12 +107,13 @@ def formatted(item: Any, spec: str = "", *, quoted: bool = False) -> str | Text:
         raise TileTypeError(f"{describe(item)} cannot be printed", help="print tiles, scalars or its `.shape`")
     try:
         return format(repr(plain(item)) if quoted else plain(item), spec)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise TileValueError(f"{describe(item)} cannot have the format `{spec}`: {error}") from None
 
 
 def string_literal(text: str) -> cpp.Expr:
-    escapes = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n", ord("\t"): "\\t"}
+    """A NUL would end the string in C, so it is shown as `\\0`."""
+    escapes = {0: "\\\\0", ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n", ord("\t"): "\\t"}
     spelt = (escapes.get(b, chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in text.encode(errors="replace"))
     return cpp.Expr('"' + "".join(spelt).replace("??", "?\\?") + '"')
 
@@ -219,6 +227,7 @@ def printf(format: Any, *args: Any) -> None:
 
 
 def _converted(conversion: str, item: Any) -> str | Text:
+    _check_widths(conversion)
     options, letter = conversion[1:-1].rstrip("hl"), conversion[-1]
     if letter == "s" and isinstance(item, str):
         return f"%{options}s" % item

@@ -1,0 +1,187 @@
+"""Cases that similar compilers have got wrong, in both models, with run-time operands and with constants.
+
+Folding and generated code must agree. All the cases of a table share one kernel, since building it takes the time.
+"""
+
+import math
+import re
+import textwrap
+
+import numpy as np
+import pytest
+
+from support import needs_nvrtc, poisoned, refused
+
+from .kernels import emitted, kernel_from
+
+BIG, NAN, INF = 2**31 - 1, math.nan, math.inf
+
+# The operands x and y, an expression, and its value.
+ARITHMETIC = [
+    (-7, 2, "x // y", -4),
+    (-7, 2, "x % y", 1),
+    (7, -2, "x % y", -1),
+    (-7, 2, "kt.cdiv(x, y)", -3),
+    (-7.5, 2.0, "x % y", 0.5),
+    (-7.5, 2.0, "x // y", -4.0),
+    (7, 2, "x / y", 3.5),
+    (7, 0, "kt.int32(x) // y + kt.int32(x) % y", 0),
+    (BIG, 1, "kt.int32(x) + y > x", False),
+    (1.0, 0, "kt.float64(x) * 0.1", 0.1),
+    (0, 0, "kt.float64(1.0 + 1e-12) + x", 1.000000000001),
+    (1.0, -0.0, "kt.float32(x) / y", -INF),
+    (INF, 0, "-x", -INF),
+    (0, 0, "kt.int64(x) + (2**63 - 1) - (2**63 - 2)", 1),
+    (0, 0, "kt.int64(x) + -2**63 + (2**63 - 1)", -1),
+    (1, 2, "kt.uint16(x) - kt.uint64(y) == 2**64 - 1", True),
+    (0, 0, "kt.uint64(x) + ((1 << 64) // 3 * 3) == 0xFFFFFFFFFFFFFFFF", True),
+    (250, 0, "kt.int32(kt.uint8(x))", 250),
+    *((x, 0, "round(x)", rounded) for x, rounded in [(0.5, 0), (1.5, 2), (2.5, 2), (-2.5, -2)]),
+    (NAN, 0, "x != x", True),
+    (NAN, 2.0, "max(x, y)", 2.0),
+    (NAN, 2.0, "kt.maximum(x, y, propagate_nan=True)", NAN),
+    (-1, 0, "kt.uint32(x) >= 0", True),
+    (-1, 0, "(kt.uint8(x) < 0) | (0 > kt.uint64(x))", False),
+]
+# The operands, statements that set r, and its value.
+SEMANTICS = [
+    (-4, 0, "r = 0\nfor i in range(9, 0, x):\n    r = r * 10 + i", 951),
+    (2, 0, "r = 0\nfor i in range(6, x):\n    r += 1", 0),
+    (BIG - 2, BIG, "r = 0\nfor i in range(x, y, 4):\n    r += 1", 1),
+    (4, 0, "r = 0\nfor r in range(x):\n    pass", 3),
+    (4, 0, "r = 0\nfor i in range(x):\n    i += 5\n    x -= 1\n    r += 1", 4),
+    (9, 3, "r = 0\nfor i in range(x):\n    if i == 1: continue\n    if i > y: break\n    r += i", 5),
+    (0, 0, "r = x\nfor i in kt.static_iter(range(9)):\n    if i == 1: continue\n    if i > 3: break\n    r += i", 5),
+    (3, 0, "r = 0\nfor k in range(x):\n    r += k\nfor k in (1, 2):\n    r += kt.static_eval(k * 10)", 33),
+    (9, 0, "r = 2 < x < 5", False),
+    (2**30, 4, "r = x < y and first(data, x) > 0", False),
+    (2**30, 4, "r = first(data, x) if x < y else 7", 7),
+    (1, 2, "x, y = y, x + y\nr = x * 10 + y", 23),
+    (4, 0, "r = 0\nfor i in range(x):\n    r += first(data, i)", 2.0),
+    (3, 0, "r = x\nx += 1", 3),
+]
+MODELS = pytest.mark.parametrize("block", [None, 1], ids=["tile", "thread"])
+
+
+def results(path, cases, block, operand):
+    """`operand` spells a case's operand from its value and the place where `integers` or `floats` holds it."""
+    numbers = [number for case in cases for number in case[:2]]
+    body = []
+    for row, (x, y, statements, _) in enumerate(cases):
+        places = [("floats" if isinstance(n, float) else "integers", 2 * row + k) for k, n in enumerate((x, y))]
+        body += [f"x, y = {operand(x, *places[0])}, {operand(y, *places[1])}", statements]
+        body += [f"out[{row}] = kt.float64(r)" if block else f"kt.store(out, {row}, whole(r))"]
+    if not block:
+        body.insert(0, "whole = lambda r: kt.max(kt.broadcast_to(kt.float64(r), (256,)), propagate_nan=True)")
+    read = "a[i]" if block else "kt.load(a, i, ())"
+    above = f"from math import inf, nan\nk = 99\ndef first(a, i):\n    return {read}"
+    kernel = kernel_from(path, "\n".join(body), "out, integers, floats, data", block=block, above=above)
+    out = poisoned(len(cases), "float64")
+    integers = np.array([n if isinstance(n, int) else 0 for n in numbers], np.int32)
+    kernel[1](out, integers, np.array(numbers, np.float32), np.full(4, 0.5, np.float32))
+    return [(*case[:3], repr(float(value))) for case, value in zip(cases, out)]
+
+
+def expected(cases):
+    return [(*case[:3], repr(float(case[3]) + 0.0)) for case in cases]
+
+
+def constant(value, array, index):
+    return repr(value)
+
+
+def scalar(value, array, index):
+    return f"first({array}, {index})"
+
+
+def tile(value, array, index):
+    return f"kt.gather({array}, kt.full(256, {index}, kt.int32))"
+
+
+@pytest.mark.parametrize("block, operand", [(None, constant), (None, scalar), (None, tile), (1, constant), (1, scalar)])
+def test_arithmetic(path, block, operand):
+    cases = [(x, y, f"r = {expression}", value) for x, y, expression, value in ARITHMETIC]
+    assert results(path, cases, block, operand) == expected(cases)
+
+
+@MODELS
+@pytest.mark.parametrize("operand", [constant, scalar])
+def test_python_semantics(path, block, operand):
+    assert results(path, SEMANTICS, block, operand) == expected(SEMANTICS)
+
+
+@MODELS
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("a, b = 1, 2, n  # <-", "3 values"),
+        ("for i in range(n):\n    pass\nn = i  # <-", "`i`"),
+        ("if n:\n    v = 1\nn = v  # <-", "`v`"),
+        ("n = kt.nope.bid(0)  # <-", "nope"),
+        ("n = 7 // 0  # <-", "by zero"),
+        ("n = n + 2**64  # <-", "64 bits"),
+        ("n = kt.float32(2**64)  # <-", "64 bits"),
+        ("return n  # <-", "returns nothing"),
+        ("t = kt.load(out, (0,), (8,), order=(1,))  # <-", "order"),
+        ("t = kt.extract(kt.load(out, 0, 8), (2,), (4,))  # <-", "2"),
+    ],
+)
+def test_refusals(path, block, body, message):
+    with refused(match=message):
+        emitted(kernel_from(path, body, block=block and 32))
+
+
+@pytest.mark.parametrize("statement", ["simt.sync()", "n = kt.sum(kt.load(out, 0, 128))"])
+def test_nothing_waits_under_a_divergent_branch(path, statement):
+    body = f"if simt.thread_idx() % 2 == 0:\n{textwrap.indent(statement, '    ')}  # <-\nout[0] = n"
+    with refused():
+        emitted(kernel_from(path, body, block=128))
+
+
+@MODELS
+def test_float32_stays_float32(path, block):
+    body = "out[0] = out[1] * 0.5 + 1 / 3" if block else "kt.store(out, 0, kt.load(out, 0, 256) * 0.5 + 1 / 3)"
+    source = kernel_from(path, body, "out", block=block).emit(np.ones(4, np.float32), standalone=False)
+    assert "0.5f" in source and not re.search(r"double|\d\.\d+\b(?!f)", re.sub("//.*", "", source))
+
+
+@needs_nvrtc
+@MODELS
+def test_comparing_unsigned_values_with_zero_draws_no_warning(path, block):
+    body = "u = kt.uint32(n)\nassert u >= 0 and 0 <= kt.uint64(u) and not (u < 0 or 0 > u)\nassert u >= False"
+    built = kernel_from(path, body, block=block).compile(np.zeros(1, np.int32), 1, arch="sm_90")
+    assert built.cubin and "warning" not in built.log
+
+
+def test_every_thread_and_element_counts_once(path):
+    body = """
+        t = simt.thread_idx()
+        if t < 96:
+            simt.atomic_add(out, 0, t + 1)
+        total, ones = kt.sum(kt.arange(96, dtype=kt.int32) + 1), kt.sum(kt.ones(4, kt.int32))
+        if t == 95:
+            out[1], out[2], out[3] = total, ones, data[-1]
+    """
+    out = np.zeros(4, np.int32)
+    kernel_from(path, body, "out, data", block=128)[1](out, np.arange(5, dtype=np.int32))
+    assert out.tolist() == [4656, 4656, 4, 4]
+
+
+def test_small_and_exact_products(path):
+    body = """
+        half = kt.ones((16, 8), kt.float16)
+        kt.store(out, (0, 0), kt.mma(half, kt.transpose(half), kt.zeros((16, 16), kt.float32)))
+        kt.store(out, (1, 0), kt.full((16, 16), 1 + 2**-20, kt.float32) @ kt.load(identity, (0, 0), (16, 16)))
+    """
+    out = poisoned((32, 16))
+    kernel_from(path, body, "out, identity")[1](out, np.eye(16, dtype=np.float32))
+    assert (out[:16] == 8).all() and (out[16:] == 1 + 2**-20).all()
+
+
+@MODELS
+def test_cpp_names_and_comments_in_either_model(path, block):
+    body = "double = n + 1  # */ \\\ndouble_ = double * 2\nthreadIdx, NULL, größe = double_ + 1, n * n, n + n\n"
+    total = "double + double_ + threadIdx + NULL + größe"
+    out = poisoned(1, "int32")
+    kernel_from(path, body + (f"out[0] = {total}" if block else f"kt.store(out, 0, {total})"), block=block)[1](out, 3)
+    assert out[0] == 4 + 8 + 9 + 9 + 6
