@@ -15,7 +15,7 @@ KT_DEVICE int collatz_steps(int n) {
     if (steps == LIMIT) {  // control_flow.py:14
       return -1;  // control_flow.py:15
     }
-    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(unsigned(3) * n + 1);  // control_flow.py:16
+    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(3 * unsigned(n) + 1);  // control_flow.py:16
     steps = unsigned(steps) + 1;  // control_flow.py:17
   }
   return steps;  // control_flow.py:18

@@ -22,7 +22,7 @@ struct Transposed64x64 : kt::Layout<kt::Shape<64, 64>, /*Registers=*/32> {
 // Where an element lies in shared memory. The XOR spreads each warp's accesses over the banks.
 struct Staged64x64 {
   static constexpr int kSize = 4096, kWriteRun = 8, kReadRun = 1;
-  static KT_DEVICE int offset(int row, int col) { return (col * 64 + row) ^ (col / 8 * 8); }
+  static KT_DEVICE int offset(int row, int col) { return (row * 64 + col) ^ (row / 8 * 8); }
 };
 
 // The block's shared memory: 8,192 bytes, which a launch must ask for.
@@ -42,7 +42,7 @@ transpose(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> x,
   const int j = blockIdx.y;  // kernels.py:25
   const auto x_tile = kt::load<Blocked64x64, /*Run=*/8>(block, x, {i, j});  // kernels.py:26
   // Other threads need these elements of `x_tile`, so they go through shared memory.
-  const auto out_tile = kt::exchange<Transposed64x64, Blocked64x64, Staged64x64>(block, x_tile,
+  const auto out_tile = kt::exchange<Blocked64x64, Transposed64x64, Staged64x64>(block, x_tile,
       shared.x_tile_buffer);  // kernels.py:26
   kt::store<Blocked64x64, /*Run=*/8>(block, out, {j, i}, out_tile);  // kernels.py:26
 }

@@ -32,9 +32,9 @@ struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
 };
 
-// The block's shared memory: 199,680 bytes, which a launch must ask for.
+// The block's shared memory: 232,448 bytes, which a launch must ask for.
 struct Shared {
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 1> queries;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> queries;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> keys;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> values;
   kt::Outbox<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> outbox;

@@ -47,16 +47,10 @@ struct Stage {
   kt::SharedTile<kt::bfloat16, 64, 64, /*Swizzle=*/128> values;
 };
 
-// Which element of a 1 x 64 x 64 tile a thread holds in its register i.
-struct Fragment1x64x64 : kt::Layout<kt::Shape<1, 64, 64>, /*Registers=*/32> {
-  static KT_DEVICE int row(int thread, int i) { return thread / 32 * 16 + i / 2 % 2 * 8 + thread / 4 % 8; }
-  static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
-};
-
 // Where an element lies in shared memory. The XOR spreads each warp's accesses over the banks.
-struct Staged1x64x64 {
+struct Staged64x64 {
   static constexpr int kSize = 4096, kWriteRun = 2, kReadRun = 8;
-  static KT_DEVICE int offset(int, int row, int col) { return (row * 64 + col) ^ (row % 8 * 8); }
+  static KT_DEVICE int offset(int row, int col) { return (row * 64 + col) ^ (row % 8 * 8); }
 };
 
 // The block's shared memory: 65,536 bytes, which a launch must ask for.
@@ -114,7 +108,6 @@ attention(kt::Global<const kt::bfloat16, 3, kt::WholeVectors<2>> q,
           {head, j_ahead, 0});  // kernels.py:113
     }
     ring.commit();  // kernels.py:103
-    block.sync();  // other threads may still be writing the shared memory
     auto scores = kt::full<Fragment64x64>(0.0f);  // kernels.py:104
     kt::warp_product<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, scores, shared.queries,
         kt::transposed(stage.keys));  // kernels.py:104
@@ -188,7 +181,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::WholeVectors<2>> q,
     acc_cast[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
   }
   // Other threads need these elements of `acc_cast`, so they go through shared memory.
-  const auto out_tile = kt::exchange<Fragment1x64x64, Blocked1x64x64, Staged1x64x64>(block, acc_cast,
+  const auto out_tile = kt::exchange<Fragment64x64, Blocked64x64, Staged64x64>(block, acc_cast,
       shared.acc_cast_buffer);  // kernels.py:116
   kt::store<Blocked1x64x64, /*Run=*/8>(block, out, {head, m, 0}, out_tile);  // kernels.py:116
 }

@@ -75,12 +75,17 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
         grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
         int their_m, their_n;
         grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);  // kernels.py:66
-        #pragma unroll 1
-        for (int k = 0; k < kt::cdiv(a.shape[1], TK); ++k) {  // kernels.py:68
-          ring.claim();  // kernels.py:69
-          ring.fetch<128, 64, /*BoxRows=*/64>(ring.claimed().lhs, a_map, kt::tile_at(m, k),
-              m == their_m);  // kernels.py:69
-          ring.fetch<64, 256>(ring.claimed().rhs, b_map, kt::tile_at(k, n), n == their_n);  // kernels.py:70
+        const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
+
+        // The products stay in flight between trips.
+        if (0 < k_end) {  // kernels.py:68
+          #pragma unroll 1
+          for (int k = 0; k < k_end; ++k) {  // kernels.py:68
+            ring.claim();  // kernels.py:69
+            ring.fetch<128, 64, /*BoxRows=*/64>(ring.claimed().lhs, a_map, kt::tile_at(m, k),
+                m == their_m);  // kernels.py:69
+            ring.fetch<64, 256>(ring.claimed().rhs, b_map, kt::tile_at(k, n), n == their_n);  // kernels.py:70
+          }
         }
       }
       ring.drain();  // kernels.py:69
@@ -94,18 +99,23 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
       const int tiles_n = kt::cdiv(c.shape[1], TN);  // kernels.py:66
       int m, n;
       grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
+      const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
       auto acc = kt::full<Fragment128x256>(0.0f);  // kernels.py:67
-      kt::settle(acc);  // kernels.py:71
-      #pragma unroll 1
-      for (int k = 0; k < kt::cdiv(a.shape[1], TK); ++k) {  // kernels.py:68
-        const auto& stage = ring.wait();  // kernels.py:69
-        kt::start_product<Fragment128x256, Wgmma64x256, /*K=*/64, kt::Onto::Running>(block, acc,
-            stage.lhs, stage.rhs);  // kernels.py:71
-        kt::wait_for_products</*Pending=*/1>();  // kernels.py:71
-        ring.release_previous();  // kernels.py:71
+
+      // The products stay in flight between trips.
+      if (0 < k_end) {  // kernels.py:68
+        kt::settle(acc);  // kernels.py:68
+        #pragma unroll 1
+        for (int k = 0; k < k_end; ++k) {  // kernels.py:68
+          const auto& stage = ring.wait();  // kernels.py:69
+          kt::start_product<Fragment128x256, Wgmma64x256, /*K=*/64, kt::Onto::Running>(block, acc,
+              stage.lhs, stage.rhs);  // kernels.py:71
+          kt::wait_for_products</*Pending=*/1>();  // kernels.py:71
+          ring.release_previous();  // kernels.py:71
+        }
+        kt::wait_for_products</*Pending=*/0>(acc);  // kernels.py:71
+        ring.release();  // kernels.py:71
       }
-      kt::wait_for_products</*Pending=*/0>(acc);  // kernels.py:71
-      ring.release();  // kernels.py:71
 
       kt::Tile<kt::bfloat16, Fragment128x256> c_tile;
       #pragma unroll
