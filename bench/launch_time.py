@@ -5,7 +5,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from cuda.bindings import driver, nvrtc
@@ -19,6 +19,18 @@ FRESH_SETS = 2003  # more than kt remembers, so that it packs nearly every launc
 SOURCE = b"""extern "C" __global__ void add(const float* x, const float* y, float* out) {
   out[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x];
 }"""
+T, N = TypeVar("T"), TypeVar("N")
+
+
+@kt.transpile
+def owned_add(x: kt.In[T, N], y: kt.In[T, N], out: kt.Partition[T, N]) -> None:
+    out.store(kt.load_like(x, out) + kt.load_like(y, out))
+
+
+@kt.transpile(block=SIZE)
+def disjoint_add(x: kt.In[T, N], y: kt.In[T, N], out: kt.Disjoint[T, N]) -> None:
+    i = kt.simt.index()
+    out[i] = x[i] + y[i]
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
@@ -72,11 +84,14 @@ def launch_times(quick: bool) -> dict[str, float]:
     x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
     others = [tuple(torch.empty(SIZE, device="cuda") for _ in range(3)) for _ in range(FRESH_SETS - 1)]
     kt_add, triton_add = kernels.add, triton_kernels.add
+    pieces = kt.partition(out, (SIZE,))
     calls = {
         "kt": lambda: kt_add[1](x, y, out, SIZE),
         "kt, two sets": _cycling(kt_add, [(x, y, out), others[0]]),
         "kt, new pointers": _cycling(kt_add, [(x, y, out), *others]),
         "kt.launch": lambda: kt.launch(None, (1,), kt_add, (x, y, out, SIZE)),
+        "kt, Partition": lambda: owned_add(x, y, pieces),
+        "kt, Disjoint": lambda: disjoint_add[1](x, y, out),
         "kt bound": kt_add.bind(1, x, y, out, SIZE),
         "triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
         "triton, new pointers": _cycling(triton_add, [(x, y, out), *others], triton=True),
