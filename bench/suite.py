@@ -95,11 +95,10 @@ def matmul(m: int, n: int, k: int) -> Problem:
     return Problem("matmul", times(m, n, k), "matmul", buffers, launches, 2 * m * n * k)
 
 
-def attention(heads: int, seq: int, *, causal: bool, d: int = 128, odd_tiles: bool = False) -> Problem:
-    tiles = [(128, 128), (128, 64), (64, 64)] + [(128, 160)] * odd_tiles
+def attention(heads: int, seq: int, *, causal: bool, d: int = 128) -> Problem:
     launches = [
         Launch(kernels.attention, times(tm, tn), (cdiv(seq, tm), heads), (1 / math.sqrt(d), tm, tn, d, causal))
-        for tm, tn in tiles
+        for tm, tn in ((128, 128), (128, 64), (64, 64))
     ]
     buffers = [Buffer("bfloat16", (heads, seq, d))] * 4
     flops = 4 * heads * seq * seq * d / (2 if causal else 1)
@@ -108,7 +107,7 @@ def attention(heads: int, seq: int, *, causal: bool, d: int = 128, odd_tiles: bo
 
 def odd_head_size(heads: int, seq: int, *, causal: bool, d: int = 96) -> Problem:
     """The same kernel and arrays, with tiles of the real head size and with tiles that the loads pad with zeros."""
-    problem = attention(heads, seq, causal=causal, d=d, odd_tiles=True)
+    problem = attention(heads, seq, causal=causal, d=d)
     padded = [
         replace(launch, arguments=(*launch.arguments[:3], 1 << (d - 1).bit_length(), causal), padded=True)
         for launch in problem.launches
