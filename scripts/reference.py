@@ -65,6 +65,8 @@ _GIVEN = (
     "TunedKernel",
 )  # kt makes these
 
+_ALIASES = ("Scalar", "ScalarInt64", "IndexedWithInt64")  # whose `__module__` depends on Python's version
+
 # What cannot have a docstring of its own.
 DESCRIPTIONS = {
     "Scalar": "What a run-time scalar is to a type checker: `int | float`.",
@@ -174,7 +176,7 @@ def _entries(name: str, thing: Any, section: str) -> Iterator[Entry]:
 
 
 def _section(name: str, thing: Any) -> str:
-    module = "_annotations" if name == "Scalar" else getattr(thing, "__module__", "").rpartition(".")[2]
+    module = "_annotations" if name in _ALIASES else getattr(thing, "__module__", "").rpartition(".")[2]
     return next((title for title, modules in SECTIONS.items() if module in modules), next(iter(SECTIONS)))
 
 

@@ -1,6 +1,7 @@
 """A stand-in for `cuda.bindings.driver` with two cards. Its memory is the host's, and its kernels run on the CPU."""
 
 import ctypes
+import functools
 import os
 import struct
 import threading
@@ -111,8 +112,12 @@ class FakeCuda:
 
     def cuModuleGetFunction(self, program, name):
         assert name.decode() == program.name
-        with mock.patch.dict(os.environ, {"KT_CACHE_DIR": self._own_cache, "KT_CACHE_ONLY": "0"}):
-            kernel = cpu.load(program, binaries.host_library(program))
+
+        @functools.cache
+        def kernel():  # built at its first launch, when no other thread is compiling and would see these settings
+            with mock.patch.dict(os.environ, {"KT_CACHE_DIR": self._own_cache, "KT_CACHE_ONLY": "0"}):
+                return cpu.load(program, binaries.host_library(program))
+
         self._functions.append((program, kernel, self.contexts[-1]))
         return OK, len(self._functions) - 1
 
@@ -143,7 +148,7 @@ class FakeCuda:
             launch = Launch(program.name, grid, block, read.sharedMemBytes, stream, cluster, context, dependent)
             self.launches.append(launch)
             self._clock_ms += self.duration_ms(launch)
-            kernel.launch(grid, cluster, parameters)
+            kernel().launch(grid, cluster, parameters)
         return status
 
     def cuTensorMapEncodeTiled(self, dtype, rank, pointer, shape, strides, box, steps, interleave, swizzle, l2, fill):
