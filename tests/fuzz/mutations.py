@@ -3,6 +3,7 @@
 import ast
 import copy
 import dataclasses
+import functools
 import inspect
 import random
 import re
@@ -65,6 +66,43 @@ def mutant(seed):
     return case
 
 
+def is_python(text):
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(text, "mutant", "exec")
+    except SyntaxError:
+        return False
+    return True
+
+
+def filled(template, draw, operand, **given):
+    holes = {hole: f"({operand()})" for hole in "XYZ"} | given
+    holes |= {"DTYPE": f"kt.{draw.choice(DTYPES)}", "NUMBER": str(draw.choice(EXTENTS))}
+
+    def indented(match):
+        return match[1] + holes[match[2]].replace("\n", "\n" + match[1])
+
+    return re.sub(r"( *)\b([SVXYZ]|DTYPE|NUMBER)\b", indented, template.strip())
+
+
+def suitable(name, draw):
+    """Something that suits a parameter of this name, if the name says what would."""
+    extent = draw.choice(EXTENTS)
+    choices = {
+        "axis": draw.choice(["0", "1", "-1", "None", "(0, 1)"]),
+        "dtype": f"kt.{draw.choice(DTYPES)}",
+        "shape": draw.choice([f"({extent},)", f"({extent}, {draw.choice(EXTENTS)})", "()"]),
+        "order": draw.choice(["'F'", "(1, 0)"]),
+        "padding_mode": f"kt.{draw.choice(list(kt.PaddingMode))}",
+        "rounding_mode": f"kt.{draw.choice(list(kt.RoundingMode))}",
+        "memory_order": f"kt.{draw.choice(list(kt.MemoryOrder))}",
+        "memory_scope": f"kt.{draw.choice(list(kt.MemoryScope))}",
+        **dict.fromkeys(["keepdims", "reverse", "check_bounds", "propagate_nan", "flush_to_zero"], "True"),
+    }
+    return choices.get(name)
+
+
 def _expression(text):
     return ast.parse(text.strip(), mode="eval").body
 
@@ -90,13 +128,7 @@ class _Mutator:
         if not (self.values and self.variables):
             return self.case if self.draw.random() < 0.5 else None
         case = self.draw.choice(kinds)() or dataclasses.replace(self.case, text=ast.unparse(self.tree) + "\n")
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                compile(case.text, "mutant", "exec")
-        except SyntaxError:
-            return None
-        return case
+        return case if is_python(case.text) else None
 
     def all(self, kind):
         return [node for node in self.nodes if isinstance(node, kind)]
@@ -120,19 +152,6 @@ class _Mutator:
             return self.draw.choice(LITERALS).strip()
         earlier = [node for node in self.values if before is None or node.lineno <= before.lineno]
         return ast.unparse(self.draw.choice(earlier or self.values))
-
-    def fill(self, template, node, **given):
-        holes = {"X": self.operand(node), "Y": self.operand(node), "Z": self.operand(node)} | given
-        holes = {hole: f"({text})" for hole, text in holes.items()}
-        holes |= {"DTYPE": f"kt.{self.draw.choice(DTYPES)}", "NUMBER": str(self.draw.choice(EXTENTS))}
-        holes |= {"V": self.draw.choice(self.variables)}
-
-        def filled(match):
-            if match[2] == "S":
-                return match[1] + ast.unparse(node).replace("\n", "\n" + match[1])
-            return match[1] + holes[match[2]]
-
-        return re.sub(r"( *)\b([SVXYZ]|DTYPE|NUMBER)\b", filled, template.strip())
 
     def token(self):
         node = self.draw.choice(self.values)
@@ -174,32 +193,20 @@ class _Mutator:
 
     def argument(self, name, node):
         """Something that mostly suits a parameter of this name."""
-        extent = self.draw.choice(EXTENTS)
-        suitable = {
-            "axis": self.draw.choice(["0", "1", "-1", "None", "(0, 1)"]),
-            "dtype": f"kt.{self.draw.choice(DTYPES)}",
-            "shape": self.draw.choice([f"({extent},)", f"({extent}, {self.draw.choice(EXTENTS)})", "()"]),
-            "order": self.draw.choice(["'F'", "(1, 0)"]),
-            "padding_mode": f"kt.{self.draw.choice(list(kt.PaddingMode))}",
-            "rounding_mode": f"kt.{self.draw.choice(list(kt.RoundingMode))}",
-            "memory_order": f"kt.{self.draw.choice(list(kt.MemoryOrder))}",
-            "memory_scope": f"kt.{self.draw.choice(list(kt.MemoryScope))}",
-            "array": self.draw.choice(self.variables[:3]),
-            **dict.fromkeys(["keepdims", "reverse", "check_bounds", "propagate_nan", "flush_to_zero"], "True"),
-        }
-        return suitable[name] if name in suitable and self.draw.random() < 0.8 else self.operand(node)
+        found = self.draw.choice(self.variables[:3]) if name == "array" else suitable(name, self.draw)
+        return found if found and self.draw.random() < 0.8 else self.operand(node)
 
     def callee(self):
         for node in self.some(ast.Call):
-            alike = [name for name, known in FUNCTIONS.items() if _required(known) <= len(node.args) <= len(known)]
+            alike = [name for name, known in FUNCTIONS.items() if required(known) <= len(node.args) <= len(known)]
             node.func = _expression(self.draw.choice(alike or list(FUNCTIONS)))
 
     def new_call(self):
         node, name = self.draw.choice(self.values), self.draw.choice(list(FUNCTIONS))
         known = [each for each in FUNCTIONS[name] if each.kind is not each.VAR_KEYWORD]
-        texts = [self.argument(each.name, node) for each in known[: _required(known)]]
+        texts = [self.argument(each.name, node) for each in known[: required(known)]]
         texts[:1] = [ast.unparse(node)] if texts and known[0].name not in ("array", "shape") else texts[:1]
-        for each in known[_required(known) :]:
+        for each in known[required(known) :]:
             if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD) and self.draw.random() < 0.3:
                 texts.append(f"{each.name}=({self.argument(each.name, node)})")
         self.replace(node, f"{name}({', '.join(texts)})")
@@ -212,11 +219,16 @@ class _Mutator:
 
     def wrap(self):
         node = self.draw.choice(self.values)
-        self.replace(node, self.fill(self.draw.choice(EXPRESSIONS), node, X=ast.unparse(node)))
+        template, old = self.draw.choice(EXPRESSIONS), f"({ast.unparse(node)})"
+        self.replace(node, filled(template, self.draw, functools.partial(self.operand, node), X=old))
 
     def statement(self):
         for node in self.some(ast.stmt):
-            self.replace(node, self.fill(self.draw.choice(STATEMENTS), node))
+            template, given = (
+                self.draw.choice(STATEMENTS),
+                {"S": ast.unparse(node), "V": self.draw.choice(self.variables)},
+            )
+            self.replace(node, filled(template, self.draw, functools.partial(self.operand, node), **given))
 
     def launch_argument(self):
         arguments = list(self.case.arguments)
@@ -236,5 +248,5 @@ class _Mutator:
         return dataclasses.replace(self.case, arguments=(*arguments, f"{names}={value}"))
 
 
-def _required(parameters):
+def required(parameters):
     return sum(each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters)

@@ -1,6 +1,6 @@
 """Every mutant of a real kernel compiles, or is refused by a `kt.Error` that underlines a line.
 
-For a long run, which needs no GPU, give the number of mutants:
+For a long run, which needs no GPU, give the number of mutants. As many one-line misuses go with them.
 
     KT_FUZZ=20000 pytest tests/fuzz -n 16
 
@@ -15,6 +15,7 @@ import traceback
 import pytest
 
 from .corpus import KERNELS, original
+from .misuses import misuse
 from .mutations import mutant
 from .outcomes import is_accepted
 
@@ -30,13 +31,14 @@ def test_the_original_compiles(selector):
 
 
 @pytest.mark.parametrize("first", SEEDS[::BATCH])
-def test_mutants(first):
+@pytest.mark.parametrize("make", [mutant, misuse])
+def test_mutants(make, first):
     faults = []
     for seed in range(first, min(first + BATCH, SEEDS.stop)):
-        case = mutant(seed)
+        case = make(seed)
         try:
             is_accepted(case, build=HAS_NVRTC and seed % BUILD_EVERY == 0)
         except Exception:
-            faults.append(f"# mutant {seed}\n{case}\n{traceback.format_exc(limit=-6)}")
+            faults.append(f"# {make.__name__} {seed}\n{case}\n{traceback.format_exc(limit=-6)}")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)

@@ -4,7 +4,7 @@ import pytest
 
 import kt
 from kt.transpiler.frontend import limits
-from support import ROOT, refused
+from support import ROOT, needs_nvrtc, refused
 
 from .kernels import emitted, kernel_from, result_of
 
@@ -90,3 +90,9 @@ def test_the_manual_states_each_limit():
     manual = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     stated = {name: f"| {value:,} " in manual for name, value in vars(limits).items() if name.startswith("MAX_")}
     assert stated and all(stated.values()), stated
+
+
+@needs_nvrtc
+def test_the_largest_tile_compiles(path):
+    kernel = kernel_from(path, "kt.store(x, (0, 0), kt.load(x, (0, 0), (8, 32768)) * 2)", "x")
+    assert kernel.compile(kt.ArrayLike(kt.float32, (8, 32768)), arch="sm_90").cubin

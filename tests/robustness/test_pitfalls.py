@@ -185,3 +185,19 @@ def test_cpp_names_and_comments_in_either_model(path, block):
     out = poisoned(1, "int32")
     kernel_from(path, body + (f"out[0] = {total}" if block else f"kt.store(out, 0, {total})"), block=block)[1](out, 3)
     assert out[0] == 4 + 8 + 9 + 9 + 6
+
+
+@pytest.mark.parametrize(
+    "expression, message",
+    [
+        ("kt.greater(z, z)", "complex64"),
+        ("kt.bitwise_and(z, z)", "complex64"),
+        ("max(z, z)", "complex64"),
+        ("kt.ones((8, 8), kt.int32)[TABLE, 0]", "ndarray"),
+        ("TABLE == (1, 2, 3)", "cannot be compared"),
+    ],
+)
+def test_operands_that_an_operation_cannot_take(path, expression, message):
+    body = f"z = kt.complex64(n)\nprint({expression})  # <-"
+    with refused(match=message):
+        emitted(kernel_from(path, body, block=32, above="import numpy\nTABLE = numpy.ones(2)"))

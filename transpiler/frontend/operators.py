@@ -161,6 +161,9 @@ def equal(left: Any, right: Any) -> Any:
         return left.kind is right.kind and equal(left.items, right.items)
     if isinstance(left, DType) or isinstance(right, DType):
         return as_dtype(left) is as_dtype(right)
+    for each in (left, right):
+        if hasattr(each, "__dlpack__") and not isinstance(each, type):
+            raise TileTypeError(f"{describe(each)} cannot be compared", help="pass it to the kernel as an argument")
     return not (isinstance(left, Value) or isinstance(right, Value)) and truth(left == right)
 
 

@@ -26,7 +26,17 @@ _SYMBOLS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.fl
 
 
 def pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
-    return arguments.operand(x, f"the left operand of {name}"), arguments.operand(y, f"the right operand of {name}")
+    left = arguments.operand(x, f"the left operand of {name}")
+    right = arguments.operand(y, f"the right operand of {name}")
+    for each in (left, right):
+        _check_simple(arguments.dtype_of(each), name)
+    return left, right
+
+
+def _check_simple(dtype: DType, name: str) -> None:
+    if dtype.is_compound:
+        help = "use Python's operators and `cmath`, or its `.real` and `.imag`" if dtype.is_complex else None
+        raise TileTypeError(f"{name} does not apply to {dtype}", help=help)
 
 
 def number_pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
@@ -57,6 +67,7 @@ def fold(function: Callable[..., Any], *numbers: Any) -> Number:
 
 def numeric(dtype: DType, name: str, *operands: Operand) -> DType:
     """Check that a dtype has arithmetic."""
+    _check_simple(dtype, name)
     if dtype.is_bool or dtype.restricted:
         wider = "int32" if dtype.is_bool else "float32"
         raise TileTypeError(

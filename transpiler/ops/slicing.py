@@ -98,12 +98,13 @@ def _span(key: Any, extent: int) -> _Span:
 def spelt_out(key: Any, rank: int, owner: Value) -> list[Any]:
     """The items of a subscript, with a `:` for each axis that it leaves out or that its `...` stands for."""
     keys = list(key) if isinstance(key, tuple) else [key]
-    if keys.count(...) > 1:
+    ellipses = [place for place, each in enumerate(keys) if each is ...]  # `==` would compare a NumPy array by element
+    if len(ellipses) > 1:
         raise TileValueError("a subscript can have only one `...`")
     spare = rank - sum(each is not None and each is not ... for each in keys)
     if spare < 0:
         raise TileTypeError(f"the subscript has too many items for {describe(owner)}")
-    place = keys.index(...) if ... in keys else len(keys)
+    place = ellipses[0] if ellipses else len(keys)
     return keys[:place] + [slice(None)] * spare + keys[place + 1 :]
 
 
