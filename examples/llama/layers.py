@@ -1,6 +1,7 @@
 """Puts kt's kernels into a Hugging Face Llama, for inference."""
 
 import torch
+from transformers import Cache
 from transformers.models.llama.modeling_llama import LlamaAttention, LlamaMLP, LlamaRMSNorm
 
 from . import kernels
@@ -29,8 +30,10 @@ class MLP(LlamaMLP):
 
 
 class Attention(LlamaAttention):
-    def forward(self, hidden_states, position_embeddings, attention_mask=None, past_key_values=None, **options):
-        if attention_mask is not None or getattr(past_key_values, "is_compileable", False):
+    def forward(self, hidden_states, position_embeddings, attention_mask=None, **options):
+        # The cache's keyword differs between releases of transformers.
+        cache = next((option for option in options.values() if isinstance(option, Cache)), None)
+        if attention_mask is not None or getattr(cache, "is_compileable", False):
             raise ValueError("this attention takes only the causal mask: no padding, static cache or chunked prefill")
         heads = (*hidden_states.shape[:-1], -1, self.head_dim)
         q = _for_inference(self.q_proj(hidden_states)).view(heads).transpose(1, 2)
@@ -38,8 +41,8 @@ class Attention(LlamaAttention):
         v = self.v_proj(hidden_states).view(heads).transpose(1, 2)
         kernels.rotary(q, *position_embeddings, self.head_dim // 2)
         kernels.rotary(k, *position_embeddings, self.head_dim // 2)
-        if past_key_values is not None:
-            k, v = past_key_values.update(k, v, self.layer_idx)
+        if cache is not None:
+            k, v = cache.update(k, v, self.layer_idx)
 
         out = torch.empty_like(q)  # with the strides of `q`, so that joining the heads again copies nothing
         # Tensor cores want large tiles. float32 and a few new tokens are better off with small ones.
