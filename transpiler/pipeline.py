@@ -32,6 +32,7 @@ from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
 from kt.transpiler.products.persistence import make_persistent
 from kt.transpiler.products.prefetch import prefetch_copies
+from kt.transpiler.products.ring_sharing import share_rings
 from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
 from kt.transpiler.products.selection import select_products
@@ -58,6 +59,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     rotate_loops,
     keep_products_in_flight,
     place_waits,
+    share_rings,
     count_stages,  # once all other uses of shared memory are known
     prefetch_copies,
     make_persistent,

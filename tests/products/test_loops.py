@@ -232,3 +232,42 @@ def test_a_hint_of_too_few_warps_for_the_sums(launch):
     c = poisoned((128, 128))
     launch(kernels.matmul.replace_hints(num_worker_warps=1), 1, a, b, c, 128, 128, 32, expect="tensor cores")
     assert_equal(c, product(a, b))
+
+
+def test_loops_in_a_row_share_their_stages(launch):
+    @kt.transpile
+    def parts(a, b, out, first, second, PARTS: kt.Constant[int]):
+        for index in range(kt.bid(0), 3, kt.num_blocks(0)):
+            acc = kt.zeros((64, 64), kt.float32)
+            for part in kt.static_iter(range(PARTS)):
+                for k in range(part, second if part % 2 else first):
+                    acc = step(a, b, k, acc)
+                acc = acc * 2
+            kt.store(out, (index, 0), acc)
+
+    a, b = long_operands()
+    for stops in [(0, 0), (0, 9), (7, 0), (3, 2), (STEPS, 8)]:
+        out = poisoned((3 * 64, 64))
+        launch(parts, 2, a, b, out, *stops, 3)
+        expected = sum(partial(a, b, range(part, stops[part % 2])) * 2 ** (3 - part) for part in range(3))
+        assert_equal(out, np.vstack([expected] * 3), f"stops {stops}")
+    assert parts.emit(a, b, out, *stops, 3, arch="sm_90", standalone=False).count("kt::tma_ring<") == 1
+
+
+def test_attention_loops_in_a_row_share_their_stages(launch):
+    @kt.transpile
+    def phases(q, k, v, out, middle, end):
+        queries, acc = tile(q, (0, 0), (64, 64)), kt.zeros((64, 64), kt.float32)
+        for sign, start, stop in kt.static_iter([(1, 0, middle), (-1, middle, end)]):
+            for j in range(start, stop):
+                scores = kt.mma(queries, tile(k, (j, 0), (64, 64)).T, kt.zeros((64, 64), kt.float32))
+                acc = kt.mma((scores * sign > 0).astype(q.dtype), tile(v, (j, 0), (64, 64)), acc)
+        kt.store(out, (0, 0), acc)
+
+    q, k, v = operands((64, 64), (64 * 9, 64), (64 * 9, 64))
+    for middle, end in [(0, 0), (0, 1), (1, 1), (1, 2), (7, 9), (2, 9)]:
+        out = poisoned((64, 64))
+        launch(phases, 1, q, k, v, out, middle, end)
+        signs = np.where(np.arange(64 * end) < 64 * middle, 1, -1)
+        assert_equal(out, (product(q, k[: 64 * end].T) * signs > 0) @ v[: 64 * end].astype(np.float64))
+    assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_ring<") == 3

@@ -40,12 +40,17 @@ def _is_harmless(op: Op) -> bool:
 
 def _wait_at_first_use(block: Block) -> None:
     users = block.users()
+    # The next trip's left operand goes into the registers that this trip's product is still reading.
+    packs = [op for op in block.ops if isinstance(op, Pack) and users.get(op.result) == block.ops[-1:]]
+    repacking = {*packs, *(op.tile.op for op in packs if users[op.tile] == [op])}
     in_flight: list[Wgmma] = []
     ops: list[Op] = []
     for place, op in enumerate(block.ops):
         used = set(inputs_of(op))
         if isinstance(op, Wgmma) and op.acc and len(users.get(op.acc, ())) == 1:
             used.discard(op.acc)  # products on the same sums run in order
+        if op in repacking:
+            used.update(each.result for each in in_flight if each.a in block.parameters)
         needed = [count for count, each in enumerate(in_flight, 1) if each.result in used or not _is_harmless(op)]
         if needed:
             done, in_flight = in_flight[: needed[-1]], in_flight[needed[-1] :]
