@@ -195,6 +195,7 @@ def test_cpp_names_and_comments_in_either_model(path, block):
         ("max(z, z)", "complex64"),
         ("kt.ones((8, 8), kt.int32)[TABLE, 0]", "ndarray"),
         ("TABLE == (1, 2, 3)", "cannot be compared"),
+        ("simt.shared(8, kt.int32) * z", "array"),
     ],
 )
 def test_operands_that_an_operation_cannot_take(path, expression, message):

@@ -59,7 +59,7 @@ def is_complex(item: Any) -> bool:
 
 
 def _precision(*items: Any) -> DType:
-    is_wide = any(isinstance(item, Value) and item.dtype in (float64, complex128) for item in items)
+    is_wide = any(arguments.is_tile(item) and item.dtype in (float64, complex128) for item in items)
     return complex128 if is_wide else complex64
 
 

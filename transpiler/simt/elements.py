@@ -112,8 +112,10 @@ class ElementAccess(ThreadOp):
         return cpp.call(f"kt::{function}", out.scalar(self.array), *inputs, *self.subscripts(out))
 
     def or_zero(self, out: Emitter, found: cpp.Expr) -> cpp.Expr:
-        zero = cpp.Expr(f"kt::zero<{out.value_type(self.result)}>")
-        return cpp.ternary(out.scalar(self.mask), found, cpp.call(zero)) if self.mask else found
+        if not self.mask:
+            return found
+        out.include("watched")
+        return cpp.ternary(out.scalar(self.mask), found, cpp.call(f"kt::zero<{out.value_type(self.result)}>"))
 
     def if_inside(self, out: Emitter, statement: cpp.Expr) -> None:
         out.statement(f"if ({out.scalar(self.mask)}) {statement}" if self.mask else statement)
