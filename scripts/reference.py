@@ -161,7 +161,8 @@ def _members(name: str, owner: Any) -> dict[str, Any]:
     found = {key: getattr(owner, key) for key in vars(owner) if key[0] != "_"}
     found = {key: each for key, each in found.items() if inspect.isroutine(each) or isinstance(each, property)}
     if owner is kt.Array:
-        found |= {key: each for (kind, key), each in METHODS.items() if kind is ArrayType and key[0] != "_"}
+        methods = {key: each for (kind, key), each in METHODS.items() if kind is ArrayType and key[0] != "_"}
+        found |= dict(sorted(methods.items()))  # they register in the order of imports
     return {key.partition(".")[2]: None for key in DESCRIPTIONS if key.startswith(f"{name}.")} | found
 
 
