@@ -191,3 +191,30 @@ def test_an_operand_that_the_kernel_has_just_written(launch):
     expected = np.roll(x, 7, axis=1) + 7
     launch(power, 1, x, step, x, 7, expect="tensor cores")
     assert_equal(x, expected)
+
+
+def test_one_tile_reshaped_into_both_operands(launch):
+    @kt.transpile
+    def square(a, out, ROWS: kt.Constant[int]):
+        x = kt.load(a, 0, 8) + 1
+        kt.store(out, (0, 0), x.reshape((ROWS, 8 // ROWS)) @ x.reshape((8 // ROWS, ROWS)))
+
+    a = np.arange(8, dtype=np.float32)
+    for rows in (1, 2):
+        out = poisoned((rows, rows))
+        launch(square, 1, a, out, rows, expect="fma")
+        assert_equal(out, (a + 1).reshape(rows, -1) @ (a + 1).reshape(-1, rows))
+
+
+def test_one_tile_whose_padding_only_its_second_product_sums(launch):
+    @kt.transpile
+    def twice(x, w, first, second, steps):
+        for k in range(steps):
+            shared = tile(x, (k, 0), (24, 64))
+            kt.store(first, (k, 0), kt.mma(shared, tile(w, (0, 0), (64, 64)), kt.zeros((24, 64), kt.float32)))
+            kt.store(second, (k, 0), kt.mma(tile(w, (0, 0), (64, 24)), shared, kt.zeros((64, 64), kt.float32)))
+
+    (x, w), first, second = operands((48, 64), (64, 64)), poisoned((48, 64)), poisoned((128, 64))
+    launch(twice, 1, x, w, first, second, 2, expect="tensor cores")
+    assert_equal(first, product(x, w))
+    assert_equal(second, np.vstack([product(w[:, :24], half) for half in (x[:24], x[24:])]))

@@ -60,15 +60,15 @@ class Operands:
         operand, rank = route.operand, len(route.operand.shape)
         type = self._packed_type(product, operand) if route.packed else _shared_type(product, route)
         for_wgmma = isinstance(product, Wgmma)
+        is_padded = not route.packed and product.depth != operand.shape[-1 if route.left else -2]
         with building(self._kernel, operand.op or product) as ops:
             tile = permuted(operand, (*range(rank - 2), rank - 1, rank - 2)) if route.transposed else operand
             if isinstance(type, PackedType):
                 result = build(Pack(tile, type))
                 result.name = f"{_nearest_name(operand)}_packed"
             else:
-                is_padded = product.depth != operand.shape[-1 if route.left else -2]
                 result = build(Stage(tile, type, for_wgmma, route.turned, is_padded))
-        key = (*through_views(tile, positions(tile.shape)), type, for_wgmma)
+        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, for_wgmma, is_padded)
         if key not in self._delivered:
             self._delivered[key] = result
             self._insert_after(operand, ops)
