@@ -6,11 +6,13 @@ Each rank launches on its own GPU, or on the CPU back end if there are not enoug
 directory, so each kernel is compiled and tuned by whichever gets to it first, as the log shows.
 """
 
+import gc
 import logging
 import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported once there is a group, it would hold that for ever, as a default argument
 
 import kt
 
@@ -62,18 +64,7 @@ class Model(torch.nn.Module):
         return self.down(silu(self.up(x)))
 
 
-def main() -> None:
-    rank = int(os.environ["RANK"])
-    logging.basicConfig(format=f"rank {rank}: %(message)s")
-    logging.getLogger("kt").setLevel(logging.INFO)
-    on_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
-    if on_gpus:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    else:
-        os.environ["KT_BACKEND"] = "cpu"
-    device = "cuda" if on_gpus else "cpu"
-    dist.init_process_group("nccl" if on_gpus else "gloo")
-
+def train(rank: int, device: str) -> None:
     torch.manual_seed(rank)  # each rank has its own data; DistributedDataParallel gives all rank 0's weights
     model = torch.nn.parallel.DistributedDataParallel(Model().to(device))
     x = torch.randn(64, 16, device=device)
@@ -91,6 +82,23 @@ def main() -> None:
     dist.broadcast(first, src=0)
     assert torch.equal(ours, first) and losses[-1] < losses[0] / 2
     print(f"rank {rank} on {ours.device}: the loss fell from {losses[0]:.3f} to {losses[-1]:.3f}, in step with rank 0")
+
+
+def main() -> None:
+    rank = int(os.environ["RANK"])
+    logging.basicConfig(format=f"rank {rank}: %(message)s")
+    logging.getLogger("kt").setLevel(logging.INFO)
+    on_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
+    if on_gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    else:
+        os.environ["KT_BACKEND"] = "cpu"
+    dist.init_process_group("nccl" if on_gpus else "gloo")
+    train(rank, "cuda" if on_gpus else "cpu")
+
+    # Gloo's threads stop only when nothing holds the group, and one that frees a tensor while Python exits aborts the
+    # process. So the model, which holds the group, goes first.
+    gc.collect()
     dist.destroy_process_group()
 
 
