@@ -24,11 +24,15 @@ def static_assert(condition):
     require(condition)
 
 
-BLOCK = contextvars.ContextVar("block", default=0)
+BLOCK, BLOCKS = contextvars.ContextVar("block", default=0), contextvars.ContextVar("blocks", default=1)
 
 
 def bid(axis):
     return Tile(np.int32(BLOCK.get() if axis == 0 else 0))
+
+
+def num_blocks(axis):
+    return Tile(np.int32(BLOCKS.get() if axis == 0 else 1))
 
 
 # Memory

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
-import itertools
+import hashlib
 import re
 import textwrap
 import warnings
@@ -26,7 +26,6 @@ def clamp(x, low, high):
 def last_nonzero(a, b):
     return kt.where(b != 0, b, a)
 """
-_serial = itertools.count()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +90,7 @@ class Program:
 
         def run_block(block, arguments):
             model.BLOCK.set(block)
+            model.BLOCKS.set(self.blocks)
             names["program"](*map(as_model, arguments))
 
         def run_grid(*arguments):
@@ -101,7 +101,9 @@ class Program:
             return self._run(run_grid)
 
     def check(self, folder, expected):
-        module = import_text(folder / f"program{next(_serial)}.py", f"import kt\n\n\n{HELPERS}\n\n{self.source}")
+        # The same text gets the same name, so that another launch of it finds its binary in the cache.
+        path = folder / f"program_{hashlib.sha256(self.source.encode()).hexdigest()[:16]}.py"
+        module = import_text(path, f"import kt\n\n\n{HELPERS}\n\n{self.source}")
         actual = self._run(kt.transpile(**self.hints)(module.program)[self.blocks])
         for name, memory in actual.items():
             if self.arguments[name].is_approximate:
