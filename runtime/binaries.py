@@ -7,25 +7,27 @@ from collections.abc import Callable, Sequence
 
 from kt import templates
 from kt._abi import Program
-from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
-from kt.runtime import cache, deadline, nvrtc
+from kt._errors import TileUnsupportedFeatureError
+from kt.runtime import cache, deadline, nvrtc, rejections
 
 _MOST_THREADS = 1024
-_MOST_LOG_LINES = 30
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
+_MOST_SHARED_KIB = 227  # of sm_90 to sm_110, and taken on trust for later ones
 
 
 def check_resources(program: Program, arch: int, shared_limit_bytes: int | None = None) -> None:
     """Refuse a program that a card cannot launch. Without a limit from the card, its architecture's is used."""
     threads = program.block[0] * program.block[1] * program.block[2]
+    location = program.foreign[0].location if program.symbol else None  # `lines.citing` knows a Python kernel's
     if threads > _MOST_THREADS:
         raise TileUnsupportedFeatureError(
-            f"`{program.name}` needs {threads} threads a block, but the limit is {_MOST_THREADS}"
+            f"`{program.name}` needs {threads} threads a block, but the limit is {_MOST_THREADS}", location
         )
-    limit = shared_limit_bytes or _SHARED_KIB.get(arch, max(_SHARED_KIB.values())) * 1024
+    limit = shared_limit_bytes or _SHARED_KIB.get(arch, _MOST_SHARED_KIB) * 1024
     if program.shared_bytes > limit:
         raise TileUnsupportedFeatureError(
             f"`{program.name}` needs {program.shared_bytes} bytes of shared memory, but sm_{arch} has {limit} a block",
+            location,
             help="use smaller tiles",
         )
 
@@ -47,7 +49,7 @@ def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequen
                 program.source, f"{program.name}.cu", templates.headers(program.source), flags
             )
         except nvrtc.Rejected as rejection:
-            raise _rejected(program, target, key, str(rejection)) from None
+            raise rejections.by_nvrtc(program, target, key, str(rejection)) from None
         return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
 
     texts, _, binary = cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name)).partition(b"\n")
@@ -73,13 +75,4 @@ def host_library(program: Program) -> bytes:
         "host",
         cache.digest(repr(program), *sources, cpu.toolchain_id()),
         lambda: deadline.limited(lambda: build(program), program.name),
-    )
-
-
-def _rejected(program: Program, target: str, key: str, log: str) -> TileCompilerExecutionError:
-    path = cache.save_for_reading(key, ".cu", templates.standalone(program.source))
-    shown = "\n".join(log.strip().splitlines()[:_MOST_LOG_LINES])
-    return TileCompilerExecutionError(
-        f"NVRTC {nvrtc.version()} rejected the C++ that kt generated for `{program.name}` on {target}:\n{shown}",
-        help="this is a bug in kt; please report it with " + (f"the source, saved as {path}" if path else "the kernel"),
     )

@@ -1,4 +1,4 @@
-"""Read which Python line each line of generated C++ came from, and tell compilers through `#line` directives.
+"""Read which Python line each line of generated C++ came from, for errors and for `#line` directives.
 
 A statement ends in a comment such as `// softmax.py:20`. Within a function, a line that has none belongs to the next
 one that does, as do the first lines of a wrapped statement and the head of a loop over registers.
@@ -7,11 +7,14 @@ one that does, as do the first lines of a wrapped statement and the head of a lo
 from __future__ import annotations
 
 import dataclasses
+import linecache
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from kt._abi import Program
+from kt._errors import CompileError, Location, TileCompilerExecutionError
 
 Origin = tuple[str, int]  # a file's base name, and a line
 
@@ -40,6 +43,34 @@ def origins(source: str) -> list[Origin | None]:
         elif line:
             waiting = []
     return found
+
+
+def origin_of(source: str, number: int) -> Location | None:
+    """Return the origin of one line, counting from 1. It has only the file's base name, which `citing` completes."""
+    found = origins(source)[number - 1 : number]
+    return Location(*found[0]) if found and found[0] else None
+
+
+def locate(filename: str, line: int) -> Location:
+    """Return the span of a whole line of Python."""
+    text = linecache.getline(filename, line).rstrip()
+    return Location(filename, line, len(text) - len(text.lstrip()), len(text), text)
+
+
+@contextmanager
+def citing(kernel: Location | None) -> Iterator[None]:
+    """Give the errors of the back ends, which know a program but not its Python function, their place in a kernel."""
+    try:
+        yield
+    except CompileError as error:
+        if error.loc is None:
+            error.loc = kernel
+        elif kernel and isinstance(error, TileCompilerExecutionError) and not error.loc.text:
+            if error.loc.filename == os.path.basename(kernel.filename):
+                error.loc = locate(kernel.filename, error.loc.line)
+            else:
+                error.loc = dataclasses.replace(error.loc, caller=kernel)
+        raise
 
 
 def with_python_lines(program: Program, files: Mapping[str, str]) -> Program:

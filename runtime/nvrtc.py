@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 import os
@@ -11,9 +12,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from kt._errors import SetupError
+from kt.runtime import deadline
 
 # NVRTC's own cache would drop ptxas's log on a hit, and looking for it starts the driver.
 _FLAGS = ("-std=c++17", "-minimal", "--no-cache", "--ptxas-options=-v")
+_INSTALL_HELP = 'pip install "cuda-bindings>=13.0.3,<14" "nvidia-cuda-nvrtc>=13.0.88,<14"'
+# The failures of a compilation that are no fault of the source, by `nvrtcResult`.
+_SETUP_FAILURES = {
+    1: "free some memory, or compile fewer kernels at once",
+    7: f"its library nvrtc-builtins is missing or of another release: {_INSTALL_HELP} --force-reinstall",
+}
 
 
 class Rejected(Exception):
@@ -44,10 +52,7 @@ def _api() -> Any:
         api = importlib.import_module("cuda.bindings.nvrtc")
         api.nvrtcVersion()  # loads the library
     except (ImportError, RuntimeError, OSError) as error:
-        raise SetupError(
-            f"NVRTC cannot be loaded: {error}",
-            help='pip install "cuda-bindings>=13.0.3,<14" "nvidia-cuda-nvrtc>=13,<14"',
-        ) from None
+        raise SetupError(f"NVRTC cannot be loaded: {error}", help=_INSTALL_HELP) from None
     return api
 
 
@@ -101,11 +106,23 @@ def compile_source(
     try:
         for name in wanted:
             _call("nvrtcAddNameExpression", program, name.encode())
-        (status,) = _api().nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        status = _compile(program, options)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if help := _SETUP_FAILURES.get(int(status)):
+            raise SetupError(f"NVRTC {version()} failed with {status.name}\n{log}".strip(), help=help)
         if int(status):
             raise Rejected(log or status.name)
         symbols = tuple(_call("nvrtcGetLoweredName", program, name.encode()).decode() for name in wanted)
         return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(errors="replace"), log, symbols)
     finally:
         _api().nvrtcDestroyProgram(program)
+
+
+def _compile(program: Any, options: Sequence[str]) -> Any:
+    # NVRTC asks a callback thousands of times whether to stop, and one in Python would wait for the GIL each time.
+    # `strlen` of a flag gives the 0 or 1 that it wants.
+    flag = ctypes.create_string_buffer(2)
+    strlen = ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen
+    _call("nvrtcSetFlowCallback", program, ctypes.cast(strlen, ctypes.c_void_p).value, ctypes.addressof(flag))
+    with deadline.stoppable(lambda: ctypes.memset(flag, 1, 1)):
+        return _api().nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]

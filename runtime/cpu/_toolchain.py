@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kt._errors import SetupError, TileCompilerExecutionError
+from kt.runtime import deadline, lines
 
 _FLAGS = (
     "-std=c++17",
@@ -50,24 +54,44 @@ def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
         unit, library = Path(folder, "unit.cpp"), Path(folder, "unit.so")
         unit.write_text(source, encoding="utf-8")
         try:
-            result = subprocess.run(
-                [*command, *_FLAGS, unit.name, "-o", library.name, *flags],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                check=False,
-            )
+            status, complaints = _run([*command, *_FLAGS, unit.name, "-o", library.name, *flags], folder)
         except OSError as error:
             raise SetupError(f"cannot run the C++ compiler {command[0]}: {error.strerror}") from None
-        if result.returncode == 0 and library.exists():
+        if status == 0 and library.exists():
             return library.read_bytes()
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="kt-", suffix=".cpp", delete=False) as saved:
         saved.write(source)
-    log = result.stderr.decode(errors="replace").replace(unit.name, saved.name).splitlines()
+    log = complaints.replace(unit.name, saved.name).splitlines()
+    places = (lines.origin_of(source, int(number)) for number in re.findall(rf"{unit.name}:(\d+):\d+:", complaints))
     raise TileCompilerExecutionError(
         "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MOST_LOG_LINES]]),
+        next(filter(None, places), None),
         help=f"the source is saved as {saved.name}; if the compiler handles C++17, this is a bug in kt",
     )
+
+
+def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
+    """Return a compiler's status and messages. It gets a process group, since it does its work in child processes."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+
+        def kill() -> None:
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGTERM)
+
+        try:
+            with deadline.stoppable(kill):
+                complaints = process.communicate()[1]
+        finally:
+            kill()
+    return process.returncode, complaints.decode(errors="replace")
 
 
 def _compiler() -> tuple[str, ...]:

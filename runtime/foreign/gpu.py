@@ -43,8 +43,9 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
         changed = {path: text for path, text in texts.items() if text != originals[path]}
         return json.dumps([output.ptx, output.log, output.symbols, changed]).encode() + b"\n" + output.cubin
 
-    name = os.path.basename(sources[0].location.filename)
-    record, _, cubin = cache.get_or_make("cubin", key, lambda: deadline.limited(make, name)).partition(b"\n")
+    place = sources[0].location
+    entry = cache.get_or_make("cubin", key, lambda: deadline.limited(make, os.path.basename(place.filename), place))
+    record, _, cubin = entry.partition(b"\n")
     ptx, log, symbols, changed = json.loads(record)
     return Compiled(nvrtc.Output(cubin, ptx, log, tuple(symbols)), originals | changed)
 

@@ -22,7 +22,7 @@ from kt._leaves import flatten, is_compound
 from kt._parameters import Parameters
 from kt._signatures import constant_key
 from kt._variants import Placed, Plan, Variants
-from kt.runtime import arrays
+from kt.runtime import arrays, lines
 from kt.runtime.backends import Cpu
 from kt.runtime.frames import DERIVED, Grid
 from kt.runtime.snippets import hide_from_dynamo
@@ -62,7 +62,8 @@ class Dispatcher:
         """Return how to launch a call on an evaluated grid, compiling the kernel if need be."""
         if grid is DERIVED and not any(leaf.partition for leaf in call.parameters):
             raise _grids.missing(self._parameters.kernel_name)
-        placed = self._plan(call).place(call.values)
+        with lines.citing(self._hints.location):
+            placed = self._plan(call).place(call.values)
         launcher = placed.launcher
         return placed, _grids.settle(grid, launcher.grid_rule, launcher.program, call.parameters, self._hints)
 

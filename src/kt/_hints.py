@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kt._abi import Options
-from kt._errors import HintError, TileUnsupportedFeatureError
+from kt._errors import HintError, Location, TileUnsupportedFeatureError
 
 _CHOICES: dict[str, tuple[tuple[object, ...], str]] = {
     "num_ctas": ((None, 1, 2, 4, 8, 16), "a power of two from 1 to 16"),
@@ -58,6 +58,7 @@ class Hints:
     block: int | tuple[int, ...] | None = None
     cluster: int | None = None
     dependent: bool = False  # launches may start before the stream's last kernel ends; the compiler is not told
+    location: Location | None = dataclasses.field(default=None, compare=False, repr=False)  # of the kernel's decorator
 
     @property
     def block_shape(self) -> tuple[int, int, int] | None:
@@ -93,7 +94,11 @@ class Hints:
         if self.cluster is not None and self.block is None:
             raise HintError("cluster is for thread kernels", help="declare block= too; a tile kernel takes num_ctas")
         if (self.cluster or 1) > 1 and arch < _FIRST_CLUSTER_ARCH:
-            raise TileUnsupportedFeatureError(f"clusters need sm_{_FIRST_CLUSTER_ARCH}, but the target is sm_{arch}")
+            raise TileUnsupportedFeatureError(
+                f"clusters need sm_{_FIRST_CLUSTER_ARCH}, but the target is sm_{arch}",
+                self.location,
+                help="leave out cluster=, and let the blocks work together through global memory",
+            )
         values = self.for_arch(arch)
         values.update(block=self.block_shape, checked=checked)
         return Options(arch, **values)

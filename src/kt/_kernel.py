@@ -21,7 +21,7 @@ from kt._hints import ByTarget, Hints
 from kt._leaves import flatten
 from kt._parameters import MISSING, Parameters, enclosing_names
 from kt._signatures import example_arguments, inspect_call
-from kt.runtime import arrays, backends, binaries, settings, streams
+from kt.runtime import arrays, backends, binaries, lines, settings, streams
 from kt.runtime.frames import DERIVED
 from kt.runtime.launcher import written_leaves
 from kt.runtime.snippets import hide_from_dynamo
@@ -87,7 +87,8 @@ class Kernel:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._pyfunc = function  # cuTile's name, which programs use
-        self._hints = hints
+        location = lines.locate(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self._hints = dataclasses.replace(hints, location=location if location.text else None)
         self._grid: Any = DERIVED if grid is None else grid
         self._local_names = local_names
         self._coverings: dict[object, GridLike] = {}
@@ -209,16 +210,18 @@ class Kernel:
             return _programs.dump_ir(self._pyfunc, signature, options)
         program, _ = _programs.transpile(self._pyfunc, signature, options)
         if stage == "ptx":
-            return binaries.cubin(program, program.target, options.opt_level).ptx
+            with lines.citing(self._hints.location):
+                return binaries.cubin(program, program.target, options.opt_level).ptx
         return templates.standalone(program.source) if standalone else program.source
 
     def compile(self, /, *arguments: Any, arch: str | float | None = None, **keywords: Any) -> CompiledKernel:
         """Compile for example arguments, filling the cache that launches use. Needs no GPU."""
         signature, options = self._variant(arguments, keywords, arch)
         program, _ = _programs.obtain(self._pyfunc, signature, options)
-        binaries.check_resources(program, options.arch)
         flags = backends.LINE_FLAGS if program.line_info else ()
-        output = binaries.cubin(program, program.target, options.opt_level, flags)
+        with lines.citing(self._hints.location):
+            binaries.check_resources(program, options.arch)
+            output = binaries.cubin(program, program.target, options.opt_level, flags)
         return CompiledKernel(
             program.name,
             program.target,

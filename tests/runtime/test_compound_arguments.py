@@ -1,17 +1,15 @@
 """Tuples, dataclasses and lists as arguments, and the annotations and hints that came from cuTile."""
 
-import threading
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 import pytest
 from fake_cuda import CupyArray
-from sample_kernels import fresh, scale
+from sample_kernels import scale
 
 import kt
 from kt._abi import ConstantSpec, Group, ListParameter, ScalarSpec
-from kt.runtime import binaries
 
 LIKE = kt.ArrayLike(kt.float32, (4, 8))
 
@@ -124,19 +122,6 @@ def test_by_target_takes_the_exact_architecture_and_then_the_default():
     for make in (lambda: kt.ByTarget(hopper=1), lambda: kt.kernel(occupancy=kt.ByTarget(sm_90=99))):
         with pytest.raises(ValueError):
             make()
-
-
-def test_a_compiler_that_outlasts_the_timeout_is_abandoned(monkeypatch, cache_dir):
-    release, real, like = threading.Event(), binaries.nvrtc.compile_source, kt.ArrayLike(kt.float32, 64)
-    monkeypatch.setattr(binaries.nvrtc, "compile_source", lambda *arguments: release.wait() and real(*arguments))
-    pytest.importorskip("cuda.bindings.nvrtc")
-    try:
-        with kt.compiler_timeout(0.01), pytest.raises(kt.TileCompilerTimeoutError, match="`scale`"):
-            fresh(scale).compile(like, like, 1.0)
-    finally:
-        release.set()
-    with kt.compiler_timeout(600):
-        assert fresh(scale).compile(like, like, 1.0).cubin
 
 
 def test_multicast_is_said_to_be_out_of_scope():

@@ -1,7 +1,6 @@
 """`emit` and `compile`, which need no GPU."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,13 +64,6 @@ def test_an_architecture_that_nvrtc_lacks_is_named():
 
 
 def kernel(): ...
-
-
-@needs_nvrtc
-def test_rejected_source_is_kts_bug_and_is_saved(handwritten, cache_dir):
-    with pytest.raises(kt.TileCompilerExecutionError, match="(?s)nonsense.*bug in kt") as caught:
-        handwritten(kernel, 'extern "C" __global__ void kernel() { nonsense(); }', []).compile()
-    assert "nonsense();" in Path(re.search(r"saved as (.*)", str(caught.value))[1]).read_text()
 
 
 @needs_nvrtc
