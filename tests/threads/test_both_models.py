@@ -171,3 +171,19 @@ def sum_of_threads(x):
 def test_tile_operations_need_one_block_wide_meaning(function, block, message):
     with refused(match=message):
         kt.transpile(block=block)(function).emit(np.zeros(64, "float32"))
+
+
+def test_each_thread_keeps_its_own_running_sum_of_the_blocks_sums():
+    @kt.transpile(block=64)
+    def running(x, out, trips):
+        t = simt.index()
+        started, scaled = kt.float32(t), 0.0
+        for k in range(trips):
+            started += kt.sum(kt.load(x, k, 64))
+            scaled = scaled * t + kt.sum(kt.load(x, k, 64))
+        out[t, 0], out[t, 1] = started, scaled
+
+    x, out = small_integers(3 * 64), poisoned((64, 2))
+    running[1](x, out, 3)
+    sums = x.reshape(3, 64).sum(1)
+    assert_equal(out.T, [np.arange(64) + sums.sum(), np.polyval(sums, np.arange(64))])

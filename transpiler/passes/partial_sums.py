@@ -13,8 +13,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.control import For, jumps_to
+from kt.transpiler.ir.control import For, To, jumps_to
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Type
@@ -49,13 +50,15 @@ class Spread(Op):
 
 
 def keep_sums_partial(kernel: Kernel) -> None:
+    # In a thread kernel a scalar may be each thread's own sum, by its start or its scaling, and no part of the block's.
+    own = Uniformity(kernel.body).varying if kernel.options.block else {}
     for loop in reversed([op for op in kernel.body.walk() if isinstance(op, For)]):  # inner loops first
         jumps = jumps_to(loop)
-        if jumps != loop.body.ops[-1:]:
+        if jumps != loop.body.ops[-1:] or jumps[0].to is not To.NEXT:
             continue
-        users = kernel.body.users()
-        for slot, following in enumerate(jumps[0].values):
-            if combine := _added_combine(loop, loop.carried[slot], following, users):
+        users = loop.body.users()
+        for slot, (carried, following) in enumerate(jumps[0].merges()):
+            if carried not in own and (combine := _added_combine(loop, carried, following, users)):
                 _defer(kernel, loop, slot, combine)
 
 
