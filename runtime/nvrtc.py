@@ -125,4 +125,4 @@ def _compile(program: Any, options: Sequence[str]) -> Any:
     strlen = ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen
     _call("nvrtcSetFlowCallback", program, ctypes.cast(strlen, ctypes.c_void_p).value, ctypes.addressof(flag))
     with deadline.stoppable(lambda: ctypes.memset(flag, 1, 1)):
-        return _api().nvrtcCompileProgram(program, len(options), [option.encode() for option in options])[0]
+        return _api().nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))[0]

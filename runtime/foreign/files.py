@@ -17,8 +17,9 @@ from kt.runtime import cache
 
 Files = Mapping[str, str]  # text by absolute path
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])((?<=")[^"\n]+|[^>\n]+)[">]', re.MULTILINE)
 _DEFINED_NAME = re.compile(r'^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(["<])([^">\n]+\.\w+)[">]', re.MULTILINE)
+_UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 _NVIDIA_LIBRARIES = ("cccl", "cudart", "curand", "nvcc")
 
 
@@ -38,12 +39,25 @@ def reached(sources: Sequence[Foreign]) -> dict[str, str]:
         pending = [*_included(source.preamble, [], folders), *source.link]
         while pending:
             if (path := pending.pop()) not in files:
-                try:
-                    files[path] = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-                except OSError as error:
-                    raise CompileError(f"cannot read {path}: {error.strerror}", source.location) from None
+                files[path] = _read(path, source)
                 pending += _included(files[path], [os.path.dirname(path)], folders)
     return files
+
+
+def _read(path: str, source: Foreign) -> str:
+    """Bytes that are not UTF-8 are kept as they are, since a literal may hold them."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}", source.location) from None
+    if text.startswith(_UTF16_MARKS):
+        raise CompileError(f"{path} is saved as UTF-16", source.location, help="save it as UTF-8")
+    return text
+
+
+def cited(path: str) -> str:
+    """Return the name by which compilers know a file: its path, less what a string in C++ cannot hold as it is."""
+    return "".join(c if c.isprintable() and c not in '"\\?' else "_" for c in path.replace(os.sep, "/"))
 
 
 def _included(text: str, beside: list[str], folders: list[str]) -> Iterator[str]:
@@ -68,7 +82,7 @@ def mirrored(files: Files) -> Iterator[str]:
         for path, text in files.items():
             copy = Path(root + path)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(f'#line 1 "{path.replace(chr(34), "")}"\n{text}', encoding="utf-8")
+            copy.write_text(f'#line 1 "{cited(path)}"\n{text}', encoding="utf-8", errors="surrogateescape")
         yield root
 
 

@@ -13,9 +13,12 @@ from kt._abi import Foreign
 from kt._errors import CompileError, Location
 from kt.runtime import cache, deadline, nvrtc
 from kt.runtime.foreign import files, host_code, standard
+from kt.runtime.foreign.conflicts import refuse_conflicts
 from kt.runtime.foreign.files import Files
 
-_UNIT = "kt_unit.cu"  # always the same, since the names of static functions are mangled with it
+# Always the same, since the names of static functions are mangled with it. NVRTC looks for a header beside the unit
+# first, so with no folder here a file in the working directory would take the place of the user's.
+_UNIT = "<kt>/kt_unit.cu"
 _ERROR = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
 _MOST_LOG_LINES = 30
 _WHEELS = {
@@ -39,6 +42,7 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
     key = cache.digest(source, files.digest(sources, originals), files.nvidia_identity(), *tools, *flags, *wanted)
 
     def make() -> bytes:
+        refuse_conflicts(sources)
         output, texts = _without_host_code(source, sources, originals, flags, wanted)
         changed = {path: text for path, text in texts.items() if text != originals[path]}
         return json.dumps([output.ptx, output.log, output.symbols, changed]).encode() + b"\n" + output.cubin
@@ -73,7 +77,7 @@ def _without_host_code(
             log = str(rejection)
         errors, count = list(_ERROR.finditer(log)), len(dropped)
         for path, text in texts.items():
-            by_line = {int(each[2]): each[0] for each in reversed(errors) if each[1] == path}
+            by_line = {int(each[2]): each[0] for each in reversed(errors) if each[1] == files.cited(path)}
             spans = host_code.host_declarations(text, sorted(by_line), marks) if by_line else {}
             dropped += [(text[span.start : span.body or span.end], by_line[line]) for span, line in spans.items()]
             texts[path] = host_code.without(text, spans)
@@ -94,7 +98,7 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
     elif first and first[1] == "kt/foreign.cuh" and (use := re.search(rf"at line (\d+) of {_UNIT}", log)):
         culprit, help = _at_line(source, int(use[1]), sources)
     elif first:
-        culprit = next((each for each in sources if first[1] in files.reached([each])), culprit)
+        culprit = next((each for each in sources if first[1] in map(files.cited, files.reached([each]))), culprit)
     if unopened := re.search(r'open source file "([^"]+)"', log):
         wheel = next((name for start, name in _WHEELS.items() if unopened[1].startswith(start)), None)
         help = f"pip install {wheel}, or install a toolkit" if wheel else "add its folder to include_dirs="

@@ -13,9 +13,11 @@ from kt._abi import Program
 from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 from kt.runtime import cpu, nvrtc
 from kt.runtime.foreign import files, gpu, standard, static_shared
+from kt.runtime.foreign.conflicts import refuse_conflicts
 
 
 def build(program: Program) -> bytes:
+    refuse_conflicts(program.foreign)
     texts: files.Files = files.reached(program.foreign)
     if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
         wanted = [program.name] if program.symbol else []

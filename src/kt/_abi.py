@@ -277,6 +277,14 @@ class Program:
     # `ArrayParameter`, so its arrays must be dense and in C order.
     symbol: str = ""
 
+    @property
+    def own_source(self) -> str:
+        """The source without the user's C++."""
+        text = self.source
+        for preamble in sorted({each.preamble for each in self.foreign}, key=len, reverse=True):
+            text = text.replace(f"\n{preamble}\n", "", 1)
+        return text
+
 
 class Reads(Protocol):
     """How the front end looks at the Python world, so that a cache can tell when its answers change.

@@ -2,6 +2,7 @@
 
 import importlib.util
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +112,59 @@ def test_inline_source_with_defines():
     def offset(x: float) -> float: ...
 
     assert_equal(applied(offset), X + 3)
+
+
+def test_functions_of_one_kernel_do_not_get_each_others_macros_or_headers(tmp_path):
+    def declared(folder, **defines):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        text = f"#pragma once\n#ifndef K\n#define K {len(folder)}\n#endif\n__device__ float f(float) {{ return K; }}"
+        (tmp_path / folder / "f.cuh").write_text(text)
+
+        @kt.extern(tmp_path / folder / "f.cuh", defines=defines)
+        def f(x: float) -> float: ...
+
+        return f
+
+    def total(f, g):
+        return applied(lambda x: f(x) + g(x))
+
+    assert (total(declared("a", K=2), declared("a", K=2)) == 4).all()
+    for first in (declared("a", K=3), declared("a")):
+        with pytest.raises(kt.CompileError, match="uses the macro K, but another function .* `#define K 2`"):
+            total(first, declared("a", K=2))
+    with pytest.raises(kt.CompileError, match="bb/f.cuh is hidden by a header of the same name"):
+        total(declared("a"), declared("bb"))
+
+
+def test_an_exported_cubin_can_call_inline_source(tmp_path):
+    @kt.extern(source="__device__ float offset(float x) { return x + AMOUNT; }", defines={"AMOUNT": 3})
+    def offset(x: float) -> float: ...
+
+    @kt.transpile
+    def kernel(x):
+        kt.store(x, 0, offset(kt.load(x, 0, 8)))
+
+    convention = kt.compilation.CallingConvention.cutile_python_v3()
+    signature = kt.compilation.KernelSignature.from_kernel_args(kernel, (X,), convention, symbol="shifted")
+    kt.compilation.export_kernel(kernel, [signature], tmp_path / "k.cubin", gpu_code="sm_90", output_format="cubin")
+    assert b".text.shifted\0" in (tmp_path / "k.cubin").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda: kt.extern("__device__ float f(float x) { return x; }"), "as source="),
+        (lambda: kt.extern(source=Path("f.cuh")), "give a file as the first argument"),
+        (lambda: kt.extern("f.cuh", name="f(float)"), "not a C.. name"),
+        (lambda: kt.load_cuda("__global__ void f() {}"), "save it in a .cu file"),
+        (lambda: kt.load_cuda(None), "must be a path"),
+        (lambda: kt.load_cuda("legacy.cu", include_dirs=[1]), "each of include_dirs must be a path"),
+        (lambda: kt.load_cuda("legacy.cu", defines={"FOLDER": "C:\\"}), "cannot be a macro"),
+    ],
+)
+def test_a_mistaken_declaration(mistake, message):
+    with pytest.raises(kt.Error, match=message):
+        mistake()
 
 
 def test_a_function_from_another_file(tmp_path):

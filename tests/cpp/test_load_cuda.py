@@ -101,6 +101,9 @@ def test_what_is_no_launchable_kernel(legacy, name, message):
         ("weights", [1, 2], "has 12 bytes, but the value has 8"),
         ("weights", np.zeros(3), "dtype float64"),
         ("bias", 1.5, "cannot hold 1.5"),
+        ("weights", [1e50, 0, 0], "cannot hold"),
+        ("weights", [1, [2, 3]], "cannot be a NumPy array"),
+        ("wieghts", 1, "no variable `filters::wieghts`"),
         ("hidden", 1, "is static"),
     ],
 )

@@ -19,6 +19,7 @@ from kt._export.launcher import Request
 from kt._export.variants import Pieces
 from kt._parameters import Parameters
 from kt._signatures import example_arguments, inspect_call
+from kt.runtime.foreign.conflicts import refuse_conflicts
 from kt.transpiler.emit.names import Names
 from kt.transpiler.foreign.delivery import deliver
 
@@ -59,6 +60,7 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     program, _ = _programs.transpile(
         typing.cast(FunctionType, _device_function), signature, Options(min(request.archs))
     )
+    refuse_conflicts(program.foreign)
     pieces = Pieces.of(program)
     details, body = re.split(r"^__global__ .*\n" + re.escape(pieces.head) + " \\{\n", pieces.code, flags=re.MULTILINE)
     if program.shared_bytes or "kt::Group" in body:

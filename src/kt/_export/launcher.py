@@ -19,6 +19,7 @@ from kt._export.variants import Pieces, Variant
 from kt._kernel import Kernel
 from kt._leaves import flatten
 from kt._signatures import inspect_call
+from kt.runtime.foreign.conflicts import refuse_conflicts
 from kt.runtime.frames import DERIVED
 from kt.transpiler.emit.names import Names
 
@@ -86,6 +87,7 @@ class _Writer:
         self._signature, _ = inspect_call(kernel._parameters, given)
         self._variants = variants.choose(kernel, self._signature, request.archs)
         self._programs = [variant.program for variant in self._variants]
+        refuse_conflicts([each for program in self._programs for each in program.foreign])
         self._names = names = Names(self._leaves.names)
         self._arguments = arguments_of(self._leaves, self._signature, self._programs, names)
         self._partitions = [each for each in self._arguments if each.array and each.array.partition]

@@ -36,9 +36,7 @@ class Pieces:
 
     @classmethod
     def of(cls, program: Program) -> Pieces:
-        text = program.source
-        for preamble in sorted({each.preamble for each in program.foreign}, key=len, reverse=True):
-            text = text.replace(f"\n{preamble}\n", "", 1)
+        text = program.own_source
         includes = re.findall(r'^#include "(kt/.*)"$', text, re.MULTILINE)
         text = re.sub(r"\A(//.*\n)*(#include .*\n)*", "", text)
         text = re.sub(r"^(inline namespace \w+ \{|\}  // namespace \w+)\n\n", "", text, flags=re.MULTILINE)

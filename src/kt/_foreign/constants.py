@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from kt._abi import Foreign
+from kt._dtypes import DType
 from kt._errors import CallError, LaunchError
-from kt._foreign import probes
+from kt._foreign import probes, sources
 from kt._foreign.kernels import CudaFile
 from kt._foreign.probes import CppType
 from kt.runtime import variables
@@ -26,12 +27,15 @@ def set_constant(owner: Any, name: str, value: Any) -> None:
         source = owner.__kt_extern__()[0].source
     else:
         raise CallError(f"kt.set_constant takes a kt.load_cuda file or a kt.extern function, but got {owner!r}")
-    symbol, type = _variable(source, name)
+    symbol, type = _variable(source, sources.cpp_name(name))
     variables.assign(source, symbol, _content(name, type, value))
 
 
 def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
-    symbol, (type,) = probes.describe(source, "variable", name)
+    described = probes.describe(source, "variable", name)
+    if described is None:
+        raise LaunchError(f"the C++ has no variable `{name}`", help="give its name with its namespaces")
+    symbol, (type,) = described
     if not symbol.is_constant:
         raise LaunchError(f"`{name}` is not a __constant__ variable")
     if symbol.is_local:
@@ -42,7 +46,10 @@ def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
 def _content(name: str, type: CppType, value: Any) -> bytes:
     import numpy
 
-    array = numpy.frombuffer(value, numpy.uint8) if isinstance(value, bytes) else numpy.asarray(value)
+    try:
+        array = numpy.frombuffer(value, numpy.uint8) if isinstance(value, bytes) else numpy.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # a ragged list, or a tensor that is not on the host
+        raise LaunchError(f"the value for `{name}` cannot be a NumPy array: {error}") from None
     is_typed = isinstance(value, bytes) or hasattr(value, "dtype")
     if type.dtype is None:
         if not is_typed:
@@ -51,10 +58,21 @@ def _content(name: str, type: CppType, value: Any) -> bytes:
         if array.dtype != type.dtype.to_numpy():
             raise LaunchError(f"`{name}` holds {type.dtype}, but the value has dtype {array.dtype}", help="cast it")
     else:
-        converted = array.astype(type.dtype.to_numpy()) if array.dtype.kind in "biuf" else None
-        if converted is None or not (type.dtype.is_float or (array.dtype.kind != "f" and (converted == array).all())):
+        array = _converted(array, type.dtype)
+        if array is None:
             raise LaunchError(f"`{name}` holds {type.dtype}, which cannot hold {value!r}")
-        array = converted
     if array.nbytes != type.size_bytes:
         raise LaunchError(f"`{name}` has {type.size_bytes} bytes, but the value has {array.nbytes}")
     return bytes(array.tobytes())
+
+
+def _converted(array: Any, dtype: DType) -> Any:
+    """Return numbers in another dtype, or None if more than rounding would change them."""
+    import numpy
+
+    if array.dtype.kind not in ("biuf" if dtype.is_float else "biu"):
+        return None
+    with numpy.errstate(over="ignore"):
+        converted = array.astype(dtype.to_numpy())
+    kept = numpy.isfinite(converted) == numpy.isfinite(array) if dtype.is_float else converted == array
+    return converted if kept.all() else None

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import re
 import typing
 from collections.abc import Callable, Mapping
 from types import FunctionType
@@ -51,10 +52,16 @@ def extern(
     """
     if callable(header) or not (header or source):
         raise CallError("kt.extern needs a header or source=", help='write @kt.extern("noise.cuh")')
+    if not isinstance(source, str | None):
+        raise CallError(f"source= is C++ text, but got {source!r}", help="give a file as the first argument")
+    path = sources.path_of(header, "the header").removeprefix("<").removesuffix(">") if header else None
+    if path and re.search(r"__device__|#include", path):
+        raise CallError("the first argument of kt.extern is a header's name", help="give C++ text as source=")
+    callee = None if name is None else sources.cpp_name(name)
 
     def complete(declaration: Declaration) -> Declaration:
-        foreign = sources.describe(str(header) if header else None, source, options, declaration.source.location)
-        return dataclasses.replace(declaration, callee=f"::{(name or declaration.name).lstrip(':')}", source=foreign)
+        foreign = sources.describe(path, source, options, declaration.source.location)
+        return dataclasses.replace(declaration, callee=f"::{callee or declaration.name}", source=foreign)
 
     return lambda function: _declare(function, structs or {}, complete)
 

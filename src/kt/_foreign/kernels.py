@@ -6,6 +6,7 @@ Each becomes a Python function whose annotations are the C++ parameters' types, 
 from __future__ import annotations
 
 import keyword
+import numbers
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from kt._abi import ArrayParameter, ArraySpec, Foreign, Options, Parameter, Program, ScalarParameter, Signature
 from kt._annotations import Access, DeclaredArray, DeclaredScalar
 from kt._dtypes import uint8
-from kt._errors import CompileError, HintError, LaunchError
+from kt._errors import CallError, CompileError, HintError, LaunchError
 from kt._foreign import probes, sources
 from kt._foreign.probes import CppType, Passing
 from kt._foreign.sources import BuildOptions
@@ -25,6 +26,8 @@ from kt.runtime.foreign import files, host_code
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_TYPE_WORDS = {"bool", "char", "const", "double", "float", "int", "long", "short", "unsigned"}  # end unnamed parameters
 
 
 class CudaFile:
@@ -45,25 +48,24 @@ class CudaFile:
             shared_bytes: The size of its `extern __shared__` array.
             grid: The grid for calls that give none, as in `kt.transpile`.
         """
-        if block is None or type(shared_bytes) is not int or shared_bytes < 0:
+        name = sources.cpp_name(name)
+        if block is None or not isinstance(shared_bytes, numbers.Integral) or shared_bytes < 0:
             raise HintError(f"`{name}` needs a block, and shared_bytes from 0 up, but got {block} and {shared_bytes!r}")
         hints = Hints().replace({"block": block})
         key = name, hints, shared_bytes, repr(grid)
         if key not in self._kernels:
-            self._kernels[key] = Kernel(self._function(name.strip().lstrip(":"), shared_bytes), hints, grid, {})
+            self._kernels[key] = Kernel(self._function(name, int(shared_bytes)), hints, grid, {})
         return self._kernels[key]
 
     def _function(self, name: str, shared_bytes: int) -> FunctionType:
         source, short_name = self._source, name.partition("<")[0].rpartition("::")[2].strip()
         heads = self._heads()
-        try:
-            symbol, types = probes.describe(source, "parameters", name)
-        except CompileError as error:
-            if "<generated>" in error.message.splitlines()[1]:  # the file is sound, so the name is at fault
-                known = f"its kernels are {', '.join(heads)}" if heads else "it seems to have no kernels"
-                help = f"{known}; give the namespaces, and a template's arguments"
-                raise CompileError(f"{self._path} has no one kernel `{name}`", source.location, help=help) from None
-            raise
+        described = probes.describe(source, "parameters", name)
+        if described is None:
+            known = f"its kernels are {', '.join(heads)}" if heads else "it seems to have no kernels"
+            help = f"{known}; give the namespaces and a template's arguments, and rename overloads"
+            raise CompileError(f"{self._path} has no one kernel `{name}`", source.location, help=help)
+        symbol, types = described
         if not symbol.is_kernel:
             raise CompileError(f"`{name}` is not a __global__ function", source.location, help="see kt.extern")
         names = _parameter_names(heads.get(short_name, ""), len(types))
@@ -102,9 +104,9 @@ class CudaFile:
             return Annotated[Any, DeclaredArray(access, type.dtype)]
         if type.dtype is None or type.dtype.itemsize != type.size_bytes:
             raise CompileError(
-                f"parameter `{parameter}` of `{kernel}` is a struct that is passed by value, which Python cannot build",
+                f"parameter `{parameter}` of `{kernel}` is a reference, or a struct that is passed by value",
                 self._source.location,
-                help="pass its fields one by one, or a pointer to it",
+                help="Python can give neither: take a pointer to it, or its fields one by one",
             )
         return Annotated[Any, DeclaredScalar(type.dtype)]
 
@@ -116,7 +118,7 @@ def _parameter_names(head: str, count: int) -> list[str]:
     declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]|=[^,]*", "", head).split(",")
     names = [(re.findall(r"[\s*&](\w+)$", each.strip()) or [""])[0] for each in declarations]
     names = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
-    usable = len(names) == len(set(names)) == count and all(name.isidentifier() for name in names)
+    usable = len(names) == len(set(names) - _TYPE_WORDS) == count and all(name.isidentifier() for name in names)
     return names if usable else [f"parameter{place + 1}" for place in range(count)]
 
 
@@ -145,8 +147,11 @@ def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> Cud
     """
     caller = sys._getframe(1)
     location = sources.locate(caller.f_code.co_filename, caller.f_lineno)
-    folders = [*sources.describe(None, None, options, location).include_dirs, os.getcwd()]
-    found = files.find(os.fspath(path), folders)
+    path = sources.path_of(path, "the argument of kt.load_cuda")
+    if "__global__" in path:
+        raise CallError("kt.load_cuda takes the path of a file, but got C++ text", help="save it in a .cu file")
+    folders = dict.fromkeys([*sources.describe(None, None, options, location).include_dirs, os.getcwd()])
+    found = files.find(path, folders)
     if found is None:
         raise CompileError(f"there is no file {path}", location, help=f"it was looked for in {', '.join(folders)}")
-    return CudaFile(os.fspath(path), sources.describe(found, None, options, location))
+    return CudaFile(path, sources.describe(found, None, options, location))

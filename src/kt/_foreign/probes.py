@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from kt import _dtypes
 from kt._abi import Foreign
 from kt._dtypes import DType
+from kt._errors import CompileError
 from kt.runtime import backends, nvrtc
 
 _VOID = 2
@@ -41,8 +42,11 @@ class Symbol:
     is_local: bool  # to its translation unit, so that the compiler may fold its value
 
 
-def describe(source: Foreign, function: str, name: str) -> tuple[Symbol, list[CppType]]:
-    """Return the symbol that `name` stands for, and what one of kt::probe's functions says about it."""
+def describe(source: Foreign, function: str, name: str) -> tuple[Symbol, list[CppType]] | None:
+    """Return the symbol that `name` stands for, and what one of kt::probe's functions says about it.
+
+    Return None if the C++ is sound, but has no one thing of that name and kind.
+    """
     from kt.runtime.foreign import gpu
 
     unit = (
@@ -50,7 +54,12 @@ def describe(source: Foreign, function: str, name: str) -> tuple[Symbol, list[Cp
         f'extern "C" {{ __device__ auto kt_facts = kt::probe::{function}(&{name}); }}\n'
     )
     flags = nvrtc.flags(f"compute_{backends.default_arch()}")
-    output = gpu.compile_unit(unit, [source], flags, [f"&{name}"]).output
+    try:
+        output = gpu.compile_unit(unit, [source], flags, [f"&{name}"]).output
+    except CompileError as error:
+        if error.message.partition("\n")[2].startswith("<generated>"):
+            return None
+        raise
     found = re.search(r"\bkt_facts\[(\d+)\](?: = \{([^}]*)\})?", output.ptx)
     assert found, output.ptx
     content = bytes(map(int, re.findall(r"\d+", found[2] or ""))).ljust(int(found[1]), b"\0")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from kt._abi import Foreign
-from kt._errors import CompileError, HintError, Location
+from kt._errors import CallError, CompileError, HintError, Location
 
 PathLike = str | os.PathLike[str]
 
@@ -25,24 +26,42 @@ def locate(filename: str, line: int) -> Location:
     return Location(filename, line, len(text) - len(text.lstrip()), len(text), text)
 
 
+def path_of(path: object, what: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise CallError(f"{what} must be a path, but is {path!r}")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def cpp_name(name: object) -> str:
+    """Return a name from the global namespace on, without the `::` that says so."""
+    if not (isinstance(name, str) and re.fullmatch(r"[\w:$]+( *<.*)?", name.strip())):
+        raise CallError(f"{name!r} is not a C++ name", help='write it as "blur" or "filters::blur<float, 3>"')
+    return name.strip().lstrip(":")
+
+
 def describe(header: str | None, text: str | None, options: BuildOptions, location: Location) -> Foreign:
     """Relative paths start at the Python file, which is also where `header` is looked for first."""
     if unknown := sorted(options.keys() - BuildOptions.__annotations__.keys()):
         raise HintError(f"`{unknown[0]}` is not an option", help="there are include_dirs, defines and link")
     folder = os.path.dirname(os.path.abspath(location.filename))
 
-    def paths(given: Iterable[PathLike] | PathLike) -> tuple[str, ...]:
-        listed = [given] if isinstance(given, str | os.PathLike) else given
-        return tuple(os.path.normpath(os.path.join(folder, path)) for path in listed)
+    def paths(option: str) -> tuple[str, ...]:
+        given = options.get(option) or ()
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        return tuple(os.path.normpath(os.path.join(folder, path_of(each, f"each of {option}"))) for each in listed)
 
-    include_dirs, link = paths(options.get("include_dirs", ())), paths(options.get("link", ()))
+    include_dirs, link = paths("include_dirs"), paths("link")
     for path in (*include_dirs, *link):
         if not os.path.exists(path):
             raise CompileError(f"there is no {path}", location, help="a relative path starts at this Python file")
     if header and os.path.isabs(header):
         own_folder, header = os.path.split(header)
         include_dirs, folder = (*include_dirs, folder), own_folder
-    defines = tuple(_define(name, value) for name, value in _items(options.get("defines", {})))
+    for name in (header or "", *link):
+        if not name.isprintable() or '"' in name:
+            problem = f"C++ cannot include {name!a}, as it has a quote, a control character or bytes that are not text"
+            raise CompileError(problem, location, help="rename it")
+    defines = tuple(_define(name, value) for name, value in _items(options.get("defines") or {}))
     lines = [f"#define {each}" for each in defines]
     lines += [f'#include "{header}"'] if header else []
     lines += [textwrap.dedent(text).strip("\n").rstrip()] if text else []
@@ -56,6 +75,7 @@ def _items(defines: object) -> Iterable[tuple[str, object]]:
 
 
 def _define(name: str, value: object) -> str:
-    if not (isinstance(name, str) and name.isidentifier()) or "\n" in str(value):
-        raise HintError(f"{name!r}: {value!r} cannot be a macro", help="give an identifier, and a value on one line")
+    if not (isinstance(name, str) and name.isidentifier()) or re.search(r"[\r\n]|\\\s*$", str(value)):
+        help = "give an identifier, and a value on one line that does not end in a backslash"
+        raise HintError(f"{name!r}: {value!r} cannot be a macro", help=help)
     return name if value is None else f"{name} {int(value) if isinstance(value, bool) else value}"

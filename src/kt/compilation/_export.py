@@ -99,7 +99,8 @@ def export_kernel(
         exported.append(ExportedKernel(symbol, program.block, program.shared_bytes, program.cluster, names))
 
     target = max(program.target for program in programs.values())  # sm_90a if any needs it
-    joined = dataclasses.replace(program, source=_join(programs))
+    foreign = tuple(dict.fromkeys(each for program in programs.values() for each in program.foreign))
+    joined = dataclasses.replace(program, source=_join(programs), foreign=foreign)
     level = 0 if debug_info == "full" else options.opt_level
     _write(output_file, binaries.cubin(joined, target, level, _DEBUG_FLAGS[debug_info]).cubin)
     return exported
@@ -118,11 +119,12 @@ def _write(file: Any, cubin: bytes) -> None:
 
 def _join(programs: dict[str, Program]) -> str:
     """Return one translation unit. Each variant gets a namespace, since their helpers have the same names."""
-    includes = dict.fromkeys(line for program in programs.values() for line in _INCLUDE.findall(program.source))
-    parts = ["".join(includes)]
+    includes = dict.fromkeys(line for program in programs.values() for line in _INCLUDE.findall(program.own_source))
+    preambles = dict.fromkeys(each.preamble for program in programs.values() for each in program.foreign)
+    parts = ["".join(includes), *preambles]
     for number, (symbol, program) in enumerate(programs.items()):
         head = rf'(extern "C" __global__[^{{;]*?\s){re.escape(program.name)}\('
-        body = re.sub(head, rf"\g<1>{symbol}(", _INCLUDE.sub("", program.source), count=1)
+        body = re.sub(head, rf"\g<1>{symbol}(", _INCLUDE.sub("", program.own_source), count=1)
         parts.append(f"namespace variant{number} {{\n{body}\n}}\n")
     return "\n".join(parts)
 
