@@ -80,6 +80,11 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
         return first
     if is_data and (common := _common_type(items)):
         return Slot(common)
+    if all((buffer := buffer_type(item)) and buffer.space is Space.LOCAL for item in items):
+        return Unusable(
+            "is a different local array on each path to here",
+            help="a local array cannot be chosen at run time; make one with an axis more, and choose along that",
+        )
     other = next((item for item in items if _kind(item) != _kind(first)), items[-1])
     return Unusable(
         f"is {_kind(first)} on one path to here, and {_kind(other)} on another",
