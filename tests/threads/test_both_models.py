@@ -79,6 +79,40 @@ def test_barriers_stand_wherever_all_threads_agree(checked):
     assert_equal(x, [14, 13] + [12] * 62)
 
 
+def test_a_counter_stays_the_same_in_threads_that_skip_the_rest_of_a_trip(checked):
+    @kt.transpile(block=32)
+    def count(x, left: int):
+        while left > 0:
+            left -= 1
+            simt.sync()
+            if simt.lane() > left:
+                continue
+            x[simt.lane()] += 1
+
+    x = np.zeros(32, "int32")
+    count[1](x, 3)
+    assert_equal(x, [3, 2, 1] + [0] * 29)
+
+
+def test_a_helper_with_an_early_return_holds_no_barrier_for_its_caller():
+    def halved(n):
+        if n % 2:
+            return n
+        return n // 2
+
+    @kt.transpile(block=32)
+    def reverse(x):
+        t = simt.lane()
+        kt.store(x, 0, kt.arange(32, dtype=kt.int32))
+        source = halved(t)
+        if t < 4:
+            x[31 - t] = x[source]
+
+    x = poisoned(32, "int32")
+    reverse[1](x)
+    assert_equal(x, [*range(28), 3, 1, 1, 0])
+
+
 def under_a_branch(x):
     if simt.thread_idx() % 2 == 0:
         simt.sync()  # <-
@@ -111,6 +145,24 @@ def through_a_variable(x):
             late = True
 
 
+def counted_on_one_path(x):
+    left = 4
+    while left > 0:
+        simt.sync()  # <-
+        left -= 1
+        if simt.lane() > 3:
+            continue
+        left -= 1
+
+
+def after_an_uneven_count(x):
+    trips = 0
+    for _ in range(simt.lane()):
+        trips += 1
+    if trips:
+        simt.sync()  # <-
+
+
 def wait():
     simt.sync()  # <-
 
@@ -133,6 +185,8 @@ def scalar_store(x):
         (in_an_uneven_loop, "for _ in range"),
         (before_a_break, r"if x\[simt.index\(\)\] > k"),
         (through_a_variable, "if late"),
+        (counted_on_one_path, "while left > 0"),
+        (after_an_uneven_count, "if trips"),
         (in_a_helper, "if simt.atomic_add"),
         (scalar_store, r"if simt.index\(\) == 3"),
     ],

@@ -5,7 +5,7 @@ A read at an index that all threads share counts as the same in all: where it is
 
 from __future__ import annotations
 
-from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, To
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, To, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 
 
@@ -22,13 +22,21 @@ class Uniformity:
         for op in block.ops:
             if parting:
                 self.divergent.setdefault(op, parting)
-            for destination, source in op.merges():
-                self._mark(destination, self.varying.get(source) or (parting if isinstance(op, Jump) else None))
+            for place, (destination, source) in enumerate(op.merges()):
+                is_chosen = parting and isinstance(op, Jump) and not self._rejoins(op, place)
+                self._mark(destination, self.varying.get(source) or (parting if is_chosen else None))
             if isinstance(op, Region):
                 parting = self._visit_region(op, parting)
             else:
                 for result in op.results:
                     self._mark(result, None if op.collects else op if op.varies else self._source(*op.operands()))
+
+    def _rejoins(self, jump: Jump, place: int) -> bool:
+        """Whether all threads start a loop's next trip together, and bring this value whichever way they come."""
+        loop = jump.target
+        if not isinstance(loop, Loop) or jump.to is not To.NEXT or loop.body.ops[0] in self.divergent:
+            return False
+        return all(each.values[place] is jump.values[place] for each in jumps_to(loop) if each.to is To.NEXT)
 
     def _visit_region(self, op: Region, parting: Region | None) -> Region | None:
         """Return where the threads that go on after it have parted from others."""

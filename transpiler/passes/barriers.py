@@ -5,7 +5,8 @@ u = load(x, "F")    =>   barrier
                          u = load(x, "F")
 
 In a thread kernel this orders tile operations among themselves and against subscripts, but not two subscripts. A
-barrier that an access under a divergent branch needs goes before that branch.
+barrier that an access under a divergent branch needs goes before that branch, and one that a
+`__device__` function needs goes before its call.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ class _Inserter:
         self._kernel = kernel
         self._arriving: defaultdict[tuple[Op | None, To], Pending] = defaultdict(frozenset)
         self._divergent = Uniformity(kernel.body).divergent if kernel.options.block else {}
+        self._in_helpers = {each for op in kernel.body.walk() if isinstance(op, Call) for each in op.body.walk()}
 
     def visit(self, block: Block, pending: Pending) -> None:
         ops: list[Op] = []
@@ -60,7 +62,7 @@ class _Inserter:
 
     def _guarded_by(self, op: Op) -> list[Access]:
         """The accesses for which the place before `op` is the last where a barrier can stand."""
-        if op in self._divergent:
+        if op in self._divergent or op in self._in_helpers:
             return []
         ops = [op]
         if isinstance(op, Call):
