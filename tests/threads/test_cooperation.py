@@ -50,6 +50,21 @@ def test_warps(mode):
         assert_equal(found, np.broadcast_arrays(*expected))
 
 
+def test_shuffles_in_one_expression_keep_their_order():
+    @kt.transpile(block=32)
+    def swap(out):
+        t = simt.lane()
+        if t < 16:
+            out[t] = min(simt.shuffle_xor(t, 16), simt.shuffle_xor(t + 100, 16))
+        else:
+            first = simt.shuffle_xor(t, 16)
+            out[t] = first * 1000 + simt.shuffle_xor(t + 100, 16)
+
+    out = np.zeros(32, "int32")
+    swap[1](out)
+    assert_equal(out, [*range(16, 32), *(1001 * t + 100 for t in range(16))])
+
+
 def test_a_warp_reduction_needs_whole_warps():
     @kt.transpile(block=40)
     def partial(x):

@@ -110,7 +110,9 @@ class Plan:
                 statement = self._statement_for(op) if op.result.name is None else None
                 if statement is not None and statement in places:
                     between = block.ops[places[op] + 1 : places[statement]]
-                    if all(isinstance(each, Expression | Query) for each in between):
+                    # C++ would not keep two collectives in order, and lanes in another branch may count on it.
+                    overtakes = op.is_collective and any(isinstance(x, Query) and x.is_collective for x in between)
+                    if all(isinstance(each, Expression | Query) for each in between) and not overtakes:
                         self.inlined.add(op.result)
 
     def _nest_calls(self, statements: list[Op]) -> None:

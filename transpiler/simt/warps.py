@@ -96,19 +96,19 @@ def shuffle(value: Any, lane: Any, *, mask: Any = None) -> Any:
 
 @builtin
 def shuffle_xor(value: Any, bits: Any, *, mask: Any = None) -> Any:
-    """Return `value` as the lane `lane() ^ bits` holds it."""
+    """Return `value` as the lane `lane() ^ bits % 32` holds it."""
     return _shuffled("shuffle_xor", value, bits, mask)
 
 
 @builtin
 def shuffle_up(value: Any, delta: Any, *, mask: Any = None) -> Any:
-    """Return `value` as the lane `delta` below holds it. The lowest lanes keep their own."""
+    """Return `value` as the lane `delta % 32` below holds it. The lowest lanes keep their own."""
     return _shuffled("shuffle_up", value, delta, mask)
 
 
 @builtin
 def shuffle_down(value: Any, delta: Any, *, mask: Any = None) -> Any:
-    """Return `value` as the lane `delta` above holds it. The highest lanes keep their own."""
+    """Return `value` as the lane `delta % 32` above holds it. The highest lanes keep their own."""
     return _shuffled("shuffle_down", value, delta, mask)
 
 
