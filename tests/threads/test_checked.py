@@ -62,6 +62,17 @@ def test_a_thread_out_of_bounds_dividing_by_zero_or_failing_an_assertion():
     assert_equal(out, [7 + (6 // i if i else 0) for i in range(16)] + [16])
 
 
+def test_an_index_that_would_wrap_into_its_array():
+    @kt.transpile(block=1)
+    def faulty(x, row: int, fault: int):
+        x[row, kt.uint64(0) - (fault == 1)] = 1  # fault 1
+        simt.store_vector(x, (row, (fault == 2) << 30), (2, 3, 4, 5))  # fault 2
+
+    faults = [r"writes `x\[0, 9\d{18}\]`", r"writes `x\[0, 4294967296\]`"]
+    x, _ = assert_caught(faulty, 1, lambda: (np.zeros((1, 4), "int32"), 0), faults)
+    assert_equal(x, [[2, 3, 4, 5]])
+
+
 def test_a_tile_out_of_bounds_dividing_by_zero_or_failing_an_assertion():
     @kt.transpile
     def faulty(x, out, fault: int):

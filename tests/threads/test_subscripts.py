@@ -260,6 +260,25 @@ def test_vectors(offset):
     assert ("read_vector<kt::Space::ReadOnly, 4>" in vectors.emit(x, np.ones(256, "float16"), out)) == (offset == 0)
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_narrow_index_of_a_vector_does_not_wrap(offset):
+    @kt.transpile(block=1)
+    def copy(x, out, i: int):
+        simt.store_vector(out, kt.int8(i), simt.load_vector(x, kt.uint8(i), 4))
+
+    x, out = np.arange(404, dtype="float32")[offset:], np.zeros(404, "float32")[offset:]
+    copy[1](x, out, 70)
+    assert_equal(out, np.where(np.arange(len(x)) // 4 == 70, x, 0))
+
+
+def test_the_elements_of_a_vector_are_counted_in_64_bits_where_the_array_is():
+    @kt.transpile(block=1)
+    def copy(x: kt.IndexedWithInt64, i: int):
+        simt.store_vector(x, 0, simt.load_vector(x, i, 4))
+
+    assert re.search(r"long long\W+i\W+\* 4", copy.emit(np.zeros(8, "float32"), 1, standalone=False))
+
+
 def test_each_thread_prints(capfd):
     @kt.transpile(block=3)
     def speak(x):
@@ -304,6 +323,15 @@ def odd_vector(x):
     simt.load_vector(x, (0, 0), 3)  # <-
 
 
+def vector_from_the_end(x):
+    simt.load_vector(x, (-1, 0), 4)  # <-
+
+
+def chosen_local_array(x):
+    mine = simt.local(2, kt.float32) if simt.lane() else simt.local(2, kt.float32)  # <-
+    x[0, 0] = mine[0]
+
+
 def too_much_shared_memory(x):  # <-
     x[0, 0] = simt.shared(100_000, kt.float32)[0]
 
@@ -319,6 +347,8 @@ def too_much_shared_memory(x):  # <-
         (constant_out_of_range, "out of range"),
         (run_time_shape, "constant integer"),
         (odd_vector, "power of two"),
+        (vector_from_the_end, "cannot count from the end"),
+        (chosen_local_array, "different local array"),
         (too_much_shared_memory, "400,000 bytes"),
     ],
 )

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import float32, int32
+from kt._dtypes import DType, float32, int32
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import builder, is_building
@@ -274,6 +274,13 @@ def minimum(x: Any, y: Any, /, *, flush_to_zero: Any = False, propagate_nan: Any
 def maximum(x: Any, y: Any, /, *, flush_to_zero: Any = False, propagate_nan: Any = False) -> Any:
     """Return the greater of `x` and `y`. A NaN loses, unless `propagate_nan`."""
     return _pick(max, x, y, flush_to_zero, propagate_nan)
+
+
+def saturated(index: arguments.Operand, dtype: DType) -> Value:
+    """Cast an index. One that does not fit stays outside its array, where wrapping could bring it back inside."""
+    (least, most), (low, high) = arguments.dtype_of(index).limits, dtype.limits
+    index = minimum(index, high) if most > high else index
+    return cast(maximum(index, low) if least < low else index, dtype)
 
 
 def _spell_negative(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:

@@ -14,7 +14,7 @@ from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
-from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.arithmetic import saturated
 from kt.transpiler.ops.registry import special
 
 if TYPE_CHECKING:
@@ -72,4 +72,4 @@ def _length(arrays: Value) -> Value:
 
 @special(ListType, "__getitem__")
 def _item(arrays: Value, index: Any) -> Value:
-    return build(ListItem(arrays, cast(arguments.integer_scalar(index, "the index of a list"), int32)))
+    return build(ListItem(arrays, saturated(arguments.integer_scalar(index, "the index of a list"), int32)))

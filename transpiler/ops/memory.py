@@ -16,7 +16,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import THREAD, Layout
 from kt.transpiler.ops import arguments, arrays, atomics
-from kt.transpiler.ops.arithmetic import add, cdiv, mul
+from kt.transpiler.ops.arithmetic import add, cdiv, mul, saturated
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant, constant_of, spell_number
@@ -151,7 +151,7 @@ def _index(array: Value, index: Any, order: tuple[int, ...]) -> tuple[Value, ...
     for item in items:
         if not arguments.dtype_of(item).is_integer:
             raise TileTypeError(f"each item of `index` must be an integer, but one is {arguments.describe(item)}")
-    return tuple(cast(items[axis], arrays.index_dtype(array)) for axis in inverse(order))
+    return tuple(saturated(items[axis], arrays.index_dtype(array)) for axis in inverse(order))
 
 
 def check_rank(array: Value, shape: Shape, what: str) -> None:

@@ -17,7 +17,7 @@ from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, integers
 from kt.transpiler.ops.arguments import Operand
-from kt.transpiler.ops.arithmetic import mul, sub
+from kt.transpiler.ops.arithmetic import mul, saturated, sub
 from kt.transpiler.ops.casts import apply, cast, promoted
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.divisibility import known_factor
@@ -60,7 +60,7 @@ def _sliced(array: Value, axis: int, start: Operand, stop: Operand) -> Value:
         part = replace(
             part, aligned=spec.aligned and starts_well, whole_vectors=spec.whole_vectors and starts_well and stops_well
         )
-    first, last = (cast(bound, arrays.index_dtype(array)) for bound in (start, stop))
+    first, last = (saturated(bound, arrays.index_dtype(array)) for bound in (start, stop))
     return build(SliceArray(array, axis, first, last, ArrayType(part, array.type.arguments)))
 
 

@@ -11,7 +11,7 @@ from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import ArrayType, Shape
 from kt.transpiler.ops import arguments, arrays, atomics, memory
-from kt.transpiler.ops.arithmetic import cdiv
+from kt.transpiler.ops.arithmetic import cdiv, saturated
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.composites import FIXED, Composite
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
@@ -127,7 +127,9 @@ def _advanced(array: Value, indices: Any) -> tuple[Value, ...]:
     shape = arguments.shape(tuple(item.length if isinstance(item, Slice) else item.shape[0] for item in items))
     dtype = arrays.index_dtype(array)
     return tuple(
-        memory.counting_from(cast(arguments.integer_scalar(item.start, "the start of a Slice"), dtype), shape, axis)
+        memory.counting_from(
+            saturated(arguments.integer_scalar(item.start, "the start of a Slice"), dtype), shape, axis
+        )
         if isinstance(item, Slice)
         else reshaped(item, tuple(n if k == axis else 1 for k, n in enumerate(shape)))
         for axis, item in enumerate(items)

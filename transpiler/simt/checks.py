@@ -17,7 +17,7 @@ from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import Layout, is_power_of_two
 from kt.transpiler.ops import arguments, arrays, atomics, gather, memory
-from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.arithmetic import add, mul, saturated
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.logic import bitwise_or, not_equal
@@ -114,7 +114,8 @@ class CheckTile(PerRegister):
 
 def check(test: Test, array: Value | None, inputs: Sequence[Value], mask: Value | None = None) -> Value | None:
     """Test scalars or each element of tiles. For scalars, return whether they passed."""
-    inputs = [cast(v, int64) if v.dtype.bitwidth == 64 else v for v in inputs]
+    convert = saturated if test.from_end else cast  # wrapped, a huge unsigned index would count from the end
+    inputs = [convert(v, int64) if v.dtype.bitwidth == 64 else v for v in inputs]
     shape = common_shape(*inputs, *filter(None, [mask]))
     if TileType(bool_, shape).size == 1:
         return build(Check(test, array, tuple(reshaped(v, ()) for v in inputs), mask and reshaped(mask, ())))

@@ -19,7 +19,8 @@ from kt.transpiler.layout.blocked import blocked, longest_run
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, memory
 from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.arithmetic import saturated
+from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshape
@@ -89,7 +90,7 @@ def _window(array: Value, index: Any, shape: Shape, options: dict[str, Any]) -> 
             f"the index and the tile must have the rank of {describe(array)}, and the tile several elements",
             help="give the other axes an extent of 1; a subscript moves a single element",
         )
-    return tuple(cast(arguments.integer_scalar(item, "each item of `index`"), int32) for item in items)
+    return tuple(saturated(arguments.integer_scalar(item, "each item of `index`"), int32) for item in items)
 
 
 @overload(memory.load)

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kt._abi import VECTOR_BYTES
-from kt._dtypes import DType, StructDType
+from kt._dtypes import DType, StructDType, int32, int64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout, is_power_of_two
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops.arguments import Operand
 from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt import elements
 from kt.transpiler.simt.buffers import Space, buffer_type
@@ -77,6 +80,19 @@ class WriteVector(ElementAccess):
         self.if_inside(out, self.accessor(out, "write_vector", cpp.braces(map(out.scalar, self.values))))
 
 
+def _forward(item: Any) -> Operand:
+    index = arguments.integer_scalar(item, "each index")
+    if (constant_of(index) or 0) < 0:
+        raise TileValueError("the index of a vector cannot count from the end")
+    return index
+
+
+def _widened(array: Value, index: Operand) -> Operand:
+    """A vector's index in a dtype that also holds that of its elements; in checked mode, even far outside the array."""
+    dtype = int64 if builder().kernel.options.checked else int32 if buffer_type(array) else arrays.index_dtype(array)
+    return cast(index, dtype) if isinstance(index, Value) and index.dtype.bitwidth < dtype.bitwidth else index
+
+
 def _places(array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
     """The indices of the first element if one access can move all, and else of each."""
     if isinstance(elements.dtype_of(array), StructDType):
@@ -86,15 +102,13 @@ def _places(array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
         raise TileValueError(
             f"a vector of {elements.dtype_of(array)} has a power of two up to {most} of elements, but this has {count}"
         )
-    *leading, last = index if isinstance(index, tuple) and index else (index,)
-    first = mul(arguments.integer_scalar(last, "each index"), count)
+    *leading, last = map(_forward, index if isinstance(index, tuple) and index else (index,))
+    first = mul(_widened(array, last), count)
     if type := buffer_type(array):
         is_aligned = type.space is not Space.LOCAL and (len(type.shape) == 1 or type.shape[-1] % count == 0)
     else:
         is_aligned = array.spec.aligned and array.spec.unit_axis == array.spec.rank - 1
     if not isinstance(first, Value):
-        if first < 0:
-            raise TileValueError("the index of a vector cannot count from the end")
         elements.locate(array, (*leading, first + count - 1))
     steps = range(1 if is_aligned else count)
     return [elements.locate(array, (*leading, add(first, step) if step else first))[0] for step in steps]
