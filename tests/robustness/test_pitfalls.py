@@ -167,6 +167,39 @@ def test_every_thread_and_element_counts_once(path):
     assert out.tolist() == [4656, 4656, 4, 4]
 
 
+@MODELS
+def test_an_index_beyond_32_bits_does_not_wrap_into_its_array(path, block):
+    body = """
+        for k in range(3):
+            kt.store(out, far[k], kt.zeros(8, kt.int32))
+            kt.store_advanced_indexing(out, (kt.Slice(far[k], 8),), kt.zeros(8, kt.int32))
+            kt.store(parts[far[k]], 0, kt.zeros(8, kt.int32))
+        kt.store(out, 2**32, kt.zeros(8, kt.int32))
+        ends = (far[0], kt.uint64(far[0]), kt.uint32(far[0] - 1), 2**32)
+        kt.store(out, 1, kt.astile(tuple(len(out[:end]) - len(out[end:]) for end in ends), dtype=kt.int32))
+    """
+    if block:
+        body += """    board = simt.shared(8, kt.int32)
+        kt.store(board, 0, kt.ones(8, kt.int32))
+        kt.store(board, far[0], kt.zeros(8, kt.int32))
+        kt.store(out, 0, kt.load(board, 0, 4))
+        """
+    out, part = np.ones(8, np.int32), np.ones(8, np.int32)
+    kernel_from(path, body, "out, parts, far", block=block and 32)[1](out, [part], np.array([2**32, -(2**32), 2**62]))
+    assert out.tolist() == [1] * 4 + [8] * 4 and part.all()
+
+
+@MODELS
+def test_only_python_floats_are_computed_again_in_float64(path, block):
+    body = """
+        kt.store(out, 0, kt.bitcast(n, kt.float32) * x)
+        kt.store(out, 1, kt.float64(kt.random.uniform(1, n) * x) - kt.random.uniform(1, n) * kt.float32(0.1))
+    """
+    out = poisoned(2, "float64")
+    kernel_from(path, body, "out, n, x", block=block and 32)[1](out, 0x40000000, 0.1)
+    assert out.tolist() == [float(np.float32(0.2)), 0]
+
+
 def test_small_and_exact_products(path):
     body = """
         half = kt.ones((16, 8), kt.float16)

@@ -43,6 +43,17 @@ def test_complex_arithmetic_and_cmath(dtype, real):
     np.testing.assert_allclose(out, expected, rtol=16 * np.finfo(dtype).eps)
 
 
+def test_python_floats_keep_their_digits_where_their_complex_number_meets_doubles():
+    @kt.transpile(block=1)
+    def precise(out, x: float, n: int):
+        out[0], out[1] = complex(x, 0.3), out[1] + (x + n) * 0.1j
+        out[2] = complex(x, -x).imag * out[2].real
+
+    out = np.ones(3, "complex128")
+    precise[1](out, 0.1, 2)
+    assert out.tolist() == [0.1 + 0.3j, 1 + 2.1 * 0.1j, -0.1]
+
+
 def test_complex_casts_and_literals_keep_their_precision():
     @kt.transpile(block=1)
     def convert(z: kt.In[kt.complex128, int], out: kt.Out[kt.complex128, int], w: complex):

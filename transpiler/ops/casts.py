@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kt._abi import ScalarParameter, ScalarSpec
-from kt._dtypes import DType, Kind, float8_e8m0fnu, float32, float64
+from kt._dtypes import DType, Kind, complex64, complex128, float8_e8m0fnu, float32, float64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
@@ -84,18 +84,18 @@ def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
         help = "use its `.real`, its `.imag` or its `abs`, and the functions of `cmath`" if x.dtype.is_complex else None
         raise TileTypeError(f"{describe(x)} cannot be converted to {dtype} here", help=help)
     if dtype is float64 and is_python_float(x):
-        return _in_float64(x)
+        return in_float64(x)
     return build(Elementwise(CAST, (x,), dtype))
 
 
 def is_python_float(value: Value) -> bool:
-    """Whether this is a float32 only by default: it comes from `float` arguments, literals and integers alone."""
+    """Whether it has single precision only by default: it comes from `float` arguments, literals and integers alone."""
     kernel = builder().kernel
     pending, seen, has_argument = [value], {value}, False
     while pending:
         each = pending.pop()
         op = each.op
-        if each.type != TileType(float32) or len(seen) > _MOST_WIDENED:
+        if each.type not in (TileType(float32), TileType(complex64)) or len(seen) > _MOST_WIDENED:
             return False
         if each in kernel.parameters:
             spec = kernel.signature.arguments[kernel.parameters[each].argument]
@@ -103,9 +103,11 @@ def is_python_float(value: Value) -> bool:
                 return False
             has_argument = True
         elif isinstance(op, Elementwise) and not (op.rounding or op.flush):
-            floats = {v for v in op.inputs if v.dtype.is_float} - seen
+            floats = {v for v in op.inputs if v.dtype.is_float or v.dtype.is_complex}
+            if not floats and op.function is not CAST:  # such as a bitcast, which has no wider form
+                return False
+            pending += floats - seen
             seen |= floats
-            pending += floats
         elif not (isinstance(op, Constant) and op.loose):
             return False
     return has_argument
@@ -114,16 +116,17 @@ def is_python_float(value: Value) -> bool:
 _MOST_WIDENED = 64
 
 
-def _in_float64(value: Value, done: dict[Value, Value] | None = None) -> Value:
+def in_float64(value: Value, done: dict[Value, Value] | None = None) -> Value:
     """Compute a Python float again, from float64 copies of its arguments."""
     done = {} if done is None else done
     kernel, op = builder().kernel, value.op
-    if value in done or not value.dtype.is_float:
+    if value in done or not (value.dtype.is_float or value.dtype.is_complex):
         return done.get(value, value)
     if isinstance(op, Constant):
         wide = constant(op.value, float64)
     elif isinstance(op, Elementwise):
-        wide = build(Elementwise(op.function, tuple(_in_float64(each, done) for each in op.inputs), float64))
+        inputs = tuple(in_float64(each, done) for each in op.inputs)
+        wide = build(Elementwise(op.function, inputs, complex128 if value.dtype.is_complex else float64))
     else:
         parameter = ScalarParameter(kernel.parameters[value].argument, float64)
         for known, passed in kernel.parameters.items():
