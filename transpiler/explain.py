@@ -10,8 +10,6 @@ from kt._abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
 from kt._errors import Location
 from kt.transpiler import pipeline
 from kt.transpiler.deep_stack import on_deep_stack
-from kt.transpiler.emit.body import write_block
-from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
@@ -38,9 +36,9 @@ class Findings:
 
 def examine(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Findings:
     def run() -> Findings:
-        kernel = pipeline._lower(function, signature, options, reads)
-        remarks = [remark for op in kernel.body.walk() for remark in _remarks(op)]
-        return Findings(_tiles(kernel), _shared_buffers(kernel), list(dict.fromkeys(remarks)))
+        kernel, program = pipeline.lower(function, signature, options, reads)
+        remarks = [*_on_thrift(kernel), *(remark for op in kernel.body.walk() for remark in _remarks(op))]
+        return Findings(_tiles(kernel), program.shared_buffers, list(dict.fromkeys(remarks)))
 
     return on_deep_stack(run)
 
@@ -59,13 +57,13 @@ def _tiles(kernel: Kernel) -> dict[Layout, list[str]]:
     return found
 
 
-def _shared_buffers(kernel: Kernel) -> tuple[SharedBuffer, ...]:
-    """Shared memory is laid out as the C++ is written, so write it."""
-    out = Emitter(kernel)
-    for value in kernel.body.parameters:
-        out.name(value)
-    write_block(out, kernel.body)
-    return out.shared.buffers()
+def _on_thrift(kernel: Kernel) -> Iterator[Remark]:
+    if kernel.thrift:
+        yield Remark(
+            kernel.location,
+            f"The operands of this kernel's products do not all fit in shared memory, so {kernel.thrift.cost}.",
+            "Use smaller tiles, or a `for` over a `range` where the products are unrolled.",
+        )
 
 
 def _remarks(op: Op) -> Iterator[Remark]:

@@ -9,9 +9,9 @@ from types import FunctionType
 
 from kt._abi import Options, Program, Reads, Signature
 from kt.transpiler.deep_stack import on_deep_stack
-from kt.transpiler.emit.unit import write_program
+from kt.transpiler.emit.unit import OutOfSharedMemory, write_program
 from kt.transpiler.frontend.translate import translate
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import Kernel, Thrift
 from kt.transpiler.ir.printer import format_kernel
 from kt.transpiler.ir.verifier import verify
 from kt.transpiler.passes.barriers import insert_barriers
@@ -30,6 +30,7 @@ from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
+from kt.transpiler.products.overlay import overlay_operands
 from kt.transpiler.products.persistence import make_persistent
 from kt.transpiler.products.prefetch import prefetch_copies
 from kt.transpiler.products.ring_sharing import share_rings
@@ -60,6 +61,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     keep_products_in_flight,
     place_waits,
     share_rings,
+    overlay_operands,
     count_stages,  # once all other uses of shared memory are known
     prefetch_copies,
     make_persistent,
@@ -69,24 +71,45 @@ PASSES: list[Callable[[Kernel], None]] = [
     flatten_choices,
 ]
 
+# The passes that spend shared memory on speed, and the thrift from which each is left out.
+_FORGONE: dict[Callable[[Kernel], None], Thrift] = {
+    rotate_loops: Thrift.TURNS,
+    keep_products_in_flight: Thrift.TURNS,
+    feed_from_rings: Thrift.NO_RINGS,
+    store_by_tma: Thrift.NO_RINGS,
+}
+
 
 def transpile(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Program:
-    return on_deep_stack(lambda: write_program(_lower(function, signature, options, reads)))
+    return on_deep_stack(lambda: lower(function, signature, options, reads)[1])
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> str:
-    return on_deep_stack(lambda: format_kernel(_lower(function, signature, options, reads)))
+    return on_deep_stack(lambda: format_kernel(lower(function, signature, options, reads)[0]))
 
 
-def _lower(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
-    """`KT_VERIFY=1` checks the IR after each stage, and `KT_DUMP_IR=<pass>` prints it after that one."""
+def lower(
+    function: FunctionType, signature: Signature, options: Options, reads: Reads, *, thrift: Thrift = Thrift.NONE
+) -> tuple[Kernel, Program]:
+    """Return the final IR and its program. A kernel whose products do not fit is lowered again, with more thrift."""
     kernel = translate(function, signature, options, reads)
+    kernel.thrift = thrift
+    _run_passes(kernel)
+    try:
+        return kernel, write_program(kernel)
+    except OutOfSharedMemory:
+        if thrift is max(Thrift) or not kernel.products:
+            raise
+    return lower(function, signature, options, reads, thrift=Thrift(thrift + 1))
+
+
+def _run_passes(kernel: Kernel) -> None:
+    """`KT_VERIFY=1` checks the IR after each stage, and `KT_DUMP_IR=<pass>` prints it after that one."""
     for stage in (None, *PASSES):
         name = stage.__name__ if stage else "translate"
-        if stage:
+        if stage and not (stage in _FORGONE and kernel.thrift >= _FORGONE[stage]):
             stage(kernel)
         if os.environ.get("KT_DUMP_IR") == name:
             print(format_kernel(kernel), file=sys.stderr)
         if os.environ.get("KT_VERIFY") == "1":
             verify(kernel, name)
-    return kernel

@@ -268,9 +268,8 @@ class Program:
     products: tuple[Product, ...] = ()
     sites: tuple[Site, ...] = ()  # of a kernel with a `ReportParameter`
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
-    # What a checked kernel's faults call the memory that they concern.
     shared_buffers: tuple[SharedBuffer, ...] = ()
-    arrays: tuple[NamedArray, ...] = ()
+    arrays: tuple[NamedArray, ...] = ()  # what a checked kernel's faults call the memory that they concern
     line_info: bool = False  # `source` has `#line` directives, and is to be built with a table of lines
     foreign: tuple[Foreign, ...] = ()
     # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each

@@ -3,19 +3,24 @@
 By default a few fixed ones run. `KT_PIPELINES=500` runs the first 500, and `KT_PIPELINES=123:124` just one.
 """
 
+import functools
 import os
 
 import pytest
 
 from differential.pipelines import launches
+from kt.transpiler import pipeline
+from kt.transpiler.ir.kernel import Thrift
 
-SEEDS = range(*map(int, os.environ.get("KT_PIPELINES", "4").split(":")))
+SEEDS = range(*map(int, os.environ.get("KT_PIPELINES", "5").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
     if seed % 4 == 3:  # the CPU then looks for races too
         monkeypatch.setenv("KT_CHECK", "1")
+    if seed % 5 >= 3:  # as if its operands did not fit in shared memory
+        monkeypatch.setattr(pipeline, "lower", functools.partial(pipeline.lower, thrift=Thrift(seed % 5 - 2)))
     for program, expected in launches(f"{seed} {arch}"):
         try:
             program.check(tmp_path, expected)

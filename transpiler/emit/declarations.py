@@ -1,14 +1,13 @@
-"""What stands above a kernel: its layouts, and the map of its shared memory."""
+"""The structs that stand above a kernel: layouts, arrangements in shared memory, and the elements of arrays."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from kt._abi import VECTOR_BYTES, SharedBuffer
 from kt._dtypes import StructDType
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names, spell_bits
-from kt.transpiler.emit.names import Names, identifier
+from kt.transpiler.emit.names import identifier
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bit, Layout, bit_count
 
@@ -71,70 +70,3 @@ def arrangement_struct(name: str, arrangement: Arrangement, write_run: int, read
 def element_struct(name: str, dtype: StructDType, types: list[str]) -> Struct:
     members = [f"{type} {identifier(field.name)};" for type, field in zip(types, dtype.fields, strict=True)]
     return Struct(f"An element of an array: {dtype.itemsize} bytes, laid out as C does.", name, members)
-
-
-@dataclass(frozen=True)
-class Member:
-    declaration: str
-    size_bytes: int
-    alignment: int
-    buffers: tuple[tuple[str, int], ...]  # the name and the size of each that it holds
-
-
-@dataclass
-class SharedMemory:
-    """The members of the one struct that is a kernel's shared memory."""
-
-    variable: str
-    members: list[Member] = field(default_factory=list)
-    scratch_members: list[Member] = field(default_factory=list)  # they take turns in one union
-    _names: Names = field(default_factory=lambda: Names(()))
-
-    def object(self, wish: str, type: str, size_bytes: int, alignment: int) -> cpp.Expr:
-        name = self._names.local(wish)
-        self.members.append(Member(f"{type} {name};", size_bytes, alignment, ((name, size_bytes),)))
-        return cpp.Expr(f"{self.variable}.{name}")
-
-    def array(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
-        return self._array(self.members, wish, type, f"[{count}]", size_bytes)
-
-    def scratch(self, wish: str, type: str, count: int, size_bytes: int) -> cpp.Expr:
-        return self._array(self.scratch_members, wish, type, f"[{count}]", size_bytes)
-
-    def declared(self, wish: str, type: str, brackets: str, size_bytes: int) -> cpp.Expr:
-        return self._array(self.members, wish, type, brackets, size_bytes)
-
-    def _array(self, members: list[Member], wish: str, type: str, brackets: str, size_bytes: int) -> cpp.Expr:
-        name = self._names.local(wish)
-        declaration = f"alignas({VECTOR_BYTES}) {type} {name}{brackets};"
-        members.append(Member(declaration, size_bytes, VECTOR_BYTES, ((name, size_bytes),)))
-        return cpp.Expr(f"{self.variable}.{name}")
-
-    def in_order(self) -> list[Member]:
-        members = list(self.members)
-        if len(self.scratch_members) > 1:
-            lines = ["union {", *(cpp.INDENT + member.declaration for member in self.scratch_members), "};"]
-            buffers = tuple(buffer for member in self.scratch_members for buffer in member.buffers)
-            members.append(Member("\n".join(lines), max(size for _, size in buffers), VECTOR_BYTES, buffers))
-        else:
-            members += self.scratch_members
-        return sorted(members, key=lambda member: -member.alignment)
-
-    def buffers(self) -> tuple[SharedBuffer, ...]:
-        found, offset = list[SharedBuffer](), 0
-        for member in self.in_order():
-            offset += -offset % member.alignment
-            found += [SharedBuffer(name, offset, size) for name, size in member.buffers]
-            offset += member.size_bytes
-        return tuple(found)
-
-    @property
-    def size_bytes(self) -> int:
-        end = max((buffer.offset_bytes + buffer.size_bytes for buffer in self.buffers()), default=0)
-        return end + -end % VECTOR_BYTES
-
-    def struct(self, name: str) -> Struct:
-        lines = [line for member in self.in_order() for line in member.declaration.splitlines()]
-        return Struct(
-            f"The block's shared memory: {self.size_bytes:,} bytes, which a launch must ask for.", name, lines
-        )

@@ -14,7 +14,6 @@ from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import Sources, axis_names, spell_bits
 from kt.transpiler.emit.declarations import (
-    SharedMemory,
     Struct,
     arrangement_struct,
     dimensions,
@@ -24,6 +23,7 @@ from kt.transpiler.emit.declarations import (
 )
 from kt.transpiler.emit.names import Names
 from kt.transpiler.emit.plan import Plan
+from kt.transpiler.emit.shared_memory import SharedMemory
 from kt.transpiler.emit.variables import Variables
 from kt.transpiler.ir.core import Expression, Op, Query, Statement, Value
 from kt.transpiler.ir.kernel import Kernel

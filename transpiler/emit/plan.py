@@ -21,7 +21,7 @@ Step = list[Op]  # one statement, or the operations of one loop over registers
 class Plan:
     def __init__(self, body: Block, *, inline_queries: bool = False) -> None:
         self.formulas = find_formulas(body)
-        self.block_of = {op: block for block in body.walk_blocks() for op in block.ops}
+        self.block_of = body.homes()
         self.inlined: set[Value] = set()
         self.wishes = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
         self._users = body.users()

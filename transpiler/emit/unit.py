@@ -22,6 +22,10 @@ from kt.transpiler.simt.indices import thread_number
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
 
 
+class OutOfSharedMemory(CompileError):
+    """The kernel needs more than a block can have."""
+
+
 @dataclass(frozen=True)
 class Unit:
     """The context of `kernel.cu.j2`."""
@@ -94,7 +98,7 @@ def write_program(kernel: Kernel) -> Program:
         foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),
         ownership=tuple(claim for claim, _ in kernel.ownership.values()),
-        shared_buffers=out.shared.buffers() if checked else (),
+        shared_buffers=out.shared.buffers(),
         arrays=tuple(_named_arrays(kernel)) if checked else (),
     )
 
@@ -156,6 +160,8 @@ def _banner(kernel: Kernel, target: str) -> list[str]:
         lines.append("The arrays may overlap.")
     elif sum(isinstance(value.type, ArrayType) for value in kernel.parameters) > 1 and kernel.written():
         lines.append("An array that is written must not overlap any other.")
+    if kernel.thrift:
+        lines.append(f"To fit in shared memory, {kernel.thrift.cost}.")
     if block := kernel.options.block:
         cluster = f", in clusters of {kernel.cluster}" * (kernel.cluster > 1)
         lines.append(f"Launch it with blocks of {dimensions(_declared_axes(block), ' x ')} threads{cluster}.")
@@ -176,8 +182,8 @@ def _show(value: object) -> str:
 def _check_shared_memory(out: Emitter) -> None:
     kernel, needed = out.kernel, out.shared.size_bytes
     if needed > kernel.target.shared_bytes:
-        largest = max(out.shared.in_order(), key=lambda member: member.size_bytes)
-        raise CompileError(
+        largest = max(out.shared.members(), key=lambda member: member.size_bytes)
+        raise OutOfSharedMemory(
             f"`{kernel.name}` needs {needed:,} bytes of shared memory, and {kernel.target} has "
             f"{kernel.target.shared_bytes:,} for a block",
             kernel.location,

@@ -31,6 +31,9 @@ class Region(_Merging):
     def result_types(self) -> Sequence[Type]:
         return [result.type for result in getattr(self, "results", ())]
 
+    def blocks(self) -> list[Block]:
+        return [item for _, item in self.fields() if isinstance(item, Block)]
+
     def set_results(self, results: Iterable[Value]) -> None:
         self.results = list(results)
         for result in self.results:
@@ -178,7 +181,11 @@ def enclosing(body: Block) -> dict[Op, tuple[Op, ...]]:
     return paths
 
 
+def exits_of(op: Op) -> list[Jump]:
+    """The jumps by which control can leave `op` other than by going on to the next operation."""
+    inside = dict.fromkeys(op.walk())
+    return [each for each in inside if isinstance(each, Jump) and each.target not in inside]
+
+
 def escapes(op: Op) -> bool:
-    """Whether control can leave `op` other than by going on to the next operation."""
-    inside = set(op.walk())
-    return any(isinstance(each, Jump) and each.target not in inside for each in inside)
+    return bool(exits_of(op))

@@ -209,7 +209,7 @@ class Op:
         return found
 
     def blocks(self) -> list[Block]:
-        return [item for _, item in self.fields() if isinstance(item, Block)]
+        return []
 
     def replace_operands(self, mapping: Mapping[Value, Value]) -> None:
         for name, item in self.fields():
@@ -320,7 +320,9 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
-            yield from op.walk()
+            yield op
+            for block in op.blocks():
+                yield from block.walk()
 
     def walk_blocks(self) -> Iterator[Block]:
         yield self
@@ -329,11 +331,17 @@ class Block:
                 yield from block.walk_blocks()
 
     def replace_uses(self, mapping: Mapping[Value, Value]) -> None:
+        replaced = mapping.keys()
         for op in self.walk():
-            op.replace_operands(mapping)
+            if not replaced.isdisjoint(op.operands()):
+                op.replace_operands(mapping)
 
     def block_of(self, op: Op) -> Block:
-        return next(block for block in self.walk_blocks() if op in block.ops)
+        return self if op in self.ops else next(block for block in self.walk_blocks() if op in block.ops)
+
+    def homes(self) -> dict[Op, Block]:
+        """The block that each operation lies in."""
+        return {op: block for block in self.walk_blocks() for op in block.ops}
 
     def replace(self, op: Op, ops: Iterable[Op]) -> None:
         """Put `ops` where `op` is, in this block or one nested in it. They may include `op`."""

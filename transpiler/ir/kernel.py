@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 
 from kt._abi import Options, Ownership, Parameter, Product, Signature
@@ -19,6 +20,18 @@ class Group:
     barrier: int = 0  # 0 only if the group is the whole block
 
 
+class Thrift(enum.IntEnum):
+    """How much speed a kernel gives up, so that the operands of its products fit in shared memory."""
+
+    NONE = 0
+    TURNS = 1  # products do not overlap, and their operands take turns in the same memory
+    NO_RINGS = 2  # and each tile is loaded only when it is needed, through registers
+
+    @property
+    def cost(self) -> str:
+        return ("nothing is given up", "its products run one at a time", "no load runs ahead of its product")[self]
+
+
 @dataclass(eq=False)
 class Kernel:
     name: str
@@ -34,6 +47,7 @@ class Kernel:
     resident_blocks: int | None = None  # that a multiprocessor must have registers for
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
+    thrift: Thrift = Thrift.NONE
     products: list[Product] = field(default_factory=list)
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     has_layouts: bool = False

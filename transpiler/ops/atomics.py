@@ -13,6 +13,7 @@ from kt._abi import VECTOR_BYTES
 from kt._dtypes import DType, bfloat16, float16, float32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
+from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Access, Anchor, Link, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
@@ -22,7 +23,7 @@ from kt.transpiler.ops import arguments, arrays
 from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
-from kt.transpiler.ops.exchange import SCRATCH, Barrier
+from kt.transpiler.ops.exchange import Barrier
 from kt.transpiler.ops.gather import FIRST_THREAD, Indexed, addressing, spread_shape
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt.transpiler.emit import cpp
+from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.core import Access, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
@@ -16,8 +17,6 @@ from kt.transpiler.layout.registers import bit_count
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
-
-SCRATCH = "scratch"  # the shared memory that every large, short-lived buffer takes turns in
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kt._dtypes import DType, float32, int32
 from kt._errors import TileValueError
 from kt.transpiler.emit import cpp
+from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Access, Anchor, Link, Op, PerRegister, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
@@ -23,7 +24,6 @@ from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float
 from kt.transpiler.ops.constants import spell_number
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.exchange import SCRATCH
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from kt.transpiler.emit import cpp
+from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.core import Access, Anchor, Link, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout
-from kt.transpiler.ops.exchange import SCRATCH
 from kt.transpiler.ops.tracing import Traced, together
 
 if TYPE_CHECKING:

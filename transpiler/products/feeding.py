@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, For
-from kt.transpiler.ir.core import Block, Op
+from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.shapes import permuted, reshaped
@@ -51,14 +51,17 @@ def feed_from_rings(kernel: Kernel) -> None:
 
     # A loop runs all its cp.async copies ahead together. TMA's tiles share a stage if one product waits for both.
     groups: defaultdict[tuple[Block, Product | None], list[_Feed]] = defaultdict(list)
+    homes = kernel.body.homes()
     for feed in [feeds[op] for op in kernel.body.walk() if op in feeds]:
         if feed.source.engine is Engine.TMA:
-            groups[kernel.body.block_of(feed.source.op), feed.first_product].append(feed)
+            groups[homes[feed.source.op], feed.first_product].append(feed)
         elif isinstance(feed.source.loop, For):
             groups[feed.source.loop.body, None].append(feed)
+    replaced: dict[Value, Value] = {}
     for (block, product), group in groups.items():
         for part in _uninterrupted(block, group) if product else [group]:
-            _make_ring(kernel, block, part)
+            replaced |= _make_ring(kernel, block, part)
+    kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
 
 
@@ -89,7 +92,8 @@ def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
     return parts
 
 
-def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
+def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> dict[Value, Value]:
+    """Return what takes the place of each load and staged operand."""
     loads = [feed.source.op for feed in group]
     ring = Ring(group[0].source.engine)
     for feed, load in zip(group, loads, strict=True):
@@ -105,6 +109,7 @@ def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
         for load, copy in zip(loads, copies, strict=True):
             block.replace(load, [copy, load])
 
+    replaced: dict[Value, Value] = {}
     for feed, load, tile in zip(group, loads, acquire.results, strict=True):
         tile.name = load.result.name
         with building(kernel, load) as ops:
@@ -113,7 +118,8 @@ def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> None:
             whole = reshaped(in_order, load.result.shape)
         matrix.name = tile.name and f"{tile.name}_tile"
         block.replace(load, ops)
-        kernel.body.replace_uses({load.result: whole} | {stage.result: tile for stage in feed.replaces})
+        replaced |= {load.result: whole} | {stage.result: tile for stage in feed.replaces}
+    return replaced
 
 
 def _copy(kernel: Kernel, ring: Ring, slot: int, source: Source) -> Op:

@@ -12,7 +12,7 @@ for k in range(n):               for k in range(n):
 from __future__ import annotations
 
 from kt.transpiler.ir.builder import builder, building
-from kt.transpiler.ir.control import For, If, Jump, To, ending
+from kt.transpiler.ir.control import For, If, Jump, To, ending, exits_of
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
@@ -34,8 +34,9 @@ def prefetch_copies(kernel: Kernel) -> None:
         for op in loop.body.ops
         if isinstance(op, Acquire) and op.ring.engine is Engine.CP_ASYNC
     ]
+    homes = kernel.body.homes()
     for loop, acquire in found:
-        _prefetch(kernel, loop, acquire)
+        _prefetch(kernel, homes[loop], loop, acquire)
     if found:
         remove_dead_code(kernel)
 
@@ -58,7 +59,7 @@ def _take_copies(loop: For, ring: Ring) -> list[Op]:
     return filling.ops
 
 
-def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
+def _prefetch(kernel: Kernel, block: Block, loop: For, acquire: Acquire) -> None:
     ring, dtype = acquire.ring, loop.counter.dtype
     ahead = ring.stages - ring.held
     filling = _take_copies(loop, ring)
@@ -73,8 +74,8 @@ def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
         ops = [op.clone(mapping) for op in filling]
         if counts_up(loop):
             guard = builder().add(If(less(counter, loop.stop), Block([], ops), Block()))
-            for block in guard.blocks():
-                block.ops.append(Jump(guard).at(guard))
+            for side in guard.blocks():
+                side.ops.append(Jump(guard).at(guard))
         else:
             builder().block.ops += ops
         builder().add(Signal(ring, "commit"))
@@ -96,10 +97,8 @@ def _prefetch(kernel: Kernel, loop: For, acquire: Acquire) -> None:
     loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire)]
 
     # The stages are free again once the last products have read them and the last copies have landed.
-    inside = set(loop.walk())
-    for jump in [op for op in inside if isinstance(op, Jump) and op.target not in inside]:
+    for jump in exits_of(loop):
         loop.body.replace(jump, [Signal(ring, "drain", with_group=True).at(loop), jump])
-    block = kernel.body.block_of(loop)
     place = block.ops.index(loop)
     end = place + 1 + isinstance(block.ops[place + 1], Wait)
     block.ops.insert(end, Signal(ring, "drain", with_group=True).at(loop))

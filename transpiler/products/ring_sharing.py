@@ -10,52 +10,52 @@ neither holds a stage while the other is in use. Assumes that every release has 
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import takewhile
 
 from kt.transpiler.ir.control import Loop, enclosing
+from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.products.rings import Engine, Ring, RingOp, rings_of
 
 
+@dataclass
+class _Span:
+    """Where a ring is used."""
+
+    ring: Ring
+    first: tuple[Op, ...]  # an operation, after those that it is nested in
+    last: tuple[Op, ...]
+    loops: list[Loop]  # round its deepest use
+
+
 def share_rings(kernel: Kernel) -> None:
-    uses = _Uses(kernel)
-    kept: list[Ring] = []
-    for ring in rings_of(kernel, Engine.TMA):
-        earlier = next((each for each in kept if _are_alike(each, ring) and uses.take_turns(each, ring)), None)
-        if earlier:
-            uses.move(ring, earlier)
-        else:
-            kept.append(ring)
+    rings = rings_of(kernel, Engine.TMA)
+    if len(rings) < 2:
+        return
+    paths, positions = enclosing(kernel.body), {op: position for position, op in enumerate(kernel.body.walk())}
+    uses: defaultdict[Ring, list[RingOp]] = defaultdict(list)
+    for op in positions:
+        if isinstance(op, RingOp):
+            uses[op.ring].append(op)
 
-
-def _are_alike(*rings: Ring) -> bool:
-    return len({(ring.held, *((slot.type, slot.matrix) for slot in ring.slots)) for ring in rings}) == 1
-
-
-class _Uses:
-    """Where in a kernel each ring is used."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self._paths = enclosing(kernel.body)
-        self._places = {op: place for place, op in enumerate(kernel.body.walk())}
-        self._ops: dict[Ring, list[RingOp]] = defaultdict(list)
-        for op in self._places:
-            if isinstance(op, RingOp):
-                self._ops[op.ring].append(op)
-
-    def take_turns(self, earlier: Ring, later: Ring) -> bool:
+    def take_turns(earlier: _Span, later: _Span) -> bool:
         """Whether every statement that uses one ring comes before every statement that uses the other."""
-        if (loop := self._deepest_loop(earlier)) and loop is self._deepest_loop(later):
+        if earlier.loops and earlier.loops[-1:] == later.loops[-1:] and not kernel.thrift:
             return False  # each trip would wait for its second load
-        before, after = ([(*self._paths[op], op) for op in self._ops[ring]] for ring in (earlier, later))
-        shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*before, *after, strict=False))))
-        return max(self._places[path[shared]] for path in before) < min(self._places[path[shared]] for path in after)
+        ends = zip(earlier.first, earlier.last, later.first, later.last, strict=False)
+        depth = len(list(takewhile(lambda level: len(set(level)) == 1, ends)))
+        return positions[earlier.last[depth]] < positions[later.first[depth]]
 
-    def move(self, source: Ring, destination: Ring) -> None:
-        for op in self._ops.pop(source):
-            op.ring = destination
-            self._ops[destination].append(op)
-
-    def _deepest_loop(self, ring: Ring) -> Loop | None:
-        nests = ([each for each in self._paths[op] if isinstance(each, Loop)] for op in self._ops[ring])
-        return next(reversed(max(nests, key=len)), None)
+    kept: defaultdict[object, list[_Span]] = defaultdict(list)  # by what their stages are like
+    for ring in rings:
+        nests = [(*paths[op], op) for op in uses[ring]]
+        loops = max(([each for each in nest if isinstance(each, Loop)] for nest in nests), key=len)
+        span = _Span(ring, nests[0], nests[-1], loops)
+        alike = kept[ring.held, tuple((slot.type, slot.matrix) for slot in ring.slots)]
+        if earlier := next((each for each in alike if take_turns(each, span)), None):
+            earlier.last, earlier.loops = span.last, max(earlier.loops, loops, key=len)
+            for op in uses[ring]:
+                op.ring = earlier.ring
+        else:
+            alike.append(span)

@@ -49,6 +49,7 @@ class Ring:
     slots: list[Slot] = field(default_factory=list)
     stages: int = 1
     held: int = 1  # stages that the products may be reading at once
+    place: str | None = None  # the memory in which it takes turns with other rings, if it has none of its own
     variable: str = ""  # in the C++, once it is declared
 
     @property
@@ -101,7 +102,7 @@ class DeclareRing(RingOp):
             storage = f"kt::AsyncStages<{stage}, {ring.stages}>"
             options = [cpp.labelled("Ahead", ring.stages - ring.held)]
         member = out.shared.object(
-            str(ring) if is_single else "stages", storage, ring.size_bytes(ring.stages), ring.alignment
+            str(ring) if is_single else "stages", storage, ring.size_bytes(ring.stages), ring.alignment, ring.place
         )
         if out.kernel.options.checked and filled < ring.stage_bytes:
             clear(out, f"{member}.stages", by_whole_block=ring.engine is Engine.TMA)

@@ -24,7 +24,7 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.guards import counts_up, replace_if_it_runs
 from kt.transpiler.products.instructions import Boundary, Product, Wgmma, accumulator_registers
 from kt.transpiler.products.rings import Acquire, Engine, RingOp
-from kt.transpiler.products.shared import Pack, PackedType
+from kt.transpiler.products.shared import PackedType, packing_for
 from kt.transpiler.products.tiers import MOST_SUM_REGISTERS
 
 # A product this narrow is over so soon that the vector work gains more from mixing freely with what follows its wait.
@@ -153,12 +153,7 @@ class _Rotation:
 
     def _split_head(self) -> tuple[list[Op], list[Op]]:
         """Put last what needs the previous product finished: the uses of its sums, and the packing of its operand."""
-        users = self._loop.body.users()
         waiting = fed_by([self._loop.carried[self._slot]], self._head)
-        packing: set[Op] = set()
-        for op in self._head:
-            if isinstance(op, Pack) and users[op.result] == [self._last]:
-                maker = op.tile.op
-                packing |= {op, maker} if isinstance(maker, Expression) and users[op.tile] == [op] else {op}
+        packing = packing_for(self._last, self._head, self._loop.body.users())
         rest = [op for op in self._head if op not in waiting]
         return [op for op in rest if op not in packing], waiting + [op for op in rest if op in packing]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kt._abi import VECTOR_BYTES
 from kt._dtypes import DType
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
+from kt.transpiler.ir.core import Access, Anchor, Expression, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout import blocked
@@ -106,13 +106,14 @@ class Stage(Op):
     transposes: bool  # the tile's rows were columns where it came from
     pads_depth: bool  # a product reads some of those zeros
     turn: Value | None = None  # which of two buffers it writes, if it has two
+    place: str | None = None  # the memory in which it takes turns with other operands, if it has none of its own
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]
 
     @property
     def memory(self) -> str:
-        return f"operand {self.result.serial}"
+        return self.place or f"operand {self.result.serial}"
 
     def accesses(self) -> Iterable[Access]:
         return [] if self.turn else [Access(self.memory, writes=True)]
@@ -144,7 +145,7 @@ class Stage(Op):
         out.cooperate()
         tile, layout = out.registers(self.tile), self.tile.placed
         type = f"kt::Alternating<{self.type.spell(out)}>" if self.turn else self.type.spell(out)
-        buffer = out.shared.object(str(tile), type, self.size_bytes, self.type.alignment)
+        buffer = out.shared.object(str(tile), type, self.size_bytes, self.type.alignment, self.place)
         if self.turn:
             chosen = cpp.subscript(buffer, out.scalar(self.turn))
             buffer = cpp.Expr(out.names.local(f"{tile}_buffer"))
@@ -220,3 +221,10 @@ class Pack(Op):
 
     def name_for(self, operand: Value) -> str | None:
         return "narrowed"
+
+
+def packing_for(user: Op, ops: list[Op], users: dict[Value, list[Op]]) -> set[Op]:
+    """Those of `ops` that pack an operand for `user` alone, each with the expression that it alone packs."""
+    packs = [op for op in ops if isinstance(op, Pack) and users[op.result] == [user]]
+    makers = [op.tile.op for op in packs if users[op.tile] == [op]]
+    return {*packs, *(op for op in makers if isinstance(op, Expression))}

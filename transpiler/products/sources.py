@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kt._abi import VECTOR_BYTES
@@ -40,6 +42,14 @@ def tma_box_rows(rows: int, halved: bool = False) -> int | None:
     return next(iter(parts + whole if halved else whole + parts), None)
 
 
+@dataclass(frozen=True)
+class _Hazards:
+    """What some operations do that a load may not run ahead of."""
+
+    written: frozenset[int] = frozenset()  # arguments
+    acquires: bool = False
+
+
 class Sources:
     def __init__(self, kernel: Kernel, *, with_tma: bool) -> None:
         self._kernel = kernel
@@ -48,6 +58,8 @@ class Sources:
         self._dependences = Dependences(kernel.body)
         self._users = kernel.body.users()
         self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, Product)}
+        self._inside, self._trip = functools.cache(self._hazards_inside), functools.cache(_TripDependences)
+        self._up_to = dict(self._running_hazards(kernel.body.walk()))
 
     def find(self, op: Op | None) -> Source | None:
         if not isinstance(op, Load | Gather) or not op.pads_with_zeros:
@@ -81,14 +93,28 @@ class Sources:
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 
-    def _can_cross(self, op: Op, others: list[Op]) -> bool:
-        """Whether `op` only computes or reads, and would give the same if it ran before `others`."""
+    def _running_hazards(self, ops: Iterable[Op]) -> Iterator[tuple[Op, _Hazards]]:
+        """For each operation, its hazards and those of all before it."""
+        found = _Hazards()
+        for op in ops:
+            written = {access.memory for access in op.accesses() if access.writes and isinstance(access.memory, int)}
+            if written or op.orders_memory:
+                found = _Hazards(found.written | written, found.acquires or self._can_acquire(op))
+            yield op, found
+
+    def _hazards_inside(self, loop: For) -> _Hazards | None:
+        """The hazards of a loop that has products, or None if a loop inside it has them too."""
+        if any(inner is not loop and inner in self._loops_with_products for inner in loop.walk()):
+            return None
+        return list(self._running_hazards(loop.walk()))[-1][1]
+
+    def _can_cross(self, op: Op, hazards: _Hazards) -> bool:
+        """Whether `op` only computes or reads, and would give the same if it ran before the operations with these."""
         if not isinstance(op, Load | Gather):
             return isinstance(op, Expression | Region | Jump) and not op.has_effect
         read = {access.memory for access in op.accesses()}
-        written = {a.memory for each in others for a in each.accesses() if a.writes and isinstance(a.memory, int)}
-        may_change = not read.isdisjoint(written) if self._kernel.signature.disjoint and read else bool(written)
-        return not may_change and not any(map(self._can_acquire, others))
+        may_change = read & hazards.written if self._kernel.signature.disjoint and read else hazards.written
+        return not may_change and not hazards.acquires
 
     def _can_acquire(self, op: Op) -> bool:
         """An atomic whose result is not used cannot tell the block that anyone else's writes are done."""
@@ -100,9 +126,10 @@ class Sources:
         if not (self._with_tma and op.allow_tma and is_parameter and op.array.spec.tensor_map and tma_box_rows(rows)):
             return False
         # All that can run before it: what stands earlier, and the rest of any loop round it.
-        ops = list(self._kernel.body.walk())
-        outermost = next((each for each in self._paths[op] if isinstance(each, Loop)), op)
-        earlier = [each for each in ops[: ops.index(outermost)] + list(outermost.walk()) if _matters(each)]
+        last: Op = next((each for each in self._paths[op] if isinstance(each, Loop)), op)
+        while nested := [block for block in last.blocks() if block.ops]:
+            last = nested[-1].ops[-1]
+        earlier = self._up_to[last]
         needed = self._dependences.slice([op]) - {op.result}
         return all(self._can_cross(n, earlier) if isinstance(n, Op) else not n.is_spread for n in needed)
 
@@ -111,17 +138,12 @@ class Sources:
         loop = self._loop_of(op)
         if not (self._kernel.target.has_async_copy and isinstance(loop, For)) or loop not in self._loops_with_products:
             return False
-        if any(inner is not loop and inner in self._loops_with_products for inner in loop.walk()):
+        if not (inside := self._inside(loop)):
             return False
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False
-        needed = slice_of_trip(loop.body, [op])
-        inside = [each for each in loop.walk() if _matters(each)]
+        needed = self._trip(loop.body).slice([op])
         return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in needed if isinstance(n, Op))
-
-
-def _matters(op: Op) -> bool:
-    return op.orders_memory or any(access.writes for access in op.accesses())
 
 
 class _TripDependences(Dependences):

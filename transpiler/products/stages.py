@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Mapping
+
 from kt._abi import VECTOR_BYTES
+from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.control import For, Loop, enclosing
 from kt.transpiler.ir.kernel import Kernel
-from kt.transpiler.ops.exchange import SCRATCH, Exchange
+from kt.transpiler.ops.exchange import Exchange
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.grid import BlockCount
 from kt.transpiler.ops.memory import Load
@@ -28,52 +31,84 @@ PRODUCER_REGISTERS = 24
 
 def count_stages(kernel: Kernel) -> None:
     """Prefer several blocks on a multiprocessor, so that one's start and end run under the others' products."""
-    rings = rings_of(kernel)
     if not kernel.products:
         return
-    paths = enclosing(kernel.body)
-    loops: dict[Ring, list[Loop]] = {ring: [] for ring in rings}  # round its deepest use
-    for op in paths:
-        if isinstance(op, Acquire):
-            loops[op.ring] = max(loops[op.ring], [each for each in paths[op] if isinstance(each, Loop)], key=len)
-    outer = {loop for nest in loops.values() for loop in nest[:-1]}
-    hot = [ring for ring in rings if loops[ring] and loops[ring][-1] not in outer]
-    has_producer = any(ring.engine is Engine.TMA for ring in rings)
-
+    rings = rings_of(kernel)
+    hot, memory = _hot_rings(kernel, rings), _Memory(kernel, rings)
     for ring in rings:
         ring.stages = ring.held + (ring.engine is Engine.CP_ASYNC)
+    useful = {ring: max(ring.stages, ring.held + 1) for ring in hot}
     wanted = kernel.options.occupancy or (1 if is_persistent(kernel) else _MOST_BLOCKS)
-    blocks = next((n for n in range(wanted, 1, -1) if _fits(kernel, n, rings, hot, has_producer)), 1)
-    _squeeze(kernel, rings)
-    room = _room(kernel, blocks)
-    _grow(hot, _ENOUGH_STAGES, rings, room)
+    blocks = next((n for n in range(wanted, 1, -1) if memory.fits(n, useful) and _has_registers(kernel, n)), 1)
+    _squeeze(kernel, rings, memory)
+    _grow(hot, _ENOUGH_STAGES, memory, blocks)
     if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
-        _grow([ring for ring in rings if ring not in hot], 2, rings, room)
-    _grow(hot, max(_MOST_STAGES.values()), rings, room)
+        _grow([ring for ring in rings if ring not in useful], 2, memory, blocks)
+    _grow(hot, max(_MOST_STAGES.values()), memory, blocks)
     kernel.resident_blocks = blocks if rings else None
 
 
-def _grow(chosen: list[Ring], most: int, rings: list[Ring], room: int) -> None:
+def _hot_rings(kernel: Kernel, rings: list[Ring]) -> list[Ring]:
+    """Those that feed an innermost loop, or what was one until it was unrolled."""
+    paths = enclosing(kernel.body)
+    nests: dict[Ring, list[list[Loop]]] = {ring: [] for ring in rings}  # the loops round each use
+    for op in paths:
+        if isinstance(op, Acquire):
+            nests[op.ring].append([each for each in paths[op] if isinstance(each, Loop)])
+    deepest = {ring: max(nests[ring], key=len) for ring in rings}
+    outer = {loop for nest in deepest.values() for loop in nest[:-1]}
+    unrolled = {ring for ring in rings if kernel.thrift and len(nests[ring]) > 1}
+    return [ring for ring in rings if ring in unrolled or (deepest[ring] and deepest[ring][-1] not in outer)]
+
+
+class _Memory:
+    """An estimate of a block's shared memory, which errs on the high side."""
+
+    def __init__(self, kernel: Kernel, rings: list[Ring]) -> None:
+        self._kernel, self._rings = kernel, rings
+        ops = list(kernel.body.walk())
+        memories = {access.memory for op in ops for access in op.accesses() if isinstance(access.memory, str)}
+        outboxes = {op.outbox for op in ops if isinstance(op, Send)}
+        self._has_scratch = SCRATCH in memories
+        self._fixed_bytes = (
+            _overlaid_bytes((op.memory, op.size_bytes) for op in ops if isinstance(op, Stage))
+            + sum(box.size_bytes(kernel.group.count) for box in outboxes)
+            + sum(op.type.size_bytes + VECTOR_BYTES for op in ops if isinstance(op, Allocate) and op.is_shared)
+            + 1024 * sum(name.startswith("reduction") for name in memories)
+        )
+
+    def fits(self, blocks: int, stages: Mapping[Ring, int]) -> bool:
+        """Whether a multiprocessor holds so many blocks, if some of the rings had these `stages` instead."""
+        rings = ((ring.place or ring, ring.size_bytes(stages.get(ring, ring.stages))) for ring in self._rings)
+        needed = _overlaid_bytes(rings) + self._fixed_bytes + self._kernel.scratch_bytes * self._has_scratch
+        return needed <= (self._kernel.target.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+
+
+def _overlaid_bytes(buffers: Iterable[tuple[Hashable, int]]) -> int:
+    """The size of buffers, given each one's place and size."""
+    places: dict[Hashable, int] = {}
+    for place, size_bytes in buffers:
+        places[place] = max(places.get(place, 0), size_bytes)
+    return sum(places.values())
+
+
+def _grow(chosen: list[Ring], most: int, memory: _Memory, blocks: int) -> None:
     """Add stages to the shortest of the `chosen` rings, while all the rings fit."""
     while growing := [ring for ring in chosen if ring.stages < min(most, _MOST_STAGES[ring.engine])]:
         fewest = min(ring.stages for ring in growing)
-        growing = [ring for ring in growing if ring.stages == fewest]
-        if sum(ring.size_bytes(ring.stages + (ring in growing)) for ring in rings) > room:
+        grown = {ring: fewest + 1 for ring in growing if ring.stages == fewest}
+        if not memory.fits(blocks, grown):
             return
-        for ring in growing:
+        for ring in grown:
             ring.stages += 1
 
 
-def _squeeze(kernel: Kernel, rings: list[Ring]) -> None:
+def _squeeze(kernel: Kernel, rings: list[Ring], memory: _Memory) -> None:
     """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop copying ahead."""
-
-    def is_over() -> bool:
-        return sum(ring.size_bytes(ring.stages) for ring in rings) > _room(kernel, 1)
-
-    while is_over() and kernel.scratch_bytes > _LEAST_SCRATCH_BYTES:
+    while not memory.fits(1, {}) and kernel.scratch_bytes > _LEAST_SCRATCH_BYTES:
         kernel.scratch_bytes //= 2
     for ring in rings:
-        if is_over():
+        if ring.stages > ring.held and not memory.fits(1, {}):
             ring.stages = ring.held
 
 
@@ -89,29 +124,16 @@ def member_registers(kernel: Kernel, blocks: int, producer_registers: int) -> in
     return min((launched * threads - producer_registers * WARPGROUP) // kernel.group.count // 8 * 8, 240)
 
 
-def _fits(kernel: Kernel, blocks: int, rings: list[Ring], hot: list[Ring], has_producer: bool) -> bool:
+def _has_registers(kernel: Kernel, blocks: int) -> bool:
+    """Whether a multiprocessor's registers suffice for so many blocks."""
+    ops, has_producer = list(kernel.body.walk()), bool(rings_of(kernel, Engine.TMA))
     plain = REGISTER_FILE // (blocks * kernel.group.count)
     available = member_registers(kernel, blocks, PRODUCER_REGISTERS) if has_producer else plain
-    by_place = {(op.location, op.layout): op for op in kernel.body.walk() if isinstance(op, Product)}
-    sums = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in by_place.values())
-    needed = sums + _SPARE_REGISTERS + (sums // 4 if len(by_place) > 1 and kernel.has_wgmma else 0)
-    moved = [op.result for op in kernel.body.walk() if isinstance(op, Load | Gather | Unstage | Exchange)]
+    products = {(op.location, op.layout): op for op in ops if isinstance(op, Product)}.values()
+    sums = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in products)
+    needed = sums + _SPARE_REGISTERS + (sums // 4 if len(products) > 1 and kernel.has_wgmma else 0)
+    moved = [op.result for op in ops if isinstance(op, Load | Gather | Unstage | Exchange)]
     needed += max((value.placed.registers * value.dtype.itemsize // 4 for value in moved), default=0)
-    least = sum(ring.size_bytes(max(ring.stages, ring.held + 1) if ring in hot else ring.stages) for ring in rings)
-    widest = max((op.columns // 2 for op in by_place.values() if isinstance(op, Wgmma)), default=0)
+    widest = max((op.columns // 2 for op in products if isinstance(op, Wgmma)), default=0)
     launched = REGISTER_FILE // (blocks * (kernel.group.count + WARPGROUP * has_producer)) // 8 * 8
-    has_registers = available >= MAX_REGISTERS or (needed <= available and widest + _INSTRUCTION_SPARE <= launched)
-    return has_registers and least <= _room(kernel, blocks)
-
-
-def _room(kernel: Kernel, blocks: int) -> int:
-    """The bytes of shared memory that are left for rings."""
-    ops = list(kernel.body.walk())
-    taken = sum(op.size_bytes for op in ops if isinstance(op, Stage))
-    taken += sum(box.size_bytes(kernel.group.count) for box in {op.outbox for op in ops if isinstance(op, Send)})
-    taken += sum(op.type.size_bytes + VECTOR_BYTES for op in ops if isinstance(op, Allocate) and op.is_shared)
-    memories = {access.memory for op in ops for access in op.accesses() if isinstance(access.memory, str)}
-    taken += kernel.scratch_bytes * (SCRATCH in memories) + 1024 * sum(
-        name.startswith("reduction") for name in memories
-    )
-    return (kernel.target.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES - taken
+    return available >= MAX_REGISTERS or (needed <= available and widest + _INSTRUCTION_SPARE <= launched)

@@ -11,13 +11,13 @@ Assumes layouts. Products that stay in flight between trips have their waits alr
 from __future__ import annotations
 
 from kt.transpiler.analysis.dependence import inputs_of
-from kt.transpiler.ir.control import If, Jump, escapes
+from kt.transpiler.ir.control import If, Jump, escapes, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.reduce import Combine, Fold
 from kt.transpiler.products.instructions import Boundary, Wgmma, wait_for
 from kt.transpiler.products.rings import Acquire, Claim, Copy, Engine, Signal
-from kt.transpiler.products.shared import Pack, Unstage
+from kt.transpiler.products.shared import Pack, Unstage, packing_for
 
 # What can run while products are in flight without making ptxas serialise them.
 _HARMLESS = (Expression, Fold, Combine, Pack, Unstage, Acquire, Claim, Copy, Wgmma, Boundary)
@@ -26,10 +26,8 @@ _HARMLESS = (Expression, Fold, Combine, Pack, Unstage, Acquire, Claim, Copy, Wgm
 def place_waits(kernel: Kernel) -> None:
     for block in list(kernel.body.walk_blocks()):
         if not any(isinstance(op, Wgmma) and op.stays_in_flight for op in block.ops):
-            _wait_at_first_use(block)
-        for op in list(block.ops):
-            if isinstance(op, Acquire) and op.ring.engine is Engine.TMA and op.ring.held == 1:
-                _release_after_last_use(block, op)
+            _wait_at_first_use(block, one_at_a_time=bool(kernel.thrift))
+        _release_after_last_uses(block)
 
 
 def _is_harmless(op: Op) -> bool:
@@ -38,11 +36,12 @@ def _is_harmless(op: Op) -> bool:
     return isinstance(op, _HARMLESS)
 
 
-def _wait_at_first_use(block: Block) -> None:
+def _wait_at_first_use(block: Block, *, one_at_a_time: bool) -> None:
+    if not any(isinstance(op, Wgmma) for op in block.ops):
+        return
     users = block.users()
     # The next trip's left operand goes into the registers that this trip's product is still reading.
-    packs = [op for op in block.ops if isinstance(op, Pack) and users.get(op.result) == block.ops[-1:]]
-    repacking = {*packs, *(op.tile.op for op in packs if users[op.tile] == [op])}
+    repacking = packing_for(block.ops[-1], block.ops, users)
     in_flight: list[Wgmma] = []
     ops: list[Op] = []
     for place, op in enumerate(block.ops):
@@ -51,7 +50,8 @@ def _wait_at_first_use(block: Block) -> None:
             used.discard(op.acc)  # products on the same sums run in order
         if op in repacking:
             used.update(each.result for each in in_flight if each.a in block.parameters)
-        needed = [count for count, each in enumerate(in_flight, 1) if each.result in used or not _is_harmless(op)]
+        needs_all = not _is_harmless(op) or (one_at_a_time and isinstance(op, Acquire))
+        needed = [count for count, each in enumerate(in_flight, 1) if needs_all or each.result in used]
         if needed:
             done, in_flight = in_flight[: needed[-1]], in_flight[needed[-1] :]
             continued = {each.acc for each in (*done, *in_flight)}
@@ -65,13 +65,19 @@ def _wait_at_first_use(block: Block) -> None:
     block.ops = ops
 
 
-def _release_after_last_use(block: Block, acquire: Acquire) -> None:
-    tiles = set(acquire.results)
-    first = block.ops.index(acquire)
-    last = max(place for place, op in enumerate(block.ops) if op is acquire or not tiles.isdisjoint(inputs_of(op)))
-    for op in block.ops[first + 1 : last + 1]:
-        inside = set(op.walk())
-        for jump in [each for each in op.walk() if isinstance(each, Jump) and each.target not in inside]:
-            block.replace(jump, [Signal(acquire.ring, "release").at(acquire), jump])
-    if last + 1 < len(block.ops):
-        block.ops.insert(last + 1, Signal(acquire.ring, "release").at(block.ops[last]))
+def _release_after_last_uses(block: Block) -> None:
+    acquires = [
+        op for op in block.ops if isinstance(op, Acquire) and op.ring.engine is Engine.TMA and op.ring.held == 1
+    ]
+    if not acquires:
+        return
+    ops = list(block.ops)
+    places = {op: place for place, op in enumerate(ops)}
+    last_uses = {value: place for place, op in enumerate(ops) for value in (*inputs_of(op), *op.results)}
+    for acquire in acquires:
+        last = max(last_uses[tile] for tile in acquire.results)
+        for op in ops[places[acquire] + 1 : last + 1]:
+            for jump in exits_of(op):
+                block.replace(jump, [Signal(acquire.ring, "release").at(acquire), jump])
+        if last + 1 < len(ops):
+            block.replace(ops[last], [ops[last], Signal(acquire.ring, "release").at(ops[last])])
