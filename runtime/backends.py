@@ -10,22 +10,22 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kt._abi import Program
-from kt._errors import LaunchError, SetupError
-from kt.runtime import binaries, driver, frames, nvrtc, settings, variables
+from kt._errors import Error, LaunchError, SetupError
+from kt.runtime import binaries, driver, failures, frames, nvrtc, settings, variables
 from kt.runtime.driver import Driver, TensorMapGeometry
 from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
 
 LINE_FLAGS = ("-lineinfo",)
 
 _MOST_TENSOR_MAPS = 4096
-_WRONG_CONTEXT = (201, 400, 709)  # invalid context, invalid handle, destroyed context
 
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
-    """A kernel that is ready to launch, as `launch(frame.config, handle, frame.parameters, None)`.
+    """A kernel that is ready to launch, as `launch(*frame.call)`.
 
-    That returns a status. If it is not zero, `recover(frame, status)` either completes the launch or raises.
+    That returns a status. If it is not zero, `recover(frame, status)` either completes the launch or raises. Then
+    `note(label)` leaves the trail by which a fault that CUDA reports later is traced to its kernel.
     """
 
     program: Program
@@ -34,6 +34,8 @@ class Loaded:
     recover: Callable[[frames.Frame, int], None]
     encode_tensor_map: Callable[[int, TensorMapGeometry], bytes]
     scratch: Scratch
+    note: Callable[[str], object] = len  # does nothing, since the CPU reports a fault at once
+    label: str = ""
 
 
 class Backend(Protocol):
@@ -76,11 +78,11 @@ class Gpu:
         self.driver = cuda
         self.card = cuda.card(ordinal)
         self.name = self.card.name
-        self._functions: dict[tuple[bytes, str, int, int], int] = {}
+        self._functions: dict[object, int] = {}
         self._encode_tensor_map = functools.lru_cache(_MOST_TENSOR_MAPS)(self._encode)
         if self.card.arch < settings.OLDEST_ARCH:
             raise SetupError(
-                f"the {self.name} is sm_{self.card.arch}, but kt needs sm_{settings.OLDEST_ARCH} or later",
+                f"the {self.name} is sm_{self.card.arch}, but NVRTC 13 compiles for sm_{settings.OLDEST_ARCH} or later",
                 help="with KT_BACKEND=cpu, kernels run on the CPU instead",
             )
 
@@ -103,41 +105,53 @@ class Gpu:
             )
         target = program.target if arch == card.arch else f"sm_{card.arch}"
         cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
-        symbol = program.symbol or program.name  # the cubin of a CUDA file holds all its kernels
-        key = cubin, symbol, program.shared_bytes, program.cluster
-        if key not in self._functions:
-            with cuda.using(card):
-                try:
-                    self._functions[key] = cuda.load_function(*key)
-                except LaunchError as error:
-                    raise LaunchError(
-                        f"`{program.name}` cannot be loaded on the {self.name}: {error.message}",
-                        help=error.help
-                        or f"NVRTC is {nvrtc.version()} and the driver supports CUDA {cuda.version_text}; "
-                        "their major versions must agree, which takes driver r580 or later",
-                    ) from None
-
-        def write_variable(symbol: str, content: bytes) -> None:
-            with cuda.using(card):
-                cuda.write_variable(self._functions[key], symbol, content)
-
-        variables.attach(program, write_variable)
-        handle = ctypes.c_void_p.from_param(self._functions[key])
+        handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), failures.label(program)
 
         def recover(frame: frames.Frame, status: int) -> None:
             # A function belongs to one context, and the driver refuses to launch it from another or from none. Trying
             # first and switching on failure saves every other launch the cost of asking.
             cuda.refuse_forked_child()
-            if status in _WRONG_CONTEXT:
+            if status in failures.WRONG_CONTEXT:
                 with cuda.using(card):
-                    status = cuda.launch(frame.config, handle, frame.parameters, None)
-            if status in _WRONG_CONTEXT:
-                error = cuda.error(status, f"launching `{program.name}`")
-                raise LaunchError(error.message, help=f"the stream must be a live one of GPU {card.ordinal}")
+                    status = cuda.launch(*frame.call)
             if status:
-                raise cuda.error(status, f"launching `{program.name}`")
+                error = cuda.error(status, f"launching `{program.name}`", launching=label)
+                if status in failures.WRONG_CONTEXT:
+                    error.help = f"the stream must be a live one of GPU {card.ordinal}"
+                raise error
 
-        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, DeviceScratch(cuda, card))
+        scratch = DeviceScratch(cuda, card)
+        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, scratch, cuda.trail.append, label)
+
+    def _function(self, program: Program, cubin: bytes) -> int:
+        """Return a kernel's handle. Kernel objects come and go, but the same code is loaded only once."""
+        cuda, symbol = self.driver, program.symbol or program.name  # the cubin of a CUDA file holds all its kernels
+        key = cubin, symbol, program.shared_bytes, program.cluster, variables.scopes(program)
+        if key not in self._functions:
+            with cuda.using(self.card):
+                try:
+                    function = cuda.load_function(cubin, symbol, program.shared_bytes, program.cluster)
+                except failures.DriverError as error:
+                    raise self._load_error(program, error) from None
+
+            def write_variable(name: str, content: bytes) -> None:
+                with cuda.using(self.card):
+                    cuda.write_variable(function, name, content)
+
+            variables.attach(program, write_variable)
+            self._functions[key] = function
+        return self._functions[key]
+
+    def _load_error(self, program: Program, error: failures.DriverError) -> Error:
+        problem = f"`{program.name}` cannot be loaded on the {self.name}: {error.message}"
+        if error.status in failures.BAD_BINARY:
+            versions = f"NVRTC is {nvrtc.version()}, and the driver supports CUDA {self.driver.version_text}"
+            return SetupError(f"{problem}\n{versions}; their major versions must agree", help=driver.UPGRADE_HELP)
+        if error.status == failures.INVALID_VALUE and program.shared_bytes:
+            limit = self.card.shared_bytes
+            help = f"its {program.shared_bytes} bytes of dynamic shared memory, with any static, must fit in {limit}"
+            return LaunchError(problem, help=help)
+        return LaunchError(problem, help=error.help)
 
     def _encode(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         with self.driver.using(self.card):

@@ -11,16 +11,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kt._errors import Error, LaunchError, SetupError
+from kt._errors import SetupError
+from kt.runtime import failures
+from kt.runtime.failures import DriverError
+from kt.runtime.views import BadArray
 
 TENSOR_MAP_BYTES = 128
 
-_NOT_INITIALIZED = 3
-_NOT_FOUND = 500
-_CAPTURE_IMPLICIT = 906
-_STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+_TRAIL_LENGTH = 256
 _EVENT_DISABLE_TIMING = 2
 _LEGACY_STREAM_ENTRY_POINT = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
+UPGRADE_HELP = "install NVIDIA's driver r580 or later; with KT_BACKEND=cpu, kernels run on the CPU instead"
 _SPAWN_HELP = 'start child processes with multiprocessing.get_context("spawn"), or fork before the first launch'
 
 
@@ -52,13 +53,14 @@ class Driver:
     def __init__(self, api: Any) -> None:
         self._api = api
         self._pid = os.getpid()
+        self.trail = failures.Trail(maxlen=_TRAIL_LENGTH)
         self.version: int = self._call("cuDriverGetVersion")
         self.device_count: int = self._call("cuDeviceGetCount")
         # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes, which takes a
         # frame's memory as it lies; cuda.bindings would need a configuration object built for each launch.
         address = self._call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, _LEGACY_STREAM_ENTRY_POINT)
         if not address:
-            raise SetupError(f"the driver supports only CUDA {self.version_text}", help="install driver r580 or later")
+            raise SetupError(f"the driver supports only CUDA {self.version_text}", help=UPGRADE_HELP)
         self.launch: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
     @property
@@ -67,7 +69,10 @@ class Driver:
 
     def _call(self, name: str, *arguments: object) -> Any:
         self.refuse_forked_child()
-        status, *results = getattr(self._api, name)(*arguments)
+        try:
+            status, *results = getattr(self._api, name)(*arguments)
+        except RuntimeError as error:  # the bindings raise for a function that the driver lacks
+            raise SetupError(f"the NVIDIA driver is too old: {error}", help=UPGRADE_HELP) from None
         if int(status):
             raise self.error(int(status), name)
         return results[0] if results else None
@@ -80,19 +85,14 @@ class Driver:
         if not self.is_own_process:
             raise SetupError("CUDA cannot be used in a process that was forked after its first use", help=_SPAWN_HELP)
 
-    def error(self, status: int, what: str) -> Error:
+    def error(self, status: int, what: str, *, launching: str | None = None) -> DriverError:
         """Return the error to raise for a status that `what` returned."""
         try:
             code = self._api.CUresult(status)
             reason = f"{code.name} ({(self._api.cuGetErrorString(code)[1] or b'no description').decode()})"
         except ValueError:  # the driver is newer than the bindings
             reason = f"CUDA error {status}"
-        if status in _STICKY:
-            return LaunchError(
-                f"{what} reported {reason}: a kernel has faulted, and this process can no longer use the GPU",
-                help="restart the process; with CUDA_LAUNCH_BLOCKING=1 the launch at fault is the one that raises",
-            )
-        return LaunchError(f"{what} failed with {reason}")
+        return failures.error(status, reason, what, self.trail, launching)
 
     # Cards and contexts
 
@@ -128,11 +128,8 @@ class Driver:
         return int(self._call("cuCtxGetDevice")) if int(self._call("cuCtxGetCurrent")) else 0
 
     def ordinal_of(self, pointer: int) -> int:
-        return int(
-            self._call(
-                "cuPointerGetAttribute", self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer
-            )
-        )
+        code = self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(self._call("cuPointerGetAttribute", code, pointer))
 
     @contextmanager
     def using(self, card: Card) -> Iterator[None]:
@@ -169,7 +166,7 @@ class Driver:
         """Set a variable of a kernel's module, if it has one so named, between the work before and the work after."""
         module = self._call("cuFuncGetModule", function)
         status, pointer, _ = self._api.cuModuleGetGlobal(module, symbol.encode())
-        if int(status) == _NOT_FOUND:
+        if int(status) == failures.NOT_FOUND:
             return
         if int(status):
             raise self.error(int(status), "cuModuleGetGlobal")
@@ -237,7 +234,7 @@ class Driver:
     def is_capturing(self, stream: int) -> bool:
         self.refuse_forked_child()
         status, capture = self._api.cuStreamIsCapturing(stream)
-        if int(status) == _CAPTURE_IMPLICIT:  # the legacy stream, while a stream that it waits for is being captured
+        if int(status) == failures.CAPTURE_IMPLICIT:  # the legacy stream, while one that it waits for is captured
             return True
         if int(status):
             raise self.error(int(status), "cuStreamIsCapturing")
@@ -275,7 +272,7 @@ def find() -> Driver | str:
         (status,) = api.cuInit(0)
     except (RuntimeError, OSError):  # the bindings raise when there is no library to load
         return "no NVIDIA driver is installed"
-    if int(status) == _NOT_INITIALIZED:
+    if int(status) == failures.NOT_INITIALIZED:
         raise SetupError("CUDA failed to start, as it does in a process forked after its first use", help=_SPAWN_HELP)
     if int(status):
         return f"the NVIDIA driver reports {status.name}"
@@ -292,3 +289,13 @@ def require() -> Driver:
             help="kt needs NVIDIA's driver r580 or later; with KT_BACKEND=cpu it runs host arrays on the CPU instead",
         )
     return found
+
+
+def card_holding(pointer: int) -> int:
+    """Return the card of an array whose protocol does not name it. Raises BadArray."""
+    try:
+        return require().ordinal_of(pointer)
+    except DriverError as error:
+        if error.status != failures.INVALID_VALUE:
+            raise
+        raise BadArray(f"points to {pointer:#x}, which CUDA does not know") from None

@@ -115,7 +115,7 @@ def fits(value: object, dtype: DType) -> bool:
 class Frame:
     """The memory of one launch. The driver copies it before the launch returns, so it can then be used again."""
 
-    __slots__ = ("config", "data", "parameters")
+    __slots__ = ("call", "data")
 
     def __init__(self, layout: Layout) -> None:
         table_offset = _round_up(layout.packer.size, 8)
@@ -124,9 +124,9 @@ class Frame:
         skip = -ctypes.addressof(memory) % TENSOR_MAP_BYTES
         base = ctypes.addressof(memory) + skip
         self.data = memoryview(memory).cast("B")[skip:]
-        # ctypes passes what `byref` returns as it is, where it would convert a `c_void_p` at each call.
-        self.config = ctypes.byref(memory, skip)
-        self.parameters = ctypes.byref(memory, skip + table_offset)
+        # The arguments of `cuLaunchKernelEx`. ctypes takes this tuple and what `byref` returns as they are, where it
+        # would convert a `c_void_p` at each call.
+        self.call = ctypes.byref(memory, skip), layout.handle, ctypes.byref(memory, skip + table_offset), None
         table.pack_into(self.data, table_offset, *(base + offset for offset in layout.offsets))
 
 
@@ -138,7 +138,8 @@ class Layout:
     address. The cluster is the last attribute, so that a count can leave it out.
     """
 
-    def __init__(self, program: Program, signature: Signature, *, dependent: bool) -> None:
+    def __init__(self, program: Program, signature: Signature, handle: object, *, dependent: bool) -> None:
+        self.handle = handle
         self.block = struct.pack("<4I", *program.block, program.shared_bytes)
         self.dependent = dependent
         attributes = _ATTRIBUTE.pack(_DEPENDENT_LAUNCH, 1, 0, 0) if dependent else b""

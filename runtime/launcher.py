@@ -28,7 +28,7 @@ class Executable:
     def __init__(self, loaded: Loaded, signature: Signature, *, dependent: bool) -> None:
         self.loaded = loaded
         self.program = loaded.program
-        self.layout = frames.Layout(loaded.program, signature, dependent=dependent)
+        self.layout = frames.Layout(loaded.program, signature, loaded.handle, dependent=dependent)
         # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
         self.spare_frames: list[Frame] = []
         self.kept_frames: dict[object, Frame] = {}  # of earlier launches; these never change, so threads share them
@@ -126,8 +126,9 @@ class Launcher:
 
     def submit(self, frame: Frame) -> None:
         loaded = self.executable.loaded
-        if status := loaded.launch(frame.config, loaded.handle, frame.parameters, None):
+        if status := loaded.launch(*frame.call):
             loaded.recover(frame, status)
+        loaded.note(loaded.label)
 
     def mark_written(self, arguments: Sequence[object]) -> None:
         if self.announce_writes:
@@ -136,7 +137,7 @@ class Launcher:
     def bind(self, grid: Grid, values: Sequence[Any], arguments: Sequence[object], keep: object) -> Callable[[], None]:
         """Return a function that launches on the stream that is current when it is called, and that holds `keep`."""
         loaded, current_stream, ordinal = self.executable.loaded, self.current_stream, self.ordinal
-        launch, handle, mark_written = loaded.launch, loaded.handle, self.announce_writes
+        launch, note, label, mark_written = loaded.launch, loaded.note, loaded.label, self.announce_writes
         tracked = tuple(arguments[index] for index in self.tracked)
         by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
 
@@ -147,8 +148,9 @@ class Launcher:
                 if len(by_stream) >= _MOST_STREAMS:
                     by_stream.clear()
                 frame = by_stream[stream] = self.frame(grid, stream, values)
-            if status := launch(frame.config, handle, frame.parameters, None):
+            if status := launch(*frame.call):
                 loaded.recover(frame, status)
+            note(label)
             if mark_written:
                 mark_written(tracked)
 

@@ -41,8 +41,9 @@ _BODY = """\
         frame = None
     if frame is None:
         return {miss}
-    if status := submit(frame.config, handle, frame.parameters, None):
+    if status := submit(*frame.call):
         recover(frame, status)
+    note(label)
     if ready is None:
         if next(turns):
             spare.append(frame)
@@ -76,8 +77,9 @@ def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_
         block=layout.block,
         attributes=layout.attributes,
         submit=loaded.launch,
-        handle=loaded.handle,
         recover=loaded.recover,
+        note=loaded.note,
+        label=loaded.label,
         encode=loaded.encode_tensor_map,
         current_stream=launcher.current_stream,
         ordinal=launcher.ordinal,

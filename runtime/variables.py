@@ -20,10 +20,15 @@ def _key(source: Foreign) -> object:
     return source.preamble, source.include_dirs
 
 
+def scopes(program: Program) -> tuple[object, ...]:
+    """Return what two programs with the same binary must also agree on, if they are to share its variables."""
+    return tuple(dict.fromkeys(map(_key, program.foreign)))
+
+
 def attach(program: Program, write: Writer) -> None:
     """Give a kernel that has just been loaded the values so far, and those to come."""
     with _lock:
-        for key in dict.fromkeys(map(_key, program.foreign)):
+        for key in scopes(program):
             _writers[key].append(write)
             for symbol, content in _contents[key].items():
                 write(symbol, content)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import signal
 import sys
 import threading
@@ -25,6 +26,8 @@ extern "C" __attribute__((visibility("default"))) void kt_run_thread(void** kt_p
 }
 """
 
+_libraries: dict[object, ctypes.CDLL] = {}  # none is ever unloaded, so kernels with the same code share one
+
 
 class _Launch(ctypes.Structure):
     """`Launch` of templates/host/machine/machine.h."""
@@ -46,17 +49,12 @@ class CpuKernel:
     """A loaded kernel."""
 
     def __init__(self, program: Program, library: ctypes.CDLL) -> None:
-        self._program, self._library = program, library
+        self._program = program
         self._entry = ctypes.cast(library.kt_run_thread, ctypes.c_void_p)
         self._checked = _faults.is_checked(program)
         # A thread may wait for another through atomics, which no compiler can tell.
         may_wait = bool(program.foreign) or "kt/ptx/atomic.cuh" in templates.headers(program.source)
         self._cooperative = program.cooperative or may_wait
-        variables.attach(program, self._write_variable)
-
-    def _write_variable(self, symbol: str, content: bytes) -> None:
-        if variable := getattr(self._library, symbol, None):
-            ctypes.memmove(variable, content, len(content))
 
     def launch(self, grid: tuple[int, int, int], cluster: int, params: int) -> None:
         """Run the kernel to its end. `params` is the address of the `void**` that cuLaunchKernel would take."""
@@ -81,4 +79,14 @@ def build(program: Program, extra_flags: Sequence[str] = ()) -> bytes:
 
 def load(program: Program, binary: bytes) -> CpuKernel:
     """Load what `build` made of `program`."""
-    return CpuKernel(static_shared.with_room(program), _machine.load_kernel(binary))
+    key = binary, variables.scopes(program)
+    if key not in _libraries:
+        library = _machine.load_kernel(binary)
+        variables.attach(program, functools.partial(_write_variable, library))
+        _libraries[key] = library
+    return CpuKernel(static_shared.with_room(program), _libraries[key])
+
+
+def _write_variable(library: ctypes.CDLL, symbol: str, content: bytes) -> None:
+    if variable := getattr(library, symbol, None):
+        ctypes.memmove(variable, content, len(content))

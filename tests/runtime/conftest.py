@@ -10,7 +10,7 @@ import pytest
 from fake_cuda import CupyArray, FakeCuda
 
 import kt
-from kt import _programs
+from kt import _dispatch, _programs
 from kt._abi import Program
 from kt._manifest import Manifest
 from kt.runtime import arrays, binaries, driver
@@ -49,7 +49,8 @@ def fake_gpu(monkeypatch, shared_cache):
     arrays._cupy_library.cache_clear()
     yield fake
     arrays._cupy_library.cache_clear()
-    assert not fake.allocations
+    _dispatch._forget_quick_launches()  # they would go on launching through this driver
+    assert not fake.allocations and not fake._event_times
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class FakeCuda:
         self._functions = [None]
         self._clock_ms = 0.0
         self._event_times = {}
+        self._large_clusters = set()
         self.arch = 90
         self.programs = {}  # by cubin
         self.allocations = {}
@@ -48,7 +49,8 @@ class FakeCuda:
         self.calls = Counter()
         self.opted_in = {}
         self.capturing = False
-        self.next_status = OK
+        self.next_status = OK  # of the next launch
+        self.runs_kernels = True
         self.duration_ms = lambda launch: 1.0
 
     def __getattr__(self, name):
@@ -124,12 +126,16 @@ class FakeCuda:
     def cuFuncSetAttribute(self, function, code, value):
         if code.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
             self.opted_in[function] = value
+        elif code.name.endswith("NON_PORTABLE_CLUSTER_SIZE_ALLOWED") and value:
+            self._large_clusters.add(function)
         return (OK,)
 
     def _launch(self, config, function, parameters, extra):
         program, kernel, context = self._functions[function]
         if self.contexts[-1] != context:
             return 400 if self.contexts[-1] else 201
+        if not self.runs_kernels:
+            return OK
         # The real bindings decode the configuration, so its layout is checked against NVIDIA's header.
         read = self._bindings.CUlaunchConfig(_ptr=config)
         stream, attributes = struct.unpack("<QQ", ctypes.string_at(config + 32, 16))
@@ -143,6 +149,8 @@ class FakeCuda:
         grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
         if 0 in grid or grid[0] % cluster or read.sharedMemBytes > self.opted_in.get(function, 48 * 1024):
             return 1
+        if cluster > (16 if function in self._large_clusters else 8):
+            return 912
         status, self.next_status = self.next_status, OK
         if status == OK:
             launch = Launch(program.name, grid, block, read.sharedMemBytes, stream, cluster, context, dependent)
@@ -225,3 +233,7 @@ class CupyArray:
     def __init__(self, host, card=0):
         self.host, self.dtype, self.shape, self.strides = host, host.dtype, host.shape, host.strides
         self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=card)
+
+
+def vectors(card=0):
+    return CupyArray(np.arange(64, dtype=np.float32), card), CupyArray(np.zeros(64, np.float32), card)

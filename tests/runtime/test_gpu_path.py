@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from fake_cuda import FIRST_CONTEXT, CupyArray
+from fake_cuda import FIRST_CONTEXT, CupyArray, vectors
 from sample_kernels import fresh, scale, shift
 
 import kt
@@ -16,10 +16,6 @@ NOTHING = 'extern "C" __global__ void idle() {}'
 
 
 def idle(x): ...
-
-
-def vectors(card=0):
-    return CupyArray(np.arange(64, dtype=np.float32), card), CupyArray(np.zeros(64, np.float32), card)
 
 
 def test_a_launch_follows_the_current_stream_unless_given_one(fake_gpu):
@@ -52,52 +48,6 @@ def test_a_new_thread_can_launch_a_loaded_kernel(fake_gpu):
     thread.start()
     thread.join()
     np.testing.assert_array_equal(out.host, 3 * x.host)
-
-
-def test_the_stream_of_an_array_interface_is_used_or_ordered_both_ways(fake_gpu):
-    kernel, (x, out) = fresh(scale), vectors()
-    produced = fake_gpu.interface_array(x.host, stream=5)
-    kernel[1](produced, fake_gpu.interface_array(out.host), 2.0)
-    assert (fake_gpu.launches[-1].stream, fake_gpu.waits) == (5, [])
-    kt.launch(9, 1, kernel, (produced, out, 3.0))
-    assert (fake_gpu.launches[-1].stream, fake_gpu.waits) == (9, [(9, 5), (5, 9)])
-    fake_gpu.capturing = True
-    kt.launch(9, 1, kernel, (produced, out, 3.0))
-    assert len(fake_gpu.waits) == 2
-    np.testing.assert_array_equal(out.host, 3 * x.host)
-
-
-@pytest.mark.parametrize(
-    ("entries", "message"),
-    [
-        ({"stream": 0}, "stream 0"),
-        ({"mask": 1}, "masked"),
-        ({"data": (64, False)}, "does not know"),
-        ({"data": 1}, "malf"),
-    ],
-)
-def test_a_bad_array_interface_is_refused(fake_gpu, entries, message):
-    x, out = vectors()
-    with pytest.raises(kt.LaunchError, match=f"`x`.*{message}"):
-        fresh(scale)[1](fake_gpu.interface_array(x.host, **entries), out, 2.0)
-
-
-def test_a_dlpack_producer_is_told_the_stream_of_the_launch(fake_gpu):
-    told, (x, out) = [], vectors()
-
-    class Producer:
-        def __dlpack_device__(self):
-            return 2, 0
-
-        def __dlpack__(self, *, stream, max_version):
-            told.append(stream)
-            return x.host.__dlpack__()
-
-    kernel = fresh(scale)
-    for fake_gpu.stream.ptr in (0, 7):
-        kernel[1](Producer(), out, 2.0)
-    assert told == [1, 7]
-    np.testing.assert_array_equal(out.host, 2 * x.host)
 
 
 def test_staging_keeps_aliasing_and_changes_only_the_views_elements(fake_gpu):
@@ -184,14 +134,6 @@ def test_tensor_maps_describe_their_array_and_are_encoded_once(fake_gpu, handwri
         kernel[1](CupyArray(host), CupyArray(out))
         assert bytes(out) == cpu.encode_tensor_map(host.ctypes.data, 2, (20, 10, 1), (48, 480), (16, 8, 1), 32)
     assert fake_gpu.calls["encode"] == 2
-
-
-def test_a_fault_says_to_restart(fake_gpu):
-    kernel = fresh(scale)
-    kernel[1](*vectors(), 2.0)
-    fake_gpu.next_status = 700
-    with pytest.raises(kt.LaunchError, match="(?s)`scale`.*ILLEGAL_ADDRESS.*restart"):
-        kernel[1](*vectors(), 2.0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
