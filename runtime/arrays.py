@@ -15,11 +15,10 @@ from typing import Any
 
 from kt._dtypes import DType, as_dtype
 from kt._errors import LaunchError
-from kt.runtime import device_arrays, dlpack, driver
-from kt.runtime.views import ANY_CARD, HOST, BadArray, Library, View, make_geometry
+from kt.runtime import array_interface, device_arrays, dlpack
+from kt.runtime.views import ANY_CARD, HOST, BadArray, Library, View, element_dtype, make_geometry
 
 NUMPY = Library("NumPy")
-_ARRAY_INTERFACE = Library("__cuda_array_interface__")
 _STAND_IN = Library("ArrayLike")
 
 _Peek = Callable[[Any], tuple[Any, object]]
@@ -44,19 +43,6 @@ class ArrayLike:
 
     def __repr__(self) -> str:
         return f"ArrayLike({self.dtype}, {self.shape})"
-
-
-def _dtype(value: object) -> DType:
-    dtype = as_dtype(value)
-    if dtype is None:
-        help = "convert it to a bool, integer, float or complex dtype"
-        if getattr(value, "names", None):
-            help = "give each field a single number or a struct, and make the dtype with `align=True`"
-        raise BadArray(f"has dtype {value}, which kt lacks", help)
-    return dtype
-
-
-_known_dtype = functools.lru_cache(maxsize=256)(_dtype)  # printing a NumPy dtype takes microseconds
 
 
 # PyTorch
@@ -94,7 +80,7 @@ def _peek_torch(tensor: Any) -> tuple[int, object]:
 def _view_torch(tensor: Any) -> View:
     if tensor.device.type not in ("cpu", "cuda"):
         raise BadArray(f"is on the device {tensor.device}, which is neither the host nor a CUDA GPU")
-    dtype = _known_dtype(tensor.dtype)
+    dtype = element_dtype(tensor.dtype)
     if tensor.is_neg():
         raise BadArray("is a lazily negated view, whose memory holds the wrong sign", "pass its .resolve_neg()")
     if tensor.is_conj():
@@ -129,7 +115,7 @@ def _peek_cupy(array: Any) -> tuple[int, object]:
 
 
 def _view_cupy(array: Any) -> View:
-    pointer, dtype = array.data.ptr, _known_dtype(array.dtype)
+    pointer, dtype = array.data.ptr, element_dtype(array.dtype)
     device = array.data.device_id if array.data.device_id >= 0 else ANY_CARD
     geometry = make_geometry(
         pointer, dtype, array.shape, array.strides, device=device, read_only=False, library=_cupy_library()
@@ -146,40 +132,16 @@ def _peek_numpy(array: Any) -> tuple[int, object]:
 
 
 def _view_numpy(array: Any) -> View:
-    if hasattr(array, "mask"):
+    if hasattr(type(array), "mask"):
         raise BadArray("is a masked array, whose mask a kernel would not see", "pass its .data or its .filled()")
-    pointer, dtype, read_only = array.ctypes.data, _known_dtype(array.dtype), not array.flags.writeable
+    pointer, dtype, read_only = array.ctypes.data, element_dtype(array.dtype), not array.flags.writeable
     geometry = make_geometry(
         pointer, dtype, array.shape, array.strides, device=HOST, read_only=read_only, library=NUMPY
     )
     return View(pointer, geometry, array)
 
 
-# Everything else
-
-
-def _view_interface(array: Any) -> View:
-    import numpy
-
-    interface = array.__cuda_array_interface__
-    try:
-        (pointer, read_only), shape = interface["data"], interface["shape"]
-        dtype = _known_dtype(numpy.dtype(interface["typestr"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise BadArray(f"has a malformed __cuda_array_interface__: {error!r}") from None
-    if interface.get("mask") is not None:
-        raise BadArray("is a masked array, whose mask a kernel would not see")
-    if interface.get("stream") == 0:
-        raise BadArray("names stream 0 in its __cuda_array_interface__, which the protocol forbids as ambiguous")
-    try:
-        device = ANY_CARD if 0 in shape else driver.require().ordinal_of(pointer)
-    except LaunchError as error:
-        raise BadArray(f"points to {pointer:#x}, which CUDA does not know: {error.message}") from None
-    pointer, strides = pointer or 0, interface.get("strides")
-    geometry = make_geometry(
-        pointer, dtype, shape, strides, device=device, read_only=bool(read_only), library=_ARRAY_INTERFACE
-    )
-    return View(pointer, geometry, array, interface.get("stream"))
+# Stand-ins, and the choice of a reader
 
 
 def _view_stand_in(array: ArrayLike) -> View:
@@ -249,6 +211,4 @@ def view(value: Any, stream: int = 0) -> View | None:
         raise BadArray("is being traced by JAX, and has no memory yet", "launch through kt.jax.cutile_call")
     if hasattr(value, "__dlpack__"):
         return dlpack.view(value, stream)
-    if hasattr(value, "__cuda_array_interface__"):
-        return _view_interface(value)
-    return None
+    return array_interface.view(value)

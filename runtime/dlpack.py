@@ -11,12 +11,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from kt import _dtypes
-from kt.runtime.views import HOST, BadArray, Geometry, Library, View, make_geometry
+from kt.runtime import driver
+from kt.runtime.views import ANY_CARD, HOST, BadArray, Geometry, Library, View, make_geometry, require_memory
 
 _LIBRARY = Library("DLPack")
-_HOST_DEVICES = (1, 3)  # plain and pinned
-_CUDA_DEVICES = (2, 13)  # plain and managed
-_READ_ONLY_OR_COPIED = 0b11  # a write to a copy would be lost
+_CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLDeviceType
+_READ_ONLY, _COPIED = 1, 2  # the flags of a versioned tensor
 _LEGACY_STREAM = 1  # DLPack forbids 0
 _DTYPE_NAMES = {
     0: "int{}",
@@ -27,6 +27,7 @@ _DTYPE_NAMES = {
     6: "bool_",
     10: "float8_e4m3fn",
     12: "float8_e5m2",
+    14: "float8_e8m0fnu",
 }
 
 
@@ -67,44 +68,55 @@ def view(array: Any, stream: int) -> View:
     """Export an array. Its producer makes `stream` wait until the contents are ready."""
     try:
         device_type, ordinal = map(int, array.__dlpack_device__())
-        if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
+        if device_type not in (_CPU, _CUDA, _PINNED, _MANAGED):
             raise BadArray(f"is on a device of DLPack type {device_type}, which is neither the host nor a CUDA GPU")
-        device = HOST if device_type in _HOST_DEVICES else ordinal
+        device = HOST if device_type in (_CPU, _PINNED) else ordinal
         ordering = {} if device == HOST else {"stream": stream or _LEGACY_STREAM}
         try:
             capsule = array.__dlpack__(max_version=(1, 0), **ordering)
         except TypeError:  # a producer from before version 1
             capsule = array.__dlpack__(**ordering)
-        name = _capsule_name(capsule)
-    except (BufferError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        tensor, flags = _open(capsule)
+    except BadArray:
+        raise
+    except Exception as error:  # the standard asks for BufferError, but producers raise what they like
         raise BadArray(f"cannot be exported through DLPack: {error}") from error
 
+    if flags & _COPIED and device != HOST:
+        raise BadArray("is exported as a copy, which would be freed while the kernel runs", "copy it yourself")
     # JAX's arrays are immutable, but its capsules are unversioned and so cannot say it. XLA's buffers can.
     kind = type(array)
-    read_only = kind.__module__.partition(".")[0] in ("jax", "jaxlib") and kind.__name__ != "Buffer"
-    if name == b"dltensor_versioned":
-        versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
-        if versioned.major != 1:
-            raise BadArray(f"uses DLPack version {versioned.major}, but kt reads version 1")
-        tensor = versioned.tensor
-        read_only |= bool(versioned.flags & _READ_ONLY_OR_COPIED)
-    elif name == b"dltensor":
-        tensor = _Tensor.from_address(_capsule_pointer(capsule, name))
-    else:
-        raise BadArray(f"exported a capsule named {name!r}, which is not an unused DLPack tensor")
+    is_immutable = kind.__module__.partition(".")[0] in ("jax", "jaxlib") and kind.__name__ != "Buffer"
+    read_only = is_immutable or bool(flags & (_READ_ONLY | _COPIED))  # a write to a copy would be lost
 
     dtype = _dtypes.BY_NAME.get(_DTYPE_NAMES.get(tensor.code, "").format(tensor.bits))
     if dtype is None or dtype.bitwidth != tensor.bits or tensor.lanes != 1:
         raise BadArray(f"has a dtype that kt lacks (DLPack code {tensor.code}, {tensor.lanes} x {tensor.bits} bits)")
-    pointer = (tensor.data or 0) + tensor.byte_offset
+    pointer = tensor.data + tensor.byte_offset if tensor.data else 0
     shape = [tensor.shape[axis] for axis in range(tensor.ndim)]
     strides = [tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim)] if tensor.strides else None
     geometry = make_geometry(pointer, dtype, shape, strides, device=device, read_only=read_only, library=_LIBRARY)
+    require_memory(pointer, geometry)
+    if device_type == _MANAGED:  # whose `device_id` is always 0
+        geometry = geometry._replace(device=ANY_CARD if geometry.is_empty else driver.card_holding(pointer))
     return View(pointer, geometry, (array, capsule))
 
 
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    """Return the tensor in a capsule, and its flags."""
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+    if name != b"dltensor_versioned":
+        raise BadArray(f"exported a capsule named {name!r}, which is not an unused DLPack tensor")
+    versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
+    if versioned.major != 1:
+        raise BadArray(f"uses DLPack version {versioned.major}, but kt reads version 1")
+    return versioned.tensor, versioned.flags
+
+
 def device_of(array: Geometry) -> tuple[int, int]:
-    return (_HOST_DEVICES[0], 0) if array.device == HOST else (_CUDA_DEVICES[0], array.device)
+    return (_CPU, 0) if array.device == HOST else (_CUDA, array.device)
 
 
 def export(array: View, *, versioned: bool) -> object:
@@ -131,9 +143,7 @@ def export(array: View, *, versioned: bool) -> object:
         capsule = disguised.__dlpack__(max_version=(1, 0) if versioned else None)
     except TypeError:  # NumPy before 2.1
         capsule = disguised.__dlpack__()
-    name = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, name)
-    tensor = _Tensor.from_address(address) if name == b"dltensor" else _VersionedTensor.from_address(address).tensor
+    tensor, _ = _open(capsule)
     tensor.code = code
     tensor.device_type, tensor.device_id = device_of(geometry)
     return capsule

@@ -18,7 +18,9 @@ def handle_of(stream: Any) -> int:
         handle = stream
     elif (handle := getattr(stream, "cuda_stream", None)) is None:
         if protocol := getattr(stream, "__cuda_stream__", None):
-            handle = (protocol() if callable(protocol) else protocol)[1]
+            match protocol() if callable(protocol) else protocol:
+                case (0, described):  # the protocol's version, and the handle
+                    handle = described
         elif type(stream).__name__ in ("CUstream", "cudaStream_t"):
             handle = int(stream)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kt._abi import VECTOR_BYTES, ArraySpec
-from kt._dtypes import DType
+from kt._dtypes import DType, as_dtype
 
 HOST = -1  # in place of a card's ordinal
 ANY_CARD = -2  # an empty device array whose protocol names no card
@@ -99,6 +100,25 @@ class View(NamedTuple):
     producer_stream: int | None = None  # a stream that the launch must wait for, and that must then wait for it
 
 
+@functools.lru_cache(maxsize=256)  # printing a NumPy dtype takes microseconds
+def element_dtype(value: object) -> DType:
+    """Return kt's dtype for an array's own."""
+    dtype = as_dtype(value)
+    if dtype is None:
+        help = "convert it to a bool, integer, float or complex dtype"
+        if not getattr(value, "isnative", True):
+            help = 'convert it to this machine\'s byte order: a.astype(a.dtype.newbyteorder("="))'
+        elif getattr(value, "names", None):
+            help = "give each field a single number or a struct, and make the dtype with `align=True`"
+        raise BadArray(f"has dtype {value}, which kt lacks", help)
+    return dtype
+
+
+def require_memory(pointer: int, geometry: Geometry) -> None:
+    if not pointer and not geometry.is_empty:
+        raise BadArray(f"has shape {geometry.shape}, but a null pointer")
+
+
 def make_geometry(
     pointer: int,
     dtype: DType,
@@ -111,22 +131,22 @@ def make_geometry(
 ) -> Geometry:
     """Check an array's layout. No strides means C order."""
     shape, itemsize = tuple(map(int, shape)), dtype.itemsize
+    if min(shape, default=0) < 0:
+        raise BadArray(f"has shape {shape}, with a negative extent")
     if strides_bytes is None or 0 in shape:  # libraries disagree on the strides of an empty array
-        strides, step = [], 1
-        for extent in reversed(shape):
-            strides.append(step)
-            step *= max(extent, 1)
-        strides.reverse()
-    else:
-        alignment = min(itemsize & -itemsize, VECTOR_BYTES)  # a record's size need not be a power of two
-        if pointer % alignment or any(s % itemsize and n > 1 for n, s in zip(shape, strides_bytes, strict=True)):
-            raise BadArray(
-                f"has elements that are not aligned to their size of {itemsize} bytes "
-                f"(its address is {pointer:#x}, and its strides in bytes are {tuple(strides_bytes)})",
-                "pass a contiguous copy",
-            )
-        strides = [int(stride) // itemsize for stride in strides_bytes]
-    return Geometry(dtype, shape, tuple(strides), pointer % VECTOR_BYTES, device, read_only, library)
+        strides_bytes = [itemsize * math.prod(n or 1 for n in shape[axis + 1 :]) for axis in range(len(shape))]
+    elif len(strides_bytes) != len(shape):
+        raise BadArray(f"has shape {shape}, but strides {tuple(strides_bytes)}")
+    alignment = min(itemsize & -itemsize, VECTOR_BYTES)  # a record's size need not be a power of two
+    steps = (stride for extent, stride in zip(shape, strides_bytes, strict=True) if extent > 1)
+    if 0 not in shape and (pointer % alignment or any(step % itemsize for step in steps)):
+        raise BadArray(
+            f"has elements that are not aligned to their size of {itemsize} bytes "
+            f"(its address is {pointer:#x}, and its strides in bytes are {tuple(strides_bytes)})",
+            "pass a contiguous copy",
+        )
+    strides = tuple(int(stride) // itemsize for stride in strides_bytes)
+    return Geometry(dtype, shape, strides, pointer % VECTOR_BYTES, device, read_only, library)
 
 
 def as_numpy(pointer: int, geometry: Geometry) -> Any:

@@ -63,7 +63,8 @@ class Call:
         """Whether launching takes nothing but the launch, on the current stream of one library at most."""
         if self.checked or self.parameters.members:
             return False
-        if self.staged or any(view.producer_stream is not None for view in self.views.values()):
+        # An array that comes through a protocol is exported for each launch, which is also what orders the streams.
+        if self.staged or not all(arrays.is_direct(self.arguments[index]) for index in self.views):
             return False
         return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
 

@@ -22,7 +22,7 @@ from kt._leaves import flatten, is_compound
 from kt._parameters import Parameters
 from kt._signatures import constant_key
 from kt._variants import Placed, Plan, Variants
-from kt.runtime import arrays, lines
+from kt.runtime import lines
 from kt.runtime.backends import Cpu
 from kt.runtime.frames import DERIVED, Grid
 from kt.runtime.snippets import hide_from_dynamo
@@ -131,8 +131,7 @@ class Dispatcher:
         placed, extents = self.prepare(grid, call)
         # With no array on a card, the card is whichever is current, which the key does not hold.
         settled = isinstance(call.backend, Cpu) or any(view.geometry.device >= 0 for view in call.views.values())
-        direct = all(arrays.is_direct(call.arguments[index]) for index in call.views)
-        if key is not None and settled and direct and call.is_plain and 0 not in extents:
+        if key is not None and settled and call.is_plain and 0 not in extents:
             if len(self._quick) >= _MOST_GEOMETRIES:
                 self._quick.clear()
             run = _entries.quick_launch(placed, len(call.arguments))
