@@ -53,9 +53,9 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  auto queries_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.queries);  // kernels.py:88
-  auto keys_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.keys);  // kernels.py:88
-  auto values_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.values);  // kernels.py:88
+  auto queries_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.queries);  // kernels.py:95
+  auto keys_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.keys);  // kernels.py:103
+  auto values_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.values);  // kernels.py:113
   kt::start_rings(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
   if (!block.has_this_thread()) {  // the producer starts every load
@@ -74,9 +74,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       if (0 < j_end) {  // kernels.py:102
         int last_j;
         {  // the first trip, but for its last product
+          const int j = 0;  // kernels.py:102
           keys_ring.claim();  // kernels.py:103
-          keys_ring.fetch<128, 128>(keys_ring.claimed(), k_map, kt::tile_at(head, 0, 0));  // kernels.py:103
-          last_j = 0;  // kernels.py:102
+          keys_ring.fetch<128, 128>(keys_ring.claimed(), k_map, kt::tile_at(head, j, 0));  // kernels.py:103
+          last_j = j;  // kernels.py:102
         }
         #pragma unroll 1
         for (int j = 1; j < j_end; ++j) {  // kernels.py:102
@@ -111,14 +112,15 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     if (0 < j_end) {  // kernels.py:102
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
       {  // the first trip, but for its last product
+        const int j = 0;  // kernels.py:102
         const auto& keys = keys_ring.wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
         kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128, kt::Onto::Zero>(block, scores,
             queries, kt::transposed(keys));  // kernels.py:104
         kt::wait_for_products</*Pending=*/0>(scores);  // kernels.py:104
         keys_ring.release();  // kernels.py:104
-        if (0 >= unmasked) {  // kernels.py:105
-          const auto columns = [=](int col) { return 0 * TN + col; };  // kernels.py:106
+        if (j >= unmasked) {  // kernels.py:105
+          const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
           const auto visible = [=](int row, int col) {
               return columns(col) < seq && columns(col) <= rows(row); };  // kernels.py:107
 

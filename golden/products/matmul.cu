@@ -59,7 +59,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
 
   const bool paired = kt::has_neighbour_in_step(int(blockIdx.x), int(blockIdx.x ^ 1),
       int(unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN)), int(gridDim.x));  // kernels.py:82
-  auto ring = kt::tma_ring</*Bytes=*/49152, /*Warps=*/8>(shared.stages, paired);  // kernels.py:81
+  auto ring = kt::tma_ring</*Bytes=*/49152, /*Warps=*/8>(shared.stages, paired);  // kernels.py:69
   kt::start_rings</*InCluster=*/true>(a_map, b_map);  // both blocks' barriers are set up
 
   if (!block.has_this_thread()) {  // the producer starts every load

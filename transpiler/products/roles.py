@@ -66,29 +66,28 @@ def split_roles(kernel: Kernel) -> None:
 
     pairing = multicast.pair_blocks(kernel, producer)
     maps = _describe_arrays(kernel, producer, pairing)
-    origin = next(op for op in producer.walk() if isinstance(op, Claim))
+    claims = [op for op in producer.walk() if isinstance(op, Claim)]
     for jump in [op for op in producer.walk() if isinstance(op, Jump) and op.target is None] if pairing else ():
-        producer.replace(jump, [*(Signal(ring, "drain").at(origin) for ring in rings), jump])
+        producer.replace(jump, [*(Signal(ring, "drain").at(claims[0]) for ring in rings), jump])
 
     start = end.clone({})
     start.statement = Statement(kernel.location)
     roles = _roles(kernel, producer, consumers, start)
-    setup: list[Op] = [DeclareRing(ring, pairing.paired if pairing else None) for ring in rings]
-    setup.append(Intrinsic("kt::start_rings", "tma_ring", "the barriers are set up before anyone uses them", maps))
-    if pairing:
-        setup[-1] = Intrinsic(
-            "kt::start_rings</*InCluster=*/true>", "tma_ring", "both blocks' barriers are set up", maps
-        )
-    body.ops = [
-        *leaving,
-        *(pairing.ops if pairing else ()),
-        *(op.at(start) for op in setup),
-        roles,
-        Jump(None).at(start),
-    ]
+    setup = [*pairing.ops] if pairing else []
+    for ring in rings:
+        declaration = DeclareRing(ring, pairing.paired if pairing else None).at(start)
+        declaration.statement = Statement(next(claim for claim in claims if claim.ring is ring).statement.location)
+        setup.append(declaration)
+    body.ops = [*leaving, *setup, _start_rings(maps, in_cluster=bool(pairing)).at(start), roles, Jump(None).at(start)]
     kernel.group = Group(kernel.group.count, first=WARPGROUP, barrier=1)
     kernel.threads = kernel.group.count + WARPGROUP
     remove_dead_code(kernel)
+
+
+def _start_rings(maps: tuple[Value, ...], *, in_cluster: bool) -> Op:
+    if in_cluster:
+        return Intrinsic("kt::start_rings</*InCluster=*/true>", "tma_ring", "both blocks' barriers are set up", maps)
+    return Intrinsic("kt::start_rings", "tma_ring", "the barriers are set up before anyone uses them", maps)
 
 
 def _is_producers(op: Op) -> bool:

@@ -14,12 +14,13 @@ from __future__ import annotations
 from kt._dtypes import float32
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import fed_by, feeding
-from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import For, Jump, Scope, To, ending, escapes
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.arithmetic import add, minimum
 from kt.transpiler.ops.constants import constant, constant_of
+from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.guards import counts_up, replace_if_it_runs
 from kt.transpiler.products.instructions import Boundary, Product, Wgmma, accumulator_registers
@@ -97,8 +98,11 @@ class _Rotation:
         loop = self._loop
         with building(self._kernel, loop) as ops:
             second = self._second_count()
-        first = dict(zip(loop.body.parameters, (loop.start, *loop.initial), strict=True))
-        head = Block([], [op.clone(first) for op in self._head])
+        with building(self._kernel, loop) as naming:  # so that the first trip's formulas read as the others' do
+            counter = build(Elementwise(COPY, (loop.start,), loop.counter.dtype))
+            counter.name = loop.counter.name
+        first = dict(zip(loop.body.parameters, (counter, *loop.initial), strict=True))
+        head = Block([], [*naming, *(op.clone(first) for op in self._head)])
         peeled = Scope("the first trip, but for its last product", head).at(loop)
         head.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
         rotated = self._rotated(second)
