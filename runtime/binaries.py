@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 
 from kt import templates
@@ -10,6 +11,7 @@ from kt._abi import Program
 from kt._errors import TileUnsupportedFeatureError
 from kt.runtime import cache, deadline, nvrtc, rejections
 
+_ELF = b"\x7fELF"
 _MOST_THREADS = 1024
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
 _MOST_SHARED_KIB = 227  # of sm_90 to sm_110, and taken on trust for later ones
@@ -52,8 +54,14 @@ def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequen
             raise rejections.by_nvrtc(program, target, key, str(rejection)) from None
         return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
 
-    texts, _, binary = cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name)).partition(b"\n")
+    return cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name), _decode_cubin)
+
+
+def _decode_cubin(content: bytes) -> nvrtc.Output:
+    texts, _, binary = content.partition(b"\n")
     ptx, log = json.loads(texts)
+    if not (binary.startswith(_ELF) and isinstance(ptx, str) and isinstance(log, str)):
+        raise ValueError("not a cubin")
     return nvrtc.Output(binary, ptx, log)
 
 
@@ -75,4 +83,11 @@ def host_library(program: Program) -> bytes:
         "host",
         cache.digest(repr(program), *sources, cpu.toolchain_id()),
         lambda: deadline.limited(lambda: build(program), program.name),
+        _decode_library,
     )
+
+
+def _decode_library(content: bytes) -> bytes:
+    if sys.platform == "linux" and not content.startswith(_ELF):
+        raise ValueError("not a shared library")
+    return content

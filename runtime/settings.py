@@ -15,6 +15,7 @@ OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
 _DEFAULT_CACHE_MEGABYTES = 1024
 _LAUNCH_VARIABLES = ("KT_BACKEND", "KT_ARCH", "KT_CHECK")
 _BACKENDS = ("auto", "cuda", "cpu")
+_YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
 def backend() -> str:
@@ -48,9 +49,9 @@ def cache_only() -> bool:
 
 def _flag(name: str) -> bool:
     value = os.environ.get(name, "").strip().lower()
-    if value not in ("", "0", "false", "no", "1", "true", "yes"):
+    if value not in (*_YES, *_NO):
         raise SetupError(f"{name} is {value!r}", help="set it to 1 or 0")
-    return value in ("1", "true", "yes")
+    return value in _YES
 
 
 def parse_arch(value: object, *, what: str = "arch") -> int:
@@ -68,10 +69,11 @@ def cache_dir() -> Path | None:
     """Return KT_CACHE_DIR, or else the user's own cache directory, or None if the user has no home."""
     if chosen := os.environ.get("KT_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    if base := os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"):
+    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME", "")
+    if os.path.isabs(base):  # the XDG specification says to ignore a relative one
         return Path(base, "kt")
     home = os.path.expanduser("~")
-    return None if home == "~" else Path(home, ".cache", "kt")
+    return Path(home, ".cache", "kt") if os.path.isabs(home) and os.path.isdir(home) else None
 
 
 def cache_limit_bytes() -> int:
@@ -84,7 +86,7 @@ def cache_limit_bytes() -> int:
 
 def cache_is_shared() -> bool:
     """Return whether KT_CACHE_SHARED asks kt to trust a directory that other users can write."""
-    return os.environ.get("KT_CACHE_SHARED", "").strip().lower() in ("1", "true", "yes")
+    return _flag("KT_CACHE_SHARED")
 
 
 def raw_environment() -> tuple[Mapping[Any, object], list[Any]]:

@@ -47,11 +47,14 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
         changed = {path: text for path, text in texts.items() if text != originals[path]}
         return json.dumps([output.ptx, output.log, output.symbols, changed]).encode() + b"\n" + output.cubin
 
+    def decode(content: bytes) -> Compiled:
+        record, _, cubin = content.partition(b"\n")
+        ptx, log, symbols, changed = json.loads(record)
+        return Compiled(nvrtc.Output(cubin, ptx, log, tuple(symbols)), originals | changed)
+
     place = sources[0].location
-    entry = cache.get_or_make("cubin", key, lambda: deadline.limited(make, os.path.basename(place.filename), place))
-    record, _, cubin = entry.partition(b"\n")
-    ptx, log, symbols, changed = json.loads(record)
-    return Compiled(nvrtc.Output(cubin, ptx, log, tuple(symbols)), originals | changed)
+    title = os.path.basename(place.filename)
+    return cache.get_or_make("unit", key, lambda: deadline.limited(make, title, place), decode)
 
 
 def _attempt(
