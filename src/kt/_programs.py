@@ -7,6 +7,7 @@ that earlier compilations made. Repeating one of those gives the key of the prog
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -22,7 +23,9 @@ from kt._errors import Location, TileInternalError
 from kt._manifest import Manifest, Read
 from kt.runtime import cache, lines, settings
 
-_MOST_READ_LISTS = 8
+_ReadList = tuple[Read, ...] | None  # None stands for a compilation that its reads do not settle
+
+_MOST_READ_LISTS = 32
 
 # The transpiler is pure Python, so threads would gain nothing by running it together.
 _transpiler_lock = threading.RLock()
@@ -78,19 +81,27 @@ def obtain(function: FunctionType, signature: Signature, options: Options) -> tu
 def _through_cache(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
     blank = Manifest(function, signature)
     key = cache.digest(blank.root, repr(options), compiler_digest())
-    if found := _look_up(key, blank):
+    known = _read_lists(key)
+    if found := _look_up(key, known, blank):
         return found
+    if None in known:  # nobody can save anyone else this work, so there is nothing to wait for, or to forbid
+        return _make(key, function, signature, options)
     cache.refuse_if_cache_only(f"this variant of `{function.__name__}` for sm_{options.arch}")
     with cache.lock("reads", key):
-        if found := _look_up(key, blank):
-            return found
-        cache.announce(f"compiling `{function.__name__}` for sm_{options.arch}")
-        program, manifest = transpile(function, signature, options)
-        if manifest.repeatable:
-            cache.put("program", cache.digest(key, manifest.digest()), _encode(program))
-            known = [manifest.reads, *(reads for reads in _read_lists(key) if reads != manifest.reads)]
-            cache.put("reads", key, json.dumps(known[:_MOST_READ_LISTS]).encode())
-        return program, manifest
+        return _look_up(key, _read_lists(key), blank) or _make(key, function, signature, options)
+
+
+def _make(key: str, function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    cache.announce(f"compiling `{function.__name__}` for sm_{options.arch}")
+    program, manifest = transpile(function, signature, options)
+    reads = manifest.reads if manifest.repeatable else None
+    if manifest.repeatable:
+        cache.put("program", cache.digest(key, manifest.digest()), _encode(program))
+    known = _read_lists(key)
+    if manifest.repeatable or None not in known:
+        newest_first = [reads, *(other for other in known if other != reads)]
+        cache.put("reads", key, json.dumps(newest_first[:_MOST_READ_LISTS]).encode())
+    return program, manifest
 
 
 def compiler_digest() -> str:
@@ -103,18 +114,26 @@ def compiler_digest() -> str:
     )
 
 
-def _read_lists(key: str) -> list[list[Read]]:
-    return [
-        [(kind, owner, name) for kind, owner, name in reads] for reads in json.loads(cache.get("reads", key) or "[]")
-    ]
+def _read_lists(key: str) -> list[_ReadList]:
+    def decode(content: bytes) -> list[_ReadList]:
+        lists = _decode(json.loads(content), {})
+        return [None if reads is None else tuple((kind, n, key) for kind, n, key in reads) for reads in lists]
+
+    return cache.get("reads", key, decode) or []
 
 
-def _look_up(key: str, blank: Manifest) -> tuple[Program, Manifest] | None:
-    for reads in _read_lists(key):
-        manifest = blank.repeat(reads)
-        if manifest and (entry := cache.get("program", cache.digest(key, manifest.digest()))):
-            return _decode(json.loads(entry), manifest.source_files()), manifest
+def _look_up(key: str, known: list[_ReadList], blank: Manifest) -> tuple[Program, Manifest] | None:
+    for reads in known:
+        if reads is not None and (manifest := blank.repeat(reads)):
+            decode = functools.partial(_decode_program, manifest.source_files())
+            if program := cache.get("program", cache.digest(key, manifest.digest()), decode):
+                return program, manifest
     return None
+
+
+def _decode_program(files: Mapping[str, str], content: bytes) -> Program | None:
+    program = _decode(json.loads(content), files)
+    return program if isinstance(program, Program) else None
 
 
 _RECORDS: dict[str, Any] = {name: kind for name, kind in vars(_abi).items() if dataclasses.is_dataclass(kind)}

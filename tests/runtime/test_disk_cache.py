@@ -1,21 +1,63 @@
 """The disk cache never returns what was not put, and never makes a launch fail."""
 
+import contextlib
 import errno
+import functools
+import hashlib
+import json
 import os
+import shutil
 import stat
-import subprocess
-import sys
-import warnings
-from pathlib import Path
+import threading
+import time
+import types
 
 import numpy as np
 import pytest
 from sample_kernels import fresh, scale
 
-from kt.runtime import cache
+import kt
+from kt.runtime import cache, cache_files, cpu, nvrtc, settings
+from support import needs_nvrtc
 
 KEY = cache.digest("key")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and locks")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture(scope="module")
+def outputs():
+    return {}
+
+
+@pytest.fixture
+def built(monkeypatch, outputs, transpiled):
+    """The name of each run of a back end's compiler, from an empty cache. A repeated run is answered from memory."""
+    runs = []
+
+    def remembered(module, name):
+        real = getattr(module, name)
+
+        def build(first, *others):
+            runs.append(name)
+            if (name, first) not in outputs:
+                outputs[name, first] = real(first, *others)
+            return outputs[name, first]
+
+        monkeypatch.setattr(module, name, build)
+
+    remembered(cpu, "build")
+    remembered(nvrtc, "compile_source")
+    return runs
+
+
+@pytest.fixture(scope="module", autouse=True)
+def model_of_the_gpu():
+    """Load it from the suite's own cache, so that no test here builds it again."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KT_BACKEND", "cpu")
+        assert launch()
+        yield
 
 
 def launch():
@@ -24,90 +66,360 @@ def launch():
     return out.tolist() == [2] * 64
 
 
+def cubin():
+    like = kt.ArrayLike(kt.float32, (64,))
+    return fresh(scale).compile(like, like, 2.0, arch="sm_90").cubin
+
+
+def entry(cache_dir, kind):
+    (path,) = cache_dir.glob(f"*.{kind}")
+    return path
+
+
+def key_of(path):
+    return path.stem.removeprefix("kt-")
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+# Damage
+
+
 def test_a_digest_keeps_its_parts_apart():
     assert cache.digest("ab", "c") != cache.digest("a", "bc")
+    assert cache.digest("\udce9") != cache.digest("\\udce9")
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-1] + bytes([data[-1] ^ 1])]
-)
-def test_damaged_entries_are_misses_and_are_replaced(damage, cache_dir, transpiled):
-    assert launch()
-    for path in filter(Path.is_file, cache_dir.iterdir()):
-        path.write_bytes(damage(path.read_bytes()))
-    assert launch() and launch() and len(transpiled) == 2
+def test_every_cut_and_every_flipped_bit_is_noticed(cache_dir):
+    cache.put("test", KEY, b"content")
+    path = entry(cache_dir, "test")
+    whole = path.read_bytes()
+    number = int.from_bytes(whole, "little")
+    flipped = [(number ^ 1 << bit).to_bytes(len(whole), "little") for bit in range(8 * len(whole))]
+    for damaged in [*flipped, *(whole[:length] for length in range(len(whole))), whole + b"\0", bytes(len(whole))]:
+        path.write_bytes(damaged)
+        assert cache.get("test", KEY) is None
+    path.write_bytes(whole)
+    assert cache.get("test", KEY) == b"content"
+
+
+MALFORMED = {
+    "reads": [b"7", b"[7]", b"[[[]]]", b'[[["item", 99, 0]]]', b'[[["run", 0, ["object"]]]]', b"[[[{}, [], {}]]]"],
+    "program": [b"[]", b"null", b'{"Program": ["scale"]}', b'{"Unknown": []}', b'{"dtype": "int32"}'],
+    "cubin": [b'["", ""]\n', b'["", "", ""]\n\x7fELF', b"[1, 2]\n\x7fELF"],
+    "host": [b"#!/bin/sh\n"],
+}
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("kind", MALFORMED)
+def test_a_bad_entry_of_any_kind_is_a_miss_and_is_replaced(kind, cache_dir, transpiled, built):
+    expected = launch(), cubin()
+    path = entry(cache_dir, kind)
+    whole = path.read_bytes()
+
+    def check():
+        transpiled.clear(), built.clear()
+        assert (launch(), cubin()) == expected and path.read_bytes() == whole
+        assert len(transpiled) + len(built) == 1
+
+    for damaged in (whole[: len(whole) // 2], whole[:-1] + bytes([whole[-1] ^ 1])):
+        path.write_bytes(damaged)
+        check()
+    for content in (b"", b"\xff", b"[" * 100_000, *MALFORMED[kind]):  # with a right checksum
+        cache.put(kind, key_of(path), content)
+        transpiled.clear(), built.clear()
+        assert (launch(), cubin()) == expected == (launch(), cubin()) and len(transpiled) + len(built) == 1
+    assert expected[0]
 
 
 def test_an_entry_under_another_name_is_a_miss(cache_dir):
     cache.put("test", KEY, b"content")
-    (cache_dir / f"{KEY}.test").rename(cache_dir / f"{cache.digest('other')}.test")
-    assert cache.get("test", cache.digest("other")) is None
+    for kind, key in (("test", cache.digest("other")), ("other", KEY)):
+        shutil.copy(cache_dir / f"kt-{KEY}.test", cache_dir / f"kt-{key}.{kind}")
+        assert cache.get(kind, key) is None
 
 
-def test_a_directory_that_cannot_be_made_gives_one_warning(tmp_path, monkeypatch, transpiled):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    with pytest.warns(RuntimeWarning, match="KT_CACHE_DIR") as caught:
+@pytest.mark.parametrize("version, expected", [(b"kt cache 1\n", b"content"), (b"kt cache 2\n", None), (b"", None)])
+def test_the_layout_of_an_entry_and_that_another_version_is_a_miss(cache_dir, version, expected):
+    name = f"kt-{KEY}.test"
+    parts = b"".join(len(part).to_bytes(8, "little") + part for part in (name.encode(), b"content"))
+    cache_dir.mkdir(0o700)
+    (cache_dir / name).write_bytes(version + hashlib.sha256(version + parts).digest() + b"content")
+    (cache_dir / name).chmod(0o644)
+    assert cache.get("test", KEY) == expected
+
+
+def test_releases_with_different_versions_share_a_directory(cache_dir, monkeypatch, built):
+    for version in (b"kt cache 1\n", b"kt cache 22\n") * 2:
+        monkeypatch.setattr(cache, "_VERSION", version)
+        assert launch()
+    assert len(built) == 2
+
+
+@needs_nvrtc
+def test_entries_hold_json_and_binaries_and_no_pickles(cache_dir, built, outputs):
+    assert launch() and cubin()
+    contents = {path.suffix: cache.get(path.suffix[1:], key_of(path)) for path in cache_dir.iterdir()}
+    texts, _, binary = contents.pop(".cubin").partition(b"\n")
+    assert binary == cubin() and contents.pop(".host") in outputs.values()
+    assert all(map(json.loads, [texts, *contents.values()]))
+
+
+# A directory that is not what it should be
+
+
+def runs_from_memory(transpiled, built, reason):
+    with pytest.warns(RuntimeWarning, match=f"{reason}.*KT_CACHE_DIR") as caught:
         assert launch() and launch()
-    assert len(caught) == len(transpiled) == 1
+    return len(caught) == len(transpiled) == len(built) == 1
 
 
-def test_a_full_disk_leaves_nothing_behind(cache_dir, monkeypatch):
-    def fail(source, destination):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "replace", fail)
-    with pytest.warns(RuntimeWarning, match="No space left"):
-        cache.put("test", KEY, b"content")
-    assert cache.get("test", KEY) == b"content" and not list(cache_dir.iterdir())
+@pytest.mark.parametrize("place", ["file", "file/cache", "broken link", "loop", "x" * 300])
+def test_a_directory_that_cannot_be_made(tmp_path, monkeypatch, transpiled, built, place):
+    (tmp_path / "file").touch()
+    (tmp_path / "broken link").symlink_to("nowhere")
+    (tmp_path / "loop").symlink_to("loop")
+    monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path / place))
+    assert runs_from_memory(transpiled, built, "cannot be created")
+    assert cache.usage().entries == 0 and not cache.is_usable()
+    cache.clear()
 
 
 @posix
-def test_the_directory_is_private_and_a_public_one_is_trusted_only_on_request(cache_dir, monkeypatch):
-    cache.put("test", KEY, b"content")
+def test_a_missing_home_is_not_created(tmp_path, monkeypatch, transpiled, built):
+    monkeypatch.setattr(cache, "_warned", set())
+    monkeypatch.setattr(cache, "_in_memory", {})
+    monkeypatch.delenv("KT_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert runs_from_memory(transpiled, built, "no home") and not list(tmp_path.iterdir())
+    (tmp_path / "home").mkdir()
+    assert settings.cache_dir() == tmp_path / "home" / ".cache" / "kt"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert settings.cache_dir() == tmp_path / "kt"
+
+
+def break_calls(monkeypatch, directory, code, *names):
+    """Make functions of `os` fail for a directory's files, as permissions cannot for root. Reading still works."""
+
+    def broken(real, path, *arguments, **keywords):
+        if str(path).startswith(str(directory)) and (real.__name__ != "open" or arguments[0] & os.O_CREAT):
+            raise OSError(code, os.strerror(code))
+        return real(path, *arguments, **keywords)
+
+    for name in names:
+        monkeypatch.setattr(os, name, functools.partial(broken, getattr(os, name)))
+
+
+@pytest.mark.parametrize(
+    "code, calls", [(errno.EROFS, "mkdir"), (errno.EACCES, "open"), (errno.ENOSPC, "open"), (errno.EIO, "replace")]
+)
+def test_a_disk_that_cannot_be_written(cache_dir, monkeypatch, transpiled, built, code, calls):
+    break_calls(monkeypatch, cache_dir, code, calls)
+    assert runs_from_memory(transpiled, built, os.strerror(code)) and not list(cache_dir.glob("*"))
+
+
+def test_a_read_only_cache_is_read_in_silence(cache_dir, monkeypatch, transpiled, built):
+    assert launch()
+    for path in cache_dir.iterdir():
+        age(path, 10**6)
+    break_calls(monkeypatch, cache_dir, errno.EROFS, "mkdir", "open", "replace", "unlink", "utime")
+    assert launch() and len(transpiled) == len(built) == 1
+
+
+def test_a_disk_that_fills_in_the_middle_of_a_write(cache_dir):
+    resource = pytest.importorskip("resource")
+    content, limits = bytes(1 << 20), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(RuntimeWarning, match="cannot be written"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(content) // 2, limits[1]))
+        try:
+            cache.put("test", KEY, content)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert cache.get("test", KEY) == content and not list(cache_dir.iterdir())
+    cache.put("test", KEY, b"there is room again")
+    assert cache.get("test", KEY) == b"there is room again" and entry(cache_dir, "test")
+
+
+@posix
+@pytest.mark.parametrize("make", [os.mkdir, getattr(os, "mkfifo", None), lambda path: os.symlink("nowhere", path)])
+def test_other_things_under_the_names_of_entries_and_locks(cache_dir, transpiled, built, make):
+    assert launch()
+    for path in list(cache_dir.iterdir()):
+        path.unlink()
+        make(path), make(f"{path}.lock")
+    with pytest.warns(RuntimeWarning, match="cannot be written") if make is os.mkdir else contextlib.nullcontext():
+        assert launch() and launch() and len(transpiled) == len(built) == 2
+    cache.clear()
+    assert cache.usage().entries == 0 and not (cache_dir / "nowhere").exists()
+
+
+# Trust
+
+
+@posix
+@pytest.mark.parametrize("umask", [0o000, 0o002, 0o077])
+def test_whatever_the_umask_others_can_write_nothing(cache_dir, umask):
+    before = os.umask(umask)
+    try:
+        cache.put("test", KEY, b"content")
+    finally:
+        os.umask(before)
     assert stat.S_IMODE(cache_dir.stat().st_mode) == 0o700
-    cache_dir.chmod(0o777)
-    with pytest.warns(RuntimeWarning, match="other users"):
+    assert stat.S_IMODE(entry(cache_dir, "test").stat().st_mode) == 0o644 & ~umask
+    assert cache.get("test", KEY) == b"content"
+
+
+@posix
+@pytest.mark.parametrize("target", ["directory", "entry"])
+@pytest.mark.parametrize("fault", ["world", "sticky", "group", "owner"])
+def test_what_others_can_write_is_trusted_only_on_request(cache_dir, monkeypatch, target, fault):
+    cache.put("test", KEY, b"content")
+    path = cache_dir if target == "directory" else entry(cache_dir, "test")
+    path.chmod({"world": 0o757, "sticky": 0o1777, "group": 0o775, "owner": 0o755}[fault])
+    if fault == "group":
+        monkeypatch.setattr(os, "getegid", lambda: os.geteuid() + 1)
+    elif fault == "owner" and os.geteuid() == 0:
+        try:
+            os.chown(path, 1, -1)
+        except OSError:
+            pytest.skip("this system has one user")
+    elif fault == "owner":
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.warns(RuntimeWarning, match="other users.*KT_CACHE_SHARED"):
         assert cache.get("test", KEY) is None
     monkeypatch.setenv("KT_CACHE_SHARED", "1")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert cache.get("test", KEY) == b"content"
-
-
-def test_the_oldest_entries_make_room_and_other_files_are_left_alone(cache_dir, monkeypatch):
-    monkeypatch.setenv("KT_CACHE_MAX_MB", "1")
-    cache_dir.mkdir(0o700)
-    (cache_dir / "notes.txt").write_text("mine")
-    keys = [cache.digest(str(number)) for number in range(30)]
-    for age, key in enumerate(keys):
-        cache.put("test", key, bytes(100_000))
-        os.utime(cache_dir / f"{key}.test", (age, age))
-    assert cache.usage().size_bytes <= 1 << 20
-    assert cache.get("test", keys[0]) is None and cache.get("test", keys[-1]) == bytes(100_000)
-    cache.clear()
-    assert [path.name for path in cache_dir.iterdir()] == ["notes.txt"]
+    assert cache.get("test", KEY) == b"content"
 
 
 @posix
-def test_processes_that_miss_together_make_an_entry_once(cache_dir):
-    script = f"""if True:
-        import sys, time
-        from kt.runtime import cache
+def test_nothing_is_written_to_a_directory_that_is_not_trusted(cache_dir, transpiled, built):
+    cache_dir.mkdir()
+    cache_dir.chmod(0o777)
+    assert runs_from_memory(transpiled, built, "other users") and not list(cache_dir.iterdir())
 
-        def make():
-            print("made")
-            time.sleep(0.2)
-            return b"content"
 
-        print("ready", flush=True)
-        sys.stdin.read()
-        assert cache.get_or_make("test", {KEY!r}, make) == b"content"
-    """
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(4)]
-    assert [process.stdout.readline() for process in processes] == ["ready\n"] * 4
-    for process in processes:
-        process.stdin.close()
-    assert "".join(process.stdout.read() for process in processes) == "made\n"
-    assert [process.wait() for process in processes] == [0] * 4
+@pytest.mark.parametrize("name, value", [("KT_CACHE_SHARED", "ture"), ("KT_CACHE_MAX_MB", "1G")])
+@posix
+def test_a_mistyped_setting_is_named(cache_dir, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(kt.SetupError, match=f"{name} is '{value}'"):
+        cache.put("test", KEY, b"content")
+
+
+def test_cache_only_creates_nothing(cache_dir, monkeypatch):
+    monkeypatch.setenv("KT_CACHE_ONLY", "1")
+    with pytest.raises(kt.SetupError, match="KT_CACHE_ONLY"):
+        launch()
+    assert not cache_dir.exists()
+
+
+# Eviction
+
+
+def test_the_least_recently_used_entries_make_room_and_other_files_are_left_alone(cache_dir, monkeypatch):
+    monkeypatch.setenv("KT_CACHE_MAX_MB", "1")
+    cache_dir.mkdir(0o700)
+    others = {"notes.txt", f"{KEY}.tar.gz", "kt-notes.tmp"}
+    for name in others:
+        (cache_dir / name).write_text("mine")
+        age(cache_dir / name, 10**7)
+    keys = [cache.digest(str(number)) for number in range(30)]
+    for number, key in enumerate(keys):
+        cache.put("test", key, bytes(100_000))
+        age(cache_dir / f"kt-{key}.test", 10**6 - number)
+        assert cache.get("test", keys[0]) and cache.usage().size_bytes <= 1 << 20
+    assert cache.get("test", keys[1]) is None and cache.get("test", keys[-1]) == bytes(100_000)
+    cache.clear()
+    assert {path.name for path in cache_dir.iterdir()} == others
+
+
+def test_a_cap_of_nothing(cache_dir, monkeypatch, built):
+    monkeypatch.setenv("KT_CACHE_MAX_MB", "0")
+    assert launch() and not list(cache_dir.iterdir())
+    saved = cache.save_for_reading(KEY, ".cu", "text")
+    assert saved.read_text() == "text"
+    saved.unlink()
+
+
+@posix
+@pytest.mark.parametrize("whole_directory", [False, True])
+@pytest.mark.parametrize("warm", [False, True])
+def test_the_cache_is_cleared_at_each_moment_of_a_launch(cache_dir, monkeypatch, built, warm, whole_directory):
+    """Every system call of the cache is a moment at which another process may have deleted everything."""
+    countdown = 0
+
+    def interrupted(real):
+        def call(*arguments, **keywords):
+            nonlocal countdown
+            result = real(*arguments, **keywords)
+            if str(arguments[0]).startswith(str(cache_dir)) and (countdown := countdown - 1) == 0:
+                shutil.rmtree(cache_dir) if whole_directory else cache.clear()
+            return result
+
+        return call
+
+    for name in ("open", "replace", "scandir", "stat", "mkdir"):
+        monkeypatch.setattr(os, name, interrupted(getattr(os, name)))
+    moment = 0
+    while countdown <= 0:
+        countdown = 0
+        cache.clear()
+        assert not warm or launch()
+        countdown = moment = moment + 1
+        assert launch()
+    assert moment > 5
+
+
+# Locks
+
+
+@posix
+def test_locks_nest_whatever_their_keys_and_leave_no_files(cache_dir, monkeypatch):
+    monkeypatch.setattr(cache_files, "time", types.SimpleNamespace(monotonic=time.monotonic))  # with no `sleep`
+    with cache.lock("test", KEY), cache.lock("test", KEY[:-1] + "x"), cache.lock("other", KEY):
+        assert len(list(cache_dir.glob("*.lock"))) == 3
+    with pytest.raises(KeyboardInterrupt), cache.lock("test", KEY):
+        raise KeyboardInterrupt
+    assert not list(cache_dir.iterdir())
+
+
+@posix
+def test_a_holder_that_stalls_is_waited_for_only_so_long(cache_dir):
+    with cache.lock("test", KEY):
+        with cache.lock("test", KEY, patience_seconds=0.05):
+            cache.put("test", KEY, b"content")
+        assert entry(cache_dir, "lock")
+    assert cache.get("test", KEY) == b"content"
+
+
+def test_a_file_system_without_locks(cache_dir, monkeypatch, built):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    assert launch() and launch() and len(built) == 1 and not list(cache_dir.glob("*.lock"))
+
+
+@posix
+def test_threads_hold_a_lock_one_at_a_time(cache_dir):
+    inside, seen = [], []
+
+    def work():
+        for _ in range(10):
+            with cache.lock("test", KEY, patience_seconds=600):
+                inside.append(None)
+                time.sleep(0.001)
+                seen.append(len(inside))
+                inside.pop()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == [1] * 40
