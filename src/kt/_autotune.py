@@ -5,44 +5,29 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
-from kt import _entries, _grids, _hints, _programs, _trials
-from kt._abi import ConstantSpec, Options, Program, Signature
-from kt._calls import Call
+from kt import _entries, _grids
+from kt._abi import Options, Program, Signature
+from kt._candidates import OPEN, Candidate, Rule, Space, listed
 from kt._errors import CallError, CompileError, TuningError
 from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
 from kt._leaves import flatten, is_compound
-from kt._manifest import Manifest
 from kt._parameters import MISSING, Parameters
-from kt._signatures import constant_key, inspect_call
-from kt.runtime import arrays, backends, cache, settings
-from kt.runtime.backends import Gpu
+from kt._signatures import constant_key
+from kt.runtime import arrays, backends, settings
 
-Candidate = dict[str, Any]
-
-_OPEN: Any = type("Open", (), {})()  # stands for an argument that tuning is to fill in
-_ANY_CARD = ""
 _MOST_CHOICES = 1024
 
 
 class TunedKernel(Kernel):
     """A kernel whose tuned constants are left out of each call. Passing one fixes it for that call."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        candidates: Sequence[Candidate],
-        key: Callable[[Any], object] | None,
-        prune: Callable[[Any], object] | None,
-    ) -> None:
+    def __init__(self, kernel: Kernel, candidates: Sequence[Candidate], key: Rule | None, prune: Rule | None) -> None:
         super().__init__(kernel._pyfunc, kernel._hints, kernel._grid, kernel._local_names)
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
-        self._by_hints = {kernel._hints: kernel}
         self._last_chosen = kernel
         self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
         self._forwards: dict[object, tuple[_entries.QuickLaunch]] = {}  # and in front of that, for flat arguments
@@ -50,7 +35,7 @@ class TunedKernel(Kernel):
     def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
         """Return the candidate that this launch would use, tuning if need be. Changes no array."""
         grid = self._grid if grid is None else grid
-        return dict(self._choose(grid, None, self._parameters.bind(arguments, keywords, self._open))[1])
+        return dict(self._choose(grid, None, self._given(arguments, keywords))[1])
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
         """Tune if need be, and then do `Kernel.bind` for the winner."""
@@ -71,7 +56,7 @@ class TunedKernel(Kernel):
 
     def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
         parameters = Parameters(
-            dataclasses.replace(p, default=self._open.get(p.name, p.default)) for p in self._parameters
+            dataclasses.replace(p, default=self._space.open.get(p.name, p.default)) for p in self._parameters
         )
         parameters.kernel_name = self._parameters.kernel_name
         generator = _entries.Generator(parameters, None, calls_grid=False)  # the grid may depend on the choice
@@ -81,7 +66,7 @@ class TunedKernel(Kernel):
         general.on_stream(*arguments, **keywords)
 
     def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any], flat_key: object) -> None:
-        if self._trace(grid, [MISSING if value is _OPEN else value for value in given]):
+        if self._trace(grid, [MISSING if value is OPEN else value for value in given]):
             return
         try:
             key = self._describe(given)
@@ -89,7 +74,7 @@ class TunedKernel(Kernel):
         except Exception:  # the slow way names what is wrong, if anything is
             key = choice = None
         kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
-        filled = self._fill(given, candidate)
+        filled = self._space.fill(given, candidate)
 
         def cover(over: _grids.Over) -> Any:
             return kernel._covering(over.shape)
@@ -99,7 +84,7 @@ class TunedKernel(Kernel):
         if flat and flat_key is not None and key in self._choices:
             if len(self._forwards) >= _MOST_CHOICES:
                 self._forwards.clear()
-            chosen = {index: filled[index] for index, value in enumerate(given) if value is _OPEN}
+            chosen = {index: filled[index] for index, value in enumerate(given) if value is OPEN}
             self._forwards[flat_key] = (_entries.forwarding(kernel, len(given), chosen, cover),)
         kernel._launch(cover(grid) if type(grid) is _grids.Over else grid, stream, *filled)
 
@@ -123,38 +108,38 @@ class TunedKernel(Kernel):
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
     ) -> tuple[Signature, Options]:
-        given = self._parameters.bind(positional, keywords, self._open)
-        candidates = self._applicable(given)
-        _, options = self._kernel_for(candidates[0])._variant(self._fill(given, candidates[0]), {}, arch)
+        given = self._given(positional, keywords)
+        first, *_ = self._space.applicable(given).values()
+        _, options = self._space.kernel_for(first)._variant(self._space.fill(given, first), {}, arch)
         candidate = self._untimed(given, options.arch)
-        return self._kernel_for(candidate)._variant(self._fill(given, candidate), {}, options.arch)
-
-    def _untimed(self, given: Sequence[Any], arch: int) -> Candidate:
-        """Return the winner on any card of an architecture, or else the first candidate."""
-        candidates = self._applicable(given)
-        return self._stored(self._problem(given, arch), _ANY_CARD, candidates) or candidates[0]
+        return self._space.kernel_for(candidate)._variant(self._space.fill(given, candidate), {}, options.arch)
 
     def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
-        examples = super()._example_arguments({**self._open, **given})
-        return {name: value for name, value in examples.items() if value is not _OPEN}
+        examples = super()._example_arguments({**self._space.open, **given})
+        return {name: value for name, value in examples.items() if value is not OPEN}
 
     def _given(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
-        return self._parameters.bind(positional, keywords, self._open)
+        return self._parameters.bind(positional, keywords, self._space.open)
 
     def _resolve(self, grid: GridLike, given: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         kernel, candidate = self._choose(grid, None, given)
-        return kernel, self._fill(given, candidate)
+        return kernel, self._space.fill(given, candidate)
 
     def _settings(self) -> list[dict[str, Any]]:
-        constants = [{name: each[name] for name in self._open if name in each} for each in self._candidates]
-        return [self._kernel_for(each)._settings()[0] | fixed for each, fixed in zip(self._candidates, constants)]
+        space = self._space
+        return [
+            space.kernel_for(each)._settings()[0] | {name: each[name] for name in space.open if name in each}
+            for each in self._candidates
+        ]
 
     def _written(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> set[int]:
         given, found, errors = self._given(positional, keywords), set[int](), []
-        candidates = self._applicable(given)
-        for candidate in [self._untimed(given, backends.default_arch())] if settings.cache_only() else candidates:
+        candidates = list(self._space.applicable(given).values())
+        if settings.cache_only():
+            candidates = [self._untimed(given, backends.default_arch())]
+        for candidate in candidates:
             try:
-                found |= self._kernel_for(candidate)._written(self._fill(given, candidate), {})
+                found |= self._space.kernel_for(candidate)._written(self._space.fill(given, candidate), {})
             except CompileError as error:  # tuning will skip it
                 errors.append(error)
         if len(errors) == len(candidates):
@@ -165,137 +150,28 @@ class TunedKernel(Kernel):
         return self._last_chosen._newest_program()
 
     @functools.cached_property
-    def _open(self) -> dict[str, object]:
-        """The tuned parameters, each with the placeholder. Checks the search space against the kernel."""
-        constants = {parameter.name: parameter for parameter in self._parameters if parameter.is_constant}
-        tuned = dict.fromkeys(name for candidate in self._candidates for name in candidate)
-        for name in tuned:
-            if name not in constants and (name not in _hints.NAMES or name in self._parameters.names):
-                raise TuningError(
-                    f"`{name}` cannot be tuned: it is neither a Constant parameter of `{self.__name__}` nor a hint",
-                    help=f"choose from {', '.join([*constants, *_hints.NAMES])}",
-                )
-        return {name: _OPEN for name in tuned if name in constants}
+    def _space(self) -> Space:
+        return Space(self._untuned, self._candidates, self._key, self._prune)
 
-    def _fill(self, given: Sequence[Any], candidate: Candidate) -> list[Any]:
-        pairs = zip(self._parameters, given, strict=True)
-        return [candidate.get(p.name, p.default) if value is _OPEN else value for p, value in pairs]
+    # Timing is imported when it is needed, so that a program with no tuned kernel starts without it.
 
-    def _kernel_for(self, candidate: Candidate) -> Kernel:
-        changes = {name: value for name, value in candidate.items() if name not in self._open}
-        hints = self._hints.replace(changes)
-        return self._by_hints.get(hints) or self._by_hints.setdefault(hints, self._untuned.replace_hints(**changes))
+    def _untimed(self, given: Sequence[Any], arch: int) -> Candidate:
+        from kt import _winners
 
-    def _applicable(self, given: Sequence[Any]) -> list[Candidate]:
-        """Return the candidates, with the constants that the caller fixed, and less those that `prune` drops."""
-        named = dict(zip(self._parameters.names, given, strict=True))
-        fixed = {name: named[name] for name in self._open if named[name] is not _OPEN}
-        found: dict[str, Candidate] = {}
-        for listed in self._candidates:
-            candidate = {**listed, **fixed}
-            arguments = self._parameters.bind(self._fill(given, candidate), {})
-            hints = self._kernel_for(candidate)._hints.for_arch(backends.default_arch())
-            everything = SimpleNamespace(**{**hints, **dict(zip(named, arguments, strict=True))})
-            if not (self._prune and self._prune(everything)):
-                found.setdefault(self._name(candidate), candidate)
-        if not found:
-            raise TuningError(f"`prune` has dropped all {len(self._candidates)} candidates for `{self.__name__}`")
-        return list(found.values())
-
-    def _name(self, candidate: Candidate) -> str:
-        """Return a name for a candidate that is the same in every process."""
-        return self._fingerprint(Signature((ConstantSpec(tuple(sorted(candidate.items()))),)))
-
-    def _fingerprint(self, signature: Signature) -> str:
-        return Manifest(self._pyfunc, signature).root
-
-    def _problem(self, given: Sequence[Any], arch: int) -> str:
-        """Return the key that a winner is stored under, but for the card."""
-        signature, geometries = inspect_call(self._parameters, [None if value is _OPEN else value for value in given])
-        if self._key:
-            named = zip(self._parameters.names, given, strict=True)
-            sizes = self._key(SimpleNamespace(**{name: value for name, value in named if value is not _OPEN}))
-        else:
-            sizes = [[1 << max(extent - 1, 0).bit_length() for extent in array.shape] for array in geometries]
-        return cache.digest(
-            self._fingerprint(signature),
-            repr(sizes),
-            repr((arch, self._hints.for_arch(arch), settings.checked())),
-            _programs.compiler_digest(),
-            *map(self._name, self._candidates),
-        )
-
-    def _stored(self, problem: str, card: str, candidates: Sequence[Candidate]) -> Candidate | None:
-        winner = cache.get("winner", cache.digest(problem, card))
-        return next((candidate for candidate in candidates if winner == self._name(candidate).encode()), None)
+        return _winners.untimed(self._space, given, arch)
 
     def _choose(
         self, grid: GridLike, stream: int | None, given: Sequence[Any], remember_as: object = None
     ) -> tuple[Kernel, Candidate]:
-        candidates = self._applicable(given)
+        from kt import _winners
 
-        def trial(candidate: Candidate) -> _trials.Trial:
-            call = Call(self._parameters, self._fill(given, candidate), stream)
-            return _trials.Trial(candidate, self._kernel_for(candidate), grid, call)
-
-        call = trial(candidates[0]).call
-        problem = self._problem(given, call.backend.arch())
-        card = call.backend.name if isinstance(call.backend, Gpu) else _ANY_CARD
-
-        def stored() -> _trials.Trial | None:
-            candidate = self._stored(problem, card, candidates)
-            return found if candidate is not None and (found := trial(candidate)).compile() else None
-
-        if (winner := stored()) is None:
-            if settings.cache_only():
-                winner = self._first_that_compiles([trial(self._untimed(given, call.backend.arch()))])
-            elif len(candidates) > 1 and _trials.can_time(call):
-                with cache.lock("winner", cache.digest(problem, card)):
-                    winner = stored() or self._race([trial(candidate) for candidate in candidates], problem, card)
-            else:
-                winner = self._first_that_compiles(map(trial, candidates))
-                if len(candidates) > 1 and isinstance(call.backend, Gpu):
-                    remember_as = None  # tune once the capture is over
-        if remember_as is not None:
+        winner, is_final = _winners.choose(self._space, grid, stream, given)
+        if is_final and remember_as is not None:
             if len(self._choices) >= _MOST_CHOICES:
                 self._choices.clear()
             self._choices[remember_as] = winner.kernel, winner.config
         self._last_chosen = winner.kernel
         return winner.kernel, winner.config
-
-    def _first_that_compiles(self, trials: Iterable[_trials.Trial]) -> _trials.Trial:
-        failed: list[_trials.Trial] = []
-        for trial in trials:
-            if trial.compile():
-                self._report_skipped(failed)
-                return trial
-            failed.append(trial)
-        raise _trials.all_failed(failed, f"`{self.__name__}`")
-
-    def _race(self, trials: Sequence[_trials.Trial], problem: str, card: str) -> _trials.Trial:
-        title = f"`{self.__name__}`"
-        cache.announce(f"tuning {title} on the {card}")
-        _trials.compile_all(trials, title, quiet=False)
-        _trials.time_all(trials, title, quiet=False)
-        finishers = [trial for trial in trials if trial.error is None]
-        if not finishers:
-            raise _trials.all_failed(trials, title)
-        self._report_skipped(trial for trial in trials if trial.error)
-        winner = min(finishers, key=lambda trial: sorted(trial.samples_us)[len(trial.samples_us) // 2])
-        # An empty grid takes no time under any candidate, and so decides nothing.
-        if any(winner.samples_us):
-            for name in (card, _ANY_CARD):
-                cache.put("winner", cache.digest(problem, name), self._name(winner.config).encode())
-        return winner
-
-    def _report_skipped(self, trials: Iterable[_trials.Trial]) -> None:
-        for trial in trials:
-            _say_once(f"kt: tuning `{self.__name__}` skipped {trial.config}: {_trials.reason(trial)}")
-
-
-@functools.lru_cache(maxsize=1024)
-def _say_once(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 def autotune(
@@ -313,19 +189,7 @@ def autotune(
             the arrays' extents, rounded up to powers of two.
         prune: Given the parameters and hints of a candidate as attributes, returns True to drop it.
     """
-    try:
-        if isinstance(space, Mapping):
-            if any(isinstance(values, str) for values in space.values()):
-                raise TypeError
-            candidates = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
-        else:
-            candidates = [dict(candidate) for candidate in space]
-    except (TypeError, ValueError):
-        raise TuningError(
-            f"{space!r} is not a search space", help='write {"TILE": [64, 128]} or [{"TILE": 64}, {"TILE": 128}]'
-        ) from None
-    if not candidates:
-        raise TuningError("the search space is empty")
+    candidates = listed(space)
     for name, option in (("key", key), ("prune", prune)):
         if option is not None and not callable(option):
             raise TuningError(f"`{name}` must be a function of one object, but is {option!r}")
