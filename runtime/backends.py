@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from kt._abi import Program
 from kt._errors import Error, LaunchError, SetupError
+from kt._target import OLDEST_ARCH
 from kt.runtime import binaries, driver, failures, frames, nvrtc, settings, variables
 from kt.runtime.driver import Driver, TensorMapGeometry
 from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
@@ -80,9 +81,9 @@ class Gpu:
         self.name = self.card.name
         self._functions: dict[object, int] = {}
         self._encode_tensor_map = functools.lru_cache(_MOST_TENSOR_MAPS)(self._encode)
-        if self.card.arch < settings.OLDEST_ARCH:
+        if self.card.arch < OLDEST_ARCH:
             raise SetupError(
-                f"the {self.name} is sm_{self.card.arch}, but NVRTC 13 compiles for sm_{settings.OLDEST_ARCH} or later",
+                f"the {self.name} is sm_{self.card.arch}, but NVRTC 13 compiles for sm_{OLDEST_ARCH} or later",
                 help="with KT_BACKEND=cpu, kernels run on the CPU instead",
             )
 

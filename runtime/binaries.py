@@ -9,23 +9,21 @@ from collections.abc import Callable, Sequence
 from kt import templates
 from kt._abi import Program
 from kt._errors import TileUnsupportedFeatureError
+from kt._target import MAX_THREADS, Target
 from kt.runtime import cache, deadline, nvrtc, rejections
 
 _ELF = b"\x7fELF"
-_MOST_THREADS = 1024
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
-_MOST_SHARED_KIB = 227  # of sm_90 to sm_110, and taken on trust for later ones
 
 
 def check_resources(program: Program, arch: int, shared_limit_bytes: int | None = None) -> None:
     """Refuse a program that a card cannot launch. Without a limit from the card, its architecture's is used."""
     threads = program.block[0] * program.block[1] * program.block[2]
     location = program.foreign[0].location if program.symbol else None  # `lines.citing` knows a Python kernel's
-    if threads > _MOST_THREADS:
+    if threads > MAX_THREADS:
         raise TileUnsupportedFeatureError(
-            f"`{program.name}` needs {threads} threads a block, but the limit is {_MOST_THREADS}", location
+            f"`{program.name}` needs {threads} threads a block, but the limit is {MAX_THREADS}", location
         )
-    limit = shared_limit_bytes or _SHARED_KIB.get(arch, _MOST_SHARED_KIB) * 1024
+    limit = shared_limit_bytes or Target(arch).shared_bytes
     if program.shared_bytes > limit:
         raise TileUnsupportedFeatureError(
             f"`{program.name}` needs {program.shared_bytes} bytes of shared memory, but sm_{arch} has {limit} a block",

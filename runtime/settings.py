@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from kt._errors import SetupError
+from kt._target import OLDEST_ARCH
 
 DEFAULT_ARCH = 90
-OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
 _DEFAULT_CACHE_MEGABYTES = 1024
 _LAUNCH_VARIABLES = ("KT_BACKEND", "KT_ARCH", "KT_CHECK")
 _BACKENDS = ("auto", "cuda", "cpu")

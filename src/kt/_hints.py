@@ -10,6 +10,7 @@ from typing import Any
 
 from kt._abi import Options
 from kt._errors import HintError, Location, TileUnsupportedFeatureError
+from kt._target import Target
 
 _CHOICES: dict[str, tuple[tuple[object, ...], str]] = {
     "num_ctas": ((None, 1, 2, 4, 8, 16), "a power of two from 1 to 16"),
@@ -23,7 +24,6 @@ _CHOICES: dict[str, tuple[tuple[object, ...], str]] = {
 NAMES = (*_CHOICES, "block")
 
 _MOST_THREADS, _MOST_THREADS_ALONG_Z = 1024, 64
-_FIRST_CLUSTER_ARCH = 90
 _UNSET: Any = ...
 
 
@@ -93,9 +93,9 @@ class Hints:
     def options(self, arch: int, *, checked: bool) -> Options:
         if self.cluster is not None and self.block is None:
             raise HintError("cluster is for thread kernels", help="declare block= too; a tile kernel takes num_ctas")
-        if (self.cluster or 1) > 1 and arch < _FIRST_CLUSTER_ARCH:
+        if (self.cluster or 1) > 1 and not Target(arch).has_clusters:
             raise TileUnsupportedFeatureError(
-                f"clusters need sm_{_FIRST_CLUSTER_ARCH}, but the target is sm_{arch}",
+                f"clusters need sm_90, but the target is sm_{arch}",
                 self.location,
                 help="leave out cluster=, and let the blocks work together through global memory",
             )

@@ -18,13 +18,13 @@ from kt._dtypes import DType
 from kt._hints import Hints
 from kt._manifest import Manifest
 from kt._signatures import check_scalars, constant_key, signature_key, signature_of
+from kt._target import Target
 from kt.runtime import overlap
 from kt.runtime.backends import Backend, Gpu
 from kt.runtime.launcher import Executable, Launcher, written_leaves
 from kt.runtime.overlap import Window
 from kt.runtime.snippets import Snippet
 
-_FIRST_DEPENDENT_ARCH = 90  # on earlier cards a dependent launch is an ordinary one
 _MOST_VARIANTS = 1024
 _MOST_PLACEMENTS = 64
 _SUSPICIOUS_VALUE_COUNT = 64  # more values of one constant than tuning would try
@@ -84,7 +84,7 @@ class Variants:
 
     def _build(self, signature: Signature, backend: Backend, options: Options) -> Variant:
         program, manifest = _programs.obtain(self._function, signature, options)
-        dependent = self.hints.dependent and isinstance(backend, Gpu) and options.arch >= _FIRST_DEPENDENT_ARCH
+        dependent = self.hints.dependent and isinstance(backend, Gpu) and Target(options.arch).has_dependent_launch
         executable = Executable(backend.load(program, options.arch, options.opt_level), signature, dependent=dependent)
         dtypes = {i: spec.dtype for i, spec in enumerate(signature.arguments) if isinstance(spec, ScalarSpec)}
         passed = [parameter for parameter in program.parameters if isinstance(parameter, ScalarParameter)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from kt._abi import Options, Ownership, Parameter, Product, Signature
 from kt._errors import Location
+from kt._target import WARP, Target
 from kt.transpiler.ir.core import Block, Value
-from kt.transpiler.target import WARP, Target
 
 
 @dataclass(frozen=True)

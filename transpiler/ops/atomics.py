@@ -177,7 +177,7 @@ def is_weak(memory_order: Any, memory_scope: Any) -> bool:
 
 
 def _longest_add(dtype: DType) -> int:
-    if builder().kernel.target.arch >= 90 and dtype in (float16, bfloat16, float32):
+    if builder().kernel.target.has_vector_atomics and dtype in (float16, bfloat16, float32):
         return VECTOR_BYTES // dtype.itemsize
     return 2 if dtype is float16 else 1
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from kt._errors import TileTypeError, TileValueError
+from kt._target import WARP
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import For, If, Jump, Region
 from kt.transpiler.ir.core import Op
@@ -16,7 +17,6 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.simt.barriers import Sync
-from kt.transpiler.target import WARP
 
 
 def check_convergence(kernel: Kernel) -> None:

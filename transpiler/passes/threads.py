@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from kt._target import MAX_THREADS, WARP
 from kt.transpiler.analysis.formulas import find_formulas
 from kt.transpiler.ir.kernel import Group, Kernel
 from kt.transpiler.layout.registers import bit_count
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.reduce import Fold
-from kt.transpiler.target import MAX_THREADS, WARP
 
 _USUAL_THREADS = 128  # smaller blocks cannot fill a multiprocessor, which holds only so many
 _ELEMENTS_A_THREAD = 32  # beyond this, registers start to limit how many blocks are resident

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.declarations import Struct
 from kt.transpiler.emit.names import Names
@@ -21,7 +22,6 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arrays
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.products.shared import SharedType, clear, round_up
-from kt.transpiler.target import WARP
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter

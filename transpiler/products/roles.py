@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt._dtypes import bool_
+from kt._target import WARPGROUP
 from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.control import If, Jump, Region, Roles
@@ -30,7 +31,6 @@ from kt.transpiler.products.rings import Claim, CopyTile, DeclareRing, Engine, S
 from kt.transpiler.products.sources import tma_box_rows
 from kt.transpiler.products.stages import PRODUCER_REGISTERS, member_registers
 from kt.transpiler.products.tma import Fetch, Intrinsic, describe_array
-from kt.transpiler.target import WARPGROUP
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 
 from kt._abi import VECTOR_BYTES
+from kt._target import MAX_REGISTERS, REGISTER_FILE, WARPGROUP
 from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.control import For, Loop, enclosing
 from kt.transpiler.ir.kernel import Kernel
@@ -17,12 +18,10 @@ from kt.transpiler.products.rings import Acquire, Engine, Ring, rings_of
 from kt.transpiler.products.shared import Stage, Unstage
 from kt.transpiler.products.tma import Send
 from kt.transpiler.simt.buffers import Allocate
-from kt.transpiler.target import MAX_REGISTERS, REGISTER_FILE, WARPGROUP
 
 _MOST_STAGES = {Engine.TMA: 6, Engine.CP_ASYNC: 4}
 _ENOUGH_STAGES = 3
 _MOST_BLOCKS = 3
-_RESERVED_BYTES = 1024  # by the system, for each block
 _SPARE_REGISTERS = 40  # beside the sums: for addresses, operands and the epilogue
 _LEAST_SCRATCH_BYTES = 2048
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's sums and so many more within the count at launch
@@ -81,7 +80,8 @@ class _Memory:
         """Whether a multiprocessor holds so many blocks, if some of the rings had these `stages` instead."""
         rings = ((ring.place or ring, ring.size_bytes(stages.get(ring, ring.stages))) for ring in self._rings)
         needed = _overlaid_bytes(rings) + self._fixed_bytes + self._kernel.scratch_bytes * self._has_scratch
-        return needed <= (self._kernel.target.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+        target = self._kernel.target
+        return needed <= (target.shared_bytes + target.reserved_bytes) // blocks - target.reserved_bytes
 
 
 def _overlaid_bytes(buffers: Iterable[tuple[Hashable, int]]) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kt._abi import Product as Report
 from kt._dtypes import DType, float16, float32, float64
 from kt._errors import CompileError
+from kt._target import WARP, WARPGROUP
 from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.core import Expression, Value
@@ -20,7 +21,6 @@ from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.functions import FLOAT8, Mma
 from kt.transpiler.products.instructions import accumulator_registers
-from kt.transpiler.target import WARP, WARPGROUP
 
 WGMMA_ROWS = 64
 WGMMA_COLUMNS = 256
@@ -193,4 +193,4 @@ def row_warps(tier: Tier, m: int, n: int, threads: int, by_rows: bool) -> int:
 
 def operand_dtype(kernel: Kernel, dtype: DType, tier: Tier) -> DType | None:
     """The dtype to widen an operand to, where the tier lacks its own."""
-    return float16 if dtype in FLOAT8 and tier is Tier.MMA_SYNC and kernel.target.arch < 89 else None
+    return float16 if dtype in FLOAT8 and tier is Tier.MMA_SYNC and not kernel.target.has_float8_products else None

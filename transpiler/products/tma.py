@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt._abi import TensorMapParameter
+from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Access, Op, Value
 from kt.transpiler.ir.kernel import Kernel
@@ -14,7 +15,6 @@ from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.products.rings import Copy, RingOp
 from kt.transpiler.products.shared import SharedType
-from kt.transpiler.target import WARP
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter

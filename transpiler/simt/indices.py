@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import int32
 from kt._errors import TileSyntaxError, TileValueError
+from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Value
@@ -18,7 +19,6 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 from kt.transpiler.ops.registry import builtin
-from kt.transpiler.target import WARP
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter

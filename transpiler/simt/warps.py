@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import DType, bool_, float32, int32, uint32
 from kt._errors import TileValueError
+from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Query, ThreadOp, Value
@@ -20,7 +21,6 @@ from kt.transpiler.ops.composites import parts_of, rebuilt
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.indices import block_shape
-from kt.transpiler.target import WARP
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter

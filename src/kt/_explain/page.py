@@ -19,9 +19,9 @@ from kt._explain.occupancy import Occupancy, occupancy
 from kt._explain.pictures import Picture, draw
 from kt._kernel import Kernel
 from kt._manifest import Manifest
+from kt._target import Target
 from kt.runtime import binaries, lines, nvrtc
 from kt.transpiler import explain, source
-from kt.transpiler.target import Target
 
 _LOW_OCCUPANCY_PERCENT = 25
 

@@ -6,8 +6,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
+from kt._target import WARP
 from kt.transpiler.layout.registers import REGISTER, THREAD, Layout
-from kt.transpiler.target import WARP
 
 _MOST_ROWS, _MOST_COLUMNS = 24, 64
 _HUE_STEP = 137  # the golden angle, which keeps any few warps' colours apart

@@ -20,7 +20,7 @@ from kt import _programs
 from kt._abi import ArraySpec, Program, Signature
 from kt._errors import CompileError, TileInternalError
 from kt._kernel import Kernel
-from kt.runtime.settings import OLDEST_ARCH
+from kt._target import OLDEST_ARCH
 
 _AMPERE, _ADA, _HOPPER = 80, 89, 90
 _FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later cards, so what fits it fits them all

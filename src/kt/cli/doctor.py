@@ -16,6 +16,7 @@ from typing import Any
 
 import kt
 from kt._errors import Error, SetupError
+from kt._target import OLDEST_ARCH
 from kt.cli.cache import describe
 from kt.runtime import backends, cache, driver, nvrtc, settings
 
@@ -67,9 +68,9 @@ def _cards() -> Iterator[Finding]:
         return
     for ordinal in range(cuda.device_count):
         text = f"{ordinal}: {cuda.name(ordinal)}, sm_{cuda.arch(ordinal)}"
-        if cuda.arch(ordinal) < settings.OLDEST_ARCH:
+        if cuda.arch(ordinal) < OLDEST_ARCH:
             fix = "hide it with CUDA_VISIBLE_DEVICES, or set KT_BACKEND=cpu"
-            yield Finding("FAULT", f"{text}, but kt needs sm_{settings.OLDEST_ARCH} or later", fix)
+            yield Finding("FAULT", f"{text}, but kt needs sm_{OLDEST_ARCH} or later", fix)
         else:
             yield Finding("ok", text)
 
