@@ -17,6 +17,7 @@ _MOST_VERSIONS = 8
 
 @dataclass(frozen=True)
 class Snapshot:
+    code: CodeType  # a function can be given other code, as IPython's autoreload does
     lines: list[str]  # of the whole file or notebook cell
     is_file: bool  # so it may have been edited between the import and the snapshot
 
@@ -28,11 +29,10 @@ _versions: dict[str, list[list[str]]] = {}  # the texts that each file has been 
 
 def snapshot(function: FunctionType) -> Snapshot | None:
     """Return the text that `function` was compiled from, as first seen, or None if Python kept none."""
-    if function not in _snapshots:
-        if (found := _take(function)) is None:
-            return None
+    found = _snapshots.get(function)
+    if (found is None or found.code is not function.__code__) and (found := _take(function)):
         _snapshots[function] = found
-    return _snapshots[function]
+    return found
 
 
 def _take(function: FunctionType) -> Snapshot | None:
@@ -43,12 +43,12 @@ def _take(function: FunctionType) -> Snapshot | None:
     except (OSError, UnicodeError, SyntaxError):
         lines = []
     if code.co_filename not in _versions and not os.path.isfile(code.co_filename):
-        return Snapshot(lines, is_file=False) if lines else None
+        return Snapshot(code, lines, is_file=False) if lines else None
     earlier = [version for version in _versions.get(code.co_filename, ()) if version != lines]
     versions = _versions[code.co_filename] = [lines, *earlier][:_MOST_VERSIONS]
     if earlier:  # the file has been edited, but another function may have brought in the text that was imported
         lines = next((version for version in versions if _defines(version, code)), lines)
-    return Snapshot(lines, is_file=True) if lines else None
+    return Snapshot(code, lines, is_file=True) if lines else None
 
 
 def _as_python_counts(lines: list[str]) -> list[str]:

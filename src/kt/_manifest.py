@@ -116,7 +116,10 @@ class Manifest:
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name, ABSENT)
-        if name == "__len__" and value is not ABSENT and not isinstance(owner, type):
+        if name == "__len__" and isinstance(owner, dict | set):  # who asks this may go on to iterate
+            members = tuple if isinstance(owner, dict) else frozenset
+            self._record("attribute", owner, name, members(owner), ("{}({}) != {}", (members, owner, members(owner))))
+        elif name == "__len__" and value is not ABSENT and not isinstance(owner, type):
             self._record("attribute", owner, name, len(owner), ("len({}) != {}", (owner, len(owner))))
         else:
             differs = "!=" if isinstance(value, MethodType | BuiltinFunctionType) else "is not"  # made anew each time

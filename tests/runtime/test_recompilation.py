@@ -9,6 +9,7 @@ from sample_kernels import fresh
 
 import kt
 from kt import _variants
+from kt.runtime import binaries, nvrtc
 
 SCALE = 2
 TABLE = {"row": [1, 2]}
@@ -26,6 +27,10 @@ def put(out, value):
 
 def one(plus=0):
     return 1 + plus
+
+
+def doubled(plus):
+    return 2 * plus
 
 
 def two():
@@ -59,6 +64,8 @@ def test_attributes_items_defaults_cells_and_code_are_all_watched(monkeypatch):
     assert result(kernel) == 124
     monkeypatch.setattr(one, "__defaults__", (4,))
     assert result(kernel) == 128
+    monkeypatch.setattr(one, "__code__", doubled.__code__)
+    assert result(kernel) == 131
     helpers[0] = two
     assert result(kernel) == 125
     offset = 200
@@ -117,6 +124,18 @@ def test_functions_and_frozen_dataclasses_are_constants():
         put(out, helper() + config.bias)
 
     assert [result(kernel, helper, Config(bias)) for helper in (one, two) for bias in (10, 20)] == [11, 21, 12, 22]
+
+
+@pytest.mark.parametrize("values, count", [((1, 1.0, True), 3), ((0.0, -0.0), 2), ((float("nan"), float("nan")), 1)])
+def test_constants_that_compare_equal_are_separate_and_a_nan_is_itself(transpiled, monkeypatch, values, count):
+    @kt.transpile
+    def kernel(out, value: kt.Constant):
+        kt.store(out, 0, value)
+
+    monkeypatch.setattr(binaries, "cubin", lambda *arguments: nvrtc.Output(b"", "", ""))
+    for value in values * 2:
+        kernel.compile(np.zeros(4), value, arch="sm_90")
+    assert len(transpiled) == count
 
 
 def test_a_constant_that_keeps_changing_is_named_in_a_warning(monkeypatch):

@@ -47,13 +47,13 @@ class Parsed:
         return Location(self.filename, line, span.start.column, end, text, caller)
 
 
-_parsed: weakref.WeakKeyDictionary[FunctionType, Parsed] = weakref.WeakKeyDictionary()
+_parsed: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Parsed]] = weakref.WeakKeyDictionary()
 
 
 def parse(function: FunctionType) -> Parsed:
-    if function not in _parsed:
-        _parsed[function] = _parse(function)
-    return _parsed[function]
+    if function not in _parsed or _parsed[function][0] is not function.__code__:
+        _parsed[function] = function.__code__, _parse(function)
+    return _parsed[function][1]
 
 
 def _parse(function: FunctionType) -> Parsed:
