@@ -1,8 +1,11 @@
 """Finding a kernel's source, and carrying its names and comments into C++."""
 
+import importlib.util
 import linecache
+import py_compile
 import subprocess
 import sys
+from importlib.machinery import SourcelessFileLoader
 
 import numpy as np
 import pytest
@@ -51,9 +54,10 @@ def test_exec_works_or_says_what_to_do():
         assert "source" in error.message and error.help
 
 
-def test_defining_a_kernel_on_standard_input_never_fails():
-    done = subprocess.run([sys.executable, "-"], input=PLAIN.format(5), capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+def test_a_kernel_on_standard_input_can_be_defined_and_says_what_it_lacks():
+    text = PLAIN.format(5) + "print('defined')\nwrite.emit(kt.ArrayLike(kt.int32, (1,)), arch='sm_90')\n"
+    done = subprocess.run([sys.executable, "-"], input=text, capture_output=True, text=True)
+    assert done.stdout == "defined\n" and "help: define it in a file or a notebook cell" in done.stderr
 
 
 def test_the_imported_body_runs_after_the_file_is_edited(path):
@@ -72,6 +76,36 @@ def test_an_edited_helper_is_never_mistaken_for_the_imported_one(path):
         assert result_of(module.write) == 1
     except kt.CompileError as error:
         assert "helper" in str(error) and error.help
+
+
+@pytest.mark.parametrize(
+    "above, call",
+    [
+        ("", "helper()"),
+        ("", "sum(helper() for _ in range(1))"),
+        ("def outer(inner):\n    return lambda: inner()\nclosure = outer(helper)", "closure()"),
+        ("def outer(inner=helper):\n    return inner()", "outer()"),
+        ("helpers = [helper]", "helpers[0]()"),
+    ],
+)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_the_imported_helper_runs_however_it_is_reached(path, above, call, is_deleted):
+    text = f"def helper():\n    return 1\n{above}\n{PLAIN.format(call)}"
+    module = import_text(path, text)
+    path.unlink() if is_deleted else path.write_text(text.replace("return 1", "return 2222"))
+    linecache.checkcache()
+    assert result_of(module.write) == 1
+
+
+def test_a_program_frozen_without_its_sources_imports_and_says_what_it_lacks(path):
+    path.write_text(PLAIN.format(5))
+    loader = SourcelessFileLoader("frozen", py_compile.compile(str(path), str(path.with_suffix(".pyc"))))
+    path.unlink()
+    module = importlib.util.module_from_spec(importlib.util.spec_from_loader("frozen", loader))
+    loader.exec_module(module)
+    with pytest.raises(kt.CompileError, match="no source text for `write`") as caught:
+        result_of(module.write)
+    assert "in a file" in caught.value.help
 
 
 def test_an_indented_kernel_with_text_in_column_zero(path):

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import stat
+import sys
 import threading
 import time
 import types
@@ -82,6 +83,50 @@ def key_of(path):
 
 def age(path, seconds):
     os.utime(path, (time.time() - seconds,) * 2)
+
+
+# Keys
+
+
+@needs_nvrtc
+def test_each_input_of_a_compilation_is_in_its_key(monkeypatch, transpiled):
+    runs, like, real = [], kt.ArrayLike(kt.float32, (64,)), cache.sources_digest
+    monkeypatch.setattr(nvrtc, "compile_source", lambda *given: runs.append(given) or nvrtc.Output(b"\x7fELF", "", ""))
+
+    def work(arch="sm_90", **hints):
+        """Return whether the transpiler ran, and whether NVRTC did."""
+        transpiled.clear(), runs.clear()
+        scale.replace_hints(**hints).compile(like, like, 2.0, arch=arch)
+        return bool(transpiled), bool(runs)
+
+    def after_an_edit_of(edited):
+        with monkeypatch.context() as patch:
+            patch.setattr(cache, "sources_digest", lambda name, **how: real(name, **how) + "!" * (name == edited))
+            return work()
+
+    assert work() == work("sm_80") == work(opt_level=1) == after_an_edit_of("kt.templates") == (True, True)
+    assert after_an_edit_of("kt") == after_an_edit_of("kt.transpiler") == (True, False)  # the C++ is the same
+    assert work(fast_math=True)[0] and work() == (False, False)
+    monkeypatch.setattr(nvrtc, "identity", lambda: "another build")
+    assert work() == (False, True)
+    monkeypatch.setattr(nvrtc, "_FLAGS", (*nvrtc._FLAGS, "-DANOTHER"))
+    assert work() == (False, True)
+    monkeypatch.setenv("KT_CHECK", str(int(not settings.checked())))
+    assert work()[0]
+
+
+def test_kts_sources_count_by_content_wherever_and_whenever_they_were_installed(tmp_path, monkeypatch):
+    def installed(place, name="kt/tile.cuh", text="one"):
+        root = tmp_path / place
+        (root / "kt").mkdir(parents=True), (root / "__pycache__").mkdir()
+        (root / name).write_text(text), (root / "__pycache__" / "left.py").write_text(place)
+        (root / ".#tile.py").write_text(place)
+        age(root / name, 1000 * len(place))
+        monkeypatch.setitem(sys.modules, "installed", types.SimpleNamespace(__name__="", __path__=[str(root)]))
+        return cache.sources_digest.__wrapped__("installed")
+
+    assert installed("here") == installed("elsewhere")
+    assert len({installed("first"), installed("edited", text="two"), installed("renamed", "kt/other.cuh")}) == 3
 
 
 # Damage
