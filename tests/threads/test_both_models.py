@@ -113,6 +113,23 @@ def test_a_helper_with_an_early_return_holds_no_barrier_for_its_caller():
     assert_equal(x, [*range(28), 3, 1, 1, 0])
 
 
+@pytest.mark.parametrize("leaving", [0, 1])
+def test_a_tile_is_stored_before_the_subscripts_that_another_branch_makes_divergent(on_cpu, checked, leaving):
+    @kt.transpile(block=32)
+    def reverse(x, leaving: int):
+        t = simt.lane()
+        if leaving:
+            if t > 3:
+                return
+        else:
+            kt.store(x, 0, kt.arange(32, dtype=kt.int32))
+        x[32 + t] = x[31 - t] + 1
+
+    x = np.zeros(64, "int32")
+    reverse[1](x, leaving)
+    assert_equal(x[32:], [1] * 4 + [0] * 28 if leaving else range(32, 0, -1))
+
+
 def under_a_branch(x):
     if simt.thread_idx() % 2 == 0:
         simt.sync()  # <-

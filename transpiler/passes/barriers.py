@@ -11,6 +11,7 @@ barrier that an access under a divergent branch needs goes before that branch, a
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 from kt.transpiler.analysis.uniformity import Uniformity
@@ -31,6 +32,8 @@ class _Inserter:
         self._kernel = kernel
         self._arriving: defaultdict[tuple[Op | None, To], Pending] = defaultdict(frozenset)
         self._divergent = Uniformity(kernel.body).divergent if kernel.options.block else {}
+        pairs = (pair for block in kernel.body.walk_blocks() for pair in itertools.pairwise(block.ops))
+        self._before_divergent = {op for op, following in pairs if following in self._divergent}
         self._in_helpers = {each for op in kernel.body.walk() if isinstance(op, Call) for each in op.body.walk()}
 
     def visit(self, block: Block, pending: Pending) -> None:
@@ -67,6 +70,8 @@ class _Inserter:
         ops = [op]
         if isinstance(op, Call):
             ops = list(op.walk())
+        elif isinstance(op, Jump) and op.to is To.END and op.target in self._before_divergent:
+            ops = list(self._divergent)  # on another path to there, some threads leave
         elif any(each in self._divergent for block in op.blocks() for each in block.ops):
             ops = [each for each in (self._divergent if escapes(op) else op.walk()) if each in self._divergent]
         return [access for each in ops for access in each.accesses()]
