@@ -26,6 +26,7 @@ from kt.transpiler.passes.layouts import assign_layouts
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
+from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.feeding import feed_from_rings
@@ -46,6 +47,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     insert_checks,  # early, since a fault is one even where nothing uses its result
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
     check_convergence,
+    refuse_carried_shared_arrays,
     simplify_subscripts,
     start_loads_early,
     find_runs,

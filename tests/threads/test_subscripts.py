@@ -332,6 +332,21 @@ def chosen_local_array(x):
     x[0, 0] = mine[0]
 
 
+def reversed_copy(old):
+    new = simt.shared(32, kt.float32)  # <-
+    new[simt.lane()] = old[31 - simt.lane()]
+    simt.sync()
+    return new
+
+
+def shared_array_of_an_earlier_trip(x):
+    row = simt.shared(32, kt.float32)
+    for k in range(len(x)):
+        if k % 2:
+            row = reversed_copy(row)
+    x[0, 0] = row[0]
+
+
 def too_much_shared_memory(x):  # <-
     x[0, 0] = simt.shared(100_000, kt.float32)[0]
 
@@ -349,6 +364,7 @@ def too_much_shared_memory(x):  # <-
         (odd_vector, "power of two"),
         (vector_from_the_end, "cannot count from the end"),
         (chosen_local_array, "different local array"),
+        (shared_array_of_an_earlier_trip, "same memory on every trip"),
         (too_much_shared_memory, "400,000 bytes"),
     ],
 )
