@@ -56,6 +56,8 @@ SEMANTICS = [
     (9, 0, "r = 2 < x < 5", False),
     (2**30, 4, "r = x < y and first(data, x) > 0", False),
     (2**30, 4, "r = first(data, x) if x < y else 7", 7),
+    (1, 4, "r = first(data, x) if x < y else False", 0.5),
+    (1, 4, "r = True if x > y else first(data, x)", 0.5),
     (1, 2, "x, y = y, x + y\nr = x * 10 + y", 23),
     (4, 0, "r = 0\nfor i in range(x):\n    r += first(data, i)", 2.0),
     (3, 0, "r = x\nx += 1", 3),
@@ -198,6 +200,16 @@ def test_only_python_floats_are_computed_again_in_float64(path, block):
     out = poisoned(2, "float64")
     kernel_from(path, body, "out, n, x", block=block and 32)[1](out, 0x40000000, 0.1)
     assert out.tolist() == [float(np.float32(0.2)), 0]
+
+
+@MODELS
+def test_a_written_cast_to_float32_rounds_even_where_it_meets_float64(path, block):
+    casts = ["kt.float32(x)", "kt.astype(x, kt.float32)", "kt.astype(0.1, kt.float32)", "kt.complex64(x).real"]
+    casts += ["kt.full((), x, kt.float32)", "kt.astile(x, dtype=kt.float32)", "kt.float32(n) * x", "float(n) * x"]
+    body = "\n".join(f"kt.store(out, {k}, {each})" for k, each in enumerate(casts))
+    out = poisoned(len(casts), "float64")
+    kernel_from(path, body, "out, n, x", block=block and 32)[1](out, 1, 0.1)
+    assert out.tolist() == [float(np.float32(0.1))] * 7 + [0.1]
 
 
 def test_small_and_exact_products(path):

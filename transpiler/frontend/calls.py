@@ -35,7 +35,7 @@ from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
-from kt.transpiler.ops.casts import cast, is_python_float
+from kt.transpiler.ops.casts import cast, is_python_float, pinned
 from kt.transpiler.ops.composites import Composite, leaves, values_in
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
@@ -76,8 +76,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         if keywords or len(positional) != 1:
             raise TileTypeError(f"`{dtype}` takes one argument, the value to cast")
         if dtype.is_complex:
-            return complexes.to_complex(positional[0], dtype)
-        return cast(arguments.operand(positional[0], "the value to cast"), dtype)
+            return pinned(complexes.to_complex(positional[0], dtype))
+        return pinned(cast(arguments.operand(positional[0], "the value to cast"), dtype))
     if is_frozen_dataclass(function):
         return objects.construct(frame, function, positional, keywords)
     if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:

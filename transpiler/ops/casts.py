@@ -16,7 +16,7 @@ from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments, integers
 from kt.transpiler.ops.arguments import Operand, describe, origins
-from kt.transpiler.ops.constants import Constant, constant, own_dtype
+from kt.transpiler.ops.constants import Constant, constant, is_exact, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
 from kt.transpiler.ops.registry import builtin
@@ -88,29 +88,46 @@ def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
     return build(Elementwise(CAST, (x,), dtype))
 
 
+def _unchanged(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    return x
+
+
+_PINNED = Function("cast", _unchanged)
+
+
+def pinned(value: Value) -> Value:
+    """Mark the result of a cast that the user wrote, so that it keeps its precision where it meets float64."""
+    return value if _float_arguments(value) is None else build(Elementwise(_PINNED, (value,), value.dtype))
+
+
 def is_python_float(value: Value) -> bool:
-    """Whether it has single precision only by default: it comes from `float` arguments, literals and integers alone."""
+    """Whether it has single precision only by default, and depends on a `float` argument."""
+    return bool(_float_arguments(value))
+
+
+def _float_arguments(value: Value) -> list[Value] | None:
+    """Those that it comes from, if it comes from `float` arguments, literals and integers alone."""
     kernel = builder().kernel
-    pending, seen, has_argument = [value], {value}, False
+    pending, seen, found = [value], {value}, []
     while pending:
         each = pending.pop()
         op = each.op
         if each.type not in (TileType(float32), TileType(complex64)) or len(seen) > _MOST_WIDENED:
-            return False
+            return None
         if each in kernel.parameters:
             spec = kernel.signature.arguments[kernel.parameters[each].argument]
             if not (isinstance(spec, ScalarSpec) and spec.widens):
-                return False
-            has_argument = True
-        elif isinstance(op, Elementwise) and not (op.rounding or op.flush):
+                return None
+            found.append(each)
+        elif isinstance(op, Elementwise) and not (op.rounding or op.flush or op.function is _PINNED):
             floats = {v for v in op.inputs if v.dtype.is_float or v.dtype.is_complex}
             if not floats and op.function is not CAST:  # such as a bitcast, which has no wider form
-                return False
+                return None
             pending += floats - seen
             seen |= floats
         elif not (isinstance(op, Constant) and op.loose):
-            return False
-    return has_argument
+            return None
+    return found
 
 
 _MOST_WIDENED = 64
@@ -225,7 +242,8 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     if target is float8_e8m0fnu and arguments.dtype_of(value) is not target:
         return _to_power_of_two(value, rounding_mode)
     if rounding_mode is None:
-        return value if not isinstance(value, Value) and own_dtype(value) is target else cast(value, target)
+        stays_loose = not isinstance(value, Value) and own_dtype(value) is target and is_exact(value)
+        return value if stays_loose else pinned(cast(value, target))
     rounding = arguments.option(rounding_mode, RoundingMode, "`rounding_mode`")
     source = arguments.dtype_of(value)
     if not (source.is_float and target.is_float):
@@ -233,6 +251,6 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     if rounding not in _CAST_ROUNDINGS or (target.bitwidth < 16 and rounding is not RoundingMode.RN):
         raise TileValueError(f"a cast to {target} cannot use {rounding}")
     if rounding is RoundingMode.RN or source.bitwidth < 16 or (isinstance(value, Value) and source is target):
-        return cast(value, target)
+        return pinned(cast(value, target))
     exact = value if isinstance(value, Value) else constant(value, float64)
     return exact if exact.dtype is target else apply(CAST, target, exact, rounding=rounding)

@@ -55,6 +55,11 @@ def own_dtype(value: Number) -> DType:
     raise TileValueError(f"the integer {shown} does not fit in 64 bits")
 
 
+def is_exact(value: Number) -> bool:
+    """Whether its own dtype holds it without rounding."""
+    return not isinstance(value, float) or _same(_to_float32(value), value)
+
+
 def constant(value: Number, dtype: DType, *, loose: bool = False) -> Value:
     """Return `value` as a scalar of `dtype`, converted as a cast at run time would convert it."""
     if dtype.is_bool:
@@ -65,6 +70,8 @@ def constant(value: Number, dtype: DType, *, loose: bool = False) -> Value:
             value = 0 if math.isnan(value) else int(min(max(value, low), high))
         elif isinstance(value, bool) or not low <= value <= high:
             value = (value - low) % (1 << dtype.bitwidth) + low
+    elif isinstance(value, bool):
+        value = float(value)
     return build(Constant(value, dtype, loose))
 
 

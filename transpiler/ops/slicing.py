@@ -15,7 +15,7 @@ from kt.transpiler.layout.registers import bit_count, is_power_of_two
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.arithmetic import add, floordiv, mul, negative
-from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.casts import cast, implicit_cast, pinned
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import bitwise_and, equal, less, where
@@ -224,4 +224,4 @@ def _nested(item: Any, dtype: DType) -> Value:
 @builtin
 def astile(value: Any, /, *, dtype: Any) -> Any:
     """Return a tile of `dtype` made from a scalar, or from nested tuples of scalars, which may be run-time values."""
-    return _nested(value, arguments.dtype(dtype))
+    return pinned(_nested(value, arguments.dtype(dtype)))
