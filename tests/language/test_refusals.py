@@ -191,7 +191,30 @@ COMPILE_TIME = [
     ("kt.printf('%d', t)", TYPE, "integers"),
     ("assert n > 0, f'{n}'", TYPE, "constant"),
 ]
-CASES = ARITHMETIC + SHAPES + MEMORY + PYTHON + PARTS + ACCESSES + COMPILE_TIME
+# To accept these, a kernel would have to mean something else than Python does.
+UNLIKE_PYTHON = [
+    ("a = [1]\nb = a\nb += [2]  # <-", TYPE, "immutable"),
+    ("def grow(a):\n    a += [2]  # <-\ngrow(b := [1])", TYPE, "immutable"),
+    ("a = [1]\nkt.static_eval(a.append(2))  # <-", kt.TileStaticEvalError, "immutable"),
+    ("kt.static_eval(y := 1)", SYNTAX, "assign"),
+    ("kt.static_eval(kt.bid(0) == 0)", SYNTAX, "in a kernel"),
+    ("later = (n * k for k in (1, 2))", SYNTAX, "generator"),
+    ("x[[0, 1]]", TYPE, "list"),
+    ("x[[0, 1]] = 1", TYPE, "list"),
+    ("(n, 1) is (n, 1)", TYPE, "run-time"),
+    ("f'{n}' == '3'", TYPE, "compare"),
+    ("not range(n)", TYPE, "constant"),
+    ("print(lambda: 0)", TYPE, "printed"),
+    ("{(1, {}): 2}", TYPE, "key"),
+    ("{1: 2}.get(3, default=4)", TYPE, "default"),
+    ("while True:\n    f = lambda v=n + 1: v\n    if n: break\nf()  # <-", TYPE, "made inside"),
+    ("if n > 0 and (y := n):\n    pass\nprint(y)  # <-", TYPE, "every path"),
+    ("match i:\n    case 0: pass  # <-", TYPE, "scalar"),
+    ("match n:\n    case {'a': 1}: pass  # <-", SYNTAX, "mapping"),
+    ("match n, n:\n    case (0, a) | (a, 0): pass  # <-", TYPE, "capture"),
+    ("match n:\n    case pair(): pass  # <-", TYPE, "class"),
+]
+CASES = ARITHMETIC + SHAPES + MEMORY + PYTHON + UNLIKE_PYTHON + PARTS + ACCESSES + COMPILE_TIME
 
 
 def compile_statements(statements, folder):

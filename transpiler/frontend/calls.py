@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import libcst as cst
@@ -24,8 +24,7 @@ from kt.transpiler.frontend import (
     statements,
 )
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.merging import Unusable
-from kt.transpiler.frontend.operators import Keywords
+from kt.transpiler.frontend.merging import RESULT, Unusable
 from kt.transpiler.frontend.parse import parse
 from kt.transpiler.frontend.records import is_frozen_dataclass
 from kt.transpiler.ir.builder import builder
@@ -36,7 +35,7 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.casts import cast, is_python_float, pinned
-from kt.transpiler.ops.composites import Composite, leaves, values_in
+from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
@@ -56,9 +55,7 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if isinstance(function, Method):
         return call(frame, function.function, [function.owner, *positional], keywords)
     if isinstance(function, MethodType):
-        return call(frame, function.__func__, [frame.imported(function.__self__), *positional], keywords)
-    if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, Keywords):
-        return python_builtins.dict_method(function, *positional)
+        return call(frame, function.__func__, [frame.outside.imported(function.__self__), *positional], keywords)
     if method := objects.special(frame, function, "__call__"):
         return call(frame, method, positional, keywords)
     if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
@@ -148,14 +145,17 @@ def _enter(
         )
     limits.step(_STEPS_OF_A_CALL)
     given, active = match(parsed.name, signature, positional, keywords), builder()
-    frame = Frame(function, parsed, caller.reads, active.location, active.statement, caller.depth + 1, enclosing)
+    frame = Frame(function, parsed, caller.outside, active.location, active.statement, caller.depth + 1, enclosing)
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            frame.bind(name, Keywords(given.get(name, {})))
+            frame.bind(name, Dict(given.get(name, {})))
         elif parameter.kind is parameter.VAR_POSITIONAL or name in given:
             frame.bind(name, given.get(name, ()))
+        elif enclosing:
+            frame.bind(name, parameter.default)
         else:
-            frame.bind(name, parameter.default if enclosing else caller.imported(caller.reads.default(function, name)))
+            frame.bind(name, caller.outside.imported(caller.reads.default(function, name)))
+    frame.arguments = tuple(frame.variables.values())
     return frame
 
 
@@ -173,11 +173,10 @@ def _inline(frame: Frame, unnamed: list[Value]) -> Any:
     active.location, active.statement = location, statement
     statement.used |= bool(body.ops)
 
-    results = [exit.carries[""] for exit in frame.returns]
+    results = [exit.carries[RESULT] for exit in frame.returns]
     if not results:
         raise TileTypeError(f"`{name}` never returns")
-    # What these hold is out of sight, so it could not be handed out of a region.
-    is_opaque = any(isinstance(leaf, closures.Closure | contexts.Manager | Keywords) for leaf in leaves(tuple(results)))
+    is_opaque = any(isinstance(each, Opaque) for each in contents(tuple(results)))
     may_stay = isinstance(node, cst.FunctionDef) and not is_opaque and frame.depth <= _DEEPEST_FUNCTION
     if may_stay and _can_be_function(body, results):
         _hoist_shared_arrays(body)
@@ -185,11 +184,9 @@ def _inline(frame: Frame, unnamed: list[Value]) -> Any:
     elif len(results) == 1 and frame.returns[0].block is body:
         active.block.ops += body.ops
         return results[0]
-    elif is_opaque and any(op.results for op in body.ops):
-        raise TileTypeError(f"`{name}` returns a function or a dict, so it must not branch at run time before it does")
     else:
         region = Scope(name, body)
-    result = merging.join(active.add(region), frame.returns, visible_below)[""]
+    result = merging.join(active.add(region), frame.returns, visible_below)[RESULT]
     if isinstance(result, Unusable):
         raise TileTypeError(f"the result of `{name}` {result.reason.replace(' to here', '')}", help=result.help)
     if isinstance(region, Call):

@@ -9,14 +9,18 @@ import libcst as cst
 
 from kt._errors import TileSyntaxError
 from kt.transpiler.frontend import expressions
-from kt.transpiler.frontend.frame import Frame, identifier
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.frontend.parse import Parsed
+from kt.transpiler.ops.composites import Opaque
 
 _Parameter = inspect.Parameter
 
 
 @dataclass(frozen=True, eq=False)
-class Closure:
+class Closure(Opaque):
+    description = "a function"
+
     parsed: Parsed
     enclosing: Frame
     signature: inspect.Signature  # with its defaults evaluated

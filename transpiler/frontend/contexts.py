@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import libcst as cst
-import libcst.matchers as matchers
 
 from kt._errors import TileSyntaxError, TileTypeError
-from kt.transpiler.frontend import expressions, statements
+from kt.transpiler.frontend import expressions, statements, targets
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.composites import Opaque
 
 Cleanup = Callable[[], None]
 
@@ -32,8 +32,10 @@ MANAGER_CODE = contextlib.contextmanager(_generator).__code__  # every decorated
 
 
 @dataclass(frozen=True, eq=False)
-class Manager:
+class Manager(Opaque):
     """A call of a decorated function, with its arguments bound."""
+
+    description = "a context manager"
 
     frame: Frame
 
@@ -68,20 +70,22 @@ def _enter_item(frame: Frame, item: cst.WithItem) -> Cleanup:
             frame.locate(item.item),
         )
     inner, body = manager.frame, manager.frame.parsed.node.body
-    if returns := matchers.findall(body, matchers.Return()):
+    if returns := inner.parsed.outline.find(body, cst.Return):
         raise TileSyntaxError("a context manager in a kernel cannot `return`", inner.locate(returns[0]))
     remainder: list[Cleanup] = []
     yielded = _run_to_yield(inner, body.body if isinstance(body, cst.BaseSuite) else (), remainder)
     if yielded is None:
         raise TileSyntaxError(f"the context manager `{inner.parsed.name}` never yields", frame.locate(item.item))
     if item.asname:
-        statements.assign(frame, item.asname.name, yielded[0])
-    variables = inner.variables
+        targets.assign(frame, item.asname.name, yielded[0])
+    variables, block = inner.variables, builder().block
 
     def cleanup() -> None:
         inner.variables = dict(variables)
         for part in remainder:
             part()
+        if builder().block is not block:  # other paths are still inside the `with`
+            inner.variables = variables
 
     return cleanup
 
@@ -94,7 +98,7 @@ def _run_all(frame: Frame, nodes: Sequence[cst.CSTNode]) -> None:
 def _run_to_yield(frame: Frame, nodes: Sequence[cst.CSTNode], remainder: list[Cleanup]) -> tuple[Any] | None:
     """Return what is yielded, in a tuple, and add what comes after the `yield` to `remainder`."""
     for position, node in enumerate(nodes):
-        if not matchers.findall(node, matchers.Yield()):
+        if not frame.parsed.outline.find(node, cst.Yield):
             statements.run_statement(frame, node)
         elif (yielded := _run_into(frame, node, remainder)) is not None:
             remainder.append(functools.partial(_run_all, frame, nodes[position + 1 :]))

@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import libcst as cst
 
 from kt._errors import TileError, TileRecursionError, TileSyntaxError, TileTypeError
-from kt.transpiler import language
 from kt.transpiler.frontend import (
+    branches,
     calls,
     closures,
+    comparisons,
+    comprehensions,
     limits,
-    merging,
     objects,
     operators,
-    python_builtins,
-    statements,
     static,
+    strings,
+    subscripts,
+    targets,
 )
-from kt.transpiler.frontend.frame import Frame, identifier
-from kt.transpiler.frontend.merging import Exit, Slot, Unusable
-from kt.transpiler.ir.builder import builder
-from kt.transpiler.ir.control import If
-from kt.transpiler.ir.core import Block, Expression, Value, next_serial
-from kt.transpiler.ir.types import TileType
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.composites import values_in
-from kt.transpiler.ops.printing import Text, formatted, joined
-from kt.transpiler.passes.checks import divisor_of
+from kt.transpiler.ops.composites import Dict, List
+from kt.transpiler.ops.texts import joined
 
 _KEYWORDS = {"True": True, "False": False, "None": None}
 _ONLY_READ = (cst.Name, cst.Attribute, cst.Subscript, cst.SimpleString)  # these make nothing new
-_UNSUPPORTED = {"SetComp": "a set comprehension", "NamedExpr": "`:=`"}
+_UNSUPPORTED = {"SetComp": "a set comprehension"}
 
 
 @contextlib.contextmanager
@@ -70,19 +67,26 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.ConcatenatedString():
             return joined([evaluate(frame, node.left), evaluate(frame, node.right)])
         case cst.FormattedString():
-            return joined(_piece(frame, node, part) for part in node.parts)
-        case cst.GeneratorExp() | cst.ListComp():
-            return tuple(_comprehension(frame, node.for_in, lambda inner: evaluate(inner, node.elt)))
+            return strings.interpolated(frame, node)
+        case cst.GeneratorExp():
+            raise TileSyntaxError(
+                "a generator must be used where it is written, since Python would run it only later",
+                help="write `tuple(...)` round it",
+            )
+        case cst.ListComp():
+            return List(comprehensions.items(frame, node))
         case cst.DictComp():
-            return operators.Keywords(_comprehension(frame, node.for_in, lambda inner: _entry(inner, node)))
+            return Dict(_entry(inner, node) for inner in comprehensions.trips(frame, node))
         case cst.Dict():
             return _dict(frame, node)
         case cst.Lambda():
             return closures.close(frame, node)
         case cst.Ellipsis():
             return ...
-        case cst.Tuple() | cst.List():
+        case cst.Tuple():
             return _elements(frame, node.elements)
+        case cst.List():
+            return List(_elements(frame, node.elements))
         case cst.Attribute():
             owner = evaluate(frame, node.value)
             frame.focus(node)
@@ -90,23 +94,27 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.Subscript():
             owner, key = evaluate(frame, node.value), key_of(frame, node)
             frame.focus(node)
-            return objects.subscript(frame, owner, key)
+            return subscripts.read(frame, owner, key)
         case cst.UnaryOperation():
             operand = evaluate(frame, node.expression)
             frame.focus(node)
-            return operate(frame, node.operator, operand)
+            return _operate(frame, node.operator, operand)
         case cst.BinaryOperation():
             left, right = evaluate(frame, node.left), evaluate(frame, node.right)
             frame.focus(node)
-            return operate(frame, node.operator, left, right)
+            return _operate(frame, node.operator, left, right)
         case cst.Comparison():
             return _comparison(frame, node, evaluate(frame, node.left), node.comparisons)
         case cst.BooleanOperation():
-            left = condition(frame, node.left)
-            return _logical(left, lambda: condition(frame, node.right), isinstance(node.operator, cst.Or))
+            left, is_or = condition(frame, node.left), isinstance(node.operator, cst.Or)
+            return branches.short_circuit(frame, left, lambda: condition(frame, node.right), is_or)
         case cst.IfExp():
-            test = condition(frame, node.test)
-            return _choose(test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+            then, otherwise = (functools.partial(evaluate, frame, side) for side in (node.body, node.orelse))
+            return branches.choose(frame, condition(frame, node.test), then, otherwise)
+        case cst.NamedExpr():
+            return targets.bind_inline(
+                frame, identifier(cst.ensure_type(node.target, cst.Name)), evaluate(frame, node.value)
+            )
         case cst.Call():
             return _call(frame, node)
     kind = type(node).__name__
@@ -115,10 +123,16 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
 
 def condition(frame: Frame, node: cst.BaseExpression) -> bool | Value:
     with located(frame, node):
-        item = evaluate(frame, node)
-        if method := objects.special(frame, item, "__bool__"):
-            item = calls.call(frame, method, [], {})
-        return operators.condition(item)
+        return comparisons.condition(frame, evaluate(frame, node))
+
+
+def consumed(frame: Frame, node: cst.BaseExpression) -> Any:
+    """Evaluate something whose items are used at once, and which may therefore be a generator."""
+    if not isinstance(node, cst.GeneratorExp):
+        return evaluate(frame, node)
+    with located(frame, node):
+        limits.check_items(items := tuple(comprehensions.items(frame, node)))
+        return items
 
 
 def _unpacked(item: Any) -> tuple[Any, ...]:
@@ -130,38 +144,21 @@ def _unpacked(item: Any) -> tuple[Any, ...]:
 def _elements(frame: Frame, elements: Sequence[cst.BaseElement]) -> tuple[Any, ...]:
     items: list[Any] = []
     for element in elements:
-        item = evaluate(frame, element.value)
-        items += _unpacked(item) if isinstance(element, cst.StarredElement) else [item]
+        is_starred = isinstance(element, cst.StarredElement)
+        items += _unpacked(consumed(frame, element.value)) if is_starred else [evaluate(frame, element.value)]
+        limits.check_count(len(items))
     return tuple(items)
-
-
-def _comprehension(frame: Frame, clause: cst.CompFor, item: Callable[[Frame], Any]) -> Iterator[Any]:
-    """Unroll the clauses, which must run over tuples or constant ranges, with constant filters."""
-    with located(frame, clause.iter):
-        values = python_builtins.unrolled(evaluate(frame, clause.iter), "a comprehension")
-    for value in values:
-        limits.step()
-        inner = frame.nested()
-        statements.assign(inner, clause.target, value)
-        if all(_filter(inner, each.test) for each in clause.ifs):
-            yield from _comprehension(inner, clause.inner_for_in, item) if clause.inner_for_in else [item(inner)]
-
-
-def _filter(frame: Frame, node: cst.BaseExpression) -> bool:
-    if isinstance(test := condition(frame, node), Value):
-        raise TileTypeError("the filter of a comprehension must be known at compile time", frame.locate(node))
-    return test
 
 
 def _entry(frame: Frame, node: cst.DictElement | cst.DictComp) -> tuple[Any, Any]:
     key = evaluate(frame, node.key)
-    if values_in(key) or not isinstance(key, Hashable):
-        raise TileTypeError(f"a key must be a constant, but this is {describe(key)}", frame.locate(node.key))
+    with located(frame, node.key):
+        subscripts.dict_key(key)
     return key, evaluate(frame, node.value)
 
 
-def _dict(frame: Frame, node: cst.Dict) -> operators.Keywords:
-    entries = operators.Keywords()
+def _dict(frame: Frame, node: cst.Dict) -> Dict:
+    entries = Dict()
     for element in node.elements:
         if isinstance(element, cst.DictElement):
             entries.update([_entry(frame, element)])
@@ -170,26 +167,10 @@ def _dict(frame: Frame, node: cst.Dict) -> operators.Keywords:
     return entries
 
 
-def _keywords(item: Any) -> operators.Keywords:
-    if not isinstance(item, operators.Keywords):
+def _keywords(item: Any) -> Dict:
+    if not isinstance(item, Dict):
         raise TileTypeError(f"`**` needs a dict that the kernel made, but got {describe(item)}")
     return item
-
-
-def _piece(frame: Frame, string: cst.FormattedString, node: cst.BaseFormattedStringContent) -> str | Text:
-    """One part of an f-string."""
-    if isinstance(node, cst.FormattedStringText):
-        literal = f"{string.prefix.replace('f', '')}{string.quote}{node.value} {string.quote}"
-        return str(ast.literal_eval(literal))[:-1].replace("{{", "{").replace("}}", "}")
-    assert isinstance(node, cst.FormattedStringExpression)
-    item = evaluate(frame, node.expression)
-    spec = joined(_piece(frame, string, part) for part in node.format_spec or ())
-    if not isinstance(spec, str):
-        raise TileTypeError("a format must be known at compile time")
-    parts = (node.whitespace_before_expression, node.expression, node.equal) if node.equal else ()
-    label = "".join(map(cst.Module([]).code_for_node, parts))
-    quoted = node.conversion in ("r", "a") or bool(label and not spec and not node.conversion)
-    return joined([label, formatted(item, spec, quoted=quoted)])
 
 
 def key_of(frame: Frame, node: cst.Subscript) -> Any:
@@ -201,79 +182,46 @@ def key_of(frame: Frame, node: cst.Subscript) -> Any:
         elif isinstance(part, cst.Index):
             item = evaluate(frame, part.value)
             keys += _unpacked(item) if part.star else [item]
-    is_tuple = len(node.slice) > 1 or len(keys) != 1 or isinstance(node.slice[0].comma, cst.Comma)
+            limits.check_count(len(keys))
+    first = node.slice[0]
+    is_tuple = isinstance(first.comma, cst.Comma) or getattr(first.slice, "star", None)
     return tuple(keys) if is_tuple else keys[0]
 
 
-def operate(frame: Frame, operator: cst.CSTNode, *operands: Any) -> Any:
-    name = type(operator).__name__
-    if (result := objects.overloaded(frame, name, *operands)) is not NotImplemented:
-        return result
-    return (
-        operators.binary(name.removesuffix("Assign"), *operands) if operands[1:] else operators.unary(name, *operands)
-    )
+def _operate(frame: Frame, operator: cst.CSTNode, *operands: Any) -> Any:
+    return operators.operate(frame, type(operator).__name__, *operands)
 
 
-def _comparison(frame: Frame, node: cst.Comparison, left: Any, targets: Sequence[cst.ComparisonTarget]) -> Any:
-    comparator = targets[0].comparator
-    is_set = isinstance(comparator, cst.Set) and isinstance(targets[0].operator, cst.In | cst.NotIn)
-    right = _elements(frame, cst.ensure_type(comparator, cst.Set).elements) if is_set else evaluate(frame, comparator)
+def _comparison(frame: Frame, node: cst.Comparison, left: Any, links: Sequence[cst.ComparisonTarget]) -> Any:
+    operator, comparator = links[0].operator, links[0].comparator
+    if not isinstance(operator, cst.In | cst.NotIn):
+        right = evaluate(frame, comparator)
+    else:
+        right = (
+            _elements(frame, comparator.elements) if isinstance(comparator, cst.Set) else consumed(frame, comparator)
+        )
     frame.focus(node)
-    result = operate(frame, targets[0].operator, left, right)
-    if len(targets) == 1:
+    result = _operate(frame, operator, left, right)
+    if len(links) == 1:
         return result
-    rest = functools.partial(_comparison, frame, node, right, targets[1:])
-    return _logical(operators.condition(result), lambda: operators.condition(rest()), decisive=False)
 
+    def rest() -> bool | Value:
+        return comparisons.condition(frame, _comparison(frame, node, right, links[1:]))
 
-def _logical(left: bool | Value, right: Callable[[], bool | Value], decisive: bool) -> Any:
-    """`left or right` if `decisive`, else `left and right`."""
-    if not isinstance(left, Value):
-        return left if left is decisive else right()
-    combine = language.bitwise_or if decisive else language.bitwise_and
-    then, otherwise = (lambda: decisive, right) if decisive else (right, lambda: decisive)
-    return _choose(left, then, otherwise, select=lambda a, b: combine(left, b if decisive else a))
-
-
-def _choose(
-    test: bool | Value,
-    then: Callable[[], Any],
-    otherwise: Callable[[], Any],
-    select: Callable[[Any, Any], Any] | None = None,
-) -> Any:
-    """Evaluate only the chosen side; or, where neither can fail or has an effect, both without a branch."""
-    if not isinstance(test, Value):
-        return then() if test else otherwise()
-    active, visible_below = builder(), next_serial()
-    branch = If(test, Block(), Block())
-    exits = []
-    for block, side in ((branch.then, then), (branch.otherwise, otherwise)):
-        with active.inside(block):
-            exits.append(Exit({"": side()}))
-    sides = [exit.carries[""] for exit in exits]
-    pattern = merging.unify(sides, visible_below)
-    if isinstance(pattern, Unusable):
-        raise TileTypeError(f"this expression {pattern.reason.replace(' to here', '')}", help=pattern.help)
-    ops = branch.then.ops + branch.otherwise.ops
-    if (
-        isinstance(pattern, Slot)
-        and isinstance(pattern.type, TileType)
-        and all(isinstance(op, Expression) and not (active.kernel.options.checked and divisor_of(op)) for op in ops)
-    ):
-        active.block.ops += ops
-        a, b = (next(merging.flatten(pattern, side)) for side in sides)
-        return select(a, b) if select else language.where(test, a, b)
-    return merging.join(active.add(branch), exits, visible_below)[""]
+    return branches.short_circuit(frame, comparisons.condition(frame, result), rest, decisive=False)
 
 
 def _call(frame: Frame, node: cst.Call) -> Any:
     function = evaluate(frame, node.func)
     if any(function is each for each in static.FUNCTIONS):
         return static.call(frame, function, node)
+    match node.args:
+        case [cst.Arg(value=cst.GeneratorExp() as items, star="", keyword=None)] if function is any or function is all:
+            return comprehensions.search(frame, items, decisive=function is any)
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
-    for argument in node.args:
-        item = evaluate(frame, argument.value)
+    for argument in sorted(node.args, key=lambda each: bool(each.keyword) or each.star == "**"):  # Python's order
+        item = consumed(frame, argument.value)
         named = {identifier(argument.keyword): item} if argument.keyword else None
         given = _keywords(item) if argument.star == "**" else named
         if given is None:

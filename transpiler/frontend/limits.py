@@ -16,10 +16,12 @@ MAX_SYNTAX_DEPTH = 300  # libcst's parser overflows the stack some way beyond th
 MAX_CALL_DEPTH = 1000
 MAX_STEPS = 60_000  # statements run, expressions evaluated and operations made
 MAX_ITEMS = 16_384  # of a tuple with those nested in it, or the characters of a string
+MAX_LIST_ITEMS = 4096  # each is checked at every launch
 MAX_REGION_DEPTH = 128  # a host compiler takes 256 levels of braces, and some regions need two
 MAX_TOTAL_ELEMENTS = 1 << 25  # loops over registers are unrolled, so NVRTC's time grows with this
 
-_ITEMS_PER_STEP = 16
+_ITEMS_PER_STEP = 16  # that are counted or copied
+_VISITS_PER_STEP = 4  # to items that are converted, compared or merged
 
 
 def check_length(name: str, characters: int, where: Location) -> None:
@@ -46,7 +48,7 @@ def check_syntax_depth(name: str, root: ast.AST, where: Location) -> None:
         pending += [(child, depth + max(1, len(chain))) for child in ast.iter_child_nodes(node)]
 
 
-def step(count: int = 1) -> None:
+def step(count: float = 1) -> None:
     active = builder()
     active.count += count
     if active.count > MAX_STEPS:
@@ -54,6 +56,11 @@ def step(count: int = 1) -> None:
             f"with helpers inlined and loops unrolled, the kernel takes more than {MAX_STEPS:,} steps to compile",
             help="loop over `range(...)`, which is not unrolled",
         )
+
+
+def visit(items: int) -> None:
+    """Count work that grows with a number of items, and that makes no operation."""
+    step(items / _VISITS_PER_STEP)
 
 
 def check_count(count: int) -> None:
@@ -71,7 +78,7 @@ def check_items(item: Any) -> None:
         each = pending.pop()
         if isinstance(each, str):
             count += len(each)
-        elif parts := tuple(each.values()) if isinstance(each, dict) else parts_of(each):
+        elif parts := parts_of(each):
             count += len(parts)
             pending += parts
         check_count(count)

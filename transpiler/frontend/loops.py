@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import libcst as cst
 
 from kt._dtypes import int32, int64
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
-from kt.transpiler.frontend import contexts, expressions, merging, operators, python_builtins, statements
-from kt.transpiler.frontend.frame import Frame, LoopExits, assigned_names
+from kt.transpiler.frontend import (
+    branches,
+    comparisons,
+    comprehensions,
+    contexts,
+    expressions,
+    merging,
+    statements,
+    targets,
+)
+from kt.transpiler.frontend.frame import Frame, LoopExits
 from kt.transpiler.frontend.merging import Exit, Unusable
+from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
 from kt.transpiler.ir.core import Block, Value, next_serial
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.composites import Dict
 
 _MOST_TRIALS = 8
 
@@ -32,14 +43,16 @@ def leave(frame: Frame, *, to_next: bool, is_break: bool = False) -> None:
             help="loop over `range(...)`, or put the rest of the body under an `if`",
         )
     contexts.clean_up(frame, exits.cleanups)
-    (exits.to_next if to_next else exits.to_end).append(Exit(dict(frame.variables)))
+    (exits.to_next if to_next else exits.to_end).append(Exit(merging.copied(frame.variables)))
 
 
 def run_for(frame: Frame, node: cst.For) -> bool:
+    if isinstance(node.iter, cst.GeneratorExp):
+        return _unrolled(frame, node, comprehensions.items(frame, node.iter))
     items = expressions.evaluate(frame, node.iter)
-    if isinstance(items, tuple | operators.Keywords):
-        return _unrolled(frame, node, tuple(items))
-    if not isinstance(items, python_builtins.Range):
+    if isinstance(items, tuple | Dict):
+        return _unrolled(frame, node, items)
+    if not isinstance(items, Range):
         what = arguments.describe(items)
         raise TileTypeError(f"`for` runs over `range(...)` or a tuple, but this is {what}", frame.locate(node.iter))
 
@@ -51,11 +64,11 @@ def run_for(frame: Frame, node: cst.For) -> bool:
 
     def body() -> bool:
         loop.body.parameters.insert(0, Value(TileType(dtype)))
-        statements.assign(frame, node.target, loop.counter)
+        targets.assign(frame, node.target, loop.counter)
         return statements.run(frame, node.body)
 
     flag = _raise_flag(frame, node)
-    assigned, before = _assigned(node, flag), frame.variables
+    assigned, before = _assigned(frame, node, flag), frame.variables
     patterns, exits = _settle(frame, loop, assigned, body, flag)
     after, results = merging.instantiate(patterns)
     loop.set_results(results)
@@ -71,7 +84,7 @@ def run_while(frame: Frame, node: cst.While) -> bool:
     loop = active.add(While((), Block()))
 
     def body() -> bool:
-        ends = operators.negation(expressions.condition(frame, node.test))
+        ends = comparisons.negation(frame, expressions.condition(frame, node.test))
         if isinstance(ends, Value):
             branch = active.add(If(ends, Block(), Block()))
             branch.otherwise.ops.append(Jump(branch).at(branch))
@@ -83,48 +96,46 @@ def run_while(frame: Frame, node: cst.While) -> bool:
         return statements.run(frame, node.body)
 
     flag = _raise_flag(frame, node)
-    _, exits = _settle(frame, loop, _assigned(node, None), body, flag)
+    before = frame.variables
+    _, exits = _settle(frame, loop, _assigned(frame, node, None), body, flag)
     if exits.to_end:
-        frame.variables = merging.join(loop, exits.to_end, visible_below)
+        frame.variables = merging.join(loop, exits.to_end, visible_below, before)
     return bool(exits.to_end) and _run_else(frame, node, flag)
 
 
 def _raise_flag(frame: Frame, node: cst.For | cst.While) -> str | None:
     """Set the variable that says whether a loop's `else` runs, if there is a `break` that could prevent it."""
-    if node.orelse is None or not _breaks(node.body):
+    if node.orelse is None or not frame.parsed.outline.find(node.body, cst.Break):
         return None
     flag = "ran out" + "'" * len(frame.loops)  # no Python variable has such a name
     frame.variables[flag] = True
     return flag
 
 
-def _breaks(node: cst.CSTNode) -> bool:
-    inside = [node.orelse] if isinstance(node, cst.For | cst.While) else node.children
-    return isinstance(node, cst.Break) or any(_breaks(each) for each in inside if each)
-
-
-def _assigned(node: cst.For | cst.While, flag: str | None) -> list[str]:
-    return list(dict.fromkeys([*assigned_names(node), *filter(None, [flag])]))
+def _assigned(frame: Frame, node: cst.For | cst.While, flag: str | None) -> list[str]:
+    return [*frame.parsed.outline.assigned(node), *filter(None, [flag])]
 
 
 def _run_else(frame: Frame, node: cst.For | cst.While, flag: str | None) -> bool:
     if (orelse := node.orelse) is None:
         return True
     ran_out = frame.variables.pop(flag) if flag else True
-    return statements.branch(frame, orelse, ran_out, lambda: statements.run(frame, orelse.body), lambda: True)
+    return branches.branch(frame, orelse, ran_out, lambda: statements.run(frame, orelse.body), lambda: True)
 
 
-def _unrolled(frame: Frame, node: cst.For, items: tuple[Any, ...]) -> bool:
+def _unrolled(frame: Frame, node: cst.For, items: Iterable[Any]) -> bool:
+    active, statement = builder(), builder().statement
     for item in items:
         exits = LoopExits(None, builder().block, len(frame.cleanups))
         frame.loops.append(exits)
         try:
-            statements.assign(frame, node.target, item)
+            targets.assign(frame, node.target, item)
             goes_on = statements.run(frame, node.body)
         finally:
             frame.loops.pop()
         if not (goes_on or exits.to_next):
             return bool(exits.to_end)
+        active.statement = statement  # which computes the next item
     return _run_else(frame, node, None)
 
 
@@ -138,7 +149,7 @@ def _settle(
     def trial(patterns: dict[str, Any]) -> tuple[dict[str, Any], LoopExits]:
         variables, carried = merging.instantiate(patterns)
         loop.body = Block(carried)
-        frame.variables = before | variables
+        frame.variables = merging.copied(before) | variables
         del frame.returns[returns:]
         active.location, active.statement = loop.location, loop.statement
         exits = LoopExits(loop, loop.body, len(frame.cleanups), flag)
@@ -167,16 +178,16 @@ def _settle(
                 found, exits = trial(patterns | literals)
             except (TileTypeError, TileValueError):
                 raise error from None
-            if found == patterns:
+            if merging.agree(Dict(found), Dict(patterns)):
                 raise
-        if found == patterns:
+        if merging.agree(Dict(found), Dict(patterns)):
             break
         patterns = found
     else:
         raise TileTypeError("the variables of this loop change their types on every trip", loop.location)
 
     active.location, active.statement = loop.location, loop.statement
-    active.block.ops.remove(loop)  # its first values go before it
+    active.block.ops.pop()  # the loop, whose first values go before it
     loop.initial = merging.flatten_all(patterns, before)
     active.block.ops.append(loop)
     for exit in exits.to_next:

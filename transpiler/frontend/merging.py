@@ -7,12 +7,13 @@ error only if the variable is read afterwards.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kt._dtypes import float64
 from kt._errors import Location
+from kt.transpiler.frontend import limits
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import Jump, Region, To
 from kt.transpiler.ir.core import Block, Statement, Value
@@ -22,11 +23,14 @@ from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
 from kt.transpiler.ops.casts import cast, is_python_float
-from kt.transpiler.ops.composites import Composite, are_alike, parts_of, rebuilt
+from kt.transpiler.ops.composites import Opaque, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import own_dtype
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Space, buffer_type
+
+RESULT = ""  # the name under which the value of an expression or of a call goes through a join
+_VARIABLES_PER_STEP = 64
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,17 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
     for item in items:
         if isinstance(item, Unusable):
             return item
-    if all(item is first for item in items) and not vary and not isinstance(first, Value | tuple | Composite):
-        return first
     if all(are_alike(first, item) for item in items):
+        limits.visit(len(parts_of(first) or ()))
         columns = zip(*(parts_of(item) or () for item in items), strict=True)
         parts = [unify(column, visible_below, vary=vary) for column in columns]
-        return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(first, parts)
+        like = first if all(type(item) is type(first) for item in items) else tuple(first)  # names may differ
+        return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(like, parts)
+    if isinstance(first, Opaque) and not vary and first.serial >= visible_below:
+        return Unusable(
+            "is a function or a context manager that was made inside a run-time loop or branch, or beside one",
+            help="define it outside, and give it what it needs as arguments",
+        )
     is_data = isinstance(first, Value | int | float | complex)
     outlives = not isinstance(first, Value) or first.serial < visible_below
     if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
@@ -93,6 +102,13 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
             (v.op.location, f"{_kind(v)} comes from here") for v in (first, other) if isinstance(v, Value) and v.op
         ),
     )
+
+
+def agree(a: Any, b: Any) -> bool:
+    """Whether two patterns are the same. `==` could run the user's `__eq__`."""
+    if are_alike(a, b):
+        return type(a) is type(b) and all(map(agree, parts_of(a) or (), parts_of(b) or ()))
+    return a == b if isinstance(a, Slot | Unusable) and type(a) is type(b) else _same(a, b)
 
 
 def _kind(item: Any) -> str:
@@ -167,13 +183,21 @@ def instantiate(patterns: dict[str, Any]) -> tuple[dict[str, Any], list[Value]]:
     return {name: fill(pattern, name) for name, pattern in patterns.items()}, values
 
 
-def join(region: Region, exits: Sequence[Exit], visible_below: int) -> dict[str, Any]:
+def copied(variables: dict[str, Any]) -> dict[str, Any]:
+    """The variables for one more path."""
+    limits.step(len(variables) / _VARIABLES_PER_STEP)
+    return dict(variables)
+
+
+def join(
+    region: Region, exits: Sequence[Exit], visible_below: int, before: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """End every path with a jump to the end of `region`, and return the variables that come out of it."""
     names = dict.fromkeys(name for exit in exits for name in exit.carries)
     unset = Unusable("is not assigned on every path to here", help="assign it before the branch or the loop")
-    untouched = {n: v for n, v in exits[0].carries.items() if isinstance(v, Value) and v.serial < visible_below}
-    for exit in exits[1:]:
-        untouched = {name: value for name, value in untouched.items() if exit.carries.get(name) is value}
+    untouched = dict(before or {})
+    for exit in exits:
+        untouched = {name: item for name, item in untouched.items() if exit.carries.get(name, unset) is item}
     changed = [name for name in names if name not in untouched]
     patterns = {name: unify([exit.carries.get(name, unset) for exit in exits], visible_below) for name in changed}
     variables, results = instantiate(patterns)

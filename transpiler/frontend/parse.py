@@ -18,6 +18,7 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 from kt._errors import CompileError, Location, TileSyntaxError
 from kt.transpiler import source
 from kt.transpiler.frontend import limits
+from kt.transpiler.frontend.outline import Outline
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Key = tuple[str, int]  # a function's name and first line
@@ -27,9 +28,10 @@ Key = tuple[str, int]  # a function's name and first line
 class Parsed:
     node: cst.FunctionDef | cst.Lambda
     filename: str
-    lines: list[str]
+    lines: list[str]  # as libcst counts them
     positions: Mapping[cst.CSTNode, CodeRange]
     line_offset: int
+    outline: Outline
 
     @property
     def name(self) -> str:
@@ -41,8 +43,7 @@ class Parsed:
 
     def locate(self, node: cst.CSTNode, caller: Location | None = None) -> Location:
         span = self.positions[node]
-        line = span.start.line + self.line_offset
-        text = _without_page_break(self.lines[line - 1]).rstrip("\r\n")
+        line, text = span.start.line + self.line_offset, self.lines[span.start.line - 1]
         end = span.end.column if span.end.line == span.start.line else len(text)
         return Location(self.filename, line, span.start.column, end, text, caller)
 
@@ -81,6 +82,8 @@ def _parse(function: FunctionType) -> Parsed:
     limits.check_syntax_depth(code.co_name, definition, where)
 
     lines = snapshot.lines[definition.lineno - 1 : definition.end_lineno]
+    limits.check_length(code.co_name, sum(map(len, lines)), start)  # with the statements that Python made no code for
+    shown = [_without_page_break(line).rstrip("\r\n") for line in lines]
     if isinstance(definition, ast.Lambda):  # in brackets, with blanks in place of what stands before it
         lines[-1] = lines[-1].encode()[: definition.end_col_offset].decode() + ")"
         column = len(lines[0].encode()[: definition.col_offset].decode())
@@ -95,7 +98,7 @@ def _parse(function: FunctionType) -> Parsed:
     while not isinstance(node, cst.FunctionDef | cst.Lambda):
         node = node.value if isinstance(node, cst.Expr) else _first_statement(node)
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
-    return Parsed(node, filename, snapshot.lines, positions, definition.lineno - 1 - len(header))
+    return Parsed(node, filename, header + shown, positions, definition.lineno - 1 - len(header), Outline(positions))
 
 
 def _without_page_break(line: str) -> str:

@@ -7,34 +7,23 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from types import BuiltinMethodType
 from typing import Any
 
 from kt._dtypes import float32, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, objects, operators
+from kt.transpiler.frontend import calls, classes, comparisons, limits, objects, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import Record
+from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.numbers import plain
-from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arguments, rules
-from kt.transpiler.ops.arguments import Operand, describe, is_tile
+from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import Composite, values_in
+from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.math import PYTHON_MATH
-from kt.transpiler.ops.printing import formatted
 from kt.transpiler.ops.static import MOST_UNROLLED
-from kt.transpiler.ops.tile_class import Tile
+from kt.transpiler.ops.texts import formatted
 from kt.transpiler.simt import complexes
-
-
-@dataclasses.dataclass(frozen=True)
-class Range(Composite):
-    start: Operand
-    stop: Operand
-    step: Operand
 
 
 def _range(first: Any, stop: Any = None, step: Any = 1, /) -> Range:
@@ -54,8 +43,9 @@ def _range(first: Any, stop: Any = None, step: Any = 1, /) -> Range:
 def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def choose(first: Any, /, *others: Any) -> Any:
         items = (first, *others) if others else first
-        if not isinstance(items, tuple) or not items:
+        if not isinstance(items, tuple) or len(items) == 0:
             raise TileTypeError(f"`{name}` needs two or more values", help=f"use kt.{name} to reduce a tile")
+        limits.visit(len(items))
         return functools.reduce(of_two, items)
 
     choose.__name__ = name
@@ -65,28 +55,37 @@ def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any
 def unrolled(item: Any, what: str) -> tuple[Any, ...]:
     """The items of something that can be iterated at compile time."""
     if isinstance(item, Range):
-        bounds = (item.start, item.stop, item.step)
-        items = range(*(arguments.integer(n, f"a bound of `range` in {what}") for n in bounds))
+        items = item.constant(what)
         if len(items[: MOST_UNROLLED + 1]) > MOST_UNROLLED:
             raise TileValueError(f"{what} is unrolled, so it can have {MOST_UNROLLED:,} items at most")
         return tuple(items)
-    if not isinstance(item, tuple | operators.Keywords):
+    if not isinstance(item, tuple | Dict):
         raise TileTypeError(f"{what} needs a tuple, a list or a constant `range`, but got {describe(item)}")
     return tuple(item)
 
 
-def dict_method(method: BuiltinMethodType, *items: Any) -> Any:
-    if method.__name__ in ("keys", "values", "items") and not items:
-        return tuple(method())
-    if method.__name__ == "get" and len(items) in (1, 2) and not values_in(items[0]):
-        return method(*items)
-    raise TileTypeError("a dict in a kernel has only `keys()`, `values()`, `items()` and `get(constant, default)`")
+def _view(method: Callable[[Dict], Any]) -> Callable[..., Any]:
+    def view(owner: Any, /) -> Any:
+        return tuple(method(_own_dict(owner)))
+
+    view.__name__ = method.__name__
+    return view
+
+
+def _get(owner: Any, key: Any, default: Any = None, /) -> Any:
+    return _own_dict(owner).get(subscripts.dict_key(key), default)
+
+
+def _own_dict(item: Any) -> Dict:
+    if not isinstance(item, Dict):
+        raise TileTypeError(f"this method needs a dict that the kernel made, but got {describe(item)}")
+    return item
 
 
 def _len(frame: Frame, item: Any, /) -> Any:
     if method := objects.special(frame, item, "__len__"):
         return calls.call(frame, method, [], {})
-    if not isinstance(item, tuple | str | operators.Keywords):
+    if not isinstance(item, tuple | str | Dict):
         raise TileTypeError(f"{describe(item)} has no length")
     return len(item)
 
@@ -119,15 +118,7 @@ def _replace(frame: Frame, record: Any, /, **changes: Any) -> Any:
 
 
 def _isinstance(item: Any, kind: Any, /) -> bool:
-    """A run-time scalar is a `kt.Tile`, and not an `int` or a `float`."""
-    if isinstance(kind, tuple):
-        return any(_isinstance(item, each) for each in kind)
-    if not isinstance(kind, type):
-        raise TileTypeError(f"`isinstance` needs a class or a tuple of classes, but got {describe(kind)}")
-    if isinstance(item, Value) and isinstance(item.type, ArrayType):
-        return (kind.__module__.partition(".")[0], kind.__name__) == ("kt", "Array")
-    own = item.kind if isinstance(item, Record) else type(plain(item))
-    return issubclass((Tile if is_tile(item) else list) if isinstance(item, Value) else own, kind)
+    return classes.is_instance(item, kind)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -145,19 +136,26 @@ def _reversed(sequence: Any, /) -> Any:
     return unrolled(sequence, "`reversed`")[::-1]
 
 
-def _sum(iterable: Any, /, start: Any = 0) -> Any:
+def _sum(frame: Frame, iterable: Any, /, start: Any = 0) -> Any:
     if is_tile(iterable):
         raise TileTypeError("Python's `sum` adds the items of a tuple", help="use kt.sum to reduce a tile")
     items = unrolled(iterable, "`sum`")
-    return functools.reduce(functools.partial(operators.binary, "Add"), items, start)
+    return functools.reduce(functools.partial(_add, frame), items, start)
 
 
-def _all(iterable: Any, /) -> Any:
-    return operators.all_of([operators.condition(each) for each in unrolled(iterable, "`all`")])
+def _add(frame: Frame, total: Any, item: Any) -> Any:
+    limits.visit(1)
+    total = operators.operate(frame, "Add", total, item)
+    limits.check_items(total)
+    return total
 
 
-def _any(iterable: Any, /) -> Any:
-    return operators.any_of([operators.condition(each) for each in unrolled(iterable, "`any`")])
+def _all(frame: Frame, iterable: Any, /) -> Any:
+    return comparisons.all_of([comparisons.condition(frame, each) for each in unrolled(iterable, "`all`")])
+
+
+def _any(frame: Frame, iterable: Any, /) -> Any:
+    return comparisons.any_of([comparisons.condition(frame, each) for each in unrolled(iterable, "`any`")])
 
 
 def _str(item: Any = "", /) -> Any:
@@ -169,7 +167,7 @@ def _repr(item: Any, /) -> Any:
 
 
 def _dict(**items: Any) -> Any:
-    return operators.Keywords(items)
+    return Dict(items)
 
 
 def _int(item: Any = 0, /) -> Any:
@@ -185,12 +183,16 @@ def _float(item: Any = 0.0, /) -> Any:
     return rules.fold(float, item if isinstance(item, str) else arguments.operand(item, "the argument of `float`"))
 
 
-def _bool(item: Any = False, /) -> Any:
-    return operators.truth(item)
+def _bool(frame: Frame, item: Any = False, /) -> Any:
+    return comparisons.truth(frame, item)
 
 
 def _tuple(item: Any = (), /) -> Any:
     return unrolled(item, "`tuple`")
+
+
+def _list(item: Any = (), /) -> Any:
+    return List(unrolled(item, "`list`"))
 
 
 def _slice(first: Any, /, *others: Any) -> slice:
@@ -244,17 +246,16 @@ _UNBOUNDED = ("factorial", "comb", "perm")  # their results can take any time to
 _MATH = [f for name, f in vars(math).items() if callable(f) and name[0] != "_" and name not in _UNBOUNDED]
 
 PLAIN: dict[Any, Callable[..., Any]] = {
-    all: _all,
-    any: _any,
-    bool: _bool,
     complex: complexes.make,
     dict: _dict,
+    dict.get: _get,
+    **{method: _view(method) for method in (dict.keys, dict.values, dict.items)},
     divmod: language.divmod,
     enumerate: _enumerate,
     float: _float,
     int: _int,
     isinstance: _isinstance,
-    list: _tuple,
+    list: _list,
     max: _extremum("max", language.maximum),
     min: _extremum("min", language.minimum),
     pow: language.pow,
@@ -264,7 +265,6 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     reversed: _reversed,
     slice: _slice,
     str: _str,
-    sum: _sum,
     tuple: _tuple,
     zip: _zip,
     **{function: _mathematical(function) for function in (round, *_MATH)},
@@ -272,8 +272,12 @@ PLAIN: dict[Any, Callable[..., Any]] = {
 }
 # These get the calling frame first, since they may call the user's own methods.
 WITH_FRAME: dict[Any, Callable[..., Any]] = {
-    len: _len,
     abs: _abs,
+    all: _all,
+    any: _any,
+    bool: _bool,
+    len: _len,
+    sum: _sum,
     getattr: _getattr,
     hasattr: _hasattr,
     dataclasses.replace: _replace,

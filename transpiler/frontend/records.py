@@ -1,21 +1,25 @@
-"""Frozen dataclasses. In a kernel an instance is a `Record`, whose fields may hold run-time values."""
+"""Frozen dataclasses, named tuples and ranges, whose parts may be run-time values in a kernel."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from kt._dtypes import StructDType
 from kt.transpiler.ir.builder import build
-from kt.transpiler.ops.arguments import is_tile
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arguments import Operand, is_tile
 from kt.transpiler.ops.composites import FIXED, Composite
 from kt.transpiler.simt.structs import Member
 
 
 @dataclasses.dataclass(frozen=True)
 class Record(Composite):
+    """An instance of a frozen dataclass."""
+
     kind: type = dataclasses.field(metadata=FIXED)
     names: tuple[str, ...] = dataclasses.field(metadata=FIXED)
     items: tuple[Any, ...]
@@ -37,6 +41,22 @@ class Record(Composite):
         return f"{self.kind.__qualname__}({', '.join(f'{name}={item!r}' for name, item in self.fields.items())})"
 
 
+@dataclasses.dataclass(frozen=True)
+class Range(Composite):
+    start: Operand
+    stop: Operand
+    step: Operand
+
+    @property
+    def description(self) -> str:
+        return "a `range`"
+
+    def constant(self, what: str) -> range:
+        return range(
+            *(arguments.integer(n, f"a bound of `range` in {what}") for n in (self.start, self.stop, self.step))
+        )
+
+
 def unpacked(item: Any) -> Any:
     """An element of a structured array as its dataclass; or as a named tuple, if the annotation gives none."""
     if not (is_tile(item) and isinstance(dtype := item.dtype, StructDType)):
@@ -44,7 +64,17 @@ def unpacked(item: Any) -> Any:
     fields = {name: unpacked(build(Member(item, name))) for name, _ in dtype.fields}
     if dtype.record:
         return Record.of(dtype.record, fields)
-    return collections.namedtuple(dtype.title, fields, rename=True)(*fields.values())
+    return _named_tuple(dtype)(*fields.values())
+
+
+@functools.cache
+def _named_tuple(dtype: StructDType) -> Any:
+    return collections.namedtuple(dtype.title, [name for name, _ in dtype.fields], rename=True)
+
+
+def is_named_tuple(item: object) -> bool:
+    """Whether this is an instance of one of the user's."""
+    return isinstance(item, tuple) and hasattr(item, "_fields") and type(item).__module__ != __name__
 
 
 def is_frozen_dataclass(kind: object) -> bool:

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileError, TileSyntaxError, TileTypeError, TileValueError
+from kt._errors import TileError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, closures, contexts, expressions, limits, loops, merging, objects
-from kt.transpiler.frontend.frame import Frame, identifier
-from kt.transpiler.frontend.merging import Exit, Unusable
+from kt.transpiler.frontend import (
+    branches,
+    calls,
+    closures,
+    comparisons,
+    contexts,
+    expressions,
+    limits,
+    loops,
+    patterns,
+    targets,
+)
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.merging import RESULT, Exit
+from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.ir.builder import builder
-from kt.transpiler.ir.control import If, Jump, escapes
-from kt.transpiler.ir.core import Block, Statement, Value, next_serial
-from kt.transpiler.ops.arguments import describe, is_tile
-from kt.transpiler.simt.owned import Partition
+from kt.transpiler.ir.control import Jump, escapes
+from kt.transpiler.ir.core import Statement, Value
+from kt.transpiler.ops.arguments import describe
 
 _DIRECTIVE = re.compile(r"(noqa|type:|fmt:|pylint:|pyright:|ruff:|pragma:)")
 _KEYWORDS = {"ClassDef": "`class`", "ImportFrom": "`import`", "TryStar": "`try`"}
@@ -42,14 +52,16 @@ def _begin(frame: Frame, node: cst.CSTNode) -> None:
     """Start a statement. The comments above one that made no code move down to the next."""
     active = builder()
     frame.focus(node)
-    above = [_comment(line.comment) for line in getattr(node, "leading_lines", ())]
+    lines = dict.fromkeys(getattr(node, "leading_lines", ()))
     if frame.unplaced and not frame.unplaced[0].used:
-        above = frame.unplaced[1] + above
+        lines = frame.unplaced[1] | lines
+    limits.visit(len(lines))
+    above = [_comment(line.comment) for line in lines]
     ending = getattr(node, "trailing_whitespace", None) or getattr(getattr(node, "body", None), "header", None)
     beside = [_comment(ending.comment)] if ending and ending.comment else []
     comments = [text for text in above + beside if not _DIRECTIVE.match(text)]
     active.statement = Statement(active.location, comments, frame.calling_statement)
-    frame.unplaced = (active.statement, above)
+    frame.unplaced = (active.statement, lines)
 
 
 def _comment(comment: cst.Comment | None) -> str:
@@ -65,27 +77,16 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
         case cst.Expr():
             expressions.evaluate(frame, node.value)
         case cst.Assign():
-            item = expressions.evaluate(frame, node.value)
+            is_unpacked = [isinstance(each.target, cst.Tuple | cst.List) for each in node.targets] == [True]
+            item = (expressions.consumed if is_unpacked else expressions.evaluate)(frame, node.value)
             for target in node.targets:
-                assign(frame, target.target, item)
+                targets.assign(frame, target.target, item)
         case cst.AnnAssign(value=cst.BaseExpression() as value):
-            assign(frame, node.target, expressions.evaluate(frame, value))
-        case cst.AugAssign(target=cst.Subscript() as target):
-            owner, key = expressions.evaluate(frame, target.value), expressions.key_of(frame, target)
-            frame.focus(target)
-            with expressions.located(frame, target):
-                left = objects.subscript(frame, owner, key)
-            right = expressions.evaluate(frame, node.value)
-            frame.focus(node)
-            _set_item(frame, target, owner, key, expressions.operate(frame, node.operator, left, right))
+            targets.assign(frame, node.target, expressions.evaluate(frame, value))
         case cst.AugAssign():
-            left, right = expressions.evaluate(frame, node.target), expressions.evaluate(frame, node.value)
-            frame.focus(node)
-            item = expressions.operate(frame, node.operator, left, right)
-            limits.check_items(item)
-            assign(frame, node.target, item)
+            targets.update(frame, node)
         case cst.Del():
-            _delete(frame, node.target)
+            targets.delete(frame, node.target)
         case cst.FunctionDef():
             decorators = [expressions.evaluate(frame, each.decorator) for each in node.decorators]
             function: Any = closures.close(frame, node)
@@ -106,6 +107,8 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
             return contexts.run_with(frame, node)
         case cst.If():
             return _if(frame, node)
+        case cst.Match():
+            return patterns.run_match(frame, node)
         case cst.For():
             return loops.run_for(frame, node)
         case cst.While():
@@ -122,70 +125,23 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
     return True
 
 
-def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
-    if isinstance(target, cst.Name):
-        frame.bind(identifier(target), item)
-    elif isinstance(target, cst.Tuple | cst.List):
-        for element, part in zip(target.elements, _parts(target.elements, item), strict=True):
-            assign(frame, element.value, part)
-    elif isinstance(target, cst.Subscript):
-        _set_item(frame, target, expressions.evaluate(frame, target.value), expressions.key_of(frame, target), item)
-    else:
-        help = "make a changed copy of a dataclass with `dataclasses.replace`"
-        raise TileSyntaxError("an attribute cannot be assigned to", frame.locate(target), help=help)
-
-
-def _set_item(frame: Frame, target: cst.Subscript, owner: Any, key: Any, item: Any) -> None:
-    setter = objects.special(frame, owner, "__setitem__")
-    if setter is None:
-        help = "make a new tile with kt.where or kt.insert" if is_tile(owner) else None
-        help = "write the whole piece with its `store()`" if isinstance(owner, Partition) else help
-        raise TileTypeError(f"{describe(owner)} is immutable", frame.locate(target), help=help)
-    frame.focus(target)
-    with expressions.located(frame, target):
-        calls.call(frame, setter, [key, item], {})
-
-
-def _delete(frame: Frame, target: cst.BaseExpression) -> None:
-    if isinstance(target, cst.Tuple | cst.List):
-        for element in target.elements:
-            _delete(frame, element.value)
-    elif isinstance(target, cst.Name):
-        frame.find(identifier(target))
-        frame.variables[identifier(target)] = Unusable("has been deleted")
-    else:
-        raise TileSyntaxError("only variables can be deleted", frame.locate(target))
-
-
 def _assert(frame: Frame, node: cst.Assert) -> None:
     """One that is false whenever the kernel runs at all is a compile error."""
-    test = expressions.evaluate(frame, node.test)
-    if not isinstance(test, Value) and test:
+    test = comparisons.truth(frame, expressions.evaluate(frame, node.test))
+    if test is True:
         return
     message = expressions.evaluate(frame, node.msg) if node.msg else cst.Module([]).code_for_node(node.test)
     frame.focus(node)
     if not isinstance(test, Value) and not frame.depth and builder().block is builder().kernel.body:
         if not any(map(escapes, builder().block.ops)):
             language.static_assert(False, message)
-    language.assert_(test if isinstance(test, Value) else False, message)
-
-
-def _parts(targets: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
-    if not isinstance(item, tuple):
-        raise TileTypeError(f"only a tuple can be unpacked, but this is {describe(item)}")
-    star = next((k for k, target in enumerate(targets) if isinstance(target, cst.StarredElement)), None)
-    if len(item) != len(targets) if star is None else len(item) < len(targets) - 1:
-        raise TileValueError(f"cannot unpack {len(item)} values into {len(targets)} variables")
-    if star is None:
-        return item
-    end = star + len(item) - len(targets) + 1
-    return (*item[:star], item[star:end], *item[end:])
+    language.assert_(test, message)
 
 
 def return_(frame: Frame, item: Any) -> None:
     contexts.clean_up(frame)
     if frame.depth:
-        frame.returns.append(Exit({"": item}))
+        frame.returns.append(Exit({RESULT: item}))
     elif item is None:
         builder().add(Jump(None))
     else:
@@ -200,29 +156,4 @@ def _else(frame: Frame, node: cst.If | cst.Else | None) -> bool:
 
 def _if(frame: Frame, node: cst.If) -> bool:
     test = expressions.condition(frame, node.test)
-    return branch(frame, node, test, lambda: run(frame, node.body), lambda: _else(frame, node.orelse))
-
-
-def branch(
-    frame: Frame, node: cst.CSTNode, test: bool | Value, then: Callable[[], bool], otherwise: Callable[[], bool]
-) -> bool:
-    if not isinstance(test, Value):
-        return then() if test else otherwise()
-
-    active, before, visible_below = builder(), frame.variables, next_serial()
-    frame.focus(node)
-    region = active.add(If(test, Block(), Block()))
-    exits = []
-    for block in region.blocks():
-        frame.variables = dict(before)
-        with active.inside(block):
-            if then() if block is region.then else otherwise():
-                exits.append(Exit(frame.variables, location=region.location, statement=region.statement))
-    if len(exits) == 2:
-        frame.variables = merging.join(region, exits, visible_below)
-    elif exits:  # the other side left, so this one can go on after the `if`, with all its values in sight
-        (only,) = exits
-        active.block.ops += only.block.ops
-        only.block.ops = [Jump(region).at(region)]
-        frame.variables = only.carries
-    return bool(exits)
+    return branches.branch(frame, node, test, lambda: run(frame, node.body), lambda: _else(frame, node.orelse))

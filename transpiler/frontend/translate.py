@@ -23,6 +23,7 @@ from kt._abi import (
 from kt._errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import limits, statements
 from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.outside import Outside
 from kt.transpiler.frontend.parse import parse
 from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.builder import Builder, build
@@ -40,7 +41,7 @@ def translate(function: FunctionType, signature: Signature, options: Options, re
     node = parsed.node
     if isinstance(node, cst.Lambda):
         raise TileSyntaxError("a kernel cannot be a lambda", parsed.locate(node), help="write it with `def`")
-    frame = Frame(function, parsed, reads)
+    frame = Frame(function, parsed, Outside(reads))
     if node.returns and not _is_none(node.returns.annotation):
         raise TileTypeError(
             "a kernel returns nothing, so its return annotation can only be `None`",
@@ -93,7 +94,7 @@ def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
         value = Value(ListType(ArrayType(spec.element, frozenset([index]))))
         kernel.add_parameter(value, ListParameter(index))
     else:
-        return frame.imported(spec.value)
+        return frame.outside.imported(spec.value)
     value.name = "_".join(re.findall(r"\w+", kernel.names[index]))  # `pair[0]` is `pair_0`
     return as_declared(value) if isinstance(spec, ArraySpec) else value
 

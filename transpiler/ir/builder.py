@@ -20,7 +20,7 @@ class Builder:
         self.block = kernel.body
         self.location = kernel.location
         self.statement = Statement(kernel.location)
-        self.count = 0
+        self.count = 0.0
 
     def add(self, op: OpT) -> OpT:
         op.location, op.statement = self.location, self.statement

@@ -11,7 +11,7 @@ from kt._errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType, Shape, TileType
-from kt.transpiler.ops.composites import Composite
+from kt.transpiler.ops.composites import Composite, Dict, List, Opaque
 from kt.transpiler.ops.constants import constant, constant_of, own_dtype
 
 E = TypeVar("E", bound=enum.Enum)
@@ -32,10 +32,12 @@ def describe(item: object) -> str:
             kind = f"a {item.type}"
         kind = kind.replace("a int", "an int")
         return f"`{item.name}`, {kind}" if item.name else kind
-    if isinstance(item, Composite):
+    if isinstance(item, Composite | Opaque):
         return item.description
     if isinstance(item, tuple):
-        return f"a tuple of {len(item)}"
+        return f"a {'list' if isinstance(item, List) else 'tuple'} of {len(item)}"
+    if isinstance(item, Dict):
+        return f"a dict of {len(item)}"
     if item is None or isinstance(item, int | float | str | DType | enum.Enum):
         return f"`{plain(item)!r}`" if not isinstance(item, enum.Enum) else f"`{item}`"
     return f"a Python `{type(item).__name__}`"

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.core import Value, next_serial
+from kt.transpiler.ir.numbers import DerivedInt, NamedFloat, NamedInt
 
 FIXED = {"fixed": True}  # the metadata of a field that is not a part: it must be equal on paths that merge
+
+_SIMPLE = {bool, int, float, str, NamedInt, NamedFloat, DerivedInt}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,41 +23,84 @@ class Composite:
         return f"a `{type(self).__name__}`"
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Opaque:
+    """An object that may hold run-time values out of sight, so it cannot leave the region in which it was made."""
+
+    serial: int = dataclasses.field(default_factory=next_serial, kw_only=True)
+    description: ClassVar[str]
+
+
+class List(tuple[Any, ...]):
+    """A list. Nothing can change it, so it serves wherever a tuple does."""
+
+    is_imported = False  # Python has a list that this is a copy of
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class Dict(dict[Any, Any]):
+    """A dict that the kernel made, such as the `**kwargs` of a helper. Its keys are constants."""
+
+
 def _fields(item: Composite, *, fixed: bool) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(item) if field.compare and bool(field.metadata) == fixed]
     return {name: getattr(item, name) for name in names}
 
 
 def parts_of(item: Any) -> tuple[Any, ...] | None:
-    """The parts of a tuple or a composite; None for anything else."""
-    if isinstance(item, Composite):
-        return tuple(_fields(item, fixed=False).values())
-    return item if isinstance(item, tuple) else None
+    """The parts of a tuple, a list, a dict, a slice or a composite; None for anything else."""
+    match item:
+        case tuple():  # a named one may have a `__bool__` of the user's
+            return item if isinstance(item, List) else tuple(item)
+        case Composite():
+            return tuple(_fields(item, fixed=False).values())
+        case Dict():
+            return tuple(item.values())
+        case slice():
+            return item.start, item.stop, item.step
+    return None
 
 
 def are_alike(a: Any, b: Any) -> bool:
-    """Whether two objects have parts, and differ in nothing else."""
-    if isinstance(a, Composite):
-        return type(a) is type(b) and _fields(a, fixed=True) == _fields(b, fixed=True)
-    return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)
+    """Whether two objects have parts, and differ in nothing else. All kinds of tuple count as one."""
+    match a, b:
+        case tuple(), tuple():
+            return len(a) == len(b)
+        case Composite(), Composite():
+            return type(a) is type(b) and _fields(a, fixed=True) == _fields(b, fixed=True)
+        case Dict(), Dict():
+            return list(a) == list(b)
+    return isinstance(a, slice) and isinstance(b, slice)
 
 
 def rebuilt(like: Any, parts: Sequence[Any]) -> Any:
     """An object of the same kind as `like`, with these parts."""
-    if all(a is b for a, b in zip(parts_of(like) or like, parts, strict=True)) and not isinstance(like, list):
+    if all(a is b for a, b in zip(parts_of(like) or (), parts, strict=True)):
         return like
-    if isinstance(like, Composite):
-        return type(like)(**_fields(like, fixed=True), **dict(zip(_fields(like, fixed=False), parts, strict=True)))
-    return like._make(parts) if hasattr(like, "_make") else tuple(parts)
+    match like:
+        case Composite():
+            return type(like)(**_fields(like, fixed=True), **dict(zip(_fields(like, fixed=False), parts, strict=True)))
+        case Dict():
+            return Dict(zip(like, parts, strict=True))
+        case slice():
+            return slice(*parts)
+    return tuple.__new__(type(like), parts) if isinstance(like, List) or hasattr(like, "_make") else tuple(parts)
 
 
-def leaves(item: Any) -> Iterator[Any]:
-    parts = parts_of(item)
-    if parts is None:
-        yield item
-    for part in parts or ():
-        yield from leaves(part)
+def is_table(item: Any) -> bool:
+    """Whether this is a tuple of constant numbers and strings. Those can be long, and this is quicker than a walk."""
+    return isinstance(item, tuple) and _SIMPLE.issuperset(map(type, item))
+
+
+def contents(item: Any) -> Iterator[Any]:
+    """The item and all that it holds, in order, but for the items of tables."""
+    pending = [item]
+    while pending:
+        yield (each := pending.pop())
+        pending += () if is_table(each) else reversed(parts_of(each) or ())
 
 
 def values_in(item: Any) -> list[Value]:
-    return [leaf for leaf in leaves(item) if isinstance(leaf, Value)]
+    return [each for each in contents(item) if isinstance(each, Value)]

@@ -1,0 +1,55 @@
+"""The class that Python would see in each of the kernel's objects."""
+
+from __future__ import annotations
+
+import enum
+from types import FunctionType, MethodType
+from typing import Any
+
+from kt._errors import TileTypeError
+from kt.transpiler.frontend import calls, closures
+from kt.transpiler.frontend.records import Range, Record, is_named_tuple
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.composites import Dict, List
+from kt.transpiler.ops.lists import ListType
+from kt.transpiler.ops.texts import Text
+from kt.transpiler.ops.tile_class import Tile
+
+_STAND_INS: dict[type, type] = {TileType: Tile, ListType: list, List: list, Dict: dict, Range: range, Text: str}
+
+
+def python_class(item: Any) -> type:
+    """A run-time scalar is a `kt.Tile`, and not an `int` or a `float`."""
+    match item:
+        case Record():
+            return item.kind
+        case closures.Closure():
+            return FunctionType
+        case calls.Method():
+            return MethodType
+    own = type(item.type if isinstance(item, Value) else plain(item))
+    return _STAND_INS.get(own, own)
+
+
+def users_class(item: Any) -> type | None:
+    """The class of a dataclass, a named tuple or an enum, whose methods are compiled with the kernel."""
+    if isinstance(item, Record):
+        return item.kind
+    is_enum = isinstance(item, enum.Enum) and type(item).__module__.partition(".")[0] != "kt"
+    return type(item) if is_enum or is_named_tuple(item) else None
+
+
+def is_instance(item: Any, kind: Any, /) -> bool:
+    if isinstance(kind, tuple):
+        return any(is_instance(item, each) for each in kind)
+    if not isinstance(kind, type):
+        raise TileTypeError(f"`isinstance` needs a class or a tuple of classes, but got {describe(kind)}")
+    if (kind.__module__.partition(".")[0], kind.__name__) == ("kt", "Array"):
+        return python_class(item) is ArrayType
+    try:
+        return issubclass(python_class(item), kind)
+    except TypeError as error:
+        raise TileTypeError(f"a kernel cannot test for an instance of `{kind.__name__}`: {error}") from None

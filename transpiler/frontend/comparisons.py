@@ -1,0 +1,162 @@
+"""Truth, equality, identity, membership and order, of everything that is more than a number or a tile."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from kt._dtypes import DType, as_dtype, bool_
+from kt._errors import TileTypeError
+from kt.transpiler import language
+from kt.transpiler.frontend import calls, classes, limits, objects, operators
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.records import Range, Record
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.composites import Dict, List, are_alike, values_in
+from kt.transpiler.ops.constants import Constant
+from kt.transpiler.simt import complexes
+
+
+def truth(frame: Frame, item: Any) -> bool | Value:
+    """Whether an object counts as true: a constant where that is known, else a bool scalar or tile."""
+    if isinstance(item, Value):
+        if complexes.is_complex(item):
+            return truth(frame, complexes.operate("NotEqual", item, 0))
+        if is_tile(item) and isinstance(item.op, Constant) and not item.dtype.is_float:
+            return bool(item.op.value)
+        return cast(arguments.operand(item, "a condition"), bool_)
+    for name in ("__bool__", "__len__") if classes.users_class(item) else ():
+        if method := objects.special(frame, item, name):
+            return truth(frame, calls.call(frame, method, [], {}))
+    if hasattr(item, "__dlpack__"):
+        raise TileTypeError(f"{describe(item)} is neither true nor false")
+    return bool(_for_python(frame, item))
+
+
+def _for_python(frame: Frame, item: Any) -> Any:
+    """An object of which Python itself is about to be asked."""
+    if isinstance(item, Range):
+        return item.constant("a test")
+    if not isinstance(item, tuple | Dict | Record | type | FunctionType | ModuleType | enum.Enum):
+        frame.outside.watch(item)
+    return item
+
+
+def condition(frame: Frame, item: Any) -> bool | Value:
+    """The truth of something that steers control flow, which a whole block follows together."""
+    scalar = item if is_tile(item) else truth(frame, item)
+    if isinstance(scalar, Value) and scalar.shape:
+        help = "use kt.where to choose element by element, and `&` and `|` to combine masks"
+        raise TileTypeError(
+            f"a condition must be a scalar, but this is {describe(scalar)}",
+            help=help if scalar.is_spread else "`.item()` makes a scalar of it",
+        )
+    return truth(frame, scalar)
+
+
+def negation(frame: Frame, item: Any) -> bool | Value:
+    value = truth(frame, item)
+    return language.bitwise_not(value) if isinstance(value, Value) else not value
+
+
+def are_numeric(*items: Any) -> bool:
+    return all(isinstance(item, Value | int | float) for item in items)
+
+
+def equal(frame: Frame, left: Any, right: Any) -> Any:
+    """`left == right`, where neither has an `__eq__` of the user's that a kernel can call."""
+    if are_numeric(left, right):
+        return language.equal(left, right)
+    match left, right:
+        case tuple(), tuple():
+            is_one_kind = isinstance(left, List) == isinstance(right, List)
+            return is_one_kind and len(left) == len(right) and _all_equal(frame, zip(left, right, strict=True))
+        case Dict(), Dict():
+            return left.keys() == right.keys() and _all_equal(frame, ((left[key], right[key]) for key in left))
+        case Record(), Record() if left.kind is right.kind:
+            return _equal_records(frame, left, right)
+        case (DType(), _) | (_, DType()):
+            return as_dtype(left) is as_dtype(right)
+    for each in (left, right):
+        if hasattr(each, "__dlpack__") and not isinstance(each, type):
+            raise TileTypeError(f"{describe(each)} cannot be compared", help="pass it to the kernel as an argument")
+    if not values_in((left, right)):
+        return truth(frame, _for_python(frame, left) == _for_python(frame, right))
+    if classes.python_class(left) is classes.python_class(right):
+        raise TileTypeError(f"`==` cannot compare {describe(left)} with {describe(right)}")
+    return False
+
+
+def _all_equal(frame: Frame, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    return all_of([condition(frame, _equal_items(frame, a, b)) for a, b in pairs])
+
+
+def _equal_items(frame: Frame, left: Any, right: Any) -> Any:
+    limits.visit(1)
+    return operators.operate(frame, "Equal", left, right)
+
+
+def _equal_records(frame: Frame, left: Record, right: Record) -> Any:
+    if frame.reads.attribute(left.kind, "__eq__") is object.__eq__:
+        return identical(left, right)
+    names = [field.name for field in dataclasses.fields(left.kind) if field.compare]
+    return _all_equal(frame, ((left.fields[name], right.fields[name]) for name in names))
+
+
+def identical(left: Any, right: Any) -> bool:
+    has_no_identity = are_numeric(left, right) or (left is not right and are_alike(left, right))
+    if has_no_identity and values_in((left, right)):
+        raise TileTypeError("`is` cannot compare run-time values", help="use `==`")
+    left, right = _self(left), _self(right)
+    return left is right or (type(left) is type(right) and isinstance(left, int | str) and left == right)
+
+
+def _self(item: Any) -> Any:
+    return item.original if isinstance(item, Record) and item.original is not None else plain(item)
+
+
+def contains(frame: Frame, container: Any, item: Any) -> Any:
+    if isinstance(container, str) and isinstance(item, str):
+        return item in container
+    if not isinstance(container, tuple | Dict):
+        raise TileTypeError(f"`in` needs a tuple on its right, but got {describe(container)}")
+    return any_of([truth(frame, _equal_items(frame, item, each)) for each in container])
+
+
+def ordered(frame: Frame, operator: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+    """Compare tuples by the first items that differ."""
+    undecided = []
+    result = operators.operate(frame, operator, len(left), len(right))
+    for a, b in zip(left, right, strict=False):
+        if (ties := condition(frame, _equal_items(frame, a, b))) is True:
+            continue
+        decides = condition(frame, operators.operate(frame, operator.removesuffix("Equal"), a, b))
+        undecided.append((decides, ties))
+        if ties is False:
+            break
+    for decides, ties in reversed(undecided):
+        result = any_of([decides, all_of([ties, result])])
+    return result
+
+
+def all_of(results: list[bool | Value]) -> bool | Value:
+    return _combined(results, language.bitwise_and, decisive=False)
+
+
+def any_of(results: list[bool | Value]) -> bool | Value:
+    return _combined(results, language.bitwise_or, decisive=True)
+
+
+def _combined(results: list[bool | Value], combine: Callable[[Any, Any], Any], decisive: bool) -> bool | Value:
+    if any(result is decisive for result in results):
+        return decisive
+    unknown = [result for result in results if isinstance(result, Value)]
+    return functools.reduce(combine, unknown) if unknown else not decisive

@@ -1,0 +1,110 @@
+"""The kernel's objects as Python sees them in `static_eval`, and Python's as they come back."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from kt._errors import TileStaticEvalError
+from kt.transpiler.frontend import calls, limits, objects, operators, subscripts
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.records import Record, is_frozen_dataclass
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
+from kt.transpiler.ops.constants import constant_of
+
+
+class Proxy:
+    """A run-time value. What Python does to it, the front end does to the value."""
+
+    def __init__(self, frame: Frame, item: Any) -> None:
+        self._frame, self._item, self._builder = frame, item, builder()
+
+    def _run(self, function: Callable[..., Any], *items: Any) -> Any:
+        with self._builder.activated():
+            return to_python(self._frame, function(self._frame, *from_python(self._frame, items)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._run(objects.attribute, self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._run(subscripts.read, self, key)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(calls.call, self, args, kwargs)
+
+    def __bool__(self) -> bool:
+        return bool(self.__index__())
+
+    def __index__(self) -> int:
+        if isinstance(number := constant_of(self._item), int) and not self._item.dtype.is_float:
+            return int(number)
+        raise TileStaticEvalError(f"the value of {describe(self._item)} is not known at compile time")
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TileStaticEvalError(f"{describe(self._item)} cannot be iterated at compile time")
+
+    def __repr__(self) -> str:
+        return f"<{self._item.type}>" if isinstance(self._item, Value) else describe(self._item)
+
+    def _operate(self, operator: str, reflected: bool, *others: Any) -> Any:
+        return self._run(operators.operate, operator, *(self, *others)[:: -1 if reflected else 1])
+
+
+for _operator, _name in operators.SPECIAL_NAMES.items():
+    setattr(Proxy, f"__{_name}__", functools.partialmethod(Proxy._operate, _operator, False))
+    setattr(Proxy, f"__r{_name}__", functools.partialmethod(Proxy._operate, _operator, True))
+
+
+def _refuse_change(*_: Any, **__: Any) -> NoReturn:
+    raise TileStaticEvalError("a kernel's lists and dicts are immutable", help="assign a changed copy to the variable")
+
+
+_CHANGES = "__setitem__ __delitem__ __iadd__ __imul__ __ior__ append clear extend insert pop popitem remove reverse"
+_FrozenList, _FrozenDict = (
+    type(
+        kind.__name__,
+        (kind,),
+        {n: _refuse_change for n in f"{_CHANGES} setdefault sort update".split() if hasattr(kind, n)},
+    )
+    for kind in (list, dict)
+)
+
+
+def to_python(frame: Frame, item: Any) -> Any:
+    if isinstance(item, Record):
+        if item.original is not None:
+            return item.original
+        instance: Any = object.__new__(item.kind)
+        for name, each in item.fields.items():
+            object.__setattr__(instance, name, to_python(frame, each))
+        return instance
+    if isinstance(item, Value | Composite | Opaque):
+        return Proxy(frame, item)
+    if (parts := parts_of(item)) is None:
+        return plain(item)
+    limits.visit(len(parts))
+    copy = rebuilt(item, [to_python(frame, each) for each in parts])
+    return _FrozenList(copy) if isinstance(item, List) else _FrozenDict(copy) if isinstance(item, Dict) else copy
+
+
+def from_python(frame: Frame, item: Any) -> Any:
+    if isinstance(item, Proxy):
+        return item._item
+    if isinstance(item, list | dict):
+        item = List(item) if isinstance(item, list) else Dict(item)
+    if isinstance(item, tuple | Dict | slice):
+        parts = parts_of(item) or ()
+        limits.visit(len(parts))
+        return rebuilt(item, [from_python(frame, each) for each in parts])
+    if is_frozen_dataclass(type(item)):
+        fields = {field.name: from_python(frame, getattr(item, field.name)) for field in dataclasses.fields(item)}
+        return type(item)(**fields) if isinstance(item, Composite) else Record.of(type(item), fields)
+    return frame.outside.imported(item)

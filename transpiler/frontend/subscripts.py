@@ -1,0 +1,93 @@
+"""Subscripts: of run-time values, of tuples and dicts, and of the user's classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kt._errors import TileTypeError, TileValueError
+from kt.transpiler import language
+from kt.transpiler.frontend import calls, classes, limits, objects
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.records import unpacked
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.composites import Dict, List, values_in
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.simt.owned import Partition
+
+
+def read(frame: Frame, owner: Any, key: Any) -> Any:
+    if method := objects.special(frame, owner, "__getitem__"):
+        _refuse_list(owner, key)
+        return unpacked(calls.call(frame, method, [key], {}))
+    if isinstance(owner, tuple | str) and isinstance(key, slice):
+        return _sliced(owner, key)
+    if isinstance(owner, tuple) and is_tile(key) and constant_of(key) is None:
+        return _selected(owner, key)
+    if isinstance(owner, tuple | str):
+        index = arguments.integer(int(key) if isinstance(key, bool) else key, "the index of a tuple")
+        if not -len(owner) <= index < len(owner):
+            raise TileValueError(f"the index {index} is out of range for {describe(owner)}")
+        return owner[index]
+    if isinstance(owner, dict):
+        key = plain(dict_key(key))  # the cache can keep a plain `int`
+        try:
+            return owner[key] if isinstance(owner, Dict) else frame.outside.imported(frame.reads.item(owner, key))
+        except LookupError:
+            raise TileValueError(f"this dict has no key {key!r}") from None
+    help = "use its `load()` and `store()`, and kt.load_like" if isinstance(owner, Partition) else None
+    raise TileTypeError(f"{describe(owner)} cannot be subscripted", help=help)
+
+
+def write(frame: Frame, owner: Any, key: Any, item: Any) -> None:
+    setter = objects.special(frame, owner, "__setitem__")
+    if setter is None:
+        help = "make a new tile with kt.where or kt.insert" if is_tile(owner) else None
+        help = "write the whole piece with its `store()`" if isinstance(owner, Partition) else help
+        raise TileTypeError(f"{describe(owner)} is immutable", help=help)
+    _refuse_list(owner, key)
+    calls.call(frame, setter, [key, item], {})
+
+
+def dict_key(key: Any) -> Any:
+    if values_in(key):
+        raise TileTypeError(f"a key must be a constant, but this is {describe(key)}")
+    try:
+        hash(key)
+    except TypeError:
+        raise TileTypeError(f"{describe(key)} cannot be a key") from None
+    return key
+
+
+def _refuse_list(owner: Any, key: Any) -> None:
+    if isinstance(key, List) and not classes.users_class(owner):
+        raise TileTypeError(
+            "a subscript cannot be a list, which to NumPy means several places along one axis",
+            help="use a tuple for one index on each axis, or a tile of indices to gather",
+        )
+
+
+def _sliced(items: tuple[Any, ...] | str, key: slice) -> Any:
+    bounds = [n if n is None else arguments.integer(n, "a bound of a slice") for n in (key.start, key.stop, key.step)]
+    if bounds[2] == 0:
+        raise TileValueError("the step of a slice cannot be zero")
+    part = items[slice(*bounds)]
+    return List(part) if isinstance(items, List) else part
+
+
+def _selected(items: tuple[Any, ...], key: Value) -> Any:
+    """The item at a run-time index, or the last if that is out of range."""
+    index = arguments.integer_scalar(key, "the index of a tuple")
+    if len(items) == 0 or not all(is_tile(item) or isinstance(item, int | float) for item in items):
+        raise TileTypeError(
+            "a tuple with a run-time index must hold tiles or numbers", help="pass arrays in a list, not a tuple"
+        )
+    position = language.astype(index, "int64")
+    position = language.where(language.less(position, 0), language.add(position, len(items)), position)
+    result = items[-1]
+    for place in reversed(range(len(items) - 1)):
+        limits.step()
+        result = language.where(language.equal(position, place), items[place], result)
+    return result

@@ -1,0 +1,104 @@
+"""What statements assign to and delete: variables, patterns to unpack, and subscripts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import libcst as cst
+
+from kt._errors import TileSyntaxError, TileTypeError, TileValueError
+from kt.transpiler.frontend import expressions, limits, operators, subscripts
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.merging import Unusable, copied
+from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.composites import List, contents
+
+
+def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
+    if isinstance(target, cst.Name):
+        frame.bind(identifier(target), item)
+    elif isinstance(target, cst.Tuple | cst.List):
+        for element, part in zip(target.elements, _unpacked(target.elements, item), strict=True):
+            assign(frame, element.value, part)
+    elif isinstance(target, cst.Subscript):
+        _set_item(frame, target, expressions.evaluate(frame, target.value), expressions.key_of(frame, target), item)
+    else:
+        help = "make a changed copy of a dataclass with `dataclasses.replace`"
+        raise TileSyntaxError("an attribute cannot be assigned to", frame.locate(target), help=help)
+
+
+def bind_inline(frame: Frame, name: str, item: Any) -> Any:
+    """Assign from within an expression, as `:=` does. The dict is replaced, so that `branches.choose` can tell."""
+    home = frame.home
+    home.variables = copied(home.variables)
+    home.bind(name, item)
+    return home.variables[name]
+
+
+def update(frame: Frame, node: cst.AugAssign) -> None:
+    target = node.target
+    if isinstance(target, cst.Subscript):
+        owner, key = expressions.evaluate(frame, target.value), expressions.key_of(frame, target)
+        frame.focus(target)
+        with expressions.located(frame, target):
+            left = subscripts.read(frame, owner, key)
+    else:
+        left = expressions.evaluate(frame, target)
+    right = expressions.evaluate(frame, node.value)
+    frame.focus(node)
+    item = operators.operate(frame, type(node.operator).__name__, left, right)
+    limits.check_items(item)
+    if isinstance(target, cst.Subscript):
+        _set_item(frame, target, owner, key, item)
+        return
+    assign(frame, target, None)  # so that the variable itself does not count as a holder
+    if isinstance(left, List) and _is_still_held(frame, left):
+        raise TileTypeError(
+            "Python would change this list for everything else that holds it, but a kernel's lists are immutable",
+            help="make a new list, as in `items = items + [item]`",
+        )
+    assign(frame, target, item)
+
+
+def _is_still_held(frame: Frame, items: List) -> bool:
+    held = [each for scope in frame.scopes() for each in contents((scope.arguments, *scope.variables.values()))]
+    limits.visit(len(held))
+    return items.is_imported or any(each is items for each in held)
+
+
+def delete(frame: Frame, target: cst.BaseExpression) -> None:
+    if isinstance(target, cst.Tuple | cst.List):
+        for element in target.elements:
+            delete(frame, element.value)
+    elif isinstance(target, cst.Name):
+        frame.find(identifier(target))
+        frame.variables[identifier(target)] = Unusable("has been deleted")
+    else:
+        raise TileSyntaxError("only variables can be deleted", frame.locate(target))
+
+
+def _set_item(frame: Frame, target: cst.Subscript, owner: Any, key: Any, item: Any) -> None:
+    frame.focus(target)
+    with expressions.located(frame, target):
+        subscripts.write(frame, owner, key, item)
+
+
+def _unpacked(elements: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
+    if not isinstance(item, tuple):
+        raise TileTypeError(f"only a tuple can be unpacked, but this is {describe(item)}")
+    parts = shared_out(item, [isinstance(each, cst.StarredElement) for each in elements])
+    if parts is None:
+        raise TileValueError(f"cannot unpack {len(item)} values into {len(elements)} variables")
+    return parts
+
+
+def shared_out(items: tuple[Any, ...], are_starred: Sequence[bool]) -> Sequence[Any] | None:
+    """An item for each place, and a list of the rest for a starred one; or None if the numbers do not agree."""
+    limits.visit(len(are_starred))
+    if not any(are_starred):
+        return items if len(items) == len(are_starred) else None
+    star = are_starred.index(True)
+    end = star + len(items) - len(are_starred) + 1
+    return (*items[:star], List(items[star:end]), *items[end:]) if end >= star else None
