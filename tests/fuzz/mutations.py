@@ -31,7 +31,10 @@ EXPRESSIONS = """-X; ~X; not X; +X; X + Y; X * Y; X // Y; X % Y; X ** Y; X << Y;
     int(X); float(X); bool(X); abs(X); len(X); round(X); min(X, Y); max(X); sum(X); divmod(X, Y)[0]; tuple(X); str(X);
     complex(X, Y); math.sqrt(X); math.floor(X); math.prod(X); math.hypot(X, Y); [X for _ in range(2)][1]; {X: Y}[X];
     (lambda v: v)(X); dict(a=X)[Y]; isinstance(X, Y); getattr(X, Y); kt.where(Y, X, Z); kt.sum(X); kt.max(X, 0);
-    kt.cumsum(X, 0); kt.transpose(X); kt.static_eval(X); kt.broadcast_to(X, (NUMBER, NUMBER))""".split(";")
+    kt.cumsum(X, 0); kt.transpose(X); kt.static_eval(X); kt.broadcast_to(X, (NUMBER, NUMBER));
+    (w := X); (w := X) if Y else (w := Z); Y and (w := X); [(w := v) for v in (X, Y)][0]; [X] == [Y]; [X, *Y];
+    any(v for v in (X, Y)); all(X for _ in Y); (X for _ in Y); {'a': X}.get(Y, Z); {'a': X} == Y; X is Y;
+    (X, Y) < (Y, Z); slice(X, Y).start; kt.static_eval([X, Y])[0]""".split(";")
 # Here S is the statement that stood there, and V a variable.
 STATEMENTS = [
     *("if X:\n S", "if X:\n S\nelse:\n V = Y", "if X:\n return\nS", "while X:\n S", "while True:\n S\n if X: break"),
@@ -41,6 +44,15 @@ STATEMENTS = [
     *("S\nprint(X, Y)", "S\nassert X", "S\nassert X, Y", "S\nkt.printf('%d', X)", "S\nsimt.sync()", "with X:\n S"),
     *("try:\n S\nfinally:\n pass", "def inner(V):\n S\ninner(X)", "S\nraise X", "S\nyield X", "S\nimport V"),
     *("match X:\n case _:\n  S", "S\n(V := X)", "S\nclass V: pass", "global V\nS", "S\nV.attribute = X"),
+    *(
+        "while (V := X) > Y:\n S",
+        "if Y and (V := X):\n S",
+        "S\nV = Y if (V := X) else Z",
+        "for V in (v for v in X):\n S",
+    ),
+    *("match X:\n case 0 | 1:\n  S\n case V if Y:\n  S", "match X, Y:\n case (0, V) | (V, None):\n  S\n case _: V = Z"),
+    *("match X:\n case [V, *_] if Y:\n  S\n case int(V) | kt.Tile(ndim=V):\n  S", "match X:\n case True: return\nS"),
+    *("w = {'a': X}\nfor _ in range(Y):\n w = {'a': Z}\n S\nV = w['a']", "w = [X]\nw += Y\nS"),
 ]
 BINARY = "Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXor MatMult".split()
 COMPARISONS = "Lt LtE Gt GtE Eq NotEq Is In".split()
