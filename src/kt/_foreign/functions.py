@@ -19,6 +19,8 @@ from kt._errors import CallError, Location, TileSyntaxError, TileTypeError
 from kt._foreign import sources
 from kt._foreign.sources import BuildOptions
 from kt._parameters import Parameters, enclosing_names
+from kt.runtime.lines import locate
+from kt.transpiler.emit.names import identifier
 from kt.transpiler.foreign.declarations import Declaration, ParameterType, Pointer, Struct, ValueType
 from kt.transpiler.ir.builder import is_building
 from kt.transpiler.ops.registry import host_builtin
@@ -73,7 +75,8 @@ def ptx(instructions: str, /) -> _Decorator:
 
     def complete(declaration: Declaration) -> Declaration:
         location = declaration.source.location
-        callee = f"{declaration.name}_ptx_{location.line}"
+        name = declaration.name if declaration.name.isascii() else identifier(declaration.name).rstrip("_")
+        callee = f"{name}_ptx_{location.line}"
         text = _asm_function(callee, instructions, declaration)
         return dataclasses.replace(declaration, callee=callee, source=Foreign(text, location))
 
@@ -108,7 +111,7 @@ def _declare(
 
 def _read(function: FunctionType, local_names: Mapping[str, object], structs: Mapping[type, str]) -> Declaration:
     name = function.__name__
-    location = sources.locate(function.__code__.co_filename, function.__code__.co_firstlineno)
+    location = locate(function.__code__.co_filename, function.__code__.co_firstlineno)
     try:
         annotations = inspect.get_annotations(function, locals=dict(local_names), eval_str=True)
     except Exception as error:  # evaluating an annotation runs the user's code

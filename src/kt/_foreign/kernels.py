@@ -23,6 +23,7 @@ from kt._foreign.sources import BuildOptions
 from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
 from kt.runtime.foreign import files, host_code
+from kt.runtime.lines import locate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -146,7 +147,7 @@ def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> Cud
         link: Files that define device functions that this one only declares.
     """
     caller = sys._getframe(1)
-    location = sources.locate(caller.f_code.co_filename, caller.f_lineno)
+    location = locate(caller.f_code.co_filename, caller.f_lineno)
     path = sources.path_of(path, "the argument of kt.load_cuda")
     if "__global__" in path:
         raise CallError("kt.load_cuda takes the path of a file, but got C++ text", help="save it in a .cu file")

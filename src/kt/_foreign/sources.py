@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import re
 import textwrap
@@ -19,11 +18,6 @@ class BuildOptions(TypedDict, total=False):
     include_dirs: Iterable[PathLike]
     defines: Mapping[str, object]
     link: Iterable[PathLike]
-
-
-def locate(filename: str, line: int) -> Location:
-    text = linecache.getline(filename, line).rstrip()
-    return Location(filename, line, len(text) - len(text.lstrip()), len(text), text)
 
 
 def path_of(path: object, what: str) -> str:
