@@ -13,7 +13,7 @@ import pytest
 
 import kt
 from kt import cli
-from kt.cli.spellings import parse_arch, parse_value
+from kt.cli.spellings import parse_arch, parse_archs, parse_value
 from support import needs_nvrtc
 
 KERNELS = """\
@@ -107,10 +107,17 @@ def test_a_lone_kernel_needs_no_name_and_may_live_in_a_package(emit):
     assert "512" in emit("ops/random.py", "--no-headers")
 
 
-@pytest.mark.parametrize("text", ["sm_90", "sm90", "SM_90", "90", "9.0", "sm_90a", "compute_90"])
+@pytest.mark.parametrize(
+    "text", ["sm_90", "sm90", "SM_90", "90", "9.0", "sm_90a", "compute_90", "sm-90", "9.0+PTX", "90a-real"]
+)
 def test_spellings_of_an_architecture(text):
-    assert parse_arch(text) == "sm_90"
-    assert parse_arch(text.replace("9", "12")) == "sm_120"
+    assert parse_arch(text) == 90
+    assert parse_arch(text.replace("9", "12")) == 120
+
+
+@pytest.mark.parametrize("text", ["80,90", "sm_80, sm_90a", "80-real;90;", "8.0 9.0+PTX", "SM 80 SM 90"])
+def test_spellings_of_several_architectures(text):
+    assert parse_archs(text) == [80, 90]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +129,10 @@ def test_spellings_of_an_architecture(text):
         ("torch.bfloat16[(8,)]", kt.bfloat16, (8,)),
         ("np.uint8[1_000]", kt.uint8, (1000,)),
         ("bool[]", kt.bool_, ()),
+        ("__half[2**10, 4 * 3]", kt.float16, (1024, 12)),
+        ("int64_t[8 × 2]", kt.int64, (8, 2)),
+        ("float[ ]", kt.float32, ()),
+        ("np.float[3]", kt.float64, (3,)),
         ("e4m3[2,3,4]", kt.float8_e4m3fn, (2, 3, 4)),
     ],
 )
@@ -135,12 +146,31 @@ def test_spellings_of_an_array(text, dtype, shape):
     [
         *[("128", 128), ("-3", -3), ("1e-6", 1e-6), ("-inf", -math.inf), ("true", True), ("None", None)],
         *[("(2, 4)", (2, 4)), ("'gelu'", "gelu"), ("bf16", kt.bfloat16), ("torch.float32", kt.float32)],
+        *[("1 << 10", 1024), ("0x10", 16), ("8x16", (8, 16)), ("'8x16 a[] 1,000'", "8x16 a[] 1,000")],
         *[("f16(0.5)", np.float16(0.5)), ("int64(7)", np.int64(7)), ("PaddingMode.ZERO", kt.PaddingMode.ZERO)],
     ],
 )
 def test_spellings_of_other_values(text, value):
     parsed = parse_value(text)
     assert (type(parsed), parsed) == (type(value), value)
+
+
+def test_a_value_can_use_the_files_names_which_come_before_spellings():
+    names = {"HALF": 64, "half": np.float32, "double": abs}
+    assert [parse_value(text, names) for text in ("HALF * 2", "double", "torch.half")] == [128, abs, kt.float16]
+    array = parse_value("half[HALF]", names)
+    assert (array.dtype, array.shape) == (kt.float32, (64,))
+
+
+def test_a_hint_is_given_like_an_argument(emit):
+    assert ", 2)\n" in emit("kernels.py:fill", "--arg", "occupancy=2", "--no-headers").partition("__launch_bounds__")[2]
+
+
+@pytest.mark.parametrize("name", ["my 'own' \"kernel\".py", "v1:draft.py", "größe.PY"])
+def test_any_file_can_be_named(emit, name):
+    Path(name).write_text(KERNELS.partition("@kt.transpile\ndef copy")[0])
+    assert "TILE=256" in emit(name)
+    assert emit(name) == emit(f"{name}:fill") == emit(f"{name}::fill")
 
 
 @pytest.mark.parametrize(
@@ -155,13 +185,19 @@ def test_spellings_of_other_values(text, value):
         (["kernels.py:fill", "--arg", "TIEL=4"], "TIEL"),
         (["kernels.py:fill", "--arg", "TILE"], "NAME=VALUE"),
         (["kernels.py:fill", "--arg", "TILE=4", "--arg", "TILE=8"], "`TILE` twice"),
-        (["kernels.py:fill", "--arg", "TILE=big"], "--arg TILE: cannot read the value `big`"),
+        (["kernels.py:fill", "--arg", "TILE=big"], "--arg TILE: `big` is neither a dtype nor a name"),
         (["kernels.py:fill", "--arg", "value=int8(300)"], "not a value of int8"),
         (["kernels.py:fill", "--arg", "out=flaot32[4]"], "did you mean `float32`?"),
-        (["kernels.py:fill", "--arg", "out=f32[N]"], "`[N]` is not a shape"),
+        (["kernels.py:fill", "--arg", "out=f32[4,-1]"], "`[4, -1]` is not a shape"),
         (["kernels.py:fill", "--arg", "out=f16[4]"], "float16"),
         (["kernels.py:fill", "--arch", "hopper"], "--arch is 'hopper', which names no architecture"),
         (["kernels.py:fill", "--arch", "sm_70"], "sm_75"),
+        (["kernels.py:fill", "--arch", "sm_91"], "which no card has"),
+        (["kernels.py:fill", "--arg", "out=f32[4,096]"], "a comma inside a number"),
+        (["kernels.py:fill", "--arg", "value=f16(1e9)"], "not a value of float16"),
+        (["kernels.py:fill", "--arg", "TILE=4", "value=1"], "an --arg of its own"),
+        (["kernels.py", "fill"], "write kernels.py:fill"),
+        (["kernels:fill"], "not the module: kernels.py"),
     ],
 )
 def test_a_wrong_command_line_exits_with_2(emit, arguments, message):

@@ -100,7 +100,7 @@ def test_output_is_as_pinned(case, capsys, monkeypatch, request):
 def test_nvrtc_compiles_without_complaint(case, arch):
     [options] = [o for o in map(cli.make_parser().parse_args, commands(case)) if o.stage == "cu"]
     chosen = select(options)
-    built = chosen.kernel.compile(*chosen.arguments.values(), arch=arch)
+    built = chosen.kernel.compile(*chosen.arguments, arch=arch)
     assert built.cubin.startswith(b"\x7fELF")
     assert not re.search(r"\bwarning\b|C75\d\d", built.log, re.IGNORECASE), built.log
 

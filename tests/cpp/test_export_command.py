@@ -38,6 +38,42 @@ def test_check_fails_when_the_output_is_stale(tmp_path, capsys):
     assert "scale.h, scale.cu" in capsys.readouterr().err
 
 
+def test_check_takes_the_line_ends_that_git_may_have_made(tmp_path):
+    assert export(f"{KERNELS}:scale", tmp_path) == 0
+    for path, content in contents(tmp_path).items():
+        (tmp_path / path).write_bytes(content.replace(b"\n", b"\r\n"))
+    assert export(f"{KERNELS}:scale", tmp_path, "--check") == 0
+
+
+def test_a_hand_written_file_is_never_replaced(tmp_path, capsys):
+    (tmp_path / "scale.cu").write_text("// mine\n")
+    assert export(f"{KERNELS}:scale", tmp_path) == 1
+    assert "kt did not write it" in capsys.readouterr().err and contents(tmp_path) == {Path("scale.cu"): b"// mine\n"}
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("noise", "would hide the noise.h that it includes"),
+        ("clear --arg x=f32[4]", "`clear` is C++ already"),
+        ("sample --device-function", "only declares C++ or PTX"),
+        ("loud --device-function", "prints or asserts"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(arguments, message, tmp_path, capsys):
+    (tmp_path / "noise.h").write_text("__device__ float sample() { return 1; }\n__global__ void clear(float* x) {}\n")
+    (tmp_path / "k.py").write_text(
+        "import kt\nclear = kt.load_cuda('noise.h').kernel('clear', block=1)\n"
+        "@kt.extern('noise.h')\ndef sample() -> float: ...\n"
+        "def loud(x: float) -> float:\n    print(x)\n    return x\n"
+        "@kt.transpile(block=1)\ndef noise(out: kt.Out[kt.float32, int]):\n    out[0] = sample()\n"
+    )
+    name, *options = arguments.split()
+    assert export(tmp_path / f"k.py:{name}", tmp_path / "out", *options) != 0
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
 def test_the_header_documents_a_typed_launcher(tmp_path):
     assert export(f"{KERNELS}:scale", tmp_path, "--name", "times") == 0
     header = " ".join((tmp_path / "times.h").read_text().split())

@@ -53,6 +53,17 @@ def explain(command, tmp_path):
     return run
 
 
+def test_the_default_name_replaces_only_an_earlier_page(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    words = "explain", "kernels.py:reverse", "--arg", "x=f32[64]"
+    assert [command(*words), command(*words)] == [(0, "reverse.html\n")] * 2
+    (tmp_path / "reverse.html").write_text("<p>Mine</p>")
+    status, printed = command(*words)
+    assert status == 1 and "name another file with -o" in printed
+    assert (tmp_path / "reverse.html").read_text() == "<p>Mine</p>"
+
+
 def advice(path):
     return html.unescape(re.sub("<.*?>", "", "\n".join(re.findall("<li>(.*)</li>", path.read_text(encoding="utf-8")))))
 

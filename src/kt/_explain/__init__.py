@@ -1,5 +1,5 @@
 """One self-contained HTML page about a variant of a kernel."""
 
-from kt._explain.page import render
+from kt._explain.page import MARK, render
 
-__all__ = ["render"]
+__all__ = ["MARK", "render"]

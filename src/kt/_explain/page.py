@@ -23,6 +23,7 @@ from kt._target import Target
 from kt.runtime import binaries, lines, nvrtc
 from kt.transpiler import explain, source
 
+MARK = ": kt explain</title>"  # which every page has
 _LOW_OCCUPANCY_PERCENT = 25
 
 
@@ -79,7 +80,7 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
     origins = [f"{origin[0]}:{origin[1]}" if origin else "" for origin in lines.origins(program.source)]
     code = _display.highlighted_lines(program.source, "cuda")
     remarks = (
-        Advice(f"{os.path.basename(remark.location.filename)}:{remark.location.line}", remark.problem, remark.fix)
+        Advice(f"{_cited(remark.location.filename)}:{remark.location.line}", remark.problem, remark.fix)
         for remark in findings.remarks
     )
     page = Page(
@@ -108,12 +109,18 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters["prose"] = _prose
-    return environment.get_template("page.html.j2").render(page=page)
+    text = environment.get_template("page.html.j2").render(page=page)
+    return text.encode(errors="replace").decode()  # a file's name can have bytes that are not text
+
+
+def _cited(path: str) -> str:
+    """Return a file's name as the comments in the C++ spell it."""
+    return "".join(character if character.isprintable() else " " for character in os.path.basename(path))
 
 
 def _listing(function: FunctionType, origins: set[str], is_kernel: bool) -> Iterator[Listing]:
     """Yield the kernel's own lines, or those of a helper from which some C++ came."""
-    name, first = os.path.basename(function.__code__.co_filename), function.__code__.co_firstlineno
+    name, first = _cited(function.__code__.co_filename), function.__code__.co_firstlineno
     code = _display.highlighted_lines(source.text_of(function) or "", "python")
     found = [Line(n, Markup(text), f"{name}:{n}" * (f"{name}:{n}" in origins)) for n, text in enumerate(code, first)]
     if is_kernel or any(line.origin for line in found):

@@ -23,7 +23,8 @@ def c_interface(qualified_name: str, arguments: Sequence[Argument], *, takes_gri
     if takes_grid:
         extents = [names.local(f"grid_{axis}") for axis in "xyz"]
         parameters.append(", ".join(f"unsigned {extent}" for extent in extents))
-        passed.append(f"dim3({', '.join(extents)})")
+        is_hidden = any(argument.name == "dim3" for argument in arguments)
+        passed.append(f"{'::' * is_hidden}dim3({', '.join(extents)})")
     for argument in arguments:
         name, type = argument.name, host_type(argument.dtype)
         if argument.array is None and argument.dtype.name.startswith("complex"):

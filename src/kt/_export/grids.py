@@ -176,4 +176,6 @@ def _stand_in(node: Node, signature: Signature, arguments: Mapping[int, Argument
     if argument.array:
         shape = (cpp.Expr(f"{argument.name}.shape[{axis}]") for axis in range(argument.array.rank))
         return _Array(tuple(_Symbol(trace, extent) for extent in shape))
-    return _Opaque() if argument.dtype.is_float else _Symbol(trace, cpp.call("std::int64_t", cpp.Expr(argument.name)))
+    if argument.dtype.is_integer or argument.dtype.is_bool:
+        return _Symbol(trace, cpp.call("std::int64_t", cpp.Expr(argument.name)))
+    return _Opaque()

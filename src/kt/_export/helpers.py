@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
 import inspect
+import itertools
 import re
 import typing
 from collections.abc import Mapping
@@ -11,15 +14,15 @@ from types import FunctionType
 from typing import Any
 
 from kt import _programs, templates
-from kt._abi import ConstantSpec, Group, Options, ScalarSpec, Signature
+from kt._abi import ConstantSpec, Group, Options, Program, ScalarSpec, Signature
 from kt._dtypes import DType, as_dtype
-from kt._errors import Error, LaunchError
+from kt._errors import CompileError, Error, LaunchError, Location
 from kt._export import text
-from kt._export.launcher import Request
+from kt._export.request import Request
 from kt._export.variants import Pieces
 from kt._parameters import Parameters
 from kt._signatures import example_arguments, inspect_call
-from kt.runtime.foreign.conflicts import refuse_conflicts
+from kt.runtime.foreign.host_code import masked
 from kt.transpiler.emit.names import Names
 from kt.transpiler.foreign.delivery import deliver
 
@@ -39,8 +42,24 @@ class Helper:
     body: str
 
 
-def _device_function(function: Any, dtypes: Any, references: Any, given: Any) -> None:
-    deliver(function(*given), dtypes, references)
+def _device_function(function: Any, keywords: Any, dtypes: Any, references: Any, given: Any) -> None:
+    first = len(given) - len(keywords)
+    deliver(function(*given[:first], **{name: given[first + k] for k, name in enumerate(keywords)}), dtypes, references)
+
+
+def _transpile(function: FunctionType, signature: Signature, arch: int) -> Program:
+    try:
+        return _programs.transpile(typing.cast(FunctionType, _device_function), signature, Options(arch))[0]
+    except CompileError as error:
+        code = function.__code__
+        error.loc = _in_users_code(error.loc) or Location(code.co_filename, code.co_firstlineno)
+        raise
+
+
+def _in_users_code(location: Location | None) -> Location | None:
+    if location is None or location.filename == __file__:
+        return None
+    return dataclasses.replace(location, caller=_in_users_code(location.caller))
 
 
 def export_helper(function: FunctionType, given: Mapping[str, Any], request: Request) -> dict[str, str]:
@@ -53,18 +72,17 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     dtypes = _result_dtypes(function)
     names = Names(own.names)
     references = tuple(names.local(f"result{place}") for place in range(len(dtypes))) if len(dtypes) > 1 else ()
-    fixed = [ConstantSpec(value) for value in (function, dtypes, references)]
+    keywords = tuple(inspect.getfullargspec(function).kwonlyargs)
+    fixed = [ConstantSpec(value) for value in (function, keywords, dtypes, references)]
     passed = [ScalarSpec(spec.dtype) if isinstance(spec, ScalarSpec) else spec for spec in own.arguments]
-    tree = (0, 1, 2, Group(tuple, tuple(range(3, 3 + len(passed)))))
-    signature = Signature((*fixed, *passed), tree=tree, names=("function", "dtypes", "references", *own.names))
-    program, _ = _programs.transpile(
-        typing.cast(FunctionType, _device_function), signature, Options(min(request.archs))
-    )
-    refuse_conflicts(program.foreign)
+    tree = (*range(len(fixed)), Group(tuple, tuple(len(fixed) + k for k in range(len(passed)))))
+    labels = ("function", "keywords", "dtypes", "references", *own.names)
+    program = _transpile(function, Signature((*fixed, *passed), tree=tree, names=labels), min(request.archs))
     pieces = Pieces.of(program)
     details, body = re.split(r"^__global__ .*\n" + re.escape(pieces.head) + " \\{\n", pieces.code, flags=re.MULTILINE)
-    if program.shared_bytes or "kt::Group" in body:
-        raise Error(f"`{function.__name__}` works on tiles, which takes a whole block", help="export a kernel instead")
+    if program.shared_bytes or "kt::Group" in masked(body):
+        problem = f"`{function.__name__}` works on tiles, prints or asserts, which takes a whole block"
+        raise Error(problem, help="export a kernel instead")
 
     declared = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",")]
     used = dict(zip((each.argument - len(fixed) for each in program.parameters), declared, strict=False))
@@ -76,7 +94,7 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
         namespace=request.namespace,
         banner=text.banner(function),
         includes=sorted({*pieces.includes, *(f"kt/{d.name.partition('_')[0]}.cuh" for d in dtypes if "::" in d.cpp)}),
-        foreign=list(dict.fromkeys(each.preamble for each in program.foreign)),
+        foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
         details=details.strip("\n"),
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
         head=text.listed(opening, [*inputs, *outputs], ")"),
@@ -86,15 +104,26 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     return {f"{request.name}.cuh": source} | text.relocatable_headers(source)
 
 
+def _once(code: str) -> str:
+    """Guard definitions that another exported helper, included by the same file, may hold too."""
+    if not masked(code).strip():
+        return code
+    macro = f"KT_SOURCE_{hashlib.sha256(code.encode(errors='surrogateescape')).hexdigest()[:16].upper()}_"
+    return f"#ifndef {macro}\n#define {macro}\n{code}\n#endif  // {macro}"
+
+
 def _qualified(body: str, details: str, name: str) -> str:
     """Make the body's uses of what stands above it explicit, since one of those has the function's own name."""
-    for each in set(re.findall(r"^(?:KT_DEVICE|constexpr) [^(=]*?(\w+)(?:\(| =)", details, re.MULTILINE)):
-        body = re.sub(rf"(?<![\w:.]){each}\b(?!\.py)", f"{name}_detail::{each}", body)
-    return body
+    above = re.findall(r"^(?:KT_DEVICE|constexpr) [^(=]*?(\w+)(?:\(| =)", details, re.MULTILINE)
+    uses = [word.start() for word in re.finditer(r"(?<![\w:.])\w+", masked(body)) if word[0] in above]
+    return f"{name}_detail::".join(body[start:end] for start, end in itertools.pairwise([0, *uses, len(body)]))
 
 
 def _result_dtypes(function: FunctionType) -> tuple[DType, ...]:
-    annotation = inspect.get_annotations(function, eval_str=True).get("return")
+    try:
+        annotation = inspect.get_annotations(function, eval_str=True).get("return")
+    except Exception as error:  # evaluating an annotation runs the user's code
+        raise Error(f"an annotation of `{function.__name__}` is not valid: {error}") from None
     items = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else (annotation,)
     dtypes = tuple(filter(None, map(as_dtype, items)))
     if not dtypes or len(dtypes) != len(items):

@@ -5,21 +5,22 @@ from __future__ import annotations
 import inspect
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kt import templates
 from kt._abi import ArraySpec, Parameter, TensorMapParameter
+from kt._errors import Error
 from kt._export import checks, grids, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
 from kt._export.c_interface import CInterface, c_interface
 from kt._export.checks import Refusal
+from kt._export.request import Request
 from kt._export.variants import Pieces, Variant
 from kt._kernel import Kernel
 from kt._leaves import flatten
 from kt._signatures import inspect_call
-from kt.runtime.foreign.conflicts import refuse_conflicts
 from kt.runtime.frames import DERIVED
 from kt.transpiler.emit.names import Names
 
@@ -27,17 +28,6 @@ _OUTCOME = (
     "Returns without waiting for the kernel. cudaErrorInvalidValue means that the call broke one of these rules, and "
     "cudaErrorNoKernelImageForDevice that no variant was compiled for the card; kt::last_refusal() says more."
 )
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to call an export, and what it is to hold."""
-
-    name: str
-    namespace: str
-    archs: Sequence[int]
-    c_interface: bool = False
-    explicit_grid: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,10 +63,17 @@ class Launcher:
 
 def export_kernel(kernel: Kernel, examples: Mapping[str, Any], request: Request) -> dict[str, str]:
     """Return the text of each file of an export, by its path."""
+    if hasattr(kernel._pyfunc, "__kt_program__"):
+        raise Error(f"`{kernel.__name__}` is C++ already, so there is nothing to export", help="build its own file")
     launcher = _Writer(kernel, examples, request).launcher()
-    suffixes = [".h", ".cu", *(["_c.h"] if request.c_interface else [])]
-    files = {request.name + suffix: templates.render(f"export/launcher{suffix}.j2", launcher) for suffix in suffixes}
+    files = {name: templates.render(template, launcher) for name, template in _templates(request).items()}
     return files | text.relocatable_headers(files[f"{request.name}.cu"])
+
+
+def _templates(request: Request) -> dict[str, str]:
+    """Return the template of each of the export's own files, by the file's name."""
+    suffixes = [".h", ".cu", *["_c.h"] * request.c_interface]
+    return {request.name + suffix: f"export/launcher{suffix}.j2" for suffix in suffixes}
 
 
 class _Writer:
@@ -87,7 +84,6 @@ class _Writer:
         self._signature, _ = inspect_call(kernel._parameters, given)
         self._variants = variants.choose(kernel, self._signature, request.archs)
         self._programs = [variant.program for variant in self._variants]
-        refuse_conflicts([each for program in self._programs for each in program.foreign])
         self._names = names = Names(self._leaves.names)
         self._arguments = arguments_of(self._leaves, self._signature, self._programs, names)
         self._partitions = [each for each in self._arguments if each.array and each.array.partition]
@@ -108,7 +104,7 @@ class _Writer:
             build_notes=text.comment("\n".join(self._build_notes())),
             type_headers=sorted({each.header for each in arguments} - {""}),
             includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
-            foreign=list(dict.fromkeys(each.preamble for program in self._programs for each in program.foreign)),
+            foreign=text.users_cpp(self._programs, _templates(request)),
             constants=constants_of(self._leaves, self._signature),
             doc=self._doc(),
             declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),

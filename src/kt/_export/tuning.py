@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kt import _hints
 from kt._autotune import TunedKernel
 from kt._errors import LaunchError
 from kt._kernel import Kernel
 
 
-def configured(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
-    """Return an untuned kernel with the hints among `given` applied, and the arguments that are left."""
-    values = dict(given)
-    if isinstance(kernel, TunedKernel):
-        values = {**_candidate(kernel, given), **given}
-        kernel = kernel._untuned
-    hints = {name: values.pop(name) for name in _hints.NAMES if name in values and name not in kernel._parameters.names}
-    return (kernel.replace_hints(**hints) if hints else kernel), values
+def untuned(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, Mapping[str, Any]]:
+    """Return a plain kernel, and `given` with the constants and hints of the one candidate that fits it."""
+    if not isinstance(kernel, TunedKernel):
+        return kernel, given
+    return kernel._untuned, {**_candidate(kernel, given), **given}
 
 
 def _candidate(kernel: TunedKernel, given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
-from kt._errors import LaunchError
-from kt.cli import selection, terminal
-from kt.cli.status import UsageError
+from kt.cli import output, selection, terminal
 
 SUMMARY = "print a kernel's CUDA C++"
 
@@ -16,21 +13,20 @@ _LEXERS = {"ir": "text", "cu": "cuda", "ptx": "ptx"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     selection.add_arguments(parser)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write there, not to standard output")
+    parser.add_argument(
+        "-o", "--output", type=output.path_of, metavar="FILE", help="write there, not to standard output"
+    )
     parser.add_argument("--stage", choices=_LEXERS, default="cu", help="kt's IR, CUDA C++ (the default) or PTX")
     parser.add_argument("--no-headers", action="store_true", help="keep the #include lines of kt's headers")
 
 
 def run(options: argparse.Namespace) -> None:
     chosen = selection.select(options)
-    try:
-        text = chosen.kernel.emit(
-            *chosen.arguments.values(), arch=chosen.arch, standalone=not options.no_headers, stage=options.stage
-        )
-    except LaunchError as error:
-        raise UsageError(error.message, help=error.help) from None
+    text = chosen.kernel.emit(
+        *chosen.arguments, arch=chosen.arch, standalone=not options.no_headers, stage=options.stage
+    )
     text = text.rstrip("\n") + "\n"
     if options.output is None or str(options.output) == "-":
         terminal.print_code(text, _LEXERS[options.stage])
     else:
-        terminal.write_file(options.output, text)
+        output.write_generated(options.output, text)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 
-from kt._errors import LaunchError
-from kt.cli import selection, terminal
-from kt.cli.status import UsageError
+from kt.cli import output, selection, terminal
 
 SUMMARY = "write an HTML report on a kernel"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     selection.add_arguments(parser)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write (default: KERNEL.html)")
+    parser.add_argument(
+        "-o", "--output", type=output.path_of, metavar="FILE", help="where to write (default: KERNEL.html)"
+    )
     parser.add_argument("--open", action="store_true", help="show the page in a web browser")
 
 
@@ -22,15 +23,14 @@ def run(options: argparse.Namespace) -> None:
     from kt import _explain
 
     chosen = selection.select(options)
-    try:
-        page = _explain.render(chosen.kernel, list(chosen.arguments.values()), chosen.arch)
-    except LaunchError as error:
-        raise UsageError(error.message, help=error.help) from None
-    path: Path = options.output or Path(f"{chosen.kernel.__name__}.html")
+    page = _explain.render(chosen.kernel, chosen.arguments, chosen.arch)
+    path: Path = options.output or Path(re.sub(r"\W+", "_", chosen.kernel.__name__).rstrip("_") + ".html")
     if str(path) == "-":
         terminal.print_code(page, "html")
         return
-    terminal.write_file(path, page)
+    if options.output is None:
+        output.spare_hand_written(path, _explain.MARK, help="name another file with -o")
+    output.write_generated(path, page)
     print(path)
     if options.open:
         import webbrowser

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import os
 import sys
 import traceback
 from importlib.machinery import ModuleSpec
@@ -12,6 +13,12 @@ from types import ModuleType
 
 from kt._errors import Error, Location, TileError
 from kt.cli.status import UsageError
+from kt.runtime.lines import locate
+
+_NOT_PYTHON = {
+    ".ipynb": "put the kernel in a .py file, or call its `emit` in the notebook",
+    ".cu": "to launch its kernels from Python, see kt.load_cuda",
+}
 
 
 def _package_of(path: Path) -> tuple[Path, str]:
@@ -28,10 +35,7 @@ def _place_of(error: BaseException, path: Path) -> Location | None:
         filename, line, column = error.filename, error.lineno, max(0, (error.offset or 1) - 1)
         return Location(filename, line, column, column + 1, linecache.getline(filename, line).rstrip())
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == str(path)]
-    if not lines:
-        return None
-    text = linecache.getline(str(path), lines[-1]).rstrip()
-    return Location(str(path), lines[-1], len(text) - len(text.lstrip()), len(text), text)
+    return locate(str(path), lines[-1]) if lines else None
 
 
 def _import_failure(error: BaseException, path: Path) -> TileError:
@@ -47,11 +51,15 @@ def _import_failure(error: BaseException, path: Path) -> TileError:
 
 def import_file(filename: str) -> ModuleType:
     """Run a file as a module. It can import its neighbours, its package and what lies in the working directory."""
-    path = Path(filename).resolve()
+    path = Path(os.path.realpath(os.path.expanduser(filename)))
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise UsageError(f"cannot read {filename}: {error.strerror}") from None
+        as_module = Path(f"{filename.replace('.', '/')}.py")
+        help = f"give the file, not the module: {as_module}" if os.path.isfile(as_module) else None
+        raise UsageError(f"cannot read {filename}: {error.strerror}", help=help) from None
+    if path.suffix.lower() in _NOT_PYTHON:
+        raise UsageError(f"{filename} is not a Python file", help=_NOT_PYTHON[path.suffix.lower()])
 
     root, package = _package_of(path)
     name = f"{package}.{path.stem}" if package else path.stem

@@ -10,7 +10,7 @@ import shlex
 from pathlib import Path
 
 from kt._errors import Error
-from kt.cli import terminal
+from kt.cli import output
 from kt.cli.status import UsageError
 
 SUMMARY = "start a project"
@@ -27,7 +27,8 @@ _FILES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", type=Path, metavar="DIR", help="a new or empty folder, which names the package")
+    help = "a new or empty folder, which names the package"
+    parser.add_argument("directory", type=output.path_of, metavar="DIR", help=help)
 
 
 def _package_name(directory: Path) -> str:
@@ -55,6 +56,6 @@ def run(options: argparse.Namespace) -> None:
     )
     for path, template in _FILES.items():
         text = environment.get_template(template).render(package=package)
-        terminal.write_file(directory / path.format(package=package), text, is_python=True)
+        output.write_file(directory / path.format(package=package), text)
     print(f"Created the package `{package}` in {directory}. To test it:\n\n  cd {shlex.quote(str(directory))}")
     print("  pip install pytest\n" * (importlib.util.find_spec("pytest") is None) + "  python -m pytest")

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
-from kt._errors import LaunchError
+from kt import _hints
+from kt._autotune import TunedKernel
 from kt._kernel import Kernel
 from kt.cli.importing import import_file
 from kt.cli.spellings import parse_arch, parse_assignments, suggestion
@@ -16,46 +21,75 @@ from kt.cli.status import UsageError
 @dataclass(frozen=True)
 class Selection:
     kernel: Kernel
-    arguments: dict[str, Any]  # an example for every parameter
+    arguments: Sequence[Any]  # one for each parameter
     arch: str | None
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+class Selector:
+    """What `FILE.py[:NAME]` and the `--arg` options stand for. Making one imports the file."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        found = re.fullmatch(r"(.*?)::?((?!\d)[\w.]*)", options.kernel, re.DOTALL)  # pytest's `::` will do too
+        is_file = os.path.isfile(options.kernel)
+        self._filename, self._name = found.groups() if found and not is_file else (options.kernel, "")
+        self._names = vars(import_file(self._filename))
+        self.given = parse_assignments(options.arg, self._names)
+
+    def kernel(self) -> Kernel:
+        filename, name = self._filename, self._name
+        kernels = {key: value for key, value in self._names.items() if isinstance(value, Kernel)}
+        if name in kernels:
+            return kernels[name]
+        if not kernels or name.partition(".")[0] in self._names:
+            problem = f"`{name}` is not a kernel" if kernels or name in self._names else f"{filename} has no kernels"
+            raise UsageError(problem, help="a kernel is a function at the top level, decorated with @kt.transpile")
+        if name:
+            raise UsageError(f"{filename} has no kernel `{name}`", help=suggestion(name, kernels, "kernels"))
+        first = next(iter(kernels))
+        if any(kernel is not kernels[first] for kernel in kernels.values()):
+            problem = f"{filename} has several kernels: {', '.join(kernels)}"
+            raise UsageError(problem, help=f"name one: {filename}:{first}")
+        return kernels[first]
+
+    def function(self) -> FunctionType:
+        if not self._name:
+            raise UsageError("--device-function needs the function's name", help=f"write {self._filename}:NAME")
+        functions = {key: value for key, value in self._names.items() if isinstance(value, FunctionType)}
+        if self._name not in functions:
+            help = suggestion(self._name, functions, "functions") if functions else None
+            raise UsageError(f"{self._filename} has no plain function `{self._name}`", help=help)
+        if hasattr(functions[self._name], "__kt_extern__"):
+            raise UsageError(f"`{self._name}` only declares C++ or PTX", help="export a helper that calls it")
+        return functions[self._name]
+
+
+def add_selector(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="FILE.py[:KERNEL]", help="the name is optional if the file has one kernel")
-    parser.add_argument("--arch", help="such as sm_90 or 9.0 (default: KT_ARCH, else this machine's GPU, else sm_90)")
     parser.add_argument(
         "--arg",
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an argument that annotations and defaults leave open: x=float32[4096,4096], TILE=128",
+        help="an argument that annotations and defaults leave open, or a hint: x=float32[4096,4096], occupancy=2",
     )
 
 
-def _find_kernel(selector: str) -> Kernel:
-    filename, colon, name = selector.rpartition(":")
-    if not (colon and name.isidentifier()):
-        filename, name = selector.removesuffix(":"), ""
-    names = vars(import_file(filename.removesuffix(":")))  # pytest's `::` will do too
-    kernels = {key: value for key, value in names.items() if isinstance(value, Kernel)}
-    if name in kernels:
-        return kernels[name]
-    if not kernels or (name and name in names):
-        problem = f"`{name}` is not a kernel" if name in names else f"{filename} has no kernels"
-        raise UsageError(problem, help="a kernel is a function at the top level, decorated with @kt.transpile")
-    if name:
-        raise UsageError(f"{filename} has no kernel `{name}`", help=suggestion(name, kernels, "kernels"))
-    first = next(iter(kernels))
-    if any(kernel is not kernels[first] for kernel in kernels.values()):
-        raise UsageError(f"{filename} has several kernels: {', '.join(kernels)}", help=f"name one: {filename}:{first}")
-    return kernels[first]
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selector(parser)
+    parser.add_argument("--arch", help="such as sm_90 or 9.0 (default: KT_ARCH, else this machine's GPU, else sm_90)")
+
+
+def with_hints(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
+    """Return the kernel with the hints among `given` applied, and the arguments that are left."""
+    values = dict(given)
+    hints = {name: values.pop(name) for name in _hints.NAMES if name in values and name not in kernel._parameters.names}
+    if hints and isinstance(kernel, TunedKernel):  # whose candidates' own hints would prevail
+        kernel = TunedKernel(kernel._untuned, [each | hints for each in kernel._candidates], kernel._key, kernel._prune)
+    return (kernel.replace_hints(**hints) if hints else kernel), values
 
 
 def select(options: argparse.Namespace) -> Selection:
-    arch = None if options.arch is None else parse_arch(options.arch)
-    given = parse_assignments(options.arg)
-    kernel = _find_kernel(options.kernel)
-    try:
-        return Selection(kernel, kernel._example_arguments(given), arch)
-    except LaunchError as error:
-        raise UsageError(error.message, help=error.help) from None
+    arch = None if options.arch is None else f"sm_{parse_arch(options.arch)}"
+    selector = Selector(options)
+    kernel, given = with_hints(selector.kernel(), selector.given)
+    return Selection(kernel, kernel._given((), kernel._example_arguments(given)), arch)
