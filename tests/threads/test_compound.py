@@ -54,6 +54,17 @@ def test_python_floats_keep_their_digits_where_their_complex_number_meets_double
     assert out.tolist() == [0.1 + 0.3j, 1 + 2.1 * 0.1j, -0.1]
 
 
+def test_two_casts_of_one_name_are_not_taken_for_a_declaration():
+    @kt.transpile(block=1)
+    def choose(out, halves, n: int):
+        if min(halves[0], halves[1]) > 1:
+            out[0] = (complex(n, n) + out[0]) * out[1]
+
+    out = np.array([1, 2j], "complex64")
+    choose[1](out, np.array([2, 3], "float16"), 3)
+    assert out[0] == (4 + 3j) * 2j
+
+
 def test_complex_casts_and_literals_keep_their_precision():
     @kt.transpile(block=1)
     def convert(z: kt.In[kt.complex128, int], out: kt.Out[kt.complex128, int], w: complex):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 WIDTH = 120
 INDENT = "  "
@@ -31,6 +31,7 @@ class Expr:
     left: Expr | None = None  # and its operands
     right: Expr | None = None
     unsigned: Expr | None = None  # if this is the cast of an unsigned expression to a signed type: that expression
+    type: str = ""  # if this is a cast, written as a call of its type
 
     def __str__(self) -> str:
         return self.text
@@ -46,7 +47,18 @@ class Expr:
 
 def call(function: object, *arguments: object, template: Iterable[object] = ()) -> Expr:
     parameters = ", ".join(map(str, template))
-    return Expr(f"{function}{f'<{parameters}>' if parameters else ''}({', '.join(map(str, arguments))})")
+    return Expr(f"{function}{f'<{parameters}>' if parameters else ''}({', '.join(_unlike_parameters(arguments))})")
+
+
+def _unlike_parameters(arguments: Iterable[object]) -> Iterator[str]:
+    """g++ first reads `T(f(float(a[0]), float(a[1])))` as a declaration, and refuses it for naming `a` twice."""
+    names = set()
+    for argument in arguments:
+        text, type = str(argument), argument.type if isinstance(argument, Expr) else ""
+        if type and (declarator := re.fullmatch(r"\(([A-Za-z_]\w*)(\[[^a-z]*\])*\)", text.removeprefix(type))):
+            text = f"static_cast<{type}>{declarator[0]}" if declarator[1] in names else text
+            names.add(declarator[1])
+        yield text
 
 
 def braces(items: Iterable[object]) -> Expr:
@@ -71,11 +83,11 @@ def number(value: int) -> Expr:
 
 
 def cast(type: str, operand: Expr) -> Expr:
-    return call("static_cast", operand, template=[type]) if " " in type else call(type, operand)
+    return call("static_cast", operand, template=[type]) if " " in type else Expr(f"{type}({operand})", type=type)
 
 
 def from_unsigned(type: str, operand: Expr) -> Expr:
-    return Expr(cast(type, operand).text, unsigned=operand)
+    return replace(cast(type, operand), unsigned=operand)
 
 
 def unary(symbol: str, operand: Expr) -> Expr:
