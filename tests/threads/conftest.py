@@ -29,21 +29,26 @@ def clusters(card_arch, request):
         request.getfixturevalue("on_cpu")
 
 
+@pytest.fixture
+def nvrtc_is_strict():
+    """Whether a kernel must draw no warning, and compile for the oldest card too."""
+    return True
+
+
 @pytest.fixture(autouse=True)
-def nvrtc_accepts(monkeypatch, card_arch):
+def nvrtc_accepts(monkeypatch, card_arch, nvrtc_is_strict):
     """With no GPU, nothing else would show a kernel that only the host's compiler takes."""
     transpile = pipeline.transpile
 
     def transpile_and_compile(function, signature, options, reads):
         program = transpile(function, signature, options, reads)
-        oldest = (
-            [] if (options.cluster or 1) > 1 else [transpile(function, signature, replace(options, arch=75), reads)]
-        )
+        has_oldest = nvrtc_is_strict and (options.cluster or 1) == 1
+        oldest = [transpile(function, signature, replace(options, arch=75), reads)] if has_oldest else []
         for each in (program, *oldest):
             log = nvrtc.compile_source(
                 each.source, "k.cu", templates.headers(each.source), nvrtc.flags(each.target)
             ).log
-            assert not re.search(r"\bwarning\b|C75\d\d", log, re.IGNORECASE), log
+            assert not (nvrtc_is_strict and re.search(r"\bwarning\b|C75\d\d", log, re.IGNORECASE)), log
         return program
 
     if card_arch is None and importlib.util.find_spec("cuda"):

@@ -1,0 +1,1 @@
+"""Random thread kernels, and a model of their language in which Python runs them."""
