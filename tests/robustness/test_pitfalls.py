@@ -10,6 +10,7 @@ import textwrap
 import numpy as np
 import pytest
 
+import kt
 from support import needs_nvrtc, poisoned, refused
 
 from .kernels import emitted, kernel_from
@@ -131,6 +132,19 @@ def test_python_semantics(path, block, operand):
 def test_refusals(path, block, body, message):
     with refused(match=message):
         emitted(kernel_from(path, body, block=block and 32))
+
+
+@MODELS
+def test_a_kernel_may_return_but_has_no_result(block):
+    def bare(out, n):
+        return
+
+    def annotated(out, n) -> float:  # <-
+        return
+
+    assert "bare(" in emitted(kt.transpile(block=block)(bare))
+    with refused(match="return"):
+        emitted(kt.transpile(block=block)(annotated))
 
 
 @pytest.mark.parametrize("statement", ["simt.sync()", "n = kt.sum(kt.load(out, 0, 128))"])
