@@ -42,6 +42,9 @@ def _take(function: FunctionType) -> Snapshot | None:
         lines = _as_python_counts(linecache.getlines(code.co_filename, function.__globals__))
     except (OSError, UnicodeError, SyntaxError):
         lines = []
+    if not lines and os.path.isfile(code.co_filename):  # unlike linecache, an import lets a comment have any bytes
+        with contextlib.suppress(OSError), open(code.co_filename, encoding="utf-8-sig", errors="replace") as file:
+            lines = file.readlines()
     if code.co_filename not in _versions and not os.path.isfile(code.co_filename):
         return Snapshot(code, lines, is_file=False) if lines else None
     earlier = [version for version in _versions.get(code.co_filename, ()) if version != lines]

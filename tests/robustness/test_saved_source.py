@@ -70,6 +70,18 @@ def test_a_file(path, form):
     check(module.Kernels.kernel)
 
 
+def test_a_latin_1_comment_in_a_file_with_no_coding_line(path):
+    path.write_bytes(CLEAN.encode().replace(b"A comment", b"Un caf\xe9"))
+    namespace = {}
+    try:
+        exec(compile(path.read_bytes(), str(path), "exec"), namespace)
+    except SyntaxError:
+        pytest.skip("this Python refuses it")
+    out = np.zeros(1, np.int32)
+    namespace["Kernels"].kernel[1](out, 3)
+    assert out[0] == 18
+
+
 def test_a_notebook_cell_is_split_where_python_splits_it(monkeypatch):
     text, name, namespace = CLEAN.replace("A comment.", "A\u2028comment."), "<cell>", {}
     monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
