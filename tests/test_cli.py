@@ -224,6 +224,11 @@ def test_a_file_that_cannot_be_imported(emit, source, message):
     assert error.startswith("broken.py:2:") and message in error and "Traceback" not in error
 
 
+def test_a_file_that_powershell_saved(emit):
+    Path("wide.py").write_text(KERNELS, encoding="utf-16")
+    assert "saved as UTF-16" in emit("wide.py", status=1)
+
+
 @pytest.mark.parametrize("settings, coloured", [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_highlighting_on_a_terminal(settings, coloured):
     ours, theirs = pty.openpty()

@@ -19,7 +19,7 @@ from typing import Any
 from kt import _abi, _host
 from kt._abi import Options, Program, Signature
 from kt._dtypes import BY_NAME
-from kt._errors import Location, TileInternalError
+from kt._errors import HintError, Location, TileInternalError
 from kt._manifest import Manifest, Read
 from kt.runtime import cache, lines, settings
 
@@ -65,6 +65,8 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
+    if hasattr(function, "__kt_program__"):
+        raise HintError(f"`{function.__name__}` is written in C++, so it has no IR", help="ask for the stage ptx")
     with _transpiler_lock:
         return str(_pipeline().dump_ir(function, signature, options, Manifest(function, signature)))
 

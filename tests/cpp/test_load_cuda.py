@@ -27,6 +27,11 @@ def test_a_kernel_among_host_code_sees_the_constants_that_python_sets(legacy):
     assert dst.tolist() == [2, 4, 6, 8, 8]
 
 
+def test_a_hand_written_kernel_has_no_ir(legacy):
+    with pytest.raises(kt.Error, match="is written in C"):
+        legacy.kernel("total", block=128).emit(np.zeros(4, np.int32), np.zeros(1, np.int64), stage="ir")
+
+
 def test_a_template_with_an_enum_and_a_define(legacy):
     data = np.arange(4, dtype=np.int64)
     legacy.kernel("filters::times<int64_t, 3>", block=32)[1](data, 3, 0)

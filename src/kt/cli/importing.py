@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import linecache
 import os
@@ -60,6 +61,8 @@ def import_file(filename: str) -> ModuleType:
         raise UsageError(f"cannot read {filename}: {error.strerror}", help=help) from None
     if path.suffix.lower() in _NOT_PYTHON:
         raise UsageError(f"{filename} is not a Python file", help=_NOT_PYTHON[path.suffix.lower()])
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Error(f"{filename} is saved as UTF-16, which Python cannot read", help="save it as UTF-8")
 
     root, package = _package_of(path)
     name = f"{package}.{path.stem}" if package else path.stem
