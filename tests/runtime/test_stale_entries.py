@@ -72,6 +72,21 @@ EDITS = {
         *("f(out[1])", "float32", "float64"),
     ),
     "the order of a dictionary": ("K = {?}", "kt.static_eval(next(iter(K)))", "1: 0, 2: 0", "2: 0, 1: 0"),
+    "namespaces that are compared": ("K, L = (types.SimpleNamespace(a=a) for a in (1, ?))", "K == L", "1", "2"),
+    "a dataclass's text": (
+        "@dataclasses.dataclass\nclass C:\n    a: int\nK = C(?)",
+        *("kt.static_eval(len(str(K)))", "1", "22"),
+    ),
+    "a namespace's text": ("K = types.SimpleNamespace(a=?)", "len(str(K))", "1", "22"),
+    "an integer's own operator": ("class C(int):\n    def __add__(self, _): return ?\nK = C()", "K + 1", "1", "2"),
+    "an integer enum's method": (
+        "class E(enum.IntEnum):\n    A = 1\n    def f(self): return ?\nARGUMENT = E.A",
+        *("kt.static_eval(given.f())", "1", "2"),
+    ),
+    "what steady libraries are given": (
+        "from operator import add\nfrom numpy import prod, sqrt\nK = np.int8(?), kt.int8, np.dtype('f2')",
+        *("kt.static_eval(int(add(prod(K[:1]), sqrt(4))) + kt.cdiv(K[1].bitwidth, len(range(2))))", "1", "2"),
+    ),
     "an entry under a dtype": ("K = {kt.float64: ?}", "K[out.dtype]", "1", "2"),
     "an entry under a tuple": ("N = 4\nK = {(4, None, 0.5, True): ?}", "K[N, None, 0.5, True]", "1", "2"),
     "an entry under an enum": ("E = enum.Enum('E', 'A B')\nK = {E.A: 1, E.B: 2}\nARGUMENT = E.?", "K[given]", "A", "B"),
@@ -90,10 +105,27 @@ CHANGES = {
     "a method": ("class C:\n    def f(self): return 1\nK = C()\ndef g(self): return 2", "K.f()", "C.f = g"),
     "a helper's code, as by autoreload": ("def f(): return 1\ndef g(): return 2", "f()", "f.__code__ = g.__code__"),
     "the order of a dictionary": ("K = {1: 0, 2: 0}", "kt.static_eval(next(iter(K)))", "K[1] = K.pop(1)"),
+    "a set that keeps its size": ("K = {1}", "kt.static_eval(sum(K))", "K ^= {1, 2}"),
+    "an array that is rebound": ("K = np.array([1])", "kt.static_eval(int(K[0]))", "K = np.array([2])"),
     "a keyword's default": ("def f(*, k=1): return k", "f()", "f.__kwdefaults__['k'] = 2"),
     "a builtin that is shadowed": ("def f(x): return x", "abs(out[1])", "abs = f"),
     "a builtin of the program's": ("__builtins__ = {**__builtins__, 'K': 1}", "K", "__builtins__['K'] = 2"),
     "an entry under a dtype": ("K = {kt.float64: 1}", "K[out.dtype]", "K[kt.float64] = 2"),
+}
+
+# What no read can see into: the text above the kernel, whose hole gets 1 and then 2, and what `static_eval` evaluates.
+UNSEEN = {
+    "an array": ("K = np.array([?])", "int(K[0])"),
+    "a set": ("K = {?}", "sum(K)"),
+    "a fraction": ("K = fractions.Fraction(?, 3)", "float(K)"),
+    "a pattern": ("import re\nK = re.compile('?')", "bool(K.match('1'))"),
+    "a partial function": ("f = functools.partial(abs, ?)", "f()"),
+    "a dictionary's method": ("f = {'a': ?}.get", "f('a')"),
+    "the environment": ("os.environ['CASE'] = '?'", "int(os.environ['CASE'])"),
+    "a library's function that looks at it": ("from os import getenv\nos.environ['CASE'] = '?'", "int(getenv('CASE'))"),
+    "an attribute by its name": ("class K:\n    a = ?", "getattr(K, 'a')"),
+    "a global by its name": ("K = ?\ndef f(): return globals()['K']", "f()"),
+    "an import in a function": ("sys.modules['case'].K = ?\ndef f():\n    from case import K\n    return K", "f()"),
 }
 
 
@@ -132,12 +164,23 @@ def test_an_edit_is_a_miss_and_no_edit_is_a_hit(case, load, transpiled):
     assert cached(load(above.replace("?", before), expression))[0] == first and not transpiled
 
 
+@pytest.mark.parametrize("case", UNSEEN)
+def test_what_no_read_can_see_into_is_never_taken_from_the_cache(case, load, cache_dir, monkeypatch):
+    monkeypatch.setenv("CASE", "")
+    above, expression = UNSEEN[case]
+    first, manifest = cached(load(above.replace("?", "1"), f"kt.static_eval({expression})"))
+    assert not manifest.changed()
+    edited = load(above.replace("?", "2"), f"kt.static_eval({expression})")
+    assert cached(edited)[0] == emitted(edited) != first
+
+
 @pytest.mark.parametrize("case", CHANGES)
 def test_a_change_between_launches_is_noticed(case, load, transpiled):
     above, expression, change = CHANGES[case]
     module = load(above, expression)
     (first, compiled), (_, repeated) = cached(module), cached(module)
-    assert len(transpiled) == 1 and not compiled.changed() and not repeated.changed()
+    assert len(transpiled) == 1 + (case in ("a set that keeps its size", "an array that is rebound"))
+    assert not compiled.changed() and not repeated.changed()
     exec(change, vars(module))
     assert not compiled.still_holds() and not repeated.still_holds()
     assert cached(module)[0] == emitted(module) != first

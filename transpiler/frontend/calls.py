@@ -36,6 +36,7 @@ from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.casts import cast, is_python_float, pinned
 from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
+from kt.transpiler.ops.printing import print_
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
@@ -43,6 +44,7 @@ from kt.transpiler.simt.overloads import OVERLOADS
 
 _DEEPEST_FUNCTION = 16  # deeper calls are inlined, so that a recursion does not become a tower of functions
 _STEPS_OF_A_CALL = 4
+_FORMATTERS = {str, repr, print, print_}  # they ask Python for an object's text
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if method := objects.special(frame, function, "__call__"):
         return call(frame, method, positional, keywords)
     if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
+        if function in _FORMATTERS:
+            frame.outside.watch(tuple(positional))
         if function in OVERLOADS:
             return _call_overloaded(function, positional, keywords)
         if function in FUNCTION_PARAMETERS:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import inspect
 import sys
 from collections.abc import Collection, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from kt._abi import Reads
 from kt._errors import TileValueError
-from kt.transpiler.frontend import limits
+from kt.transpiler.frontend import limits, steadiness
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass, is_named_tuple
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.composites import List, Opaque, is_table, parts_of, rebuilt, values_in
@@ -36,6 +37,8 @@ class Outside:
             return self._imported[id(item)][1]
         if type(item).__module__ in ("numpy", "ml_dtypes") and getattr(item, "shape", None) == ():
             return item if type(item).__name__ == "ndarray" or not hasattr(item, "item") else item.item()
+        if _is_users_scalar(item) and not isinstance(item, enum.Enum):
+            self.watch(item)  # constants are folded by its own operators
         return item
 
     def _copy(self, item: Any) -> Any:
@@ -62,7 +65,7 @@ class Outside:
     def watch(self, item: Any, names: Collection[str] = ()) -> None:
         """Read all that Python code which mentions `names` could learn from `item`."""
         key = id(item), frozenset(names)
-        if isinstance(item, _IMMUTABLE) or is_table(item) or key in self._watched:
+        if (isinstance(item, _IMMUTABLE) and not _is_users_scalar(item)) or is_table(item) or key in self._watched:
             return
         self._watched[key] = item
         if isinstance(item, Record):
@@ -78,14 +81,20 @@ class Outside:
             found = [item.__func__, item.__self__]
             names = names_in(item.__func__.__code__) if isinstance(item.__func__, FunctionType) else names
         elif _is_library(item):
-            self._watch_container(item)
+            if isinstance(item, set):
+                self.reads.attribute(item, "__len__")
+            if not (type(item) is FunctionType and is_generated(item)) and not steadiness.is_steady(item, names):
+                self._forbid_storing()
             return
         elif isinstance(item, FunctionType):
             found, names = list(self._captured_by(item)), list(dict.fromkeys((*names_in(item.__code__), *names)))
+            if steadiness.imports(item):
+                self._forbid_storing()
         else:
             names = _reachable_members(item, names)
             present = set(dir(item))
             found = [self._member(item, name) for name in names if name in present]
+            found += [] if isinstance(item, ModuleType | type) else self._seen_by_libraries(item)
         for each in found:
             self.watch(each, names)
 
@@ -100,12 +109,18 @@ class Outside:
         found = self.reads.attribute(item, name)
         return self.reads.attribute(found, "fget") if isinstance(found, property) else found
 
-    def _watch_container(self, item: Any) -> None:
-        """No read tells what a set or an array holds. A read that no other process can repeat keeps it compiling."""
-        if isinstance(item, Collection) and not isinstance(item, type):
-            self.reads.attribute(object(), "__class__")
-            if isinstance(item, set):
-                self.reads.attribute(item, "__len__")
+    def _seen_by_libraries(self, item: Any) -> list[Any]:
+        """What an instance shows to methods that the user did not write, such as a dataclass's `__eq__`."""
+        if not all(steadiness.hides_nothing(base) for base in type(item).__mro__ if _is_library(base)):
+            self._forbid_storing()
+        if dataclasses.is_dataclass(item):
+            names = [field.name for field in dataclasses.fields(item)]
+            return [self.reads.attribute(item, name) for name in names if hasattr(item, name)]
+        return [self.reads.attribute(item, "__dict__")] if isinstance(item, SimpleNamespace) else []
+
+    def _forbid_storing(self) -> None:
+        """Make a read that no other process can repeat, so that each translates the kernel for itself."""
+        self.reads.attribute(object(), "__class__")
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -131,6 +146,10 @@ def is_generated(function: FunctionType) -> bool:
     return getattr(inspect.unwrap(function), "__code__", function.__code__).co_filename == "<string>"
 
 
+def _is_users_scalar(item: Any) -> bool:
+    return isinstance(item, int | float | str) and not _is_library(type(item))
+
+
 def _is_library(item: Any) -> bool:
     """Whether this is a library's module, function, class or container, or an object with no attributes of its own."""
     if isinstance(item, ModuleType):
@@ -139,5 +158,5 @@ def _is_library(item: Any) -> bool:
         return True
     is_named = isinstance(item, FunctionType | type)
     home = str((item if is_named else type(item)).__module__).partition(".")[0]
-    is_plain = home == "kt" or isinstance(item, Collection) or not hasattr(item, "__dict__")
+    is_plain = home in ("kt", "numpy") or isinstance(item, Collection) or not hasattr(item, "__dict__")
     return home in _LIBRARIES and (is_named or is_plain)
