@@ -30,6 +30,9 @@ PAST_A_LIMIT = {
     "repeated tuple": ("u = (0,) * 10**12  # <-", ITEMS),
     "growing string": ("u = 'a'\n" + unrolled(99, "u = f'{u}{u}'  # <-"), ITEMS),
     "growing arguments": ("f = lambda *a: f(*a, *a)  # <-\nf(0)", ITEMS),
+    "long tuple passed on": ("u, f = (n,) * 16_000, lambda a: 0\n" + unrolled(1000, "f(u)  # <-"), STEPS),
+    "long tuple printed": ("u = (1,) * 16_000\n" + unrolled(1000, "print(u)  # <-"), STEPS),
+    "cases": ("match n:" + "".join(f"\n    case {i}: n = 0  # <-" for i in range(200)), "128 deep"),
     "format": ("print(f'{1:99999999999}')  # <-", "999 at most"),
     "printf": ("kt.printf('%.99999999999f', n)  # <-", "999 at most"),
     "power": ("n = 7 ** 10**9  # <-", "64 bits"),
@@ -57,13 +60,14 @@ def test_past_a_limit(path, case):
     "body, message",
     [
         ("n = n * 3 + n\n" * 10_000, "100,000"),
+        ("u = " + "1," * 30_000, "20,000 statements and expressions"),
         ("n = " + " + ".join(["n"] * 400), "300 deep"),
         ("n = " + " and ".join(["n"] * 5000), "300 deep"),
         ("n = " + " < ".join(["n"] * 5000), "300 deep"),
         ("n = [n " + "for _ in (0,) " * 2000 + "]", "300 deep"),
         ("print(" + "'a' " * 5000 + ")", "cannot parse"),
     ],
-    ids=["lines", "sum", "and", "comparisons", "clauses", "strings"],
+    ids=["lines", "items", "sum", "and", "comparisons", "clauses", "strings"],
 )
 def test_a_function_that_is_too_long_or_too_deep_is_named(path, body, message):
     with pytest.raises(kt.CompileError, match=message) as caught:
@@ -79,8 +83,9 @@ def test_a_function_that_is_too_long_or_too_deep_is_named(path, body, message):
         (chain(40), 25),
         ("n += len((0,) * 16_000)", 16_005),
         ("n += round(7, -10**9)", 5),
+        ("u = (1, 2) * 2000\n" + unrolled(500, "n += (u == u) + (i in u)"), 507),
     ],
-    ids=["unrolled", "recursion", "elif", "tuple", "round"],
+    ids=["unrolled", "recursion", "elif", "tuple", "round", "table"],
 )
 def test_below_the_limits(path, body, expected):
     assert result_of(kernel_from(path, f"{body}\nkt.store(out, 0, n)"), 5) == expected

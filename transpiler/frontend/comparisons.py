@@ -20,7 +20,7 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import Dict, List, are_alike, values_in
+from kt.transpiler.ops.composites import Dict, List, are_alike, is_table, values_in
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.simt import complexes
 
@@ -78,6 +78,8 @@ def equal(frame: Frame, left: Any, right: Any) -> Any:
     match left, right:
         case tuple(), tuple():
             is_one_kind = isinstance(left, List) == isinstance(right, List)
+            if is_table(left) and is_table(right):
+                return is_one_kind and tuple(left) == tuple(right)
             return is_one_kind and len(left) == len(right) and _all_equal(frame, zip(left, right, strict=True))
         case Dict(), Dict():
             return left.keys() == right.keys() and _all_equal(frame, ((left[key], right[key]) for key in left))
@@ -100,7 +102,7 @@ def _all_equal(frame: Frame, pairs: Iterable[tuple[Any, Any]]) -> Any:
 
 
 def _equal_items(frame: Frame, left: Any, right: Any) -> Any:
-    limits.visit(1)
+    limits.step()
     return operators.operate(frame, "Equal", left, right)
 
 
@@ -128,6 +130,8 @@ def contains(frame: Frame, container: Any, item: Any) -> Any:
         return item in container
     if not isinstance(container, tuple | Dict):
         raise TileTypeError(f"`in` needs a tuple on its right, but got {describe(container)}")
+    if is_table(container) and is_table((item,)):
+        return item in container
     return any_of([truth(frame, _equal_items(frame, item, each)) for each in container])
 
 

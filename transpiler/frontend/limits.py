@@ -12,6 +12,7 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.composites import parts_of
 
 MAX_CHARACTERS = 100_000  # of one function
+MAX_SYNTAX_NODES = 20_000  # statements and expressions of one function: libcst takes a second for these
 MAX_SYNTAX_DEPTH = 300  # libcst's parser overflows the stack some way beyond this
 MAX_CALL_DEPTH = 1000
 MAX_STEPS = 60_000  # statements run, expressions evaluated and operations made
@@ -20,6 +21,7 @@ MAX_LIST_ITEMS = 4096  # each is checked at every launch
 MAX_REGION_DEPTH = 128  # a host compiler takes 256 levels of braces, and some regions need two
 MAX_TOTAL_ELEMENTS = 1 << 25  # loops over registers are unrolled, so NVRTC's time grows with this
 
+_SHORTEN = "use loops for what repeats, and pass tables as arrays"
 _ITEMS_PER_STEP = 16  # that are counted or copied
 _VISITS_PER_STEP = 4  # to items that are converted, compared or merged
 
@@ -29,14 +31,21 @@ def check_length(name: str, characters: int, where: Location) -> None:
         raise TileValueError(
             f"`{name}` is {characters:,} characters long, and the limit for one function is {MAX_CHARACTERS:,}",
             where,
-            help="use loops for what repeats, and pass tables as arrays",
+            help=_SHORTEN,
         )
 
 
-def check_syntax_depth(name: str, root: ast.AST, where: Location) -> None:
-    pending = [(root, 1)]
+def check_syntax(name: str, root: ast.AST, where: Location) -> None:
+    pending, count = [(root, 1)], 0
     while pending:
         node, depth = pending.pop()
+        count += isinstance(node, ast.stmt | ast.expr | ast.pattern)
+        if count > MAX_SYNTAX_NODES:
+            raise TileValueError(
+                f"`{name}` has more than {MAX_SYNTAX_NODES:,} statements and expressions, the limit for one function",
+                where,
+                help=_SHORTEN,
+            )
         if depth > MAX_SYNTAX_DEPTH:
             raise TileRecursionError(
                 f"`{name}` nests statements or expressions more than {MAX_SYNTAX_DEPTH} deep",
@@ -102,6 +111,6 @@ def check_body(body: Block) -> None:
             raise TileRecursionError(
                 f"run-time branches, loops and calls nest more than {MAX_REGION_DEPTH} deep here",
                 op.location,
-                help="each `elif` is a level; look values up in an array, or use a loop",
+                help="each `elif` or `case` is a level; look values up in an array, or use a loop",
             )
         pending += [(inner, depth + 1) for block in reversed(op.blocks()) for inner in reversed(block.ops)]

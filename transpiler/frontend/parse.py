@@ -79,7 +79,7 @@ def _parse(function: FunctionType) -> Parsed:
     where = Location(filename, definition.lineno, text=snapshot.lines[definition.lineno - 1].rstrip("\r\n"))
     if isinstance(definition, ast.AsyncFunctionDef):
         raise TileSyntaxError("kernels and their helpers cannot be `async`", where)
-    limits.check_syntax_depth(code.co_name, definition, where)
+    limits.check_syntax(code.co_name, definition, where)
 
     lines = snapshot.lines[definition.lineno - 1 : definition.end_lineno]
     limits.check_length(code.co_name, sum(map(len, lines)), start)  # with the statements that Python made no code for

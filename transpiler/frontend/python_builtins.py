@@ -45,7 +45,7 @@ def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any
         items = (first, *others) if others else first
         if not isinstance(items, tuple) or len(items) == 0:
             raise TileTypeError(f"`{name}` needs two or more values", help=f"use kt.{name} to reduce a tile")
-        limits.visit(len(items))
+        limits.step(len(items))
         return functools.reduce(of_two, items)
 
     choose.__name__ = name
@@ -144,18 +144,24 @@ def _sum(frame: Frame, iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _add(frame: Frame, total: Any, item: Any) -> Any:
-    limits.visit(1)
+    limits.step()
     total = operators.operate(frame, "Add", total, item)
     limits.check_items(total)
     return total
 
 
+def _conditions(frame: Frame, iterable: Any, what: str) -> list[bool | Value]:
+    items = unrolled(iterable, what)
+    limits.visit(len(items))
+    return [comparisons.condition(frame, each) for each in items]
+
+
 def _all(frame: Frame, iterable: Any, /) -> Any:
-    return comparisons.all_of([comparisons.condition(frame, each) for each in unrolled(iterable, "`all`")])
+    return comparisons.all_of(_conditions(frame, iterable, "`all`"))
 
 
 def _any(frame: Frame, iterable: Any, /) -> Any:
-    return comparisons.any_of([comparisons.condition(frame, each) for each in unrolled(iterable, "`any`")])
+    return comparisons.any_of(_conditions(frame, iterable, "`any`"))
 
 
 def _str(item: Any = "", /) -> Any:

@@ -60,6 +60,12 @@ def building(kernel: Kernel, origin: Op) -> Iterator[list[Op]]:
                 result.layout = Layout.whole(result.shape)
 
 
+def spend(steps: float) -> None:
+    """Count work that makes no operation towards the front end's limit."""
+    if active := _current.get():
+        active.count += steps
+
+
 def is_building() -> bool:
     return _current.get() is not None
 

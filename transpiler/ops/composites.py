@@ -6,12 +6,15 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from kt.transpiler.ir.builder import spend
 from kt.transpiler.ir.core import Value, next_serial
 from kt.transpiler.ir.numbers import DerivedInt, NamedFloat, NamedInt
 
 FIXED = {"fixed": True}  # the metadata of a field that is not a part: it must be equal on paths that merge
 
 _SIMPLE = {bool, int, float, str, NamedInt, NamedFloat, DerivedInt}
+_PARTS_PER_STEP = 16
+_TABLE_ITEMS_PER_STEP = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +94,10 @@ def rebuilt(like: Any, parts: Sequence[Any]) -> Any:
 
 def is_table(item: Any) -> bool:
     """Whether this is a tuple of constant numbers and strings. Those can be long, and this is quicker than a walk."""
-    return isinstance(item, tuple) and _SIMPLE.issuperset(map(type, item))
+    if not (isinstance(item, tuple) and _SIMPLE.issuperset(map(type, item))):
+        return False
+    spend(len(item) / _TABLE_ITEMS_PER_STEP)
+    return True
 
 
 def contents(item: Any) -> Iterator[Any]:
@@ -99,7 +105,9 @@ def contents(item: Any) -> Iterator[Any]:
     pending = [item]
     while pending:
         yield (each := pending.pop())
-        pending += () if is_table(each) else reversed(parts_of(each) or ())
+        if not is_table(each) and (parts := parts_of(each)):
+            spend(len(parts) / _PARTS_PER_STEP)
+            pending += reversed(parts)
 
 
 def values_in(item: Any) -> list[Value]:

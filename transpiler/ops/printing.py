@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kt._dtypes import bool_
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.builder import builder, spend
 from kt.transpiler.ir.core import Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.blocked import blocked
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _MOST_ARGUMENTS = 32  # of one printf on a GPU
+_CHARACTERS_PER_STEP = 64
 _C_FIELD = re.compile(r"(%[-+ #0]*\d*(?:\.\d+)?(?:hh?|ll?)?[a-zA-Z%]?)")
 
 
@@ -101,6 +102,7 @@ def _write(text: str | Text) -> None:
     def flush() -> None:
         nonlocal format
         if format:
+            spend(len(format) / _CHARACTERS_PER_STEP)
             builder().add(Print(format, tuple(scalars), per_thread))
         format = ""
         scalars.clear()

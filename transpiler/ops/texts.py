@@ -9,6 +9,7 @@ from typing import Any
 
 from kt._dtypes import DType, float64, int32, int64, uint64
 from kt._errors import TileTypeError, TileValueError
+from kt.transpiler.ir.builder import spend
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
@@ -71,6 +72,7 @@ def _check_widths(spec: str) -> None:
 def formatted(item: Any, spec: str = "", *, quoted: bool = False) -> str | Text:
     """What `format(item, spec)` gives, or `repr(item)` if `quoted`."""
     _check_widths(spec)
+    spend(1)
     if complexes.is_complex(item) and is_tile(item):
         real, imag = (complexes.part(item, name) for name in ("real", "imag"))
         return joined(["(", formatted(real, spec), formatted(imag, "+" + spec.lstrip("+- ")), "j)"])
