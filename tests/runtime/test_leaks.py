@@ -1,4 +1,7 @@
-"""No way of launching keeps memory, arrays, events or modules. `KT_LAUNCHES=1000000` makes the runs that long."""
+"""No way of launching keeps memory, arrays, events or modules.
+
+`KT_LAUNCHES=1000000` makes the quick ways' runs that long, and the slow ways' in proportion.
+"""
 
 import contextlib
 import gc
