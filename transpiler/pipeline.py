@@ -29,6 +29,7 @@ from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.products.accumulation import accumulate_in_products
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
 from kt.transpiler.products.overlay import overlay_operands
@@ -52,6 +53,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     start_loads_early,
     find_runs,
     choose_threads,
+    accumulate_in_products,
     select_products,  # chooses the threads anew, if there are products
     feed_from_rings,
     order_blocks,

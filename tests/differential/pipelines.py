@@ -153,12 +153,17 @@ class Writer:
     def filled(self, shape, value=0):
         return f"kt.full({shape}, {value}, {spelt(self.sum_dtype)})"
 
+    def added(self, left, right, sums):
+        if self.chance(0.8):
+            return f"kt.mma({left}, {right}, {sums})"
+        return f"{sums} + kt.mma({left}, {right}, {self.filled((self.m, self.n))})"
+
     # Statements
 
     def accumulate(self, scope):
         left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, self.n), 0)
         acc = self.choice(scope.sums)
-        self.write(f"{acc} = kt.mma({left}, {right}, {self.choice(scope.sums) if self.is_wild() else acc})")
+        self.write(f"{acc} = {self.added(left, right, self.choice(scope.sums) if self.is_wild() else acc)}")
 
     def chain(self, scope):
         """The shape of attention: a product, vector work on its result, and a product of that."""
@@ -176,7 +181,7 @@ class Writer:
         self.disturb(scope)
         weights = self.let("p", self.narrowed(scores))
         values = values or self.operand(scope, (width, self.n), 0)
-        self.write(f"{acc} = kt.mma({weights}, {values}, {acc}{f' * {sign}' * self.chance(0.6)})")
+        self.write(f"{acc} = {self.added(weights, values, acc + f' * {sign}' * self.chance(0.6))}")
         scope.operands += [(weights, (self.m, width))] * self.is_wild()
 
     def store(self, scope, name, shape):

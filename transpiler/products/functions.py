@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,9 +27,11 @@ from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, origins
 from kt.transpiler.ops.casts import cast, common_dtype
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import zeros
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
+from kt.transpiler.ops.views import underlying
 
 FLOAT8 = (float8_e4m3fn, float8_e5m2)
 # The dtypes that can be multiplied together, and their accumulators. Sums are computed in the first of those.
@@ -54,6 +57,11 @@ class Mma(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [self.acc.type]
+
+
+def is_zero(value: Value) -> bool:
+    number = constant_of(underlying(value))
+    return number is not None and number == 0 and math.copysign(1, number) > 0
 
 
 def _accumulators(x: Value, y: Value, name: str) -> tuple[DType, ...]:

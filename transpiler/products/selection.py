@@ -7,24 +7,20 @@ acc = mma(lhs, rhs, acc)     =>     right = stage(rhs)
 
 from __future__ import annotations
 
-import math
-
 from kt._abi import VECTOR_BYTES
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Loop
-from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import Group, Kernel
 from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, STEP_BYTES
 from kt.transpiler.ops.arithmetic import add
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import zeros
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.products import tiers
-from kt.transpiler.products.functions import Mma
+from kt.transpiler.products.functions import Mma, is_zero
 from kt.transpiler.products.instructions import Fma, MmaSync, Product, Wgmma
 from kt.transpiler.products.operands import Operands, Route, choose_route
 from kt.transpiler.products.shared import round_up
@@ -58,15 +54,10 @@ def select_products(kernel: Kernel) -> None:
     remove_dead_code(kernel)
 
 
-def _is_zero(value: Value) -> bool:
-    number = constant_of(underlying(value))
-    return number is not None and number == 0 and math.copysign(1, number) > 0
-
-
 def _restated(kernel: Kernel, op: Mma, choice: Choice) -> Mma:
     """Restate a product as one that its tier can take as it stands."""
     wider = tiers.operand_dtype(kernel, op.a.dtype, choice.tier)
-    promoted = choice.tier is Tier.WGMMA and tiers.needs_promotion(op) and not _is_zero(op.acc)
+    promoted = choice.tier is Tier.WGMMA and tiers.needs_promotion(op) and not is_zero(op.acc)
     if not (wider or promoted or choice.swapped):
         return op
     with building(kernel, op) as ops:
@@ -97,5 +88,5 @@ def _product(op: Mma, tier: Tier, routes: tuple[Route, Route], threads: int, by_
         columns, depth = fragments.warp_columns(layout), round_up(k, STEP_BYTES // itemsize)
         if columns == covered(n):  # wgmma on integers has only every other width
             columns = min(columns, round_up(n, FRAGMENT_COLUMNS * (2 if op.acc.dtype.is_integer else 1)))
-    acc = None if _is_zero(op.acc) else op.acc
+    acc = None if is_zero(op.acc) else op.acc
     return _CLASSES[tier](op.a, op.b, acc, op.acc.dtype, layout, transposed, columns, depth).at(op)
