@@ -179,3 +179,33 @@ def test_reversal_in_place(size):
     x = np.arange(size, dtype=np.int32)
     reverse[1](x, size)
     assert_equal(x, np.arange(size)[::-1])
+
+
+@pytest.mark.parametrize("width", [7, 1, 0, -3])
+def test_indices_from_divisions_in_branches_and_loops(width):
+    @kt.transpile
+    def unfold(x, out, turned, width, trips):
+        item, column = arange(64)[:, None] - 5, arange(32)[None, :]
+        plane, row = item // width, item % width
+        total = kt.zeros((64, 32), kt.int32) + row
+        for k in range(trips):
+            if k % 2:
+                total += kt.gather(x, (plane + k, row, column))
+            else:
+                total += kt.gather(x, ((item + k) // width, row, column % (k + 9))) * plane
+        kt.store(out, (0, 0), total - plane)
+        kt.store(turned, (0, 0), kt.gather(x, (plane, row, column)).T + (plane * column // width).T)
+
+    x, out, turned = (
+        sample((8, 6, 32), "int8").astype(np.int32),
+        poisoned((64, 32), "int32"),
+        poisoned((32, 64), "int32"),
+    )
+    unfold[1](x, out, turned, width, 4)
+    item, column = np.arange(64)[:, None] - 5, np.arange(32)[None, :]
+    with np.errstate(divide="ignore"):  # NumPy gives 0 too
+        plane, row = item // width, item % width
+        odd = sum(gathered(x, plane + k, row, column) for k in (1, 3))
+        even = sum(gathered(x, (item + k) // width, row, column % (k + 9)) for k in (0, 2))
+        assert_equal(out, row + odd + even * plane - plane)
+        assert_equal(turned, (gathered(x, plane, row, column) + plane * column // width).T)

@@ -271,3 +271,56 @@ def test_attention_loops_in_a_row_share_their_stages(launch):
         signs = np.where(np.arange(64 * end) < 64 * middle, 1, -1)
         assert_equal(out, (product(q, k[: 64 * end].T) * signs > 0) @ v[: 64 * end].astype(np.float64))
     assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_ring<") == 3
+
+
+def test_products_that_are_added_to_the_sums_afterwards(launch):
+    @kt.transpile
+    def added(a, b, out, last, trips):
+        zeros = kt.zeros((64, 64), kt.float32)
+        acc, other, kept = zeros + 1, zeros, zeros
+        for k in range(trips):
+            acc = step(a, b, k, zeros) + acc * -1 + step(a, b, k + 1, zeros)
+            kept = step(a, b, k, zeros)  # used twice, so it keeps its own sums
+            other += kept
+        kt.store(out, (0, 0), acc + 2 * other)
+        kt.store(last, (0, 0), kept)
+
+    (a, b), out, last = long_operands(), poisoned((64, 64)), poisoned((64, 64))
+    launch(added, 1, a, b, out, last, 5)
+    acc = np.ones((64, 64))
+    for k in range(5):
+        acc = partial(a, b, [k, k + 1]) - acc
+    assert_equal(out, acc + 2 * partial(a, b, range(5)))
+    assert_equal(last, partial(a, b, [4]))
+
+
+def test_an_added_product_stays_in_flight_unless_that_would_change_its_sums():
+    @kt.transpile
+    def added(a, b, out, trips):
+        acc = kt.zeros((64, 64), out.dtype)
+        for k in range(trips):
+            left, right = tile(a, (0, k), (64, 64)), tile(b, (0, k), (64, 64)).T
+            acc += kt.mma(left, right, kt.zeros((64, 64), out.dtype), use_fast_acc=True)
+        kt.store(out, (0, 0), acc)
+
+    for dtype, sums in ((kt.bfloat16, kt.float32), (kt.float8_e4m3fn, kt.float32), (kt.int8, kt.int32)):
+        arrays = [kt.ArrayLike(each, (64, 640)) for each in (dtype, dtype, sums)]
+        assert ("stay in flight" in added.emit(*arrays, 10, arch="sm_90", standalone=False)) == (dtype is kt.bfloat16)
+
+
+def test_a_convolution_gathers_its_left_operand(launch):
+    @kt.transpile
+    def convolve(x, w, out):
+        height, width = x.shape[0], x.shape[1]
+        pixel, channel = kt.arange(64, dtype=kt.int32)[:, None], kt.arange(32, dtype=kt.int32)[None, :]
+        y, column = pixel // width % height, pixel % width
+        acc = kt.zeros((64, 32), kt.float32)
+        for tap in range(9):
+            window = kt.gather(x, (y + tap // 3 - 1, column + tap % 3 - 1, channel))
+            acc = kt.mma(window, tile(w, (tap, 0), (32, 32)), acc)
+        kt.scatter(out, (pixel // width, column, channel), acc)
+
+    (x, w), out = operands((6, 10, 32), (9 * 32, 32)), poisoned((6, 10, 32))
+    launch(convolve, 1, x, w, out)
+    framed = np.pad(x, ((1, 1), (1, 1), (0, 0)))
+    assert_equal(out, product(np.concatenate([framed[r : r + 6, s : s + 10] for r, s in np.ndindex(3, 3)], 2), w))

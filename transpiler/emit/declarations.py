@@ -30,7 +30,7 @@ def _function(type: str, name: str, parameters: list[str], result: cpp.Expr) -> 
 def layout_name(layout: Layout) -> str:
     """`Transposed` is a blocked layout whose runs go along some other axis than the last."""
     first = Bit(REGISTER, 0) if layout.registers > 1 and Bit(THREAD, 0) != layout.flat[0] else Bit(THREAD, 0)
-    is_transposed = layout.kind == "Blocked" and first in layout.flat[1:]
+    is_transposed = layout.kind == "Blocked" and first in layout.flat[1:] and sum(map(bool, layout.axes)) > 1
     return ("Transposed" if is_transposed else layout.kind) + dimensions(layout.shape)
 
 

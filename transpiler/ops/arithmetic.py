@@ -170,9 +170,9 @@ def _cdiv_bounds(x: Interval, y: Interval) -> Interval | None:
     return integers.quotient_bounds(x, y, round_up=True)
 
 
-FLOORDIV = Function("quotient", _spell_floordiv, integers.quotient_bounds, _quotient_steps)
-MOD = Function("remainder", _spell_mod, integers.remainder_bounds, _remainder_steps)
-CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds)
+FLOORDIV = Function("quotient", _spell_floordiv, integers.quotient_bounds, _quotient_steps, is_costly=True)
+MOD = Function("remainder", _spell_mod, integers.remainder_bounds, _remainder_steps, is_costly=True)
+CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds, is_costly=True)
 
 
 @builtin

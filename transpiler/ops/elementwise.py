@@ -13,6 +13,7 @@ from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.enums import RoundingMode
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Function:
     spell: Callable[..., cpp.Expr]  # (emitter, operation, an expression for each input)
     interval: Callable[..., Interval | None] | None = None  # (an interval for each integer input)
     steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
+    is_costly: bool = False  # its C++ branches, unless it is on integers and the last input is a constant
 
     def __str__(self) -> str:
         return self.name
@@ -46,6 +48,10 @@ class Elementwise(Expression):
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return self.function.spell(out, self, *(out.element(v, self.operand_layout(v, at)) for v in self.inputs))
+
+    @property
+    def is_costly(self) -> bool:
+        return self.function.is_costly and not (self.dtype.is_integer and constant_of(self.inputs[-1]) is not None)
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         if self.function.interval is None or any(value.dtype.is_float for value in self.inputs):

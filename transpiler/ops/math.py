@@ -34,7 +34,7 @@ def _function(name: str) -> Function:
         out.include("math")
         return cpp.call(f"kt::{name}_{'ftz' if op.flush else 'approx'}", *inputs)
 
-    return Function(name, spell)
+    return Function(name, spell, is_costly=True)
 
 
 def _as_float(x: Any, name: str) -> Value:
@@ -113,7 +113,7 @@ def _spell_sigmoid(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     return cpp.call("kt::sigmoid", x)
 
 
-SIGMOID = Function("sigmoid", _spell_sigmoid)
+SIGMOID = Function("sigmoid", _spell_sigmoid, is_costly=True)
 
 
 @builtin
@@ -151,7 +151,7 @@ def _spell_integer_power(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr
 
 
 SQRT = Function("sqrt", _spell_sqrt)
-INTEGER_POWER = Function("pow", _spell_integer_power)
+INTEGER_POWER = Function("pow", _spell_integer_power, is_costly=True)
 POWER = _function("pow")
 
 

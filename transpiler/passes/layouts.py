@@ -24,6 +24,8 @@ from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.exchange import Exchange
 from kt.transpiler.ops.views import View, through_views
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.passes.held_formulas import HeldFormulas
 
 
 def assign_layouts(kernel: Kernel) -> None:
@@ -36,7 +38,7 @@ def assign_layouts(kernel: Kernel) -> None:
     threads = kernel.group.count
     anchors += [Anchor(v, blocked.blocked(v.shape, threads), (0, v.tile.size)) for v in tiles if v.is_spread]
     _flow(kernel.body, sorted(anchors, key=lambda anchor: anchor.priority, reverse=True), formulas)
-    _Settler(kernel).run()
+    _Settler(kernel, formulas).run()
     kernel.has_layouts = True
 
 
@@ -57,12 +59,13 @@ def _flow(body: Block, anchors: list[Anchor], formulas: Collection[Value]) -> No
 
 
 class _Settler:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, formulas: Collection[Value]) -> None:
         self._kernel = kernel
         self._users = kernel.body.users()
         self._exchanged: dict[tuple[Value, Layout], Value] = {}
         self._before: defaultdict[Op, list[Op]] = defaultdict(list)
         self._after: defaultdict[Value, list[Op]] = defaultdict(list)
+        self._formulas = HeldFormulas(kernel.body, formulas, self._before)
 
     def run(self) -> None:
         for op in self._kernel.body.walk():
@@ -74,6 +77,8 @@ class _Settler:
                 for each in (*self._before[op], op):
                     ops += [each, *self._exchanges_of(each.results)]
             block.ops = ops
+        if self._formulas.holds_any:
+            remove_dead_code(self._kernel)
 
     def _exchanges_of(self, values: list[Value]) -> list[Op]:
         return [
@@ -81,7 +86,9 @@ class _Settler:
         ]
 
     def _provide(self, value: Value, layout: Layout, *, exactly: bool = False) -> Value:
-        if value.layout is not None and not value.layout.serves(layout):
+        if value.layout is None:
+            value = self._formulas.for_user(value, layout, self._user)
+        elif not value.layout.serves(layout):
             if not isinstance(value.op, View):
                 return self._exchange(value, layout.compacted())
             # What a view shows may be smaller, and may be made outside the loop.

@@ -47,6 +47,9 @@ class GridQuery(Expression):
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return self.bounds
 
+    def name_hint(self) -> str:
+        return self.function.partition("<")[0]
+
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("persistent")
         return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs))
