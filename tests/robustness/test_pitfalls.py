@@ -191,6 +191,7 @@ def test_an_index_beyond_32_bits_does_not_wrap_into_its_array(path, block):
             kt.store_advanced_indexing(out, (kt.Slice(far[k], 8),), kt.zeros(8, kt.int32))
             kt.store(parts[far[k]], 0, kt.zeros(8, kt.int32))
         kt.store(out, 2**32, kt.zeros(8, kt.int32))
+        out.tiled_view(8).atomic_store_add(2**29, kt.ones(8, kt.int32))
         ends = (far[0], kt.uint64(far[0]), kt.uint32(far[0] - 1), 2**32)
         kt.store(out, 1, kt.astile(tuple(len(out[:end]) - len(out[end:]) for end in ends), dtype=kt.int32))
     """

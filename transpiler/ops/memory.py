@@ -176,8 +176,8 @@ def padding_value(mode: Any, dtype: DType) -> Value:
 def _origin(place: Value, step: int) -> Any:
     if step == 1:
         return place
-    known = constant_of(place)
-    return mul(place, step) if known is None else constant(known * step, place.dtype)
+    known, (low, high) = constant_of(place), place.dtype.limits
+    return mul(place, step) if known is None else constant(min(max(known * step, low), high), place.dtype)
 
 
 def counting_from(start: Value, shape: Shape, axis: int) -> Any:
