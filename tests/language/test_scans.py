@@ -114,3 +114,9 @@ def test_sorting(shape, dtype):
     expected = [np.sort(x), np.sort(x, 0)[::-1], np.argsort(x, kind="stable").astype(np.int32)]
     expected += [np.take_along_axis(x, top, 1), top, np.argsort(x, 0, kind="stable")[:2].astype(np.int32)]
     assert_values(evaluate(sorts, x), expected)
+
+
+def test_a_long_sort_which_runs_as_a_loop():
+    x = small_integers(3000, "int32", limit=900)
+    order = np.argsort(-x, kind="stable").astype(np.int32)
+    assert_values(evaluate(lambda t: kt.topk(t, 3000), x), [x[order], order])

@@ -42,12 +42,10 @@ KT_DEVICE Registers<T, N> from_partner(Threads group, Registers<T, N> values, un
   return values;
 }
 
-// Orders the pairs that differ in bit `Bit`: backward where bit `Run` is set. Then does the later stages.
-template <class Along, int Run, int Bit, int Room, class Threads, class T, int N, class Precedes>
-KT_DEVICE void sort_stages(Threads group, Registers<T, N>& values, Precedes precedes, unsigned* buffer) {
-  using Pair = BitOf<Bit, Along>;
-  using Direction = BitOf<Run, Along>;
-  const auto is_backward = [&](int i) { return (i & Direction::kRegister) || (group.thread & Direction::kThread); };
+// Orders the pairs that differ in the bit `Pair`.
+template <class Pair, int Room, class Threads, class T, int N, class Precedes, class IsBackward>
+KT_DEVICE void sort_stage(Threads group, Registers<T, N>& values, Precedes precedes, IsBackward is_backward,
+                          unsigned* buffer) {
   if constexpr (Pair::kThread == 0) {
     #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -66,14 +64,48 @@ KT_DEVICE void sort_stages(Threads group, Registers<T, N>& values, Precedes prec
       if (call(precedes, is_high ? mine : other, is_high ? other : mine) != is_backward(i)) values[i] = other;
     }
   }
+}
+
+// Orders the pairs that differ in bit `Bit`: backward where bit `Run` is set. Then does the later stages.
+template <class Along, int Run, int Bit, int Room, class Threads, class T, int N, class Precedes>
+KT_DEVICE void sort_stages(Threads group, Registers<T, N>& values, Precedes precedes, unsigned* buffer) {
+  using Direction = BitOf<Run, Along>;
+  const auto is_backward = [&](int i) { return (i & Direction::kRegister) || (group.thread & Direction::kThread); };
+  sort_stage<BitOf<Bit, Along>, Room>(group, values, precedes, is_backward, buffer);
   if constexpr (Bit > 0) sort_stages<Along, Run, Bit - 1, Room>(group, values, precedes, buffer);
   else if constexpr (Run < Along::kBits) sort_stages<Along, Run + 1, Run, Room>(group, values, precedes, buffer);
 }
 
+// The coordinate of a thread's register i along a path, from bit K on.
+template <class Along, int K = 0>
+KT_DEVICE int place_along(int thread, int i) {
+  using Bit = BitOf<K, Along>;
+  if constexpr (K == Along::kBits) return 0;
+  else return ((i & Bit::kRegister) | (thread & Bit::kThread) ? 1 << K : 0) | place_along<Along, K + 1>(thread, i);
+}
+
+// Those stages from bit `Bit` down that sort runs of `run` bits.
+template <class Along, int Bit, int Room, class Threads, class T, int N, class Precedes>
+KT_DEVICE void merge_runs(Threads group, Registers<T, N>& values, Precedes precedes, int run, unsigned* buffer) {
+  const int first = place_along<Along>(group.thread, 0);
+  const auto is_backward = [&](int i) { return ((first | place_along<Along>(0, i)) >> run & 1) != 0; };
+  if (Bit < run) sort_stage<BitOf<Bit, Along>, Room>(group, values, precedes, is_backward, buffer);
+  if constexpr (Bit > 0) merge_runs<Along, Bit - 1, Room>(group, values, precedes, run, buffer);
+}
+
+// A network with more comparisons for each thread is a loop: written out in full, it takes minutes to compile.
+constexpr int kMostUnrolledComparisons = 1024;
+
 template <class Along, class Threads, class Part, class Precedes, class Buffer = unsigned*>
 KT_DEVICE Part sort(Threads group, Part part, Precedes precedes, Buffer&& buffer = nullptr) {
   auto values = as_array(part);
-  sort_stages<Along, 1, 0, sizeof(Buffer) / 4>(group, values, precedes, buffer);
+  constexpr int kBits = Along::kBits, kRoom = sizeof(Buffer) / 4, kRegisters = sizeof(values) / sizeof(values[0]);
+  if constexpr (kRegisters * kBits * (kBits + 1) / 2 <= kMostUnrolledComparisons) {
+    sort_stages<Along, 1, 0, kRoom>(group, values, precedes, buffer);
+  } else {
+    #pragma unroll 1
+    for (int run = 1; run <= kBits; ++run) merge_runs<Along, kBits - 1, kRoom>(group, values, precedes, run, buffer);
+  }
   return as_part(values);
 }
 
