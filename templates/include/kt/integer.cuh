@@ -20,25 +20,29 @@ KT_DEVICE Int abs(Int a) {
 }
 
 template <class Int>
+KT_DEVICE auto as_unsigned(Int a) {
+  if constexpr (sizeof(Int) == 8) return 1ull * a;
+  else return unsigned(a);
+}
+
+// It has no branch, so that divisions by one number share its reciprocal.
+template <class Int>
 KT_DEVICE Int floor_div(Int a, Int b) {
-  if (b == 0) return 0;
+  auto dividend = as_unsigned(a), divisor = as_unsigned(b), sign = as_unsigned(Int(0));
   if constexpr (is_signed<Int>) {
-    if (b > 0) {
-      // Complementing a negative dividend and its quotient rounds down, with a division of non-negative numbers.
-      const Int sign = a >> (8 * sizeof(Int) - 1);
-      if constexpr (sizeof(Int) == 8) return Int(1ull * (a ^ sign) / b ^ sign);
-      else return Int(unsigned(a ^ sign) / b ^ sign);
-    }
-    return b == -1 ? wrap<Int>(0ull - a) : Int(a / b - (a % b > 0));
-  } else {
-    return a / b;
+    dividend = b < 0 ? 0 - dividend : dividend;
+    divisor = b < 0 ? 0 - divisor : divisor;
+    sign = b < 0 ? -(a > 0) : a >> (8 * sizeof(Int) - 1);
   }
+  // Complementing a negative dividend and its quotient rounds down, with a division of non-negative numbers.
+  return wrap<Int>(((dividend ^ sign) / (divisor + (b == 0)) ^ sign) * (b != 0));
 }
 
 template <class Int>
 KT_DEVICE Int floor_mod(Int a, Int b) {
-  if (b > 0 && (b & (b - 1)) == 0) return Int(a & (b - 1));
-  return b == 0 ? Int(0) : wrap<Int>(a - 1ull * floor_div(a, b) * b);
+  const Int remainder = wrap<Int>((as_unsigned(a) - as_unsigned(floor_div(a, b)) * b) * (b != 0));
+  const Int low_bits = Int(a & (as_unsigned(b) - 1));  // all that is left where `b` is a constant power of two
+  return (b > 0) & ((b & (as_unsigned(b) - 1)) == 0) ? low_bits : remainder;
 }
 
 // Division that rounds up.
