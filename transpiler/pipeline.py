@@ -32,6 +32,7 @@ from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.accumulation import accumulate_in_products
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
+from kt.transpiler.products.inductions import close_inductions
 from kt.transpiler.products.overlay import overlay_operands
 from kt.transpiler.products.persistence import make_persistent
 from kt.transpiler.products.prefetch import prefetch_copies
@@ -50,9 +51,10 @@ PASSES: list[Callable[[Kernel], None]] = [
     check_convergence,
     refuse_carried_shared_arrays,
     simplify_subscripts,
-    start_loads_early,
+    close_inductions,
     find_runs,
     choose_threads,
+    start_loads_early,
     accumulate_in_products,
     select_products,  # chooses the threads anew, if there are products
     feed_from_rings,

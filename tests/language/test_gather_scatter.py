@@ -209,3 +209,17 @@ def test_indices_from_divisions_in_branches_and_loops(width):
         even = sum(gathered(x, (item + k) // width, row, column % (k + 9)) for k in (0, 2))
         assert_equal(out, row + odd + even * plane - plane)
         assert_equal(turned, (gathered(x, plane, row, column) + plane * column // width).T)
+
+
+def test_a_flat_index_is_divided_once_for_all_the_gathers_that_use_it():
+    @kt.transpile
+    def neighbours(x, out):
+        item = arange(256)
+        row, column = item // x.shape[1], item % x.shape[1]
+        kt.scatter(out, (row, column), kt.gather(x, (row - 1, column)) ^ kt.gather(x, (row, column + 1)))
+
+    x, out = sample((19, 13), "int32"), poisoned((19, 13), "int32")
+    neighbours[1](x, out)
+    row, column = np.indices(x.shape)
+    assert_equal(out, gathered(x, row - 1, column) ^ gathered(x, row, column + 1))
+    assert neighbours.emit(x, out, standalone=False).count(" column(") == 1

@@ -35,3 +35,19 @@ def test_reductions(m, n, dtype):
     assert_equal(columns, x.sum(0))
     assert_equal(rows, x.sum(1))
     assert_equal(total, np.reshape(x.sum(), 1))
+
+
+def test_loads_start_together_only_as_far_as_the_registers_go():
+    @kt.transpile
+    def total(x, out, COUNT: kt.Constant[int]):
+        acc = kt.zeros((1, 4096), kt.float32)
+        for row in kt.static_iter(range(COUNT)):
+            acc += kt.load(x, (row, 0), (1, 4096))
+        kt.store(out, (0, 0), acc)
+
+    x, out = small_integers((12, 4096)), poisoned((1, 4096))
+    total[1](x, out, 12)
+    assert_equal(out[0], x.sum(0))
+    for count in (3, 12):
+        before_the_first_sum, _ = total.emit(x, out, count, standalone=False).split("#pragma unroll", 1)
+        assert before_the_first_sum.count("kt::load<") == 3

@@ -324,3 +324,34 @@ def test_a_convolution_gathers_its_left_operand(launch):
     launch(convolve, 1, x, w, out)
     framed = np.pad(x, ((1, 1), (1, 1), (0, 0)))
     assert_equal(out, product(np.concatenate([framed[r : r + 6, s : s + 10] for r, s in np.ndindex(3, 3)], 2), w))
+
+
+@kt.transpile
+def by_offsets(a, b, out, ends, width, start, stop):
+    rows, depth = kt.arange(64, dtype=kt.int32), kt.arange(32, dtype=kt.int32)
+    left, right = rows[:, None] * width + depth[None, :], (20 * 32 + depth[:, None]) * 64 + rows[None, :]
+    acc, wrapped, doubled = kt.zeros((64, 64), kt.float32), kt.int8(100), 1
+    for _ in range(start, stop, 3):
+        acc = kt.mma(kt.gather(a, left), kt.gather(b, right), acc) + wrapped
+        left = 32 + left
+        right -= 2 * (b.shape[0] // STEPS // 2)
+        wrapped += 50
+        doubled += doubled
+    kt.store(out, (0, 0), acc)
+    kt.store(ends, 0, kt.max(left) + doubled)
+
+
+def test_offsets_that_advance_round_the_loop(launch):
+    a, b = long_operands()
+    for start, trips in ((5, 9), (0, 0), (2**31 - 8, 2), (-4, 3)):
+        out, ends = poisoned((64, 64)), poisoned(1, "int32")
+        launch(by_offsets, 1, a.ravel(), b.ravel(), out, ends, a.shape[1], start, start + 3 * trips)
+        terms = [product(a[:, 32 * k : 32 * k + 32], b[32 * (20 - k) : 32 * (21 - k)]) for k in range(trips)]
+        assert_equal(out, sum(terms, np.zeros((64, 64))) + (100 + 50 * np.arange(trips)).astype(np.int8).sum())
+        assert ends[0] == 63 * a.shape[1] + 31 + 32 * trips + 2**trips
+
+
+def test_offsets_that_advance_do_not_keep_gathers_from_running_ahead():
+    a, b = long_operands()
+    arguments = a.ravel(), b.ravel(), poisoned((64, 64)), poisoned(1, "int32"), 672, 0, 9
+    assert by_offsets.emit(*arguments, arch="sm_80", standalone=False).count("kt::gather_async<") == 4

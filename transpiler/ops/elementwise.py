@@ -26,7 +26,7 @@ class Function:
     spell: Callable[..., cpp.Expr]  # (emitter, operation, an expression for each input)
     interval: Callable[..., Interval | None] | None = None  # (an interval for each integer input)
     steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
-    is_costly: bool = False  # its C++ branches, unless it is on integers and the last input is a constant
+    is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
 
     def __str__(self) -> str:
         return self.name

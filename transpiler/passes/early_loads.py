@@ -3,28 +3,40 @@
 a = load(x)                 a = load(x)
 g = cast(a)         =>      b = load(y)
 b = load(y)                 g = cast(a)
+
+A batch of loads ends where their tiles would crowd the registers. Assumes that the threads have been chosen.
 """
 
 from __future__ import annotations
 
+from kt._target import REGISTER_FILE
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 
+_MOST_REGISTERS = 96  # of one thread, for one batch
+
 
 def start_loads_early(kernel: Kernel) -> None:
+    most_bytes = 4 * min(_MOST_REGISTERS * kernel.group.count, REGISTER_FILE // 2)
     for block in kernel.body.walk_blocks():
         ops: list[Op] = []
         since_load: list[Op] | None = None  # the expressions since the last load, if there was nothing else
+        batch_bytes = 0
         for op in block.ops:
             if isinstance(op, Expression) and since_load is not None:
                 since_load.append(op)
             elif isinstance(op, Load | Gather):
-                needed = _needed_by(op, since_load or [])
+                size_bytes = op.result.tile.size * op.result.dtype.itemsize
+                if since_load is None or batch_bytes + size_bytes > most_bytes:
+                    ops += since_load or []
+                    since_load, batch_bytes = [], 0
+                batch_bytes += size_bytes
+                needed = _needed_by(op, since_load)
                 ops += [*needed, op]
-                since_load = [each for each in since_load or [] if each not in needed]
+                since_load = [each for each in since_load if each not in needed]
             else:
                 ops += [*(since_load or []), op]
                 since_load = None
