@@ -186,10 +186,15 @@ def test_every_thread_and_element_counts_once(path):
 @MODELS
 def test_an_index_beyond_32_bits_does_not_wrap_into_its_array(path, block):
     body = """
+        relaxed, device = kt.MemoryOrder.RELAXED, kt.MemoryScope.DEVICE
         for k in range(3):
             kt.store(out, far[k], kt.zeros(8, kt.int32))
             kt.store_advanced_indexing(out, (kt.Slice(far[k], 8),), kt.zeros(8, kt.int32))
             kt.store(parts[far[k]], 0, kt.zeros(8, kt.int32))
+            near = kt.int32((k - 1) * 2**29 + (k == 1) * 2**30)  # times 8, it wraps to 0
+            out.tiled_view(8).atomic_store_add(near, kt.ones(8, kt.int32))
+            out.tiled_view(4, traversal_steps=8).store(near, kt.zeros(4, kt.int32))
+            kt.store(out, near, kt.zeros(8, kt.int32), memory_order=relaxed, memory_scope=device)
         kt.store(out, 2**32, kt.zeros(8, kt.int32))
         out.tiled_view(8).atomic_store_add(2**29, kt.ones(8, kt.int32))
         ends = (far[0], kt.uint64(far[0]), kt.uint32(far[0] - 1), 2**32)

@@ -23,6 +23,7 @@ from kt.transpiler.ops.constants import constant, constant_of, spell_number
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Scatter
+from kt.transpiler.ops.logic import bitwise_and, less_equal, where
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import permuted, reshaped
 from kt.transpiler.ops.views import inverse
@@ -174,10 +175,15 @@ def padding_value(mode: Any, dtype: DType) -> Value:
 
 
 def _origin(place: Value, step: int) -> Any:
+    """`place * step`. A product that would wrap, perhaps into the array, becomes the least integer."""
     if step == 1:
         return place
     known, (low, high) = constant_of(place), place.dtype.limits
-    return mul(place, step) if known is None else constant(min(max(known * step, low), high), place.dtype)
+    most = high // step
+    if known is not None:
+        return constant(known * step if abs(known) <= most else low, place.dtype)
+    fits = bitwise_and(less_equal(-most, place), less_equal(place, most))
+    return where(fits, mul(place, step), constant(low, place.dtype))
 
 
 def counting_from(start: Value, shape: Shape, axis: int) -> Any:
