@@ -149,7 +149,7 @@ class Layout:
         self.offsets: list[int] = []
         self._tails: dict[int, struct.Struct] = {}
         formats = _CONFIG.format
-        for parameter in program.parameters:
+        for parameter in () if program.slots else program.parameters:
             if isinstance(parameter, ArrayParameter | ListParameter):
                 spec = signature.arguments[parameter.argument]
                 array = spec.element if isinstance(spec, ListSpec) else spec
@@ -165,6 +165,18 @@ class Layout:
             end = struct.calcsize(formats)
             self.offsets.append(_round_up(end, alignment))
             formats += f"{self.offsets[-1] - end}x{code}"
+        members = iter(program.parameters)
+        for slot in program.slots:
+            self.offsets.append(start := _round_up(struct.calcsize(formats), VECTOR_BYTES))
+            for offset in slot.offsets:
+                if isinstance(member := next(members), ScalarParameter):
+                    code = scalar_format(member.dtype)[0]
+                else:
+                    array = signature.arguments[member.argument]
+                    assert isinstance(array, ArraySpec)
+                    self._tails[member.argument], code = _tail_format(array), "Q0s"
+                formats += f"{start + offset - struct.calcsize(formats)}x{code}"
+            formats += f"{start + slot.size_bytes - struct.calcsize(formats)}x"
         self.packer = struct.Struct(formats)
 
     def array_tail(self, argument: int, geometry: Geometry) -> bytes:

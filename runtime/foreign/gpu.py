@@ -20,6 +20,7 @@ from kt.runtime.foreign.files import Files
 # first, so with no folder here a file in the working directory would take the place of the user's.
 _UNIT = "<kt>/kt_unit.cu"
 _ERROR = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
+_NAME_LOOK_UP = re.compile(r"^__nv_name_map\(.*\n(?:.+\n)*\n", re.MULTILINE)  # these follow from the errors above them
 _MOST_LOG_LINES = 30
 _WHEELS = {
     "cub/": "nvidia-cuda-cccl",
@@ -90,7 +91,9 @@ def _without_host_code(
 
 def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[tuple[str, str]]) -> CompileError:
     first = _ERROR.search(log)
-    lines = log[first.start() if first else 0 :].strip().splitlines()[:_MOST_LOG_LINES]
+    shown = log[first.start() if first else 0 :].strip()
+    shown = _NAME_LOOK_UP.sub("", shown) if first and not first[1].startswith("__nv_name_map") else shown
+    lines = [_visible(line) for line in shown.split("\n")[:_MOST_LOG_LINES]]
     missing = re.findall(r'(?:identifier|has no member) "(\w+)"', log)
     causes = [error for text, error in dropped if any(re.search(rf"\b{name}\b", text) for name in missing)]
     lines += [f"note: left out as host code: {error}" for error in causes[:3]]
@@ -105,11 +108,18 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
     if unopened := re.search(r'open source file "([^"]+)"', log):
         wheel = next((name for start, name in _WHEELS.items() if unopened[1].startswith(start)), None)
         help = f"pip install {wheel}, or install a toolkit" if wheel else "add its folder to include_dirs="
+    elif first and first[3].startswith("unrecognized token") and _visible(shown) != shown:
+        help = "delete the characters that are shown as escapes; a terminal or a web page may have put them there"
     elif "Unresolved extern" in log:
         help = "name the file that defines it in link="
     return CompileError(
         "the C++ does not compile:\n" + _cite_inline("\n".join(lines), source, sources), culprit.location, help=help
     )
+
+
+def _visible(text: str) -> str:
+    """Spell out what a terminal would hide, or obey."""
+    return "".join(c if c.isprintable() or c in "\t\n" else ascii(c)[1:-1] for c in text)
 
 
 def _lines_of(source: str, part: Foreign) -> range:

@@ -20,6 +20,7 @@ _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MUL
 _SCOPE = re.compile(r"\s*((inline\s+)?namespace\b[\w\s:]*|extern\s*)")
 _CLASS = re.compile(r"\s*(template\s*<.*>\s*)?(typedef\s+)?(struct|class|union|enum)\b", re.DOTALL)
 _CONTINUES = re.compile(r"\s*([;,{]|catch\b)")
+_CONTROL = r"[\x00-\x08\x0e-\x1f\x7f]"
 # Dropping a constant or a specialisation could change what device code means, so those stay too.
 _FOR_DEVICE = (
     "__device__",
@@ -45,11 +46,14 @@ def masked(text: str) -> str:
 
 
 def device_marks(texts: Iterable[str]) -> re.Pattern[str]:
-    """Return a pattern for the words that mark device code, and the macros that stand for them."""
+    """Return a pattern for the words that mark device code, and the macros that stand for them.
+
+    What a terminal's colours leave in a file, as in `[0m__global__`, must not hide a mark, and is no host code itself.
+    """
     words = list(_FOR_DEVICE)
     macros = [macro for text in texts for macro in _DEFINE.findall(text)]
     while True:
-        pattern = re.compile(rf"\b({'|'.join(words)})(?!\w)")
+        pattern = re.compile(rf"(?:\b|(?=__))({'|'.join(words)})(?!\w)|{_CONTROL}")
         if not (more := {name for name, body in macros if pattern.search(body)} - set(words)):
             return pattern
         words += sorted(more)

@@ -187,6 +187,14 @@ Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParamete
 
 
 @dataclass(frozen=True)
+class Slot:
+    """One C++ parameter of a hand-written kernel. It holds the next few of `Program.parameters`, and zeros between."""
+
+    size_bytes: int
+    offsets: tuple[int, ...]  # of each, rising. Of an array it holds only the pointer
+
+
+@dataclass(frozen=True)
 class Site:
     """One test that a checked kernel makes."""
 
@@ -275,6 +283,7 @@ class Program:
     # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each
     # `ArrayParameter`, so its arrays must be dense and in C order.
     symbol: str = ""
+    slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
 
     @property
     def own_source(self) -> str:

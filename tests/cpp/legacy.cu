@@ -72,7 +72,7 @@ extern "C" __global__ void lengths(const float4* points, float* out, double floo
   out[threadIdx.x] = std::max<float>(geo::length({p.x, p.y}), std::min<double>(floor, std::numeric_limits<float>::max()));
 }
 
-__global__ void by_value(geo::Vec2) {}
+__global__ void by_reference(const geo::Vec2&) {}
 __global__ void first_x(const geo::Vec2* points, float* out) { *out = points->x; }
 
 int main() {

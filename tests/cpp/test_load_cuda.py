@@ -93,7 +93,7 @@ def test_arguments_are_checked_against_the_real_types(legacy, change, message):
 
 @pytest.mark.parametrize(
     "name, message",
-    [("blur", "its kernels are blur, times"), ("by_value", "passed by value"), ("geo::amplify", "no one kernel")],
+    [("blur", "its kernels are blur, times"), ("by_reference", "is a reference"), ("geo::amplify", "no one kernel")],
 )
 def test_what_is_no_launchable_kernel(legacy, name, message):
     with pytest.raises(kt.CompileError, match=message):
@@ -139,3 +139,14 @@ def test_editing_a_nested_header_recompiles(tmp_path):
         (tmp_path / "inner/b.h").write_text(f"constexpr int kValue = {value};")
         kt.load_cuda(tmp_path / "k.cu").kernel("k", block=1)[1](out)
         assert out[0] == value
+
+
+@pytest.mark.parametrize(
+    "junk, message",
+    [("\x1b[0m", r"(?s)\\x1b\[0m__global__.*shown as escapes"), ("[0m", r"junk.cu\(1\)"), ("\u200b", r"\\u200b__glob")],
+)
+def test_what_a_terminal_left_before_a_kernel_is_an_error_and_no_host_code(tmp_path, junk, message):
+    (tmp_path / "junk.cu").write_text(f"{junk}__global__ void k(int* x) {{ *x = 1; }}\n", encoding="utf-8")
+    with pytest.raises(kt.CompileError, match=message) as caught:
+        kt.load_cuda(tmp_path / "junk.cu").kernel("k", block=1)
+    assert "\x1b" not in str(caught.value) and "__nv_name_map" not in str(caught.value)

@@ -13,11 +13,10 @@ import sys
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any
 
-from kt._abi import ArrayParameter, ArraySpec, Foreign, Options, Parameter, Program, ScalarParameter, Signature
+from kt._abi import Foreign, Options, Program, Signature
 from kt._annotations import Access, DeclaredArray, DeclaredScalar
-from kt._dtypes import uint8
-from kt._errors import CallError, CompileError, HintError, LaunchError
-from kt._foreign import probes, sources
+from kt._errors import CallError, CompileError, HintError
+from kt._foreign import passing, probes, sources
 from kt._foreign.probes import CppType, Passing
 from kt._foreign.sources import BuildOptions
 from kt._hints import Hints
@@ -65,6 +64,7 @@ class CudaFile:
         if described is None:
             known = f"its kernels are {', '.join(heads)}" if heads else "it seems to have no kernels"
             help = f"{known}; give the namespaces and a template's arguments, and rename overloads"
+            help += "; an `#if` may also have left it out" * (short_name in heads)
             raise CompileError(f"{self._path} has no one kernel `{name}`", source.location, help=help)
         symbol, types = described
         if not symbol.is_kernel:
@@ -73,16 +73,18 @@ class CudaFile:
 
         def program(signature: Signature, options: Options) -> Program:
             assert options.block
+            passed = passing.match(source, name, names, types, signature)
             return Program(
                 name,
                 f"{source.preamble}\n",
                 f"sm_{options.arch}{'a' * (options.arch == 90)}",
-                tuple(_passed(name, index, type, signature) for index, type in enumerate(types)),
-                tuple(index for index, type in enumerate(types) if type.passing is Passing.POINTER),
+                passed.parameters,
+                passed.written,
                 options.block,
                 shared_bytes,
                 foreign=(source,),
                 symbol=symbol.mangled,
+                slots=passed.slots,
             )
 
         scope: dict[str, FunctionType] = {}
@@ -100,15 +102,15 @@ class CudaFile:
         return dict(re.findall(r"__global__[\w\s:]*?(\w+)\s*\(([^()]*)\)", code))
 
     def _annotation(self, kernel: str, parameter: str, type: CppType) -> Any:
+        if type.passing is Passing.REFERENCE:
+            problem = f"parameter `{parameter}` of `{kernel}` is a reference, which Python cannot give"
+            raise CompileError(problem, self._source.location, help="take it by value, or take a pointer")
         if type.passing is not Passing.VALUE:
             access = Access.READ if type.passing is Passing.CONST_POINTER else Access.SHARED
             return Annotated[Any, DeclaredArray(access, type.dtype)]
-        if type.dtype is None or type.dtype.itemsize != type.size_bytes:
-            raise CompileError(
-                f"parameter `{parameter}` of `{kernel}` is a reference, or a struct that is passed by value",
-                self._source.location,
-                help="Python can give neither: take a pointer to it, or its fields one by one",
-            )
+        if type.is_struct:
+            return Any  # checked field by field, once there is an argument
+        assert type.dtype
         return Annotated[Any, DeclaredScalar(type.dtype)]
 
     def __repr__(self) -> str:
@@ -121,20 +123,6 @@ def _parameter_names(head: str, count: int) -> list[str]:
     names = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
     usable = len(names) == len(set(names) - _TYPE_WORDS) == count and all(name.isidentifier() for name in names)
     return names if usable else [f"parameter{place + 1}" for place in range(count)]
-
-
-def _passed(kernel: str, index: int, type: CppType, signature: Signature) -> Parameter:
-    spec = signature.arguments[index]
-    if not isinstance(spec, ArraySpec):
-        assert type.dtype
-        return ScalarParameter(index, type.dtype)
-    if not (type.dtype or type.is_void or spec.dtype is uint8 or spec.dtype.itemsize == type.size_bytes):
-        raise LaunchError(
-            f"argument `{signature.names[index]}` of `{kernel}` has dtype {spec.dtype}, "
-            f"but the kernel takes a pointer to structs of {type.size_bytes} bytes",
-            help="pass an array of records of that size, or its bytes as uint8",
-        )
-    return ArrayParameter(index)
 
 
 def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> CudaFile:

@@ -5,7 +5,7 @@
 namespace kt::probe {
 
 enum Kind { kOther = 1, kVoid, kBool, kSigned, kUnsigned, kFloat, kBfloat, kE4m3, kE5m2 };
-enum Passing { kValue, kPointer, kConstPointer };
+enum Passing { kValue, kPointer, kConstPointer, kReference };
 
 // `element_bytes` is less than `bytes` for an array, or a vector such as float4.
 struct Facts { int kind, element_bytes, bytes, passing; };
@@ -24,6 +24,8 @@ struct Through {
 };
 template <class T> struct Describe<T*, false> : Through<T, kPointer> {};
 template <class T> struct Describe<const T*, false> : Through<T, kConstPointer> {};
+template <class T> struct Describe<T&, false> { static constexpr Facts kFacts{kOther, 8, 8, kReference}; };
+template <class T> struct Describe<T&&, false> : Describe<T&> {};
 template <class T, int Bytes>
 struct Several { static constexpr Facts kFacts{kFactsOf<T>.kind, kFactsOf<T>.element_bytes, Bytes, kValue}; };
 template <class T, decltype(sizeof(0)) N> struct Describe<T[N], false> : Several<T, sizeof(T) * N> {};
@@ -49,5 +51,18 @@ constexpr List<sizeof...(Parameters)> parameters(void (*)(Parameters...)) { retu
 
 template <class T>
 constexpr List<1> variable(const T*) { return {{kFactsOf<T>}}; }
+
+template <int Place, class First, class... Rest> struct Nth : Nth<Place - 1, Rest...> {};
+template <class First, class... Rest> struct Nth<0, First, Rest...> { using Type = First; };
+template <int Place, class... Parameters> typename Nth<Place, Parameters...>::Type parameter(void (*)(Parameters...));
+
+// Members inside a struct. An item of an array is an lvalue, whose reference is not part of its type.
+template <class T> struct Unreferenced { using Type = T; };
+template <class T> struct Unreferenced<T&> { using Type = T; };
+template <class T> using Plain = typename Unreferenced<T>::Type;
+struct Member { int offset; Facts facts; };
+template <int Count> struct Members { Member items[Count + 1]; };
+#define KT_MEMBER(Struct, path) \
+  {int(KT_OFFSET_OF(Struct, path)), kt::probe::kFactsOf<kt::probe::Plain<decltype(((Struct*)0)->path)>>}
 
 }  // namespace kt::probe
