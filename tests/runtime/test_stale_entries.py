@@ -186,6 +186,40 @@ def test_a_change_between_launches_is_noticed(case, load, transpiled):
     assert cached(module)[0] == emitted(module) != first
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "isinstance(k, Shape)",
+        "isinstance(k, (int, numbers.Number))",
+        "matches(k)",
+        "kt.static_eval(isinstance(k, Shape))",
+        "kt.static_eval(isinstance(k, numbers.Number))",
+    ],
+)
+def test_registering_with_an_abstract_class_is_noticed(expression, load, cache_dir):
+    above = (
+        "import abc, numbers\nclass Shape(abc.ABC): pass\nclass K: pass\nk = K()\n"
+        "def matches(x):\n    match x:\n        case Shape(): return True\n    return False"
+    )
+    register = "Shape.register(K); numbers.Number.register(K)"
+    module = load(above, expression)
+    first, manifest = cached(module)
+    assert not manifest.repeatable and manifest.still_holds()
+    exec(register, vars(module))
+    assert cached(module)[0] == emitted(module) != first
+    assert "static_eval" in expression or not manifest.still_holds()
+
+
+def test_what_python_itself_registers_is_stored(load):
+    assert cached(load("import numbers", "isinstance(3, numbers.Integral)"))[1].repeatable
+
+
+def test_a_metaclass_that_looks_at_instances_is_refused(load):
+    above = "class M(type):\n    def __instancecheck__(cls, x): return x == 3\nclass Three(metaclass=M): pass"
+    with pytest.raises(kt.CompileError, match="__instancecheck__"):
+        emitted(load(above, "isinstance(3, Three)"))
+
+
 def test_a_last_line_that_python_optimises_away_still_counts(tmp_path, cache_dir):
     def kernel(limit):
         path = tmp_path / str(limit) / "case.py"

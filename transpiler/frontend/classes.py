@@ -8,6 +8,7 @@ from typing import Any
 
 from kt._errors import TileTypeError
 from kt.transpiler.frontend import calls, closures
+from kt.transpiler.frontend.outside import Outside
 from kt.transpiler.frontend.records import Range, Record, is_named_tuple
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
@@ -42,14 +43,24 @@ def users_class(item: Any) -> type | None:
     return type(item) if is_enum or is_named_tuple(item) else None
 
 
-def is_instance(item: Any, kind: Any, /) -> bool:
+def is_instance(outside: Outside, item: Any, kind: Any, /) -> bool:
     if isinstance(kind, tuple):
-        return any(is_instance(item, each) for each in kind)
+        return any(is_instance(outside, item, each) for each in kind)
     if not isinstance(kind, type):
         raise TileTypeError(f"`isinstance` needs a class or a tuple of classes, but got {describe(kind)}")
     if (kind.__module__.partition(".")[0], kind.__name__) == ("kt", "Array"):
         return python_class(item) is ArrayType
+    if _asks_the_instance(kind) and not isinstance(item, Value):
+        raise TileTypeError(
+            f"a kernel cannot test for an instance of `{kind.__name__}`, whose metaclass has an `__instancecheck__`",
+            help="test a constant inside kt.static_eval",
+        )
     try:
-        return issubclass(python_class(item), kind)
+        return outside.is_subclass(python_class(item), kind)
     except TypeError as error:
         raise TileTypeError(f"a kernel cannot test for an instance of `{kind.__name__}`: {error}") from None
+
+
+def _asks_the_instance(kind: type) -> bool:
+    check = type(kind).__instancecheck__
+    return isinstance(check, FunctionType) and check.__module__ not in ("abc", "typing", "typing_extensions")

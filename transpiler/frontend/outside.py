@@ -22,6 +22,16 @@ _LIBRARIES = sys.stdlib_module_names | {"kt", "numpy", "ml_dtypes", "torch"}  # 
 _IMMUTABLE = (Value, Opaque, int, float, complex, str, bytes, range, frozenset, type(None))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Membership:
+    own: type
+    kind: type
+
+    @property
+    def holds(self) -> bool:
+        return issubclass(self.own, self.kind)
+
+
 class Outside:
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
@@ -62,12 +72,22 @@ class Outside:
         fields = {f.name: self.imported(self.reads.attribute(item, f.name)) for f in dataclasses.fields(item)}
         return Record.of(self.reads.attribute(item, "__class__"), fields, item)
 
+    def is_subclass(self, own: type, kind: type) -> bool:
+        """Where a metaclass decides, as after `ABC.register`, each process and each launch must ask it again."""
+        answer = issubclass(own, kind)
+        is_pythons_own = answer and own.__module__ == "builtins" and _is_library(kind)  # as an int is a Number
+        if is_pythons_own or kind in own.__mro__ or not steadiness.decides_membership(kind):
+            return answer
+        return bool(self.reads.attribute(_Membership(own, kind), "holds"))
+
     def watch(self, item: Any, names: Collection[str] = ()) -> None:
         """Read all that Python code which mentions `names` could learn from `item`."""
         key = id(item), frozenset(names)
         if (isinstance(item, _IMMUTABLE) and not _is_users_scalar(item)) or is_table(item) or key in self._watched:
             return
         self._watched[key] = item
+        if steadiness.may_ask_a_metaclass(item, names):
+            self._forbid_storing()
         if isinstance(item, Record):
             found = [item.original] if item.original is not None else [item.kind, item.items]
         elif (parts := parts_of(item)) is not None:

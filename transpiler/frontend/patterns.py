@@ -125,7 +125,8 @@ class _Matcher:
 
     def _sequence(self, patterns: list[cst.CSTNode], item: Any) -> Truth:
         if not isinstance(item, tuple):
-            if classes.is_instance(item, Sequence) and not classes.is_instance(item, (str, bytes, bytearray)):
+            own = classes.python_class(item)
+            if issubclass(own, Sequence) and not issubclass(own, str | bytes | bytearray):
                 raise TileTypeError(f"only a tuple can be unpacked, but this is {describe(item)}")
             return False
         parts = targets.shared_out(item, [isinstance(each, cst.MatchStar) for each in patterns])
@@ -136,7 +137,7 @@ class _Matcher:
         kind = expressions.evaluate(frame, pattern.cls)
         if not isinstance(kind, type):
             raise TileTypeError(f"this pattern needs a class, but got {describe(kind)}", help="drop the brackets")
-        if not classes.is_instance(item, kind):
+        if not classes.is_instance(frame.outside, item, kind):
             return False
         positional = [each.value for each in pattern.patterns]
         if kind in _MATCH_THEMSELVES and len(positional) == 1 and not pattern.kwds:

@@ -117,8 +117,8 @@ def _replace(frame: Frame, record: Any, /, **changes: Any) -> Any:
     return objects.replace(frame, record, **changes)
 
 
-def _isinstance(item: Any, kind: Any, /) -> bool:
-    return classes.is_instance(item, kind)
+def _isinstance(frame: Frame, item: Any, kind: Any, /) -> bool:
+    return classes.is_instance(frame.outside, item, kind)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -260,7 +260,6 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     float: _float,
     int: _int,
-    isinstance: _isinstance,
     list: _list,
     max: _extremum("max", language.maximum),
     min: _extremum("min", language.minimum),
@@ -286,5 +285,6 @@ WITH_FRAME: dict[Any, Callable[..., Any]] = {
     sum: _sum,
     getattr: _getattr,
     hasattr: _hasattr,
+    isinstance: _isinstance,
     dataclasses.replace: _replace,
 }

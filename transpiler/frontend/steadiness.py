@@ -49,6 +49,19 @@ def hides_nothing(base: type) -> bool:
     return base.__name__ in _STATELESS_BASES or base.__module__ == "enum" or base in (int, float, str)
 
 
+def decides_membership(item: Any) -> bool:
+    """Whether this is a class whose metaclass says what belongs to it, as an abstract base class's does."""
+    if not isinstance(item, type):
+        return False
+    return any(getattr(type(item), name) is not vars(type)[name] for name in ("__instancecheck__", "__subclasscheck__"))
+
+
+def may_ask_a_metaclass(item: Any, names: Collection[str]) -> bool:
+    """Whether code that mentions `names` may test for membership of such a class: `item`, or one in that module."""
+    has_some = isinstance(item, ModuleType) and _package(item.__name__) in ("numbers", "collections", "typing")
+    return ("isinstance" in names or "issubclass" in names) and (has_some or decides_membership(item))
+
+
 def imports(function: FunctionType) -> bool:
     """Whether a function has an `import` statement, by which it reaches modules that no variable names."""
     pending = [function.__code__]
