@@ -1,4 +1,5 @@
 // Calls exported launchers in many ways, and prints a line for each. Any C++ compiler can build this.
+#include <cstddef>
 #include <cstdio>
 
 #include "fill.h"
@@ -6,6 +7,8 @@
 #include "scale.h"
 #include "scale_c.h"
 #include "shift.h"
+#include "weigh.h"
+#include "weigh_c.h"
 
 extern "C" int shown_parameter, shown_bytes;
 
@@ -47,6 +50,13 @@ int main() {
   SHOW("negative", scale(4, {x, {-4, 64}}, out, 1));
   SHOW("empty", scale(0, {nullptr, {0, 64}}, {nullptr, {0, 64}}, 1));
   SHOW("tall grid", scale(dim3(1, 70000), in, out, 1));
+  static_assert(offsetof(acme::Body, mass) == 8 && std::is_same_v<decltype(acme::Body::place), acme::Place>);
+  const auto bodies = [](int skip) { return reinterpret_cast<acme::Body*>((1 << 20) + skip); };
+  const int64_t eight[] = {8};
+  shown_parameter = 0, shown_bytes = 12;
+  SHOW("structs", acme::weigh(1, {bodies(4), {8}}, {at<acme::Place>(2), {8}}));
+  SHOW("misaligned structs", acme::weigh(1, {bodies(2), {8}}, {at<acme::Place>(2), {8}}));
+  SHOW("C structs", acme_weigh_launch(1, 1, 1, bodies(0), eight, nullptr, y, eight, nullptr, nullptr));
   const int64_t shape[] = {4, 64}, strides[] = {1, 4};
   SHOW("C", acme_kernels_scale_launch(4, 2, 1, x, shape, nullptr, y, shape, nullptr, 1, nullptr));
   SHOW("C strided", acme_kernels_scale_launch(4, 2, 1, x, shape, strides, y, shape, nullptr, 1, nullptr));

@@ -1,6 +1,7 @@
 """Kernels that the tests export."""
 
 import math
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import kt
@@ -60,6 +61,24 @@ def count(totals: kt.Out[kt.float32, N], seen: kt.Disjoint[kt.float32, N]):
     seen[i] = 1.0
     if i < totals.shape[0]:
         bump(totals, i)
+
+
+@dataclass(frozen=True)
+class Place:
+    x: kt.float32
+    y: kt.float32
+
+
+@dataclass(frozen=True)
+class Body:  # of 12 bytes, aligned to 4
+    place: Place
+    mass: kt.float16
+
+
+@kt.transpile(block=32)
+def weigh(bodies: kt.In[Body, N], places: kt.Disjoint[Place, N]):
+    body = bodies[min(simt.index(), bodies.shape[0] - 1)]
+    places[simt.index()] = Place(body.place.x * body.mass, body.place.y)
 
 
 HALF = 0.5

@@ -19,6 +19,7 @@ EXPORTS = {
     "shift": [],
     "fill": ["--arg", "z=float32[64,64]/[32,16]"],
     "matmul": ["--arg", "TM=128"],
+    "weigh": ["--namespace", "acme", "--c-interface"],
 }
 VARIANT = re.compile(r"^namespace (fast\w*|general) \{$.*?__launch_bounds__\((\d+)", re.MULTILINE | re.DOTALL)
 
@@ -88,6 +89,13 @@ def test_a_broken_contract_is_refused_with_its_reason(calls):
         "literal extent": "shift: x.shape[1] must equal 2",
     }
     assert {label: done[label] for label in reasons} == {label: f"error 1 {text}" for label, text in reasons.items()}
+
+
+def test_arrays_of_structs_need_only_their_own_alignment(calls):
+    done = calls()
+    assert done["structs"].split()[::4] == ["general", struct.pack("<Qi", (1 << 20) + 4, 8).hex()]
+    assert done["C structs"].startswith("fast ")
+    assert done["misaligned structs"].startswith("error 1 weigh: bodies has a null or misaligned pointer")
 
 
 def test_grids_are_those_of_python(calls):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from kt import _dtypes
 from kt._abi import ArraySpec, ConstantSpec, ListSpec, Program, ScalarParameter, ScalarSpec, Signature
 from kt._annotations import DeclaredArray
-from kt._dtypes import DType
+from kt._dtypes import DType, StructDType
 from kt._errors import Error
 from kt._parameters import Parameters
 from kt.transpiler.emit.names import Names, identifier
@@ -29,7 +29,18 @@ _CUDA_TYPES = {
 }
 
 
+def types_in(dtype: DType) -> Iterator[DType]:
+    """Yield the dtypes inside a struct, innermost first, and then the dtype itself."""
+    for field in dtype.fields if isinstance(dtype, StructDType) else ():
+        yield from types_in(field.dtype)
+    yield dtype
+
+
 def host_type(dtype: DType) -> str:
+    if isinstance(dtype, StructDType):
+        if dtype.record is None:
+            raise Error(f"the struct {dtype} has no name for C++", help="annotate its array with a frozen dataclass")
+        return identifier(dtype.title, is_global=True)
     if dtype.is_integer and dtype is not _dtypes.int32:
         return f"std::{'' if dtype.signed else 'u'}int{dtype.bitwidth}_t"
     if dtype.name in _CUDA_TYPES:
@@ -61,6 +72,11 @@ class Argument:
     @property
     def header(self) -> str:
         return _CUDA_TYPES.get(self.dtype.name, ("", ""))[1]
+
+    @property
+    def headers(self) -> set[str]:
+        """With those for the fields of a struct."""
+        return {_CUDA_TYPES.get(each.name, ("", ""))[1] for each in types_in(self.dtype)} - {""}
 
 
 def arguments_of(leaves: Parameters, signature: Signature, programs: Sequence[Program], names: Names) -> list[Argument]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kt._dtypes import StructDType
 from kt._export.arguments import Argument, host_type
 from kt._export.text import listed
 from kt.transpiler.emit.names import Names
@@ -36,10 +37,14 @@ def c_interface(qualified_name: str, arguments: Sequence[Argument], *, takes_gri
             parameters.append(f"{'float' if argument.header else type.removeprefix('std::')} {name}")
             passed.append(f"{type}({name})" if argument.header else name)
             continue
-        element = "const " * (not argument.is_written) + ("void" if argument.header else type.removeprefix("std::"))
+        const, array = "const " * (not argument.is_written), argument.type
+        element = const + ("void" if argument.header else type.removeprefix("std::"))
+        if isinstance(argument.dtype, StructDType):
+            scope = f"::{qualified_name}".rpartition("::")[0]
+            element, array = f"{const}void", f"kt::Array<{const}{scope}::{type}, {argument.array.rank}>"
         shape, strides = names.local(f"{name}_shape"), names.local(f"{name}_strides")
         parameters.append(f"{element}* {name}, const int64_t* {shape}, const int64_t* {strides}")
-        passed.append(f"{argument.type}::from({name}, {shape}, {strides})")
+        passed.append(f"{array}::from({name}, {shape}, {strides})")
     stream, name = names.local("stream"), f"{qualified_name.replace('::', '_')}_launch"
     call = listed(f"return ::{qualified_name}(", [*passed, f"static_cast<cudaStream_t>({stream})"], ");", indent=2)
     return CInterface(name, listed(f"int {name}(", [*parameters, f"void* {stream}"], ")"), call)

@@ -17,6 +17,7 @@ from kt._export.arguments import Argument, arguments_of, constants_of
 from kt._export.c_interface import CInterface, c_interface
 from kt._export.checks import Refusal
 from kt._export.request import Request
+from kt._export.structs import HostStruct, structs_of
 from kt._export.variants import Pieces, Variant
 from kt._kernel import Kernel
 from kt._leaves import flatten
@@ -50,6 +51,7 @@ class Launcher:
     banner: str
     build_notes: list[str]
     type_headers: list[str]
+    structs: list[HostStruct]
     includes: list[str]
     foreign: list[str]
     constants: list[str]
@@ -102,7 +104,8 @@ class _Writer:
             namespace=request.namespace,
             banner=text.banner(self._kernel._pyfunc),
             build_notes=text.comment("\n".join(self._build_notes())),
-            type_headers=sorted({each.header for each in arguments} - {""}),
+            type_headers=sorted({header for each in arguments for header in each.headers}),
+            structs=list(structs_of(arguments, request.namespace, request.name)),
             includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
             foreign=text.users_cpp(self._programs, _templates(request)),
             constants=constants_of(self._leaves, self._signature),

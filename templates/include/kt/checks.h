@@ -16,7 +16,7 @@ std::uintptr_t address_of(const Array<T, Rank>& array) { return reinterpret_cast
 template <class T, int Rank>
 bool is_empty(const Array<T, Rank>& array) { return std::count(array.shape.values, array.shape.values + Rank, 0) > 0; }
 
-// Extents are from 0 to `longest`, offsets fit 60 bits, and there is a pointer, aligned to one element.
+// Extents are from 0 to `longest`, offsets fit 60 bits, and there is a pointer, aligned as its type is.
 template <class T, int Rank>
 bool is_valid(const Array<T, Rank>& array, std::int64_t longest = kInt32Max) {
   double reach_bytes = 0;
@@ -24,7 +24,7 @@ bool is_valid(const Array<T, Rank>& array, std::int64_t longest = kInt32Max) {
     if (array.shape[axis] < 0 || array.shape[axis] > longest) return false;
     reach_bytes += std::abs(double(array.strides[axis])) * std::max(double(array.shape[axis]) - 1, 1.0) * sizeof(T);
   }
-  return reach_bytes < 0x1p60 && (is_empty(array) || (array.data && address_of(array) % sizeof(T) == 0));
+  return reach_bytes < 0x1p60 && (is_empty(array) || (array.data && address_of(array) % alignof(T) == 0));
 }
 
 // Every stride, and every element's offset from the pointer, fits an int.
