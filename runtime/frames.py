@@ -172,9 +172,9 @@ class Layout:
                 if isinstance(member := next(members), ScalarParameter):
                     code = scalar_format(member.dtype)[0]
                 else:
-                    array = signature.arguments[member.argument]
-                    assert isinstance(array, ArraySpec)
-                    self._tails[member.argument], code = _tail_format(array), "Q0s"
+                    pointee = signature.arguments[member.argument]
+                    assert isinstance(pointee, ArraySpec)
+                    self._tails[member.argument], code = _tail_format(pointee), "Q0s"  # the tail is cut off
                 formats += f"{start + offset - struct.calcsize(formats)}x{code}"
             formats += f"{start + slot.size_bytes - struct.calcsize(formats)}x"
         self.packer = struct.Struct(formats)

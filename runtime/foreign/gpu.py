@@ -21,6 +21,7 @@ from kt.runtime.foreign.files import Files
 _UNIT = "<kt>/kt_unit.cu"
 _ERROR = re.compile(r"^(.+)\((\d+)\): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
 _NAME_LOOK_UP = re.compile(r"^__nv_name_map\(.*\n(?:.+\n)*\n", re.MULTILINE)  # these follow from the errors above them
+_BESIDE_LIBCUDACXX = "-DKT_BESIDE_LIBCUDACXX"  # see kt/std/integers.h
 _MOST_LOG_LINES = 30
 _WHEELS = {
     "cub/": "nvidia-cuda-cccl",
@@ -79,6 +80,9 @@ def _without_host_code(
             return _attempt(source, sources, texts, flags, wanted), texts
         except nvrtc.Rejected as rejection:
             log = str(rejection)
+        if 'redeclaration of type name "int64_t"' in log and "cuda/std/" in log and _BESIDE_LIBCUDACXX not in flags:
+            flags = [*flags, _BESIDE_LIBCUDACXX]
+            continue
         errors, count = list(_ERROR.finditer(log)), len(dropped)
         for path, text in texts.items():
             by_line = {int(each[2]): each[0] for each in reversed(errors) if each[1] == files.cited(path)}

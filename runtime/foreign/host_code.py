@@ -19,6 +19,7 @@ _DIRECTIVE = re.compile(r"(^[ \t]*#(?:\\\n|[^\n])*)", re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
 _SCOPE = re.compile(r"\s*((inline\s+)?namespace\b[\w\s:]*|extern\s*)")
 _CLASS = re.compile(r"\s*(template\s*<.*>\s*)?(typedef\s+)?(struct|class|union|enum)\b", re.DOTALL)
+_FUNCTION = re.compile(r"\)\s*((const|noexcept)\s*)*(->[^()]*)?$")
 _CONTINUES = re.compile(r"\s*([;,{]|catch\b)")
 _CONTROL = r"[\x00-\x08\x0e-\x1f\x7f]"
 # Dropping a constant or a specialisation could change what device code means, so those stay too.
@@ -91,7 +92,7 @@ def _host_spans(code: str, start: int, end: int, marks: re.Pattern[str], *, in_c
         is_class = span.body is not None and _CLASS.match(head)
         if span.body is not None and _SCOPE.fullmatch(head):
             yield from _host_spans(code, span.body + 1, code.rindex("}", 0, span.end), marks, in_class=False)
-        elif not marks.search(code, span.start, span.end):
+        elif not marks.search(_telling(head, code, span)):
             # Without one of its data members or virtual functions a class would have another layout.
             if not in_class or (
                 re.match(r"[^=<]*\(|.*\boperator\b|.*\)\s*(const\s*)?$", head) and "virtual" not in head
@@ -99,6 +100,14 @@ def _host_spans(code: str, start: int, end: int, marks: re.Pattern[str], *, in_c
                 yield span
         elif is_class and span.body is not None:
             yield from _host_spans(code, span.body + 1, code.rindex("}", 0, span.end), marks, in_class=True)
+
+
+def _telling(head: str, code: str, span: Span) -> str:
+    """Return a declaration less what only seems to mark it for the device, as `constexpr` in a function's body."""
+    body = code[span.start + len(head) : span.end]
+    if not _FUNCTION.search(head):
+        return head + body
+    return (re.sub(r"template\s*<\s*>", "", head) if "<<<" in body else head) + body.replace("constexpr", "")
 
 
 def _declarations(code: str, start: int, end: int) -> Iterator[Span]:

@@ -18,7 +18,18 @@ _EMPTY = """
     stdexcept string string_view sys/stat.h sys/time.h sys/types.h thread time.h tuple unistd.h unordered_map
     unordered_set variant vector
     cuda.h cuda_profiler_api.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h cublas_v2.h cufft.h
+    cublasLt.h cudnn.h cusolverDn.h cusparse.h mpi.h nccl.h nvToolsExt.h nvtx3/nvToolsExt.h
+    thrust/copy.h thrust/device_ptr.h thrust/device_vector.h thrust/execution_policy.h thrust/fill.h
+    thrust/host_vector.h thrust/reduce.h thrust/scan.h thrust/sequence.h thrust/sort.h thrust/transform.h
+    ATen/ATen.h ATen/cuda/CUDAContext.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
+    pybind11/pybind11.h torch/all.h torch/extension.h torch/library.h torch/torch.h torch/types.h
 """
+# What <cub/cub.cuh> includes, less the algorithms that the host launches, which NVRTC rejects.
+_CUB = {
+    "block": "adjacent_difference discontinuity exchange histogram load merge_sort radix_sort reduce scan store",
+    "thread": "load operators reduce scan store",
+    "warp": "exchange load merge_sort reduce scan store",
+}
 
 
 def headers(*, host: bool) -> dict[str, str]:
@@ -26,4 +37,8 @@ def headers(*, host: bool) -> dict[str, str]:
     found = dict.fromkeys(_EMPTY.split(), "\n")
     for family, names in _SUPPLIED.items():
         found |= dict.fromkeys(names.split(), f'#include "kt/std/{family}.h"\n')
+    parts = (f"cub/{level}/{level}_{name}.cuh" for level, names in _CUB.items() for name in names.split())
+    found["cub/cub.cuh"] = "#include <cub/config.cuh>\n" + "".join(
+        f"#if __has_include(<{part}>)\n#include <{part}>\n#endif\n" for part in parts
+    )
     return found | templates.headers("".join(found.values()), host=host)

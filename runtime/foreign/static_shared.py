@@ -9,7 +9,7 @@ from kt._abi import Program
 from kt.runtime.foreign import files, host_code
 
 _STATIC_SHARED_BYTES = 48 * 1024
-_SHARED = re.compile(r"\b(extern\s+|static\s+)?__shared__\s+([^;]*);")
+_SHARED = re.compile(r"\b((?:(?:extern|static|volatile)\s+)*)__shared__\s+([^;]*);")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:,(?![^<]*>)|$)")
 
 
@@ -29,9 +29,9 @@ def in_arena(text: str) -> str:
     """Turn each `__shared__` variable into a reference to a place in its block's shared memory."""
     for found in reversed(list(_SHARED.finditer(host_code.masked(text)))):
         declaration, struct = " ".join(found[2].split()), f"kt_shared_{found.start()}"
-        is_dynamic = (found[1] or "").startswith("extern")
+        is_dynamic = "extern" in found[1]
         place = f"kt::host::{'dynamic' if is_dynamic else 'static'}_shared<{struct}>()"
-        members = declaration.replace("[]", "[1]")
+        members = "volatile " * ("volatile" in found[1]) + declaration.replace("[]", "[1]")
         references = "".join(
             f" auto* {name} = {place}.{name};" if is_dynamic else f" auto& {name} = {place}.{name};"
             for name in _DECLARATOR.findall(declaration)

@@ -266,7 +266,8 @@ def through_halves(x):
 
 
 SORT = """
-#include <cub/block/block_radix_sort.cuh>
+#include <cstdint>
+#include <cub/cub.cuh>
 __device__ void sort_block(const int* in, int* out) {
   using Sort = cub::BlockRadixSort<int, 128, 4>;
   __shared__ Sort::TempStorage storage;

@@ -150,3 +150,11 @@ def test_what_a_terminal_left_before_a_kernel_is_an_error_and_no_host_code(tmp_p
     with pytest.raises(kt.CompileError, match=message) as caught:
         kt.load_cuda(tmp_path / "junk.cu").kernel("k", block=1)
     assert "\x1b" not in str(caught.value) and "__nv_name_map" not in str(caught.value)
+
+
+def test_a_pytorch_extension_with_the_math_of_the_standard():
+    extension, out, x = kt.load_cuda("extension.cu"), np.zeros(6), float(np.float32(2.7))
+    extension.kernel("promote", block=1)[1](out, 3, x, np.zeros(1, np.uint8))
+    np.testing.assert_allclose(out, [3**0.5, x * x, 8, x, 8 * x, 3], rtol=1e-14)
+    with pytest.raises(kt.CompileError, match="a reference or a function"):
+        extension.kernel("call", block=1)

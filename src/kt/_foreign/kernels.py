@@ -103,8 +103,8 @@ class CudaFile:
 
     def _annotation(self, kernel: str, parameter: str, type: CppType) -> Any:
         if type.passing is Passing.REFERENCE:
-            problem = f"parameter `{parameter}` of `{kernel}` is a reference, which Python cannot give"
-            raise CompileError(problem, self._source.location, help="take it by value, or take a pointer")
+            problem = f"parameter `{parameter}` of `{kernel}` is a reference or a function, which Python cannot give"
+            raise CompileError(problem, self._source.location, help="take a value, a pointer or a template argument")
         if type.passing is not Passing.VALUE:
             access = Access.READ if type.passing is Passing.CONST_POINTER else Access.SHARED
             return Annotated[Any, DeclaredArray(access, type.dtype)]

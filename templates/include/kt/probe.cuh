@@ -16,8 +16,11 @@ template <class T> constexpr Facts kFactsOf = Describe<typename Own<T>::Type>::k
 
 template <class T> struct Describe<T, true> { static constexpr Facts kFacts = kFactsOf<__underlying_type(T)>; };
 template <class T> struct Describe<volatile T, false> : Describe<typename Own<T>::Type> {};
+// A pointer to a type that is only declared counts as `void*`.
+template <class T, Passing How, class = void>
+struct Through { static constexpr Facts kFacts{kVoid, 1, 1, How}; };
 template <class T, Passing How>
-struct Through {
+struct Through<T, How, decltype(void(sizeof(T)))> {
   static constexpr Facts kFacts = kFactsOf<T>.passing == kValue
                                       ? Facts{kFactsOf<T>.kind, kFactsOf<T>.element_bytes, kFactsOf<T>.bytes, How}
                                       : Facts{kUnsigned, 8, 8, How};
@@ -26,6 +29,7 @@ template <class T> struct Describe<T*, false> : Through<T, kPointer> {};
 template <class T> struct Describe<const T*, false> : Through<T, kConstPointer> {};
 template <class T> struct Describe<T&, false> { static constexpr Facts kFacts{kOther, 8, 8, kReference}; };
 template <class T> struct Describe<T&&, false> : Describe<T&> {};
+template <class Result, class... Parameters> struct Describe<Result (*)(Parameters...), false> : Describe<int&> {};
 template <class T, int Bytes>
 struct Several { static constexpr Facts kFacts{kFactsOf<T>.kind, kFactsOf<T>.element_bytes, Bytes, kValue}; };
 template <class T, decltype(sizeof(0)) N> struct Describe<T[N], false> : Several<T, sizeof(T) * N> {};

@@ -20,6 +20,21 @@ void* memset(void*, int, size_t) noexcept;
 void sincosf(float, float*, float*) noexcept;
 float roundf(float) noexcept;
 double round(double) noexcept;
+float frexpf(float, int*) noexcept;
+double frexp(double, int*) noexcept;
+float ldexpf(float, int) noexcept;
+double ldexp(double, int) noexcept;
+float modff(float, float*) noexcept;
+double modf(double, double*) noexcept;
+float nextafterf(float, float) noexcept;
+double nextafter(double, double) noexcept;
+float lgammaf(float) noexcept;
+double lgamma(double) noexcept;
+float tgammaf(float) noexcept;
+double tgamma(double) noexcept;
+long lrint(double) noexcept;
+long lround(double) noexcept;
+long long llround(double) noexcept;
 }
 #pragma GCC visibility pop
 
@@ -108,10 +123,15 @@ KT_FLOAT(exp) KT_FLOAT(exp2) KT_FLOAT(expm1) KT_FLOAT(log) KT_FLOAT(log2) KT_FLO
 KT_FLOAT(cos) KT_FLOAT(tan) KT_FLOAT(asin) KT_FLOAT(acos) KT_FLOAT(atan) KT_FLOAT(sinh) KT_FLOAT(cosh) KT_FLOAT(tanh)
 KT_FLOAT(asinh) KT_FLOAT(acosh) KT_FLOAT(atanh) KT_FLOAT(sqrt) KT_FLOAT(rsqrt) KT_FLOAT(cbrt) KT_FLOAT(erf)
 KT_FLOAT(erfc) KT_FLOAT(floor) KT_FLOAT(ceil) KT_FLOAT(trunc) KT_FLOAT(rint) KT_FLOAT(round) KT_FLOAT(fabs)
+KT_FLOAT(lgamma) KT_FLOAT(tgamma)
 #undef KT_FLOAT
 #define KT_FLOAT(name) inline float name(float x, float y) { return name##f(x, y); }
 KT_FLOAT(pow) KT_FLOAT(atan2) KT_FLOAT(hypot) KT_FLOAT(fmod) KT_FLOAT(copysign) KT_FLOAT(fmax) KT_FLOAT(fmin)
+KT_FLOAT(nextafter)
 #undef KT_FLOAT
+inline float frexp(float x, int* exponent) { return frexpf(x, exponent); }
+inline float ldexp(float x, int exponent) { return ldexpf(x, exponent); }
+inline float modf(float x, float* whole) { return modff(x, whole); }
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 
 // The C library has its own `__expf` and the like, so these are macros.
@@ -126,6 +146,7 @@ inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 template <class T> bool isnan(T x) { return __builtin_isnan(x); }
 template <class T> bool isinf(T x) { return __builtin_isinf(x); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
+template <class T> bool signbit(T x) { return __builtin_signbit(x); }
 template <class T> T abs(T x) { return x > 0 ? x : 0 - x; }
 template <class T, class U> auto min(T a, U b) { return a < b || b != b ? a : b; }
 template <class T, class U> auto max(T a, U b) { return a > b || b != b ? a : b; }
@@ -151,3 +172,9 @@ KT_VECTORS(char, signed char) KT_VECTORS(uchar, unsigned char) KT_VECTORS(short,
 KT_VECTORS(ushort, unsigned short) KT_VECTORS(int, int) KT_VECTORS(uint, unsigned) KT_VECTORS(float, float)
 KT_VECTORS(double, double)
 #undef KT_VECTORS
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(kt::host::Dim3 index) : dim3(index.x, index.y, index.z) {}
+};

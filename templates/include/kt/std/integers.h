@@ -1,11 +1,21 @@
 // <cstdint>, <cstddef> and <climits>, for compilers that have none. The types are those of 64-bit Linux.
 #pragma once
 
+#ifdef KT_BESIDE_LIBCUDACXX  // which under NVRTC declares the same names, with other types
+#define KT_LONG long long
+#define KT_LONG_C(value) value##LL
+#define KT_ULONG_C(value) value##ULL
+#else
+#define KT_LONG long
+#define KT_LONG_C(value) value##L
+#define KT_ULONG_C(value) value##UL
+#endif
+
 #define KT_INTEGER(bits, type) \
   typedef signed type int##bits##_t; \
   typedef unsigned type uint##bits##_t; \
   namespace std { using ::int##bits##_t; using ::uint##bits##_t; }
-KT_INTEGER(8, char) KT_INTEGER(16, short) KT_INTEGER(32, int) KT_INTEGER(64, long) KT_INTEGER(ptr, long)
+KT_INTEGER(8, char) KT_INTEGER(16, short) KT_INTEGER(32, int) KT_INTEGER(64, KT_LONG) KT_INTEGER(ptr, KT_LONG)
 #undef KT_INTEGER
 
 typedef decltype(sizeof(0)) size_t;
@@ -48,13 +58,13 @@ using nullptr_t = decltype(nullptr);
 #define INT32_MAX INT_MAX
 #define INT32_MIN INT_MIN
 #define UINT32_MAX UINT_MAX
-#define INT64_MAX LONG_MAX
-#define INT64_MIN LONG_MIN
-#define UINT64_MAX ULONG_MAX
+#define INT64_MAX KT_LONG_C(9223372036854775807)
+#define INT64_MIN (-INT64_MAX - 1)
+#define UINT64_MAX KT_ULONG_C(18446744073709551615)
 #define SIZE_MAX ULONG_MAX
 #endif
 #ifndef UINT64_C
 #define UINT32_C(value) value##U
-#define INT64_C(value) value##L
-#define UINT64_C(value) value##UL
+#define INT64_C(value) KT_LONG_C(value)
+#define UINT64_C(value) KT_ULONG_C(value)
 #endif

@@ -1,10 +1,16 @@
-// <cmath> and <cfloat>. The functions are CUDA's own, so this only gives them their names in `std`.
+// <cmath> and <cfloat>. The functions are CUDA's own. This adds the overloads for integers, and the names in `std`.
 #pragma once
 #include "kt/std/integers.h"
 
 #ifndef INFINITY
 #define INFINITY __builtin_bit_cast(float, 0x7F800000)
 #define NAN __builtin_bit_cast(float, 0x7FC00000)
+#endif
+#ifndef HUGE_VAL
+#define HUGE_VAL double(INFINITY)
+#endif
+#ifndef HUGE_VALF
+#define HUGE_VALF INFINITY
 #endif
 #ifndef M_PI
 #define M_E 2.7182818284590452354
@@ -29,10 +35,39 @@
 #define DBL_EPSILON 0x1p-52
 #endif
 
+// As in the standard, an integer counts as a double, and so does a float that meets one.
+namespace kt::promotion {
+template <class T, class U> struct Mixed {};
+template <> struct Mixed<float, double> { using Type = double; };
+template <> struct Mixed<double, float> { using Type = double; };
+template <class T> struct Integer {};
+#define KT_INTEGER(T) \
+  template <> struct Integer<signed T> { using Type = double; }; \
+  template <> struct Integer<unsigned T> { using Type = double; };
+KT_INTEGER(char) KT_INTEGER(short) KT_INTEGER(int) KT_INTEGER(long) KT_INTEGER(long long)
+#undef KT_INTEGER
+}  // namespace kt::promotion
+
+#define KT_UNARY(name) \
+  template <class T> \
+  __device__ typename kt::promotion::Integer<T>::Type name(T x) { return name(double(x)); }
+#define KT_BINARY(name) \
+  template <class T, class U> \
+  __device__ typename kt::promotion::Mixed<T, U>::Type name(T x, U y) { return name(double(x), double(y)); } \
+  template <class T, class U, class = typename kt::promotion::Integer<U>::Type> \
+  __device__ typename kt::promotion::Integer<T>::Type name(T x, U y) { return name(double(x), double(y)); }
+KT_UNARY(exp) KT_UNARY(exp2) KT_UNARY(expm1) KT_UNARY(log) KT_UNARY(log2) KT_UNARY(log10) KT_UNARY(log1p) KT_UNARY(sin)
+KT_UNARY(cos) KT_UNARY(tan) KT_UNARY(asin) KT_UNARY(acos) KT_UNARY(atan) KT_UNARY(sinh) KT_UNARY(cosh) KT_UNARY(tanh)
+KT_UNARY(asinh) KT_UNARY(acosh) KT_UNARY(atanh) KT_UNARY(sqrt) KT_UNARY(cbrt) KT_UNARY(erf) KT_UNARY(erfc)
+KT_UNARY(floor) KT_UNARY(ceil) KT_UNARY(trunc) KT_UNARY(rint) KT_UNARY(round) KT_UNARY(fabs)
+KT_BINARY(pow) KT_BINARY(atan2) KT_BINARY(hypot) KT_BINARY(fmod) KT_BINARY(copysign) KT_BINARY(fmax) KT_BINARY(fmin)
+#undef KT_UNARY
+#undef KT_BINARY
+
 namespace std {
 using ::abs, ::acos, ::acosh, ::asin, ::asinh, ::atan, ::atan2, ::atanh, ::cbrt, ::ceil, ::copysign, ::cos, ::cosh;
 using ::erf, ::erfc, ::exp, ::exp2, ::expm1, ::fabs, ::floor, ::fma, ::fmax, ::fmin, ::fmod, ::hypot, ::isfinite;
 using ::isinf, ::isnan, ::log, ::log10, ::log1p, ::log2, ::pow, ::rint, ::round, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
-using ::trunc;
-using ::cosf, ::expf, ::fabsf, ::floorf, ::fmaf, ::fmaxf, ::fminf, ::logf, ::powf, ::sinf, ::sqrtf, ::tanhf;
+using ::frexp, ::ldexp, ::lgamma, ::llround, ::lrint, ::lround, ::modf, ::nextafter, ::signbit, ::tgamma, ::trunc;
+using ::ceilf, ::cosf, ::expf, ::fabsf, ::floorf, ::fmaf, ::fmaxf, ::fminf, ::logf, ::powf, ::sinf, ::sqrtf, ::tanhf;
 }  // namespace std

@@ -35,9 +35,9 @@ template <class T, class... Us> constexpr bool kt_is_one_of = (is_same_v<remove_
   template <class T> struct name : bool_constant<__VA_ARGS__> {}; \
   template <class T> constexpr bool name##_v = name<T>::value;
 KT_TRAIT(is_floating_point, kt_is_one_of<T, float, double>)
-KT_TRAIT(is_unsigned, kt_is_one_of<T, bool, uint8_t, uint16_t, uint32_t, uint64_t, unsigned long long> ||
+KT_TRAIT(is_unsigned, kt_is_one_of<T, bool, uint8_t, uint16_t, uint32_t, unsigned long, unsigned long long> ||
                           (kt_is_one_of<T, char> && char(-1) > 0))
-KT_TRAIT(is_integral, is_unsigned_v<T> || kt_is_one_of<T, char, int8_t, int16_t, int32_t, int64_t, long long>)
+KT_TRAIT(is_integral, is_unsigned_v<T> || kt_is_one_of<T, char, int8_t, int16_t, int32_t, long, long long>)
 KT_TRAIT(is_arithmetic, is_integral_v<T> || is_floating_point_v<T>)
 KT_TRAIT(is_signed, is_arithmetic_v<T> && !is_unsigned_v<T>)
 KT_TRAIT(is_trivially_copyable, __is_trivially_copyable(T))
