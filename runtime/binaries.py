@@ -10,7 +10,7 @@ from kt import templates
 from kt._abi import Program
 from kt._errors import TileUnsupportedFeatureError
 from kt._target import MAX_THREADS, Target
-from kt.runtime import cache, deadline, nvrtc, rejections
+from kt.runtime import cache, deadline, nvrtc
 
 _ELF = b"\x7fELF"
 
@@ -49,6 +49,8 @@ def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequen
                 program.source, f"{program.name}.cu", templates.headers(program.source), flags
             )
         except nvrtc.Rejected as rejection:
+            from kt.runtime import rejections  # which a warm start does not need
+
             raise rejections.by_nvrtc(program, target, key, str(rejection)) from None
         return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
 

@@ -8,7 +8,6 @@ import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kt._errors import SetupError
@@ -35,8 +34,7 @@ class TensorMapGeometry(NamedTuple):
     swizzle_bytes: int
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     """One GPU, and its primary context, which kt shares with PyTorch, CuPy and JAX."""
 
     ordinal: int

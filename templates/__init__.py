@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kt._errors import TileInternalError
-from kt.templates._wgmma import parse_header_name
 
 if TYPE_CHECKING:
     import jinja2
@@ -78,6 +77,8 @@ def _header(name: str, host: bool) -> str:
         path = ROOT / folder / name
         if path.is_file():
             return path.read_text(encoding="utf-8")
+    from kt.templates._wgmma import parse_header_name  # which a warm start does not need
+
     if instruction := parse_header_name(name):
         return render("host/wgmma.cuh.j2" if host else "wgmma.cuh.j2", instruction)
     raise TileInternalError(f"kt has no header named {name}")

@@ -9,14 +9,13 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
 
 _MOST_VERSIONS = 8
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     code: CodeType  # a function can be given other code, as IPython's autoreload does
     lines: list[str]  # of the whole file or notebook cell
     is_file: bool  # so it may have been edited between the import and the snapshot
