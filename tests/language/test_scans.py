@@ -1,6 +1,7 @@
 """Scans, custom reductions, arg-reductions and sorts."""
 
 import functools
+import operator
 
 import numpy as np
 import pytest
@@ -74,6 +75,15 @@ def test_functions_may_branch_and_capture():
         sums.append(value if value == 3 or not sums else sums[-1] + value)
     expected = [np.array(sums, np.float16), np.minimum(np.cumsum(abs(x), dtype=np.int32), 100), 0]
     assert_values(compiled(scans)(x, 50), expected)
+
+
+def test_pythons_operators_as_functions_and_identities_of_another_dtype():
+    def combined(t):
+        sums = kt.scan(t.astype(kt.float16), 0, operator.add, kt.float32(0))
+        return sums, kt.reduce(t > 2, 0, operator.or_, 0), operator.neg(t), operator.lt(t, 0), operator.not_(t)
+
+    x = small_integers(12, "int32")
+    assert_values(evaluate(combined, x), [x.cumsum().astype(np.float16), (x > 2).any(), -x, x < 0, x == 0])
 
 
 def test_a_scan_that_outgrows_the_shared_buffer_in_a_loop():

@@ -201,6 +201,16 @@ def test_casts_with_a_rounding_mode():
     assert_equal(np.float64(values), [signs * (2 - 2**-bits) for bits in (23, 10, 7)])
 
 
+def test_a_scale_beyond_float16_is_rounded_as_asked():
+    def casts(t):
+        down, up = kt.RoundingMode.RZ, kt.RoundingMode.RP
+        scale = kt.bitcast(t, kt.float8_e8m0fnu).astype(kt.float8_e8m0fnu, rounding_mode=down)
+        return scale.astype(kt.float16, rounding_mode=down), scale.astype(kt.float16, rounding_mode=up)
+
+    expected = [np.array([0, 2, 65504], np.float16), np.array([2**-24, 2, np.inf], np.float16)]
+    assert_values(evaluate(casts, np.array([90, 128, 150], np.uint8)), expected)
+
+
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
 def test_fp8_is_stored_and_cast(name):
     @kt.transpile

@@ -20,6 +20,7 @@ from kt.transpiler.frontend import (
     limits,
     merging,
     objects,
+    operators,
     python_builtins,
     statements,
 )
@@ -36,6 +37,7 @@ from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.casts import cast, is_python_float, pinned
 from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
+from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.printing import print_
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
@@ -69,16 +71,19 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
             return _call_with_function(frame, function, positional, keywords)
         if function in BUILTINS:
             return _call_builtin(function, positional, keywords)
+        if function in operators.FUNCTIONS:
+            return _call_operator(frame, function, positional, keywords)
         if function in python_builtins.PLAIN:
             return _call_builtin(python_builtins.PLAIN[function], positional, keywords)
         if function in python_builtins.WITH_FRAME:
             return _call_builtin(python_builtins.WITH_FRAME[function], [frame, *positional], keywords)
     if not isinstance(function, str) and (dtype := as_dtype(function)):
-        if keywords or len(positional) != 1:
+        if keywords or len(positional) > 1:
             raise TileTypeError(f"`{dtype}` takes one argument, the value to cast")
+        item = positional[0] if positional else 0
         if dtype.is_complex:
-            return pinned(complexes.to_complex(positional[0], dtype))
-        return pinned(cast(arguments.operand(positional[0], "the value to cast"), dtype))
+            return pinned(complexes.to_complex(item, dtype))
+        return pinned(cast(arguments.operand(item, "the value to cast"), dtype))
     if is_frozen_dataclass(function):
         return objects.construct(frame, function, positional, keywords)
     if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:
@@ -103,6 +108,11 @@ def _call_with_function(frame: Frame, builtin: Any, positional: list[Any], keywo
     bound = signature.bind(*positional, **keywords)
     bound.arguments[parameter] = functools.partial(through_front_end, bound.arguments[parameter])
     return builtin(*bound.args, **bound.kwargs)
+
+
+def _call_operator(frame: Frame, function: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:
+    match(function.__name__, inspect.signature(function), positional, keywords)
+    return operators.operate(frame, operators.FUNCTIONS[function], *positional)
 
 
 def _call_overloaded(builtin: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:
@@ -215,6 +225,7 @@ def _can_be_function(body: Block, results: list[Any]) -> bool:
         and all(isinstance(value.type, TileType) and not value.shape for value in (*values, *returned))
         and any(not (isinstance(op, Expression) and op.is_trivial) for op in ops)
         and not any(is_python_float(value) for value in returned)
+        and not (len(results) == 1 and returned and all(known_number(value) is not None for value in returned))
     )
 
 

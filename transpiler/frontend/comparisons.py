@@ -21,7 +21,7 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Dict, List, are_alike, is_table, values_in
-from kt.transpiler.ops.constants import Constant
+from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.simt import complexes
 
 
@@ -30,8 +30,8 @@ def truth(frame: Frame, item: Any) -> bool | Value:
     if isinstance(item, Value):
         if complexes.is_complex(item):
             return truth(frame, complexes.operate("NotEqual", item, 0))
-        if is_tile(item) and isinstance(item.op, Constant) and not item.dtype.is_float:
-            return bool(item.op.value)
+        if (known := known_number(item)) is not None:
+            return bool(known)
         return cast(arguments.operand(item, "a condition"), bool_)
     for name in ("__bool__", "__len__") if classes.users_class(item) else ():
         if method := objects.special(frame, item, name):

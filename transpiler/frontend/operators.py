@@ -45,6 +45,10 @@ SPECIAL_NAMES: dict[str, str] = {
     **{"LessThan": "lt", "LessThanEqual": "le", "GreaterThan": "gt", "GreaterThanEqual": "ge"},
     **{"Equal": "eq", "NotEqual": "ne"},
 }
+FUNCTIONS: dict[Any, str] = {
+    **{getattr(operator, f"__{special}__"): name for name, special in SPECIAL_NAMES.items()},
+    operator.not_: "Not",
+}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 

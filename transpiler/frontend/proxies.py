@@ -13,10 +13,10 @@ from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import known_number
 
 
 class Proxy:
@@ -41,12 +41,20 @@ class Proxy:
         return self._run(calls.call, self, args, kwargs)
 
     def __bool__(self) -> bool:
-        return bool(self.__index__())
+        return bool(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
 
     def __index__(self) -> int:
-        if isinstance(number := constant_of(self._item), int) and not self._item.dtype.is_float:
-            return int(number)
-        raise TileStaticEvalError(f"the value of {describe(self._item)} is not known at compile time")
+        if isinstance(number := self._number(), float):
+            raise TileStaticEvalError(f"the constant {number} is not an integer")
+        return int(number)
+
+    def _number(self) -> Number:
+        if (number := known_number(self._item)) is None:
+            raise TileStaticEvalError(f"the value of {describe(self._item)} is not known at compile time")
+        return number
 
     def __iter__(self) -> Iterator[Any]:
         raise TileStaticEvalError(f"{describe(self._item)} cannot be iterated at compile time")

@@ -16,7 +16,7 @@ from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.frontend.outside import names_in
 from kt.transpiler.ops import static
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import known_number
 
 FUNCTIONS = (static.static_eval, static.static_assert, static.static_iter, static.static_exception)
 
@@ -29,7 +29,7 @@ def call(frame: Frame, function: Callable[..., Any], node: cst.Call) -> Any:
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for argument in node.args:
-        if function is static.static_assert and positional and constant_of(positional[0]):
+        if function is static.static_assert and positional and known_number(positional[0]):
             item = None  # the message is evaluated only if it is needed
         else:
             item = _evaluate(frame, argument.value, iterate=function is static.static_iter)

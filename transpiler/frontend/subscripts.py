@@ -14,7 +14,7 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Dict, List, values_in
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.simt.owned import Partition
 
 
@@ -24,7 +24,7 @@ def read(frame: Frame, owner: Any, key: Any) -> Any:
         return unpacked(calls.call(frame, method, [key], {}))
     if isinstance(owner, tuple | str) and isinstance(key, slice):
         return _sliced(owner, key)
-    if isinstance(owner, tuple) and is_tile(key) and constant_of(key) is None:
+    if isinstance(owner, tuple) and is_tile(key) and known_number(key) is None:
         return _selected(owner, key)
     if isinstance(owner, tuple | str):
         index = arguments.integer(int(key) if isinstance(key, bool) else key, "the index of a tuple")

@@ -12,7 +12,8 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType, Shape, TileType
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque
-from kt.transpiler.ops.constants import constant, constant_of, own_dtype
+from kt.transpiler.ops.constants import constant, own_dtype
+from kt.transpiler.ops.elementwise import known_number
 
 E = TypeVar("E", bound=enum.Enum)
 
@@ -105,7 +106,7 @@ def dtype_of(item: Operand) -> DType:
 
 def integer(item: Any, what: str) -> int:
     """Check for an integer that is known at compile time."""
-    value = constant_of(item)
+    value = known_number(item)
     if isinstance(value, int) and not isinstance(value, bool) and dtype_of(item).is_integer:
         return int(value)
     help = "annotate the parameter that it comes from as `kt.Constant[int]`" if is_tile(item) else None
@@ -113,7 +114,7 @@ def integer(item: Any, what: str) -> int:
 
 
 def flag(item: Any, what: str) -> bool:
-    value = constant_of(item)
+    value = known_number(item)
     if not isinstance(value, int):
         raise TileTypeError(f"{what} must be a constant bool, but it is {describe(item)}")
     return bool(value)

@@ -34,7 +34,7 @@ def _operator(name: str, symbol: str, exact: Callable[[int, int], int], steps: C
     def interval(x: Interval, y: Interval) -> Interval:
         return x.corners(y, exact)
 
-    return Function(name, spell, interval, steps)
+    return Function(name, spell, interval, steps, fold=exact)
 
 
 def _sum_steps(op: Elementwise, x: Steps, y: Steps) -> Steps:
@@ -118,7 +118,7 @@ def _spell_truediv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> c
     return rules.rounded(out, "div", op, x, y) if op.rounding or op.flush else cpp.binary(x, "/", y)
 
 
-TRUEDIV = Function("div", _spell_truediv)
+TRUEDIV = Function("div", _spell_truediv, fold=operator.truediv)
 
 
 @builtin
@@ -162,6 +162,10 @@ def _remainder_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
     return x.map(lambda step: step if abs(step) < longest else None, proven=False) if y.is_constant else None
 
 
+def _ceiling_of_quotient(x: Any, y: Any) -> Any:
+    return -(-x // y)
+
+
 def _spell_cdiv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
     return integers.helper(out, "cdiv", x, y)
 
@@ -170,9 +174,11 @@ def _cdiv_bounds(x: Interval, y: Interval) -> Interval | None:
     return integers.quotient_bounds(x, y, round_up=True)
 
 
-FLOORDIV = Function("quotient", _spell_floordiv, integers.quotient_bounds, _quotient_steps, is_costly=True)
-MOD = Function("remainder", _spell_mod, integers.remainder_bounds, _remainder_steps, is_costly=True)
-CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds, is_costly=True)
+FLOORDIV = Function(
+    "quotient", _spell_floordiv, integers.quotient_bounds, _quotient_steps, is_costly=True, fold=operator.floordiv
+)
+MOD = Function("remainder", _spell_mod, integers.remainder_bounds, _remainder_steps, is_costly=True, fold=operator.mod)
+CDIV = Function("cdiv", _spell_cdiv, _cdiv_bounds, is_costly=True, fold=_ceiling_of_quotient)
 
 
 @builtin
@@ -216,10 +222,6 @@ def divmod(x: Any, y: Any, /) -> Any:
     return floordiv(x, y), mod(x, y)
 
 
-def _ceiling_of_quotient(x: Any, y: Any) -> Any:
-    return -(-x // y)
-
-
 @host_builtin
 def cdiv(x: Any, y: Any, /) -> Any:
     """Return `x / y` rounded toward plus infinity, for integers. Works on the host too."""
@@ -245,7 +247,7 @@ def _extremum(name: str, exact: Callable[[int, int], int], propagate_nan: bool) 
     def steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
         return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None  # a clamp
 
-    return Function(name + "_nan" * propagate_nan, spell, interval, steps)
+    return Function(name + "_nan" * propagate_nan, spell, interval, steps, fold=exact)
 
 
 EXTREMA = {(f.__name__, nan): _extremum(f.__name__, f, nan) for f in (min, max) for nan in (False, True)}
@@ -299,8 +301,8 @@ def _spell_abs(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     return integers.helper(out, "abs", x) if op.dtype.is_integer else rules.libm(out, "fabs", op.dtype, x)
 
 
-NEGATIVE = Function("negative", _spell_negative, _negative_bounds, _negative_steps)
-ABS = Function("abs", _spell_abs)
+NEGATIVE = Function("negative", _spell_negative, _negative_bounds, _negative_steps, fold=operator.neg)
+ABS = Function("abs", _spell_abs, fold=abs)
 
 
 @builtin

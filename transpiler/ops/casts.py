@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kt._abi import ScalarParameter, ScalarSpec
-from kt._dtypes import DType, Kind, complex64, complex128, float8_e8m0fnu, float32, float64
+from kt._dtypes import DType, Kind, complex64, complex128, float8_e8m0fnu, float16, float32, float64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
@@ -72,7 +72,7 @@ def _steps(op: Elementwise, x: Steps) -> Steps | None:
     return replace(x, proven=False) if op.dtype.is_integer and op.inputs[0].dtype.is_integer else None
 
 
-CAST = Function("cast", _spell, _interval, _steps)
+CAST = Function("cast", _spell, _interval, _steps, fold=lambda x: x)
 
 
 def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
@@ -92,7 +92,7 @@ def _unchanged(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     return x
 
 
-_PINNED = Function("cast", _unchanged)
+_PINNED = Function("cast", _unchanged, fold=lambda x: x)
 
 
 def pinned(value: Value) -> Value:
@@ -248,9 +248,15 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     source = arguments.dtype_of(value)
     if not (source.is_float and target.is_float):
         raise TileTypeError(f"`rounding_mode` applies to casts between floats, not from {source} to {target}")
-    if rounding not in _CAST_ROUNDINGS or (target.bitwidth < 16 and rounding is not RoundingMode.RN):
+    changes_nothing = isinstance(value, Value) and source is target
+    if rounding not in _CAST_ROUNDINGS or (
+        target.bitwidth < 16 and rounding is not RoundingMode.RN and not changes_nothing
+    ):
         raise TileValueError(f"a cast to {target} cannot use {rounding}")
-    if rounding is RoundingMode.RN or source.bitwidth < 16 or (isinstance(value, Value) and source is target):
+    is_scale = source.bitwidth < 16 and not source.signed  # only these narrow floats reach beyond float16
+    if is_scale and target is float16 and rounding is not RoundingMode.RN:
+        value = cast(value, float32)
+    elif rounding is RoundingMode.RN or source.bitwidth < 16 or changes_nothing:
         return pinned(cast(value, target))
     exact = value if isinstance(value, Value) else constant(value, float64)
     return exact if exact.dtype is target else apply(CAST, target, exact, rounding=rounding)

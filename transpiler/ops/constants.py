@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType, bool_, float32, float64, int32, int64, uint32, uint64
+from kt._dtypes import DType, bool_, float16, float32, float64, int32, int64, uint32, uint64
 from kt._errors import TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _SUFFIXES = {int32: "", uint32: "u", int64: "LL", uint64: "ULL"}
+_PACKED = {float16: "<e", float32: "<f", float64: "<d"}
 
 
 @dataclass(eq=False)
@@ -62,6 +63,22 @@ def is_exact(value: Number) -> bool:
 
 def constant(value: Number, dtype: DType, *, loose: bool = False) -> Value:
     """Return `value` as a scalar of `dtype`, converted as a cast at run time would convert it."""
+    return build(Constant(_converted(value, dtype), dtype, loose))
+
+
+def held_as(value: Number, dtype: DType) -> Number | None:
+    """The number that a scalar of `dtype` holds for `value`, unless Python cannot round to that dtype."""
+    if not dtype.is_float:
+        return None if dtype.restricted else plain(_converted(value, dtype))
+    if dtype not in _PACKED or float(value) != value:
+        return None
+    try:
+        return float(struct.unpack(_PACKED[dtype], struct.pack(_PACKED[dtype], float(value)))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+def _converted(value: Number, dtype: DType) -> Number:
     if dtype.is_bool:
         value = bool(value)
     elif dtype.is_integer:
@@ -72,7 +89,7 @@ def constant(value: Number, dtype: DType, *, loose: bool = False) -> Value:
             value = (value - low) % (1 << dtype.bitwidth) + low
     elif isinstance(value, bool):
         value = float(value)
-    return build(Constant(value, dtype, loose))
+    return value
 
 
 def constant_of(value: object) -> Number | None:

@@ -11,9 +11,10 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Expression, Link, Provide, Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.constants import constant_of, held_as
 from kt.transpiler.ops.enums import RoundingMode
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Function:
     interval: Callable[..., Interval | None] | None = None  # (an interval for each integer input)
     steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
     is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
+    fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
 
     def __str__(self) -> str:
         return self.name
@@ -41,6 +43,21 @@ class Elementwise(Expression):
     dtype: DType
     rounding: RoundingMode | None = None
     flush: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.known = self._folded()  # for the front end alone: the C++ still computes it, as the user wrote it
+
+    def _folded(self) -> Number | None:
+        if self.function.fold is None or self.rounding or self.flush:
+            return None
+        numbers = [known_number(value) for value in self.inputs]
+        if not numbers or None in numbers:
+            return None
+        try:
+            result = self.function.fold(*numbers)
+        except ArithmeticError:
+            return None
+        return None if result is None else held_as(result, self.dtype)
 
     def result_types(self) -> Sequence[Type]:
         (shape,) = {value.shape for value in self.inputs if value.shape} or {()}
@@ -77,6 +94,14 @@ class Elementwise(Expression):
 
     def name_hint(self) -> str:
         return self.function.name
+
+
+def known_number(item: object) -> Number | None:
+    """The value of a loose constant, or of a scalar that is computed from constants alone."""
+    if isinstance(item, Value) and isinstance(item.op, Elementwise):
+        return item.op.known
+    number = constant_of(item)
+    return held_as(number, item.dtype) if isinstance(item, Value) and number is not None else number
 
 
 def _spell_copy(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:

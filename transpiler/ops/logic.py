@@ -36,7 +36,7 @@ def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tupl
     def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return cpp.binary(x, symbol, y)
 
-    function = Function(name, spell)
+    function = Function(name, spell, fold=fold)
 
     def compare(x: Any, y: Any, /) -> Any:
         x, y = rules.pair(x, y, f"`{symbol}`")
@@ -75,7 +75,7 @@ def _bitwise(
     def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return cpp.binary(x, logical, y) if op.dtype.is_bool else integers.narrowed(op.dtype, cpp.binary(x, symbol, y))
 
-    function = Function(name, spell, interval)
+    function = Function(name, spell, interval, fold=fold)
 
     def combine(x: Any, y: Any, /) -> Any:
         x, y = _bit_operands(x, y, symbol)
@@ -117,7 +117,7 @@ def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any])
         count = constant_of(op.inputs[1])
         return x.map((1 << count).__mul__) if symbol == "<<" and isinstance(count, int) and 0 <= count < 64 else None
 
-    function = Function(helper, spell, interval, steps)
+    function = Function(helper, spell, interval, steps, fold=lambda x, y: fold(x, y) if 0 <= y < 64 else None)
 
     def shift(x: Any, y: Any, /) -> Any:
         x, y = _bit_operands(x, y, symbol)
@@ -140,7 +140,7 @@ def _spell_not(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     return cpp.unary("!", x) if op.dtype.is_bool else integers.narrowed(op.dtype, cpp.unary("~", x))
 
 
-NOT = Function("not", _spell_not)
+NOT = Function("not", _spell_not, fold=lambda x: not x if isinstance(x, bool) else ~x)
 
 
 @builtin
@@ -165,7 +165,7 @@ def _where_steps(op: Elementwise, condition: Steps, x: Steps, y: Steps) -> Steps
     return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None
 
 
-WHERE = Function("selected", _spell_where, _where_bounds, _where_steps)
+WHERE = Function("selected", _spell_where, _where_bounds, _where_steps, fold=lambda holds, x, y: x if holds else y)
 
 
 @builtin

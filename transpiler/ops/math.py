@@ -150,8 +150,12 @@ def _spell_integer_power(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr
     return cpp.call("kt::pow", x, y)
 
 
+def _small_power(x: float, y: int) -> int | None:
+    return x**y if isinstance(x, int) and 0 <= y <= 64 else None
+
+
 SQRT = Function("sqrt", _spell_sqrt)
-INTEGER_POWER = Function("pow", _spell_integer_power, is_costly=True)
+INTEGER_POWER = Function("pow", _spell_integer_power, is_costly=True, fold=_small_power)
 POWER = _function("pow")
 
 

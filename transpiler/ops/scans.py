@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kt._dtypes import float32
+from kt._dtypes import DType, float32
 from kt._errors import TileTypeError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
@@ -13,8 +13,8 @@ from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_float
-from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.elementwise import Function
+from kt.transpiler.ops.constants import constant, held_as
+from kt.transpiler.ops.elementwise import Function, known_number
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import less, where
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
@@ -79,16 +79,22 @@ def cumprod(
     return _cumulative("cumprod", MUL, 1, x, axis, reverse, rounding_mode, flush_to_zero)
 
 
+def _identity(item: Any, dtype: DType) -> Value:
+    """A constant of any dtype will do if `dtype` holds the same number, as a bool holds 0."""
+    start = arguments.scalar(item, "each identity")
+    number = known_number(start)
+    if number is not None and held_as(number, dtype) == number:
+        return cast(start, dtype)
+    return implicit_cast(start, dtype, "each identity")
+
+
 def _operands(x: Any, identity: Any) -> tuple[list[Value], list[Value]]:
     items, starts = (each if isinstance(each, tuple) else (each,) for each in (x, identity))
     if not items or len(items) != len(starts):
         raise TileTypeError(f"`identity` needs an item for each of the {len(items)} tiles, but it has {len(starts)}")
     tiles = [arguments.tile(item, "each tile to combine") for item in items]
-    what, shape = "each identity", common_shape(*tiles)
-    return [broadcast(tile, shape) for tile in tiles], [
-        implicit_cast(arguments.scalar(start, what), tile.dtype, what)
-        for start, tile in zip(starts, tiles, strict=True)
-    ]
+    shape = common_shape(*tiles)
+    return [broadcast(tile, shape) for tile in tiles], list(map(_identity, starts, (tile.dtype for tile in tiles)))
 
 
 @takes_function("func")
