@@ -152,7 +152,8 @@ def names_in(code: CodeType) -> list[str]:
 def _reachable_members(item: Any, names: Collection[str]) -> list[str]:
     """`names`, the special methods that the user wrote for the class of `item`, and all that such methods mention."""
     kind = item if isinstance(item, type) else type(item)
-    members = {name: inspect.getattr_static(kind, name, None) for name in dir(kind)}
+    listed = [name for name in dir(kind) if not name.startswith("__annotate")]  # Python writes those, from 3.14 on
+    members = {name: inspect.getattr_static(kind, name, None) for name in listed}
     functions = {name: getattr(each, "fget", getattr(each, "__func__", each)) for name, each in members.items()}
     methods = {name: f for name, f in functions.items() if isinstance(f, FunctionType) and not _is_library(f)}
     reached = list(dict.fromkeys((*names, "__wrapped__", *(name for name in methods if name.startswith("__")))))
