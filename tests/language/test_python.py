@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import typing
 
 import numpy as np
@@ -182,6 +183,55 @@ def test_static_eval():
 
     t = small_integers((2, 8), "int32")
     assert_values(evaluate(static, t), [8, 2 * t - 1, t + 1, 2, t, 2 * t])
+
+
+def test_static_eval_sees_the_classes_of_run_time_values():
+    def kind(item):
+        return kt.static_eval([isinstance(item, each) for each in (kt.Tile, kt.Array, kt.TiledView, int)].index(True))
+
+    def static(x, n):
+        t = kt.load(x, 0, 4)
+        members = kt.static_eval((hasattr(x, "strides"), hasattr(t, "strides"), len(t), abs(-n), *divmod(7, n)))
+        return *[kind(each) for each in (t, n, x, x.tiled_view(4), 1)], *members
+
+    assert_values(compiled(static)(np.zeros(4, np.int32), 3), [0, 0, 1, 2, 3, True, False, 4, 3, 2, 1])
+
+
+class Side(enum.Enum):
+    LEFT = 1
+    RIGHT = 2
+
+
+def test_an_enum_gives_its_member_for_a_value_or_a_name():
+    assert_values(compiled(lambda: (Side(2) is Side.RIGHT, Side["LEFT"].value))(), [True, 1])
+    with refused(kt.TileValueError, "no member whose value is `3`"):
+        compiled(lambda: (Side(3).value,))()  # <-
+
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    metres: int
+
+    def __str__(self):
+        return f"{self.metres} m"
+
+    def __rdivmod__(self, total):
+        return total // self.metres, Length(total % self.metres)
+
+
+def test_dataclasses_print_as_in_python(capfd):
+    def show(n):
+        print(Length(n), Length(2), f"{Length(n)!r} {Length(2)!s:>5}", (Length(1), n), divmod(7, Length(n)))
+        print("+".join([str(Length(n)), repr(Vector(Length(4), "y"))]))
+
+    @kt.transpile
+    def kernel(n):
+        show(n)
+
+    show(3)
+    expected = capfd.readouterr().out
+    kernel[1](3)
+    assert capfd.readouterr().out == expected
 
 
 def test_a_change_in_what_static_eval_read_recompiles(monkeypatch):

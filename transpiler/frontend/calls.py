@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Hashable
@@ -23,6 +24,7 @@ from kt.transpiler.frontend import (
     operators,
     python_builtins,
     statements,
+    strings,
 )
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Unusable
@@ -65,6 +67,7 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
         if function in _FORMATTERS:
             frame.outside.watch(tuple(positional))
+            positional = [strings.shown(frame, each, quoted=function is repr) for each in positional]
         if function in OVERLOADS:
             return _call_overloaded(function, positional, keywords)
         if function in FUNCTION_PARAMETERS:
@@ -84,6 +87,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         if dtype.is_complex:
             return pinned(complexes.to_complex(item, dtype))
         return pinned(cast(arguments.operand(item, "the value to cast"), dtype))
+    if isinstance(function, enum.EnumMeta) and len(positional) == 1 and not keywords:
+        return objects.enum_member(frame, function, "value", positional[0])
     if is_frozen_dataclass(function):
         return objects.construct(frame, function, positional, keywords)
     if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:

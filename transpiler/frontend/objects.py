@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from kt._dtypes import DType
-from kt._errors import TileTypeError
+from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.frontend import calls, classes
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outside import is_generated
@@ -20,7 +20,7 @@ from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.composites import Composite, Dict, List, Opaque
+from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, values_in
 from kt.transpiler.ops.registry import ATTRIBUTES, BUILTINS, METHODS
 from kt.transpiler.simt import complexes
 
@@ -61,6 +61,8 @@ def _member(frame: Frame, owner: Any, name: str) -> Any:
             return getattr(owner, name)
         case Record() | tuple() if kind := classes.users_class(owner):
             return _class_member(frame, owner, kind, name)
+        case str() if name == "join":
+            return calls.Method(str.join, owner)
         case Dict() | List():
             return calls.Method(getattr(classes.python_class(owner), name), owner)
         case Composite() if not name.startswith("_"):
@@ -104,6 +106,18 @@ def special(frame: Frame, item: Any, name: str) -> calls.Method | None:
 
 def _is_enum(item: Any) -> bool:
     return isinstance(item, enum.Enum)
+
+
+def enum_member(frame: Frame, kind: Any, by: str, key: Any) -> Any:
+    """The member of an enum whose `name` or `value` is the constant `key`."""
+    if values_in(key):
+        raise TileTypeError(f"a member of `{kind.__name__}` must be chosen by a constant, not by {describe(key)}")
+    for name, member in kind.__members__.items():
+        if member is key or (name if by == "name" else member.value) == key:
+            found = frame.reads.attribute(kind, name)
+            frame.reads.attribute(found, "value")
+            return found
+    raise TileValueError(f"`{kind.__name__}` has no member whose {by} is {describe(key)}")
 
 
 def construct(frame: Frame, kind: type, positional: list[Any], keywords: dict[str, Any]) -> Record:

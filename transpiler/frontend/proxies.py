@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from kt._errors import TileStaticEvalError
-from kt.transpiler.frontend import calls, limits, objects, operators, subscripts
+from kt.transpiler.frontend import calls, classes, limits, objects, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
+from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
 from kt.transpiler.ops.elementwise import known_number
@@ -32,7 +34,23 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if not self._run(calls.call, hasattr, (self, name), {}):
+            raise AttributeError(f"{describe(self._item)} has no attribute `{name}`")
         return self._run(objects.attribute, self, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` asks for, so that a helper can tell tiles from arrays and from constants."""
+        kind = classes.python_class(self._item)
+        return sys.modules["kt"].Array if kind is ArrayType else kind  # the annotations lie above the transpiler
+
+    def _call_builtin(self, function: Callable[..., Any], reflected: bool, *others: Any) -> Any:
+        return self._run(calls.call, function, (self, *others)[:: -1 if reflected else 1], {})
+
+    __abs__ = functools.partialmethod(_call_builtin, abs, False)
+    __len__ = functools.partialmethod(_call_builtin, len, False)
+    __divmod__ = functools.partialmethod(_call_builtin, divmod, False)
+    __rdivmod__ = functools.partialmethod(_call_builtin, divmod, True)
 
     def __getitem__(self, key: Any) -> Any:
         return self._run(subscripts.read, self, key)

@@ -22,7 +22,7 @@ from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.math import PYTHON_MATH
 from kt.transpiler.ops.static import MOST_UNROLLED
-from kt.transpiler.ops.texts import formatted
+from kt.transpiler.ops.texts import Text, formatted, joined
 from kt.transpiler.simt import complexes
 
 
@@ -165,11 +165,30 @@ def _any(frame: Frame, iterable: Any, /) -> Any:
 
 
 def _str(item: Any = "", /) -> Any:
-    return formatted(item)
+    return joined([formatted(item)])
 
 
 def _repr(item: Any, /) -> Any:
-    return formatted(item, quoted=True)
+    return joined([formatted(item, quoted=True)])
+
+
+def _join(separator: Any, iterable: Any, /) -> Any:
+    items = unrolled(iterable, "`join`")
+    for item in (separator, *items):
+        if not isinstance(item, str | Text):
+            raise TileTypeError(f"`join` needs strings, but got {describe(item)}")
+    limits.step(len(items))
+    text = joined([part for item in items for part in (separator, item)][1:])
+    limits.check_items(text)
+    return text
+
+
+def _divmod(frame: Frame, x: Any, y: Any, /) -> Any:
+    for owner, name, other in ((x, "__divmod__", y), (y, "__rdivmod__", x)):
+        method = objects.special(frame, owner, name)
+        if method and (result := calls.call(frame, method, [other], {})) is not NotImplemented:
+            return result
+    return language.divmod(x, y)
 
 
 def _dict(**items: Any) -> Any:
@@ -256,7 +275,6 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     dict: _dict,
     dict.get: _get,
     **{method: _view(method) for method in (dict.keys, dict.values, dict.items)},
-    divmod: language.divmod,
     enumerate: _enumerate,
     float: _float,
     int: _int,
@@ -270,6 +288,7 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     reversed: _reversed,
     slice: _slice,
     str: _str,
+    str.join: _join,
     tuple: _tuple,
     zip: _zip,
     **{function: _mathematical(function) for function in (round, *_MATH)},
@@ -281,6 +300,7 @@ WITH_FRAME: dict[Any, Callable[..., Any]] = {
     all: _all,
     any: _any,
     bool: _bool,
+    divmod: _divmod,
     len: _len,
     sum: _sum,
     getattr: _getattr,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 from kt._errors import TileTypeError, TileValueError
@@ -31,6 +32,8 @@ def read(frame: Frame, owner: Any, key: Any) -> Any:
         if not -len(owner) <= index < len(owner):
             raise TileValueError(f"the index {index} is out of range for {describe(owner)}")
         return owner[index]
+    if isinstance(owner, enum.EnumMeta):
+        return objects.enum_member(frame, owner, "name", key)
     if isinstance(owner, dict):
         key = plain(dict_key(key))  # the cache can keep a plain `int`
         try:

@@ -87,7 +87,7 @@ def formatted(item: Any, spec: str = "", *, quoted: bool = False) -> str | Text:
         return Text((_field(item, "-" * (align == "<") + flags.lstrip("-") + size, letter),))
     if isinstance(item, Text) and not spec:
         return item
-    if isinstance(item, tuple) and not spec and values_in(item):
+    if isinstance(item, tuple) and not spec and any(isinstance(each, Value | Text) for each in contents(item)):
         inner = [part for each in item for part in (", ", formatted(each, quoted=True))][1:]
         opening, closing = ("[", "]") if isinstance(item, List) else ("(", ",)" if len(item) == 1 else ")")
         return joined([opening, *inner, closing])
