@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -58,6 +58,19 @@ def evaluate(grid: Any, parameters: Parameters, arguments: Sequence[object], hin
     if hints.block is not None:
         vars(named).setdefault("block", hints.block)
     return grid(named)
+
+
+def row_of(grids: Sequence[Any], settings: Callable[[], list[dict[str, Any]]], given: Collection[str]) -> Any:
+    """From a grid for each candidate, return the only one, or a function that looks up whichever tuning tries."""
+    if len(grids) == 1:
+        return grids[0]
+
+    def look_up(named: object) -> Any:
+        for settled, grid in zip(settings(), grids, strict=True):
+            if all(name in given or getattr(named, name, value) == value for name, value in settled.items()):
+                return grid
+
+    return look_up
 
 
 def missing(kernel_name: str) -> CallError:

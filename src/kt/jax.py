@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
+from kt import _grids
 from kt._annotations import DeclaredScalar
 from kt._dtypes import DType
 from kt._errors import CallError, LaunchError, SetupError
@@ -45,15 +47,17 @@ class _Launch:
     """What XLA calls. Equal launches compare equal, so that calls outside `jit` share one XLA program."""
 
     kernel: Kernel
+    grids: tuple[Any, ...]  # for each candidate of the kernel, or one for all
     key: object
     skeleton: Skeleton = field(compare=False)
     places: tuple[int, ...]  # of each hole's buffer, among the inputs and then the outputs
 
     def __call__(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         buffers = [*inputs, *outputs]
-        grid, arguments = put_together(self.skeleton, [buffers[place] for place in self.places])
+        arguments = put_together(self.skeleton, [buffers[place] for place in self.places])
         stream = context.stream if outputs[0].__dlpack_device__()[0] == _GPU_DEVICE_TYPE else None
-        self.kernel._launch(self.kernel._grid if grid is None else grid, stream, *arguments)
+        grid = _grids.row_of(self.grids, self.kernel._settings, self.kernel._parameters.names[: len(arguments)])
+        self.kernel._launch(grid, stream, *arguments)
 
 
 def cutile_call(grid: GridLike | None, kernel: Kernel, args: Sequence[Any], *, vmap_method: str = "sequential") -> Any:
@@ -80,7 +84,7 @@ def cutile_call(grid: GridLike | None, kernel: Kernel, args: Sequence[Any], *, v
         )
     arrays: list[Any] = []
     kinds = jax.Array, numpy.ndarray, OutputPlaceholder, InputOutput
-    skeleton = take_apart((grid, tuple(args)), lambda value: isinstance(value, kinds), arrays)
+    skeleton = take_apart(tuple(args), lambda value: isinstance(value, kinds), arrays)
 
     given = {i: jax.numpy.asarray(_array_of(a)) for i, a in enumerate(arrays) if not isinstance(a, OutputPlaceholder)}
     examples = [
@@ -88,14 +92,15 @@ def cutile_call(grid: GridLike | None, kernel: Kernel, args: Sequence[Any], *, v
         for i, a in enumerate(arrays)
     ]
     declared = [index for index, array in enumerate(arrays) if isinstance(array, OutputPlaceholder | InputOutput)]
-    example_grid, arguments = put_together(skeleton, examples)
-    _check(kernel, example_grid, arguments, {id(examples[index]) for index in declared})
+    _check(kernel, put_together(skeleton, examples), {id(examples[index]) for index in declared})
+    shapes = [jax.ShapeDtypeStruct(each.shape, _dtype_in(jax, each.dtype)) for each in examples]
+    grids = _grids_of(kernel, kernel._grid if grid is None else grid, put_together(skeleton, shapes))
 
     inputs = list(given)
     places = [len(inputs) + declared.index(i) if i in declared else inputs.index(i) for i in range(len(arrays))]
     results = buffer_callback(
-        _Launch(kernel, constant_key(skeleton), skeleton, tuple(places)),
-        tuple(jax.ShapeDtypeStruct(examples[i].shape, _dtype_in(jax, examples[i].dtype)) for i in declared),
+        _Launch(kernel, grids, constant_key(skeleton), skeleton, tuple(places)),
+        tuple(shapes[index] for index in declared),
         vmap_method=vmap_method,
         input_output_aliases={inputs.index(i): declared.index(i) for i in declared if i in given},
     )(*given.values())
@@ -114,10 +119,23 @@ def _dtype_in(jax: Any, dtype: object) -> Any:
         raise LaunchError(f"an OutputPlaceholder has the dtype {dtype!r}, which JAX lacks") from None
 
 
-def _check(kernel: Kernel, grid: Any, arguments: Sequence[Any], declared: set[int]) -> None:
+def _grids_of(kernel: Kernel, grid: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Call a grid function now, so that it sees what the trace sees, and its errors are not XLA's."""
+    if grid is frames.DERIVED:
+        if not any(leaf.partition for leaf in flatten(kernel._parameters, kernel._given(arguments, {}))[0]):
+            raise LaunchError(f"`{kernel.__name__}` declares no grid, so cutile_call needs one in place of None")
+        return (grid,)
+    if not callable(grid):
+        return (frames.normalize_grid(grid),)
+    named = dict(zip(kernel._parameters.names, arguments, strict=False))
+    grids = [grid(SimpleNamespace(**(each | named))) for each in kernel._settings()]
+    if len(grids) == 1:
+        return (frames.normalize_grid(grids[0]),)
+    return tuple(tuple(each) if isinstance(each, list) else each for each in grids)  # a pruned one may be invalid
+
+
+def _check(kernel: Kernel, arguments: Sequence[Any], declared: set[int]) -> None:
     """Compile now, so that errors are kt's own and not XLA's, and refuse a write that JAX would not know of."""
-    if grid is not None and not callable(grid):
-        frames.normalize_grid(grid)
     leaves, values = flatten(kernel._parameters, kernel._given(arguments, {}))
     for index, (leaf, value) in enumerate(zip(leaves, values, strict=True)):
         if isinstance(value, ArrayLike) and (leaf.is_constant or isinstance(leaf.annotation, DeclaredScalar)):

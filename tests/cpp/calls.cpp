@@ -54,9 +54,9 @@ int main() {
   const auto bodies = [](int skip) { return reinterpret_cast<acme::Body*>((1 << 20) + skip); };
   const int64_t eight[] = {8};
   shown_parameter = 0, shown_bytes = 12;
-  SHOW("structs", acme::weigh(1, {bodies(4), {8}}, {at<acme::Place>(2), {8}}));
-  SHOW("misaligned structs", acme::weigh(1, {bodies(2), {8}}, {at<acme::Place>(2), {8}}));
-  SHOW("C structs", acme_weigh_launch(1, 1, 1, bodies(0), eight, nullptr, y, eight, nullptr, nullptr));
+  SHOW("structs", acme::weigh(1, {bodies(4), {8}}, {at<acme::Place>(2), {8}}, 0));
+  SHOW("misaligned structs", acme::weigh(1, {bodies(2), {8}}, {at<acme::Place>(2), {8}}, 0));
+  SHOW("C structs", acme_weigh_launch(1, 1, 1, bodies(0), eight, nullptr, y, eight, nullptr, 0, nullptr));
   const int64_t shape[] = {4, 64}, strides[] = {1, 4};
   SHOW("C", acme_kernels_scale_launch(4, 2, 1, x, shape, nullptr, y, shape, nullptr, 1, nullptr));
   SHOW("C strided", acme_kernels_scale_launch(4, 2, 1, x, shape, strides, y, shape, nullptr, 1, nullptr));

@@ -76,7 +76,7 @@ class Body:  # of 12 bytes, aligned to 4
 
 
 @kt.transpile(block=32)
-def weigh(bodies: kt.In[Body, N], places: kt.Disjoint[Place, N]):
+def weigh(bodies: kt.In[Body, N], places: kt.Disjoint[Place, N], unused: int):
     body = bodies[min(simt.index(), bodies.shape[0] - 1)]
     places[simt.index()] = Place(body.place.x * body.mass, body.place.y)
 

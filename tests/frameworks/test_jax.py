@@ -85,6 +85,30 @@ def test_a_plain_launch_reads_a_jax_array_but_does_not_write_one():
         scale(x, x + 1, 2.0)
 
 
+def test_a_grid_function_is_called_while_tracing():
+    x, seen = jnp.arange(10.0), []
+
+    def grid(p):
+        seen.append((p.x.size, len(p.out), p.factor))
+        return 1
+
+    function = jax.jit(lambda x: cutile_call(grid, scale, (x, like(x), 2.0)))
+    for _ in range(2):
+        np.testing.assert_array_equal(function(x), 2 * x)
+    assert seen == [(10, 10, 2.0)]
+    with pytest.raises(kt.LaunchError, match="must be an integer"):
+        jax.eval_shape(lambda x: cutile_call(lambda p: p.x.size / 4, scale, (x, like(x), 2.0)), x)
+    with pytest.raises(kt.LaunchError, match="declares no grid"):
+        jax.eval_shape(lambda x: cutile_call(None, kt.transpile(scale._pyfunc), (x, like(x), 2.0)), x)
+
+
+def test_each_candidate_of_a_tuned_kernel_gets_its_own_grid():
+    tuned = kt.autotune({"TILE": [8, 64, 128]}, prune=lambda p: p.TILE == 8)(scale)
+    x = jnp.arange(300.0)
+    result = cutile_call(lambda p: [kt.cdiv(p.x.size, p.TILE) if p.TILE > 8 else -1], tuned, (x, like(x), 2.0))
+    np.testing.assert_array_equal(result, 2 * x)
+
+
 def test_mistakes_are_reported_while_tracing():
     x = jnp.ones(4)
     with pytest.raises(kt.LaunchError, match="`out` of `scale` is written by the kernel, but JAX's arrays"):

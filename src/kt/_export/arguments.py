@@ -118,5 +118,5 @@ def _literal(value: object) -> tuple[str, str] | None:
     if isinstance(value, int) and abs(value) < 2**63:
         return "int" if abs(value) < 2**31 else "std::int64_t", str(int(value))
     if isinstance(value, float) and math.isfinite(value):
-        return "double", repr(value)
+        return "double", repr(float(value))
     return None

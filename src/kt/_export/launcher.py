@@ -96,6 +96,9 @@ class _Writer:
         request, arguments = self._request, self._arguments
         opening = f"cudaError_t {request.name}("
         parameters = [f"dim3 {self._grid}"] * self._takes_grid + [f"{each.type} {each.name}" for each in arguments]
+        passed = {each.argument for program in self._programs for each in program.parameters}
+        unused = {f"{each.type} {each.name}" for each in arguments if not each.array and each.index not in passed}
+        defined = ["[[maybe_unused]] " * (each in unused) + each for each in parameters]
         includes = {name for program in self._programs for name in Pieces.of(program).includes}
         has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
         qualified_name = f"{request.namespace}::{request.name}".lstrip(":")
@@ -111,7 +114,7 @@ class _Writer:
             constants=constants_of(self._leaves, self._signature),
             doc=self._doc(),
             declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),
-            definition=text.listed(opening, [*parameters, f"cudaStream_t {self._stream}"], ")"),
+            definition=text.listed(opening, [*defined, f"cudaStream_t {self._stream}"], ")"),
             variants=[self._written(variant) for variant in self._variants],
             body="\n".join([*self._contracts(), "", *self._choice()]),
             c=c_interface(qualified_name, arguments, takes_grid=self._takes_grid) if request.c_interface else None,

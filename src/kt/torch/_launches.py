@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from kt import _grids
 from kt._errors import LaunchError
 from kt._kernel import KERNELS, Kernel
 from kt._leaves import flatten
@@ -128,23 +129,11 @@ def _launch(recipe: str, places: Sequence[int], *groups: Sequence[Any]) -> None:
     elif form == "over":
         launch = kernel.over(grid)
     elif form == "table":
-        launch = kernel[_row_of(kernel, grid, {*kernel._parameters.names[: len(arguments)], *dict(keywords)})]
+        named = {*kernel._parameters.names[: len(arguments)], *dict(keywords)}
+        launch = kernel[_grids.row_of(grid, kernel._settings, named)]
     else:
         launch = kernel[grid]
     launch(*arguments, **dict(keywords))
-
-
-def _row_of(kernel: Kernel, grids: Sequence[Any], given: set[str]) -> Any:
-    """Return the grid, or a function that looks it up for whichever candidate tuning tries."""
-    if len(grids) == 1:
-        return grids[0]
-
-    def look_up(named: object) -> Any:
-        for settled, grid in zip(kernel._settings(), grids, strict=True):
-            if all(name in given or getattr(named, name, value) == value for name, value in settled.items()):
-                return grid
-
-    return look_up
 
 
 _library = torch.library.Library("kt", "FRAGMENT")
