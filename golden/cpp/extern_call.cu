@@ -23,7 +23,9 @@ struct SplitResults { int item0; float item1; };
 KT_DEVICE SplitResults call_split(float x) {
   int result{};  // extern_call.py:5
   float result_2{};  // extern_call.py:5
-  ::split(kt::exactly(x), kt::into(result), kt::into(result_2));  // extern_call.py:5
+  static_assert(kt::kCompiles<decltype(::split(kt::exactly(x), kt::into(result),
+      kt::into(result_2)))>);  // extern_call.py:5
+  ::split(x, kt::into(result), kt::into(result_2));  // extern_call.py:5
   return {kt::as_declared<int>(result), kt::as_declared<float>(result_2)};  // extern_call.py:5
 }
 

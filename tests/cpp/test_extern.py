@@ -340,3 +340,59 @@ def test_curand_runs():
     if not files.find("curand_kernel.h", files.nvidia_dirs()):
         pytest.skip("cuRAND's headers are not installed")
     assert 0.4 < applied(draw).mean() < 0.6
+
+
+OVERLOADS = """
+struct Cell { double value; int count; };
+struct Fuller { double value; int count; int hidden; };
+template <class T> __device__ float which(T) { return -1; }
+__device__ inline float which(float) { return 1; }
+__device__ inline float which(long) { return 2; }
+__device__ inline Cell grown(Cell cell) { return {cell.value + 1, cell.count * 2}; }
+__device__ inline void halves(long n, long& low, int* high) { low = n % 2, *high = int(n / 2); }
+__device__ inline float peek(Fuller cell) { return cell.hidden; }
+"""
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: kt.float64
+    count: kt.int32
+
+
+@kt.extern(source=OVERLOADS, name="which")
+def which_float(x: float) -> float: ...
+@kt.extern(source=OVERLOADS, name="which")
+def which_int(x: int) -> float: ...
+@kt.extern(source=OVERLOADS, name="which")
+def which_long(x: kt.int64) -> float: ...
+@kt.extern(source=OVERLOADS)
+def halves(n: kt.int64) -> tuple[kt.int64, int]: ...
+@kt.extern(source=OVERLOADS)
+def grown(cell: Cell) -> Cell: ...
+@kt.extern(source=OVERLOADS, structs={Cell: "Fuller"})
+def peek(cell: Cell) -> float: ...
+
+
+def test_a_template_does_not_hide_an_overload_nor_an_array_of_structs_the_struct():
+    @kt.transpile(block=1)
+    def kernel(cells: kt.Array[Cell, int], out):
+        cells[0] = grown(cells[0])
+        out[0], out[1] = which_float(out[0]), which_int(3)
+        out[2], out[3] = halves(7)
+
+    cells, out = np.array([(1, 2)], np.dtype([("value", "f8"), ("count", "i4")], align=True)), np.zeros(4, np.float32)
+    kernel[1](cells, out)
+    assert cells.tolist() == [(2, 4)] and out.tolist() == [1, -1, 1, 3]
+
+
+@pytest.mark.parametrize(
+    "call, message", [(lambda: which_long(1), "would deduce"), (lambda: peek(Cell(1.0, 2)), "not laid out as")]
+)
+def test_what_would_reach_the_wrong_overload_or_an_unset_field_does_not_compile(call, message):
+    @kt.transpile(block=1)
+    def kernel(out):
+        out[0] = call()
+
+    with pytest.raises(kt.CompileError, match=message):
+        kernel[1](np.zeros(1, np.float32))

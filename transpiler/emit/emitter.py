@@ -25,6 +25,7 @@ from kt.transpiler.emit.names import Names
 from kt.transpiler.emit.plan import Plan
 from kt.transpiler.emit.shared_memory import SharedMemory
 from kt.transpiler.emit.variables import Variables
+from kt.transpiler.foreign.calls import ForeignCall
 from kt.transpiler.ir.core import Expression, Op, Query, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
@@ -125,7 +126,9 @@ class Emitter:
     def _struct_type(self, dtype: StructDType) -> str:
         if dtype not in self._struct_names:
             types = [self.type(field.dtype) for field in dtype.fields]
-            name = self._struct_names[dtype] = self.names.global_(dtype.title, from_user=True)
+            # C++ that the kernel calls may well have a struct of the dataclass's name.
+            suffix = "Element" * any(isinstance(op, ForeignCall) for op in self.kernel.body.walk())
+            name = self._struct_names[dtype] = self.names.global_(dtype.title + suffix, from_user=True)
             self.structs.append(element_struct(name, dtype, types))
         return self._struct_names[dtype]
 

@@ -1,8 +1,12 @@
 """The function through which a kernel calls C++: it takes scalars, builds structs, and lets nothing be converted.
 
 KT_DEVICE float call_perlin(float x, float y) {
-  return kt::as_declared<float>(::noise::perlin(kt::exactly(x), kt::exactly(y)));
+  static_assert(kt::kCompiles<decltype(::noise::perlin(kt::exactly(x), kt::exactly(y)))>);
+  return kt::as_declared<float>(::noise::perlin(x, y));
 }
+
+The first line proves that some overload needs no conversion, so C++ chooses such a one in the second. A type that C++
+has two names for, as `long` and `long long`, goes through `kt::exactly` there too.
 """
 
 from __future__ import annotations
@@ -10,14 +14,27 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from kt._dtypes import DType
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.names import Names
 from kt.transpiler.foreign.declarations import Declaration, Pointer, Struct, leaves_of
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
+
+
+_ONE_NAME = ("bool", "unsigned char", "short", "unsigned short", "int", "unsigned", "float", "double")
+
+
+class _Argument(NamedTuple):
+    wrapped: str
+    plain: str | None = None  # None if only the wrapper can become the parameter's type
+
+
+def _argument(name: str, type: DType | Struct) -> _Argument:
+    return _Argument(f"kt::exactly({name})", name if isinstance(type, Struct) or type.cpp in _ONE_NAME else None)
 
 
 def member(place: int) -> str:
@@ -77,6 +94,9 @@ class _Writer:
         tests += [
             f"KT_OFFSET_OF({struct.name}, {name}) == {n}" for (name, _), n in zip(struct.fields, offsets, strict=True)
         ]
+        sizes = (type.layout()[1] if isinstance(type, Struct) else type.itemsize for _, type in struct.fields)
+        if sum(sizes) < size:
+            tests.append(f"!kt::MoreFields<{struct.name}, {len(struct.fields)}>::kValue")
         self._add(f'static_assert({" && ".join(tests)}, "{struct.name} is not laid out as its dataclass is")')
 
     def _parameter(self, type: str, wish: str) -> str:
@@ -84,29 +104,42 @@ class _Writer:
         self._parameters.append(f"{type} {name}")
         return name
 
-    def _arguments(self) -> Iterator[str]:
+    def _arguments(self) -> Iterator[_Argument]:
         for wish, type in self._declaration.parameters:
             if isinstance(type, Struct):
                 name = self._names.local(wish)
                 self._add(f"{type.name} {name}")
                 for path, dtype in leaves_of(name, type):
                     self._add(f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path)})")
-                yield f"kt::exactly({name})"
+                yield _argument(name, type)
             elif isinstance(type, Pointer):
                 pointer = f"{'const ' * (not type.is_written)}{self._out.type(type.dtype)}*"
-                yield f"kt::exactly({self._parameter(pointer, wish)})"
+                yield _argument(self._parameter(pointer, wish), type.dtype)
             else:
-                yield f"kt::exactly({self._parameter(self._out.type(type), wish)})"
+                yield _argument(self._parameter(self._out.type(type), wish), type)
 
-    def _call(self, passed: list[str]) -> list[str]:
+    def _checked_call(self, passed: list[_Argument], results: list[str]) -> str:
+        callee, wrapped = self._declaration.callee, [each.wrapped for each in passed]
+        trailing, stand_ins = [f"kt::into({r})" for r in results], [f"kt::into<decltype({r})>()" for r in results]
+        if not callee.startswith("::"):  # kt wrote it, round some PTX
+            return cpp.call(callee, *wrapped, *trailing).text
+        given = [each.plain or each.wrapped for each in passed]
+        if given != wrapped:
+            self._add(f"static_assert(kt::kCompiles<decltype({cpp.call(callee, *wrapped, *trailing)})>)")
+        for place, each in enumerate(passed):
+            if not each.plain:
+                trial = cpp.call(callee, *given[:place], "kt_any", *given[place + 1 :], *stand_ins)
+                self._add(f"KT_NOT_DEDUCED({trial})")
+        return cpp.call(callee, *given, *trailing).text
+
+    def _call(self, passed: list[_Argument]) -> list[str]:
         """Write the call, and return an expression for each scalar of its results."""
         declaration = self._declaration
         results = {self._names.local("result"): type for type in declaration.results}
         if declaration.returns_tuple:
             for name, type in results.items():
                 self._add(f"{type.name if isinstance(type, Struct) else self._out.type(type)} {name}{{}}")
-            passed += [f"kt::into({name})" for name in results]
-        call = cpp.call(declaration.callee, *passed).text
+        call = self._checked_call(passed, list(results) if declaration.returns_tuple else [])
         if declaration.returns_tuple or not results:
             self._add(call)
         elif isinstance(struct := declaration.results[0], Struct):

@@ -202,6 +202,9 @@ class _Writer:
             name += "_"
         return name
 
+    def _path(self, variant: Variant) -> str:
+        return f"{self._request.name}_variants::{self._name(variant)}::{self._object(variant)}"
+
     # The launcher's body
 
     def _refuse(self, refusals: Iterable[Refusal]) -> list[str]:
@@ -244,7 +247,7 @@ class _Writer:
             lines.append(text.listed(f"const bool {shared[0]} = ", tests, ";", indent=2, between=" &&"))
         for variant in preferred:
             tests = [*shared, *checks.tensor_map_assumptions(variant.program, self._arguments)]
-            tests.append(f"{self._name(variant)}::{self._object(variant)}.runs_here()")
+            tests.append(f"{self._path(variant)}.runs_here()")
             lines += [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
         needed = [test for group in checks.assumptions(last, self._arguments) for test in group]
         lines += self._refuse(Refusal(f"!{test}".removeprefix("!!"), f"the kernel needs {test}") for test in needed)
@@ -253,7 +256,7 @@ class _Writer:
     def _launch(self, variant: Variant, indent: int) -> str:
         by_index = {argument.index: argument for argument in self._arguments}
         passed = [_passed(each, by_index[each.argument]) for each in variant.program.parameters]
-        opening = f"return {self._name(variant)}::{self._object(variant)}.launch("
+        opening = f"return {self._path(variant)}.launch("
         return text.listed(opening, [f"{self._blocks}, {self._stream}", *passed], ");", indent=indent)
 
 

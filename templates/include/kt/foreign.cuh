@@ -63,6 +63,31 @@ struct Into {
 template <class T>
 KT_DEVICE Into<T> into(T& place) { return {place}; }
 
+template <class> constexpr bool kCompiles = true;
+
+// A template would deduce one of those wrappers as its type, and so win over the overload that was meant.
+struct Anything {};
+template <class T> KT_DEVICE Into<T> into();  // only for `decltype`, where a lambda may see a variable as const
+template <class Call> KT_DEVICE auto takes_anything(const Call& call, int) -> decltype(call(Anything{}), 0L);
+template <class Call> KT_DEVICE char takes_anything(const Call&, ...);
+#define KT_NOT_DEDUCED(...) \
+  { \
+    [[maybe_unused]] const auto kt_call = [&](auto kt_any) -> decltype(void(__VA_ARGS__)) {}; \
+    static_assert(sizeof(kt::takes_anything(kt_call, 0)) == 1, "a template would deduce the type of kt_any"); \
+  } \
+  static_assert(true)
+
+// Whether a plain struct has more than `Count` fields, as it can in what its dataclass takes for padding.
+struct AnyField { template <class T> KT_DEVICE operator T() const; };
+template <class Struct, int Count, class = void, class... Fields>
+struct MoreFields : MoreFields<Struct, Count - 1, void, AnyField, Fields...> {};
+template <class Struct, class Void, class... Fields>
+struct MoreFields<Struct, -1, Void, Fields...> { static constexpr bool kValue = false; };
+template <class Struct, class... Fields>
+struct MoreFields<Struct, -1, decltype(void(Struct{Fields{}...})), Fields...> {
+  static constexpr bool kValue = __is_aggregate(Struct);
+};
+
 template <class Declared, class Actual>
 KT_DEVICE Declared as_declared(Actual value) {
   static_assert(Match<Declared, Actual>::kAgree, "the C++ type is not the one that Python declares");
