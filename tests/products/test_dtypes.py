@@ -127,6 +127,22 @@ def test_batch_axes_broadcast(launch):
 
 
 @pytest.mark.parametrize(
+    "batch, m, n, k, dtype, sums",
+    [(512, 3, 3, 3, "float32", "float32"), (2048, 1, 2, 1, "int8", "int32"), (12, 5, 20, 2, "float16", "float32")],
+)
+def test_a_long_batch_of_small_matrices_fits_the_least_shared_memory(monkeypatch, batch, m, n, k, dtype, sums):
+    @kt.transpile
+    def batched(a, b, out):
+        lhs, rhs = tile(a, (0, 0, 0), (batch, m, k)), tile(b, (0, 0, 0), (batch, k, n))
+        kt.store(out, (0, 0, 0), kt.mma(lhs, rhs, kt.zeros((batch, m, n), out.dtype)))
+
+    monkeypatch.setenv("KT_ARCH", "sm_75")
+    (a, b), out = operands((batch, m, k), (batch, k, n), dtype=dtype), poisoned((batch, m, n), sums)
+    batched[1](a, b, out)
+    assert_equal(out, product(a, b))
+
+
+@pytest.mark.parametrize(
     "left, right, result",
     [("bfloat16", "bfloat16", "bfloat16"), ("int8", "int8", "int8"), ("float16", "float32", "float32")],
 )

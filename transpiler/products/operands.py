@@ -13,7 +13,7 @@ from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import View, positions, through_views, underlying
 from kt.transpiler.products.instructions import Fma, Product, Wgmma
-from kt.transpiler.products.shared import Pack, PackedType, SharedType, Stage
+from kt.transpiler.products.shared import ATOM_ROWS, Pack, PackedType, SharedType, Stage
 from kt.transpiler.products.tiers import Tier, covered
 
 
@@ -103,9 +103,10 @@ def _shared_type(product: Product, route: Route) -> SharedType:
     if not isinstance(product, Fma) and fragments.warps_along(product.layout, -1) == 1:
         n = product.columns
     rows, columns = ((m, product.depth) if route.left else (product.depth, n))[:: -1 if route.transposed else 1]
-    return SharedType.covering(
-        operand.dtype, rows, columns, columns, covered(operand.shape[0]) if operand.shape[:-2] else 1
-    )
+    planes = covered(operand.shape[0]) if operand.shape[:-2] else 1
+    if isinstance(product, Fma) and planes >= ATOM_ROWS:
+        return SharedType.dense(operand.dtype, rows, columns, planes)
+    return SharedType.covering(operand.dtype, rows, columns, columns, planes)
 
 
 def _nearest_name(value: Value) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from kt._abi import VECTOR_BYTES
@@ -13,7 +13,7 @@ from kt.transpiler.ir.core import Access, Anchor, Expression, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout import blocked
-from kt.transpiler.layout.registers import Layout
+from kt.transpiler.layout.registers import Layout, bit_count
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -47,6 +47,15 @@ class SharedType(Type):
         return SharedType(
             dtype, round_up(rows, ATOM_ROWS), round_up(columns, swizzle // dtype.itemsize), swizzle, planes
         )
+
+    @staticmethod
+    def dense(dtype: DType, rows: int, columns: int, planes: int) -> SharedType:
+        """For many small matrices that only FMA loops read, which whole atoms would blow up many times over."""
+        assert planes % ATOM_ROWS == 0  # so the size is a multiple of the alignment
+        row_bytes = max(2, dtype.itemsize << bit_count(columns))
+        if row_bytes < SWIZZLES[-1]:
+            return SharedType(dtype, rows, row_bytes // dtype.itemsize, row_bytes, planes)
+        return replace(SharedType.covering(dtype, rows, columns, columns, planes), rows=rows)
 
     @property
     def box_columns(self) -> int:

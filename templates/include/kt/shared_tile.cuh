@@ -6,7 +6,7 @@
 namespace kt {
 
 // The columns are cut into boxes of `Swizzle` bytes, and each box is stored row by row. Within 8 rows, the 16-byte
-// chunks are permuted so that a column of chunks meets every bank.
+// chunks are permuted so that a column of chunks meets every bank. Boxes of one chunk or less are not permuted.
 template <class T, int Rows, int Columns, int Swizzle, int Planes = 1>
 struct alignas(8 * Swizzle) SharedTile {
   using Element = T;
@@ -35,7 +35,8 @@ struct alignas(8 * Swizzle) SharedTile {
  private:
   static KT_DEVICE unsigned swizzled(Index<3> at) {
     const unsigned plane = Planes > 1 ? at[0] * (Rows * Columns * sizeof(T)) : 0, row = at[1];
-    return plane + (plain_offset(row, at[2]) ^ row * Swizzle / 128 % (Swizzle / 16) * 16);
+    constexpr int kChunks = (Swizzle + 15) / 16;
+    return plane + (plain_offset(row, at[2]) ^ row * Swizzle / 128 % kChunks * 16);
   }
 };
 
