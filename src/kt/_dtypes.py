@@ -165,6 +165,11 @@ complex128 = DType("complex128", Kind.COMPLEX, 128, "kt::complex128", restricted
 _BUILTINS = {bool: bool_, int: int32, float: float32, complex: complex128}
 
 
+# Older releases of NumPy turn each of these into one of its dtypes, as `floating` into float64.
+_ABSTRACT = {"generic", "number", "integer", "signedinteger", "unsignedinteger", "inexact", "floating"}
+_ABSTRACT |= {"complexfloating", "flexible", "character"}
+
+
 def as_dtype(value: object) -> DType | None:
     """Return the dtype that a kt, NumPy or PyTorch dtype, a Python number type or a name stands for."""
     if isinstance(value, DType):
@@ -174,10 +179,9 @@ def as_dtype(value: object) -> DType | None:
     if isinstance(value, type) and value.__module__.partition(".")[0] in ("numpy", "ml_dtypes"):
         import numpy
 
-        try:
-            name = numpy.dtype(value).name
-        except TypeError:  # an abstract type, such as numpy.floating
+        if value.__name__ in _ABSTRACT or not issubclass(value, numpy.generic):
             return None
+        name = numpy.dtype(value).name
     elif isinstance(value, str) or any(base.__name__ == "dtype" for base in type(value).__mro__):
         if getattr(value, "names", None):
             return _structured(value)

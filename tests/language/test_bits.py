@@ -74,8 +74,8 @@ def test_the_smallest_floats():
         def through(dtype, **options):
             return x.astype(dtype, **options).astype(kt.float32)
 
-        powers = (through(kt.float8_e8m0fnu, rounding_mode=mode) for mode in (kt.RoundingMode.RZ, kt.RoundingMode.RP))
-        decoded = (codes.bitcast(dtype).astype(kt.float32) for dtype in (kt.float8_e8m0fnu, kt.float8_e5m3fnu))
+        powers = [through(kt.float8_e8m0fnu, rounding_mode=mode) for mode in (kt.RoundingMode.RZ, kt.RoundingMode.RP)]
+        decoded = [codes.bitcast(dtype).astype(kt.float32) for dtype in (kt.float8_e8m0fnu, kt.float8_e5m3fnu)]
         return through(kt.float4_e2m1fn), through(kt.float8_e5m3fnu), *powers, *decoded
 
     x = np.concatenate([np.arange(1, 65) / 8, -np.arange(1, 65) / 8, 2.0 ** np.linspace(-20, 20, 128)]).astype(

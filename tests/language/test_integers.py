@@ -113,7 +113,8 @@ def test_indices_that_turn_negative_or_overflow():
         return formulas(kt.arange(16, dtype=kt.int32), kt.bid(0), x.shape[0])
 
     with np.errstate(over="ignore"):
-        expected = formulas(np.arange(16, dtype=np.int32), np.int32(0), np.int32(7))
+        # Arrays of one element, since NumPy 1 widens a scalar that meets a Python int.
+        expected = [np.squeeze(each) for each in formulas(np.arange(16, dtype=np.int32), np.int32([0]), np.int32([7]))]
     assert_values(compiled(in_kernel)(np.zeros(7)), expected)
 
 

@@ -122,10 +122,17 @@ def _find(code: CodeType, snapshot: source.Snapshot) -> Definition | None:
     if snapshot.is_file and not rewritten and _essence(code) not in map(_essence, codes.get(key, ())):
         return None
     candidates = definitions.get(key, [])
-    return _lambda_of(code, candidates) if len(candidates) > 1 else next(iter(candidates), None)
+    if len(candidates) <= 1:
+        return next(iter(candidates), None)
+    if found := _lambda_by_position(code, candidates) or _lambda_by_code(code, "".join(snapshot.lines), candidates):
+        return found
+    raise TileSyntaxError(
+        f"several lambdas start at {code.co_filename}:{code.co_firstlineno}, and this Python cannot tell them apart",
+        help="give each a line of its own, or write it with `def`",
+    )
 
 
-def _lambda_of(code: CodeType, candidates: list[Definition]) -> Definition:
+def _lambda_by_position(code: CodeType, candidates: list[Definition]) -> Definition | None:
     """Among the lambdas that start on one line, the innermost whose body holds all of the instructions of `code`."""
     spans = [span for span in getattr(code, "co_positions", tuple)() if None not in span and span[2:] != (0, 0)]
     for candidate in reversed(candidates):
@@ -134,19 +141,37 @@ def _lambda_of(code: CodeType, candidates: list[Definition]) -> Definition:
         start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
         if spans and all(start <= (line, column) and (last, after) <= end for line, last, column, after in spans):
             return candidate
-    raise TileSyntaxError(
-        f"several lambdas start at {code.co_filename}:{code.co_firstlineno}, and this Python cannot tell them apart",
-        help="give each a line of its own, or write it with `def`",
-    )
+    return None
+
+
+def _lambda_by_code(code: CodeType, text: str, candidates: list[Definition]) -> Definition | None:
+    """Where instructions have no columns, as in Python 3.10, compile the file with each candidate on a line apart."""
+    tree, past_the_end = _syntax_tree(text), text.count("\n") + 2
+    lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno]
+    for line, node in enumerate(lambdas, past_the_end):
+        node.lineno, node.end_lineno = line, line + 1
+    moved = [each for each in _nested_codes(_compiled(tree)) if each.co_firstlineno >= past_the_end]
+    same = [each for each in moved if (_essence(each), each.co_freevars) == (_essence(code), code.co_freevars)]
+    return candidates[same[0].co_firstlineno - past_the_end] if same else None
+
+
+def _syntax_tree(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the import has shown them already
+        return ast.parse(text.removeprefix("\ufeff"))
+
+
+def _compiled(tree: ast.Module) -> CodeType:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        code: CodeType = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return code
 
 
 @functools.lru_cache(maxsize=16)
 def _index(text: str) -> tuple[dict[Key, list[Definition]], dict[Key, list[CodeType]]]:
     """The functions of a file, outermost first."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the import has shown them already
-        tree = ast.parse(text.removeprefix("\ufeff"))
-        module = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    tree = _syntax_tree(text)
     definitions: defaultdict[Key, list[Definition]] = defaultdict(list)
     codes: defaultdict[Key, list[CodeType]] = defaultdict(list)
     for node in ast.walk(tree):
@@ -154,7 +179,7 @@ def _index(text: str) -> tuple[dict[Key, list[Definition]], dict[Key, list[CodeT
             definitions["<lambda>", node.lineno].append(node)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             definitions[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])].append(node)
-    for code in _nested_codes(module):
+    for code in _nested_codes(_compiled(tree)):
         codes[code.co_name, code.co_firstlineno].append(code)
     return definitions, codes
 

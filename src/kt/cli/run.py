@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     if not program[0].startswith("-") and not os.path.exists(program[0]):
         is_module = not program[0].endswith(".py") and all(map(str.isidentifier, program[0].split(".")))
         help = f"for a module, write: kt run -m {program[0]}" if is_module else None
-        raise UsageError(f"there is no script {program[0]}", help=help)
+        raise UsageError(f"kt run finds no script {program[0]}", help=help)
     if (cuda := importlib.util.find_spec("cuda")) and cuda.origin:
         raise SetupError(
             f"{cuda.origin} makes `cuda` an ordinary package, to which kt cannot add `cuda.tile`",
