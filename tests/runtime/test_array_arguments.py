@@ -52,6 +52,22 @@ def test_a_view_is_read_and_only_its_own_elements_are_written(view, wrap):
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_a_narrow_float_keeps_its_values_through_dlpack(name):
+    @kt.transpile
+    def widen(x, out):
+        kt.store(out, (0, 0), kt.load(x, (0, 0), (8, 8)).astype(kt.float32))
+
+    expected, out = 2 ** (matrix() % 7 - 3), matrix()
+    x = expected.astype(getattr(ml_dtypes, name))
+    try:
+        x.__dlpack__()
+    except BufferError:
+        pytest.skip(f"this NumPy cannot export {name}")
+    widen[1](Exported(x), out)
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_a_broadcast_array_can_be_read_but_not_written():
     row, out = np.broadcast_to(np.arange(8, dtype=np.float32), (8, 8)), matrix()
     shift[1](row, out, 1.0)
@@ -141,7 +157,7 @@ def test_the_facts_that_a_variant_is_compiled_for(shape, strides, unit_axis, fac
         (np.zeros((8, 8), [("a", "u1"), ("b", "f4")])["b"], "not aligned"),
         (np.ma.masked_less(matrix(), 3), "masked"),
         (np.broadcast_to(np.float32(0), (1, 2**31)), "2147483647 at most"),
-        (Exported(matrix().astype(ml_dtypes.bfloat16)), "cannot be exported"),
+        (Exported(matrix().astype("datetime64[s]")), "cannot be exported"),
     ],
 )
 def test_an_array_that_cannot_be_passed_is_refused_by_name(array, message):
