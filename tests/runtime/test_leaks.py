@@ -23,6 +23,8 @@ from kt.runtime import driver, failures, launcher
 
 LAUNCHES = int(os.environ.get("KT_LAUNCHES", "5000"))
 ROUNDS = 5
+# Python 3.10 allocates a function's opcode cache at its 1,024th call, so the last round has to start after that.
+SHORTEST_ROUND = 300 if sys.version_info < (3, 11) else 1
 POINTER_BYTES = 8
 
 # The interpreter keeps the last few thousand attribute names that C code has looked up.
@@ -121,7 +123,7 @@ def bytes_kept_by_each(launch, scene, count):
     + [(launch, 20) for launch in (staged, exported, listed, checked, refused)],
 )
 def test_launches_leak_nothing(scene, launch, cost):
-    kept = bytes_kept_by_each(launch, scene, LAUNCHES // cost // ROUNDS)
+    kept = bytes_kept_by_each(launch, scene, max(LAUNCHES // cost // ROUNDS, SHORTEST_ROUND))
     assert kept < POINTER_BYTES / 2
     assert scene.fake.calls["load"] == (2 if launch in (listed, checked) else 1)
     assert scene.fake.contexts[1:] == []
