@@ -36,6 +36,8 @@ class Call:
         self.backend = backends.choose(self._ordinal())
         on_gpu = isinstance(self.backend, Gpu)
         self.staged = {index: view for index, view in self.views.items() if on_gpu and view.geometry.device == HOST}
+        # With no array and no stream the caller has nothing to wait on, and the kernel's prints would never show.
+        self.must_wait = on_gpu and not self.views and stream is None
 
     def _ordinal(self) -> int | None:
         """Return the card that the arrays are on, or None if they name none. Refuse arrays that are apart."""
@@ -61,7 +63,7 @@ class Call:
     @property
     def is_plain(self) -> bool:
         """Whether launching takes nothing but the launch, on the current stream of one library at most."""
-        if self.checked or self.parameters.members:
+        if self.checked or self.parameters.members or self.must_wait:
             return False
         # An array that comes through a protocol is exported for each launch, which is also what orders the streams.
         if self.staged or not all(arrays.is_direct(self.arguments[index]) for index in self.views):
@@ -75,7 +77,7 @@ class Call:
             problem = "is a list, whose table cannot be copied while a CUDA graph is being captured"
             raise self.parameters.error(next(iter(self.parameters.members)), problem, "pass the arrays as a tuple")
         launcher.mark_written(self.arguments)  # first, since a checked kernel that faults has written too
-        if isinstance(self.backend, Gpu) and (self.staged or self.other_streams):
+        if isinstance(self.backend, Gpu) and (self.staged or self.other_streams or self.must_wait):
             with self.ordered(self.backend):
                 self._run_staged(self.backend, launcher, grid)
         else:
@@ -96,6 +98,8 @@ class Call:
     def _run_staged(self, gpu: Gpu, launcher: Launcher, grid: Grid) -> None:
         if not self.staged:
             launcher.run(grid, self.stream, self.values)
+            if self.must_wait and not gpu.driver.is_capturing(self.stream):
+                gpu.driver.synchronize(self.stream)
             return
         if gpu.driver.is_capturing(self.stream):
             problem = "is on the host, and cannot be copied while a CUDA graph is being captured"

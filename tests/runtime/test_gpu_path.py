@@ -86,6 +86,18 @@ def test_host_tensors_are_staged_only_when_every_array_is_on_the_host(fake_gpu):
         kernel[1](x, vectors()[1], 2.0)
 
 
+def test_a_launch_with_no_array_and_no_stream_waits_for_its_prints(fake_gpu):
+    @kt.transpile
+    def greet(n):
+        print(n)
+
+    for count, launch in enumerate([lambda: greet[1](3), lambda: greet[1](3), greet.bind(1, 3)], 1):
+        launch()
+        assert fake_gpu.calls["synchronize"] == len(fake_gpu.launches) == count
+    kt.launch(0, (1,), greet, (3,))
+    assert fake_gpu.calls["synchronize"] == 3
+
+
 def test_a_lower_kt_arch_is_built_for_the_real_card(fake_gpu, transpiled, monkeypatch):
     kernel = fresh(scale)
     kernel[1](*vectors(), 2.0)
