@@ -110,6 +110,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
     // The loop is rotated: each trip's last product runs under the next trip's vector work.
     if (0 < j_end) {  // kernels.py:102
+      kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
       {  // the first trip, but for its last product
         const int j = 0;  // kernels.py:102
@@ -150,7 +151,6 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);  // kernels.py:110
         }
 
-        kt::Tile<float, Fragment128x1> alpha;
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);  // kernels.py:111
@@ -173,11 +173,6 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
         }
         weights_packed = kt::left_operand<Fragment128x128>(block, narrowed);  // kernels.py:114
-
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
-        }
         top = new_top;  // kernels.py:102
       }
       #pragma unroll 1
@@ -186,6 +181,11 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         kt::Tile<float, Fragment128x128> scores;
         kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128, kt::Onto::Zero>(block, scores,
             queries, kt::transposed(keys));  // kernels.py:104
+
+        #pragma unroll
+        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+          acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
+        }
         const auto& values = values_ring.wait();  // kernels.py:113
         kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed,
             values);  // kernels.py:114
@@ -222,7 +222,6 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);  // kernels.py:110
         }
 
-        kt::Tile<float, Fragment128x1> alpha;
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);  // kernels.py:111
@@ -245,11 +244,15 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         kt::Tile<kt::bfloat16, Fragment128x128> narrowed;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
           narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
         }
         weights_packed = kt::left_operand<Fragment128x128>(block, narrowed);  // kernels.py:114
         top = new_top;  // kernels.py:102
+      }
+
+      #pragma unroll
+      for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+        acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
       }
       const auto& values = values_ring.wait();  // kernels.py:113
       kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114

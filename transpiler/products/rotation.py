@@ -21,7 +21,8 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.arithmetic import add, minimum
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import COPY, Elementwise
-from kt.transpiler.ops.views import underlying
+from kt.transpiler.ops.views import View, underlying
+from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.products.guards import counts_up, replace_if_it_runs
 from kt.transpiler.products.instructions import Boundary, Product, Wgmma, accumulator_registers
 from kt.transpiler.products.rings import Acquire, Engine, RingOp
@@ -31,16 +32,18 @@ from kt.transpiler.products.tiers import MOST_SUM_REGISTERS
 # A product this narrow is over so soon that the vector work gains more from mixing freely with what follows its wait.
 # On an H200, a boundary gave attention 2 % at a head size of 128, and cost it 5 % at 64.
 _SHORT_PRODUCT_COLUMNS = 64
+_FEW_REGISTERS = 8
 
 
 def rotate_loops(kernel: Kernel) -> None:
     for loop in [op for op in kernel.body.walk() if isinstance(op, For)]:
         if tail := _find_tail(kernel, loop):
             _Rotation(kernel, loop, tail).run()
+            remove_dead_code(kernel)
 
 
 def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
-    """The last product, with the loads that serve it alone; or None if the loop cannot be rotated."""
+    """The last product, with the work that serves it alone; or None if the loop cannot be rotated."""
     ops, jump = loop.body.ops[:-1], ending(loop.body)
     products = [op for op in loop.body.walk() if isinstance(op, Product)]
     if jump is None or jump.to is not To.NEXT or not counts_up(loop) or any(map(escapes, ops)):
@@ -56,14 +59,24 @@ def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
     waiting = fed_by([loop.carried[jump.values.index(last.result)]], ops)
     if not all(op is last or (isinstance(op, Expression) and jump not in users[op.result]) for op in waiting):
         return None
-    acquire = last.b.op
+    acquire, scaling = last.b.op, _light_scaling([op for op in waiting if op is not last], last, ops)
     if acquire not in ops:
-        return [last]
+        return [*scaling, last]
     if not isinstance(acquire, Acquire) or any(users[tile] != [last] for tile in acquire.results):
         return None
     if any(isinstance(op, Acquire) and op.ring.engine is not Engine.TMA for op in ops):
         return None
-    return [*(op for op in ops if isinstance(op, RingOp) and op.ring is acquire.ring), last]
+    return [*scaling, *(op for op in ops if isinstance(op, RingOp) and op.ring is acquire.ring), last]
+
+
+def _light_scaling(scaling: list[Op], last: Product, ops: list[Op]) -> list[Op]:
+    """The arithmetic on the last product's sums, if the rest of what it reads is small enough to keep for a trip."""
+    made = {op.result for op in scaling}
+    read = {underlying(value) for op in scaling for value in op.operands()} - made
+    kept = [value for value in read if value.is_spread and (value.op in ops or value.op is None)]
+    if any(value.layout is None for value in kept):
+        return []
+    return scaling if sum(value.placed.registers for value in kept) <= last.layout.registers + _FEW_REGISTERS else []
 
 
 def _fits_in_registers(kernel: Kernel, products: list[Product]) -> bool:
@@ -72,6 +85,11 @@ def _fits_in_registers(kernel: Kernel, products: list[Product]) -> bool:
     assert isinstance(operand, PackedType)
     sums = sum(accumulator_registers(op.dtype, (op.layout.shape[0], op.columns), kernel.group.count) for op in products)
     return sums + operand.layout.registers * operand.dtype.itemsize // 4 <= MOST_SUM_REGISTERS
+
+
+def _is_free(op: Op) -> bool:
+    """Whether it costs nothing to repeat."""
+    return isinstance(op, View) or (isinstance(op, Expression) and op.is_trivial and not op.operands())
 
 
 def _can_be_pinned(value: Value) -> bool:
@@ -86,12 +104,13 @@ class _Rotation:
         self._last = tail[-1]
         self._slot = jump.values.index(self._last.result)
         self._head = [op for op in ops if op not in tail]
-        inside = set(loop.body.defined()) - {value for op in tail for value in op.results}
-        inputs = [value for op in tail for value in op.operands() if value in inside]
-        trivial = [v.op for v in inputs if isinstance(v.op, Expression) and v.op.is_trivial and not v.op.operands()]
-        self._tail = [*dict.fromkeys(trivial), *tail]
+        self._tail = list(tail)
+        for op in filter(_is_free, reversed(self._head)):
+            if any(op.result in user.operands() for user in self._tail):
+                self._tail.insert(0, op)
         # What one trip's head hands to its tail, which now runs a trip later.
-        self._handed = list(dict.fromkeys(value for value in inputs if value.op not in trivial))
+        inside = set(loop.body.defined()) - {value for op in self._tail for value in op.results}
+        self._handed = list(dict.fromkeys(value for op in self._tail for value in op.operands() if value in inside))
         self._others = [slot for slot in range(len(jump.values)) if slot != self._slot]
 
     def run(self) -> None:
