@@ -118,11 +118,12 @@ def test_every_bit_pattern_widens_and_comes_back(arch):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("kt::float16", np.float16), ("kt::bfloat16", ml_dtypes.bfloat16)])
-def test_operators_of_16_bit_floats(name, dtype):
+@pytest.mark.parametrize("arch", [80, 90])
+def test_operators_of_16_bit_floats(name, dtype, arch):
     a, b = pairs(np.array([*np.random.default_rng(0).standard_normal(30) * 9, 1e-7, 6e4, *SPECIAL]).astype(dtype))
     operators = ["+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">="]
     expressions = [f"float({name}(a) {operator} {name}(b))" for operator in operators] + [f"float(-{name}(a))"]
-    out = evaluate(expressions, a.astype(np.float32), b.astype(np.float32))
+    out = evaluate(expressions, a.astype(np.float32), b.astype(np.float32), arch=arch)
     with np.errstate(all="ignore"):
         for actual, expected in zip(
             out, [a + b, a - b, a * b, a / b, a == b, a != b, a < b, a <= b, a > b, a >= b, -a]

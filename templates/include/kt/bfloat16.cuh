@@ -1,5 +1,6 @@
 // The upper half of a float: 8 exponent bits and 7 fraction bits.
 #pragma once
+#include "kt/ptx/arithmetic_bf16.cuh"
 #include "kt/ptx/cvt_bf16.cuh"
 #include "kt/ptx/to_odd.cuh"
 
@@ -22,10 +23,16 @@ struct bfloat16 {
   KT_DEVICE explicit operator float() const { return bit_cast<float>(unsigned(bits) << 16); }
 };
 
-// A float has over twice the digits, so these results are correctly rounded.
+// A float has over twice the digits, so results that go through one are correctly rounded too.
+#if __CUDA_ARCH__ >= 900
+KT_DEVICE bfloat16 operator+(bfloat16 a, bfloat16 b) { return bit_cast<bfloat16>(add_bf16(a.bits, b.bits)); }
+KT_DEVICE bfloat16 operator-(bfloat16 a, bfloat16 b) { return bit_cast<bfloat16>(sub_bf16(a.bits, b.bits)); }
+KT_DEVICE bfloat16 operator*(bfloat16 a, bfloat16 b) { return bit_cast<bfloat16>(mul_bf16(a.bits, b.bits)); }
+#else
 KT_DEVICE bfloat16 operator+(bfloat16 a, bfloat16 b) { return bfloat16(float(a) + float(b)); }
 KT_DEVICE bfloat16 operator-(bfloat16 a, bfloat16 b) { return bfloat16(float(a) - float(b)); }
 KT_DEVICE bfloat16 operator*(bfloat16 a, bfloat16 b) { return bfloat16(float(a) * float(b)); }
+#endif
 KT_DEVICE bfloat16 operator/(bfloat16 a, bfloat16 b) { return bfloat16(float(a) / float(b)); }
 KT_DEVICE bfloat16 operator-(bfloat16 a) { return bit_cast<bfloat16>(static_cast<unsigned short>(a.bits ^ 0x8000)); }
 
