@@ -32,6 +32,7 @@ class TensorMapGeometry(NamedTuple):
     strides_bytes: tuple[int, ...]
     box: tuple[int, ...]
     swizzle_bytes: int
+    rounds: bool = False  # to tfloat32
 
 
 class Card(NamedTuple):
@@ -174,8 +175,9 @@ class Driver:
 
     def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         api = self._api
-        # TMA only moves bytes here, so the unsigned type of the right width serves every dtype.
-        data_type = getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{geometry.itemsize * 8}")
+        # Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
+        name = "TFLOAT32" if geometry.rounds else f"UINT{geometry.itemsize * 8}"
+        data_type = getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
         swizzle = f"{geometry.swizzle_bytes}B" if geometry.swizzle_bytes else "NONE"
         encoded = self._call(
             "cuTensorMapEncodeTiled",

@@ -39,6 +39,7 @@ from kt.transpiler.products.prefetch import prefetch_copies
 from kt.transpiler.products.ring_sharing import share_rings
 from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
+from kt.transpiler.products.rounding import round_at_loads
 from kt.transpiler.products.selection import select_products
 from kt.transpiler.products.stages import count_stages
 from kt.transpiler.products.stores import finish_stores, store_by_tma
@@ -56,6 +57,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     choose_threads,
     start_loads_early,
     accumulate_in_products,
+    round_at_loads,
     select_products,  # chooses the threads anew, if there are products
     feed_from_rings,
     order_blocks,

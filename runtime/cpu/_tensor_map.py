@@ -9,8 +9,8 @@ from kt._errors import LaunchError
 
 _MOST_DIMENSIONS = 5
 _MAGIC = 0x4B544D41
-# `TensorMap` of templates/host/machine/tma.cpp: base, extents, strides, box, itemsize, rank, swizzle, magic.
-_LAYOUT = struct.Struct("=Q5Q5Q5I4I4x")
+# `TensorMap` of templates/host/machine/tma.cpp: base, extents, strides, box, itemsize, rank, swizzle, magic, rounds.
+_LAYOUT = struct.Struct("=Q5Q5Q5I5I")
 
 
 def encode_tensor_map(
@@ -20,6 +20,7 @@ def encode_tensor_map(
     strides_bytes: Sequence[int],
     box: Sequence[int],
     swizzle_bytes: int,
+    rounds: bool = False,
 ) -> bytes:
     """Return a 128-byte tensor map. Dimensions run from the innermost, which is dense and has no stride."""
     rank = len(shape)
@@ -41,9 +42,8 @@ def encode_tensor_map(
         f"a row of the box has {row_bytes} bytes, more than the swizzle's {swizzle_bytes}",
     )
     ones = [1] * (_MOST_DIMENSIONS - rank)
-    return _LAYOUT.pack(
-        pointer, *shape, *ones, itemsize, *strides_bytes, *ones, *box, *ones, itemsize, rank, swizzle_bytes, _MAGIC
-    )
+    dimensions = (*shape, *ones, itemsize, *strides_bytes, *ones, *box, *ones)
+    return _LAYOUT.pack(pointer, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, rounds)
 
 
 def _require(holds: bool, rule: str) -> None:

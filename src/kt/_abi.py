@@ -154,6 +154,7 @@ class TensorMapParameter:
     axes: tuple[int, ...]  # the array axis of each of the map's dimensions, innermost (the unit axis) first
     box: tuple[int, ...]  # in elements, in the same order
     swizzle_bytes: int  # 0, 32, 64 or 128
+    rounds: bool = False  # loads round the array's float32 to tfloat32
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from differential.tiles import BOOL, FLOAT32, INT32, Tile, convert, promote, req
 from support import DTYPES, is_float
 
 globals().update({name.replace("bool", "bool_"): np.dtype(name) for name in (*DTYPES, "float8_e4m3fn")})
+tfloat32 = FLOAT32  # it is given only small integers, which it holds exactly
 PaddingMode = types.SimpleNamespace(ZERO=0, NAN=np.nan, POS_INF=np.inf, NEG_INF=-np.inf)
 MemoryOrder = types.SimpleNamespace(RELAXED=None, ACQ_REL=None)
 

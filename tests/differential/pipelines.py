@@ -41,7 +41,8 @@ class Writer:
         self.data = np.random.default_rng(random.getrandbits(64))
         self.lines, self.arguments, self.depth, self._serial = [], {"n": 3, "first": 1}, 0, itertools.count()
         self.wildness = self.choice((0.0, 0.05, 0.15, 0.3))
-        self.dtype = np.dtype(self.choice(("float16",) * 4 + ("bfloat16",) * 3 + ("int8", "float8_e4m3fn", "float32")))
+        dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
+        self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
         self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
         self.m, self.n = self.choice((64, 64, 64, 128, 48, 16)), self.choice((32, 32, 64, 64, 48))
         self.k = self.choice((32, 32, 64))
@@ -153,10 +154,13 @@ class Writer:
     def filled(self, shape, value=0):
         return f"kt.full({shape}, {value}, {spelt(self.sum_dtype)})"
 
+    def mma(self, left, right, sums):
+        return f"kt.mma({left}{self.cast}, {right}{self.cast}, {sums})"
+
     def added(self, left, right, sums):
         if self.chance(0.8):
-            return f"kt.mma({left}, {right}, {sums})"
-        return f"{sums} + kt.mma({left}, {right}, {self.filled((self.m, self.n))})"
+            return self.mma(left, right, sums)
+        return f"{sums} + {self.mma(left, right, self.filled((self.m, self.n)))}"
 
     # Statements
 
@@ -170,7 +174,7 @@ class Writer:
         width, acc = self.choice((32, 64)), self.choice(scope.sums)
         left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, width), 1)
         values = self.operand(scope, (width, self.n), 0) if self.chance(0.3) else None
-        scores = self.let("s", f"kt.mma({left}, {right}, {self.filled((self.m, width))})")
+        scores = self.let("s", self.mma(left, right, self.filled((self.m, width))))
         if self.chance(0.3):
             with self.block(f"if {self.test(scope)}:"):
                 self.write(f"{scores} = kt.maximum({scores}, 0)")

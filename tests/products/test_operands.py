@@ -1,5 +1,7 @@
 """Where operands come from: any view of an array, any rearrangement of a load, gathers and registers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -119,6 +121,24 @@ def test_operands_computed_in_registers(launch):
     (a, scales), b, out = operands((64, 320), (10, 64)), small_integers((320, 64), "int8"), poisoned((64, 64))
     launch(dequantize, 1, a, b, scales, out, expect="tensor cores")
     assert_equal(out, product(np.maximum(a, 0), b * scales.repeat(32, axis=0)))
+
+
+@pytest.mark.parametrize("along_k", [False, True])
+def test_a_computed_right_operand_lies_as_its_load_does(launch, along_k):
+    @kt.transpile
+    def dequantize(a, b, scales, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 64)):
+            weights = tile(scales, (k, 0), (1, 64)) * (tile(b, (k, 0), (64, 64)).astype(kt.bfloat16) - 1)
+            acc = kt.mma(tile(a, (0, k), (64, 64)), weights, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, scales), out = operands((64, 320), (5, 64), dtype="bfloat16"), poisoned((64, 64))
+    b = small_integers((320, 64), "int8").copy("F" if along_k else "C")
+    launch(dequantize, 1, a, b, scales, out)
+    assert_equal(out, product(a, (b - 1.0) * scales.repeat(64, axis=0)))
+    source = dequantize.emit(a, b, scales, out, arch="sm_90", standalone=False)
+    assert re.search(r"kt::unstage<\w+, /\*Run=\*/8>", source) and ("kt::transposed(" in source) == along_k
 
 
 def test_a_result_is_the_next_operand_on_either_side(launch):

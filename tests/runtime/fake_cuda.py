@@ -161,10 +161,11 @@ class FakeCuda:
 
     def cuTensorMapEncodeTiled(self, dtype, rank, pointer, shape, strides, box, steps, interleave, swizzle, l2, fill):
         self.calls["encode"] += 1
-        itemsize = int(dtype.name.rpartition("UINT")[2]) // 8
+        rounds = dtype.name.endswith("TFLOAT32")
+        itemsize = 4 if rounds else int(dtype.name.rpartition("UINT")[2]) // 8
         swizzle_bytes = int(swizzle.name.rpartition("_")[2].replace("NONE", "0").rstrip("B"))
         lists = [[int(value) for value in values] for values in (shape, strides[: rank - 1], box)]
-        encoded = ctypes.create_string_buffer(cpu.encode_tensor_map(pointer, itemsize, *lists, swizzle_bytes))
+        encoded = ctypes.create_string_buffer(cpu.encode_tensor_map(pointer, itemsize, *lists, swizzle_bytes, rounds))
         return OK, SimpleNamespace(getPtr=lambda: ctypes.addressof(encoded))
 
     def cuMemAlloc(self, size):

@@ -25,7 +25,7 @@ from kt.transpiler.products.instructions import Product
 from kt.transpiler.products.operands import matrix_in
 from kt.transpiler.products.rings import Acquire, Claim, CopyGathered, CopyTile, Engine, Ring, Slot
 from kt.transpiler.products.shared import Pack, SharedType, Stage, Unstage
-from kt.transpiler.products.sources import Source, Sources
+from kt.transpiler.products.sources import Source, Sources, can_use_tma
 
 
 @dataclass
@@ -39,13 +39,13 @@ class _Feed:
         rows, columns = self.source.matrix
         extents = [(rows, columns), *((stage.type.rows, stage.type.columns) for stage in self.replaces)]
         most_rows, most_columns = map(max, zip(*extents, strict=True))
-        return SharedType.covering(self.source.op.array.dtype, most_rows, most_columns, columns)
+        return SharedType.covering(self.source.tile.dtype, most_rows, most_columns, columns)
 
 
 def feed_from_rings(kernel: Kernel) -> None:
     if not kernel.products:
         return
-    feeds = _find_feeds(kernel, with_tma=kernel.has_wgmma and kernel.options.block is None)
+    feeds = _find_feeds(kernel, with_tma=can_use_tma(kernel))
     if {feed.source.engine for feed in feeds.values() if feed.source.loop} == {Engine.CP_ASYNC}:
         feeds = _find_feeds(kernel, with_tma=False)  # a few single loads are not worth a producer's registers
 
@@ -72,7 +72,7 @@ def _find_feeds(kernel: Kernel, *, with_tma: bool) -> dict[Op, _Feed]:
         for op in (product.a.op, product.b.op):
             assert isinstance(op, Stage | Pack)
             root, axes = matrix_in(op.tile)
-            source = sources.find(root.op)
+            source = sources.of(root)
             if isinstance(op, Stage) and source and source.axes == axes and not op.pads_depth:
                 feeds.setdefault(source.op, _Feed(source, product)).replaces.append(op)
                 continue
@@ -97,7 +97,8 @@ def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> dict[Value, 
     loads = [feed.source.op for feed in group]
     ring = Ring(group[0].source.engine)
     for feed, load in zip(group, loads, strict=True):
-        ring.slots.append(Slot(load.result.name or f"{load.array.name or 'array'}_tile", feed.type, feed.source.matrix))
+        name = feed.source.tile.name or f"{load.array.name or 'array'}_tile"
+        ring.slots.append(Slot(name, feed.type, feed.source.matrix))
     copies = [_copy(kernel, ring, slot, feed.source) for slot, feed in enumerate(group)]
     acquire = Acquire(ring, kernel.has_wgmma).at(loads[0])
     claim = Claim(ring).at(loads[0])
@@ -111,14 +112,14 @@ def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> dict[Value, 
 
     replaced: dict[Value, Value] = {}
     for feed, load, tile in zip(group, loads, acquire.results, strict=True):
-        tile.name = load.result.name
+        tile.name = feed.source.tile.name
         with building(kernel, load) as ops:
             matrix = build(Unstage(tile, feed.source.matrix))
             in_order = permuted(matrix, (0, 1) if feed.source.axes[0] < feed.source.axes[1] else (1, 0))
             whole = reshaped(in_order, load.result.shape)
         matrix.name = tile.name and f"{tile.name}_tile"
         block.replace(load, ops)
-        replaced |= {load.result: whole} | {stage.result: tile for stage in feed.replaces}
+        replaced |= {feed.source.tile: whole} | {stage.result: tile for stage in feed.replaces}
     return replaced
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kt._dtypes import tfloat32
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout import fragments
-from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import View, positions, through_views, underlying
 from kt.transpiler.products.instructions import Fma, Product, Wgmma
+from kt.transpiler.products.rounding import load_behind
 from kt.transpiler.products.shared import ATOM_ROWS, Pack, PackedType, SharedType, Stage
+from kt.transpiler.products.sources import Sources
 from kt.transpiler.products.tiers import Tier, covered
 
 
@@ -38,15 +40,37 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
     return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
 
 
-def choose_route(operand: Value, tier: Tier, *, left: bool) -> Route:
+def choose_route(operand: Value, tier: Tier, sources: Sources, *, left: bool) -> Route:
     """An operand keeps the orientation that it has, unless its tier can only read it along K."""
     root, axes = matrix_in(operand)
-    load = root.op if isinstance(root.op, Load | Gather) else None
+    load = load_behind(root)
     lies_transposed = axes is not None and axes[0] == (load.pattern.axis if load else max(axes))
-    if left and tier is not Tier.FMA and len(operand.shape) == 2 and not (lies_transposed or load):
+    if not (left or load) and axes is not None and (along_k := _is_computed_along_k(operand)) is not None:
+        lies_transposed = along_k
+    if load and operand.dtype is tfloat32:  # a lane reads single elements, so any orientation will do for registers
+        stays_in_registers = lies_transposed or (root.op is not load and not sources.of(root))
+    else:
+        stays_in_registers = not (lies_transposed or load)
+    if left and tier is not Tier.FMA and len(operand.shape) == 2 and stays_in_registers:
         return Route(operand, left, packed=True)
     transposed = lies_transposed if tier is Tier.FMA or operand.dtype.itemsize == 2 else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
+
+
+def _is_computed_along_k(operand: Value) -> bool | None:
+    """Whether the matrix that a right operand is computed from, element by element, is loaded in runs along K."""
+    places = positions(operand.shape)
+    pending, seen = [through_views(operand, places)], set()
+    while pending:
+        tile, at = pending.pop()
+        if tile in seen or tile.tile.size != operand.tile.size:
+            continue
+        seen.add(tile)
+        if isinstance(tile.op, Elementwise):
+            pending += [through_views(value, at) for value in reversed(tile.op.inputs) if value.is_spread]
+        elif (load := load_behind(tile)) and load.pattern.axis is not None:
+            return at.axes[load.pattern.axis] == places.axes[0]
+    return None
 
 
 class Operands:

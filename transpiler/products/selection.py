@@ -8,6 +8,7 @@ acc = mma(lhs, rhs, acc)     =>     right = stage(rhs)
 from __future__ import annotations
 
 from kt._abi import VECTOR_BYTES
+from kt._dtypes import tfloat32
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, Kernel
@@ -24,6 +25,7 @@ from kt.transpiler.products.functions import Mma, is_zero
 from kt.transpiler.products.instructions import Fma, MmaSync, Product, Wgmma
 from kt.transpiler.products.operands import Operands, Route, choose_route
 from kt.transpiler.products.shared import round_up
+from kt.transpiler.products.sources import Sources, can_use_tma
 from kt.transpiler.products.tiers import Choice, Tier, covered
 
 _CLASSES: dict[Tier, type[Product]] = {Tier.FMA: Fma, Tier.MMA_SYNC: MmaSync, Tier.WGMMA: Wgmma}
@@ -35,15 +37,19 @@ def select_products(kernel: Kernel) -> None:
     choices = {op: tiers.choose_tier(kernel, op) for op in kernel.body.walk() if isinstance(op, Mma)}
     if not choices:
         return
+    kernel.has_wgmma = any(choice.tier is Tier.WGMMA for choice in choices.values())
+    by_rows, sources = tiers.works_by_rows(kernel), Sources(kernel, with_tma=can_use_tma(kernel))
+    # All or none, since products may share their sums.
+    if not by_rows and all(_gains_from_swap(kernel, op, choice, sources) for op, choice in choices.items()):
+        choices = dict.fromkeys(choices, Choice(Tier.WGMMA, swapped=True))
     threads = tiers.count_threads(kernel, choices)
     if kernel.options.block is None:
         kernel.group, kernel.threads = Group(threads), threads
     kernel.scratch_bytes = _SCRATCH_BYTES
-    kernel.has_wgmma = any(choice.tier is Tier.WGMMA for choice in choices.values())
-    by_rows, operands = tiers.works_by_rows(kernel), Operands(kernel)
+    operands = Operands(kernel)
     for original, choice in choices.items():
         op = _restated(kernel, original, choice)
-        routes = (choose_route(op.a, choice.tier, left=True), choose_route(op.b, choice.tier, left=False))
+        routes = _routes(op, choice.tier, sources)
         product = _product(op, choice.tier, routes, threads, by_rows)
         product.results, op.result.op = op.results, product
         kernel.body.replace(op, [product])
@@ -52,6 +58,18 @@ def select_products(kernel: Kernel) -> None:
         if isinstance(loop, Loop) and any(isinstance(inner, Product) for inner in loop.walk()):
             loop.unroll = False
     remove_dead_code(kernel)
+
+
+def _routes(op: Mma, tier: Tier, sources: Sources) -> tuple[Route, Route]:
+    return choose_route(op.a, tier, sources, left=True), choose_route(op.b, tier, sources, left=False)
+
+
+def _gains_from_swap(kernel: Kernel, op: Mma, choice: Choice, sources: Sources) -> bool:
+    """On the left, a tfloat32 operand is read across K into registers. On the right it must be written out again."""
+    if op.a.dtype is not tfloat32 or choice != Choice(Tier.WGMMA) or not tiers.wgmma_takes_transpose(kernel, op):
+        return False
+    left, right = _routes(op, choice.tier, sources)
+    return right.turned and not (left.packed or left.turned) and sources.of(underlying(op.a)) is not None
 
 
 def _restated(kernel: Kernel, op: Mma, choice: Choice) -> Mma:

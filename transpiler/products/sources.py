@@ -10,11 +10,13 @@ from kt._abi import VECTOR_BYTES
 from kt.transpiler.analysis.dependence import Dependences, Node
 from kt.transpiler.ir.control import For, If, Jump, Loop, Region, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import Kernel, Thrift
+from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.products.instructions import Product
 from kt.transpiler.products.rings import Engine
+from kt.transpiler.products.rounding import ROUND, load_behind
 from kt.transpiler.products.shared import ATOM_ROWS, SWIZZLES
 
 TMA_BOX_LIMIT = 256
@@ -28,11 +30,17 @@ class Source:
     axes: tuple[int, int]  # of the tile, along the rows and the columns
     engine: Engine
     loop: Op | None  # the innermost round it
+    tile: Value  # what arrives: the load's result, or that as TMA rounds it
 
     @property
     def matrix(self) -> tuple[int, int]:
         shape = self.op.result.shape
         return shape[self.axes[0]], shape[self.axes[1]]
+
+
+def can_use_tma(kernel: Kernel) -> bool:
+    """A thread kernel's block has no room for a producer."""
+    return kernel.has_wgmma and kernel.options.block is None and kernel.thrift < Thrift.NO_RINGS
 
 
 def tma_box_rows(rows: int, halved: bool = False) -> int | None:
@@ -72,8 +80,14 @@ class Sources:
             return None
         axes = (sum(long_axes) - pattern.axis, pattern.axis)
         if isinstance(op, Load) and self._suits_tma(op, shape[axes[0]]):
-            return Source(op, axes, Engine.TMA, self._loop_of(op))
-        return Source(op, axes, Engine.CP_ASYNC, self._loop_of(op)) if self._can_run_ahead(op) else None
+            rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
+            return Source(op, axes, Engine.TMA, self._loop_of(op), next(rounded, op.result))
+        return Source(op, axes, Engine.CP_ASYNC, self._loop_of(op), op.result) if self._can_run_ahead(op) else None
+
+    def of(self, tile: Value) -> Source | None:
+        """The source that brings a tile just as it is."""
+        source = self.find(load_behind(tile))
+        return source if source and source.tile is tile else None
 
     def behind(self, operand: Value, product: Product) -> list[Source]:
         """The loads of the product's own loop that an operand is computed from, element by element."""

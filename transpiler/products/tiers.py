@@ -47,7 +47,7 @@ def covered(extent: int) -> int:
 @dataclass(frozen=True)
 class Choice:
     tier: Tier
-    swapped: bool = False  # computed as the transpose of `b.T @ a.T`, because it has too few rows
+    swapped: bool = False  # computed as the transpose of `b.T @ a.T`
 
 
 def choose_tier(kernel: Kernel, op: Mma) -> Choice:
@@ -65,6 +65,11 @@ def choose_tier(kernel: Kernel, op: Mma) -> Choice:
     place = f"{os.path.basename(op.location.filename)}:{op.location.line}"
     kernel.products.append(Report(place, str(tier), "; ".join(dict.fromkeys(reasons))))
     return Choice(tier, swapped and tier is not Tier.FMA)
+
+
+def wgmma_takes_transpose(kernel: Kernel, op: Mma) -> bool:
+    m, n = map(covered, op.acc.shape[-2:])
+    return _obstacle(kernel, op, Tier.WGMMA, n, m) is None
 
 
 def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None:

@@ -36,7 +36,8 @@ def describe_array(
     """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
     box = (tile.box_columns, rows, *[1] * (len(order) - 2))
-    parameter = TensorMapParameter(kernel.parameters[array].argument, tuple(order[::-1]), box, tile.swizzle_bytes)
+    argument, rounds = kernel.parameters[array].argument, tile.dtype is not array.spec.dtype
+    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds)
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
     if value is None or value not in kernel.body.parameters:
         value = Value(TensorMapType(), f"{array.name or 'part'}_map")

@@ -264,4 +264,5 @@ def _passed(parameter: Parameter, argument: Argument) -> str:
     if not isinstance(parameter, TensorMapParameter):
         return argument.name
     axes, box = (", ".join(map(str, numbers)) for numbers in (parameter.axes, parameter.box))
-    return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {parameter.swizzle_bytes})"
+    options = f"{parameter.swizzle_bytes}{', /*rounds=*/true' * parameter.rounds}"
+    return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {options})"

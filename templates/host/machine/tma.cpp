@@ -12,6 +12,7 @@ struct TensorMap {
   int box[5];
   int itemsize, rank, swizzle_bytes;
   unsigned magic;
+  int rounds;  // loads round float32 to tfloat32
 };
 static_assert(sizeof(TensorMap) == 128);
 
@@ -84,6 +85,17 @@ Box checked_box(const char* instruction, const void* tensor_map, Corner corner, 
   return box;
 }
 
+// To the nearest, with ties to even.
+void round_to_tfloat32(unsigned char* chunk) {
+  unsigned words[kChunkBytes / 4];
+  memcpy(words, chunk, kChunkBytes);
+  for (unsigned& word : words) {
+    const bool is_nan = (word & 0x7FFFFFFF) > 0x7F800000;
+    word = (is_nan ? 0x7FFFFFFF : word + 0xFFF + (word >> 13 & 1)) & 0xFFFFE000;
+  }
+  memcpy(chunk, words, kChunkBytes);
+}
+
 void write_array(Store& store) {
   for (unsigned position = 0; position < store.box.bytes; position += kChunkBytes) {
     unsigned char* address;
@@ -124,6 +136,7 @@ bool land_awaited_load() {
       unsigned char *address, *chunk = end_async_write(*load.block, load.box.chunk_offset(position), nullptr);
       memset(chunk, 0, kChunkBytes);
       if (const int inside = load.box.locate(position, address)) memcpy(chunk, address, inside);
+      if (load.box.map.rounds) round_to_tfloat32(chunk);
     }
     count_landed_bytes(*load.block, load.mbarrier, load.box.bytes, load.work);
     loads.remove(&load - loads.begin());

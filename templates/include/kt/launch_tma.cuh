@@ -13,12 +13,13 @@ struct Boxes {
   Array<T, Rank> array;
   Axes<Rank> axes, box;
   int swizzle_bytes;
+  bool rounds;  // to tfloat32
 };
 
 template <class T, int Rank>
 Boxes<T, Rank> tensor_map(const Array<T, Rank>& array, decltype(array.shape) axes, decltype(array.shape) box,
-                          int swizzle_bytes) {
-  return {array, axes, box, swizzle_bytes};
+                          int swizzle_bytes, bool rounds = false) {
+  return {array, axes, box, swizzle_bytes, rounds};
 }
 
 inline auto tensor_map_encoder() {
@@ -47,8 +48,9 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
     box[k] = cuuint32_t(boxes.box[k]);
     steps[k] = 1;
   }
-  // TMA only moves bytes here, so the unsigned type of the right width serves every dtype.
-  const auto type = sizeof(T) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+  // Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
+  const auto type = boxes.rounds     ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                    : sizeof(T) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                     : sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                     : sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                                      : CU_TENSOR_MAP_DATA_TYPE_UINT64;
