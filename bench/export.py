@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from bench import kernels
+from bench import kernels, model_kernels
 
 ROUNDS = 5
 LEAST_RATIO = 0.98
@@ -25,13 +26,20 @@ LEAST_RATIO = 0.98
 @dataclass(frozen=True)
 class Case:
     name: str
-    shapes: dict[str, tuple[int, ...]]  # of bfloat16 arrays; the last is the output
+    shapes: dict[str, tuple[int, ...]]  # the last is the output
     grid: tuple[int, int, int]
     constants: dict[str, Any]
     scalars: dict[str, float] = field(default_factory=dict)
+    dtype: str = "bfloat16"
+    module: ModuleType = kernels
+
+    def random_array(self, shape: Sequence[int]) -> Any:
+        import torch
+
+        return torch.randn(shape, dtype=getattr(torch, self.dtype), device="cuda")
 
     def launch_from_python(self, arrays: Sequence[Any]) -> None:
-        getattr(kernels, self.name)[self.grid](*arrays, **self.scalars, **self.constants)
+        getattr(self.module, self.name)[self.grid](*arrays, **self.scalars, **self.constants)
 
 
 CASES = [
@@ -44,14 +52,23 @@ CASES = [
         {"TM": 128, "TN": 128, "D": 128, "CAUSAL": True},
         {"scale": 1 / math.sqrt(128)},
     ),
+    Case(
+        "tf32_matmul",
+        dict.fromkeys(["a", "b", "out"], (4096, 4096)),
+        (16, 32, 1),
+        {"TM": 256, "TN": 128, "TK": 32},
+        dtype="float32",
+        module=model_kernels,
+    ),
 ]
 
 
 def build(case: Case, arch: int, folder: Path) -> Path:
     """Export a case, and return the shared library that nvcc makes of it."""
-    examples = {name: f"bfloat16{list(shape)}" for name, shape in case.shapes.items()} | case.scalars | case.constants
+    examples: dict[str, Any] = {name: f"{case.dtype}{list(shape)}" for name, shape in case.shapes.items()}
+    examples |= case.scalars | case.constants
     output, library = folder / case.name, folder / f"lib{case.name}.so"
-    export = ["export", f"{kernels.__file__}:{case.name}", "-o", str(output), "--c-interface", f"--arch=sm_{arch}"]
+    export = ["export", f"{case.module.__file__}:{case.name}", "-o", str(output), "--c-interface", f"--arch=sm_{arch}"]
     subprocess.run([sys.executable, "-m", "kt", *export, *(f"--arg={k}={v}" for k, v in examples.items())], check=True)
     target = f"{arch}a" if arch == 90 else arch
     flags = ["-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC", f"-gencode=arch=compute_{target},code=sm_{target}"]
@@ -88,7 +105,7 @@ def compare(case: Case, library: Path) -> tuple[bool, float, float]:
     import torch
     from triton.testing import do_bench
 
-    *inputs, out = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    *inputs, out = map(case.random_array, case.shapes.values())
     calls = [functools.partial(case.launch_from_python, [*inputs, out]), exported_launch(case, library, [*inputs, out])]
     results = []
     for call in calls:
@@ -108,11 +125,11 @@ def main() -> int:
     passed = True
     with tempfile.TemporaryDirectory(prefix="kt-export-") as folder:
         libraries = build_all(major * 10 + minor, Path(folder))
-        print(f"{torch.cuda.get_device_name()}\n{'kernel':10} {'Python ms':>10} {'C++ ms':>10} {'speed':>7}  bits")
+        print(f"{torch.cuda.get_device_name()}\n{'kernel':12} {'Python ms':>10} {'C++ ms':>10} {'speed':>7}  bits")
         for case in CASES:
             same, python_ms, exported_ms = compare(case, libraries[case.name])
             ratio = python_ms / exported_ms
-            print(f"{case.name:10} {python_ms:10.4f} {exported_ms:10.4f} {ratio:6.3f}x  {'same' if same else 'DIFFER'}")
+            print(f"{case.name:12} {python_ms:10.4f} {exported_ms:10.4f} {ratio:6.3f}x  {'same' if same else 'DIFFER'}")
             passed &= same and ratio >= LEAST_RATIO
     return 0 if passed else 1
 

@@ -29,12 +29,12 @@ def _build_facts(built: Any) -> dict[str, int | str]:
     }
 
 
-def _check(candidate: Candidate, out: Tensor, expected: Tensor) -> Variant:
+def _check(problem: Problem, candidate: Candidate, out: Tensor, expected: Tensor) -> Variant:
     variant = Variant(candidate.side, candidate.variant)
     try:
         out.fill_(math.nan)
         returned = candidate.call()
-        variant.fault = fault_in(out if returned is None else returned, expected)
+        variant.fault = fault_in(problem, out if returned is None else returned, expected)
         if candidate.compile:
             variant.build = _build_facts(candidate.compile())
     except Exception as error:
@@ -52,7 +52,7 @@ def measure(
     for candidate in candidates:
         fault = known.get((candidate.side, candidate.variant))
         variants.append(
-            Variant(candidate.side, candidate.variant, fault) if fault else _check(candidate, out, expected)
+            Variant(candidate.side, candidate.variant, fault) if fault else _check(problem, candidate, out, expected)
         )
 
     # Taking turns spreads the card's throttling evenly over the candidates.
@@ -62,7 +62,7 @@ def measure(
                 out.fill_(math.nan)
                 variant.rounds_ms.append(timer(candidate.call))
                 if candidate.compile:  # a race may show only under load
-                    variant.fault = fault_in(out, expected)
+                    variant.fault = fault_in(problem, out, expected)
 
     if problem.flops:
         return Result(problem.name, problem.group, "TFLOP/s", problem.flops / 1e12, variants)

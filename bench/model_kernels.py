@@ -1,4 +1,4 @@
-"""Four product kernels from language models, as a tile programmer writes them.
+"""Product kernels from language models, as a tile programmer writes them.
 
 They are worded differently from those of kernels.py on purpose: speed must not depend on a kernel's text.
 """
@@ -101,3 +101,28 @@ def gqa(q: kt.In, k: kt.In, v: kt.In, out: kt.Out, scale: float, TM: Int, TN: In
         acc = kt.mma(p.astype(v.dtype), value, acc)
         row_max = new_max
     kt.store(out, (batch, head, m, 0), (acc / row_sum).reshape((1, 1, TM, D)).astype(out.dtype))
+
+
+@kt.kernel
+def tf32_matmul(a: kt.In, b: kt.In, out: kt.Out, TM: Int, TN: Int, TK: Int) -> None:
+    """out = a @ b, with the float32 operands rounded for the tensor cores."""
+    m, n = kt.bid(0), kt.bid(1)
+    acc = kt.zeros((TM, TN), kt.float32)
+    for k in range(kt.cdiv(a.shape[1], TK)):
+        lhs = kt.load(a, (m, k), (TM, TK), padding_mode=ZERO).astype(kt.tfloat32)
+        rhs = kt.load(b, (k, n), (TK, TN), padding_mode=ZERO).astype(kt.tfloat32)
+        acc = kt.mma(lhs, rhs, acc)
+    kt.store(out, (m, n), acc)
+
+
+@kt.kernel
+def int8_weights(x: kt.In, weight: kt.In, scale: kt.In, out: kt.Out, TM: Int, TN: Int, TK: Int) -> None:
+    """out = x @ (weight * scale), with one scale for each column."""
+    m, n = kt.bid(0), kt.bid(1)
+    scales = kt.load(scale, (0, n), (1, TN), padding_mode=ZERO)
+    acc = kt.zeros((TM, TN), kt.float32)
+    for k in range(kt.cdiv(x.shape[1], TK)):
+        inputs = kt.load(x, (m, k), (TM, TK), padding_mode=ZERO)
+        weights = kt.load(weight, (k, n), (TK, TN), padding_mode=ZERO).astype(x.dtype) * scales
+        acc = kt.mma(inputs, weights, acc)
+    kt.store(out, (m, n), acc.astype(out.dtype))

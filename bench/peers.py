@@ -142,11 +142,29 @@ def _model_product(kind: str, arrays: list[Tensor], multiprocessors: int) -> Ite
         yield _triton(variant, getattr(triton_kernels, kind), grid, *arguments, num_warps=t.warps, num_stages=t.stages)
 
 
+def _tf32_matmul(a: Tensor, b: Tensor, out: Tensor) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        torch.matmul(a, b, out=out)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False  # for the references
+
+
+def _converting(kind: str, arrays: list[Tensor]) -> Candidate:
+    """cuBLAS gets the int8 weights widened and scaled beforehand, which is not timed."""
+    if kind == "tf32_matmul":
+        return Candidate("cublas", "", functools.partial(_tf32_matmul, *arrays))
+    x, weight, scale, out = arrays
+    return Candidate("cublas", "", functools.partial(torch.matmul, x, weight * scale, out=out))
+
+
 def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
     if problem.group == "memory":
         return _memory_bound(problem.kind, arrays)
     if problem.group == "threads":
         return iter([hand_written.candidate(problem, arrays)])
+    if problem.group == "operands":
+        return iter([_converting(problem.kind, arrays)])
     if problem.kind == "matmul":
         return _matmul(arrays, multiprocessors)
     if problem.kind in ATTENTION_TUNINGS:

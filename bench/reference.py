@@ -23,11 +23,14 @@ def make_arrays(problem: Problem, device: str) -> list[Tensor]:
         arrays[2:] = [scale.abs() + 0.5 for scale in arrays[2:]]
     elif problem.kind == "grouped_matmul":
         arrays[2] = torch.randint(len(arrays[1]), inputs[2].shape, device=device).sort().values
+    elif problem.kind == "int8_weights":
+        arrays[1] = torch.randint(-128, 128, inputs[1].shape, device=device)
     elif problem.kind == "histogram":
         arrays[0] = torch.randint(256, inputs[0].shape, device=device, dtype=torch.uint8)
     elif problem.kind == "nbody":
         arrays[0] = arrays[0].abs()
     arrays = [array.to(getattr(torch, buffer.dtype)) for array, buffer in zip(arrays, inputs)]
+    arrays = [array.T.contiguous().T if buffer.column_major else array for array, buffer in zip(arrays, inputs)]
     return [*arrays, torch.empty(out.shape, dtype=getattr(torch, out.dtype), device=device)]
 
 
@@ -74,8 +77,10 @@ def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
             return x * torch.rsqrt(x.square().mean(1, keepdim=True) + EPSILON) * weight
         case "swiglu", [gate, up]:
             return F.silu(gate) * up
-        case "matmul", [a, b]:
+        case "matmul" | "tf32_matmul", [a, b]:
             return a @ b
+        case "int8_weights", [x, weight, scale]:
+            return x @ (weight * scale)
         case "attention" | "gqa", [q, k, v]:
             return _attention(q, k, v, problem.causal)
         case "linear", [x, weight, bias]:
@@ -96,10 +101,11 @@ def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
     raise ValueError(f"no reference for {problem.name}")
 
 
-def fault_in(output: Tensor, expected: Tensor) -> str:
+def fault_in(problem: Problem, output: Tensor, expected: Tensor) -> str:
     """Say what is wrong with an output, or return an empty string. Rows are judged singly, so one bad tile shows."""
     if output.shape != expected.shape:
         return f"wrong: shape {tuple(output.shape)}, not {tuple(expected.shape)}"
     errors = (output.float() - expected).norm(dim=-1) / expected.norm(dim=-1)
-    wrong = int((~(errors <= TOLERANCE[output.dtype])).sum())  # NaN never passes
+    precision = torch.float16 if problem.kind == "tf32_matmul" else output.dtype  # both have ten fraction bits
+    wrong = int((~(errors <= TOLERANCE[precision])).sum())  # NaN never passes
     return f"wrong: {wrong} of {errors.numel()} rows, relative error up to {errors.max():.1e}" if wrong else ""

@@ -16,6 +16,7 @@ EXPERT_ROWS = 128  # each expert's tokens are padded to a multiple of this
 class Buffer:
     dtype: str
     shape: tuple[int, ...]
+    column_major: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Launch:
 class Problem:
     kind: str
     size: str
-    group: str  # "memory", "matmul", "attention", "models", "head-size" or "threads"
+    group: str  # "memory", "matmul", "attention", "models", "head-size", "operands" or "threads"
     buffers: list[Buffer]  # the inputs, then the one output
     launches: list[Launch]
     flops: float = 0  # 0 where the problem is bound by memory
@@ -146,6 +147,26 @@ def gqa(batch: int, heads: int, kv_heads: int, seq: int, d: int = 64) -> Problem
     return Problem("gqa", f"{batch}x{heads}:{times(kv_heads, seq, d)}", "models", buffers, launches, flops, True)
 
 
+def _converting(kind: str, buffers: list[Buffer], tk: int) -> Problem:
+    (m, k), (_, n) = buffers[0].shape, buffers[1].shape
+    launches = [
+        Launch(getattr(model_kernels, kind), times(tm, tn, tk), (cdiv(m, tm), cdiv(n, tn)), (tm, tn, tk))
+        for tm, tn in ((256, 128), (128, 256))
+    ]
+    size = times(m, n, k) + " transposed" * buffers[1].column_major
+    return Problem(kind, size, "operands", buffers, launches, 2 * m * n * k)
+
+
+def tf32_matmul(m: int, n: int, k: int, *, transposed: bool) -> Problem:
+    buffers = [Buffer("float32", (m, k)), Buffer("float32", (k, n), transposed), Buffer("float32", (m, n))]
+    return _converting("tf32_matmul", buffers, 32)
+
+
+def int8_weights(m: int, n: int, k: int, *, transposed: bool) -> Problem:
+    operands = [Buffer("bfloat16", (m, k)), Buffer("int8", (k, n), transposed)]
+    return _converting("int8_weights", [*operands, Buffer("bfloat16", (1, n)), Buffer("bfloat16", (m, n))], 64)
+
+
 def _threads(kind: str, size: str, buffers: list[Buffer], grid: tuple[int, ...], *arguments: Any) -> Problem:
     return Problem(kind, size, "threads", buffers, [Launch(getattr(thread_kernels, kind), "", grid, arguments)])
 
@@ -190,6 +211,10 @@ PROBLEMS = [
     gqa(4, 32, 8, 4096),
     odd_head_size(64, 4096, causal=False),
     odd_head_size(64, 4096, causal=True),
+    tf32_matmul(4096, 4096, 4096, transposed=False),
+    tf32_matmul(4096, 4096, 4096, transposed=True),
+    int8_weights(4096, 4096, 4096, transposed=False),
+    int8_weights(4096, 4096, 4096, transposed=True),
     saxpy(27),
     histogram(28, blocks=2048),
     stencil(8192, 8192),

@@ -25,6 +25,8 @@ TINY = [
     suite.fp8_matmul(200, 264, 272),
     suite.grouped_matmul(3, 512, 136, 128),
     suite.gqa(2, 4, 2, 200),
+    suite.tf32_matmul(200, 264, 136, transposed=False),
+    suite.int8_weights(200, 264, 144, transposed=True),
     suite.saxpy(10),
     suite.histogram(12, blocks=4),
     suite.stencil(20, 70),

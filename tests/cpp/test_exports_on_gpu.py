@@ -16,6 +16,7 @@ SMALL = {
     "softmax": ((64, 4001), (64, 1, 1)),
     "matmul": ((300, 300), (3 * 2, 1, 1)),
     "attention": ((2, 300, 128), (3, 2, 1)),
+    "tf32_matmul": ((300, 300), (2, 3, 1)),
 }
 
 
@@ -36,14 +37,14 @@ def both_results(case, library, arrays):
 
 @each_case
 def test_the_bits_are_those_of_the_python_launch(case, libraries):
-    arrays = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    arrays = [case.random_array(shape) for shape in case.shapes.values()]
     assert torch.equal(*both_results(case, libraries[case.name], arrays))
 
 
 @each_case
 def test_a_misaligned_view_is_right(case, libraries):
     shape, grid = SMALL[case.name]
-    padded = [torch.randn(*shape[:-1], shape[-1] + 3, dtype=torch.bfloat16, device="cuda") for _ in case.shapes]
+    padded = [case.random_array((*shape[:-1], shape[-1] + 3)) for _ in case.shapes]
     border = padded[-1][..., [0, -2, -1]].clone()
     small = dataclasses.replace(case, grid=grid)
     expected, actual = both_results(small, libraries[case.name], [each[..., 1:-2] for each in padded])
@@ -53,7 +54,7 @@ def test_a_misaligned_view_is_right(case, libraries):
 
 def test_a_launch_can_be_captured(libraries):
     case = CASES[1]
-    arrays = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in case.shapes.values()]
+    arrays = [case.random_array(shape) for shape in case.shapes.values()]
     expected, _ = both_results(case, libraries[case.name], arrays)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
