@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kt
-from support import assert_equal, poisoned, sample
+from support import assert_equal, needs_nvrtc, poisoned, sample
 
 from .operands import Int, operands, product, tile
 
@@ -55,6 +55,18 @@ def test_each_orientation(launch, orders):
 @pytest.mark.parametrize("tiles", [(256, 64, 16), (64, 256, 8), (64, 32, 32), (96, 80, 24)], ids=str)
 def test_row_major_tiles_of_other_sizes(launch, tiles):
     check_matmul(launch, "CC", tiles)
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    "tiles, warps",
+    [((256, 160, 32), None), ((128, 256, 64), None), ((128, 256, 96), None), ((64, 256, 64), 4), ((128, 160, 32), 4)],
+    ids=str,
+)
+def test_no_product_is_transposed_into_too_few_registers(tiles, warps):
+    array = kt.ArrayLike(kt.float32, (1024, 1024))
+    built = matmul.replace_hints(num_worker_warps=warps).compile(*[array] * 4, *tiles, arch="sm_90")
+    assert "serialized" not in built.log
 
 
 def test_views_before_the_cast(launch):

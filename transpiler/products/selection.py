@@ -66,7 +66,7 @@ def _routes(op: Mma, tier: Tier, sources: Sources) -> tuple[Route, Route]:
 
 def _gains_from_swap(kernel: Kernel, op: Mma, choice: Choice, sources: Sources) -> bool:
     """On the left, a tfloat32 operand is read across K into registers. On the right it must be written out again."""
-    if op.a.dtype is not tfloat32 or choice != Choice(Tier.WGMMA) or not tiers.wgmma_takes_transpose(kernel, op):
+    if op.a.dtype is not tfloat32 or choice != Choice(Tier.WGMMA) or not tiers.wgmma_suits_transpose(kernel, op):
         return False
     left, right = _routes(op, choice.tier, sources)
     return right.turned and not (left.packed or left.turned) and sources.of(underlying(op.a)) is not None

@@ -67,9 +67,15 @@ def choose_tier(kernel: Kernel, op: Mma) -> Choice:
     return Choice(tier, swapped and tier is not Tier.FMA)
 
 
-def wgmma_takes_transpose(kernel: Kernel, op: Mma) -> bool:
-    m, n = map(covered, op.acc.shape[-2:])
-    return _obstacle(kernel, op, Tier.WGMMA, n, m) is None
+def wgmma_suits_transpose(kernel: Kernel, op: Mma) -> bool:
+    """Whether the transpose multiplies no more padding, and its left operand fits in registers beside its sums."""
+    (m, n), k = op.acc.shape[-2:], op.a.shape[-1]
+    if _obstacle(kernel, op, Tier.WGMMA, covered(n), covered(m)) or covered(n) * m > covered(m) * n:
+        return False  # columns in the padding are left out, but rows are not
+    threads = count_threads(kernel, {op: Choice(Tier.WGMMA, swapped=True)})
+    rows_threads = min(threads, covered(n) // WGMMA_ROWS * WARPGROUP)
+    registers = covered(n) * m // threads + covered(n) * k * op.a.dtype.itemsize // 4 // rows_threads
+    return registers <= MOST_SUM_REGISTERS and covered(m) <= WGMMA_COLUMNS
 
 
 def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None:
