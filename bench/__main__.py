@@ -1,9 +1,9 @@
 """Check and time kt beside its peers.
 
 Inputs are random. Each candidate runs once on a poisoned output, which is compared with a float32 reference. The right
-ones are then timed in turn, for three rounds of `triton.testing.do_bench` medians, and each side gets its best variant.
+ones are then timed in turn, for some rounds of `triton.testing.do_bench` medians, and each side gets its best variant.
 In the tables of rates, a ratio above 1 means that kt is faster. Compare ratios from one run only: a card throttles on
-power, and matrix rates move by up to 6 % between runs. The exit status is 1 if anything of kt's failed.
+power, and matrix rates move by up to 15 % between runs. The exit status is 1 if anything of kt's failed.
 """
 
 import argparse
@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", type=Path, metavar="FILE", help="write every figure there, again after each problem")
     add("--variants", action="store_true", help="print every variant's figure")
     add("--hints", action="append", default=[], metavar="NAME=VALUE,...", help="sweep a hint: occupancy=default,1,2")
+    add("--rounds", type=int, default=3, help="times that each variant is timed (default: 3)")
     add("--quick", action="store_true", help="one short round")
     add("--no-peers", action="store_true", help="time only kt")
     add("--jobs", type=int, help="processes that compile and try the variants first; 0 for none (default: up to 16)")
@@ -78,7 +79,9 @@ class Run:
 
         options, start = self.options, time.monotonic()
         sweep = hint_combinations(options.hints)
-        settings = gpu.Settings(sweep, not options.no_peers, options.quick, options.jobs, options.timeout)
+        settings = gpu.Settings(
+            sweep, not options.no_peers, options.quick, options.rounds, options.jobs, options.timeout
+        )
         for result in gpu.run_problems(problems, settings):
             self.results.append(result)
             rows = [dataclasses.asdict(done) | {"ratios": done.ratios()} for done in self.results]

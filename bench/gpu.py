@@ -26,6 +26,7 @@ class Settings:
     sweep: list[Hints]
     peers: bool
     quick: bool
+    rounds: int
     jobs: int | None  # worker processes for the trials; 0 for no trials
     timeout_seconds: float
 
@@ -77,7 +78,7 @@ def _try_compiled_candidates(problems: list[Problem], settings: Settings) -> dic
 
 def run_problems(problems: list[Problem], settings: Settings) -> Iterator[Result]:
     faults = {} if settings.jobs == 0 else _try_compiled_candidates(problems, settings)
-    rounds, warmup_ms, repeat_ms = (1, 5, 30) if settings.quick else (3, 25, 100)
+    rounds, warmup_ms, repeat_ms = (1, 5, 30) if settings.quick else (settings.rounds, 25, 100)
     timer = functools.partial(do_bench, warmup=warmup_ms, rep=repeat_ms, return_mode="median")
     for problem in problems:
         yield measure(problem, *_candidates(problem, settings), timer, rounds, faults.get(problem.name, {}))

@@ -97,3 +97,19 @@ def test_nsight_compute_shows_the_python_source(script):
         pytest.skip("this user may not read the GPU's counters")
     printed += run("ncu", "--import", f"{report}.ncu-rep", "--page", "source", "--print-source", "cuda,sass")
     assert script.name in printed and "values * values" in printed, printed
+
+
+@pytest.mark.gpu
+def test_compute_sanitizer_cites_the_python_line(script):
+    threads = SCRIPT.replace("@kt.transpile", "@kt.transpile(block=32)")  # whose subscripts are not tested
+    script.write_text(threads.replace("kt.load(x, (first,), (128,))", "x[4096 * first]"))
+    printed = run("compute-sanitizer", "--print-limit", "1", sys.executable, script)
+    assert "Invalid __global__ read" in printed and f"{script.name}:6" in printed, printed
+
+
+@pytest.mark.gpu
+def test_cuda_gdb_stops_at_a_python_line(script):
+    steps = ["set breakpoint pending on", f"break '{script.name}':7", "run", "backtrace", "delete", "continue"]
+    options = [word for step in steps for word in ("-ex", step)]
+    printed = run("cuda-gdb", "-nx", "-batch", *options, "--args", sys.executable, script)
+    assert "CUDA thread hit Breakpoint" in printed and f"{script.name}:7" in printed, printed
