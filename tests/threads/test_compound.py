@@ -3,6 +3,7 @@
 import cmath
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -123,6 +124,28 @@ def test_arrays_of_structs(check, monkeypatch):
         step[1](plain.copy(), out, plain)
     with pytest.raises(kt.LaunchError, match="align=True"):
         step[1](bodies, out, np.zeros(32, [("a", "i1"), ("b", "f4")]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("source", ["cast", "product", "atomic"])
+def test_a_16_bit_float_before_a_structs_padding_keeps_its_low_byte(dtype, source):
+    """Such a struct is stored byte by byte, which ptxas 13.0 gets wrong for a register that a float operation made."""
+
+    @kt.transpile(block=32)
+    def fill(x, y, out):
+        i = simt.index()
+        if source == "cast":
+            out[i] = (i, y.dtype(x[i]))
+        elif source == "product":
+            out[i] = (i, y[i] * y[i])
+        else:
+            out[i] = (i, simt.atomic_add(y, i, 1))
+
+    x, out = sample(32), np.zeros(32, np.dtype([("a", "i4"), ("b", dtype)], align=True))
+    y = x.astype(dtype)
+    expected = y * y if source == "product" else y.copy()
+    fill[1](x, y, out)
+    assert_equal(out["b"], expected)
 
 
 def orders(z, x):

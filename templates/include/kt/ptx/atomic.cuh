@@ -18,6 +18,9 @@
     if constexpr (S == Scope::System) asm volatile(head ".sys" tail __VA_ARGS__);     \
   }
 #define KT_ATOM(op, kind) KT_SCOPED("atom.relaxed", op " %0, [%1], %0;", : "+" kind(bits) : "l"(at) : "memory")
+// The `mov` is explained in cvt_f16.cuh.
+#define KT_HALF(op) \
+  KT_SCOPED("{ .reg .b16 t; atom.relaxed", op " t, [%1], %0; mov.b16 %0, t; }", : "+h"(bits) : "l"(at) : "memory")
 #define KT_WIDE(op) if constexpr (sizeof(T) == 4) KT_ATOM(op "32", "r") else KT_ATOM(op "64", "l")
 #define KT_SIZED(instruction)                           \
   if constexpr (sizeof(T) == 1) instruction(".b8", "h") \
@@ -80,8 +83,8 @@ KT_DEVICE T atomic_relaxed(T* at, T value, T desired = {}) {
   if constexpr (S == Scope::Device && sizeof(T) >= 4 && Op != Atomic::Load && Op != Atomic::Store) {
     bits = to_bits(atomic_builtin<Op>(at, value, desired));
   } else if constexpr (Op == Atomic::Add) {
-    if constexpr (kSame<T, float16>) KT_ATOM(".add.noftz.f16", "h")
-    else if constexpr (kSame<T, bfloat16>) KT_ATOM(".add.noftz.bf16", "h")
+    if constexpr (kSame<T, float16>) KT_HALF(".add.noftz.f16")
+    else if constexpr (kSame<T, bfloat16>) KT_HALF(".add.noftz.bf16")
     else if constexpr (kSame<T, float> || kSame<T, double>) { KT_WIDE(".add.f") }
     else { KT_WIDE(".add.u") }
   } else if constexpr (Op == Atomic::Min) {
@@ -122,6 +125,7 @@ KT_DEVICE void atomic_add_packet(T* at, Packet<Bytes> packet) {
 #undef KT_CLUSTER
 #undef KT_SCOPED
 #undef KT_ATOM
+#undef KT_HALF
 #undef KT_WIDE
 #undef KT_SIZED
 #undef KT_LOAD

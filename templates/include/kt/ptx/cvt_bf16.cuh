@@ -4,9 +4,10 @@
 
 namespace kt {
 
+// The `mov` is explained in cvt_f16.cuh.
 KT_DEVICE unsigned short cvt_bf16(float x) {
   unsigned short bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  asm("{ .reg .b16 t; cvt.rn.bf16.f32 t, %1; mov.b16 %0, t; }" : "=h"(bits) : "f"(x));
   return bits;
 }
 

@@ -4,9 +4,10 @@
 
 namespace kt {
 
+// The result passes through a `mov`. Without one, ptxas 13.0 stores its low byte as if converting it to an integer.
 KT_DEVICE unsigned short cvt_f16(float x) {
   unsigned short bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  asm("{ .reg .b16 t; cvt.rn.f16.f32 t, %1; mov.b16 %0, t; }" : "=h"(bits) : "f"(x));
   return bits;
 }
 
