@@ -36,6 +36,7 @@ from kt.transpiler.products.inductions import close_inductions
 from kt.transpiler.products.overlay import overlay_operands
 from kt.transpiler.products.persistence import make_persistent
 from kt.transpiler.products.prefetch import prefetch_copies
+from kt.transpiler.products.read_fences import fence_reads
 from kt.transpiler.products.ring_sharing import share_rings
 from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
@@ -68,6 +69,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     rotate_loops,
     keep_products_in_flight,
     place_waits,
+    fence_reads,
     share_rings,
     overlay_operands,
     count_stages,  # once all other uses of shared memory are known

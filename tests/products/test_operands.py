@@ -141,6 +141,22 @@ def test_a_computed_right_operand_lies_as_its_load_does(launch, along_k):
     assert re.search(r"kt::unstage<\w+, /\*Run=\*/8>", source) and ("kt::transposed(" in source) == along_k
 
 
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_a_stage_is_not_refilled_under_slow_reads(launch):
+    """The threads read this operand across its rows, with many bank conflicts, while the producer waits for a stage."""
+
+    @kt.transpile
+    def kernel(a, b, out):
+        acc = kt.zeros((8, 80), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 64)):
+            acc = kt.mma(tile(a, (0, k), (8, 64)), -tile(b, (k, 0), (64, 80)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((8, 1280), (1280, 80), dtype="bfloat16"), poisoned((8, 80))
+    launch(kernel, 1, a.copy("F"), b.copy("F"), out)
+    assert_equal(out, -product(a, b))
+
+
 def test_a_result_is_the_next_operand_on_either_side(launch):
     @kt.transpile
     def chain(a, b, out):

@@ -24,6 +24,8 @@ struct ChunkRead {
 // ---- memory.cpp. Each takes the offset of one chunk. `work` is the background event that stands for the access.
 
 void begin_async_write(const char* instruction, Block& block, unsigned offset, Event work);
+// Before TMA overwrites its own earlier load: the readers must have fenced, and before they arrived at an mbarrier.
+void check_read_fenced(const char* instruction, Block& block, unsigned offset);
 // Returns the chunk, for the caller to fill. `writer` is null if the async proxy writes, which needs no fence.
 unsigned char* end_async_write(Block& block, unsigned offset, const Thread* writer);
 ChunkRead begin_async_read(const char* instruction, unsigned offset);

@@ -46,6 +46,7 @@ struct Thread {
   Thread* next_sleeper;
   void* operands;          // its part in the collective that its warp is gathering for
   unsigned fenced_at;      // the block's `clock` at its last fence_async_proxy
+  unsigned tma_read_at;    // and at its last read of what TMA wrote
   int site;                // the last that it passed to at_site, or -1
   Polls polls;
   // What it knows of; and by scope, what its last fence released, and what its next will acquire.
@@ -82,6 +83,9 @@ struct Chunk {
   unsigned short readers, writers;  // background work in flight
   unsigned short last_writer;       // the rank of the thread that last stored here
   unsigned written_at;              // the block's `clock` then, or 0 if the async proxy needs no fence to see it
+  unsigned short last_reader;       // likewise for loads of what TMA wrote
+  bool is_from_tma;
+  unsigned read_at;
 };
 
 struct Block {
@@ -91,7 +95,8 @@ struct Block {
   unsigned first_thread;  // its number in the grid
   unsigned char* shared;
   Chunk chunks[kSharedCapacity / 16];
-  unsigned clock;  // counts stores to shared memory
+  unsigned clock;  // counts accesses to shared memory
+  int hasty_thread;  // one that arrived at an mbarrier before it fenced its reads of what TMA wrote, or -1
   Barrier barriers[16];
   Sleepers register_claims;
   Warp warps[kMostThreads / 32];

@@ -89,6 +89,7 @@ void mbarrier_arrive(void* address, unsigned rank, unsigned bytes) {
     state.unseen_since = cluster_barriers_passed;
   }
   if (launch.checked) watch(Use::atomic_write, &blocks[rank], blocks[rank].shared + state.offset, 8);
+  if (self->tma_read_at > self->fenced_at) self->block->hasty_thread = self->rank;
   state.arrived = join(release(), state.arrived);
   state.awaited_bytes += bytes;
   state.awaited_arrivals -= 1;

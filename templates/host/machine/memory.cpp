@@ -41,6 +41,7 @@ Chunk& writable_chunk(const char* instruction, Block& block, unsigned offset) {
 
 void record_writer(Chunk& chunk, const Thread& thread) {
   chunk.last_writer = thread.rank;
+  chunk.is_from_tma = false;
   chunk.written_at = ++thread.block->clock;
 }
 
@@ -82,6 +83,7 @@ void reset_shared(Block& block) {
   memset(block.shared, kPoison, launch.shared_bytes + kMarginBytes);
   memset(block.chunks, 0, sizeof(Chunk) * (launch.shared_bytes / kChunkBytes + 1));
   block.clock = 0;
+  block.hasty_thread = -1;
 }
 
 void check_shared_margin(const Block& block) {
@@ -120,7 +122,10 @@ void note_use(const char* instruction, Block& block, unsigned offset, bool write
 void note_shared_read(const char* instruction, const void* pointer, unsigned bytes) {
   const unsigned offset = shared_offset(instruction, pointer, bytes, bytes);
   if (launch.checked) watch(Use::read, self->block, pointer, bytes);
-  readable_chunk(instruction, *self->block, offset);
+  Chunk& chunk = readable_chunk(instruction, *self->block, offset);
+  if (!chunk.is_from_tma) return;
+  chunk.last_reader = self->rank;
+  chunk.read_at = self->tma_read_at = ++self->block->clock;
 }
 
 void note_shared_write(const char* instruction, const void* pointer, unsigned bytes) {
@@ -135,9 +140,20 @@ void begin_async_write(const char* instruction, Block& block, unsigned offset, E
   memset(block.shared + offset, kPoison, kChunkBytes);
 }
 
+void check_read_fenced(const char* instruction, Block& block, unsigned offset) {
+  const Chunk& chunk = chunk_at(block, offset);
+  const bool is_unfenced = chunk.read_at > block.threads[chunk.last_reader].fenced_at;
+  const int reader = is_unfenced ? chunk.last_reader : block.hasty_thread;
+  if (chunk.read_at && reader >= 0) {
+    fault("%s overwrites shared memory at offset %u that thread %d read, with no fence_async_proxy between them",
+          instruction, offset, reader);
+  }
+}
+
 unsigned char* end_async_write(Block& block, unsigned offset, const Thread* writer) {
   chunk_at(block, offset) = {};
   if (writer) record_writer(chunk_at(block, offset), *writer);
+  else chunk_at(block, offset).is_from_tma = true;
   return block.shared + offset;
 }
 

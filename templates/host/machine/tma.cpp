@@ -125,6 +125,7 @@ void tma_load(void* to, const void* tensor_map, Corner corner, void* mbarrier, u
     loads.add() = {box, &blocks[rank], find_mbarrier(mbarrier, blocks[rank]), work};
     for (unsigned position = 0; position < box.bytes; position += kChunkBytes) {
       begin_async_write("tma_load", blocks[rank], box.chunk_offset(position), writing);
+      check_read_fenced("tma_load", blocks[rank], box.chunk_offset(position));
     }
   }
 }

@@ -1,4 +1,4 @@
-// Host twin: the fence between a thread's writes and the reads of TMA and wgmma.
+// Host twin: the fence between a thread's accesses and those of TMA and wgmma.
 #pragma once
 #include "kt/ptx/base.cuh"
 

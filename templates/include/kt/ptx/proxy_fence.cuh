@@ -4,8 +4,8 @@
 
 namespace kt {
 
-// Lets them see what this thread has written there, by stores or by finished cp_async copies. A barrier must follow
-// if another thread starts the read.
+// Lets them see what this thread has written there, by stores or by finished cp_async copies, and overwrite what it
+// has read. A barrier must follow if another thread starts their access.
 KT_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace kt
