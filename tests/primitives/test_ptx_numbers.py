@@ -103,6 +103,18 @@ def test_construction_rounds_once(dtype, arch):
         assert_same(actual, [rounded(x, name) for x in a.tolist()], name)
 
 
+def test_every_small_integer_converts_exactly():
+    a, small = np.arange(65536, dtype=np.uint16), list(INTEGERS.items())[:4]
+    out = evaluate([f"kt::to_odd(({name})a)" for name, _ in small], a)
+    assert_same(out, [a.astype(dtype) for _, dtype in small])
+
+
+def test_one_small_float_converts_to_another():
+    a, cases = awkward_floats(np.float32), [(first, second) for first in SMALL for second in SMALL]
+    for (first, second), actual in zip(cases, evaluate([f"float({y}({x}(a)))" for x, y in cases], a)):
+        assert_same(actual, [rounded(rounded(x, first), second) for x in a.tolist()], f"{first} to {second}")
+
+
 @pytest.mark.parametrize("arch", [75, 90])
 def test_every_bit_pattern_widens_and_comes_back(arch):
     dtypes = [ml_dtypes.bfloat16, np.float16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]

@@ -9,7 +9,9 @@ KT_DEVICE float mark_inexact(float x, bool inexact) { return __uint_as_float(__f
 
 template <class T>
 KT_DEVICE float to_odd(T x) {
-  if constexpr (sizeof(T) < 4) {
+  if constexpr (__is_class(T)) {
+    return float(x);  // another narrow float
+  } else if constexpr (sizeof(T) < 4) {
     return __int_as_float(0x4B400000 + x) - 0x1.8p23f;  // exact, and quicker than the instruction that converts
   } else if constexpr (sizeof(T) == 4) {
     const float truncated = T(-1) < T(0) ? __int2float_rz(x) : __uint2float_rz(x);
