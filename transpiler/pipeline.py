@@ -27,6 +27,7 @@ from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
+from kt.transpiler.passes.squarings import keep_squarings_in_loops
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.products.accumulation import accumulate_in_products
@@ -54,6 +55,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     refuse_carried_shared_arrays,
     simplify_subscripts,
     close_inductions,
+    keep_squarings_in_loops,
     find_runs,
     choose_threads,
     start_loads_early,

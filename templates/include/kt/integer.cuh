@@ -58,9 +58,14 @@ KT_DEVICE Int integer_pow(Int base, Int exponent) {
     if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : Int(1)) : Int(0);
   }
   Int result = 1;
-  for (; exponent != 0; exponent /= 2, base = wrap<Int>(1ull * base * base)) {
+  const auto take_lowest_bit = [&] {
     if (exponent % 2) result = wrap<Int>(1ull * result * base);
-  }
+    exponent /= 2, base = wrap<Int>(1ull * base * base);
+  };
+  // Only a small constant exponent may be unrolled: NVRTC's time doubles with each squaring in a chain.
+  #pragma unroll 1
+  while (exponent / 64 != 0) take_lowest_bit();
+  while (exponent != 0) take_lowest_bit();
   return result;
 }
 
