@@ -385,3 +385,37 @@ def test_simt_needs_a_block():
 def test_a_grid_whose_indices_would_wrap_is_refused():
     with pytest.raises(kt.LaunchError, match="wrap"):
         copy[2**25](sample((1, 2)), sample((1, 2)))
+
+
+@kt.transpile(block=32)
+def reassigned_in_threads(counts, out):
+    i = simt.thread_idx()
+    old = simt.atomic_add(counts, i, 1)
+    old = counts[i] if i < 5 else counts[i] * 2
+    total = simt.atomic_add(counts, i, 1)
+    if i < 5:
+        total = counts[i] + 1
+    else:
+        total = counts[i] - 1
+    out[i] = old * 100 + total
+
+
+@kt.transpile
+def reassigned_in_tiles(counts, out):
+    i = kt.arange(32, dtype=kt.int32)
+    old = kt.atomic_add(counts, i, 1)
+    if kt.bid(0) == 0:
+        old = kt.atomic_add(counts, i, 1) + 5
+    else:
+        old = kt.atomic_add(counts, i, 2) - 5
+    kt.store(out, 0, old)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"), [(reassigned_in_threads, [103] * 5 + [201] * 27), (reassigned_in_tiles, [6] * 32)]
+)
+def test_the_name_of_an_unused_result_is_reassigned_in_branches(kernel, expected):
+    counts, out = np.zeros(32, np.int32), np.zeros(32, np.int32)
+    kernel[1](counts, out)
+    assert out.tolist() == expected
+    assert counts.tolist() == [2] * 32

@@ -117,7 +117,8 @@ class Variables:
                 self._share_names(nested, {} if isinstance(op, Call) else visible)
             for result in op.results:
                 name = self._of[result].python_name
-                if name and isinstance(result.type, TileType):
+                # An unused result, as of an atomic, may never be declared.
+                if name and isinstance(result.type, TileType) and self._plan.is_used(result):
                     if name in visible:
                         self._try_to_share(visible[name], result)
                     visible[name] = result
