@@ -4,7 +4,7 @@ from random import Random
 
 from hypothesis import strategies as st
 
-from differential import statements
+from differential import products, statements
 from differential.draft import Draft, listed, spelt
 from differential.programs import Program, as_model, quietly
 from differential.tiles import Undecided, require
@@ -13,7 +13,7 @@ _DEEPEST = 2
 
 
 def _add_statements(d, count):
-    weights = statements.WEIGHTS | (_NESTING if d.depth < _DEEPEST else {})
+    weights = statements.WEIGHTS | {products.product: 2} | (_NESTING if d.depth < _DEEPEST else {})
     while count > 0:
         count -= d.attempt(*d.random.choices(list(weights), list(weights.values())))
 
@@ -37,7 +37,7 @@ def _replacement(d, name):
         summed = (*shape[:axis], d.choice((4, 24, 32)), *shape[axis:])
         forms += [lambda: f"({name} * 2 + kt.sum({d.let(statements.loaded(d, summed, dtype))}, {axis}))"]
     if len(shape) == 2 and dtype.name in ("float32", "int32"):
-        forms += [lambda: statements.product_onto(d, name)] * 2
+        forms += [lambda: products.product_onto(d, name)] * 2
     value = d.let(d.choice(forms)(), may_be_dull=True)
     require(d[value].dtype == dtype)
     d.tiles.pop()
@@ -57,7 +57,7 @@ def _carried(d):
 
 def loop(d):
     is_product = d.chance(0.9 if d.multiplies else 0.2)
-    carried, counter = [statements.accumulator(d)] if is_product else _carried(d), d.fresh("k")
+    carried, counter = [products.accumulator(d)] if is_product else _carried(d), d.fresh("k")
     stop, is_while = d.choice((2, 3, d.scalar(), f"{d.scalar()} + 1")), d.chance(0.2)
     with d.block() as body:
         d.names[counter] = as_model(0)
@@ -66,7 +66,7 @@ def loop(d):
         if d.chance(0.25):
             d.lines += [f"if {_test(d)}:", f"    {d.choice(('break', 'continue'))}"]
         if is_product:
-            product = statements.chained_product if d.chance(0.4) else statements.product_onto
+            product = products.chained_product if d.chance(0.4) else products.product_onto
             if d.chance(0.2):
                 _update(d, carried)
             d.run(f"{carried[0]} = {product(d, carried[0])}")
@@ -137,6 +137,7 @@ def generate(random):
         _add_statements(d, random.randint(0, 3) if d.multiplies else random.randint(2, 7))
         _store_results(d)
     hints = {"num_worker_warps": random.choice((1, 2, 4, 8))} if d.chance(0.3) else {}
+    hints |= {"occupancy": random.choice((1, 2, 4))} if d.chance(0.15) else {}
     program = Program(tuple(d.lines), d.arguments, hints, d.blocks)
     try:
         program.expected()

@@ -10,9 +10,11 @@ from differential import tiles
 from differential.tiles import BOOL, FLOAT32, INT32, Tile, convert, promote, require, value, wide
 from support import DTYPES, is_float
 
-globals().update({name.replace("bool", "bool_"): np.dtype(name) for name in (*DTYPES, "float8_e4m3fn")})
+_NARROW = ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
+globals().update({name.replace("bool", "bool_"): np.dtype(name) for name in (*DTYPES, *_NARROW)})
 tfloat32 = FLOAT32  # it is given only small integers, which it holds exactly
 PaddingMode = types.SimpleNamespace(ZERO=0, NAN=np.nan, POS_INF=np.inf, NEG_INF=-np.inf)
+RoundingMode = types.SimpleNamespace(RN=None, RZ=0, RM=-np.inf, RP=np.inf)  # what each rounds towards
 MemoryOrder = types.SimpleNamespace(RELAXED=None, ACQ_REL=None)
 
 
@@ -208,10 +210,34 @@ def _of_floats(function):
     return apply
 
 
-floor, ceil, trunc, round, sqrt = map(_of_floats, (np.floor, np.ceil, np.trunc, np.rint, np.sqrt))
+floor, ceil, trunc, round = map(_of_floats, (np.floor, np.ceil, np.trunc, np.rint))
 isnan, isinf, isfinite = map(_of_floats, (np.isnan, np.isinf, np.isfinite))
 # These are not exact, so a program only stores their results.
 exp2, tanh, atan, sin, log1p = map(_of_floats, (np.exp2, np.tanh, np.arctan, np.sin, np.log1p))
+
+
+def _rounding(function):
+    def apply(x, y, rounding_mode):
+        a, b = promote(x, y)
+        require(a.dtype == FLOAT32)
+        a, b = wide(a), wide(b)
+        result = function(a, b)
+        if function in (np.add, np.subtract):  # float64 must hold it exactly
+            require(~np.isfinite(result) | (a == 0) | (b == 0) | (abs(np.log2(abs(a / b))) < 28))
+        require(b != 0 if function is np.divide else True)
+        return Tile(tiles.rounded(result, FLOAT32, rounding_mode))
+
+    return apply
+
+
+add, sub, mul, truediv = map(_rounding, (np.add, np.subtract, np.multiply, np.divide))
+astype = Tile.astype
+
+
+def sqrt(x, rounding_mode=None):
+    require(is_float(x.dtype))
+    return Tile(tiles.rounded(np.sqrt(wide(x.array)), x.dtype, rounding_mode))
+
 
 # Along axes
 
@@ -292,13 +318,22 @@ def topk(x, k, axis, *, largest=True):
 # Products
 
 
-def mma(x, y, acc):
+def mma(x, y, acc, use_fast_acc=False):
     a, b, c = (each.array.astype(np.float64) for each in (x, y, acc))
+    if is_float(x.dtype) and x.dtype.itemsize == 1:  # Hopper keeps 14 bits of these sums
+        require((abs(a) @ abs(b) + abs(c) < 2**13) & (c == np.trunc(c)))
+        require(a == np.trunc(a))
     if is_float(x.dtype):
         tiles.require_summable(abs(a) @ abs(b) + abs(c), a, b, c)
     else:
         require(abs(a) @ abs(b) + abs(c) < 2**31)
     return Tile((a @ b + c).astype(acc.dtype))
+
+
+def mma_scaled(x, x_scale, y, y_scale, acc):
+    run = x.shape[1] // x_scale.shape[1]
+    left, right = wide(x.array) * wide(x_scale.array).repeat(run, 1), wide(y.array) * wide(y_scale.array).repeat(run, 0)
+    return mma(Tile(left), Tile(right), acc)
 
 
 def matmul(x, y):

@@ -1,4 +1,4 @@
-"""Writers of straight-line statements, one for each family of operations. Each adds to a `Draft`."""
+"""Writers of straight-line statements, one for each family of operations but products. Each adds to a `Draft`."""
 
 import contextlib
 
@@ -281,45 +281,15 @@ def order(d):
         d.let(f"kt.{d.choice(('sort', 'argsort'))}({x}, {axis}, descending={d.choice(_FLAGS)})")
 
 
-def product_onto(d, acc, left=None):
-    """Return an `mma` that adds to the float32 or int32 variable `acc`."""
-    *batch, m, n = d[acc].shape
-    dtype = np.dtype(d.choice(("float16", "bfloat16", "float32")) if is_float(d[acc].dtype) else "int8")
-    k = d[left].shape[-1] if left else d.choice((4, 8, 16, 16, 24, 32, 32, 64))
-    require(k * max(m, n) * np.prod(batch) <= 8192)
-    a = d.cast(left, dtype) if left else loaded(d, (*batch, m, k), dtype, is_plain=True)
-    if d.chance(0.3):
-        return f"kt.mma({a}, kt.transpose({loaded(d, (*batch, n, k), dtype, is_plain=True)}, -1, -2), {acc})"
-    return f"kt.mma({a}, {loaded(d, (*batch, k, n), dtype, is_plain=True)}, {acc})"
-
-
-def accumulator(d, rows=None):
-    rows = rows or ((d.choice((64, 64, 128, 96)),) if d.multiplies else None)
-    shape = (*(rows or (d.choice((1, 8, 16, 24, 32, 64, 64, 128)),)), d.choice((1, 8, 16, 24, 32, 48, 64, 64)))
-    return d.let(
-        f"kt.full({shape}, {d.choice((0, 0, 1))}, kt.{d.choice(('float32',) * 4 + ('int32',))})", may_be_dull=True
-    )
-
-
-def product(d):
-    left = d.tile(lambda tile: len(tile.shape) in (2, 3) and tile.shape[-1] <= 64) if d.chance(0.6) else None
-    if left and is_float(d[left].dtype) and d.chance(0.3):
-        d.let(f"kt.matmul({left}, kt.transpose({left}, -1, -2))")
-        return
-    acc = accumulator(d, left and d[left].shape[:-1])
-    d.unused.discard(acc)
-    d.let(product_onto(d, acc, left))
-
-
-def chained_product(d, acc):
-    """Return an `mma` whose left operand is worked out from another product, as in attention."""
-    scores = accumulator(d, d[acc].shape[:-1])
-    scores = d.let(product_onto(d, scores))
-    forms = (
-        f"{scores} - kt.max({scores}, 1, keepdims=True)",
-        f"kt.where({condition(d, d[scores].shape)}, {scores}, 1)",
-    )
-    return product_onto(d, acc, d.let(f"kt.maximum(kt.minimum({d.choice((scores, *forms))}, 9), -30)"))
+def rounded(d):
+    """An operation with a rounding mode, often beside its twin with another, which must stay apart from it."""
+    x = d.let(f"{d.cast(d.tile(), np.dtype('float32'))} / {d.choice((3, 7, -11))}")  # so that every bit is in use
+    name, y = d.choice(("add", "sub", "mul", "truediv", "sqrt", "astype")), _other(d, x)
+    y = d.cast(y, d[x].dtype) if y in d.tiles else y
+    operands = {"sqrt": x, "astype": f"{x}, kt.{d.choice(('float16', 'bfloat16'))}"}.get(name, f"{x}, {y}")
+    modes = ("RN", "RZ") if name == "astype" else ("RN", "RZ", "RM", "RP")
+    first, second = (f"kt.{name}({operands}, rounding_mode=kt.RoundingMode.{m})" for m in d.random.sample(modes, 2))
+    d.let(d.choice((first, f"kt.where({condition(d, d[x].shape)}, {first}, {second})")))
 
 
 def approximate(d):
@@ -332,5 +302,5 @@ def approximate(d):
 
 WEIGHTS = {
     load: 2, store: 3, atomic: 1, factory: 1, binary: 9, outer: 1, unary: 3, select: 2, cast: 3, view: 6,
-    subscript: 3, subtile: 2, join: 2, reduction: 5, scan: 2, order: 0.7, product: 2, approximate: 1,
+    subscript: 3, subtile: 2, join: 2, reduction: 5, scan: 2, order: 0.7, rounded: 1.5, approximate: 1,
 }  # fmt: skip

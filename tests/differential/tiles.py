@@ -53,6 +53,17 @@ def convert(array, dtype):
     return wide(array).astype(dtype)
 
 
+def rounded(exact, dtype, target):
+    """Round float64 numbers towards `target`, or to the nearest if that is None."""
+    exact = np.asarray(exact)
+    nearest = exact.astype(dtype)
+    if target is None:
+        return nearest
+    goal = np.full(exact.shape, target, dtype)
+    is_past = np.sign(wide(nearest) - exact) * np.sign(wide(goal) - exact) < 0
+    return np.where(is_past, np.nextafter(nearest, goal), nearest)
+
+
 def _promoted(a, b):
     if a == b or kind(a) != kind(b):
         return max(a, b, key=kind)
@@ -138,7 +149,9 @@ class Tile:
         self.array = np.array(array)
         self.shape, self.dtype, self.size = self.array.shape, self.array.dtype, self.array.size
 
-    def astype(self, dtype):
+    def astype(self, dtype, rounding_mode=None):
+        if rounding_mode is not None and np.dtype(dtype).itemsize > 1:  # scales are given only powers of two
+            return Tile(rounded(wide(self.array), np.dtype(dtype), rounding_mode))
         return Tile(convert(self.array, np.dtype(dtype)))
 
     def reshape(self, shape):
