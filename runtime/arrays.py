@@ -66,7 +66,8 @@ def _torch_library() -> Library:
         mark_written(())
     except (AttributeError, TypeError, RuntimeError):
         mark_written = mark_each
-    return Library("PyTorch", getattr(torch._C, "_cuda_getCurrentRawStream", public_stream), mark_written)
+    current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", public_stream)
+    return Library("PyTorch", current_stream, mark_written, torch.Tensor.data_ptr)
 
 
 def _peek_torch(tensor: Any) -> tuple[int, object]:
@@ -96,7 +97,7 @@ def _view_torch(tensor: Any) -> View:
     geometry = make_geometry(
         pointer, dtype, shape, strides_bytes, device=device, read_only=False, library=_torch_library()
     )
-    return View(pointer, geometry, tensor)
+    return View(pointer, geometry, tensor.untyped_storage())  # `tensor.data = ...` makes the tensor itself let go
 
 
 # CuPy

@@ -74,6 +74,7 @@ class Launcher:
         # PyTorch is the only library that wants to hear of writes.
         self.tracked = tuple(index for index in self.written if arrays[index].library.mark_written)
         self.announce_writes = arrays[self.tracked[0]].library.mark_written if self.tracked else None
+        self.addresses = {index: array.library.address for index, array in arrays.items() if array.library.address}
         self.current_stream: Callable[[int], int] = _default_stream
         self.ordinal = 0
         for array in arrays.values():
@@ -134,14 +135,24 @@ class Launcher:
         if self.announce_writes:
             self.announce_writes(tuple(arguments[index] for index in self.tracked))
 
-    def bind(self, grid: Grid, values: Sequence[Any], arguments: Sequence[object], keep: object) -> Callable[[], None]:
-        """Return a function that launches on the stream that is current when it is called, and that holds `keep`."""
+    def bind(
+        self, grid: Grid, values: Sequence[Any], arguments: Sequence[object], if_moved: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Return a function that launches on the stream that is current when it is called.
+
+        It calls `if_moved` instead once an array has been given other memory. That must keep the old memory alive.
+        """
         loaded, current_stream, ordinal = self.executable.loaded, self.current_stream, self.ordinal
         launch, note, label, mark_written = loaded.launch, loaded.note, loaded.label, self.announce_writes
         tracked = tuple(arguments[index] for index in self.tracked)
+        movable = tuple((address, arguments[index], values[index]) for index, address in self.addresses.items())
         by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
 
         def bound() -> None:
+            for address, array, pointer in movable:
+                if address(array) != pointer:
+                    if_moved()
+                    return
             stream = current_stream(ordinal)
             frame = by_stream.get(stream)
             if frame is None:
@@ -155,7 +166,6 @@ class Launcher:
                 mark_written(tracked)
 
         hide_from_dynamo(bound)
-        bound.__dict__["_keep_alive"] = keep
         return bound
 
 

@@ -46,7 +46,8 @@ SECTIONS = {
     "Comparisons, bits and selection": ("logic",),
     "Math": ("math",),
     "Reductions, scans and sorts": ("reduce", "scans", "ordering"),
-    "Matrix products": ("functions", "scaled"),
+    "Matrix products": ("products.functions", "scaled"),
+    "Calling C++": ("_foreign.functions",),
     "Compile time": ("static", "divisibility"),
     "Debugging": ("printing",),
     "Multicast memory": ("multicast",),
@@ -125,8 +126,11 @@ def _default(value: Any) -> Any:
 
 def _dtype_text(dtype: Any) -> str:
     kind = dtype.kind.name.lower() if not dtype.is_integer else f"{'signed' if dtype.signed else 'unsigned'} integer"
-    limit = " It can be moved, cast, compared and multiplied by `mma`, but has no arithmetic." * dtype.restricted
-    return f"A {dtype.bitwidth}-bit {kind} dtype.{limit}"
+    if dtype.is_complex:
+        limit = " It is for [scalars](threads.md#complex-numbers), and not for tiles."
+    else:
+        limit = " It can be moved, cast and compared, and goes into products, but has no arithmetic." * dtype.restricted
+    return f"{'An' if dtype.bitwidth == 8 else 'A'} {dtype.bitwidth}-bit {kind} dtype.{limit}"
 
 
 def _text(name: str, thing: Any) -> str:
@@ -134,7 +138,11 @@ def _text(name: str, thing: Any) -> str:
         return DESCRIPTIONS[name]
     if isinstance(thing, kt.DType):
         return _dtype_text(thing)
-    owner = thing if isinstance(thing, type | property) or inspect.isroutine(thing) else type(thing)
+    owner = (
+        thing
+        if isinstance(thing, type | property) or inspect.isroutine(thing) or thing is kt.transpile
+        else type(thing)
+    )
     text = inspect.cleandoc(owner.__doc__ or "") if getattr(owner, "__module__", "kt").startswith("kt") else ""
     if dataclasses.is_dataclass(owner) and text.startswith(f"{owner.__name__}("):
         return ""
@@ -177,8 +185,9 @@ def _entries(name: str, thing: Any, section: str) -> Iterator[Entry]:
 
 
 def _section(name: str, thing: Any) -> str:
-    module = "_annotations" if name in _ALIASES else getattr(thing, "__module__", "").rpartition(".")[2]
-    return next((title for title, modules in SECTIONS.items() if module in modules), next(iter(SECTIONS)))
+    module = "_annotations" if name in _ALIASES else getattr(thing, "__module__", "")
+    found = (title for title, ends in SECTIONS.items() if any(f".{module}".endswith(f".{end}") for end in ends))
+    return next(found, next(iter(SECTIONS)))
 
 
 def entries() -> Iterator[Entry]:

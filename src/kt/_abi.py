@@ -274,6 +274,7 @@ class Program:
     # Blocks along x that the kernel can use as a cluster. It also runs alone, as it must on other grids.
     cluster: int = 1
     cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
+    reads_grid_y: bool = True  # False if nothing in it can tell apart the blocks along y
     products: tuple[Product, ...] = ()
     sites: tuple[Site, ...] = ()  # of a kernel with a `ReportParameter`
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts

@@ -201,7 +201,11 @@ else:
         access = Access.EXCLUSIVE
 
     class Partition(_ArrayType):
-        """`Partition[dtype, *dims]`: the block's own piece of an array that was passed through `kt.partition`."""
+        """`Partition[dtype, *dims]`: the block's own piece of an array that was passed through `kt.partition`.
+
+        `.load()` reads the piece as a tile, and `.store(tile)` writes it. `.index` is its place among the pieces;
+        `.shape`, `.ndim` and `.dtype` are the tile's.
+        """
 
         access = Access.PER_BLOCK
 

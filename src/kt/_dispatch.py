@@ -67,23 +67,25 @@ class Dispatcher:
         launcher = placed.launcher
         return placed, _grids.settle(grid, launcher.grid_rule, launcher.program, call.parameters, self._hints)
 
-    def bind(self, grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
-        grid = _grids.evaluate(grid, self._parameters, arguments, self._hints)
+    def bind(self, given_grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
+        grid = _grids.evaluate(given_grid, self._parameters, arguments, self._hints)
         call = Call(self._parameters, arguments, None)
         placed, extents = self.prepare(grid, call)
-        if call.is_plain and 0 not in extents:
-            return placed.launcher.bind(extents, call.values, call.arguments, keep=call)
 
         def bound() -> None:
             again = Call(self._parameters, arguments, None)
-            unmoved = again.backend is call.backend and again.geometries == call.geometries
+            alike = again.backend is call.backend and again.geometries == call.geometries
+            unmoved = alike and all(view.pointer == call.values[index] for index, view in again.views.items())
             if unmoved and not call.parameters.members:
                 again.run(placed.launcher, extents)
             else:
-                moved, new_extents = self.prepare(grid, again)
+                new_grid = grid if alike else _grids.evaluate(given_grid, self._parameters, arguments, self._hints)
+                moved, new_extents = self.prepare(new_grid, again)
                 again.run(moved.launcher, new_extents)
 
         hide_from_dynamo(bound)
+        if call.is_plain and 0 not in extents:
+            return placed.launcher.bind(extents, call.values, call.arguments, if_moved=bound)
         return bound
 
     def forget(self) -> None:

@@ -100,11 +100,19 @@ def derive(leaves: Leaves, geometries: Sequence[Geometry | None]) -> Grid | None
     return grids[first]
 
 
+def _y_meant_as_threads(program: Program, hints: Hints) -> int | None:
+    """Return the y of Numba's `kernel[blocks, threads]`, if here that would only run each thread's work many times."""
+    threads, *others = program.block
+    return threads if hints.block_shape and threads > 1 and others == [1, 1] and not program.reads_grid_y else None
+
+
 def rule_of(program: Program, hints: Hints, derived: Grid | None) -> GridRule:
     limits = list(GRID_LIMITS)
     for axis, threads in enumerate(program.block) if hints.block_shape or program.ownership else ():
         is_shared = any(axis not in owned.axes for owned in program.ownership)
         limits[axis] = min(limits[axis], (1 if is_shared else MOST_THREADS_ALONG_AXIS) // threads)
+    if mistaken := _y_meant_as_threads(program, hints):
+        limits[1] = min(limits[1], mistaken - 1)
     return GridRule((limits[0], limits[1], limits[2]), hints.cluster or 1, derived)
 
 
@@ -123,6 +131,11 @@ def settle(given: Any, rule: GridRule, program: Program, leaves: Leaves, hints: 
         raise LaunchError(
             f"`{leaves.kernel_name}` has clusters of {rule.multiple} blocks, but the grid has {grid[0]} along x",
             help=f"round it up to a multiple of {rule.multiple}, as `.over` does",
+        )
+    if grid[1:] == (_y_meant_as_threads(program, hints), 1):
+        raise LaunchError(
+            f"the grid has {grid[1]} blocks along y, which `{leaves.kernel_name}` never tells apart",
+            help=f"`block=` gives the threads, so write {leaves.kernel_name}[{grid[0]}](...)",
         )
     for owned in program.ownership:
         for axis, name in enumerate(_AXES):

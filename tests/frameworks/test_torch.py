@@ -119,6 +119,32 @@ def test_launches_run_as_usual_in_a_function_that_dynamo_gives_up_on(device):
     assert x.tolist() == [26] * 100
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda t: setattr(t, "data", t.clone()),
+        lambda t: setattr(t, "data", t.double()),
+        lambda t: t.resize_(5000).zero_(),
+        lambda t: t.set_(t.new_zeros(7)),
+    ],
+    ids=["data", "dtype", "resize", "set"],
+)
+def test_a_bound_launch_follows_a_tensor_to_other_memory(device, move):
+    x = torch.zeros(64, device=device)
+    step = increment.bind(lambda p: kt.cdiv(p.x.shape[0], 32), x, 10, TILE=32)
+    move(x)
+    step()
+    assert (x == 10).all()
+
+
+def test_a_bound_launch_refuses_a_tensor_whose_memory_is_gone(device):
+    x = torch.zeros(64, device=device)
+    step = increment.bind(2, x, 10, TILE=32)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(kt.LaunchError, match=r"`x`.*no memory"):
+        step()
+
+
 def test_a_compiled_function_follows_the_kernel_that_it_is_given(device):
     @kt.transpile(grid=1)
     def negate(x, out, factor: float):
@@ -177,6 +203,14 @@ def test_an_operator_passes_opcheck_and_gradcheck(device):
     x, y = (torch.randn(70, dtype=torch.float64, device=device, requires_grad=True) for _ in range(2))
     assert set(torch.library.opcheck(product_op, (x, y, 3.0)).values()) == {"SUCCESS"}
     assert torch.autograd.gradcheck(product_op, (x, y), fast_mode=True)
+
+
+def test_an_operator_refuses_forward_mode(device):
+    x = torch.ones(8, device=device)
+    with pytest.raises(kt.Error, match="forward-mode"):
+        torch.func.jvp(product_op, (x, x), (x, x))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(kt.Error, match="forward-mode"):
+        product_op(torch.autograd.forward_ad.make_dual(x, x), x)
 
 
 def test_an_operator_trains_under_torch_compile(device):

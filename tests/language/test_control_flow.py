@@ -281,6 +281,23 @@ def test_a_literal_takes_the_type_that_it_merges_with():
     assert_values(run(doubles, halves, 0), expected)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_sum_that_starts_as_a_literal_has_32_bits(dtype):
+    def sums(unsigned, signed, halves, n):
+        first, second, third, last = 0, 0, 0.0, 0
+        for _ in range(n):
+            for i in range(n):
+                last = kt.load(unsigned, i, ())
+                first += last
+                second += kt.load(signed, i, ())
+                third += kt.load(halves, i, ())
+        return first, second, third, last
+
+    most = np.iinfo(dtype).max
+    actual = compiled(sums)(np.full(3, most, dtype), np.full(3, 100, "int8"), np.full(3, 60000, "float16"), 3)
+    assert_values(actual, [np.uint32(9 * most), np.int32(900), np.float32(540000), np.dtype(dtype).type(most)])
+
+
 def test_a_literal_that_stays_one_is_int32_or_float32():
     def merge(n):
         count, total, flag = 0, 0.0, False

@@ -100,6 +100,36 @@ def test_dataclasses():
     assert_values(compiled(vectors)(5), [2, -2, 2, 169, 110, False, True, True, True, False])
 
 
+def test_named_tuples():
+    class Running(typing.NamedTuple):
+        total: typing.Any
+        count: int = 0
+
+        def including(self, x):
+            return Running(count=self.count + 1, total=self.total + x)
+
+    def running(x, n):
+        state = Running(kt.zeros(4, kt.int32))
+        for k in range(n):
+            state = state.including(kt.load(x, k, 4)) if k != 1 else state._replace(count=100)
+        total, _ = state
+        return total, state.count, isinstance(state, Running), Pair(n, 2)[0], Pair(1, 2)._replace(first=3) == (3, 2)
+
+    assert_values(compiled(running)(np.arange(12, dtype=np.int32), 3), [np.int32([8, 10, 12, 14]), 101, True, 3, True])
+
+
+def test_a_named_tuple_with_its_own_constructor_is_refused():
+    class Doubled(Pair):
+        def __new__(cls, first, second):
+            return super().__new__(cls, 2 * first, second)
+
+    def make(n):
+        return Doubled(n, 1).first  # <-
+
+    with refused(match="constructor of its own"):
+        compiled(make)(1)
+
+
 def test_aggregate_arguments():
     @kt.transpile
     def kernel(nested, vector, pair, arrays):

@@ -32,6 +32,8 @@ EDITS = {
     "a string": ("K = ?", "len(K)", "'a'", "'ab'"),
     "a nested list": ("K = [(1, [2, ?])]", "K[0][1][1]", "3", "4"),
     "a named tuple's fields": ("K = collections.namedtuple('K', ?)(1, 2)", "K.a", "'a b'", "'b a'"),
+    "a named tuple's default": ("class K(typing.NamedTuple):\n    a: int = ?", "K().a", "1", "2"),
+    "a named tuple's order": ("K = collections.namedtuple('K', ?)", "K(1, 2).a", "'a b'", "'b a'"),
     "an enum's value": ("class E(enum.IntEnum):\n    A = ?", "E.A + 1", "1", "2"),
     "an alias in an enum": ("class E(enum.Enum):\n    A = 1\n    B = ?", "E.A is E.B", "1", "2"),
     "one of kt's functions": ("f = kt.?", "f(out[1])", "sin", "cos"),

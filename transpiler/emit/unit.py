@@ -17,7 +17,7 @@ from kt.transpiler.emit.declarations import Struct, dimensions
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
-from kt.transpiler.simt.indices import thread_number
+from kt.transpiler.simt.indices import reads_grid_axis, thread_number
 
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
 
@@ -94,6 +94,7 @@ def write_program(kernel: Kernel) -> Program:
         shared_bytes=shared_bytes,
         cluster=kernel.cluster,
         cooperative=out.is_cooperative,
+        reads_grid_y=bool(out.foreign) or any(reads_grid_axis(op, 1) for op in kernel.body.walk()),
         products=tuple(kernel.products),
         foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),

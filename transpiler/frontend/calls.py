@@ -29,7 +29,7 @@ from kt.transpiler.frontend import (
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Unusable
 from kt.transpiler.frontend.parse import parse
-from kt.transpiler.frontend.records import is_frozen_dataclass
+from kt.transpiler.frontend.records import is_frozen_dataclass, is_named_tuple_class
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, ThreadOp, Value, next_serial
@@ -91,6 +91,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         return objects.enum_member(frame, function, "value", positional[0])
     if is_frozen_dataclass(function):
         return objects.construct(frame, function, positional, keywords)
+    if is_named_tuple_class(function):
+        return objects.construct_tuple(frame, function, positional, keywords)
     if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:
         return contexts.Manager(_enter(frame, frame.reads.attribute(function, "__wrapped__"), positional, keywords))
     if isinstance(function, FunctionType | closures.Closure):
@@ -99,8 +101,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     name = getattr(function, "__name__", None)
     raise TileTypeError(
         f"a kernel cannot call {f'`{name}`' if name else describe(function)}",
-        help="it can call kt's functions, frozen dataclasses, and Python functions that are written in the same "
-        "language; kt.static_eval runs any other at compile time",
+        help="it can call kt's functions, frozen dataclasses, named tuples, and Python functions that are written in "
+        "the same language; kt.static_eval runs any other at compile time",
     )
 
 

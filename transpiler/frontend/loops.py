@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import int32, int64
+from kt._dtypes import int32, int64, uint32
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler.frontend import (
     branches,
@@ -20,7 +21,7 @@ from kt.transpiler.frontend import (
     targets,
 )
 from kt.transpiler.frontend.frame import Frame, LoopExits
-from kt.transpiler.frontend.merging import Exit, Unusable
+from kt.transpiler.frontend.merging import Exit, Slot, Unusable
 from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
@@ -29,6 +30,7 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Dict
+from kt.transpiler.ops.constants import own_dtype
 
 _MOST_TRIALS = 8
 
@@ -139,6 +141,18 @@ def _unrolled(frame: Frame, node: cst.For, items: Iterable[Any]) -> bool:
     return _run_else(frame, node, None)
 
 
+def _wider(pattern: Any, literal: complex) -> Slot | None:
+    """A slot with the 32 bits that the literal's own dtype would have given, if this one has fewer."""
+    if not (isinstance(pattern, Slot) and isinstance(pattern.type, TileType)) or isinstance(literal, bool | complex):
+        return None
+    dtype, shape = pattern.type.dtype, pattern.type.shape
+    if dtype.bitwidth >= int32.bitwidth or dtype.kind != own_dtype(literal).kind:
+        return None
+    if dtype.is_float or dtype.signed:
+        return Slot(TileType(own_dtype(literal), shape))
+    return None if shape else Slot(TileType(uint32))
+
+
 def _settle(
     frame: Frame, loop: Loop, assigned: list[str], body: Callable[[], bool], flag: str | None
 ) -> tuple[dict[str, Any], LoopExits]:
@@ -166,6 +180,14 @@ def _settle(
         }
         return found | {name: pattern for name, pattern in patterns.items() if isinstance(pattern, Unusable)}, exits
 
+    def widened(narrow: dict[str, Any], name: str) -> Any:
+        """The pattern for a variable that starts as a literal. A sum stays wide, and a copy of an element does not."""
+        if wide := _wider(narrow[name], before[name]):
+            with contextlib.suppress(TileTypeError, TileValueError):
+                if merging.agree(trial(narrow | {name: wide})[0][name], wide):
+                    return wide
+        return narrow[name]
+
     patterns = {name: merging.unify([before[name]], 0, vary=True) for name in names}
     literals = {name: before[name] for name in names if isinstance(before[name], int | float | complex)}
     for attempt in range(_MOST_TRIALS):
@@ -180,6 +202,7 @@ def _settle(
                 raise error from None
             if merging.agree(Dict(found), Dict(patterns)):
                 raise
+            found = {name: widened(found, name) if name in literals else found[name] for name in found}
         if merging.agree(Dict(found), Dict(patterns)):
             break
         patterns = found

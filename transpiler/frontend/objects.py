@@ -14,7 +14,7 @@ from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.frontend import calls, classes
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outside import is_generated
-from kt.transpiler.frontend.records import Record
+from kt.transpiler.frontend.records import Record, is_named_tuple_class
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
@@ -59,6 +59,8 @@ def _member(frame: Frame, owner: Any, name: str) -> Any:
             found = frame.reads.attribute(owner.original, name)
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
+        case tuple() if name == "_replace" and _is_from_collections(frame, type(owner), name):
+            return calls.Method(dataclasses.replace, owner)
         case Record() | tuple() if kind := classes.users_class(owner):
             return _class_member(frame, owner, kind, name)
         case str() if name == "join":
@@ -145,7 +147,26 @@ def _default(frame: Frame, declared: dict[str, Any], name: str) -> Any:
     return calls.call(frame, factory, [], {})
 
 
-def replace(frame: Frame, record: Any, /, **changes: Any) -> Record:
+def _is_from_collections(frame: Frame, kind: type, name: str) -> bool:
+    """Whether this is a named tuple's class that has the standard method of this name."""
+    return is_named_tuple_class(kind) and frame.reads.attribute(kind, name).__module__ == "collections"
+
+
+def construct_tuple(frame: Frame, kind: type, positional: list[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    """Make a named tuple."""
+    new = frame.reads.attribute(kind, "__new__")
+    if not (isinstance(new, FunctionType) and is_generated(new)) or special(frame, Record.of(kind, {}), "__init__"):
+        raise TileTypeError(f"a kernel cannot make a `{kind.__name__}`, since it has a constructor of its own")
+    given = calls.match(kind.__name__, inspect.signature(kind), positional, keywords)
+    names = frame.reads.attribute(kind, "_fields")
+    items = [given[n] if n in given else frame.outside.imported(frame.reads.default(new, n)) for n in names]
+    return tuple.__new__(kind, items)
+
+
+def replace(frame: Frame, record: Any, /, **changes: Any) -> Any:
+    if is_named_tuple_class(kind := type(record)):
+        fields = dict(zip(frame.reads.attribute(kind, "_fields"), record, strict=True))
+        return construct_tuple(frame, kind, [], fields | changes)
     if not isinstance(record, Record):
         raise TileTypeError(f"`replace` needs an instance of a frozen dataclass, but got {describe(record)}")
     kept = {field.name: record.fields[field.name] for field in dataclasses.fields(record.kind) if field.init}

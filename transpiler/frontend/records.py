@@ -77,5 +77,9 @@ def is_named_tuple(item: object) -> bool:
     return isinstance(item, tuple) and hasattr(item, "_fields") and type(item).__module__ != __name__
 
 
+def is_named_tuple_class(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
 def is_frozen_dataclass(kind: object) -> bool:
     return isinstance(kind, type) and dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[attr-defined]

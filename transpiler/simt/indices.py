@@ -12,7 +12,7 @@ from kt._errors import TileSyntaxError, TileValueError
 from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
@@ -129,6 +129,10 @@ class BoundedBlockCount(BlockCount):
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(1, MOST_THREADS_ALONG_AXIS // self.threads)
+
+
+def reads_grid_axis(op: Op, axis: int) -> bool:
+    return isinstance(op, GlobalIndex | BlockIndex | BlockCount) and op.axis == axis
 
 
 def _along(function: str, axis: Any) -> tuple[int, int]:

@@ -37,11 +37,26 @@ def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, 
             help="annotate each parameter and the result, as in `(x: torch.Tensor, eps: float) -> torch.Tensor`; "
             'a name has the form "library::operator"',
         ) from None
+    operator.register_kernel(None, _refusing_tangents(forward))
     operator.register_fake(forward)
     if backward is not None:
         derivative = _Derivative(forward, backward, torch.library.infer_schema(forward, mutates_args=()))
         operator.register_autograd(derivative.apply, setup_context=derivative.save)
     return operator
+
+
+def _refusing_tangents(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """In forward mode, PyTorch takes a custom operator's derivative to be zero, and hides its tangents from it."""
+
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        if getattr(torch.autograd.forward_ad, "_current_level", -1) >= 0:
+            raise CallError(
+                f"the operator `{forward.__name__}` has no forward-mode derivative",
+                help="differentiate in reverse mode, or write a torch.autograd.Function that has a `jvp`",
+            )
+        return forward(*arguments, **keywords)
+
+    return run
 
 
 class _Derivative:
