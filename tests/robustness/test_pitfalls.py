@@ -232,6 +232,43 @@ def test_a_written_cast_to_float32_rounds_even_where_it_meets_float64(path, bloc
     assert out.tolist() == [float(np.float32(0.1))] * 7 + [0.1]
 
 
+@MODELS
+def test_a_literal_keeps_its_digits_through_choices(path, block):
+    body = """
+        def pick(k):
+            if k > 5:
+                return 0.7
+            return k * 0.1
+
+        one, chosen = kt.float64(n), 0.3
+        if n > 0:
+            chosen = chosen * x if n > 1 else 0.6
+        results = (0.1, 1 / 9)[n], 0.1 if n else 0.2, x if n else 0.2, pick(n), chosen, n * 0.1, chosen * chosen
+        for k, each in enumerate(results):
+            kt.store(out, k, each * one)
+        kt.store(out, 7, kt.float32(pick(n)))
+    """
+    out = poisoned(8, "float64")
+    kernel_from(path, body, "out, n, x", block=block and 32)[1](out, 1, 0.9)
+    assert out.tolist() == [1 / 9, 0.1, 0.9, 0.1, 0.6, 0.1, 0.6 * 0.6, float(np.float32(0.1))]
+
+
+@MODELS
+def test_integers_of_mixed_widths_and_signs(path, block):
+    body = """
+        byte, word, trips = kt.uint8(n), kt.uint32(-n), 0
+        for k in range(word - 2, word):
+            trips += k > 2**31
+        results = int(byte) + int(byte), int(kt.float64(n) * 2**40), byte << n // 25, word >> n // 50, word >> -n
+        results += -n >> kt.uint8(3), n << word, trips, ord("N"), (100).bit_length(), (100).bit_count()
+        for k, each in enumerate(results):
+            kt.store(out, k, kt.int64(each))
+    """
+    out = poisoned(11, "int64")
+    kernel_from(path, body, "out, n", block=block and 32)[1](out, 200)
+    assert out.tolist() == [400, 200 * 2**40, 200 << 8, (2**32 - 200) >> 4, 0, -25, 0, 2, 78, 7, 3]
+
+
 def test_small_and_exact_products(path):
     body = """
         half = kt.ones((16, 8), kt.float16)

@@ -15,6 +15,7 @@ import libcst as cst
 from kt._dtypes import as_dtype
 from kt._errors import TileRecursionError, TileTypeError
 from kt.transpiler.frontend import (
+    annotated,
     closures,
     contexts,
     expressions,
@@ -37,10 +38,11 @@ from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
-from kt.transpiler.ops.casts import cast, is_python_float, pinned
+from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.printing import print_
+from kt.transpiler.ops.python_floats import is_python_float, pinned
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
@@ -99,6 +101,8 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         unnamed = [value for value in values_in((*positional, *keywords.values())) if value.name is None]
         return _inline(_enter(frame, function, positional, keywords), unnamed)
     name = getattr(function, "__name__", None)
+    if any(each is not function and getattr(each, "__name__", "").rstrip("_") == name for each in BUILTINS):
+        raise TileTypeError(f"a kernel cannot call this `{name}`, which is not kt's", help=f"use kt's own `{name}`")
     raise TileTypeError(
         f"a kernel cannot call {f'`{name}`' if name else describe(function)}",
         help="it can call kt's functions, frozen dataclasses, named tuples, and Python functions that are written in "
@@ -177,6 +181,7 @@ def _enter(
         else:
             frame.bind(name, caller.outside.imported(caller.reads.default(function, name)))
     frame.arguments = tuple(frame.variables.values())
+    annotated.apply_to_parameters(frame)
     return frame
 
 

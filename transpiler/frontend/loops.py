@@ -59,7 +59,7 @@ def run_for(frame: Frame, node: cst.For) -> bool:
         raise TileTypeError(f"`for` runs over `range(...)` or a tuple, but this is {what}", frame.locate(node.iter))
 
     bounds = (items.start, items.stop, items.step)
-    dtype = int64 if any(arguments.dtype_of(bound) is int64 for bound in bounds) else int32
+    dtype = int64 if any(arguments.dtype_of(bound) in (int64, uint32) for bound in bounds) else int32
     frame.focus(node)
     start, stop, step = (cast(bound, dtype) for bound in bounds)
     loop = builder().add(For(start, stop, step, (), Block()))

@@ -22,9 +22,10 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
-from kt.transpiler.ops.casts import cast, is_python_float
+from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Opaque, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import own_dtype
+from kt.transpiler.ops.python_floats import is_python_float
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Space, buffer_type
@@ -158,7 +159,7 @@ def flatten(pattern: Any, item: Any, name: str = "") -> Iterator[Value]:
     elif isinstance(pattern, Slot) and isinstance(pattern.type, TileType):
         if not isinstance(item, Value) and getattr(item, "name", None) == name:
             item = plain(item)  # the variable itself will have that name
-        yield broadcast(cast(item, pattern.type.dtype), pattern.type.shape)
+        yield broadcast(cast(item, pattern.type.dtype, loose=True), pattern.type.shape)
     elif isinstance(pattern, Slot) and isinstance(pattern.type, ArrayType):
         yield item if item.type == pattern.type else build(Generalise(item, pattern.type))
     elif isinstance(pattern, Slot):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -11,7 +12,7 @@ from typing import Any
 
 from kt._dtypes import DType
 from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.frontend import calls, classes
+from kt.transpiler.frontend import annotated, calls, classes
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outside import is_generated
 from kt.transpiler.frontend.records import Record, is_named_tuple_class
@@ -37,6 +38,8 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
         return complexes.part(owner, name)
     if complexes.is_complex(owner) and name == "conjugate":
         return calls.Method(complexes.conjugate, owner)
+    if name in ("bit_length", "bit_count") and _type_of(owner) is TileType:
+        return calls.Method(getattr(int, name), owner)
     if kind := _type_of(owner):
         if (kind, name) in METHODS:
             return calls.Method(METHODS[kind, name], owner)
@@ -128,11 +131,17 @@ def construct(frame: Frame, kind: type, positional: list[Any], keywords: dict[st
         raise TileTypeError(f"a kernel cannot make a `{kind.__name__}`, since it has an `__init__` of its own")
     given = calls.match(kind.__name__, inspect.signature(kind), positional, keywords)
     declared = frame.reads.attribute(kind, "__dataclass_fields__")
-    frame.reads.attribute(kind, "__init__")  # so that the cache notices a change in the fields or their order
+    init = frame.reads.attribute(kind, "__init__")  # so that the cache notices a change in the fields or their order
     names = [field.name for field in dataclasses.fields(kind)]
-    record = Record.of(
-        kind, {name: given[name] if name in given else _default(frame, declared, name) for name in names}
+    fields = {name: given[name] if name in given else _default(frame, declared, name) for name in names}
+    find = functools.partial(
+        frame.reads.variable, frame.function if kind.__module__ == frame.function.__module__ else init
     )
+    for name, item in fields.items():
+        if annotated.applies_to(item):
+            annotation = frame.reads.attribute(frame.reads.item(declared, name), "type")
+            fields[name] = annotated.convert(frame, annotation, find, item, f"the field `{name}`")
+    record = Record.of(kind, fields)
     if check := special(frame, record, "__post_init__"):
         calls.call(frame, check, [], {})
     return record
@@ -160,7 +169,17 @@ def construct_tuple(frame: Frame, kind: type, positional: list[Any], keywords: d
     given = calls.match(kind.__name__, inspect.signature(kind), positional, keywords)
     names = frame.reads.attribute(kind, "_fields")
     items = [given[n] if n in given else frame.outside.imported(frame.reads.default(new, n)) for n in names]
+    for place, (name, item) in enumerate(zip(names, items, strict=True)):
+        if annotated.applies_to(item) and name in (declared := _field_annotations(frame, kind)):
+            annotation = frame.reads.item(declared, name)
+            items[place] = annotated.convert(frame, annotation, frame.find, item, f"the field `{name}`")
     return tuple.__new__(kind, items)
+
+
+def _field_annotations(frame: Frame, kind: type) -> Any:
+    with contextlib.suppress(AttributeError, NameError):
+        return frame.reads.attribute(kind, "__annotations__")
+    return {}
 
 
 def replace(frame: Frame, record: Any, /, **changes: Any) -> Any:

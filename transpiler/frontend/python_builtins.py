@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kt._dtypes import float32, int32
+from kt._dtypes import float32, float64, int32, int64, uint64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, comparisons, limits, objects, operators, subscripts
@@ -33,8 +33,9 @@ def _range(first: Any, stop: Any = None, step: Any = 1, /) -> Range:
     ]
     for bound in bounds:
         dtype = arguments.dtype_of(bound)
-        if not (dtype.is_integer and dtype.signed):
-            raise TileTypeError(f"`range` needs signed integers, but got {describe(bound)}")
+        if not dtype.is_integer or dtype is uint64:
+            help = "cast it with `kt.int64(...)`"
+            raise TileTypeError(f"`range` needs integers that int64 holds, but got {describe(bound)}", help=help)
     if not isinstance(step, Value) and step == 0:
         raise TileValueError("the step of `range` cannot be zero")
     return Range(*bounds)
@@ -197,7 +198,9 @@ def _dict(**items: Any) -> Any:
 
 def _int(item: Any = 0, /) -> Any:
     if isinstance(item, Value):
-        return item if arguments.tile(item, "the argument of `int`").dtype.is_integer else cast(item, int32)
+        dtype = arguments.tile(item, "the argument of `int`").dtype
+        is_kept = dtype.is_integer and dtype.bitwidth >= int32.bitwidth
+        return item if is_kept else cast(item, int64 if dtype is float64 else int32)
     return rules.fold(int, item if isinstance(item, str) else arguments.operand(item, "the argument of `int`"))
 
 
@@ -206,6 +209,20 @@ def _float(item: Any = 0.0, /) -> Any:
         is_wide = arguments.tile(item, "the argument of `float`").dtype.is_float and item.dtype.bitwidth == 64
         return item if is_wide else cast(item, float32)
     return rules.fold(float, item if isinstance(item, str) else arguments.operand(item, "the argument of `float`"))
+
+
+def _ord(character: Any, /) -> int:
+    if not (isinstance(character, str) and len(character) == 1):
+        raise TileTypeError(f"`ord` needs a constant string of one character, but got {describe(character)}")
+    return ord(character)
+
+
+def _of_integer(method: Callable[[int], int]) -> Callable[..., int]:
+    def apply(number: Any, /) -> int:
+        return method(int(arguments.integer(number, f"the number whose `{method.__name__}` is taken")))
+
+    apply.__name__ = method.__name__
+    return apply
 
 
 def _bool(frame: Frame, item: Any = False, /) -> Any:
@@ -278,9 +295,11 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     float: _float,
     int: _int,
+    **{method: _of_integer(method) for method in (int.bit_length, int.bit_count)},
     list: _list,
     max: _extremum("max", language.maximum),
     min: _extremum("min", language.minimum),
+    ord: _ord,
     pow: language.pow,
     print: language.print,
     range: _range,

@@ -10,6 +10,7 @@ import libcst as cst
 from kt._errors import TileError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
 from kt.transpiler.frontend import (
+    annotated,
     branches,
     calls,
     closures,
@@ -82,7 +83,8 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
             for target in node.targets:
                 targets.assign(frame, target.target, item)
         case cst.AnnAssign(value=cst.BaseExpression() as value):
-            targets.assign(frame, node.target, expressions.evaluate(frame, value))
+            item = expressions.evaluate(frame, value)
+            targets.assign(frame, node.target, annotated.of_variable(frame, node.annotation, item))
         case cst.AugAssign():
             targets.update(frame, node)
         case cst.Del():
@@ -139,6 +141,7 @@ def _assert(frame: Frame, node: cst.Assert) -> None:
 
 
 def return_(frame: Frame, item: Any) -> None:
+    item = annotated.of_result(frame, item) if frame.depth else item
     contexts.clean_up(frame)
     if frame.depth:
         frame.returns.append(Exit({RESULT: item}))

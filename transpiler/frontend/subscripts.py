@@ -41,6 +41,8 @@ def read(frame: Frame, owner: Any, key: Any) -> Any:
         except LookupError:
             raise TileValueError(f"this dict has no key {key!r}") from None
     help = "use its `load()` and `store()`, and kt.load_like" if isinstance(owner, Partition) else None
+    if hasattr(type(owner), "__dlpack__"):
+        help = "pass the array as an argument, or make a small table a tuple: `tuple(table.tolist())`"
     raise TileTypeError(f"{describe(owner)} cannot be subscripted", help=help)
 
 

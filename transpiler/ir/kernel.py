@@ -49,6 +49,7 @@ class Kernel:
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     thrift: Thrift = Thrift.NONE
     products: list[Product] = field(default_factory=list)
+    widened: dict[Value, Value] = field(default_factory=dict)  # the float64 twins of regions' float32 results
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     has_layouts: bool = False
     has_wgmma: bool = False

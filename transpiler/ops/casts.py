@@ -5,20 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import ScalarParameter, ScalarSpec
-from kt._dtypes import DType, Kind, complex64, complex128, float8_e8m0fnu, float16, float32, float64
+from kt._dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.numbers import Number
-from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments, integers
 from kt.transpiler.ops.arguments import Operand, describe, origins
-from kt.transpiler.ops.constants import Constant, constant, is_exact, own_dtype
+from kt.transpiler.ops.constants import constant, is_exact, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.python_floats import has_lost_digits, in_float64, pinned
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, common_shape
 
@@ -83,77 +82,9 @@ def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
     if x.dtype.is_compound or dtype.is_compound:
         help = "use its `.real`, its `.imag` or its `abs`, and the functions of `cmath`" if x.dtype.is_complex else None
         raise TileTypeError(f"{describe(x)} cannot be converted to {dtype} here", help=help)
-    if dtype is float64 and is_python_float(x):
+    if dtype is float64 and has_lost_digits(x):
         return in_float64(x)
     return build(Elementwise(CAST, (x,), dtype))
-
-
-def _unchanged(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
-    return x
-
-
-_PINNED = Function("cast", _unchanged, fold=lambda x: x)
-
-
-def pinned(value: Value) -> Value:
-    """Mark the result of a cast that the user wrote, so that it keeps its precision where it meets float64."""
-    return value if _float_arguments(value) is None else build(Elementwise(_PINNED, (value,), value.dtype))
-
-
-def is_python_float(value: Value) -> bool:
-    """Whether it has single precision only by default, and depends on a `float` argument."""
-    return bool(_float_arguments(value))
-
-
-def _float_arguments(value: Value) -> list[Value] | None:
-    """Those that it comes from, if it comes from `float` arguments, literals and integers alone."""
-    kernel = builder().kernel
-    pending, seen, found = [value], {value}, []
-    while pending:
-        each = pending.pop()
-        op = each.op
-        if each.type not in (TileType(float32), TileType(complex64)) or len(seen) > _MOST_WIDENED:
-            return None
-        if each in kernel.parameters:
-            spec = kernel.signature.arguments[kernel.parameters[each].argument]
-            if not (isinstance(spec, ScalarSpec) and spec.widens):
-                return None
-            found.append(each)
-        elif isinstance(op, Elementwise) and not (op.rounding or op.flush or op.function is _PINNED):
-            floats = {v for v in op.inputs if v.dtype.is_float or v.dtype.is_complex}
-            if not floats and op.function is not CAST:  # such as a bitcast, which has no wider form
-                return None
-            pending += floats - seen
-            seen |= floats
-        elif not (isinstance(op, Constant) and op.loose):
-            return None
-    return found
-
-
-_MOST_WIDENED = 64
-
-
-def in_float64(value: Value, done: dict[Value, Value] | None = None) -> Value:
-    """Compute a Python float again, from float64 copies of its arguments."""
-    done = {} if done is None else done
-    kernel, op = builder().kernel, value.op
-    if value in done or not (value.dtype.is_float or value.dtype.is_complex):
-        return done.get(value, value)
-    if isinstance(op, Constant):
-        wide = constant(op.value, float64)
-    elif isinstance(op, Elementwise):
-        inputs = tuple(in_float64(each, done) for each in op.inputs)
-        wide = build(Elementwise(op.function, inputs, complex128 if value.dtype.is_complex else float64))
-    else:
-        parameter = ScalarParameter(kernel.parameters[value].argument, float64)
-        for known, passed in kernel.parameters.items():
-            if passed == parameter:
-                return known
-        wide = Value(TileType(float64))
-        kernel.add_parameter(wide, parameter)
-    wide.name = value.name
-    done[value] = wide
-    return wide
 
 
 def promoted(a: DType, b: DType) -> DType | None:

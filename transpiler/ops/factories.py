@@ -15,7 +15,8 @@ from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import add, mul
-from kt.transpiler.ops.casts import cast, pinned
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.python_floats import pinned
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
 

@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import bool_, float32
+from kt._dtypes import BY_NAME, DType, bool_, float32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ops import arguments, integers, rules
-from kt.transpiler.ops.arguments import describe, origins
+from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.casts import apply, cast, common_dtype
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
@@ -101,6 +101,13 @@ OR, bitwise_or = _bitwise("bitwise_or", "|", "||", operator.or_, _or_bounds)
 XOR, bitwise_xor = _bitwise("bitwise_xor", "^", "!=", operator.xor, _or_bounds)
 
 
+def _shifted_dtype(x: Operand, count: Operand) -> DType:
+    """The count's sign does not matter: if the cast changes its value, it is out of range before and after."""
+    if isinstance(x, Value) and isinstance(count, Value) and x.dtype.is_integer and count.dtype.is_integer:
+        return BY_NAME[f"{'int' if x.dtype.signed else 'uint'}{max(x.dtype.bitwidth, count.dtype.bitwidth)}"]
+    return common_dtype(x, count)
+
+
 def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         value, count = map(out.bounds, op.inputs)
@@ -125,7 +132,8 @@ def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any])
             if symbol == "<<" and y > 64:
                 raise TileValueError(f"the integer {x} << {y} does not fit in 64 bits")
             return rules.fold(fold, x, y)
-        return apply(function, rules.numeric(common_dtype(x, y), f"`{symbol}`", x, y), *rules.promote(x, y))
+        dtype = rules.numeric(_shifted_dtype(x, y), f"`{symbol}`", x, y)
+        return apply(function, dtype, *rules.promote(x, y, dtype))
 
     shift.__name__ = name
     shift.__doc__ = f"Return `x {symbol} y`, for integers. A count that is negative or too large shifts every bit out."

@@ -15,10 +15,11 @@ from kt.transpiler.layout.registers import bit_count, is_power_of_two
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.arithmetic import add, floordiv, mul, negative
-from kt.transpiler.ops.casts import cast, implicit_cast, pinned
+from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import bitwise_and, equal, less, where
+from kt.transpiler.ops.python_floats import pinned
 from kt.transpiler.ops.registry import builtin, special
 from kt.transpiler.ops.resampling import is_formula, resampled
 from kt.transpiler.ops.sections import Repeat, Section

@@ -16,9 +16,10 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments, logic, math
 from kt.transpiler.ops.arithmetic import mul
-from kt.transpiler.ops.casts import apply, cast, in_float64, is_python_float
+from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.composites import values_in
 from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.python_floats import has_lost_digits, in_float64
 from kt.transpiler.ops.registry import host_builtin
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def to_complex(item: Any, dtype: DType) -> Value:
     if not is_complex(item):
         return apply(_function("complex"), dtype, _real(item, dtype))
     assert isinstance(item, Value)
-    if dtype is complex128 and is_python_float(item):
+    if dtype is complex128 and has_lost_digits(item):
         return in_float64(item)
     return item if item.dtype is dtype else apply(_function("complex"), dtype, item)
 

@@ -199,9 +199,8 @@ def _is_scalar(item: Any) -> bool:
     return isinstance(item, Number) or (arguments.is_tile(item) and not item.shape)
 
 
-def storable(item: Any, dtype: DType) -> Value:
+def storable(item: Any, dtype: DType, what: str = "the value to store") -> Value:
     """Convert a value as NumPy's `same_kind` casting would: it may be rounded or wrap, but keeps its fraction."""
-    what = "the value to store"
     if isinstance(dtype, StructDType):
         return _assembled(item, dtype)
     if dtype.is_complex:

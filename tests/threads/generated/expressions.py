@@ -255,7 +255,7 @@ class Expressions:
             (1.5, lambda: f"({self.tame(scope, dtype, depth)} * {self.tame(scope, dtype, depth)})"),
             (3, lambda: f"({x()} {self.pick(['/', '//', '%'])} {self.pick([divisor(dtype), '0.1', '(-3)'])})"),
             (1, lambda: self.pick(["(-{})", "abs({})"]).format(x())),
-            (dtype is float32, lambda: self.pick([f"({x(integer)} / {divisor(integer)})", f"({x(integer)} + 0.1)"])),
+            (dtype is float32, lambda: f"kt.float32({x(integer)} {self.pick([f'/ {divisor(integer)}', '+ 0.1'])})"),
             (bool(whole), lambda: f"{x(whole)}.{self.pick(['real', 'imag'])}"),
         )
 

@@ -1,0 +1,144 @@
+"""The annotations of a thread kernel's helpers, variables and fields, which convert scalars as C++'s types do.
+
+| Annotation | Converts |
+|---|---|
+| A dtype | Any scalar, as a store to an array would |
+| `int` | An 8- or 16-bit integer, to int32 |
+| `float` | An integer or a 16-bit float, to float32 |
+| `T | None`, `tuple[A, B]` | As `T`; item by item |
+
+Any other is left to type checkers, and so is one that cannot be evaluated. Tile kernels ignore all, as cuTile's do.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import libcst as cst
+
+from kt._dtypes import DType, as_dtype, float32, float64, int32
+from kt._errors import TileError, TileTypeError
+from kt.transpiler.frontend import objects
+from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ops.arguments import is_tile
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.composites import rebuilt
+from kt.transpiler.ops.python_floats import pinned
+from kt.transpiler.simt.elements import storable
+
+
+def apply_to_parameters(frame: Frame) -> None:
+    """Convert the arguments of a helper whose frame has just been made."""
+    declared = frame.parsed.node.params
+    for each in (*declared.posonly_params, *declared.params, *declared.kwonly_params):
+        name = identifier(each.name)
+        item = frame.variables[name]
+        if (converted := _of_signature(frame, each.annotation, name, item, f"`{name}`")) is not item:
+            frame.bind(name, converted)
+
+
+def of_result(frame: Frame, item: Any) -> Any:
+    return _of_signature(frame, getattr(frame.parsed.node, "returns", None), "return", item, "the result")
+
+
+def of_variable(frame: Frame, annotation: cst.Annotation, item: Any) -> Any:
+    if not applies_to(item):
+        return item
+    return convert(frame, _text(annotation), frame.find, item, "the value")
+
+
+def applies_to(item: Any) -> bool:
+    """Whether an annotation could convert this. Asking first keeps the others out of the cache's reads."""
+    is_scalar = isinstance(item, int | float | complex) or (is_tile(item) and not item.shape)
+    return bool(builder().kernel.options.block) and (is_scalar or type(item) is tuple)
+
+
+def convert(frame: Frame, annotation: Any, find: Callable[[str], Any], item: Any, what: str) -> Any:
+    """`find` looks up the names in an annotation that is still text."""
+    try:
+        wanted = _meaning(frame, annotation, find)
+    except (TileError, LookupError, SyntaxError):  # as for a name that only a type checker imports
+        return item
+    return _converted(wanted, item, what)
+
+
+def _of_signature(frame: Frame, node: cst.Annotation | None, key: str, item: Any, what: str) -> Any:
+    if node is None or not applies_to(item):
+        return item
+    what = f"{what} of `{frame.parsed.name}`"
+    if frame.enclosing is not None:
+        return convert(frame, _text(node), frame.enclosing.find, item, what)
+    annotation = _text(node)
+    with contextlib.suppress(NameError, KeyError):  # Python has seen the variables round the `def`, which are gone now
+        annotation = frame.reads.item(frame.reads.attribute(frame.function, "__annotations__"), key)
+    return convert(frame, annotation, lambda name: frame.reads.variable(frame.function, name), item, what)
+
+
+def _text(node: cst.Annotation) -> str:
+    return cst.Module([]).code_for_node(node.annotation)
+
+
+def _meaning(frame: Frame, given: Any, find: Callable[[str], Any]) -> Any:
+    """Return a dtype, `int`, `float`, a tuple of meanings, or None."""
+
+    def named(node: ast.expr) -> Any:
+        if isinstance(node, ast.Attribute):
+            return objects.attribute(frame, named(node.value), node.attr)
+        return find(node.id) if isinstance(node, ast.Name) else None
+
+    def only(choices: typing.Iterable[Any]) -> Any:
+        others = [each for each in choices if getattr(each, "value", each) not in (None, type(None))]
+        return _meaning(frame, others[0], find) if len(others) == 1 else None
+
+    def several(items: typing.Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(... if getattr(each, "value", each) is ... else _meaning(frame, each, find) for each in items)
+
+    match given:
+        case str() | typing.ForwardRef():
+            text = getattr(given, "__forward_arg__", given)
+            return _meaning(frame, ast.parse(f"({text})", mode="eval").body, find)
+        case ast.Constant(value=str() as text):
+            return _meaning(frame, text, find)
+        case ast.BinOp(op=ast.BitOr()):
+            return only((given.left, given.right))
+        case ast.Subscript(slice=ast.Tuple() as items) if named(given.value) in (tuple, typing.Tuple):  # noqa: UP006
+            return several(items.elts)
+        case ast.Subscript() if named(given.value) is typing.Optional:
+            return _meaning(frame, given.slice, find)
+        case ast.expr():
+            found = named(given)
+            return None if isinstance(found, str | typing.ForwardRef) else _meaning(frame, found, find)
+    if typing.get_origin(given) in (typing.Union, types.UnionType):
+        return only(typing.get_args(given))
+    if typing.get_origin(given) is tuple:
+        return several(typing.get_args(given))
+    if given is int or given is float:
+        return given
+    return None if given is bool or given is complex else as_dtype(given)
+
+
+def _converted(wanted: Any, item: Any, what: str) -> Any:
+    if wanted is None or not applies_to(item):
+        return item
+    if isinstance(item, tuple) != isinstance(wanted, tuple):
+        return item
+    if isinstance(wanted, tuple):
+        wanted = wanted[:1] * len(item) if ... in wanted else wanted
+        if len(wanted) != len(item):
+            raise TileTypeError(f"{what} has {len(item)} items, but its annotation has {len(wanted)}")
+        return rebuilt(item, [_converted(*pair, what) for pair in zip(wanted, item, strict=True)])
+    if isinstance(wanted, DType):
+        return pinned(storable(item, wanted, what))
+    if not isinstance(item, Value) or item.dtype.restricted:
+        return item
+    if wanted is int:
+        return cast(item, int32) if item.dtype.is_integer and item.dtype.bitwidth < int32.bitwidth else item
+    return item if item.dtype is float64 else cast(item, float32)
