@@ -10,8 +10,9 @@ _SUPPLIED = {
     "library": "cassert assert.h cstdio stdio.h cstring string.h",
     "templates": "type_traits limits utility algorithm array",
 }
-# Only host code can use these, and that is left out.
-_EMPTY = """
+# Only host code can use these, and that is left out. Files rely on them for the integer types and the constants.
+_HOST_ONLY = """
+    bits/stdc++.h malloc.h memory.h
     any atomic bitset cctype cerrno chrono complex condition_variable cstdarg ctime ctype.h deque errno.h exception
     fcntl.h filesystem fstream functional future getopt.h initializer_list iomanip ios iosfwd iostream istream iterator
     list map memory mutex new numeric omp.h optional ostream pthread.h queue random regex set sstream stack stdarg.h
@@ -34,7 +35,7 @@ _CUB = {
 
 def headers(*, host: bool) -> dict[str, str]:
     """Return the text of each header by name, with those of kt's that they include."""
-    found = dict.fromkeys(_EMPTY.split(), "\n")
+    found = dict.fromkeys(_HOST_ONLY.split(), '#include "kt/std/math.h"\n')
     for family, names in _SUPPLIED.items():
         found |= dict.fromkeys(names.split(), f'#include "kt/std/{family}.h"\n')
     parts = (f"cub/{level}/{level}_{name}.cuh" for level, names in _CUB.items() for name in names.split())

@@ -96,6 +96,13 @@ def test_a_thread_kernels_contracts_are_checked(tmp_path):
         assert f"if ({test}) return kt::refuse" in source
 
 
+def test_a_struct_that_the_called_cpp_declares_too_needs_a_namespace(tmp_path, capsys):
+    kernel = KERNELS.with_name("test_extern.py:widen_all")
+    assert export(kernel, tmp_path) != 0
+    assert "would declare `Span`" in capsys.readouterr().err
+    assert export(kernel, tmp_path, "--namespace", "acme") == 0
+
+
 @pytest.mark.parametrize(
     "name, options, message",
     [

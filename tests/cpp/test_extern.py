@@ -396,3 +396,24 @@ def test_what_would_reach_the_wrong_overload_or_an_unset_field_does_not_compile(
 
     with pytest.raises(kt.CompileError, match=message):
         kernel[1](np.zeros(1, np.float32))
+
+
+@dataclass(frozen=True)
+class Span:
+    low: kt.float32
+    high: kt.float32
+
+
+@kt.extern(source="struct Span { float low, high; }; __device__ inline void widen(Span* s, int i) { s[i].high += 1; }")
+def widen(spans: kt.Array[Span], i: kt.int32) -> None: ...
+
+
+@kt.transpile(block=2)
+def widen_all(spans: kt.Out[Span, int]):
+    widen(spans, simt.index())
+
+
+def test_a_pointer_to_structs():
+    spans = np.ones(2, [("low", "f4"), ("high", "f4")])
+    widen_all[1](spans)
+    assert spans.tolist() == [(1, 2), (1, 2)]

@@ -158,3 +158,24 @@ def test_a_pytorch_extension_with_the_math_of_the_standard():
     np.testing.assert_allclose(out, [3**0.5, x * x, 8, x, 8 * x, 3], rtol=1e-14)
     with pytest.raises(kt.CompileError, match="a reference or a function"):
         extension.kernel("call", block=1)
+
+
+def test_none_is_a_null_pointer(tmp_path):
+    path = tmp_path / "optional.cu"
+    path.write_text("__global__ void add(const int* bias, int n, int* out) { *out = n + (bias ? *bias : -1); }")
+    add, out = kt.load_cuda(path).kernel("add", block=1), np.zeros(1, np.int32)
+    for bias, expected in [(None, 4), (np.int32([10]), 15)] * 2:
+        add[1](bias, 5, out)
+        assert out[0] == expected
+    with pytest.raises(kt.LaunchError, match="`n`"):
+        add[1](None, None, out)
+
+
+@pytest.mark.parametrize("head", ["", "#include <iostream>", "#include <bits/stdc++.h>", "typedef unsigned uint;"])
+def test_the_names_that_nvcc_gives_every_file(head, tmp_path):
+    path = tmp_path / "implied.cu"
+    body = "*out = uint(1) + ushort(2) + ssize_t(3) + int64_t(4) + std::size_t(5) + (INFINITY > RAND_MAX);"
+    path.write_text(f"{head}\n__global__ void total(int* out) {{ {body} }}")
+    out = np.zeros(1, np.int32)
+    kt.load_cuda(path).kernel("total", block=1)[1](out)
+    assert out[0] == 16

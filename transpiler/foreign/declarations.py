@@ -15,6 +15,7 @@ class Pointer:
 
     dtype: DType
     is_written: bool
+    struct: Struct | None = None  # what C++ calls the elements, if they are structs
 
 
 @dataclass(frozen=True)

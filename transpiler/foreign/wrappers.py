@@ -113,8 +113,10 @@ class _Writer:
                     self._add(f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path)})")
                 yield _argument(name, type)
             elif isinstance(type, Pointer):
-                pointer = f"{'const ' * (not type.is_written)}{self._out.type(type.dtype)}*"
-                yield _argument(self._parameter(pointer, wish), type.dtype)
+                const = "const " * (not type.is_written)
+                name = self._parameter(f"{const}{self._out.type(type.dtype)}*", wish)
+                name = f"reinterpret_cast<{const}{type.struct.name}*>({name})" if type.struct else name
+                yield _argument(name, type.struct or type.dtype)
             else:
                 yield _argument(self._parameter(self._out.type(type), wish), type)
 
@@ -150,6 +152,7 @@ class _Writer:
 
 
 def _structs_in(type: object) -> Iterator[Struct]:
+    type = type.struct if isinstance(type, Pointer) else type
     if isinstance(type, Struct):
         yield type
         for _, inner in type.fields:

@@ -108,7 +108,7 @@ class _Writer:
             banner=text.banner(self._kernel._pyfunc),
             build_notes=text.comment("\n".join(self._build_notes())),
             type_headers=sorted({header for each in arguments for header in each.headers}),
-            structs=list(structs_of(arguments, request.namespace, request.name)),
+            structs=list(structs_of(arguments, request.namespace, request.name, self._programs)),
             includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
             foreign=text.users_cpp(self._programs, _templates(request)),
             constants=constants_of(self._leaves, self._signature),

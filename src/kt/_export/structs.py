@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from kt._abi import Program
 from kt._dtypes import StructDType
 from kt._errors import Error
 from kt._export.arguments import Argument, host_type, types_in
+from kt.runtime.foreign.files import reached
+from kt.runtime.foreign.host_code import masked
 from kt.transpiler.emit.names import identifier
 
 
@@ -23,14 +27,20 @@ class HostStruct:
     size_bytes: int
 
 
-def structs_of(arguments: Iterable[Argument], namespace: str, launcher: str) -> Iterator[HostStruct]:
+def structs_of(
+    arguments: Iterable[Argument], namespace: str, launcher: str, programs: Iterable[Program]
+) -> Iterator[HostStruct]:
     """Yield each struct after those that it holds."""
     names = {launcher}
+    sources = [each for program in programs for each in program.foreign]
+    users_cpp = "\n".join(map(masked, [*(each.preamble for each in sources), *reached(sources).values()]))
     for dtype in dict.fromkeys(each for argument in arguments for each in types_in(argument.dtype)):
         if not isinstance(dtype, StructDType):
             continue
         if (name := host_type(dtype)) in names:
             raise Error(f"the export would have two things called `{name}`", help="rename a dataclass, or use --name")
+        if not namespace and re.search(rf"\b(struct|class)\s+{name}\b", users_cpp):
+            raise Error(f"both the export and the C++ that it calls would declare `{name}`", help="give a --namespace")
         names.add(name)
         digest = hashlib.sha256(f"{namespace} {dtype.name}".encode()).hexdigest()[:12]
         fields = [identifier(field.name) for field in dtype.fields]

@@ -120,7 +120,10 @@ def _read(function: FunctionType, local_names: Mapping[str, object], structs: Ma
     for parameter in Parameters.of(function, local_names):
         declared, what = parameter.annotation, f"parameter `{parameter.name}` of `{name}`"
         if isinstance(declared, DeclaredArray) and isinstance(declared.dtype, DType):
-            parameters.append((parameter.name, Pointer(declared.dtype, declared.access is not Access.READ)))
+            record = getattr(declared.dtype, "record", None)
+            struct = _value_type(record, structs, what, location) if record else None
+            assert not isinstance(struct, DType)
+            parameters.append((parameter.name, Pointer(declared.dtype, declared.access is not Access.READ, struct)))
         else:
             given = declared.dtype if isinstance(declared, DeclaredScalar) else annotations.get(parameter.name)
             parameters.append((parameter.name, _value_type(given, structs, what, location)))

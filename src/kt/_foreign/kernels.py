@@ -5,6 +5,7 @@ Each becomes a Python function whose annotations are the C++ parameters' types, 
 
 from __future__ import annotations
 
+import dataclasses
 import keyword
 import numbers
 import os
@@ -27,6 +28,7 @@ from kt.runtime.lines import locate
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_IMPLIED_BY_NVCC = "#include <cuda_runtime.h>"
 _TYPE_WORDS = {"bool", "char", "const", "double", "float", "int", "long", "short", "unsigned"}  # end unnamed parameters
 
 
@@ -107,7 +109,7 @@ class CudaFile:
             raise CompileError(problem, self._source.location, help="take a value, a pointer or a template argument")
         if type.passing is not Passing.VALUE:
             access = Access.READ if type.passing is Passing.CONST_POINTER else Access.SHARED
-            return Annotated[Any, DeclaredArray(access, type.dtype)]
+            return Annotated[Any, DeclaredArray(access, type.dtype)] | None
         if type.is_struct:
             return Any  # checked field by field, once there is an argument
         assert type.dtype
@@ -143,4 +145,5 @@ def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> Cud
     found = files.find(path, folders)
     if found is None:
         raise CompileError(f"there is no file {path}", location, help=f"it was looked for in {', '.join(folders)}")
-    return CudaFile(path, sources.describe(found, None, options, location))
+    source = sources.describe(found, None, options, location)
+    return CudaFile(path, dataclasses.replace(source, preamble=f"{_IMPLIED_BY_NVCC}\n{source.preamble}"))

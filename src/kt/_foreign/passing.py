@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kt._abi import (
     ArrayParameter,
     ArraySpec,
+    ConstantSpec,
     Foreign,
     Group,
     Node,
@@ -42,18 +43,28 @@ class _Member(NamedTuple):
 def match(source: Foreign, kernel: str, names: Sequence[str], types: Sequence[CppType], signature: Signature) -> Passed:
     """Return how a call is passed, or raise the error that names the argument which does not fit."""
     parameters, written, slots = list[Parameter](), list[int](), list[Slot]()
+    has_gaps = False  # only slots can have bytes that no leaf fills, which are zeros
     for place, (name, type, node) in enumerate(zip(names, types, signature.nodes, strict=True)):
         members, found = [_Member("", node, None)], [(0, type)]
         if type.is_struct:
             members, found = _struct(source, kernel, place, name, node)
         ordered = sorted(zip(found, members, strict=True), key=lambda pair: pair[0][0])
-        for (_, own), member in ordered:
+        given = [pair for pair in ordered if not _is_null(pair[1], pair[0][1], signature)]
+        has_gaps |= type.is_struct or given != ordered
+        for (_, own), member in given:
             assert isinstance(member.node, int)
             parameters.append(_leaf(f"argument `{name}{member.path}` of `{kernel}`", member, own, signature))
             written += [member.node] * (own.passing is Passing.POINTER)
         size_bytes = type.size_bytes if type.passing is Passing.VALUE else 8
-        slots.append(Slot(size_bytes, tuple(offset for (offset, _), _ in ordered)))
-    return Passed(tuple(parameters), tuple(written), tuple(slots) if any(type.is_struct for type in types) else ())
+        slots.append(Slot(size_bytes, tuple(offset for (offset, _), _ in given)))
+    return Passed(tuple(parameters), tuple(written), tuple(slots) if has_gaps else ())
+
+
+def _is_null(member: _Member, type: CppType, signature: Signature) -> bool:
+    assert isinstance(member.node, int)
+    spec = signature.arguments[member.node]
+    is_pointer = type.passing in (Passing.POINTER, Passing.CONST_POINTER)
+    return is_pointer and isinstance(spec, ConstantSpec) and spec.value is None
 
 
 def _struct(

@@ -19,7 +19,12 @@ KT_INTEGER(8, char) KT_INTEGER(16, short) KT_INTEGER(32, int) KT_INTEGER(64, KT_
 #undef KT_INTEGER
 
 typedef decltype(sizeof(0)) size_t;
-typedef long ptrdiff_t;
+typedef long ptrdiff_t, ssize_t;
+#if !defined(uint) && !defined(ushort) && !defined(ulong)  // nvcc gives these to every file, from <sys/types.h>
+typedef unsigned int uint;
+typedef unsigned short ushort;
+typedef unsigned long ulong;
+#endif
 namespace std {
 using ::ptrdiff_t;
 using ::size_t;
@@ -28,6 +33,9 @@ using nullptr_t = decltype(nullptr);
 
 #ifndef offsetof
 #define offsetof(Struct, field) __INTADDR__(&((Struct*)0)->field)
+#endif
+#ifndef RAND_MAX
+#define RAND_MAX 2147483647
 #endif
 #ifndef NULL
 #define NULL nullptr
