@@ -10,12 +10,15 @@ from kt._abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
 from kt._errors import Location
 from kt.transpiler import pipeline
 from kt.transpiler.deep_stack import on_deep_stack
+from kt.transpiler.ir.control import Loop, While, enclosing
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.exchange import ThroughScratch
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.products.shared import SWIZZLES, Pack, Stage
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ def examine(function: FunctionType, signature: Signature, options: Options, read
     def run() -> Findings:
         kernel, program = pipeline.lower(function, signature, options, reads)
         remarks = [*_on_thrift(kernel), *(remark for op in kernel.body.walk() for remark in _remarks(op))]
+        remarks += _on_waiting(kernel)
         return Findings(_tiles(kernel), program.shared_buffers, list(dict.fromkeys(remarks)))
 
     return on_deep_stack(run)
@@ -64,6 +68,29 @@ def _on_thrift(kernel: Kernel) -> Iterator[Remark]:
             f"The operands of this kernel's products do not all fit in shared memory, so {kernel.thrift.cost}.",
             "Use smaller tiles, or a `for` over a `range` where the products are unrolled.",
         )
+
+
+def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
+    """A load in a loop that is an operand as it stands, and has no ring."""
+    if kernel.thrift or not kernel.target.has_async_copy:
+        return
+    paths = enclosing(kernel.body)
+    for op in paths:
+        load = underlying(op.tile).op if isinstance(op, Stage | Pack) else None
+        if not isinstance(load, Load | Gather) or not (loops := [e for e in paths[load] if isinstance(e, Loop)]):
+            continue
+        axis, spec = load.pattern.axis, load.array.spec
+        row_bytes = 0 if axis is None else load.result.shape[axis] * spec.dtype.itemsize
+        if not load.pads_with_zeros:
+            fix = "Pad it with zeros."
+        elif not spec.aligned or row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:
+            fix = f"Give the tile contiguous, aligned rows of a multiple of {SWIZZLES[-1]} bytes."
+        elif isinstance(loops[-1], While):
+            fix = "Loop over a `range`."
+        else:
+            fix = "Load a matrix at an index that follows from the counter, and do not write its array in the loop."
+        name = f"`{load.array.name or 'the array'}`"
+        yield Remark(load.location, f"This load from {name} does not run ahead, so its product waits for it.", fix)
 
 
 def _remarks(op: Op) -> Iterator[Remark]:

@@ -254,3 +254,36 @@ def test_one_tile_whose_padding_only_its_second_product_sums(launch):
     launch(twice, 1, x, w, first, second, 2, expect="tensor cores")
     assert_equal(first, product(x, w))
     assert_equal(second, np.vstack([product(w[:, :24], half) for half in (x[:24], x[24:])]))
+
+
+@pytest.mark.parametrize("head", [40, 72])
+def test_rows_that_end_inside_a_box_run_ahead_and_never_meet_their_neighbours(launch, arch, head):
+    @kt.transpile
+    def chained(q, k, v, out, D: kt.Constant[int]):
+        for m in range(2):
+            queries, acc = tile(q, (m, 1), (64, D)), kt.zeros((64, D), kt.float32)
+            for j in range(kt.cdiv(k.shape[0], 24)):
+                scores = kt.mma(queries, tile(k, (j, 1), (24, D)).T, kt.zeros((64, 24), kt.float32))
+                acc = kt.mma(scores.astype(kt.float16), tile(v, (j, 1), (24, D)), acc)
+            kt.store(out, (m, 0), acc)
+
+    (q, k, v), out = operands((128, head), (140, head), (140, head), limit=2), poisoned((128, head))
+    wide = [np.hstack([poisoned(each.shape, "float16"), each, poisoned(each.shape, "float16")]) for each in (q, k, v)]
+    launch(chained, 1, *wide, out, head, expect="tensor cores")
+    assert_equal(out, product(product(q, k.T), v))
+    assert ("copy_async" in chained.emit(*wide, out, head, arch=arch, standalone=False)) == (arch != "sm_75")
+
+
+@pytest.mark.parametrize("dtype, rank", [("float16", 8), ("bfloat16", 3), ("float16", 1), ("int8", 16)])
+def test_a_shallow_product_joins_others_on_the_tensor_cores(launch, dtype, rank):
+    @kt.transpile
+    def adapted(x, w, u, v, out, R: kt.Constant[int]):
+        acc = kt.zeros((64, 64), out.dtype)
+        for k in range(2):
+            acc = kt.mma(tile(x, (0, k), (64, 32)), tile(w, (0, k), (64, 32)).T, acc)
+        kt.store(out, (0, 0), kt.mma(tile(u, (0, 1), (64, R)), tile(v, (0, 1), (64, R)).T, acc))
+
+    x, w, u, v = operands(*[(64, 64)] * 4, dtype=dtype)
+    out = poisoned((64, 64), "int32" if dtype == "int8" else "float32")
+    launch(adapted, 1, x, w, u, v, out, rank)
+    assert_equal(out, product(x, w.T) + product(u[:, rank : 2 * rank], v[:, rank : 2 * rank].T))

@@ -76,6 +76,7 @@ def advice(path):
         ("flip", ["x,out=f32[64,64]"], "kernels.py:10 .* goes through shared memory"),
         ("pick", ["x,out=f32[1024]", "places=i32[1024]"], "load from x .* cannot tell that its indices"),
         (MATMUL, ["a,b,c=f32[64,64]", "TM,TN,TK=32"], "missed wgmma and uses fma: float32"),
+        (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=20"], "load from a does not run ahead.* multiple of 32 bytes"),
         (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=64"], "^kt found nothing"),
     ],
 )

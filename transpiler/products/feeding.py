@@ -73,12 +73,17 @@ def _find_feeds(kernel: Kernel, *, with_tma: bool) -> dict[Op, _Feed]:
             assert isinstance(op, Stage | Pack)
             root, axes = matrix_in(op.tile)
             source = sources.of(root)
-            if isinstance(op, Stage) and source and source.axes == axes and not op.pads_depth:
+            if isinstance(op, Stage) and source and source.axes == axes and _can_pad(source, op):
                 feeds.setdefault(source.op, _Feed(source, product)).replaces.append(op)
                 continue
             for source in sources.behind(op.tile, product):
                 feeds.setdefault(source.op, _Feed(source, product))
     return feeds
+
+
+def _can_pad(source: Source, stage: Stage) -> bool:
+    """A ring that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
+    return not stage.pads_depth or source.engine is Engine.CP_ASYNC
 
 
 def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
@@ -95,7 +100,7 @@ def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
 def _make_ring(kernel: Kernel, block: Block, group: list[_Feed]) -> dict[Value, Value]:
     """Return what takes the place of each load and staged operand."""
     loads = [feed.source.op for feed in group]
-    ring = Ring(group[0].source.engine)
+    ring = Ring(group[0].source.engine, pads_depth=any(stage.pads_depth for feed in group for stage in feed.replaces))
     for feed, load in zip(group, loads, strict=True):
         name = feed.source.tile.name or f"{load.array.name or 'array'}_tile"
         ring.slots.append(Slot(name, feed.type, feed.source.matrix))

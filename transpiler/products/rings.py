@@ -50,6 +50,7 @@ class Ring:
     stages: int = 1
     held: int = 1  # stages that the products may be reading at once
     place: str | None = None  # the memory in which it takes turns with other rings, if it has none of its own
+    pads_depth: bool = False  # products add up some of the padding, so it must hold zeros
     variable: str = ""  # in the C++, once it is declared
 
     @property
@@ -104,7 +105,7 @@ class DeclareRing(RingOp):
         member = out.shared.object(
             str(ring) if is_single else "stages", storage, ring.size_bytes(ring.stages), ring.alignment, ring.place
         )
-        if out.kernel.options.checked and filled < ring.stage_bytes:
+        if ring.pads_depth or (out.kernel.options.checked and filled < ring.stage_bytes):
             clear(out, f"{member}.stages", by_whole_block=ring.engine is Engine.TMA)
         inputs = [member, *([out.scalar(self.paired)] if self.paired else [])]
         function = "kt::tma_ring" if ring.engine is Engine.TMA else "kt::async_ring"

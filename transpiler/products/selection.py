@@ -18,6 +18,7 @@ from kt.transpiler.ops.arithmetic import add
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.factories import zeros
 from kt.transpiler.ops.shapes import permuted
+from kt.transpiler.ops.slicing import cat
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.products import tiers
@@ -34,6 +35,7 @@ _FMA_RUN = 4
 
 
 def select_products(kernel: Kernel) -> None:
+    _deepen_shallow_products(kernel)
     choices = {op: tiers.choose_tier(kernel, op) for op in kernel.body.walk() if isinstance(op, Mma)}
     if not choices:
         return
@@ -58,6 +60,20 @@ def select_products(kernel: Kernel) -> None:
         if isinstance(loop, Loop) and any(isinstance(inner, Product) for inner in loop.walk()):
             loop.unroll = False
     remove_dead_code(kernel)
+
+
+def _deepen_shallow_products(kernel: Kernel) -> None:
+    """Pad with zeros a product that is too shallow for the tensor cores, so that it can share their sums."""
+    products = [op for op in kernel.body.walk() if isinstance(op, Mma)]
+    if not any(tiers.suits_tensor_cores(kernel, op) for op in products):
+        return
+    for op in products:
+        k, least = op.a.shape[-1], STEP_BYTES // op.a.dtype.itemsize
+        if covered(k) < least and tiers.suits_tensor_cores(kernel, op, any_depth=True):
+            with building(kernel, op) as ops:
+                op.a = cat((op.a, zeros((*op.a.shape[:-1], least - k), op.a.dtype)), -1)
+                op.b = cat((op.b, zeros((*op.b.shape[:-2], least - k, op.b.shape[-1]), op.b.dtype)), -2)
+            kernel.body.replace(op, [*ops, op])
 
 
 def _routes(op: Mma, tier: Tier, sources: Sources) -> tuple[Route, Route]:

@@ -76,10 +76,12 @@ class Sources:
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
         if len(long_axes) != 2 or pattern.axis is None or pattern.longest * spec.dtype.itemsize < VECTOR_BYTES:
             return None
-        if shape[pattern.axis] * spec.dtype.itemsize % SWIZZLES[-1]:
+        row_bytes = shape[pattern.axis] * spec.dtype.itemsize
+        if row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:
             return None
         axes = (sum(long_axes) - pattern.axis, pattern.axis)
-        if isinstance(op, Load) and self._suits_tma(op, shape[axes[0]]):
+        is_whole_boxes = row_bytes % SWIZZLES[-1] == 0  # TMA would fill the rest of a box from the next tile
+        if isinstance(op, Load) and is_whole_boxes and self._suits_tma(op, shape[axes[0]]):
             rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
             return Source(op, axes, Engine.TMA, self._loop_of(op), next(rounded, op.result))
         return Source(op, axes, Engine.CP_ASYNC, self._loop_of(op), op.result) if self._can_run_ahead(op) else None

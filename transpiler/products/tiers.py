@@ -53,11 +53,10 @@ class Choice:
 def choose_tier(kernel: Kernel, op: Mma) -> Choice:
     """Return the highest tier that can take a product, and report why no higher one can."""
     reasons: list[str] = []
-    m, n = map(covered, op.acc.shape[-2:])
-    swapped = m < FRAGMENT_ROWS <= n and len(op.acc.shape) == 2
+    m, n, swapped = _oriented(op)
     tier = Tier.FMA
     for candidate in (Tier.WGMMA, Tier.MMA_SYNC):
-        reason = _obstacle(kernel, op, candidate, *((n, m) if swapped else (m, n)))
+        reason = _obstacle(kernel, op, candidate, m, n, op.a.shape[-1])
         if reason is None:
             tier = candidate
             break
@@ -67,10 +66,21 @@ def choose_tier(kernel: Kernel, op: Mma) -> Choice:
     return Choice(tier, swapped and tier is not Tier.FMA)
 
 
+def _oriented(op: Mma) -> tuple[int, int, bool]:
+    """The rows and columns that the tensor cores would get, and whether those are the transpose's."""
+    m, n = map(covered, op.acc.shape[-2:])
+    return (n, m, True) if m < FRAGMENT_ROWS <= n and len(op.acc.shape) == 2 else (m, n, False)
+
+
+def suits_tensor_cores(kernel: Kernel, op: Mma, *, any_depth: bool = False) -> bool:
+    m, n, _ = _oriented(op)
+    return _obstacle(kernel, op, Tier.MMA_SYNC, m, n, STEP_BYTES if any_depth else op.a.shape[-1]) is None
+
+
 def wgmma_suits_transpose(kernel: Kernel, op: Mma) -> bool:
     """Whether the transpose multiplies no more padding, and its left operand fits in registers beside its sums."""
     (m, n), k = op.acc.shape[-2:], op.a.shape[-1]
-    if _obstacle(kernel, op, Tier.WGMMA, covered(n), covered(m)) or covered(n) * m > covered(m) * n:
+    if _obstacle(kernel, op, Tier.WGMMA, covered(n), covered(m), k) or covered(n) * m > covered(m) * n:
         return False  # columns in the padding are left out, but rows are not
     threads = count_threads(kernel, {op: Choice(Tier.WGMMA, swapped=True)})
     rows_threads = min(threads, covered(n) // WGMMA_ROWS * WARPGROUP)
@@ -78,7 +88,7 @@ def wgmma_suits_transpose(kernel: Kernel, op: Mma) -> bool:
     return registers <= MOST_SUM_REGISTERS and covered(m) <= WGMMA_COLUMNS
 
 
-def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None:
+def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int, k: int) -> str | None:
     dtype, options, target = op.a.dtype, kernel.options, kernel.target
     if options.max_tier is not None and tier > next(each for each in Tier if str(each) == options.max_tier):
         return f"max_tier is {options.max_tier!r}"
@@ -88,7 +98,7 @@ def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int) -> str | None
     if not (target.has_wgmma if tier is Tier.WGMMA else target.has_async_copy):
         return f"{tier} needs {'sm_90' if tier is Tier.WGMMA else 'sm_80 or later'}, and this is {target}"
     rows, depth = WGMMA_ROWS if tier is Tier.WGMMA else FRAGMENT_ROWS, STEP_BYTES // dtype.itemsize
-    if m < rows or n < FRAGMENT_COLUMNS or covered(op.a.shape[-1]) < depth:
+    if m < rows or n < FRAGMENT_COLUMNS or covered(k) < depth:
         return f"{tier} needs at least {rows} rows, {FRAGMENT_COLUMNS} columns and a depth of {depth}"
     if tier is not Tier.WGMMA:
         return None
