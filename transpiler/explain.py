@@ -71,13 +71,14 @@ def _on_thrift(kernel: Kernel) -> Iterator[Remark]:
 
 
 def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
-    """A load in a loop that is an operand as it stands, and has no ring."""
+    """A load that is an operand as it stands, in its product's own loop, and has no ring."""
     if kernel.thrift or not kernel.target.has_async_copy:
         return
-    paths = enclosing(kernel.body)
-    for op in paths:
+    users = kernel.body.users()
+    loops = {op: [each for each in path if isinstance(each, Loop)] for op, path in enclosing(kernel.body).items()}
+    for op in loops:
         load = underlying(op.tile).op if isinstance(op, Stage | Pack) else None
-        if not isinstance(load, Load | Gather) or not (loops := [e for e in paths[load] if isinstance(e, Loop)]):
+        if not (isinstance(load, Load | Gather) and loops[load] and loops[load] == loops[users[op.result][0]]):
             continue
         axis, spec = load.pattern.axis, load.array.spec
         row_bytes = 0 if axis is None else load.result.shape[axis] * spec.dtype.itemsize
@@ -85,7 +86,7 @@ def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
             fix = "Pad it with zeros."
         elif not spec.aligned or row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:
             fix = f"Give the tile contiguous, aligned rows of a multiple of {SWIZZLES[-1]} bytes."
-        elif isinstance(loops[-1], While):
+        elif isinstance(loops[load][-1], While):
             fix = "Loop over a `range`."
         else:
             fix = "Load a matrix at an index that follows from the counter, and do not write its array in the loop."

@@ -44,7 +44,7 @@ class Writer:
         dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
         self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
-        self.m, self.n = self.choice((64, 64, 64, 128, 48, 16)), self.choice((32, 32, 64, 64, 48, 40))
+        self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40))
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
         self.owner = "kt.bid(0)"  # the row of tiles that this block alone writes
         self.scratch = {}  # arrays that are both read and written, by tile shape

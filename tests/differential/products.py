@@ -52,7 +52,7 @@ def product_onto(d, acc, left=None):
 
 def accumulator(d, rows=None):
     rows = rows or ((d.choice((64, 64, 128, 96)),) if d.multiplies else None)
-    shape = (*(rows or (d.choice((1, 8, 16, 24, 32, 64, 64, 128)),)), d.choice((1, 8, 16, 24, 32, 48, 64, 64)))
+    shape = (*(rows or (d.choice((1, 2, 4, 8, 16, 24, 32, 64, 64, 128)),)), d.choice((1, 3, 8, 16, 24, 32, 48, 64, 64)))
     return d.let(
         f"kt.full({shape}, {d.choice((0, 0, 1))}, kt.{d.choice(('float32',) * 4 + ('int32',))})", may_be_dull=True
     )

@@ -287,3 +287,23 @@ def test_a_shallow_product_joins_others_on_the_tensor_cores(launch, dtype, rank)
     out = poisoned((64, 64), "int32" if dtype == "int8" else "float32")
     launch(adapted, 1, x, w, u, v, out, rank)
     assert_equal(out, product(x, w.T) + product(u[:, rank : 2 * rank], v[:, rank : 2 * rank].T))
+
+
+@pytest.mark.parametrize("rows, dtype", [(2, "float16"), (3, "bfloat16"), (4, "float16"), (4, "int8")])
+def test_a_few_rows_use_the_tensor_cores(launch, rows, dtype):
+    @kt.transpile
+    def decode(q, k, v, out, peaks, M: kt.Constant[int]):
+        queries, acc = tile(q, (1, 0), (M, 64)), kt.ones((M, 64), out.dtype)
+        for j in range(3):
+            scores = kt.mma(queries, tile(k, (j, 0), (64, 64)).T, kt.zeros((M, 64), out.dtype))
+            kt.store(peaks, (0, j), kt.max(scores, 1, keepdims=True))
+            acc = kt.mma((scores % 5).astype(v.dtype), tile(v, (j, 0), (64, 64)), acc)
+            acc = kt.mma(tile(q, (j, 0), (M, 64)), tile(v, (j, 0), (64, 64)), acc)
+        kt.store(out, (0, 0), acc)
+
+    q, k, v = operands((3 * rows, 64), (192, 64), (192, 64), dtype=dtype)
+    out, peaks = (poisoned((rows, n), "int32" if dtype == "int8" else "float32") for n in (64, 3))
+    launch(decode, 1, q, k, v, out, peaks, rows)
+    scores = product(q[rows : 2 * rows], k.T)
+    assert_equal(peaks, scores.reshape(rows, 3, 64).max(2))
+    assert_equal(out, 1 + product(scores % 5 + np.hstack(np.split(q, 3)), v))

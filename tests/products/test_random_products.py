@@ -60,7 +60,7 @@ def test_a_random_product(launch, arch, seed, monkeypatch):
     limit = 64 * 64 if dtype == "float64" or arch == "sm_75" else 128 * 128
     m, n = 1000, 1000
     while m * n > limit:
-        m, n = (draw.choice([2, 8, 16, 24, 32, 48, 64, 64, 64, 80, 96, 128, 128, 256]) for _ in "mn")
+        m, n = (draw.choice([2, 3, 4, 8, 16, 24, 32, 48, 64, 64, 64, 80, 96, 128, 128, 256]) for _ in "mn")
     k = draw.choice([8, 16, 24, 32, 32, 48, 64, 64][: 2 if dtype == "float64" else 4 if max(m, n) > 128 else None])
     rows, cols, depth = (draw.choice([extent, 2 * extent, 2 * extent + 5, 3 * extent - 1]) for extent in (m, n, 3 * k))
     how = tuple(draw.choice(["load", "load", "load", "gather", "negated"]) for _ in "ab")

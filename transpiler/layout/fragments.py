@@ -11,6 +11,9 @@ A warp's tensor-core instruction makes a 16 x 8 block of sums, and `wgmma` is fo
 
 Further registers go along the columns first, then down the rows, then along the batch. The left operand has the same
 rows, and 4 bytes a lane along K; for 16-bit types that is the layout of the sums, so one product can feed the next.
+
+Sums of 2 or 4 columns leave lane bits unused, so those lanes must hold copies. They do if the right operand repeats its
+columns until it has 8.
 """
 
 from __future__ import annotations
@@ -22,6 +25,7 @@ from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Bit
 
 FRAGMENT_ROWS = 16
 FRAGMENT_COLUMNS = 8
+FEWEST_COLUMNS = 2  # those that one lane holds
 STEP_BYTES = 32  # along K, for one instruction
 
 
@@ -42,6 +46,7 @@ def _fragment(shape: tuple[int, ...], threads: int, row_warps: int, word_element
     column_warps = _take(warps, bit_count(n) - len(columns)) if split_columns else ()
     columns += _take(registers, bit_count(n) - len(columns) - len(column_warps)) + column_warps
     rows += _take(registers, bit_count(m) - len(rows))
+    columns = columns[: bit_count(n)]
     return Layout(shape, (*(_take(registers, bit_count(extent)) for extent in batch), rows, columns), "Fragment")
 
 

@@ -73,7 +73,7 @@ def _find_feeds(kernel: Kernel, *, with_tma: bool) -> dict[Op, _Feed]:
             assert isinstance(op, Stage | Pack)
             root, axes = matrix_in(op.tile)
             source = sources.of(root)
-            if isinstance(op, Stage) and source and source.axes == axes and _can_pad(source, op):
+            if isinstance(op, Stage) and source and source.axes == axes and _can_fill(source, op):
                 feeds.setdefault(source.op, _Feed(source, product)).replaces.append(op)
                 continue
             for source in sources.behind(op.tile, product):
@@ -81,9 +81,9 @@ def _find_feeds(kernel: Kernel, *, with_tma: bool) -> dict[Op, _Feed]:
     return feeds
 
 
-def _can_pad(source: Source, stage: Stage) -> bool:
+def _can_fill(source: Source, stage: Stage) -> bool:
     """A ring that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
-    return not stage.pads_depth or source.engine is Engine.CP_ASYNC
+    return stage.repeats == 1 and (not stage.pads_depth or source.engine is Engine.CP_ASYNC)
 
 
 def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:

@@ -9,6 +9,7 @@ from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout import fragments
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import View, positions, through_views, underlying
@@ -28,6 +29,7 @@ class Route:
     packed: bool = False  # it stays in registers
     transposed: bool = False  # shared memory holds its transpose
     turned: bool = False  # and that, or the operand itself, does not lie as it did where it came from
+    repeats: int = 1  # times that its columns are written, to make up those of one instruction
 
 
 def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
@@ -53,6 +55,8 @@ def choose_route(operand: Value, tier: Tier, sources: Sources, *, left: bool) ->
         stays_in_registers = not (lies_transposed or load)
     if left and tier is not Tier.FMA and len(operand.shape) == 2 and stays_in_registers:
         return Route(operand, left, packed=True)
+    if not left and tier is not Tier.FMA and (repeats := FRAGMENT_COLUMNS // covered(operand.shape[-1])) > 1:
+        return Route(operand, left, transposed=True, turned=not lies_transposed, repeats=repeats)
     transposed = lies_transposed if tier is Tier.FMA or operand.dtype.itemsize == 2 else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
 
@@ -91,8 +95,8 @@ class Operands:
                 result = build(Pack(tile, type))
                 result.name = f"{_nearest_name(operand)}_packed"
             else:
-                result = build(Stage(tile, type, for_wgmma, route.turned, is_padded))
-        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, for_wgmma, is_padded)
+                result = build(Stage(tile, type, for_wgmma, route.turned, is_padded, route.repeats))
+        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, for_wgmma, is_padded, route.repeats)
         if key not in self._delivered:
             self._delivered[key] = result
             self._insert_after(operand, ops)

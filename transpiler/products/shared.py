@@ -114,6 +114,7 @@ class Stage(Op):
     for_wgmma: bool
     transposes: bool  # the tile's rows were columns where it came from
     pads_depth: bool  # a product reads some of those zeros
+    repeats: int = 1  # times that its rows are written, each below the last
     turn: Value | None = None  # which of two buffers it writes, if it has two
     place: str | None = None  # the memory in which it takes turns with other operands, if it has none of its own
 
@@ -162,7 +163,8 @@ class Stage(Op):
         out.refer(self.result, buffer)
         if out.kernel.options.checked and self.type.size_bytes > self.tile.tile.size * self.tile.dtype.itemsize:
             clear(out, buffer)
-        template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype)))
+        template = [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
+        template += [cpp.labelled("Repeats", self.repeats)] * (self.repeats > 1)
         out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
         if self.for_wgmma:
             out.include("ptx/proxy_fence")

@@ -14,7 +14,7 @@ from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.kernel import Kernel
-from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, STEP_BYTES
+from kt.transpiler.layout.fragments import FEWEST_COLUMNS, FRAGMENT_COLUMNS, FRAGMENT_ROWS, STEP_BYTES
 from kt.transpiler.layout.registers import bit_count
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.reduce import Fold
@@ -98,8 +98,10 @@ def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int, k: int) -> st
     if not (target.has_wgmma if tier is Tier.WGMMA else target.has_async_copy):
         return f"{tier} needs {'sm_90' if tier is Tier.WGMMA else 'sm_80 or later'}, and this is {target}"
     rows, depth = WGMMA_ROWS if tier is Tier.WGMMA else FRAGMENT_ROWS, STEP_BYTES // dtype.itemsize
-    if m < rows or n < FRAGMENT_COLUMNS or covered(k) < depth:
-        return f"{tier} needs at least {rows} rows, {FRAGMENT_COLUMNS} columns and a depth of {depth}"
+    if m < rows or n < FEWEST_COLUMNS or covered(k) < depth:
+        return f"{tier} needs at least {rows} rows, {FEWEST_COLUMNS} columns and a depth of {depth}"
+    if n < FRAGMENT_COLUMNS and len(op.acc.shape) > 2:
+        return f"with a batch axis, {tier} needs at least {FRAGMENT_COLUMNS} columns"
     if tier is not Tier.WGMMA:
         return None
     if len(op.acc.shape) > 2:
