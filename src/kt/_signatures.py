@@ -102,7 +102,8 @@ def signature_of(leaves: Leaves, arguments: Sequence[Any], geometries: Sequence[
         if index not in found and index not in leaves.members:
             specs[index] = checker.other(index, value)
     for index, members in leaves.members.items():
-        specs[index] = checker.list_of({member: found[member] for member in members})
+        empty = {member for member in members if (array := geometries[member]) and array.is_empty}
+        specs[index] = checker.list_of({member: found[member] for member in members}, empty)
     return Signature(
         tuple(specs[index] for index in range(count)), not leaves.members, leaves.tree, tuple(leaves.names[:count])
     )
@@ -189,18 +190,19 @@ class _Checker:
             raise error(index, problem, "give an extent for each axis")
         return leaf.partition
 
-    def list_of(self, members: Mapping[int, ArraySpec]) -> ListSpec:
-        """Return what is true of every array of a list."""
-        (lead, first), specs = next(iter(members.items())), members.values()
+    def list_of(self, members: Mapping[int, ArraySpec], empty: set[int]) -> ListSpec:
+        """Return what is true of every array of a list. Nothing touches the `empty` ones, so any layout suits them."""
+        lead, first = next(iter(members.items()))
+        specs = [spec for index, spec in members.items() if index not in empty] or [first]
         for index, spec in members.items():
             for what in ("dtype", "rank", "extents", "strides"):
                 if (own := getattr(spec, what)) != (expected := getattr(first, what)):
                     problem = f"has {what} {own}, but `{self._parameters[lead].name}` has {expected}"
                     raise self._parameters.error(index, problem, "arrays that differ can be passed as a tuple")
-        alike = all(spec.unit_axis == first.unit_axis for spec in specs)
+        alike = all(spec.unit_axis == specs[0].unit_axis for spec in specs)
         element = dataclasses.replace(
             first,
-            unit_axis=first.unit_axis if alike else None,
+            unit_axis=specs[0].unit_axis if alike else None,
             aligned=alike and all(spec.aligned for spec in specs),
             whole_vectors=alike and all(spec.whole_vectors for spec in specs),
             wide=any(spec.wide for spec in specs),

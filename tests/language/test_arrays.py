@@ -149,3 +149,16 @@ def test_a_slice_may_be_made_between_two_loads():
     x, out = np.arange(128, dtype=np.int32), poisoned(64, "int32")
     add_shifted[1](x, out, 5)
     assert_equal(out, x[:64] * 2 + x[5:69])
+
+
+@pytest.mark.parametrize("shape", [(8, 0), (0, 3)])
+def test_an_empty_array_in_a_list_costs_the_others_nothing(shape):
+    @kt.transpile
+    def total(parts, out):
+        tile = kt.load(parts[kt.bid(0)], (0, 0), (8, 64), padding_mode=kt.PaddingMode.ZERO)
+        kt.store(out, (kt.bid(0), 0), tile)
+
+    full, empty, out = np.ones((8, 64), np.float32), np.ones(shape, np.float32), poisoned((16, 64))
+    total[2]([empty, full], out)
+    assert_equal(out, np.vstack([0 * full, full]))
+    assert total.emit([empty, full], out) == total.emit([full, full], out)
