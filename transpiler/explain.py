@@ -81,7 +81,9 @@ def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
         if not (isinstance(load, Load | Gather) and loops[load] and loops[load] == loops[users[op.result][0]]):
             continue
         axis, spec = load.pattern.axis, load.array.spec
-        row_bytes = 0 if axis is None else load.result.shape[axis] * spec.dtype.itemsize
+        if axis is None:  # it has a remark on its width already
+            continue
+        row_bytes = load.result.shape[axis] * spec.dtype.itemsize
         if not load.pads_with_zeros:
             fix = "Pad it with zeros."
         elif not spec.aligned or row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:

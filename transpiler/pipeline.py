@@ -43,6 +43,7 @@ from kt.transpiler.products.roles import split_roles
 from kt.transpiler.products.rotation import rotate_loops
 from kt.transpiler.products.rounding import round_at_loads
 from kt.transpiler.products.selection import select_products
+from kt.transpiler.products.sliced_loads import load_slices
 from kt.transpiler.products.stages import count_stages
 from kt.transpiler.products.stores import finish_stores, store_by_tma
 from kt.transpiler.products.waits import place_waits
@@ -60,6 +61,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     choose_threads,
     start_loads_early,
     accumulate_in_products,
+    load_slices,
     round_at_loads,
     select_products,  # chooses the threads anew, if there are products
     feed_from_rings,

@@ -115,9 +115,14 @@ class Writer:
         counts = [MOST_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
-        way = self.choice(
-            ("plain",) * 5 + ("turned", "transposed", "batched", "gathered" if self.wildness else "plain")
-        )
+        ways = ("turned", "transposed", "batched", "sliced", "gathered" if self.wildness else "plain")
+        way = self.choice(("plain",) * 5 + ways)
+        if way == "sliced":
+            wide = tuple(extent * (1 if axis == step_axis else 2) for axis, extent in enumerate(shape))
+            length = shape[1 - step_axis]
+            start = self.choice((0, length, length, length // 2))
+            key = ":, " * (1 - step_axis) + f"{start}:{start + length}"
+            return f"kt.load({self.array(extents, dtype)}, {listed(index)}, {wide}, {_ZERO})[{key}]"
         if way == "transposed":
             return f"kt.load({self.array(extents[::-1], dtype)}, {listed(index[::-1])}, {shape[::-1]}, {_ZERO}).T"
         if way == "batched":

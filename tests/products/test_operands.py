@@ -7,7 +7,7 @@ import pytest
 
 import kt
 from bench import kernels
-from support import assert_equal, poisoned, small_integers
+from support import assert_equal, padded, poisoned, small_integers
 
 from .operands import ZERO, operands, product, tile
 
@@ -307,3 +307,35 @@ def test_a_few_rows_use_the_tensor_cores(launch, rows, dtype):
     scores = product(q[rows : 2 * rows], k.T)
     assert_equal(peaks, scores.reshape(rows, 3, 64).max(2))
     assert_equal(out, 1 + product(scores % 5 + np.hstack(np.split(q, 3)), v))
+
+
+@pytest.mark.parametrize("column, is_split", [(0, True), (2, True), (1, False)])
+def test_slices_of_a_load_are_loaded_one_by_one(launch, arch, column, is_split):
+    @kt.transpile
+    def halves(q, k, out, COLUMN: kt.Constant[int]):
+        queries, acc = tile(q, (0, 0), (64, 64)), kt.zeros((64, 32), kt.float32)
+        for j in range(3):
+            keys = tile(k, (0, j, COLUMN), (1, 32, 96)).reshape((32, 96))
+            acc = kt.mma(queries, keys[:, :64].T, acc)
+            acc = kt.mma(tile(q, (0, 0), (64, 32)), keys.T[64:], acc)
+        kt.store(out, (0, 0), acc)
+
+    (q, k), out = operands((64, 64), (1, 90, 240)), poisoned((64, 32))
+    launch(halves, 1, q, k, out, column)
+    keys = padded(k[0, :, 96 * column :], (96, 96)).reshape(3, 32, 96).sum(0)
+    assert_equal(out, product(q, keys[:, :64].T) + product(q[:, :32], keys[:, 64:].T))
+    assert ("section" not in halves.emit(q, k, out, column, arch=arch, stage="ir").lower()) == is_split
+
+
+def test_codes_that_are_looked_up_run_ahead(launch, arch):
+    @kt.transpile
+    def looked_up(codes, table, b, out):
+        acc = kt.zeros((64, 32), kt.float32)
+        for k in range(3):
+            acc = kt.mma(kt.gather(table, tile(codes, (0, k), (64, 64))), tile(b, (k, 0), (64, 32)), acc)
+        kt.store(out, (0, 0), acc)
+
+    codes, (table, b), out = small_integers((64, 192), "uint8", limit=15), operands(16, (192, 32)), poisoned((64, 32))
+    launch(looked_up, 1, codes, table, b, out)
+    assert_equal(out, product(table[codes], b))
+    assert ("kt::unstage" in looked_up.emit(codes, table, b, out, arch=arch, standalone=False)) == (arch != "sm_75")

@@ -60,3 +60,15 @@ FITTING = (64, 32), (32, 16), (64, 16)
 def test_mismatched_operands_are_refused(dtypes, shapes, pattern):
     with refused(kt.TileTypeError, pattern):
         multiply.emit(*(kt.ArrayLike(dtype, (64, 64)) for dtype in dtypes), *shapes)
+
+
+@needs_nvrtc
+def test_8_bit_floats_onto_zeros_need_no_second_sums():
+    @kt.transpile
+    def scores(q, k, out):
+        queries, keys = kt.load(q, (0, 0), (128, 128)), kt.load(k, (0, 0), (256, 128))
+        kt.store(out, (0, 0), kt.mma(queries, keys.T, kt.zeros((128, 256), kt.float32)))
+
+    operand = kt.ArrayLike(kt.float8_e4m3fn, (256, 128))
+    built = scores.compile(operand, operand, kt.ArrayLike(kt.float32, (128, 256)), arch="sm_90")
+    assert (built.products[0].tier, built.spill_bytes) == ("wgmma", 0)

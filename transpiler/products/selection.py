@@ -91,7 +91,7 @@ def _gains_from_swap(kernel: Kernel, op: Mma, choice: Choice, sources: Sources) 
 def _restated(kernel: Kernel, op: Mma, choice: Choice) -> Mma:
     """Restate a product as one that its tier can take as it stands."""
     wider = tiers.operand_dtype(kernel, op.a.dtype, choice.tier)
-    promoted = choice.tier is Tier.WGMMA and tiers.needs_promotion(op) and not is_zero(op.acc)
+    promoted = choice.tier is Tier.WGMMA and tiers.needs_promotion(op)
     if not (wider or promoted or choice.swapped):
         return op
     with building(kernel, op) as ops:

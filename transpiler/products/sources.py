@@ -104,6 +104,8 @@ class Sources:
                 pending += value.op.operands()
             elif source := self.find(value.op):
                 found.append(source)
+            elif isinstance(value.op, Gather):  # a look-up in a table
+                pending += value.op.addressing
         return found
 
     def _loop_of(self, op: Op) -> Op | None:

@@ -19,7 +19,7 @@ from kt.transpiler.layout.registers import bit_count
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.views import underlying
-from kt.transpiler.products.functions import FLOAT8, Mma
+from kt.transpiler.products.functions import FLOAT8, Mma, is_zero
 from kt.transpiler.products.instructions import accumulator_registers
 
 WGMMA_ROWS = 64
@@ -118,7 +118,7 @@ def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int, k: int) -> st
 
 def needs_promotion(op: Mma) -> bool:
     """wgmma sums 8-bit floats with fewer bits than float32, so long sums are kept outside it."""
-    return op.a.dtype in FLOAT8 and not op.fast_acc
+    return op.a.dtype in FLOAT8 and not op.fast_acc and not is_zero(op.acc)
 
 
 def works_by_rows(kernel: Kernel) -> bool:
