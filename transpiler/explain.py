@@ -19,6 +19,7 @@ from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.products.shared import SWIZZLES, Pack, Stage
+from kt.transpiler.products.sources import row_suits_ring
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
         row_bytes = load.result.shape[axis] * spec.dtype.itemsize
         if not load.pads_with_zeros:
             fix = "Pad it with zeros."
-        elif not spec.aligned or row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:
+        elif not spec.aligned or not row_suits_ring(row_bytes):
             fix = f"Give the tile contiguous, aligned rows of a multiple of {SWIZZLES[-1]} bytes."
         elif isinstance(loops[load][-1], While):
             fix = "Loop over a `range`."

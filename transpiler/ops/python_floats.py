@@ -10,7 +10,7 @@ from __future__ import annotations
 from kt._abi import ScalarParameter, ScalarSpec
 from kt._dtypes import complex64, complex128, float32, float64
 from kt.transpiler.ir.builder import build, builder, spend
-from kt.transpiler.ir.control import Call, If, Jump, Region, Scope
+from kt.transpiler.ir.control import Call, If, Jump, Region, Scope, ending
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.constants import Constant, constant, is_exact
@@ -71,8 +71,7 @@ def _sources(value: Value) -> list[Value] | None:
 def _exits(region: Region) -> list[tuple[Block, Jump]]:
     blocks = [block for outer in region.blocks() for block in outer.walk_blocks()]
     spend(len(blocks) / _BLOCKS_PER_STEP)
-    ends = [(block, block.ops[-1]) for block in blocks if block.ops]
-    return [(block, end) for block, end in ends if isinstance(end, Jump) and end.target is region]
+    return [(block, end) for block in blocks if (end := ending(block)) and end.target is region]
 
 
 def in_float64(value: Value, done: dict[Value, Value] | None = None) -> Value:

@@ -43,6 +43,10 @@ def can_use_tma(kernel: Kernel) -> bool:
     return kernel.has_wgmma and kernel.options.block is None and kernel.thrift < Thrift.NO_RINGS
 
 
+def row_suits_ring(row_bytes: int) -> bool:
+    return row_bytes >= SWIZZLES[-1] and row_bytes % VECTOR_BYTES == 0
+
+
 def tma_box_rows(rows: int, halved: bool = False) -> int | None:
     """The rows of the largest boxes that make up a tile. With `halved` there are two at least, if there can be."""
     whole = [rows] if rows <= TMA_BOX_LIMIT else []
@@ -77,7 +81,7 @@ class Sources:
         if len(long_axes) != 2 or pattern.axis is None or pattern.longest * spec.dtype.itemsize < VECTOR_BYTES:
             return None
         row_bytes = shape[pattern.axis] * spec.dtype.itemsize
-        if row_bytes < SWIZZLES[-1] or row_bytes % VECTOR_BYTES:
+        if not row_suits_ring(row_bytes):
             return None
         axes = (sum(long_axes) - pattern.axis, pattern.axis)
         is_whole_boxes = row_bytes % SWIZZLES[-1] == 0  # TMA would fill the rest of a box from the next tile
