@@ -1,4 +1,7 @@
 // What every kt header builds on.
+//
+// An `asm` that is not volatile must have no operand that it both reads and writes. For cards before sm_100, NVRTC
+// 13.0 to 13.5 may copy it into the arms of a branch and lose that operand's value.
 #pragma once
 
 #define KT_DEVICE __device__ __forceinline__

@@ -24,9 +24,9 @@ template <class Int, class Wide>
 KT_DEVICE Int wrap(Wide x) {
   int low = int(x);
   if constexpr (sizeof(Int) >= 4) return Int(x);
-  else if constexpr (Int(-1) > Int(0)) asm("and.b32 %0, %0, %1;" : "+r"(low) : "n"(int(Int(-1))));
-  else if constexpr (sizeof(Int) == 2) asm("cvt.s32.s16 %0, %0;" : "+r"(low));
-  else asm("cvt.s32.s8 %0, %0;" : "+r"(low));
+  else if constexpr (Int(-1) > Int(0)) asm("and.b32 %0, %1, %2;" : "=r"(low) : "r"(low), "n"(int(Int(-1))));
+  else if constexpr (sizeof(Int) == 2) asm("cvt.s32.s16 %0, %1;" : "=r"(low) : "r"(low));
+  else asm("cvt.s32.s8 %0, %1;" : "=r"(low) : "r"(low));
   return Int(low);
 }
 
