@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from kt import templates
@@ -34,7 +35,18 @@ def check_resources(program: Program, arch: int, shared_limit_bytes: int | None 
 
 def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequence[str] = ()) -> nvrtc.Output:
     """Return the program compiled for a GPU. Programs with the same text share one entry."""
-    flags = [*nvrtc.flags(target, opt_level), *extra_flags]
+    output = _cubin(program, target, [*nvrtc.flags(target, opt_level), *extra_flags])
+    if output.avoided_fault:
+        warnings.warn(
+            f"`{program.name}` was built with opt_level=0 and will be slow, since ptxas may have miscompiled "
+            f"{output.avoided_fault}. Spelling that in another way usually restores the optimised build.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return output
+
+
+def _cubin(program: Program, target: str, flags: Sequence[str]) -> nvrtc.Output:
     if program.foreign:
         from kt.runtime.foreign import gpu
 

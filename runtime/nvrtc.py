@@ -8,7 +8,7 @@ import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kt._errors import SetupError
@@ -16,6 +16,8 @@ from kt.runtime import deadline
 
 # NVRTC's own cache would drop ptxas's log on a hit, and looking for it starts the driver.
 _FLAGS = ("-std=c++17", "-minimal", "--no-cache", "--ptxas-options=-v")
+_LEVEL = "--ptxas-options=-O"
+_UNOPTIMISED = "kt: built with opt_level=0, since ptxas may have miscompiled "
 _INSTALL_HELP = 'pip install "cuda-bindings>=13.0.3,<14" "nvidia-cuda-nvrtc>=13.0.88,<14"'
 # The failures of a compilation that are no fault of the source, by `nvrtcResult`.
 _SETUP_FAILURES = {
@@ -44,6 +46,11 @@ class Output:
     @property
     def spill_bytes(self) -> int:
         return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.log)))
+
+    @property
+    def avoided_fault(self) -> str:
+        """What the optimised build may have had wrong, if this one was made in its place."""
+        return self.log.partition(_UNOPTIMISED)[2].strip()
 
 
 @functools.cache
@@ -77,7 +84,7 @@ def identity() -> str:
 
 
 def flags(target: str, opt_level: int = 3) -> list[str]:
-    return [f"-arch={target}", *_FLAGS, *([f"--ptxas-options=-O{opt_level}"] if opt_level != 3 else [])]
+    return [f"-arch={target}", *_FLAGS, *([f"{_LEVEL}{opt_level}"] if opt_level != 3 else [])]
 
 
 def require_target(target: str) -> None:
@@ -94,6 +101,20 @@ def compile_source(
     source: str, filename: str, headers: Mapping[str, str], options: Sequence[str], wanted: Sequence[str] = ()
 ) -> Output:
     """Compile a translation unit, and instantiate the C++ names in `wanted`. Releases the GIL meanwhile."""
+    from kt.runtime import ptxas_faults  # which a warm start does not need
+
+    output = _compile_unit(source, filename, headers, options, wanted)
+    fault = ptxas_faults.find(output.cubin)
+    if fault is None:
+        return output
+    unoptimised = [*(option for option in options if not option.startswith(_LEVEL)), f"{_LEVEL}0"]
+    output = _compile_unit(source, filename, headers, unoptimised, wanted)
+    return replace(output, log=f"{output.log}{_UNOPTIMISED}{fault}\n")
+
+
+def _compile_unit(
+    source: str, filename: str, headers: Mapping[str, str], options: Sequence[str], wanted: Sequence[str]
+) -> Output:
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
     program = _call("nvrtcCreateProgram", source.encode(), filename.encode(), len(headers), texts, names)
 

@@ -18,7 +18,7 @@ from kt.transpiler.ops.casts import apply, cast, is_narrow_float
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.logic import bitwise_not, greater, less, where
+from kt.transpiler.ops.logic import bitwise_not, equal, greater, less, where
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.scans import with_padding
@@ -48,6 +48,8 @@ class _Ranking:
 
     def precedes_by_index(self, x: Value, x_index: Value, y: Value, y_index: Value) -> Any:
         x.name, x_index.name, y.name, y_index.name = "a", "a_index", "b", "b_index"
+        if not x.dtype.is_float:  # on bools, ptxas miscompiles the form below: see `ptxas_faults`
+            return where(equal(x, y), less(x_index, y_index), self.precedes(x, y))
         return where(less(x_index, y_index), bitwise_not(self.precedes(y, x)), self.precedes(x, y))
 
     def first(self, x: Value, x_index: Value, y: Value, y_index: Value) -> tuple[Value, Value]:
