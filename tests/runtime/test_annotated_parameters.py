@@ -138,7 +138,7 @@ USER_CODE = """
     @kt.kernel
     def other(a: kt.Array, b: kt.In[kt.float16, int, Literal[3]] | None, flag: kt.Constant[bool]) -> None:
         if b is not None and flag:
-            kt.store(a, (0,), kt.zeros((4,), kt.int32) + b.shape[0])
+            kt.store(a, (0,), kt.zeros((4,), kt.int32) + b.shape[0] + len(a))
             b[0] = 1  # wrong
 
     x = np.zeros(8, np.float32)
