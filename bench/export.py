@@ -19,7 +19,7 @@ from typing import Any
 
 from bench import kernels, model_kernels
 
-ROUNDS = 5
+ROUNDS = 40
 LEAST_RATIO = 0.98
 
 
@@ -112,9 +112,11 @@ def compare(case: Case, library: Path) -> tuple[bool, float, float]:
         out.fill_(math.nan)
         call()
         results.append(out.clone())
-    # Taking turns spreads the card's throttling evenly.
-    rounds = [[do_bench(call, warmup=10, rep=60, return_mode="median") for call in calls] for _ in range(ROUNDS)]
-    python_ms, exported_ms = map(statistics.median, zip(*rounds))
+    # Taking turns, and going first in turn, spreads the card's throttling evenly.
+    times: list[list[float]] = [[], []]
+    for side in (0, 1, 1, 0) * (ROUNDS // 2):
+        times[side].append(do_bench(calls[side], warmup=10, rep=60, return_mode="median"))
+    python_ms, exported_ms = map(statistics.median, times)
     return torch.equal(*results), python_ms, exported_ms
 
 
