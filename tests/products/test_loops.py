@@ -1,9 +1,11 @@
 """The control flow round a product, which pipelining must not disturb."""
 
 import numpy as np
+import pytest
 
 import kt
 from bench import kernels
+from kt.transpiler.products import persistence
 from support import assert_equal, poisoned
 
 from .operands import operands, product, tile
@@ -355,3 +357,47 @@ def test_offsets_that_advance_do_not_keep_gathers_from_running_ahead():
     a, b = long_operands()
     arguments = a.ravel(), b.ravel(), poisoned((64, 64)), poisoned(1, "int32"), 672, 0, 9
     assert by_offsets.emit(*arguments, arch="sm_80", standalone=False).count("kt::gather_async<") == 4
+
+
+def holds(count, wanted):
+    for k in range(count):
+        if k == wanted:
+            return True
+    return False
+
+
+@kt.transpile(occupancy=1)
+def leaving(a, b, out, stop, WHERE: kt.Constant[str]):
+    acc = kt.zeros((64, 64), kt.float32)
+    for k in range(3):
+        acc = step(a, b, k, acc)
+        if WHERE == "the product's loop" and k == stop:
+            return
+    if WHERE == "a branch" and stop < 3:
+        return
+    if WHERE == "a helper's loop" and holds(3, stop):
+        return
+    for outer in range(3):
+        if WHERE == "a later loop" and outer == stop:
+            return
+        for inner in range(outer):
+            if WHERE == "nested loops" and inner == stop:
+                return
+    kt.store(out, (kt.bid(0), 0), acc)
+
+
+@pytest.mark.parametrize("where", ["a branch", "a helper's loop", "the product's loop", "a later loop", "nested loops"])
+def test_a_return_that_every_block_takes(launch, arch, where):
+    a, b = long_operands()
+    for stop, expected in ((1, poisoned((64, 64))), (3, partial(a, b, range(3)))):
+        out = poisoned((6 * 64, 64))
+        launch(leaving, 6, a, b, out, stop, where)
+        assert_equal(out, np.tile(expected, (6, 1)), f"stop={stop}")
+    is_persistent = "kt::is_spare_block()" in leaving.emit(a, b, out, 1, where, arch=arch, standalone=False)
+    assert is_persistent == (arch == "sm_90" and where in ("a branch", "a helper's loop"))
+
+
+def test_a_jump_that_cpp_cannot_spell_is_never_written(monkeypatch):
+    monkeypatch.setattr(persistence, "_returns_from", lambda op: False)
+    with pytest.raises(kt.TileInternalError, match=r"no C\+\+ statement leaves"):
+        leaving.emit(*long_operands(), poisoned((64, 64)), 1, "nested loops", arch="sm_90")

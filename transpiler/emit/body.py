@@ -8,6 +8,7 @@ from typing import Any
 
 from kt._abi import Site
 from kt._dtypes import int32
+from kt._errors import TileInternalError
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names
 from kt.transpiler.emit.emitter import Emitter
@@ -162,7 +163,23 @@ def _assign_together(out: Emitter, merges: Iterable[tuple[Value, Value]]) -> Non
         out.define(to, source, "carried", mutable=True)
 
 
+def _is_lambda(op: Scope) -> bool:
+    return jumps_to(op) != op.body.ops[-1:]
+
+
+def _reaches_target(op: Jump, path: tuple[Op, ...]) -> bool:
+    """`break` and `continue` leave the innermost loop, `return` the innermost function, and nothing leaves an `if`."""
+    crossed = path[path.index(op.target) + 1 :] if op.target else path
+    if any(isinstance(each, Call) or (isinstance(each, Scope) and _is_lambda(each)) for each in crossed):
+        return False
+    if isinstance(op.target, Loop):
+        return not any(isinstance(each, Loop) for each in crossed)
+    return not (crossed and isinstance(op.target, If | Roles))
+
+
 def _jump(out: Emitter, op: Jump) -> None:
+    if not _reaches_target(op, out.plan.enclosing[op]):
+        raise TileInternalError("no C++ statement leaves just the blocks that this jump must leave", op.location)
     target = op.target
     falls_there = out.plan.block_of[op] in (target.blocks() if target else [out.kernel.body])
     if isinstance(target, Call) and len(op.values) == 1:
@@ -240,7 +257,7 @@ def _while(out: Emitter, op: While) -> None:
 
 
 def _scope(out: Emitter, op: Scope) -> None:
-    if jumps_to(op) == op.body.ops[-1:]:
+    if not _is_lambda(op):
         out.nodes.append(cpp.Compound("", _nested(out, op.body), op.name))
         return
     out.comment(f"{op.name}(), inlined")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kt.transpiler.analysis.formulas import find_formulas
-from kt.transpiler.ir.control import Call, Jump, Loop
+from kt.transpiler.ir.control import Call, Jump, Loop, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits
 from kt.transpiler.ops.elementwise import COPY, Elementwise, applies
@@ -22,6 +22,7 @@ class Plan:
     def __init__(self, body: Block, *, inline_queries: bool = False) -> None:
         self.formulas = find_formulas(body)
         self.block_of = body.homes()
+        self.enclosing = enclosing(body)
         self.inlined: set[Value] = set()
         self.wishes = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
         self._users = body.users()

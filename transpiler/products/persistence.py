@@ -19,7 +19,7 @@ from kt._dtypes import int32
 from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.control import For, Jump, Loop, To, While
+from kt.transpiler.ir.control import For, Jump, Loop, To, While, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
@@ -74,10 +74,16 @@ def make_persistent(kernel: Kernel) -> None:
         return
     if kernel.options.checked or any(op.orders_memory or isinstance(op, While) for op in ops):
         return
+    if any(isinstance(op, Loop) and _returns_from(op) for op in ops):  # `continue` could not reach the new loop
+        return
     indices = [op for op in ops if isinstance(op, BlockIndex)]
     loops = [op for op in ops if isinstance(op, Loop) and any(isinstance(inner, Claim) for inner in op.walk())]
     if loops and indices and Dependences(kernel.body).slice(loops).isdisjoint(indices):
         _wrap(kernel, indices)
+
+
+def _returns_from(loop: Loop) -> bool:
+    return any(jump.target is None for jump in exits_of(loop))
 
 
 def _wrap(kernel: Kernel, indices: list[BlockIndex]) -> None:
