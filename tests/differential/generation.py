@@ -138,7 +138,7 @@ def generate(random):
         _store_results(d)
     hints = {"num_worker_warps": random.choice((1, 2, 4, 8))} if d.chance(0.3) else {}
     hints |= {"occupancy": random.choice((1, 2, 4))} if d.chance(0.15) else {}
-    program = Program(tuple(d.lines), d.arguments, hints, d.blocks)
+    program = Program(tuple(d.lines), d.arguments, hints, (d.blocks, 1, 1))
     try:
         program.expected()
     except Undecided:  # so far only the first block has run

@@ -27,15 +27,15 @@ def static_assert(condition):
     require(condition)
 
 
-BLOCK, BLOCKS = contextvars.ContextVar("block", default=0), contextvars.ContextVar("blocks", default=1)
+BLOCK, GRID = contextvars.ContextVar("block", default=(0, 0, 0)), contextvars.ContextVar("grid", default=(1, 1, 1))
 
 
 def bid(axis):
-    return Tile(np.int32(BLOCK.get() if axis == 0 else 0))
+    return Tile(np.int32(BLOCK.get()[axis]))
 
 
 def num_blocks(axis):
-    return Tile(np.int32(BLOCKS.get() if axis == 0 else 1))
+    return Tile(np.int32(GRID.get()[axis]))
 
 
 # Memory

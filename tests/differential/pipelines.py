@@ -1,12 +1,15 @@
 """Programs that are all products and control flow, shaped so that the passes of `transpiler/products` apply.
 
-Half are tame: their loops hold only what lets a product be pipelined. The others have one or two things thrown in that
-each pass must notice, such as a branch, an early exit, a store, or a second use of some sums.
+A tame program's loops hold only what lets a product be pipelined. Most have quirks that each pass must notice, such as
+a branch, an early exit, a store, or a second use of some sums. A program has few kinds of quirk and shows them often:
+with many kinds, one would turn off the pass that mishandles another.
 """
 
 import contextlib
+import copy
 import dataclasses
 import itertools
+import math
 from random import Random
 
 import numpy as np
@@ -19,6 +22,10 @@ from support import poisoned
 TILES = 9  # along the axis of an array that loops step through; more than any ring has stages
 MOST_BLOCKS = 6  # the CPU back end has four multiprocessors
 _ZERO = "padding_mode=kt.PaddingMode.ZERO"
+_DISTURBANCES = ("jump", "return", "search", "store", "rewrite", "peek", "table", "reload", "overwrite", "atomic")
+_OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output")
+_OF_CONTROL = ("branch", "guard", "helper", "while", "countdown")
+_QUIRKS = (*_DISTURBANCES, *_OF_MEMORY, *_OF_CONTROL, "reuse", "other sums")
 
 
 @dataclasses.dataclass
@@ -30,9 +37,10 @@ class Scope:
     sums: list[str] = dataclasses.field(default_factory=list)
     totals: list[str] = dataclasses.field(default_factory=list)  # with one column
     counters: list[str] = dataclasses.field(default_factory=list)  # of the loops round it that it may leave
+    leave: str = "return"  # from the function that it is in
 
     def inner(self):
-        return Scope(*(list(getattr(self, field.name)) for field in dataclasses.fields(self)))
+        return copy.deepcopy(self)
 
 
 class Writer:
@@ -40,20 +48,23 @@ class Writer:
         self.random, self.choice = random, random.choice
         self.data = np.random.default_rng(random.getrandbits(64))
         self.lines, self.arguments, self.depth, self._serial = [], {"n": 3, "first": 1}, 0, itertools.count()
-        self.wildness = self.choice((0.0, 0.05, 0.15, 0.3))
+        self.quirks = random.sample(_QUIRKS, self.choice((0, 1, 2, 2, 3, 3, 5, len(_QUIRKS))))
+        self.wildness = self.choice((0.05, 0.15) if len(self.quirks) > 5 else (0.25, 0.5))
         dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
         self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
         self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40))
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
+        self.axes = self.choice((1, 1, 2, 3))  # of the grid
         self.owner = "kt.bid(0)"  # the row of tiles that this block alone writes
         self.scratch = {}  # arrays that are both read and written, by tile shape
 
     def chance(self, probability):
         return self.random.random() < probability
 
-    def is_wild(self):
-        return self.chance(self.wildness)
+    def shows(self, quirk):
+        assert quirk in _QUIRKS
+        return quirk in self.quirks and self.chance(self.wildness)
 
     def fresh(self, prefix):
         return f"{prefix}{next(self._serial)}"
@@ -77,7 +88,7 @@ class Writer:
 
     def array(self, shape, dtype, *, is_output=False, is_turned=False):
         *outer, last = shape[::-1] if is_turned else shape
-        extents = (*outer, -(-last // 16) * 16 + self.is_wild() * self.chance(0.3))
+        extents = (*outer, -(-last // 16) * 16 + self.shows("misaligned") * self.chance(0.3))
         memory = poisoned(extents, dtype) if is_output else self.data.integers(-1, 2, extents).astype(dtype)
         key = tuple(slice(0, extent) for extent in (*outer, last))
         name = self.fresh("out" if is_output else "a")
@@ -85,16 +96,16 @@ class Writer:
         return name
 
     def ragged(self, extent):
-        return extent - self.choice((0, 0, 8, 5 if self.is_wild() else 0))
+        return extent - self.choice((0, 0, 8, 5 if self.shows("misaligned") else 0))
 
     def index(self, scope):
         latest, other = scope.scalars[-1], self.choice(scope.scalars)
-        if self.is_wild():
+        if self.shows("index"):
             return self.choice((other, f"({latest} + {other}) % {TILES}", f"{TILES - 1} - {latest}", "0"))
         return latest
 
     def test(self, scope):
-        a, b = scope.scalars[-1], self.choice(scope.scalars)
+        a, b = self.choice((scope.scalars[-1],) * 3 + ("n",)), self.choice(scope.scalars)
         if scope.sums and self.chance(0.15):
             return f"kt.max({self.choice(scope.sums)}, None) > {self.choice((10, 20, 30))}"
         return self.choice((f"{a} % 2 == 0", f"{a} % 3 == 1", f"{a} > {b}", f"{a} == 2", f"{b} < 2", f"{a} >= first"))
@@ -109,14 +120,15 @@ class Writer:
 
     def loaded(self, scope, shape, dtype, step_axis):
         """One axis of tiles is stepped through. The other is the block's own, or is the same for several blocks."""
-        if self.is_wild() and self.chance(0.5) and dtype == self.dtype:
+        if self.shows("scratch") and dtype == self.dtype:
             return f"kt.load({self.scratch_for(shape)}, ({self.owner}, 0), {shape}, {_ZERO})"
-        index = [self.choice((self.owner, f"{self.owner} // 2", f"{self.owner} % 2", "0"))] * 2
+        shared = (f"{self.owner} // 2", f"{self.owner} % 2", "0", f"kt.bid({self.random.randrange(self.axes)})")
+        index = [self.choice((self.owner, *shared))] * 2
         counts = [MOST_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
-        ways = ("turned", "transposed", "batched", "sliced", "gathered" if self.wildness else "plain")
-        way = self.choice(("plain",) * 5 + ways)
+        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced")
+        way = "gathered" if self.shows("gather") else self.choice(ways)
         if way == "sliced":
             wide = tuple(extent * (1 if axis == step_axis else 2) for axis, extent in enumerate(shape))
             length = shape[1 - step_axis]
@@ -141,7 +153,7 @@ class Writer:
 
     def operand(self, scope, shape, step_axis):
         known = [name for name, its in scope.operands if its == shape]
-        known += [f"{name}.T" for name, its in scope.operands if its == shape[::-1] and self.is_wild()]
+        known += [f"{name}.T" for name, its in scope.operands if its == shape[::-1] and self.shows("reuse")]
         if known and self.chance(0.35):
             return self.choice(known)
         if self.chance(0.1):  # as by dequantising
@@ -172,7 +184,8 @@ class Writer:
     def accumulate(self, scope):
         left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, self.n), 0)
         acc = self.choice(scope.sums)
-        self.write(f"{acc} = {self.added(left, right, self.choice(scope.sums) if self.is_wild() else acc)}")
+        before = self.choice(scope.sums) if self.shows("other sums") else acc
+        self.write(f"{acc} = {self.added(left, right, before)}")
 
     def chain(self, scope):
         """The shape of attention: a product, vector work on its result, and a product of that."""
@@ -191,37 +204,45 @@ class Writer:
         weights = self.let("p", self.narrowed(scores))
         values = values or self.operand(scope, (width, self.n), 0)
         self.write(f"{acc} = {self.added(weights, values, acc + f' * {sign}' * self.chance(0.6))}")
-        scope.operands += [(weights, (self.m, width))] * self.is_wild()
+        scope.operands += [(weights, (self.m, width))] * self.shows("reuse")
 
     def store(self, scope, name, shape):
         column = self.index(scope) if self.chance(0.6) else "0"
         dtype = self.sum_dtype if self.chance(0.6) else np.dtype("float16")
         extents = (self.ragged(MOST_BLOCKS * shape[0]), (TILES if column != "0" else 1) * shape[1])
-        out = self.array(extents, dtype, is_output=True, is_turned=self.is_wild())
+        out = self.array(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
     def disturb(self, scope):
-        if not self.is_wild():
+        kind = self.choice([quirk for quirk in self.quirks if quirk in _DISTURBANCES] or _DISTURBANCES)
+        if not self.shows(kind):
             return
-        acc, total, kind = self.choice(scope.sums), self.choice(scope.totals), self.random.randrange(9)
-        if kind < 2:
+        acc, total = self.choice(scope.sums), self.choice(scope.totals)
+        if kind == "return" or (kind == "jump" and scope.counters):
             with self.block(f"if {self.test(scope)}:"):
-                self.write(self.choice(("break", "continue") * 2 * bool(scope.counters) + ("return",)))
-        elif kind == 2:
+                self.write(scope.leave if kind == "return" else self.choice(("break", "continue")))
+        elif kind == "search":  # a loop with no product
+            inner = scope.inner()
+            inner.scalars.append(self.fresh("j"))
+            with self.block(f"for {inner.scalars[-1]} in range({self.choice((3, *scope.scalars))}):"):
+                with self.block(f"if {self.test(inner)}:"):
+                    self.write(self.choice(("break", "continue", scope.leave)))
+                self.write(f"{total} = {total} + 1")
+        elif kind == "store":
             self.store(scope, acc, (self.m, self.n))
-        elif kind == 3:
+        elif kind == "rewrite":
             self.write(f"{acc} = {self.choice((f'1 - {acc}', f'{acc} - {self.choice(scope.sums)}', f'{acc}[::-1]'))}")
-        elif kind == 4:
+        elif kind == "peek":
             self.write(f"{total} = {total} + kt.max({acc}, 1, keepdims=True)")
-        elif kind == 5:
+        elif kind == "table":
             self.looked_up(scope)
-        elif kind == 6 and scope.operands:  # the operand then goes round any loop that it was made outside
+        elif kind == "reload" and scope.operands:  # the operand then goes round any loop that it was made outside
             name, shape = self.choice(scope.operands)
             self.write(f"{name} = {self.loaded(scope, shape, self.dtype, 0)}")
-        elif kind == 7 and scope.operands:
+        elif kind == "overwrite" and scope.operands:
             name, shape = self.choice(scope.operands)
             self.write(f"kt.store({self.scratch_for(shape)}, ({self.owner}, 0), {name}[::-1])")
-        else:
+        elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"
             self.write(f"kt.atomic_add({counts}, {rows}, kt.sum({acc}.astype(kt.int32), 1))")
@@ -230,23 +251,34 @@ class Writer:
         for _ in range(self.choice((1, 1, 1, 2))):
             self.disturb(scope)
             add = self.choice((self.accumulate, self.chain))
-            if self.is_wild():
-                for header in (f"if {self.test(scope)}:", "else:")[: self.choice((1, 2))]:
-                    with self.block(header):
-                        add(scope.inner())
-            else:
-                add(scope)
+            self.wrapped(scope, add, "branch")
         self.disturb(scope)
+
+    def wrapped(self, scope, write, branching):
+        """Call `write`, perhaps within a function, or for each side of a branch."""
+        if self.shows(branching):
+            for header in (f"if {self.test(scope)}:", "else:")[: self.choice((1, 2))]:
+                with self.block(header):
+                    write(scope.inner())
+        elif self.shows("helper"):
+            name, results = self.fresh("helper"), ", ".join(scope.sums + scope.totals)
+            call = f"{name}({', '.join([results, *(operand for operand, _ in scope.operands)])})"
+            inner = dataclasses.replace(scope.inner(), counters=[], leave=f"return {results}")
+            with self.block(f"def {call}:"):
+                write(inner)
+                self.write(inner.leave)
+            self.write(f"{results} = {call}")
+        else:
+            write(scope)
 
     def loop(self, outer):
         scope, counter = outer.inner(), self.fresh("k")
         stop = self.choice(("n", "n", "n", 5, self.choice(scope.scalars)))
-        bounds = self.choice(
-            (stop, stop, f"first, {stop}", f"0, {stop}, 2", f"{stop}, 0, -1" if self.wildness else stop)
-        )
-        header, is_while = f"for {counter} in range({bounds}):", self.is_wild() and self.chance(0.5)
+        upwards = (stop, stop, stop, f"first, {stop}", f"0, {stop}, 2")
+        bounds = f"{stop}, 0, -1" if self.shows("countdown") else self.choice(upwards)
+        header, is_while = f"for {counter} in range({bounds}):", self.shows("while")
         if is_while:
-            self.write(f"{counter} = kt.bid(1)")
+            self.write(f"{counter} = n - n")
             header = f"while {counter} < {stop}:"
         scope.scalars.append(counter)
         scope.counters.append(counter)
@@ -269,7 +301,9 @@ class Writer:
         if self.chance(0.6):
             self.operand(scope, (self.m, self.k), 1)
         for _ in range(self.choice((1, 1, 1, 2))):
-            self.loop(scope)
+            self.disturb(scope)
+            self.wrapped(scope, self.loop, "guard")
+            self.disturb(scope)
             if self.chance(0.15):
                 self.products(scope)
         for name in scope.sums:
@@ -277,24 +311,35 @@ class Writer:
         self.store(scope, scope.totals[0], (self.m, 1))
 
     def program(self):
+        blocks = "kt.num_blocks(0)"
+        for axis in range(1, self.axes):
+            self.owner = self.let("block", f"{self.owner} + kt.bid({axis}) * {blocks}")
+            blocks += f" * kt.num_blocks({axis})"
         if self.chance(0.3):
-            self.owner = "index"
-            with self.block(f"for index in range(kt.bid(0), {self.choice((5, MOST_BLOCKS))}, kt.num_blocks(0)):"):
+            start, self.owner = self.owner, "index"
+            with self.block(f"for index in range({start}, {self.choice((5, MOST_BLOCKS))}, {blocks}):"):
                 self.tile_of_work(Scope(["n", "first", "index"]))
         else:
-            self.tile_of_work(Scope(["n", "first", "kt.bid(0)"]))
+            self.tile_of_work(Scope(["n", "first", self.owner]))
         hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
-        return Program(tuple(self.lines), self.arguments, hints, 2)
+        return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
+
+    def grid(self, blocks):
+        grids = itertools.product(range(1, blocks + 1), repeat=self.axes)
+        return (*self.choice([grid for grid in grids if math.prod(grid) == blocks]), 1, 1)[:3]
 
 
 def launches(seed):
     """Return launches of one program, with its expected results for each. They differ in their grids and trips."""
     for attempt in itertools.count():
         random = Random(f"{seed}/{attempt}")
-        program = Writer(random).program()
+        writer = Writer(random)
+        program = writer.program()
         trips = [(TILES - 1, 2), (random.randrange(2, 5), MOST_BLOCKS), (random.randrange(2), random.randrange(1, 6))]
         programs = [
-            dataclasses.replace(program, arguments=program.arguments | {"n": n, "first": first}, blocks=blocks)
+            dataclasses.replace(
+                program, arguments=program.arguments | {"n": n, "first": first}, grid=writer.grid(blocks)
+            )
             for first, (n, blocks) in zip(random.sample(range(3), 3), trips)
         ]
         with contextlib.suppress(Undecided):  # some sum is too large to be exact

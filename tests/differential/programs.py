@@ -64,7 +64,7 @@ class Program:
     lines: tuple[str, ...]
     arguments: dict[str, Buffer | int]
     hints: dict[str, int]
-    blocks: int
+    grid: tuple[int, int, int]
 
     @property
     def used(self):
@@ -76,7 +76,7 @@ class Program:
         return f"def program({', '.join(self.used)}):\n" + textwrap.indent("\n".join(self.lines), "    ") + "\n"
 
     def __repr__(self):
-        launch = self.used | self.hints | {"blocks": self.blocks}
+        launch = self.used | self.hints | {"grid": self.grid}
         return "\n".join([self.source, *(f"# {name} = {each}" for name, each in launch.items())])
 
     def _run(self, function):
@@ -90,11 +90,11 @@ class Program:
 
         def run_block(block, arguments):
             model.BLOCK.set(block)
-            model.BLOCKS.set(self.blocks)
+            model.GRID.set(self.grid)
             names["program"](*map(as_model, arguments))
 
         def run_grid(*arguments):
-            for block in range(self.blocks):
+            for block in np.ndindex(self.grid):
                 contextvars.copy_context().run(run_block, block, arguments)
 
         with quietly():
@@ -104,7 +104,7 @@ class Program:
         # The same text gets the same name, so that another launch of it finds its binary in the cache.
         path = folder / f"program_{hashlib.sha256(self.source.encode()).hexdigest()[:16]}.py"
         module = import_text(path, f"import kt\n\n\n{HELPERS}\n\n{self.source}")
-        actual = self._run(kt.transpile(**self.hints)(module.program)[self.blocks])
+        actual = self._run(kt.transpile(**self.hints)(module.program)[self.grid])
         for name, memory in actual.items():
             if self.arguments[name].is_approximate:
                 assert_close(memory, expected[name].astype(np.float64), ulps=4, what=name)
