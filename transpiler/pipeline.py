@@ -118,12 +118,12 @@ def lower(
 
 
 def _run_passes(kernel: Kernel) -> None:
-    """`KT_VERIFY=1` checks the IR after each stage, and `KT_DUMP_IR=<pass>` prints it after that one."""
+    """The final IR is checked; with `KT_VERIFY=1`, each stage's. `KT_DUMP_IR=<pass>` prints it after that one."""
     for stage in (None, *PASSES):
         name = stage.__name__ if stage else "translate"
         if stage and not (stage in _FORGONE and kernel.thrift >= _FORGONE[stage]):
             stage(kernel)
         if os.environ.get("KT_DUMP_IR") == name:
             print(format_kernel(kernel), file=sys.stderr)
-        if os.environ.get("KT_VERIFY") == "1":
+        if os.environ.get("KT_VERIFY") == "1" or stage is PASSES[-1]:
             verify(kernel, name)

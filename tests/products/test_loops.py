@@ -401,3 +401,18 @@ def test_a_jump_that_cpp_cannot_spell_is_never_written(monkeypatch):
     monkeypatch.setattr(persistence, "_returns_from", lambda op: False)
     with pytest.raises(kt.TileInternalError, match=r"no C\+\+ statement leaves"):
         leaving.emit(*long_operands(), poisoned((64, 64)), 1, "nested loops", arch="sm_90")
+
+
+def test_chained_products_on_a_slice_with_both_weights_loaded_once(launch):
+    @kt.transpile
+    def layers(x, first, second, out, count):
+        u, v, rows = tile(first, (0, 0), (64, 64)), tile(second, (0, 0), (64, 64)), x.slice(0, 64, 64 + 64 * count)
+        acc = kt.zeros((64, 64), kt.float32)
+        for j in range(count):
+            hidden = kt.mma(tile(rows, (j, 0), (64, 64)), u, kt.zeros((64, 64), kt.float32))
+            acc = kt.mma(kt.maximum(hidden, 0).astype(kt.float16), v, acc)
+        kt.store(out, (0, 0), acc)
+
+    (x, u, v), out = operands((384, 64), (64, 64), (64, 64)), poisoned((64, 64))
+    launch(layers, 1, x, u, v, out, 5)
+    assert_equal(out, product(np.maximum(product(x[64:], u), 0), v).reshape(5, 64, 64).sum(0))

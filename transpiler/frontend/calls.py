@@ -266,6 +266,6 @@ def _close(call: Call, names: dict[Value, str]) -> None:
     """Turn what the body captures into its parameters."""
     _read_extents_inside(call)
     order = list(names)
-    call.arguments = tuple(sorted(call.body.captured(), key=lambda v: order.index(v) if v in names else len(order)))
-    call.body.parameters = [Value(value.type, names.get(value, value.name)) for value in call.arguments]
-    call.body.replace_uses(dict(zip(call.arguments, call.body.parameters, strict=True)))
+    call.take(sorted(call.body.captured(), key=lambda v: order.index(v) if v in names else len(order)))
+    for value, parameter in zip(call.arguments, call.body.parameters, strict=True):
+        parameter.name = names.get(value, value.name)

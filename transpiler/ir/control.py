@@ -121,6 +121,13 @@ class Call(Region):
     arguments: tuple[Value, ...]
     body: Block
 
+    def take(self, values: Iterable[Value]) -> None:
+        """Turn values that the body captures into further parameters."""
+        parameters = {value: value.like() for value in values}
+        self.body.replace_uses(parameters)
+        self.arguments += tuple(parameters)
+        self.body.parameters += parameters.values()
+
 
 @dataclass(eq=False)
 class Roles(Region):
@@ -189,3 +196,15 @@ def exits_of(op: Op) -> list[Jump]:
 
 def escapes(op: Op) -> bool:
     return bool(exits_of(op))
+
+
+def holds_loop(op: Op) -> bool:
+    """Such an operation may never end where the program would not have run it, so passes must not run it there."""
+    return any(isinstance(each, Loop) for each in op.walk())
+
+
+def close_calls(body: Block) -> None:
+    """Pass each helper the values from outside that a pass has made it use."""
+    for op in reversed(list(body.walk())):  # inner ones first
+        if isinstance(op, Call):
+            op.take(op.body.captured())

@@ -19,7 +19,7 @@ def verify(kernel: Kernel, after: str) -> None:
             raise TileInternalError(f"after {after}, `{op_name(op)}` breaks a rule of the IR: {rule}", op.location)
 
     def visit(block: Block, visible: set[Value], enclosing: tuple[Op, ...]) -> None:
-        visible = visible | set(block.parameters)
+        visible.update(block.parameters)
         for op in block.ops:
             check(op, visible.issuperset(op.operands()), "operands are defined before they are used")
             check(op, [r.type for r in op.results] == list(op.result_types()), "results follow the type rule")
@@ -38,6 +38,7 @@ def verify(kernel: Kernel, after: str) -> None:
                 visit(nested, set() if isinstance(op, Call) else visible, (*enclosing, op))
             visible.update(op.results)
             defined.update(op.results)
+        visible.difference_update(block.parameters, *(op.results for op in block.ops))
 
     visit(kernel.body, set(), ())
 

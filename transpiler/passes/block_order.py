@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.control import While
+from kt.transpiler.ir.control import While, close_calls
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
@@ -42,6 +42,7 @@ def order_blocks(kernel: Kernel) -> None:
     if largest > 1 and all(_runs_along_y(op, axes) for op in accesses if op.pattern.tile.size == largest):
         for axis in (1, 0):
             _reorder(kernel, [op for op in ops if type(op) is BlockIndex and op.axis == axis])
+        close_calls(kernel.body)
 
 
 def _reorder(kernel: Kernel, reads: list[BlockIndex]) -> None:

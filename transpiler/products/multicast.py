@@ -17,7 +17,7 @@ from kt._dtypes import bool_, int32
 from kt.transpiler.analysis.dependence import feeding, inputs_of
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import For, Jump, Loop, enclosing, escapes
+from kt.transpiler.ir.control import For, If, Jump, Loop, To, enclosing, escapes, holds_loop
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
@@ -75,7 +75,7 @@ def pair_blocks(kernel: Kernel, producer: Block) -> Pairing | None:
     if len(strided) > 1:
         return None
     entry = feeding([v for loop in strided for v in (loop.start, loop.stop, loop.step)], producer.ops)
-    if any(_has_loads(op) or escapes(op) for op in entry):
+    if any(_has_loads(op) or escapes(op) or not _can_run_first(op, producer, varying) for op in entry):
         return None
 
     mine: dict[Value, Value] = {}
@@ -97,6 +97,12 @@ def pair_blocks(kernel: Kernel, producer: Block) -> Pairing | None:
     _add_neighbour(kernel, producer, varying, {}, pairing, set(repeated))
     kernel.cluster = 2
     return pairing
+
+
+def _can_run_first(op: Op, producer: Block, varying: set[Value]) -> bool:
+    """Whether `op` is sure to end if it runs before any `return`, and for a neighbour that may not exist."""
+    earlier = producer.ops[: producer.ops.index(op)]
+    return not holds_loop(op) or (varying.isdisjoint(op.results) and not any(map(escapes, earlier)))
 
 
 def _is_own_index(value: Value) -> bool:
@@ -145,6 +151,17 @@ def _neighbours(op: Op, theirs: dict[Value, Value]) -> Op:
     return twin
 
 
+def _neighbours_if(paired: Value, op: Op, theirs: dict[Value, Value]) -> Op:
+    """The same, but a block that loads alone skips it and takes its own results."""
+    twin = _neighbours(op, theirs)
+    guard = If(paired, Block([], [twin]), Block()).at(op)
+    guard.set_results(result.like() for result in twin.results)
+    for side, source in ((guard.then, twin), (guard.otherwise, op)):
+        side.ops.append(Jump(guard, To.END, tuple(source.results)).at(op))
+    theirs.update(zip(op.results, guard.results, strict=True))
+    return guard
+
+
 def _add_neighbour(
     kernel: Kernel, block: Block, varying: set[Value], theirs: dict[Value, Value], pairing: Pairing, repeated: set[Op]
 ) -> None:
@@ -166,5 +183,5 @@ def _add_neighbour(
             for inner in op.blocks():
                 _add_neighbour(kernel, inner, varying, theirs, pairing, repeated)
         elif not varying.isdisjoint(op.results):
-            ops.append(_neighbours(op, theirs))
+            ops.append(_neighbours_if(pairing.paired, op, theirs) if holds_loop(op) else _neighbours(op, theirs))
     block.ops = ops

@@ -19,7 +19,7 @@ from kt._dtypes import int32
 from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.control import For, Jump, Loop, To, While, exits_of
+from kt.transpiler.ir.control import For, Jump, Loop, To, While, close_calls, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
@@ -109,4 +109,5 @@ def _wrap(kernel: Kernel, indices: list[BlockIndex]) -> None:
         index = GridQuery(f"block_index<{op.axis}>", bounds, (block,)).at(op)
         index.results, op.result.op = op.results, index
         loop.body.replace(op, [index])
+    close_calls(loop.body)
     kernel.body.ops = ops

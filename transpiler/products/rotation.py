@@ -50,6 +50,8 @@ def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
         return None
     if len(products) < 2 or not all(isinstance(op, Wgmma) and op in ops for op in products):
         return None
+    if any(isinstance(op, Acquire) and op.ring.engine is not Engine.TMA for op in ops):
+        return None
     users, last = loop.body.users(), products[-1]
     if users[last.result] != [jump] or not isinstance(last.a.type, PackedType) or last.acc is None:
         return None
@@ -63,8 +65,6 @@ def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
     if acquire not in ops:
         return [*scaling, last]
     if not isinstance(acquire, Acquire) or any(users[tile] != [last] for tile in acquire.results):
-        return None
-    if any(isinstance(op, Acquire) and op.ring.engine is not Engine.TMA for op in ops):
         return None
     return [*scaling, *(op for op in ops if isinstance(op, RingOp) and op.ring is acquire.ring), last]
 

@@ -72,6 +72,7 @@ class Sources:
         self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, Product)}
         self._inside, self._trip = functools.cache(self._hazards_inside), functools.cache(_TripDependences)
         self._up_to = dict(self._running_hazards(kernel.body.walk()))
+        self._all_writes = _Hazards(next(reversed(self._up_to.values())).written)
 
     def find(self, op: Op | None) -> Source | None:
         if not isinstance(op, Load | Gather) or not op.pads_with_zeros:
@@ -153,7 +154,10 @@ class Sources:
             last = nested[-1].ops[-1]
         earlier = self._up_to[last]
         needed = self._dependences.slice([op]) - {op.result}
-        return all(self._can_cross(n, earlier) if isinstance(n, Op) else not n.is_spread for n in needed)
+        if not all(self._can_cross(n, earlier) if isinstance(n, Op) else not n.is_spread for n in needed):
+            return False
+        # The rest wait for its tiles, but not for the scalars that it reads, so it may read those after any write.
+        return all(self._can_cross(n, self._all_writes) for n in needed if isinstance(n, Op) and n is not op)
 
     def _can_run_ahead(self, op: Load | Gather) -> bool:
         """Whether a later trip's address, and any condition round the load, follow from the loop's counter."""
@@ -165,6 +169,8 @@ class Sources:
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False
         needed = self._trip(loop.body).slice([op])
+        if any(isinstance(n, Loop) for n in needed):  # for a trip that never comes, it might not end
+            return False
         return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in needed if isinstance(n, Op))
 
 

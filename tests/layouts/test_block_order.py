@@ -1,0 +1,35 @@
+"""Blocks that are numbered anew, so that neighbours touch neighbouring memory."""
+
+import numpy as np
+import pytest
+
+import kt
+from kt.transpiler.passes import block_order
+from support import assert_equal, poisoned
+
+
+def shifted(i):
+    def inner(j):
+        return kt.bid(0) + j
+
+    return inner(i) + 1
+
+
+def copy_from_below(x, out, distance):
+    i, j = kt.bid(0), kt.bid(1)
+    kt.store(out, (i, j), kt.load(x, (shifted(distance), j), (16, 64)))
+
+
+def test_a_helper_sees_the_same_block_index_as_the_kernel():
+    x, out = np.arange(96 * 128, dtype=np.float32).reshape(96, 128), poisoned((48, 128))
+    kernel = kt.transpile(copy_from_below)
+    kernel[3, 2](x, out, 2)
+    assert_equal(out, x[48:])
+    assert "kt::row_major_block()" in kernel.emit(x, out, 2, standalone=False)
+
+
+def test_a_helper_that_uses_the_kernels_variable_is_never_written(monkeypatch):
+    monkeypatch.delenv("KT_VERIFY")
+    monkeypatch.setattr(block_order, "close_calls", lambda body: None)
+    with pytest.raises(kt.TileInternalError, match="operands are defined before they are used"):
+        kt.transpile(copy_from_below).emit(poisoned((96, 128)), poisoned((48, 128)), 2)

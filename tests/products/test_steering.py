@@ -1,0 +1,163 @@
+"""The scalars that say which tiles to load. Passes compute them early, in another thread, and for other blocks."""
+
+import numpy as np
+import pytest
+
+import kt
+from support import assert_equal, poisoned
+
+from .operands import operands, product, tile
+
+ENDS = np.int32([1, 3, 7])  # of three groups of tiles
+
+
+def step(a, b, m, k, acc):
+    return kt.mma(tile(a, (m, k), (64, 32)), tile(b, (k, 0), (32, 64)), acc)
+
+
+def partial(a, b, tiles):
+    terms = (product(a[64 * m : 64 * m + 64, 32 * k : 32 * k + 32], b[32 * k : 32 * k + 32]) for m, k in tiles)
+    return sum(terms, np.zeros((64, 64)))
+
+
+def group_of(ends, index):
+    """Past the last group, this would not end."""
+    group = 0
+    while tile(ends, group, ()) <= index:
+        group += 1
+    return group
+
+
+def expected_group(index):
+    return int(np.searchsorted(ENDS, index, side="right"))
+
+
+def place(columns):
+    def row():
+        return kt.bid(0) // columns + 2 * kt.bid(1)
+
+    return row(), kt.bid(0) % columns
+
+
+def test_a_helper_that_reads_the_block_index(launch, arch):
+    @kt.transpile(occupancy=1)
+    def multiply(a, b, out):
+        m, n = place(kt.cdiv(out.shape[1], 64))
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(3):
+            acc = kt.mma(tile(a, (m, k), (64, 32)), tile(b, (k, n), (32, 64)), acc)
+        kt.store(out, (m, n), acc)
+
+    (a, b), out = operands((256, 96), (96, 192)), poisoned((256, 192))
+    launch(multiply, (6, 2), a, b, out)
+    assert_equal(out, product(a, b))
+    assert ("kt::is_spare_block()" in multiply.emit(a, b, out, arch=arch, standalone=False)) == (arch == "sm_90")
+
+
+def test_a_count_that_the_block_then_overwrites(launch, monkeypatch):
+    @kt.transpile
+    def append(a, b, lengths, out):
+        length = kt.load(lengths, kt.bid(0), ())
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(length):
+            acc = step(a, b, 0, k, acc)
+        kt.store(lengths, kt.bid(0), length + 1)
+        for k in range(6, 8):
+            acc = step(a, b, 0, k, acc)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    (a, b), lengths, out = operands((64, 256), (256, 64)), np.int32([0, 2, 0]), poisoned((192, 64))
+    launch(append, 3, a, b, lengths, out)
+    assert lengths.tolist() == [1, 3, 1]
+    assert_equal(out, np.vstack([partial(a, b, [(0, k) for k in (*range(n), 6, 7)]) for n in (0, 2, 0)]))
+
+
+def test_an_index_that_the_neighbour_overwrites(launch, monkeypatch):
+    @kt.transpile
+    def advance(a, b, rows, following, out):
+        m = kt.load(rows, kt.bid(0), ())
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(2):
+            acc = step(a, b, m, k, acc)
+        kt.store(following, kt.bid(0), m + 1)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    (a, b), rows, out = operands((192, 64), (64, 64)), np.int32([0, 1, 1, 2]), poisoned((256, 64))
+    expected = np.vstack([partial(a, b, [(m, 0), (m, 1)]) for m in rows])
+    assert "tma_ring" in advance.emit(a, b, rows, rows.copy(), out, arch="sm_90", standalone=False)
+    launch(advance, 4, a, b, rows, rows, out)
+    assert_equal(out, expected)
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 3, 4])
+def test_a_search_in_each_trip_of_a_strided_loop(launch, blocks):
+    @kt.transpile
+    def multiply(a, b, ends, out, count):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(kt.bid(0), count, kt.num_blocks(0)):
+            acc = step(a, b, group_of(ends, k), k, acc)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    (a, b), out = operands((192, 224), (224, 64)), poisoned((64 * blocks, 64))
+    launch(multiply, blocks, a, b, ENDS, out, 7)
+    tiles = [[(expected_group(k), k) for k in range(block, 7, blocks)] for block in range(blocks)]
+    assert_equal(out, np.vstack([partial(a, b, each) for each in tiles]))
+
+
+@pytest.mark.parametrize("blocks", [6, 7])
+def test_a_search_for_each_block(launch, blocks):
+    @kt.transpile
+    def multiply(a, b, ends, out):
+        group, acc = group_of(ends, kt.bid(0)), kt.zeros((64, 64), kt.float32)
+        for k in range(3):
+            acc = step(a, b, group, k, acc)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    (a, b), out = operands((192, 96), (96, 64)), poisoned((64 * blocks, 64))
+    launch(multiply, blocks, a, b, ENDS, out)
+    assert_equal(out, np.vstack([product(a, b)[64 * expected_group(i) :][:64] for i in range(blocks)]))
+    assert "InCluster" in multiply.emit(a, b, ENDS, out, arch="sm_90", standalone=False)
+
+
+def test_a_search_that_a_return_ends(launch):
+    @kt.transpile
+    def multiply(a, b, keys, out, count):
+        acc = kt.zeros((64, 64), kt.float32)
+        for key in range(count):
+            k = 0
+            while tile(keys, k, ()) != key:
+                k += 1
+                if k == keys.shape[0]:
+                    return
+            acc = step(a, b, 0, k, acc)
+            kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((64, 128), (128, 64)), poisoned((64, 64))
+    launch(multiply, 1, a, b, np.int32([2, 0, 9, 1]), out, 8)
+    assert_equal(out, partial(a, b, [(0, 1), (0, 3), (0, 0)]))
+
+
+@pytest.mark.parametrize("searched", ["start", "stop"])
+def test_a_search_for_the_bounds_of_a_strided_loop(launch, searched):
+    @kt.transpile
+    def multiply(a, b, ends, out, last, SEARCHED: kt.Constant[str]):
+        if SEARCHED == "start":
+            start, stop = group_of(ends, kt.bid(0)), 3
+        else:
+            if last >= 7:
+                return
+            start, stop = kt.bid(0), group_of(ends, last) + 7
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(start, stop, 2):
+            acc = step(a, b, 0, k, acc)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    a, b = operands((64, 288), (288, 64))
+    for last in (7, 6):
+        out = poisoned((7 * 64, 64))
+        launch(multiply, 7, a, b, ENDS, out, last, searched)
+        ranges = [range(expected_group(i), 3, 2) if searched == "start" else range(i, 9, 2) for i in range(7)]
+        expected = np.vstack([partial(a, b, [(0, k) for k in each]) for each in ranges])
+        assert_equal(out, poisoned(out.shape) if (searched, last) == ("stop", 7) else expected)
