@@ -23,8 +23,8 @@ TILES = 9  # along the axis of an array that loops step through; more than any r
 MOST_BLOCKS = 6  # the CPU back end has four multiprocessors
 _ZERO = "padding_mode=kt.PaddingMode.ZERO"
 _DISTURBANCES = ("jump", "return", "search", "store", "rewrite", "peek", "table", "reload", "overwrite", "atomic")
-_OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output")
-_OF_CONTROL = ("branch", "guard", "helper", "while", "countdown")
+_OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output", "cursor")
+_OF_CONTROL = ("branch", "guard", "helper", "while", "countdown", "found")
 _QUIRKS = (*_DISTURBANCES, *_OF_MEMORY, *_OF_CONTROL, "reuse", "other sums")
 
 
@@ -112,9 +112,19 @@ class Writer:
 
     def looked_up(self, scope):
         """A scalar from a table, as the page of a paged cache is."""
-        table = self.fresh("table")
-        self.arguments[table] = Buffer(self.data.integers(0, TILES, TILES).astype("int32"), (slice(0, TILES),), (0,))
-        scope.scalars.append(self.let("page", f"kt.load({table}, ({scope.scalars[-1]},), ())"))
+        if self.shows("found"):  # by a search that would not end for a key out of range
+            table, page = self.table(self.data.permutation(TILES)), self.let("page", "n - n")
+            with self.block(f"while kt.load({table}, ({page},), (), {_ZERO}) != {scope.scalars[-1]}:"):
+                self.write(f"{page} += 1")
+        else:
+            table = self.table(self.data.integers(0, TILES, TILES))
+            page = self.let("page", f"kt.load({table}, ({scope.scalars[-1]},), ())")
+        scope.scalars.append(page)
+
+    def table(self, numbers):
+        name = self.fresh("table")
+        self.arguments[name] = Buffer(numbers.astype("int32"), (slice(0, TILES),), (0,))
+        return name
 
     # Operands
 
@@ -290,7 +300,7 @@ class Writer:
                 self.loop(scope)
                 self.disturb(scope)
             else:
-                if self.chance(0.15):
+                if self.chance(0.6 if "found" in self.quirks else 0.15):
                     self.looked_up(scope)
                 self.products(scope)
 
@@ -300,9 +310,14 @@ class Writer:
         scope.totals.append(self.let("total", self.filled((self.m, 1), self.choice((0, 0, 2)))))
         if self.chance(0.6):
             self.operand(scope, (self.m, self.k), 1)
+        cursors = self.table(self.data.integers(0, 3, TILES)) if "cursor" in self.quirks else None
         for _ in range(self.choice((1, 1, 1, 2))):
+            if cursors:  # a scalar that the block reads, and overwrites after the loop
+                scope.scalars.append(self.let("cursor", f"kt.load({cursors}, ({self.owner},), ())"))
             self.disturb(scope)
             self.wrapped(scope, self.loop, "guard")
+            if cursors:
+                self.write(f"kt.store({cursors}, ({self.owner},), ({scope.scalars[-1]} + 1) % {TILES})")
             self.disturb(scope)
             if self.chance(0.15):
                 self.products(scope)
@@ -315,6 +330,10 @@ class Writer:
         for axis in range(1, self.axes):
             self.owner = self.let("block", f"{self.owner} + kt.bid({axis}) * {blocks}")
             blocks += f" * kt.num_blocks({axis})"
+        if self.chance(0.25):  # through a helper that stays a function
+            with self.block("def place():"):
+                self.write(f"return ({self.owner} - kt.bid(0)) + kt.bid(0) % kt.num_blocks(0)")
+            self.owner = self.let("block", "place()")
         if self.chance(0.3):
             start, self.owner = self.owner, "index"
             with self.block(f"for index in range({start}, {self.choice((5, MOST_BLOCKS))}, {blocks}):"):
