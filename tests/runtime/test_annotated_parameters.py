@@ -159,3 +159,26 @@ def test_mypy_accepts_a_users_kernels_and_finds_their_faults(tmp_path):
     report = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
     cited = [int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line]
     assert cited == [number for number, line in enumerate(text.splitlines(), 1) if "# wrong" in line], report
+
+
+def test_a_variable_with_the_name_of_an_extent_is_not_that_extent():
+    def total(x, N):
+        found = 0
+        for row in range(N):
+            found += x[row, 0]
+        return found
+
+    @kt.transpile(block=1)
+    def in_a_helper(x: kt.In[kt.int32, int, N], out):
+        out[0] = total(x, x.shape[0])
+
+    @kt.transpile
+    def in_a_list(rows: list[kt.In[kt.int32, N]], out):
+        N = out.shape[0]
+        out[0] = rows[1].shape[0] + 100 * N
+
+    out = np.zeros(2, np.int32)
+    in_a_helper[1](np.ones((5, 3), np.int32), out)
+    assert out[0] == 5
+    in_a_list[1]([np.ones(7, np.int32)] * 2, out)
+    assert out[0] == 207

@@ -171,3 +171,21 @@ def as_a_tile(z, x):
 def test_refusals(function, message):
     with refused(match=message):
         kt.transpile(block=32)(function).emit(np.zeros(4, "complex64"), sample(4))
+
+
+def test_a_field_with_the_name_of_a_struct():
+    @dataclasses.dataclass(frozen=True)
+    class V:
+        x: kt.float32
+
+    Cell = dataclasses.make_dataclass("Cell", [("before", V), ("V", kt.float32), ("after", V)], frozen=True)
+
+    @kt.transpile(block=1)
+    def kernel(out):
+        cells = simt.local(2, Cell)
+        cells[1] = Cell(V(1.0), 2.0, V(4.0))
+        out[0] = cells[1].before.x + cells[1].V + cells[1].after.x
+
+    out = np.zeros(1, np.float32)
+    kernel[1](out)
+    assert out[0] == 7

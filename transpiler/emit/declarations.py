@@ -68,5 +68,7 @@ def arrangement_struct(name: str, arrangement: Arrangement, write_run: int, read
 
 
 def element_struct(name: str, dtype: StructDType, types: list[str]) -> Struct:
-    members = [f"{type} {identifier(field.name)};" for type, field in zip(types, dtype.fields, strict=True)]
+    names = [identifier(field.name) for field in dtype.fields]
+    # A member hides a struct of the same name, unless that is called one.
+    members = [f"{'struct ' * (type in names)}{type} {member};" for type, member in zip(types, names, strict=True)]
     return Struct(f"An element of an array: {dtype.itemsize} bytes, laid out as C does.", name, members)

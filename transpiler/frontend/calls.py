@@ -254,9 +254,9 @@ def _read_extents_inside(call: Call) -> None:
     captured = call.body.captured()
     arrays = [value for value in captured if isinstance(value.type, ArrayType)]
     for value in captured:
-        array = next((each for each in arrays if value.name and value.name in each.spec.extents), None)
-        if array and isinstance(value.op, Extent) and value.name in value.op.array.spec.extents:
-            extent = Extent(array, array.spec.extents.index(value.name)).at(call)
+        declared = value.op.declared if isinstance(value.op, Extent) else None
+        if declared and (array := next((each for each in arrays if declared in each.spec.extents), None)):
+            extent = Extent(array, array.spec.extents.index(declared)).at(call)
             if extent.result.type == value.type:
                 call.body.replace_uses({value: extent.result})
                 call.body.ops.insert(0, extent)

@@ -115,14 +115,15 @@ def _equal_records(frame: Frame, left: Record, right: Record) -> Any:
 
 def identical(left: Any, right: Any) -> bool:
     has_no_identity = are_numeric(left, right) or (left is not right and are_alike(left, right))
-    if has_no_identity and values_in((left, right)):
+    is_chosen = any(isinstance(each, Record) and each.is_chosen for each in (left, right))
+    if has_no_identity and (is_chosen or values_in((left, right))):
         raise TileTypeError("`is` cannot compare run-time values", help="use `==`")
     left, right = _self(left), _self(right)
     return left is right or (type(left) is type(right) and isinstance(left, int | str) and left == right)
 
 
 def _self(item: Any) -> Any:
-    return item.original if isinstance(item, Record) and item.original is not None else plain(item)
+    return item.identity if isinstance(item, Record) else plain(item)
 
 
 def contains(frame: Frame, container: Any, item: Any) -> Any:

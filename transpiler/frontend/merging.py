@@ -8,12 +8,13 @@ error only if the variable is read afterwards.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kt._dtypes import float64
 from kt._errors import Location
 from kt.transpiler.frontend import limits
+from kt.transpiler.frontend.records import Record, is_named_tuple
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import Jump, Region, To
 from kt.transpiler.ir.core import Block, Statement, Value
@@ -23,7 +24,7 @@ from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import Opaque, are_alike, parts_of, rebuilt
+from kt.transpiler.ops.composites import List, Opaque, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import own_dtype
 from kt.transpiler.ops.python_floats import is_python_float
 from kt.transpiler.ops.shapes import broadcast
@@ -77,8 +78,7 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
         limits.visit(len(parts_of(first) or ()))
         columns = zip(*(parts_of(item) or () for item in items), strict=True)
         parts = [unify(column, visible_below, vary=vary) for column in columns]
-        like = first if all(type(item) is type(first) for item in items) else tuple(first)  # names may differ
-        return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(like, parts)
+        return next((part for part in parts if isinstance(part, Unusable)), None) or _joined(items, parts)
     if isinstance(first, Opaque) and not vary and first.serial >= visible_below:
         return Unusable(
             "is a function or a context manager that was made inside a run-time loop or branch, or beside one",
@@ -103,6 +103,25 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
             (v.op.location, f"{_kind(v)} comes from here") for v in (first, other) if isinstance(v, Value) and v.op
         ),
     )
+
+
+def _joined(items: Sequence[Any], parts: list[Any]) -> Any:
+    """The pattern for objects that are alike. It must not pass for one of them where Python could tell them apart."""
+    first = items[0]
+    others = [item for item in items if type(item) is not type(first)]
+    if others and any(map(is_named_tuple, items)):
+        return Unusable(
+            f"is a `{type(first).__name__}` on one path to here, and a `{type(others[0]).__name__}` on another",
+            help="give it one class on every path",
+        )
+    pattern = rebuilt(tuple(first) if others else first, parts)
+    if isinstance(pattern, Record) and any(item.is_chosen or item.identity is not first.identity for item in items):
+        return replace(pattern, is_chosen=True)
+    if any(item is not pattern for item in items):
+        for each in (pattern, *items):
+            if isinstance(each, List):
+                each.may_be_shared = True
+    return pattern
 
 
 def agree(a: Any, b: Any) -> bool:

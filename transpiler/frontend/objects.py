@@ -16,7 +16,8 @@ from kt.transpiler.frontend import annotated, calls, classes
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outside import is_generated
 from kt.transpiler.frontend.records import Record, is_named_tuple_class
-from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Op, ThreadOp, Value
 from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
@@ -86,12 +87,25 @@ def _class_member(frame: Frame, owner: Any, kind: type, name: str) -> Any:
     if name == "__class__":
         return kind
     found = frame.reads.attribute(kind, name)
-    if isinstance(found, property | functools.cached_property):
-        getter = frame.reads.attribute(found, "fget" if isinstance(found, property) else "func")
-        return calls.call(frame, getter, [owner], {})
+    if isinstance(found, property):
+        return calls.call(frame, frame.reads.attribute(found, "fget"), [owner], {})
+    if isinstance(found, functools.cached_property):
+        with builder().recording() as ops:
+            result = calls.call(frame, frame.reads.attribute(found, "func"), [owner], {})
+        if not all(map(_can_repeat, ops)):
+            raise TileTypeError(
+                f"`{name}` is a `cached_property` that touches memory, but a kernel computes it at every read",
+                builder().location,
+                help="make it a `property`, and keep its value in a variable",
+            )
+        return result
     if isinstance(found, FunctionType) and not isinstance(inspect.getattr_static(kind, name), staticmethod):
         return calls.Method(found, owner)
     return frame.outside.imported(found)
+
+
+def _can_repeat(op: Op) -> bool:
+    return not (op.has_effect or isinstance(op, ThreadOp) or any(isinstance(a.memory, int) for a in op.accesses()))
 
 
 def special(frame: Frame, item: Any, name: str) -> calls.Method | None:

@@ -61,7 +61,7 @@ class Outside:
                 )
             limits.visit(len(item))
             copy = List(self.imported(self.reads.item(item, index)) for index in range(len(item)))
-            copy.is_imported = True
+            copy.may_be_shared = True
             return copy
         if type(item).__module__.startswith("kt."):
             return item

@@ -24,6 +24,7 @@ class Record(Composite):
     names: tuple[str, ...] = dataclasses.field(metadata=FIXED)
     items: tuple[Any, ...]
     original: Any = dataclasses.field(default=None, compare=False)  # the instance, if Python made it
+    is_chosen: bool = dataclasses.field(default=False, compare=False)  # at run time, from several equal instances
 
     @staticmethod
     def of(kind: type, fields: Mapping[str, Any], original: Any = None) -> Record:
@@ -32,6 +33,10 @@ class Record(Composite):
     @property
     def fields(self) -> dict[str, Any]:
         return dict(zip(self.names, self.items, strict=True))
+
+    @property
+    def identity(self) -> object:
+        return self if self.original is None else self.original
 
     @property
     def description(self) -> str:

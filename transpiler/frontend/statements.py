@@ -132,8 +132,12 @@ def _assert(frame: Frame, node: cst.Assert) -> None:
     test = comparisons.truth(frame, expressions.evaluate(frame, node.test))
     if test is True:
         return
-    message = expressions.evaluate(frame, node.msg) if node.msg else cst.Module([]).code_for_node(node.test)
+    with builder().recording() as ops:
+        message = expressions.evaluate(frame, node.msg) if node.msg else cst.Module([]).code_for_node(node.test)
     frame.focus(node)
+    if isinstance(test, Value) and any(op.has_effect for op in ops):
+        help = "put the effect under an `if`, before the `assert`"
+        raise TileTypeError("the message of an `assert` is always computed, so it cannot have an effect", help=help)
     if not isinstance(test, Value) and not frame.depth and builder().block is builder().kernel.body:
         if not any(map(escapes, builder().block.ops)):
             language.static_assert(False, message)

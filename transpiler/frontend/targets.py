@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
-from kt.transpiler.frontend import expressions, limits, operators, subscripts
+from kt.transpiler.frontend import closures, expressions, limits, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import Unusable, copied
 from kt.transpiler.frontend.outline import identifier
@@ -56,16 +56,23 @@ def update(frame: Frame, node: cst.AugAssign) -> None:
     assign(frame, target, None)  # so that the variable itself does not count as a holder
     if isinstance(left, List) and _is_still_held(frame, left):
         raise TileTypeError(
-            "Python would change this list for everything else that holds it, but a kernel's lists are immutable",
+            "Python would change this list for anything else that holds it, but a kernel's lists are immutable",
             help="make a new list, as in `items = items + [item]`",
         )
     assign(frame, target, item)
 
 
 def _is_still_held(frame: Frame, items: List) -> bool:
-    held = [each for scope in frame.scopes() for each in contents((scope.arguments, *scope.variables.values()))]
-    limits.visit(len(held))
-    return items.is_imported or any(each is items for each in held)
+    pending, seen = list(frame.scopes()), set()
+    while pending:
+        if id(scope := pending.pop()) not in seen:
+            seen.add(id(scope))
+            held = list(contents((scope.arguments, *scope.variables.values())))
+            limits.visit(len(held))
+            if any(each is items for each in held):
+                return True
+            pending += (s for each in held if isinstance(each, closures.Closure) for s in each.enclosing.scopes())
+    return items.may_be_shared
 
 
 def delete(frame: Frame, target: cst.BaseExpression) -> None:

@@ -39,6 +39,13 @@ class Builder:
             self.block = outer
 
     @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Op]]:
+        """On exit, the list holds the operations that were added meanwhile, nested ones included."""
+        start, added = len(self.block.ops), list[Op]()
+        yield added
+        added += Block([], self.block.ops[start:]).walk()
+
+    @contextlib.contextmanager
     def activated(self) -> Iterator[None]:
         token = _current.set(self)
         try:

@@ -42,6 +42,11 @@ class Extent(Expression):
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(0, self.result.dtype.limits[1])
 
+    @property
+    def declared(self) -> int | str | None:
+        """What the array's annotation says of it: a number, or a variable that all such extents share."""
+        return self.array.spec.extents[self.axis] if self.array.spec.extents else None
+
 
 @dataclass(eq=False)
 class Stride(Expression):
@@ -85,11 +90,11 @@ def is_argument(array: Value) -> bool:
 
 def extent(array: Value, axis: int) -> Value | Number:
     """An extent: a constant if the annotation gives one, and under its variable's name if it gives that."""
-    declared = array.spec.extents[axis] if array.spec.extents else None
-    if isinstance(declared, int):
-        return declared
-    named = (op.result for op in builder().kernel.body.ops if isinstance(op, Extent) and op.result.name == declared)
-    return (declared and next(named, None)) or build(Extent(array, axis))
+    own = Extent(array, axis)
+    if isinstance(own.declared, int):
+        return own.declared
+    named = (op.result for op in builder().kernel.body.ops if isinstance(op, Extent) and op.declared == own.declared)
+    return (own.declared and next(named, None)) or build(own)
 
 
 @attribute(ArrayType, "shape")

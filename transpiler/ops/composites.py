@@ -37,7 +37,7 @@ class Opaque:
 class List(tuple[Any, ...]):
     """A list. Nothing can change it, so it serves wherever a tuple does."""
 
-    is_imported = False  # Python has a list that this is a copy of
+    may_be_shared = False  # Python has a list that this is a copy of, or it is one of several that paths joined
 
     def __repr__(self) -> str:
         return repr(list(self))
@@ -89,7 +89,11 @@ def rebuilt(like: Any, parts: Sequence[Any]) -> Any:
             return Dict(zip(like, parts, strict=True))
         case slice():
             return slice(*parts)
-    return tuple.__new__(type(like), parts) if isinstance(like, List) or hasattr(like, "_make") else tuple(parts)
+        case List():
+            items = List(parts)
+            items.may_be_shared = like.may_be_shared
+            return items
+    return tuple.__new__(type(like), parts) if hasattr(like, "_make") else tuple(parts)
 
 
 def is_table(item: Any) -> bool:
