@@ -1,6 +1,7 @@
 """Kernels whose operands would not fit in shared memory if each had its own."""
 
 import numpy as np
+import pytest
 
 import kt
 from support import assert_equal, poisoned
@@ -56,3 +57,19 @@ def test_unrolled_loads_go_through_one_ring_and_the_source_says_what_was_given_u
     few, many = (unrolled.emit(*arrays, steps, arch="sm_90", standalone=False) for steps in (2, 40))
     assert "To fit in shared memory" not in few
     assert "To fit in shared memory, its products run one at a time" in many and many.count("kt::tma_ring<") == 1
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_operands_that_are_multiplied_in_the_reverse_of_their_loads(arch):
+    @kt.transpile
+    def multiply(a, b, out, trips):
+        acc = kt.zeros((128, N), kt.float32)
+        for k in range(trips):
+            right = tile(b, (k, 0), (K, N))
+            for left in reversed([tile(a, (m, k), (128, K)) * 2 for m in range(8)]):
+                acc = kt.mma(left, right, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((8 * 128, 2 * K), (2 * K, N)), poisoned((128, N))
+    multiply[1](a, b, out, 2)  # eight tiles crowd the registers too, so only the value is checked
+    assert_equal(out, 2 * product(a, b).reshape(8, 128, N).sum(0))

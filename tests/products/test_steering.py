@@ -1,4 +1,4 @@
-"""The scalars that say which tiles to load. Passes compute them early, in another thread, and for other blocks."""
+"""What says which elements to load. Passes compute it early, in another thread, and for other blocks."""
 
 import numpy as np
 import pytest
@@ -161,3 +161,63 @@ def test_a_search_for_the_bounds_of_a_strided_loop(launch, searched):
         ranges = [range(expected_group(i), 3, 2) if searched == "start" else range(i, 9, 2) for i in range(7)]
         expected = np.vstack([partial(a, b, [(0, k) for k in each]) for each in ranges])
         assert_equal(out, poisoned(out.shape) if (searched, last) == ("stop", 7) else expected)
+
+
+def foreign(array, extent):
+    """The same memory, through an address whose origin the compiler does not follow."""
+    address = kt.bitcast(array.foreign_pointer, kt.int64)
+    return kt.Array.from_foreign(kt.bitcast(address, kt.foreign_pointer_dtype(array.dtype)), (extent,), (1,))
+
+
+def test_a_cursor_in_foreign_memory(launch):
+    @kt.transpile
+    def multiply(a, b, memory, out, count):
+        cursor, acc = foreign(memory, 1), kt.zeros((64, 64), kt.float32)
+        for _ in range(count):
+            k = kt.load(cursor, 0, ())
+            acc = step(a, b, 0, k, acc)
+            kt.store(cursor, 0, k + 1)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((64, 128), (128, 64)), poisoned((64, 64))
+    launch(multiply, 1, a, b, np.int32([0]), out, 4)
+    assert_equal(out, product(a, b))
+
+
+def raw_item(rows, index):
+    """Past the end of `rows`, the address is gigabytes away."""
+    return rows.get_raw_memory().load_offset(index if index < rows.shape[0] else 2**31 - 1)
+
+
+@pytest.mark.parametrize("loop", ["plain", "strided", "left early", "for each block"])
+def test_an_index_from_raw_memory(launch, loop):
+    @kt.transpile
+    def multiply(a, b, rows, out, LOOP: kt.Constant[str]):
+        acc = kt.zeros((64, 64), kt.float32)
+        own = raw_item(rows, kt.bid(0))
+        for k in range(0, 9 if LOOP == "left early" else 3, kt.num_blocks(1) if LOOP == "strided" else 1):
+            if LOOP == "left early" and k == 3:
+                break
+            acc = step(a, b, own if LOOP == "for each block" else raw_item(rows, k), k, acc)
+        kt.store(out, (kt.bid(0), 0), acc)
+
+    (a, b), rows, out = operands((192, 96), (96, 64)), np.int32([2, 0, 1]), poisoned((192, 64))
+    launch(multiply, 3, a, b, rows, out, loop)
+    tiles = [[(own if loop == "for each block" else rows[k], k) for k in range(3)] for own in rows]
+    assert_equal(out, np.vstack([partial(a, b, each) for each in tiles]))
+    copies = multiply.emit(a, b, rows, out, loop, arch="sm_80", standalone=False).count("kt::copy_async<")
+    assert copies == (4 if loop in ("plain", "for each block") else 2)
+
+
+def test_a_gather_that_the_other_operand_masks(launch):
+    @kt.transpile
+    def multiply(a, b, out, count):
+        acc, places = kt.zeros((64, 64), kt.float32), kt.arange(64, dtype=kt.int32)
+        for k in range(count):
+            left = tile(a, (k, 0), (64, 64))
+            acc = kt.mma(left, kt.gather(b, (64 * k + places[:, None], places[None, :]), mask=left > 0), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((256, 64), (256, 64)), poisoned((64, 64))
+    launch(multiply, 1, a, b, out, 4)
+    assert_equal(out, product(a.reshape(4, 64, 64), (b * (a > 0)).reshape(4, 64, 64)).sum(0))

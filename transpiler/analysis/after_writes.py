@@ -11,6 +11,6 @@ def find_after_writes(body: Block) -> set[Op]:
     ops = list(body.walk())
     for place, op in enumerate(ops):
         accesses = (access for each in (op.walk() if isinstance(op, Loop) else [op]) for access in each.accesses())
-        if any(access.writes and isinstance(access.memory, int) for access in accesses):
+        if any(access.writes and access.is_global for access in accesses):
             return set(ops[place:])
     return set()

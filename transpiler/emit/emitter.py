@@ -135,8 +135,8 @@ class Emitter:
     def is_read_only(self, array: Value) -> bool:
         """Whether nothing writes an array while the kernel runs."""
         assert isinstance(array.type, ArrayType)
-        arguments = array.type.arguments
-        return self.kernel.signature.disjoint and bool(arguments) and arguments.isdisjoint(self._written)
+        is_known = self.kernel.signature.disjoint and not array.type.is_foreign
+        return is_known and array.type.arguments.isdisjoint(self._written)
 
     def value_type(self, value: Value) -> str:
         if isinstance(value.type, ArrayType):

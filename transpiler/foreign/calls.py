@@ -14,7 +14,7 @@ from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import EACH_THREAD, Access, ThreadOp, Value
 from kt.transpiler.ir.types import ArrayType, TileType, Type
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, arrays
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.casts import apply, implicit_cast
 from kt.transpiler.ops.elementwise import Elementwise, Function
@@ -41,7 +41,7 @@ class ForeignCall(ThreadOp):
     def accesses(self) -> Iterable[Access]:
         for value, writes in zip(self.inputs, self.written, strict=True):
             if isinstance(value.type, ArrayType):
-                yield from (Access(argument, writes, EACH_THREAD) for argument in sorted(value.type.arguments))
+                yield from arrays.accesses(value, writes=writes, owner=EACH_THREAD)
             elif isinstance(value.type, BufferType) and value.type.space is Space.SHARED:
                 yield Access(str(value.type), writes, EACH_THREAD)
 

@@ -105,7 +105,7 @@ def _class_member(frame: Frame, owner: Any, kind: type, name: str) -> Any:
 
 
 def _can_repeat(op: Op) -> bool:
-    return not (op.has_effect or isinstance(op, ThreadOp) or any(isinstance(a.memory, int) for a in op.accesses()))
+    return not (op.has_effect or isinstance(op, ThreadOp) or any(access.is_global for access in op.accesses()))
 
 
 def special(frame: Frame, item: Any, name: str) -> calls.Method | None:

@@ -198,11 +198,6 @@ def escapes(op: Op) -> bool:
     return bool(exits_of(op))
 
 
-def holds_loop(op: Op) -> bool:
-    """Such an operation may never end where the program would not have run it, so passes must not run it there."""
-    return any(isinstance(each, Loop) for each in op.walk())
-
-
 def close_calls(body: Block) -> None:
     """Pass each helper the values from outside that a pass has made it use."""
     for op in reversed(list(body.walk())):  # inner ones first

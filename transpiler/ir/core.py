@@ -96,12 +96,17 @@ class Statement:
 class Access:
     """A read or a write of memory that the threads of a block share."""
 
-    memory: int | str  # a kernel argument, or the name of a buffer in shared memory
+    memory: int | str  # a kernel argument, FOREIGN, or the name of a buffer in shared memory
     writes: bool
     # Two accesses with the same owner give each address to the same thread, and need no barrier between them.
     owner: Hashable | None = None
 
+    @property
+    def is_global(self) -> bool:
+        return isinstance(self.memory, int) or self.memory == FOREIGN
 
+
+FOREIGN = "foreign"  # the memory behind foreign pointers, which belongs to no argument
 EACH_THREAD: Hashable = "each thread"  # the owner of a thread kernel's own accesses, which the user synchronises
 
 

@@ -42,6 +42,8 @@ class TileType(Type):
 class ArrayType(Type):
     spec: ArraySpec
     arguments: frozenset[int]  # the kernel arguments whose memory this may be
+    is_foreign: bool = False  # it may also be memory that belongs to no argument
+    is_unchecked: bool = False  # an index within its extents may lie outside any memory
 
     def join(self, other: ArrayType) -> ArrayType | None:
         """Return the type that promises only what both do, or None if the dtypes or ranks differ."""
@@ -61,7 +63,8 @@ class ArrayType(Type):
             index64=a.index64 or b.index64,
             read_only=a.read_only or b.read_only,
         )
-        return ArrayType(spec, self.arguments | other.arguments)
+        is_foreign, is_unchecked = self.is_foreign or other.is_foreign, self.is_unchecked or other.is_unchecked
+        return ArrayType(spec, self.arguments | other.arguments, is_foreign, is_unchecked)
 
     def __str__(self) -> str:
         return f"array<{self.spec.dtype}, rank {self.spec.rank}>"

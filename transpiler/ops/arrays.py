@@ -11,7 +11,7 @@ from kt._dtypes import DType, int32, int64
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Expression, Value
+from kt.transpiler.ir.core import FOREIGN, Access, Expression, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import ArrayType, TileType, Type
@@ -22,8 +22,6 @@ from kt.transpiler.ops.registry import attribute
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
-
-_FOREIGN = "foreign"  # the memory behind foreign pointers, which belongs to no argument
 
 
 @dataclass(eq=False)
@@ -151,4 +149,5 @@ def widest_run(spec: ArraySpec) -> int:
 
 def accesses(array: Value, *, writes: bool, owner: Hashable | None = None) -> Iterable[Access]:
     assert isinstance(array.type, ArrayType)
-    return [Access(memory, writes, owner) for memory in sorted(array.type.arguments)] or [Access(_FOREIGN, writes)]
+    own = [Access(memory, writes, owner) for memory in sorted(array.type.arguments)]
+    return [*own, Access(FOREIGN, writes)] if array.type.is_foreign else own

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from kt._abi import ArraySpec
@@ -36,7 +36,7 @@ class AsRow(Expression):
         assert isinstance(self.array.type, ArrayType)
         spec = self.array.spec
         row = ArraySpec(spec.dtype, 1, 0, spec.aligned, False, spec.wide, read_only=spec.read_only, index64=spec.wide)
-        return [ArrayType(row, self.array.type.arguments)]
+        return [replace(self.array.type, spec=row, is_unchecked=True)]
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("subarray")
@@ -182,11 +182,11 @@ def from_foreign(pointer: Any, shape: Any, strides: Any) -> Any:
     index64 = any(arguments.dtype_of(extent).limits[1] > int32.limits[1] for extent in extents)
     unit_axis = max((axis for axis, step in enumerate(steps) if constant_of(step) == 1), default=None)
     origin = address.op.array.type if isinstance(address.op, AddressOf) else None
-    owners, read_only = (origin.arguments, origin.spec.read_only) if isinstance(origin, ArrayType) else ((), False)
+    read_only = isinstance(origin, ArrayType) and origin.spec.read_only
     spec = ArraySpec(
         address.dtype.pointee, len(steps), unit_axis, False, False, wide=True, read_only=read_only, index64=index64
     )
     sizes = tuple(cast(extent, int64 if index64 else int32) for extent in extents)
-    return build(
-        ArrayAt(address, sizes, tuple(cast(step, int64) for step in steps), ArrayType(spec, frozenset(owners)))
-    )
+    memory = origin if isinstance(origin, ArrayType) else ArrayType(spec, frozenset(), is_foreign=True)
+    type = replace(memory, spec=spec, is_unchecked=True)
+    return build(ArrayAt(address, sizes, tuple(cast(step, int64) for step in steps), type))

@@ -61,7 +61,7 @@ def _sliced(array: Value, axis: int, start: Operand, stop: Operand) -> Value:
             part, aligned=spec.aligned and starts_well, whole_vectors=spec.whole_vectors and starts_well and stops_well
         )
     first, last = (saturated(bound, arrays.index_dtype(array)) for bound in (start, stop))
-    return build(SliceArray(array, axis, first, last, ArrayType(part, array.type.arguments)))
+    return build(SliceArray(array, axis, first, last, replace(array.type, spec=part)))
 
 
 @method(ArrayType)

@@ -81,7 +81,8 @@ class _Inserter:
             return None
         verb = "writing" if earlier.writes else "reading"
         if isinstance(earlier.memory, str) or isinstance(later.memory, str):
-            return f"other threads may still be {verb} the shared memory" if earlier.memory == later.memory else None
+            what = "foreign" if earlier.is_global else "the shared"
+            return f"other threads may still be {verb} {what} memory" if earlier.memory == later.memory else None
         name, other = self._kernel.names[earlier.memory], self._kernel.names[later.memory]
         if self._kernel.signature.disjoint and (name != other or (earlier.owner and earlier.owner == later.owner)):
             return None

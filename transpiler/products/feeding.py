@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from kt.transpiler.ir.builder import build, building
@@ -59,7 +60,7 @@ def feed_from_rings(kernel: Kernel) -> None:
             groups[feed.source.loop.body, None].append(feed)
     replaced: dict[Value, Value] = {}
     for (block, product), group in groups.items():
-        for part in _uninterrupted(block, group) if product else [group]:
+        for part in _uninterrupted(block, group, feeds) if product else [group]:
             replaced |= _make_ring(kernel, block, part)
     kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
@@ -86,12 +87,13 @@ def _can_fill(source: Source, stage: Stage) -> bool:
     return stage.repeats == 1 and (not stage.pads_depth or source.engine is Engine.CP_ASYNC)
 
 
-def _uninterrupted(block: Block, group: list[_Feed]) -> list[list[_Feed]]:
+def _uninterrupted(block: Block, group: list[_Feed], fed: Container[Op]) -> list[list[_Feed]]:
     """Cut a group wherever control flow, or another ring or product, comes between two of its loads."""
     parts = [[group[0]]]
     for before, feed in itertools.pairwise(group):
-        between = block.ops[block.ops.index(before.source.op) : block.ops.index(feed.source.op)]
-        if any(isinstance(op, Product | Acquire) or (op.blocks() and not isinstance(op, Call)) for op in between):
+        between = block.ops[block.ops.index(before.source.op) + 1 : block.ops.index(feed.source.op)]
+        has_control_flow = any(op.blocks() and not isinstance(op, Call) for op in between)
+        if has_control_flow or any(isinstance(op, Product | Acquire) or op in fed for op in between):
             parts.append([])
         parts[-1].append(feed)
     return parts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import For, If, Jump, To
+from kt.transpiler.ir.control import For, If, Jump, To, ending, escapes
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.constants import constant_of
@@ -15,6 +15,13 @@ from kt.transpiler.ops.logic import less
 def counts_up(loop: For) -> bool:
     step = constant_of(loop.step)
     return step is not None and step > 0
+
+
+def makes_every_trip(loop: For) -> bool:
+    """Whether the whole body runs for every count that is less than the stop."""
+    last = ending(loop.body)
+    goes_on = last is not None and last.target is loop and last.to is To.NEXT
+    return counts_up(loop) and goes_on and not any(map(escapes, loop.body.ops[:-1]))
 
 
 def replace_if_it_runs(kernel: Kernel, loop: For, ops: list[Op], results: Sequence[Value], comment: str) -> None:

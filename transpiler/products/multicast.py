@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 
 from kt._dtypes import bool_, int32
 from kt.transpiler.analysis.dependence import feeding, inputs_of
+from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import For, If, Jump, Loop, To, enclosing, escapes, holds_loop
+from kt.transpiler.ir.control import For, If, Jump, Loop, To, enclosing, escapes
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
@@ -100,9 +101,9 @@ def pair_blocks(kernel: Kernel, producer: Block) -> Pairing | None:
 
 
 def _can_run_first(op: Op, producer: Block, varying: set[Value]) -> bool:
-    """Whether `op` is sure to end if it runs before any `return`, and for a neighbour that may not exist."""
+    """Whether `op` can run before any `return`, and for a neighbour that may not exist."""
     earlier = producer.ops[: producer.ops.index(op)]
-    return not holds_loop(op) or (varying.isdisjoint(op.results) and not any(map(escapes, earlier)))
+    return can_speculate(op) or (varying.isdisjoint(op.results) and not any(map(escapes, earlier)))
 
 
 def _is_own_index(value: Value) -> bool:
@@ -183,5 +184,5 @@ def _add_neighbour(
             for inner in op.blocks():
                 _add_neighbour(kernel, inner, varying, theirs, pairing, repeated)
         elif not varying.isdisjoint(op.results):
-            ops.append(_neighbours_if(pairing.paired, op, theirs) if holds_loop(op) else _neighbours(op, theirs))
+            ops.append(_neighbours(op, theirs) if can_speculate(op) else _neighbours_if(pairing.paired, op, theirs))
     block.ops = ops

@@ -50,6 +50,7 @@ def _take_copies(loop: For, ring: Ring) -> list[Op]:
     mapping: dict[Value, Value] = {}
     filling = Block([], [op.clone(mapping) for op in loop.body.ops])
     keep_only(filling, slice_of_trip(filling, [op for op in filling.walk() if fills(op)]))
+    assert not any(isinstance(op, Acquire) for op in filling.walk()), "a copy needs the tile of a ring"
     for branch in [op for op in filling.walk() if isinstance(op, If)]:
         for block in branch.blocks():
             if ending(block) is None:  # it ended the trip

@@ -15,7 +15,7 @@ from kt._dtypes import float32
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import fed_by, feeding
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import For, Jump, Scope, To, ending, escapes
+from kt.transpiler.ir.control import For, Jump, Scope, To, ending
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.arithmetic import add, minimum
@@ -23,7 +23,7 @@ from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.views import View, underlying
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.products.guards import counts_up, replace_if_it_runs
+from kt.transpiler.products.guards import makes_every_trip, replace_if_it_runs
 from kt.transpiler.products.instructions import Boundary, Product, Wgmma, accumulator_registers
 from kt.transpiler.products.rings import Acquire, Engine, RingOp
 from kt.transpiler.products.shared import PackedType, packing_for
@@ -46,7 +46,7 @@ def _find_tail(kernel: Kernel, loop: For) -> list[Op] | None:
     """The last product, with the work that serves it alone; or None if the loop cannot be rotated."""
     ops, jump = loop.body.ops[:-1], ending(loop.body)
     products = [op for op in loop.body.walk() if isinstance(op, Product)]
-    if jump is None or jump.to is not To.NEXT or not counts_up(loop) or any(map(escapes, ops)):
+    if jump is None or not makes_every_trip(loop):
         return None
     if len(products) < 2 or not all(isinstance(op, Wgmma) and op in ops for op in products):
         return None

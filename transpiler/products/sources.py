@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from kt._abi import VECTOR_BYTES
 from kt.transpiler.analysis.dependence import Dependences, Node
+from kt.transpiler.analysis.speculation import is_unchecked
 from kt.transpiler.ir.control import For, If, Jump, Loop, Region, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel, Thrift
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
+from kt.transpiler.products.guards import makes_every_trip
 from kt.transpiler.products.instructions import Product
 from kt.transpiler.products.rings import Engine
 from kt.transpiler.products.rounding import ROUND, load_behind
@@ -58,7 +60,7 @@ def tma_box_rows(rows: int, halved: bool = False) -> int | None:
 class _Hazards:
     """What some operations do that a load may not run ahead of."""
 
-    written: frozenset[int] = frozenset()  # arguments
+    written: frozenset[int | str] = frozenset()  # global memories
     acquires: bool = False
 
 
@@ -78,7 +80,7 @@ class Sources:
         if not isinstance(op, Load | Gather) or not op.pads_with_zeros:
             return None
         shape, spec, pattern = op.result.shape, op.array.spec, op.pattern
-        long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+        long_axes = _long_axes(op)
         if len(long_axes) != 2 or pattern.axis is None or pattern.longest * spec.dtype.itemsize < VECTOR_BYTES:
             return None
         row_bytes = shape[pattern.axis] * spec.dtype.itemsize
@@ -120,7 +122,7 @@ class Sources:
         """For each operation, its hazards and those of all before it."""
         found = _Hazards()
         for op in ops:
-            written = {access.memory for access in op.accesses() if access.writes and isinstance(access.memory, int)}
+            written = {access.memory for access in op.accesses() if access.writes and access.is_global}
             if written or op.orders_memory:
                 found = _Hazards(found.written | written, found.acquires or self._can_acquire(op))
             yield op, found
@@ -169,9 +171,17 @@ class Sources:
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False
         needed = self._trip(loop.body).slice([op])
-        if any(isinstance(n, Loop) for n in needed):  # for a trip that never comes, it might not end
+        ops = [n for n in needed if isinstance(n, Op)]
+        # For a trip that never comes, a search might not end, and an address might be wild.
+        if any(isinstance(n, Loop) for n in ops) or (any(map(is_unchecked, ops)) and not makes_every_trip(loop)):
             return False
-        return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in needed if isinstance(n, Op))
+        if any(n is not op and isinstance(n, Load | Gather) and len(_long_axes(n)) == 2 for n in ops):
+            return False  # that one may get a ring too, which has its tile only when its trip comes
+        return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in ops)
+
+
+def _long_axes(op: Load | Gather) -> list[int]:
+    return [axis for axis, extent in enumerate(op.result.shape) if extent > 1]
 
 
 class _TripDependences(Dependences):

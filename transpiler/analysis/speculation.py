@@ -1,0 +1,17 @@
+"""Which operations a pass may run where the program would not have: for a trip that never comes, or another block."""
+
+from __future__ import annotations
+
+from kt.transpiler.ir.control import Loop
+from kt.transpiler.ir.core import Op
+from kt.transpiler.ir.types import ArrayType
+
+
+def is_unchecked(op: Op) -> bool:
+    """Whether it touches memory at an address that only the program keeps valid."""
+    return any(op.accesses()) and any(isinstance(v.type, ArrayType) and v.type.is_unchecked for v in op.operands())
+
+
+def can_speculate(op: Op) -> bool:
+    """Whether an operation with no effect is sure to end, and not to fault, whatever its operands."""
+    return not any(isinstance(each, Loop) or is_unchecked(each) for each in op.walk())
