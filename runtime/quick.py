@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import operator
 from collections.abc import Mapping
 
@@ -45,7 +46,7 @@ _BODY = """\
         recover(frame, status)
     note(label)
     if ready is None:
-        if next(turns):
+        if next(turns) or not is_fixed(grid):
             spare.append(frame)
         else:
             keep(key, frame)
@@ -53,6 +54,11 @@ _BODY = """\
 """
 
 _turns = itertools.cycle(range(_KEEP_ONE_IN))
+
+
+def _is_fixed(grid: object) -> bool:
+    """Whether a grid will always stand for the same extents, as a tensor would not."""
+    return grid is DERIVED or all(isinstance(n, numbers.Integral) for n in (grid if type(grid) is tuple else (grid,)))
 
 
 def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_stream: bool, miss: str) -> str:
@@ -72,6 +78,7 @@ def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_
         kept=executable.kept_frames,
         keep=executable.keep,
         turns=_turns,
+        is_fixed=_is_fixed,
         spare=executable.spare_frames,
         pack_into=layout.packer.pack_into,
         block=layout.block,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Protocol
@@ -80,6 +82,14 @@ class Group:
     kind: type  # `tuple`, a named tuple's class or the dataclass; `Reads` accepts it as an owner
     items: tuple[Node, ...]
     fields: tuple[str, ...] = ()  # the name of each item; empty for a plain tuple
+    extras: tuple[str, ...] = ()  # see `extra_attributes`; these are not passed
+
+
+def extra_attributes(record: Any) -> dict[str, Any]:
+    """What an instance of a dataclass holds besides its fields and the values of cached properties."""
+    kind, names = type(record), {field.name for field in dataclasses.fields(record)}
+    own = ((name, value) for name, value in getattr(record, "__dict__", {}).items() if name not in names)
+    return {name: value for name, value in own if not isinstance(getattr(kind, name, None), functools.cached_property)}
 
 
 Node = int | Group  # an integer is a leaf: an index into Signature.arguments

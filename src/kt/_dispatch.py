@@ -17,6 +17,7 @@ from kt import _entries, _grids
 from kt._abi import Program
 from kt._calls import Call
 from kt._entries import Entries, QuickLaunch
+from kt._errors import LaunchError
 from kt._hints import Hints
 from kt._leaves import flatten, is_compound
 from kt._parameters import Parameters
@@ -75,9 +76,14 @@ class Dispatcher:
         def bound() -> None:
             again = Call(self._parameters, arguments, None)
             alike = again.backend is call.backend and again.geometries == call.geometries
+            alike = alike and again.parameters.key == call.parameters.key
             unmoved = alike and all(view.pointer == call.values[index] for index, view in again.views.items())
-            if unmoved and not call.parameters.members:
+            if unmoved:
                 again.run(placed.launcher, extents)
+            elif not placed.variant.manifest.still_holds():
+                name = self._parameters.kernel_name
+                problem = f"since `{name}` was bound, an array has moved and something that it compiled in has changed"
+                raise LaunchError(problem, help="bind it again")
             else:
                 new_grid = grid if alike else _grids.evaluate(given_grid, self._parameters, arguments, self._hints)
                 moved, new_extents = self.prepare(new_grid, again)

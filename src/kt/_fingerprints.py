@@ -23,7 +23,7 @@ import sys
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kt._abi import ArraySpec, ConstantSpec, Group, Node, Signature
+from kt._abi import ArraySpec, ConstantSpec, Group, Node, Signature, extra_attributes
 from kt._dtypes import DType, StructDType, as_dtype, as_element_dtype
 from kt.runtime.cache import digest
 from kt.transpiler import source
@@ -79,7 +79,7 @@ class Fingerprints:
     def _of_node(self, node: Node) -> str:
         if not isinstance(node, Group):
             return str(node)
-        return f"{self.of(node.kind)}{node.fields}({', '.join(map(self._of_node, node.items))})"
+        return f"{self.of(node.kind)}{node.fields}{node.extras}({', '.join(map(self._of_node, node.items))})"
 
     def _describe(self, value: Any) -> str:
         if isinstance(value, ModuleType):
@@ -126,8 +126,8 @@ class Fingerprints:
         if dtype := as_dtype(value):
             return str(dtype)
         if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
-            fields = dataclasses.fields(value)
-            return self.of(tuple((field.name, getattr(value, field.name, ABSENT)) for field in fields))
+            fields = tuple((field.name, getattr(value, field.name, ABSENT)) for field in dataclasses.fields(value))
+            return self.of((*fields, *extra_attributes(value)))
         if type(value).__module__.partition(".")[0] in ("numpy", "ml_dtypes"):
             if any(base.__name__ == "generic" for base in type(value).__mro__):  # a scalar
                 return f"{value.dtype} {value.tobytes().hex()}"

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from kt._abi import Group, Node
+from kt._abi import Group, Node, extra_attributes
 from kt._annotations import DeclaredArray, DeclaredTuple, ListAnnotation
 from kt._errors import LaunchError
 from kt._parameters import Parameter, Parameters, fields_of, is_frozen_dataclass
@@ -95,7 +95,9 @@ class _Walk:
             )
             for name, field in declared.items()
         ]
-        return Group(type(value), tuple(items), tuple(declared))
+        if hasattr(value, "__dict__"):
+            self.structure.append((f"{path}.__dict__.keys() == {{}}", (frozenset(vars(value)),)))
+        return Group(kind, tuple(items), tuple(declared), tuple(extra_attributes(value)))
 
     def _tuple(self, parameter: Parameter, value: tuple[Any, ...], path: str, depth: int) -> Group:
         self.structure.append((f"len({path}) == {len(value)}", ()))

@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
 
 from kt import _dtypes
-from kt._abi import ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, ScalarSpec, Signature
+from kt._abi import ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, ScalarSpec, Signature, extra_attributes
 from kt._annotations import Access, DeclaredArray, DeclaredScalar, DeclaredTuple, ListAnnotation
 from kt._dtypes import DType, Kind, as_dtype
 from kt._errors import LaunchError
@@ -30,19 +30,26 @@ def constant_key(value: Any) -> object:
     kind = type(value)
     if kind is int or kind is str:
         return value
-    if isinstance(value, float):
-        return float, struct.pack("d", value)
-    if isinstance(value, complex):
-        return complex, struct.pack("2d", value.real, value.imag)
+    if _numpy_scalar_dtype(value):
+        return constant_key(value.item())
+    if isinstance(value, float | complex):
+        return kind, struct.pack("2d", value.real, value.imag)
     if isinstance(value, tuple):
         return kind, *map(constant_key, value)
     if kind is bool or value is None:
         return kind, value
     if is_frozen_dataclass(value):
-        return kind, *(constant_key(getattr(value, field.name)) for field in dataclasses.fields(value))
-    if _numpy_scalar_dtype(value):
-        return constant_key(value.item())
+        extras = ((name, _extra_key(extra)) for name, extra in extra_attributes(value).items())
+        return kind, *(constant_key(getattr(value, field.name)) for field in dataclasses.fields(value)), *extras
     return kind, value
+
+
+def _extra_key(value: Any) -> object:
+    """An object is known by its address, which the variant's signature keeps from being used again."""
+    if isinstance(value, tuple):
+        return type(value), *map(_extra_key, value)
+    is_plain = isinstance(value, int | float | complex | str) or _numpy_scalar_dtype(value)
+    return constant_key(value) if is_plain else (id, id(value))
 
 
 def signature_key(signature: Signature) -> object:
@@ -122,6 +129,16 @@ class _Checker:
     def __init__(self, parameters: Parameters) -> None:
         self._parameters = parameters
         self._settled: dict[TypeVar, tuple[DType | int, str]] = {}  # each variable's value, and where it came from
+        self._names: dict[TypeVar, str] = {}
+
+    def _name(self, variable: TypeVar) -> str:
+        """The compiler knows a variable by its name, so two that modules of their own have named alike must differ."""
+        if variable not in self._names:
+            name = variable.__name__
+            while name in self._names.values():
+                name += "_2"
+            self._names[variable] = name
+        return self._names[variable]
 
     def _agree(self, index: int, expected: DType | int | TypeVar | None, given: DType | int, what: str) -> None:
         reason = "its annotation says"
@@ -154,7 +171,7 @@ class _Checker:
             problem = f"has shape {array.shape}, but an extent can be {INT32_MAX} at most"
             help = "annotate it as kt.IndexedWithInt64, or reshape it so that every axis is shorter"
             raise self._parameters.error(index, problem, help)
-        names = [extent.__name__ if isinstance(extent, TypeVar) else extent for extent in extents]
+        names = [self._name(extent) if isinstance(extent, TypeVar) else extent for extent in extents]
         for axis in self._axes(index, indexing.static_shape_dims, array):
             names[axis] = array.shape[axis]
         static = self._axes(index, indexing.static_stride_dims, array)
@@ -205,7 +222,7 @@ class _Checker:
             unit_axis=specs[0].unit_axis if alike else None,
             aligned=alike and all(spec.aligned for spec in specs),
             whole_vectors=alike and all(spec.whole_vectors for spec in specs),
-            wide=any(spec.wide for spec in specs),
+            wide=any(spec.wide for spec in members.values()),
             tensor_map=False,
         )
         return ListSpec(element)

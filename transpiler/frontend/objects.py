@@ -59,8 +59,13 @@ def _member(frame: Frame, owner: Any, name: str) -> Any:
     match owner:
         case Record() if name in owner.names:
             return owner.fields[name]
-        case Record() if name in getattr(owner.original, "__dict__", ()):
+        case Record() if name in getattr(owner.original, "__dict__", ()) and not owner.is_chosen:
             found = frame.reads.attribute(owner.original, name)
+        case Record() if name in owner.extras:
+            raise TileTypeError(
+                f"`{name}` is not a field of `{owner.kind.__name__}`, so an instance that is not a constant lacks it",
+                help=f"declare it as a field, as in `{name}: float = dataclasses.field(init=False)`",
+            )
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
         case tuple() if name == "_replace" and _is_from_collections(frame, type(owner), name):

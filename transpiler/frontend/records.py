@@ -8,6 +8,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from kt._abi import extra_attributes
 from kt._dtypes import StructDType
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ops import arguments
@@ -25,10 +26,12 @@ class Record(Composite):
     items: tuple[Any, ...]
     original: Any = dataclasses.field(default=None, compare=False)  # the instance, if Python made it
     is_chosen: bool = dataclasses.field(default=False, compare=False)  # at run time, from several equal instances
+    extras: tuple[str, ...] = dataclasses.field(default=(), metadata=FIXED)  # attributes that only `original` has
 
     @staticmethod
     def of(kind: type, fields: Mapping[str, Any], original: Any = None) -> Record:
-        return Record(kind, tuple(fields), tuple(fields.values()), original)
+        extras = () if original is None else tuple(extra_attributes(original))
+        return Record(kind, tuple(fields), tuple(fields.values()), original, extras=extras)
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def _argument(frame: Frame, kernel: Kernel, tree: Node) -> Any:
     items = tuple(_argument(frame, kernel, each) for each in tree.items)
     if issubclass(tree.kind, tuple):
         return tuple.__new__(tree.kind, items)
-    return Record(tree.kind, tree.fields, items)
+    return Record(tree.kind, tree.fields, items, extras=tree.extras)
 
 
 def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:

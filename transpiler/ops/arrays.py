@@ -91,7 +91,8 @@ def extent(array: Value, axis: int) -> Value | Number:
     own = Extent(array, axis)
     if isinstance(own.declared, int):
         return own.declared
-    named = (op.result for op in builder().kernel.body.ops if isinstance(op, Extent) and op.declared == own.declared)
+    read = (op for op in builder().kernel.body.ops if isinstance(op, Extent) and is_argument(op.array))
+    named = (op.result for op in read if op.declared == own.declared and op.result.dtype is index_dtype(array))
     return (own.declared and next(named, None)) or build(own)
 
 
