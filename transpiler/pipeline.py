@@ -24,6 +24,7 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.layouts import assign_layouts
 from kt.transpiler.passes.partial_sums import keep_sums_partial
+from kt.transpiler.passes.pointers import alias_pointers
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.runs import find_runs
 from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
@@ -52,6 +53,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     refuse_compound_tiles,
     insert_checks,  # early, since a fault is one even where nothing uses its result
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
+    alias_pointers,
     check_convergence,
     refuse_carried_shared_arrays,
     simplify_subscripts,

@@ -201,6 +201,8 @@ UNLIKE_PYTHON = [
     ("a = b = [1]\nif n:\n    a = b = [2]\na += [3]  # <-", TYPE, "immutable"),
     ("a, b = [1], [1]\nif n > 5:\n    pass\nelse:\n    b = a\na += [3]  # <-", TYPE, "immutable"),
     ("def make():\n    a = [1]\n    return a, lambda: len(a)\nb, size = make()\nb += [2]  # <-", TYPE, "immutable"),
+    ("a = [1]\nfor item in a:\n    a += [2]  # <-", TYPE, "immutable"),
+    ("a = [1]\ndef size(items=a):\n    return len(items)\na += [2]  # <-", TYPE, "immutable"),
     ("assert n, kt.store(x, (0, 0), t)", TYPE, "cannot have an effect"),
     ("a = [1]\nkt.static_eval(a.append(2))  # <-", kt.TileStaticEvalError, "immutable"),
     ("kt.static_eval(y := 1)", SYNTAX, "assign"),

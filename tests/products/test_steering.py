@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kt
-from support import assert_equal, poisoned
+from support import assert_equal, needs_nvrtc, poisoned
 
 from .operands import operands, product, tile
 
@@ -163,16 +163,11 @@ def test_a_search_for_the_bounds_of_a_strided_loop(launch, searched):
         assert_equal(out, poisoned(out.shape) if (searched, last) == ("stop", 7) else expected)
 
 
-def foreign(array, extent):
-    """The same memory, through an address whose origin the compiler does not follow."""
-    address = kt.bitcast(array.foreign_pointer, kt.int64)
-    return kt.Array.from_foreign(kt.bitcast(address, kt.foreign_pointer_dtype(array.dtype)), (extent,), (1,))
-
-
 def test_a_cursor_in_foreign_memory(launch):
     @kt.transpile
-    def multiply(a, b, memory, out, count):
-        cursor, acc = foreign(memory, 1), kt.zeros((64, 64), kt.float32)
+    def multiply(a, b, memory: kt.In, out, count):  # the address of a `kt.In` counts as foreign once it is an integer
+        pointer = kt.bitcast(kt.bitcast(memory.foreign_pointer, kt.int64), kt.foreign_pointer_dtype(kt.int32))
+        cursor, acc = kt.Array.from_foreign(pointer, (1,), (1,)), kt.zeros((64, 64), kt.float32)
         for _ in range(count):
             k = kt.load(cursor, 0, ())
             acc = step(a, b, 0, k, acc)
@@ -182,6 +177,76 @@ def test_a_cursor_in_foreign_memory(launch):
     (a, b), out = operands((64, 128), (128, 64)), poisoned((64, 64))
     launch(multiply, 1, a, b, np.int32([0]), out, 4)
     assert_equal(out, product(a, b))
+
+
+def test_a_cursor_that_is_written_through_a_chosen_pointer(launch):
+    @kt.transpile
+    def multiply(a, b, even, odd, out, count):
+        chosen = kt.Array.from_foreign(odd.foreign_pointer if count % 2 else even.foreign_pointer, (1,), (1,))
+        acc = kt.zeros((64, 64), kt.float32)
+        for _ in range(count):
+            k = kt.load(even, 0, ())
+            acc = step(a, b, 0, k, acc)
+            kt.store(chosen[:1], 0, k + 1)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), even, odd, out = operands((64, 128), (128, 64)), np.int32([0]), np.int32([0]), poisoned((64, 64))
+    launch(multiply, 1, a, b, even, odd, out, 4)
+    assert_equal(out, product(a, b))
+    assert (even[0], odd[0]) == (4, 0)
+
+
+@kt.extern(source="__device__ inline int share(int parts) { return 2 / parts; }", name="share")
+def share(parts: kt.int32) -> kt.int32: ...
+
+
+@needs_nvrtc
+def test_cpp_is_called_only_on_what_the_program_gives_it(launch):
+    @kt.transpile
+    def multiply(a, b, parts, out):
+        own, acc = share(tile(parts, kt.bid(0), ())), kt.zeros((64, 64), kt.float32)
+        for k in range(3):
+            if (count := tile(parts, k, ())) == 0:
+                break
+            acc = step(a, b, share(count), own, acc)
+        kt.store(out, (0, 0), acc + (share(count) if (count := tile(parts, 1, ())) else 0))
+
+    (a, b), out = operands((128, 64), (64, 64)), poisoned((64, 64))
+    launch(multiply, 1, a, b, np.int32([2]), out)
+    assert_equal(out, partial(a, b, [(1, 1)]))
+
+
+@kt.extern(source="__device__ inline int meet() { __syncthreads(); return 0; }", name="meet")
+def meet() -> kt.int32: ...
+
+
+@needs_nvrtc
+def test_loads_do_not_run_ahead_of_cpp_that_may_synchronise():
+    @kt.transpile(block=128)
+    def multiply(a, b, out, count, MEETS: kt.Constant[bool]):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(count):
+            if MEETS:
+                meet()
+            acc = step(a, b, 0, k, acc)
+        kt.store(out, (0, 0), acc)
+
+    arguments = *operands((64, 128), (128, 64)), poisoned((64, 64)), 4
+    for meets in (False, True):
+        assert ("kt::copy_async<" in multiply.emit(*arguments, meets, arch="sm_80", standalone=False)) != meets
+
+
+def test_raw_memory_is_not_read_for_a_counter_that_has_wrapped(launch):
+    @kt.transpile
+    def multiply(a, b, rows, out, stop):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(0, stop, 2**30):
+            acc = step(a, b, raw_item(rows, (k >> 30) & 3), 0, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((128, 32), (32, 64)), poisoned((64, 64))
+    launch(multiply, 1, a, b, np.int32([1, 0]), out, 2**30 + 1)
+    assert_equal(out, partial(a, b, [(1, 0), (0, 0)]))
 
 
 def raw_item(rows, index):

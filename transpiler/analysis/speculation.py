@@ -5,10 +5,13 @@ from __future__ import annotations
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.types import ArrayType
+from kt.transpiler.ops.elementwise import Elementwise
 
 
 def is_unchecked(op: Op) -> bool:
-    """Whether it touches memory at an address that only the program keeps valid."""
+    """Whether only the program keeps its operands valid: an address in raw memory, or what the user's C++ takes."""
+    if isinstance(op, Elementwise):
+        return op.function.is_foreign
     return any(op.accesses()) and any(isinstance(v.type, ArrayType) and v.type.is_unchecked for v in op.operands())
 
 

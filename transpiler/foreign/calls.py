@@ -29,6 +29,7 @@ class ForeignCall(ThreadOp):
     """One thread's call. Nothing is known of what it does, but that it touches only the arrays that it is given."""
 
     has_effect = True
+    orders_memory = True
     varies = True
 
     declaration: Declaration
@@ -96,7 +97,7 @@ def _function(declaration: Declaration, place: int) -> Function:
         call = cpp.call(wrapper(out, declaration), *inputs)
         return cpp.Expr(f"{call}.{member(place)}") if len(declaration.result_dtypes) > 1 else call
 
-    return Function(declaration.name, spell)
+    return Function(declaration.name, spell, is_foreign=True)
 
 
 def _scalars(item: Any, type: ParameterType, what: str) -> Iterator[Value]:

@@ -9,6 +9,7 @@ import libcst as cst
 
 from kt._errors import TileTypeError
 from kt.transpiler import language
+from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.frontend import merging
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Exit, Slot, Unusable
@@ -87,7 +88,8 @@ def choose(
     if (
         isinstance(pattern, Slot)
         and isinstance(pattern.type, TileType)
-        and all(isinstance(op, Expression) and not (active.kernel.options.checked and divisor_of(op)) for op in ops)
+        and all(isinstance(op, Expression) and can_speculate(op) for op in ops)
+        and not (active.kernel.options.checked and any(map(divisor_of, ops)))
     ):
         active.block.ops += ops
         a, b = (next(merging.flatten(pattern, side)) for side in sides)

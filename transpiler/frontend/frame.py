@@ -47,6 +47,7 @@ class Frame:
     arguments: tuple[Any, ...] = ()  # as its caller gave them
     variables: dict[str, Any] = field(default_factory=dict)
     loops: list[LoopExits] = field(default_factory=list)
+    iterated: list[Any] = field(default_factory=list)  # what its unrolled loops are going through
     returns: list[Exit] = field(default_factory=list)
     cleanups: list[Callable[[], None]] = field(default_factory=list)  # one leaves each open `with`
     unplaced: tuple[Statement, dict[cst.EmptyLine, None]] | None = None  # the last statement, and the lines above it

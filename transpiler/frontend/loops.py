@@ -130,11 +130,13 @@ def _unrolled(frame: Frame, node: cst.For, items: Iterable[Any]) -> bool:
     for item in items:
         exits = LoopExits(None, builder().block, len(frame.cleanups))
         frame.loops.append(exits)
+        frame.iterated.append(items)
         try:
             targets.assign(frame, node.target, item)
             goes_on = statements.run(frame, node.body)
         finally:
             frame.loops.pop()
+            frame.iterated.pop()
         if not (goes_on or exits.to_next):
             return bool(exits.to_end)
         active.statement = statement  # which computes the next item

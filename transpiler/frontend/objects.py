@@ -99,7 +99,7 @@ def _class_member(frame: Frame, owner: Any, kind: type, name: str) -> Any:
             result = calls.call(frame, frame.reads.attribute(found, "func"), [owner], {})
         if not all(map(_can_repeat, ops)):
             raise TileTypeError(
-                f"`{name}` is a `cached_property` that touches memory, but a kernel computes it at every read",
+                f"`{name}` is a `cached_property` that touches memory or has an effect, but a kernel computes it anew",
                 builder().location,
                 help="make it a `property`, and keep its value in a variable",
             )

@@ -67,11 +67,13 @@ def _is_still_held(frame: Frame, items: List) -> bool:
     while pending:
         if id(scope := pending.pop()) not in seen:
             seen.add(id(scope))
-            held = list(contents((scope.arguments, *scope.variables.values())))
+            held = list(contents((scope.arguments, *scope.iterated, *scope.variables.values())))
+            functions = [each for each in held if isinstance(each, closures.Closure)]
+            held += contents(tuple(p.default for each in functions for p in each.signature.parameters.values()))
             limits.visit(len(held))
             if any(each is items for each in held):
                 return True
-            pending += (s for each in held if isinstance(each, closures.Closure) for s in each.enclosing.scopes())
+            pending += (outer for each in functions for outer in each.enclosing.scopes())
     return items.may_be_shared
 
 

@@ -29,6 +29,7 @@ class Function:
     steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
     is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
     fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
+    is_foreign: bool = False  # the user's C++, which may fault or never end on operands that the program keeps from it
 
     def __str__(self) -> str:
         return self.name

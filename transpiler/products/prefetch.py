@@ -11,6 +11,7 @@ for k in range(n):               for k in range(n):
 
 from __future__ import annotations
 
+from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, If, Jump, To, ending, exits_of
 from kt.transpiler.ir.core import Block, Op, Value
@@ -18,7 +19,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.constants import constant, constant_of
-from kt.transpiler.ops.logic import less
+from kt.transpiler.ops.logic import bitwise_and, less, less_equal
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.products.guards import counts_up
 from kt.transpiler.products.instructions import Wait
@@ -66,7 +67,7 @@ def _prefetch(kernel: Kernel, block: Block, loop: For, acquire: Acquire) -> None
     filling = _take_copies(loop, ring)
 
     def fill(base: Value, trips: Value | int) -> None:
-        """Fill the stage of the trip that comes `trips` after `base`. One past the end would do no harm."""
+        """Fill the stage of the trip that comes `trips` after `base`."""
         step = constant_of(loop.step)
         offset = trips if step == 1 else mul(loop.step, trips)
         counter = offset if isinstance(offset, Value) and constant_of(base) == 0 else add(base, offset)
@@ -74,7 +75,10 @@ def _prefetch(kernel: Kernel, block: Block, loop: For, acquire: Acquire) -> None
         mapping = {loop.counter: counter}
         ops = [op.clone(mapping) for op in filling]
         if counts_up(loop):
-            guard = builder().add(If(less(counter, loop.stop), Block([], ops), Block()))
+            comes = less(counter, loop.stop)
+            if not all(map(can_speculate, ops)):  # the counter may have wrapped
+                comes = bitwise_and(comes, less_equal(base, counter))
+            guard = builder().add(If(comes, Block([], ops), Block()))
             for side in guard.blocks():
                 side.ops.append(Jump(guard).at(guard))
         else:

@@ -12,6 +12,7 @@ from kt.transpiler.analysis.speculation import is_unchecked
 from kt.transpiler.ir.control import For, If, Jump, Loop, Region, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel, Thrift
+from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -20,6 +21,7 @@ from kt.transpiler.products.instructions import Product
 from kt.transpiler.products.rings import Engine
 from kt.transpiler.products.rounding import ROUND, load_behind
 from kt.transpiler.products.shared import ATOM_ROWS, SWIZZLES
+from kt.transpiler.simt.atomics import ThreadAtomic
 
 TMA_BOX_LIMIT = 256
 
@@ -143,7 +145,9 @@ class Sources:
 
     def _can_acquire(self, op: Op) -> bool:
         """An atomic whose result is not used cannot tell the block that anyone else's writes are done."""
-        return op.orders_memory and not (op.results and not any(self._users[result] for result in op.results))
+        if isinstance(op, Atomic | ThreadAtomic) and op.results:
+            return op.orders_memory and any(self._users[result] for result in op.results)
+        return op.orders_memory
 
     def _suits_tma(self, op: Load, rows: int) -> bool:
         """The producer is one thread that runs ahead of the rest, so all that steers its loads must be scalar."""
