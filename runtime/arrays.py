@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from kt._abi import exports_dlpack
 from kt._dtypes import DType, as_dtype
 from kt._errors import LaunchError
 from kt.runtime import array_interface, device_arrays, dlpack
@@ -199,7 +200,7 @@ def is_direct(value: object) -> bool:
 
 def uses_dlpack(value: object) -> bool:
     """Return whether `view` reads a value through DLPack, and so needs the stream of the launch."""
-    return not is_direct(value) and hasattr(value, "__dlpack__")
+    return not is_direct(value) and exports_dlpack(value)
 
 
 def view(value: Any, stream: int = 0) -> View | None:
@@ -210,6 +211,6 @@ def view(value: Any, stream: int = 0) -> View | None:
         return _view_stand_in(value)
     if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
         raise BadArray("is being traced by JAX, and has no memory yet", "launch through kt.jax.cutile_call")
-    if hasattr(value, "__dlpack__"):
+    if exports_dlpack(value):
         return dlpack.view(value, stream)
     return array_interface.view(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Protocol
@@ -90,6 +91,12 @@ def extra_attributes(record: Any) -> dict[str, Any]:
     kind, names = type(record), {field.name for field in dataclasses.fields(record)}
     own = ((name, value) for name, value in getattr(record, "__dict__", {}).items() if name not in names)
     return {name: value for name, value in own if not isinstance(getattr(kind, name, None), functools.cached_property)}
+
+
+def exports_dlpack(value: object) -> bool:
+    """Whether a value is an array with DLPack. NumPy's scalars have the methods too from 2.6 on, but are numbers."""
+    numpy_scalar = getattr(sys.modules.get("numpy"), "generic", ())
+    return hasattr(value, "__dlpack__") and not isinstance(value, (type, numpy_scalar))
 
 
 Node = int | Group  # an integer is a leaf: an index into Signature.arguments

@@ -147,3 +147,28 @@ def test_a_bound_launch_never_takes_a_changed_global():
     arrays[0] = np.int32([7])
     with pytest.raises(kt.LaunchError, match="bind it again"):
         step()
+
+
+class ScalarWithDlpack(np.float64):
+    """As NumPy's own scalars are from 2.6 on."""
+
+    def __dlpack__(self, **options):
+        return np.array(float(self)).__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+@pytest.mark.parametrize("kind", [ScalarWithDlpack, np.float32, np.int64])
+def test_a_numpy_scalar_is_a_number_though_it_has_dlpack(kind):
+    three = kind(3)
+
+    @kt.transpile
+    def add(out, plain, declared: float, pair):
+        out[0] = plain + declared + pair[0]
+        out[1] = 1 if three and kind else 0
+
+    out = np.zeros(2, np.float32)
+    for step in (1, 2):
+        add[1](out, kind(step), kind(10 * step), (kind(100 * step), 0))
+        assert out.tolist() == [111 * step, 1]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from kt._abi import exports_dlpack
 from kt._dtypes import DType, as_dtype, bool_
 from kt._errors import TileTypeError
 from kt.transpiler import language
@@ -36,7 +37,7 @@ def truth(frame: Frame, item: Any) -> bool | Value:
     for name in ("__bool__", "__len__") if classes.users_class(item) else ():
         if method := objects.special(frame, item, name):
             return truth(frame, calls.call(frame, method, [], {}))
-    if hasattr(item, "__dlpack__"):
+    if exports_dlpack(item):
         raise TileTypeError(f"{describe(item)} is neither true nor false")
     return bool(_for_python(frame, item))
 
@@ -88,7 +89,7 @@ def equal(frame: Frame, left: Any, right: Any) -> Any:
         case (DType(), _) | (_, DType()):
             return as_dtype(left) is as_dtype(right)
     for each in (left, right):
-        if hasattr(each, "__dlpack__") and not isinstance(each, type):
+        if exports_dlpack(each):
             raise TileTypeError(f"{describe(each)} cannot be compared", help="pass it to the kernel as an argument")
     if not values_in((left, right)):
         return truth(frame, _for_python(frame, left) == _for_python(frame, right))

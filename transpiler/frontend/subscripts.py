@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from kt._abi import exports_dlpack
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, limits, objects
@@ -41,7 +42,7 @@ def read(frame: Frame, owner: Any, key: Any) -> Any:
         except LookupError:
             raise TileValueError(f"this dict has no key {key!r}") from None
     help = "use its `load()` and `store()`, and kt.load_like" if isinstance(owner, Partition) else None
-    if hasattr(type(owner), "__dlpack__"):
+    if exports_dlpack(owner):
         help = "pass the array as an argument, or make a small table a tuple: `tuple(table.tolist())`"
     raise TileTypeError(f"{describe(owner)} cannot be subscripted", help=help)
 

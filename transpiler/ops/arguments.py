@@ -6,6 +6,7 @@ import enum
 import math
 from typing import Any, TypeVar
 
+from kt._abi import exports_dlpack
 from kt._dtypes import DType, as_dtype
 from kt._errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
@@ -64,7 +65,7 @@ def operand(item: Any, what: str) -> Operand:
     help = None
     if isinstance(item, Value):
         help = "read a tile of it first, with kt.load or kt.gather"
-    elif hasattr(item, "__dlpack__") or hasattr(type(item), "__cuda_array_interface__"):
+    elif exports_dlpack(item) or hasattr(type(item), "__cuda_array_interface__"):
         help = "pass the array to the kernel as an argument"
     raise TileTypeError(f"{what} must be a tile or a number, but it is {describe(item)}", help=help)
 
