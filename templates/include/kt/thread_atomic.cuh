@@ -4,11 +4,11 @@
 
 namespace kt {
 
-template <class T> struct Exactly { using Type = T; };  // so that only the pointer decides the type
+template <class T> struct Undeduced { using Type = T; };  // so that only the pointer decides the type
 
 #define KT_ATOMIC(name, operation)                                      \
   template <Order O = Order::Relaxed, Scope S = Scope::Device, class T> \
-  KT_DEVICE T name(T* at, typename Exactly<T>::Type value) { return atomic<Atomic::operation, O, S>(at, value); }
+  KT_DEVICE T name(T* at, typename Undeduced<T>::Type value) { return atomic<Atomic::operation, O, S>(at, value); }
 
 KT_ATOMIC(atomic_add, Add)
 KT_ATOMIC(atomic_min, Min)
@@ -22,7 +22,7 @@ KT_ATOMIC(atomic_store, Store)
 #undef KT_ATOMIC
 
 template <Order O = Order::Relaxed, Scope S = Scope::Device, class T>
-KT_DEVICE T atomic_cas(T* at, typename Exactly<T>::Type expected, typename Exactly<T>::Type desired) {
+KT_DEVICE T atomic_cas(T* at, typename Undeduced<T>::Type expected, typename Undeduced<T>::Type desired) {
   return atomic<Atomic::CompareExchange, O, S>(at, expected, desired);
 }
 
