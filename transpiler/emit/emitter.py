@@ -11,6 +11,7 @@ from kt._dtypes import DType, StructDType
 from kt.transpiler.analysis.after_writes import find_after_writes
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.guards import GuardedBounds
+from kt.transpiler.analysis.outsiders import meets_outsiders
 from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import Sources, axis_names, spell_bits
 from kt.transpiler.emit.declarations import (
@@ -64,6 +65,7 @@ class Emitter:
         self.nodes: list[cpp.Node] = []
         self.op: Op = kernel.body.ops[-1]  # the one being written
         self._written = kernel.written()
+        self._knows_writers = kernel.signature.disjoint and not meets_outsiders(kernel.body)
         self._struct_names: dict[object, str] = {}
         self._commented: set[Statement] = set()
         self._lambdas: dict[str, str] = {}
@@ -135,8 +137,7 @@ class Emitter:
     def is_read_only(self, array: Value) -> bool:
         """Whether nothing writes an array while the kernel runs."""
         assert isinstance(array.type, ArrayType)
-        is_known = self.kernel.signature.disjoint and not array.type.is_foreign
-        return is_known and array.type.arguments.isdisjoint(self._written)
+        return self._knows_writers and not array.type.is_foreign and array.type.arguments.isdisjoint(self._written)
 
     def value_type(self, value: Value) -> str:
         if isinstance(value.type, ArrayType):

@@ -61,6 +61,7 @@ class Declaration:
     # The results are a tuple, which C++ hands back through its last parameters.
     returns_tuple: bool
     source: Foreign
+    may_order_memory: bool = True  # it may wait for another kernel, or signal to one
 
     @property
     def result_dtypes(self) -> list[DType]:

@@ -72,15 +72,23 @@ def num_blocks(axis: Any) -> Any:
 
 
 @dataclass(eq=False)
-class DependencyControl(Op):
+class WaitForPrerequisites(Op):
     has_effect = True
     orders_memory = True
 
-    function: str
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/dependency")
+        out.statement(cpp.call("kt::wait_for_prerequisites"))
+
+
+@dataclass(eq=False)
+class LaunchDependents(Op):
+    has_effect = True
+    orders_memory = True
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/dependency")
-        out.statement(cpp.call(f"kt::{self.function}"))
+        out.statement(cpp.call("kt::launch_dependents"))
 
 
 @builtin
@@ -89,10 +97,10 @@ def grid_dependency_control_wait() -> None:
 
     Only a kernel launched with `programmatic_dependent_launch=True`, on sm_90 or later, can start before then.
     """
-    builder().add(DependencyControl("wait_for_prerequisites"))
+    builder().add(WaitForPrerequisites())
 
 
 @builtin
 def grid_dependency_control_launch_dependents() -> None:
     """Let a dependent launch start, once every block has called this or has ended."""
-    builder().add(DependencyControl("launch_dependents"))
+    builder().add(LaunchDependents())

@@ -16,7 +16,7 @@ from kt._abi import Foreign
 from kt._annotations import Access, DeclaredArray, DeclaredScalar
 from kt._dtypes import DType, as_dtype, float32, float64
 from kt._errors import CallError, Location, TileSyntaxError, TileTypeError
-from kt._foreign import sources
+from kt._foreign import ordering, sources
 from kt._foreign.sources import BuildOptions
 from kt._parameters import Parameters, enclosing_names
 from kt.runtime.lines import locate
@@ -63,7 +63,12 @@ def extern(
 
     def complete(declaration: Declaration) -> Declaration:
         foreign = sources.describe(path, source, options, declaration.source.location)
-        return dataclasses.replace(declaration, callee=f"::{callee or declaration.name}", source=foreign)
+        return dataclasses.replace(
+            declaration,
+            callee=f"::{callee or declaration.name}",
+            source=foreign,
+            may_order_memory=ordering.cpp_may_order_memory(foreign),
+        )
 
     return lambda function: _declare(function, structs or {}, complete)
 
@@ -77,6 +82,7 @@ def ptx(instructions: str, /) -> _Decorator:
         location = declaration.source.location
         name = declaration.name if declaration.name.isascii() else identifier(declaration.name).rstrip("_")
         callee = f"{name}_ptx_{location.line}"
+        declaration = dataclasses.replace(declaration, may_order_memory=ordering.ptx_may_order_memory(instructions))
         text = _asm_function(callee, instructions, declaration)
         return dataclasses.replace(declaration, callee=callee, source=Foreign(text, location))
 
@@ -171,7 +177,8 @@ def _asm_function(name: str, instructions: str, declaration: Declaration) -> str
     outputs = {f"y{k}": operand(f"y{k}", type, "=") for k, type in enumerate(declaration.results)}
     parameters = [f"{type} {variable}" for variable, (type, _) in inputs.items()]
     lists = " : ".join(", ".join(entry for _, entry in side.values()) for side in (outputs, inputs))
-    clobber = ' : "memory"' * (not outputs or any(isinstance(type, Pointer) for _, type in declaration.parameters))
+    has_pointers = any(isinstance(type, Pointer) for _, type in declaration.parameters)
+    clobber = ' : "memory"' * (not outputs or has_pointers or declaration.may_order_memory)
     lines = [f"asm volatile({json.dumps(inspect.cleandoc(instructions))} : {lists}{clobber});"]
     result = "void"
     if declaration.returns_tuple:
