@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kt
-from support import assert_equal, poisoned, sample, small_integers
+from support import assert_equal, needs_nvrtc, poisoned, sample, small_integers
 
 from .operands import ZERO, Int, operands, product, tile
 
@@ -50,6 +50,25 @@ def test_fp8_with_k_contiguous_in_both(launch, arch, fast):
     c = np.zeros((128, 64), np.float32)
     launch(accumulate, 1, a, b.T, c, 128, 64, 128, False, fast, expect="best" if arch == "sm_90" else None)
     assert_equal(c, product(a, b.T))
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("target, fast", [("sm_89", False), ("sm_89", True), ("sm_80", False), ("sm_120", False)])
+def test_only_ada_adds_fp8_sums_outside_mma_sync(target, fast):
+    a, c = kt.ArrayLike(kt.float8_e4m3fn, (256, 512)), kt.ArrayLike(kt.float32, (128, 256))
+    ptx = accumulate.emit(a, a, c, 128, 256, 64, False, fast, arch=target, stage="ptx").replace(".rn", "")
+    assert ptx.count("add.f32") == (4 * ptx.count("mma.sync") if (target, fast) == ("sm_89", False) else 0)
+
+
+@pytest.mark.parametrize("rows", [4, 64])
+def test_fp8_sums_keep_their_low_bits_on_ada(monkeypatch, card_arch, rows):
+    if card_arch is not None and card_arch < 89:
+        pytest.skip(f"an sm_{card_arch} card cannot run code for sm_89; KT_BACKEND=cpu can")
+    monkeypatch.setenv("KT_ARCH", "sm_89")
+    a, b = operands((rows, 400), (40, 400), dtype="float8_e4m3fn", limit=2)
+    c = np.full((rows, 40), 2**20 + 1, np.float32)
+    accumulate[1](a, b.T, c, rows, 40, 64)
+    assert_equal(c, product(a, b.T) + 2**20 + 1)
 
 
 def test_integer_sums_saturate(launch):

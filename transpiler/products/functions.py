@@ -120,8 +120,8 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: Any = False) -> Any:
     | int8, uint8 | int32, saturating |
 
     float32 keeps its full precision, and so uses no tensor cores: cast to tfloat32 for those. Sums into float16 are
-    computed in float32 and rounded once. `use_fast_acc` lets Hopper keep a sum of 8-bit floats in its tensor cores'
-    reduced precision from one product to the next.
+    computed in float32 and rounded once. `use_fast_acc` lets Ada and Hopper keep a sum of 8-bit floats in their tensor
+    cores' reduced precision from one product to the next.
     """
     a, b, start = (arguments.tile(item, f"`{name}` of kt.mma") for item, name in ((x, "x"), (y, "y"), (acc, "acc")))
     for value in (a, b):

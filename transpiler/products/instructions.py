@@ -98,7 +98,10 @@ def _leading_run(layout: Layout, axis: int) -> int:
     return 1 << [*(bit.source == REGISTER for bit in layout.axes[axis]), False].index(False)
 
 
+@dataclass(eq=False)
 class MmaSync(Product):
+    promotes: bool = False  # each instruction starts from zero, and its result is added to the sums in float32
+
     def emit(self, out: Emitter) -> None:
         out.include("warp_product")
         self._start_at_zero(out)
@@ -109,6 +112,7 @@ class MmaSync(Product):
             "kt::warp_product",
             f"kt::WarpTile<{', '.join(map(str, (*held, *used)))}>",
             cpp.labelled("K", self.depth),
+            *[cpp.labelled("Promote", "true")] * self.promotes,
         )
 
 

@@ -53,6 +53,8 @@ def select_products(kernel: Kernel) -> None:
         op = _restated(kernel, original, choice)
         routes = _routes(op, choice.tier, sources)
         product = _product(op, choice.tier, routes, threads, by_rows)
+        if isinstance(product, MmaSync):
+            product.promotes = kernel.target.mma_sync_truncates_float8_sums and tiers.needs_promotion(op)
         product.results, op.result.op = op.results, product
         kernel.body.replace(op, [product])
         product.a, product.b = (operands.deliver(product, route) for route in routes)

@@ -117,7 +117,7 @@ def _obstacle(kernel: Kernel, op: Mma, tier: Tier, m: int, n: int, k: int) -> st
 
 
 def needs_promotion(op: Mma) -> bool:
-    """wgmma sums 8-bit floats with fewer bits than float32, so long sums are kept outside it."""
+    """Ada and Hopper sum 8-bit floats with fewer bits than float32, so long sums stay outside their tensor cores."""
     return op.a.dtype in FLOAT8 and not op.fast_acc and not is_zero(op.acc)
 
 

@@ -14,7 +14,8 @@ struct WarpTile {
 };
 
 // sums += a @ b. An operand in shared memory that is not contiguous along K must have a 16-bit type.
-template <class L, class W, int K, class Threads, class Sum, int N, class A, class B>
+// With `Promote` the sums never enter the tensor cores, which on Ada keep only 13 bits of them for 8-bit floats.
+template <class L, class W, int K, bool Promote = false, class Threads, class Sum, int N, class A, class B>
 KT_DEVICE void warp_product(Threads group, Registers<Sum, N>& sums, const A& a, const B& b) {
   constexpr int kHalf = 16 / sizeof(typename B::Element);  // of one instruction's depth
   constexpr int kBlockRegisters = 4 * W::kColumnBlocks;
@@ -51,7 +52,12 @@ KT_DEVICE void warp_product(Threads group, Registers<Sum, N>& sums, const A& a, 
         for (int j = 0; j < 2 * W::kRowBlocks; ++j) {
           if (n + j % 2 == W::kUsedColumnBlocks) continue;
           Sum* block = &sums[first + j / 2 * kBlockRegisters + 4 * (n + j % 2)];
-          mma_sync<typename A::Element, typename B::Element>(block, left[j / 2], right + j % 2 * 2);
+          Sum part[4] = {};
+          mma_sync<typename A::Element, typename B::Element>(Promote ? part : block, left[j / 2], right + j % 2 * 2);
+          if constexpr (Promote) {
+            #pragma unroll
+            for (int i = 0; i < 4; ++i) block[i] += part[i];
+          }
         }
       }
     }
