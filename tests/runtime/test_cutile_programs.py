@@ -64,6 +64,18 @@ def test_install_does_the_same_inside_a_program(run_python):
     assert printed == "True True\nkt"
 
 
+def test_programs_can_ask_for_the_architecture(run_python):
+    printed = run_python("""
+        import os
+        import kt
+        os.environ["KT_ARCH"] = "sm_120"
+        kt.cutile.install()
+        from cuda.tile._cext import dev_features_enabled, get_compute_capability
+        print(get_compute_capability(), get_compute_capability(device_id=0), dev_features_enabled())
+    """)
+    assert printed == "(12, 0) (12, 0) False"
+
+
 @pytest.mark.parametrize("words", [[], ["-m"], ["--arch"], ["absent.py"]])
 def test_run_needs_something_to_run(words, capsys):
     assert cli.main(["run", *words]) == 2

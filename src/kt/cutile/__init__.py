@@ -19,6 +19,7 @@ _CUTILE_VERSION = "1.9.0"  # whose language kt implements
 _PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
 _PUBLIC = ("compilation", "jax", "tune")
 _PRIVATE = {
+    "_cext": "kt.cutile._cext",
     "_datatype": "kt.cutile._datatype",
     **dict.fromkeys(("_by_target", "_exception", "_execution", "_memory_model", "_numeric_semantics", "_stub"), "kt"),
 }
