@@ -16,9 +16,8 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType
-from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
-from kt.transpiler.ops.elementwise import known_number
 
 
 class Proxy:
@@ -70,7 +69,9 @@ class Proxy:
         return int(number)
 
     def _number(self) -> Number:
-        if (number := known_number(self._item)) is None:
+        with self._builder.activated():
+            number = required_number(self._item)
+        if number is None:
             raise TileStaticEvalError(f"the value of {describe(self._item)} is not known at compile time")
         return number
 

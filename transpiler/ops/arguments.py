@@ -105,9 +105,17 @@ def dtype_of(item: Operand) -> DType:
     return item.dtype if isinstance(item, Value) else own_dtype(item)
 
 
+def required_number(item: Any) -> Number | None:
+    """The value of an item that has to be a constant, as the extent of a slice with constant bounds can be."""
+    from kt.transpiler.ops.slice_extents import assume_whole_slices  # it is made of operations that check arguments
+
+    number = known_number(item)
+    return assume_whole_slices(item) if number is None and is_tile(item) else number
+
+
 def integer(item: Any, what: str) -> int:
     """Check for an integer that is known at compile time."""
-    value = known_number(item)
+    value = required_number(item)
     if isinstance(value, int) and not isinstance(value, bool) and dtype_of(item).is_integer:
         return int(value)
     help = "annotate the parameter that it comes from as `kt.Constant[int]`" if is_tile(item) else None
@@ -115,7 +123,7 @@ def integer(item: Any, what: str) -> int:
 
 
 def flag(item: Any, what: str) -> bool:
-    value = known_number(item)
+    value = required_number(item)
     if not isinstance(value, int):
         raise TileTypeError(f"{what} must be a constant bool, but it is {describe(item)}")
     return bool(value)

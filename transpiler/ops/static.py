@@ -6,10 +6,9 @@ import itertools
 from typing import Any, NoReturn
 
 from kt._errors import StaticException, TileStaticAssertionError, TileTypeError, TileValueError
-from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.composites import values_in
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.registry import builtin
 
 MOST_UNROLLED = 1000
@@ -27,7 +26,7 @@ def static_eval(expr: Any, /) -> Any:
 @builtin
 def static_assert(condition: Any, message: Any = None, /) -> None:
     """Raise `TileStaticAssertionError` at compile time unless `condition` holds. Both are evaluated by Python."""
-    known = known_number(condition)
+    known = required_number(condition)
     if known is None:
         raise TileTypeError(
             f"the condition of `static_assert` must be a constant bool, but it is {describe(condition)}",
@@ -67,7 +66,7 @@ def static_exception(exc: Any, /) -> NoReturn:
 def ensure_constant(value: Any, /) -> Any:
     """Return `value`, or raise `TileTypeError` if any part of it is known only at run time."""
     for each in values_in(value):
-        if constant_of(each) is None and known_number(each) is None:
+        if constant_of(each) is None and required_number(each) is None:
             raise TileTypeError(
                 f"expected a compile-time constant, but got {describe(each)}",
                 help="annotate the parameter that it comes from as `kt.Constant`",

@@ -21,7 +21,7 @@ from kt.transpiler.ops.arithmetic import mul, saturated, sub
 from kt.transpiler.ops.casts import apply, cast, promoted
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.divisibility import known_factor
-from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.elementwise import Elementwise, Function, known_number
 from kt.transpiler.ops.gather import gather, scatter
 from kt.transpiler.ops.registry import attribute, builtin, method, special
 from kt.transpiler.ops.slicing import spelt_out
@@ -37,6 +37,7 @@ class SliceArray(Expression):
     start: Value
     stop: Value
     type: ArrayType
+    bounds: slice | None = None  # as they were written, if both are constants
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]
@@ -50,7 +51,7 @@ class SliceArray(Expression):
         return f"{self.array.name or 'array'}_part"
 
 
-def _sliced(array: Value, axis: int, start: Operand, stop: Operand) -> Value:
+def _sliced(array: Value, axis: int, start: Operand, stop: Operand, bounds: slice | None) -> Value:
     assert isinstance(array.type, ArrayType)
     spec = array.spec
     extents = tuple(None if k == axis else extent for k, extent in enumerate(spec.extents))
@@ -61,7 +62,15 @@ def _sliced(array: Value, axis: int, start: Operand, stop: Operand) -> Value:
             part, aligned=spec.aligned and starts_well, whole_vectors=spec.whole_vectors and starts_well and stops_well
         )
     first, last = (saturated(bound, arrays.index_dtype(array)) for bound in (start, stop))
-    return build(SliceArray(array, axis, first, last, replace(array.type, spec=part)))
+    return build(SliceArray(array, axis, first, last, replace(array.type, spec=part), bounds))
+
+
+def _constant_bounds(start: Any, stop: Any) -> slice | None:
+    if any(bound is not None and known_number(bound) is None for bound in (start, stop)):
+        return None
+    return slice(
+        *(None if bound is None else arguments.integer(bound, "a bound of a slice") for bound in (start, stop))
+    )
 
 
 @method(ArrayType)
@@ -69,7 +78,8 @@ def _sliced(array: Value, axis: int, start: Operand, stop: Operand) -> Value:
 def slice_(array: Any, /, axis: Any, start: Any, stop: Any) -> Any:
     """Return the part of the array from `start` up to `stop` along `axis`. It shares the array's memory.
 
-    Accesses to it are checked against its own extents. Run-time bounds are clamped to the array.
+    Accesses to it are checked against its own extents. The bounds are clamped to the array. If both are constants,
+    the extent can serve as a constant, such as a tile's shape; the kernel then asserts that nothing was cut off.
     """
     bounds = [arguments.integer_scalar(start, "`start`"), arguments.integer_scalar(stop, "`stop`")]
     known = [number for number in map(constant_of, bounds) if number is not None]
@@ -77,7 +87,7 @@ def slice_(array: Any, /, axis: Any, start: Any, stop: Any) -> Any:
         raise TileValueError(
             "a slice needs `0 <= start <= stop`", help="a subscript, as in `x[-4:]`, counts from the end"
         )
-    return _sliced(array, arguments.axis(axis, array.spec.rank), *bounds)
+    return _sliced(array, arguments.axis(axis, array.spec.rank), bounds[0], bounds[1], _constant_bounds(*bounds))
 
 
 def _spell_from_end(out: Emitter, op: Elementwise, index: cpp.Expr, extent: cpp.Expr) -> cpp.Expr:
@@ -128,7 +138,7 @@ def _subscript(array: Value, key: Any) -> Any:
                 else from_end(array, axis, arguments.integer_scalar(bound, "a bound of a slice"))
                 for bound, default in ((each.start, 0), (each.stop, arrays.extent(array, axis)))
             )
-            array = _sliced(array, axis, start, stop)
+            array = _sliced(array, axis, start, stop, _constant_bounds(each.start, each.stop))
     return array
 
 
