@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.candidates import KT, KT_MMA_SYNC, hint_combinations
+from bench.candidates import KT_SIDES, hint_combinations
 from bench.cold_compile import compile_times
 from bench.results import Result, geometric_means
 from bench.suite import PROBLEMS, Problem
@@ -139,7 +139,7 @@ def main(arguments: list[str] | None = None) -> int:
             run.time_compile()
     finally:
         run.print_tables()
-    return int(any(v.fault for result in run.results for v in result.variants if v.side in (KT, KT_MMA_SYNC)))
+    return int(any(v.fault for result in run.results for v in result.variants if v.side in KT_SIDES))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from bench.suite import Problem
 KT = "kt"
 KT_MMA_SYNC = "kt mma.sync"  # attention again, held to the instructions that PyTorch's flash back end uses
 KT_PADDED = "kt padded"
+KT_UNCHECKED = "kt unchecked"  # thread kernels again, with `check_bounds=False`
+KT_SIDES = (KT, KT_MMA_SYNC, KT_UNCHECKED)  # each of the others is a peer
 
 Hints = dict[str, int | str]
 
@@ -42,8 +44,10 @@ def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], multi
     sides: dict[str, Hints] = {KT: {}}
     if problem.group == "attention" and not any("max_tier" in hints for hints in sweep):
         sides[KT_MMA_SYNC] = {"max_tier": "mma.sync"}
+    if problem.group == "threads":
+        sides[KT_UNCHECKED] = {"check_bounds": False}
     for (side, forced), launch, hints in itertools.product(sides.items(), problem.launches, sweep):
-        kernel = launch.kernel.replace_hints(**hints, **forced)
+        kernel = launch.kernel.replace_hints(**hints | forced)
         grid = (min(launch.grid[0], multiprocessors),) if launch.persistent else launch.grid
         arguments = (*arrays, *launch.arguments)
         yield Candidate(

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench.candidates import KT, KT_MMA_SYNC
+from bench.candidates import KT_SIDES
 from bench.results import Result, Variant, geometric_means
 
 
@@ -61,7 +61,7 @@ def summary_lines(results: list[Result]) -> list[str]:
         [result.name, variant.side, variant.variant, _build(variant)]
         for result in results
         for variant in result.best().values()
-        if variant.side in (KT, KT_MMA_SYNC)
+        if variant.side in KT_SIDES
     ]
     lines, means = _table(winners), geometric_means(results)
     for group in dict.fromkeys(result.group for result in results):

@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
-from bench.candidates import KT, KT_MMA_SYNC
+from bench.candidates import KT, KT_MMA_SYNC, KT_SIDES, KT_UNCHECKED
 
 
 @dataclass
@@ -38,12 +38,14 @@ class Result:
 
     def ratios(self) -> dict[str, float]:
         ms = {side: variant.ms for side, variant in self.best().items()}
-        peers = {side: time for side, time in ms.items() if side not in (KT, KT_MMA_SYNC)}
+        peers = {side: time for side, time in ms.items() if side not in KT_SIDES}
         if self.group == "memory" and peers:
             peers["best"] = min(peers.values())
         ratios = {f"kt/{side}": time / ms[KT] for side, time in peers.items()} if KT in ms else {}
         if KT_MMA_SYNC in ms and "flash" in ms:
             ratios["mma.sync/flash"] = ms["flash"] / ms[KT_MMA_SYNC]
+        if KT_UNCHECKED in ms:
+            ratios |= {f"unchecked/{side}": time / ms[KT_UNCHECKED] for side, time in peers.items()}
         return ratios
 
 

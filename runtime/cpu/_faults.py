@@ -6,6 +6,7 @@ The machine knows only numbers, and leaves `{site N}`, `{shared N}` and `{global
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 from collections.abc import Sequence
 
@@ -37,13 +38,22 @@ def error_for(program: Program, report: str, parameters: int) -> Error:
 
     text = _PLACEHOLDER.sub(name, report)
     if not is_checked(program):
-        return LaunchError(f"kernel `{program.name}` failed on the CPU: {text}")
+        lines = [f"kernel `{program.name}` failed on the CPU: {text}", *_failed_test(program, report)]
+        return LaunchError("\n".join(lines))
     others = dict.fromkeys(location for location in cited if location != cited[-1])
     return CheckError(
         f"in kernel `{program.name}`, {text}",
         cited[-1] if cited else None,
         notes=[(location, "this line has a part in it too") for location in others],
     )
+
+
+def _failed_test(program: Program, report: str) -> list[str]:
+    """Return the source line of the test that a report names, with carets under it."""
+    for site in program.sites:
+        if f": {os.path.basename(site.location.filename)}:{site.location.line}: `{site.array}`: " in report:
+            return site.location.underlined()
+    return []
 
 
 def _shared_place(program: Program, offset: int) -> str:

@@ -137,6 +137,7 @@ class Options:
     opt_level: int = 3
     num_worker_warps: int | None = None
     fast_math: bool = False
+    check_bounds: bool = True  # test the subscripts that may be out of range; checked mode does so in any case
     max_tier: str | None = None  # the highest tier that products may use: "fma", "mma.sync" or "wgmma"
     # A thread kernel: the body is one thread's code, and `Program.block` must be this (x, y, z).
     block: tuple[int, int, int] | None = None
@@ -214,7 +215,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Site:
-    """One test that a checked kernel makes."""
+    """One test that a kernel makes."""
 
     # "read", "write" or "atomic" for an access out of bounds; "division"; "assert"; or "statement" for a site that
     # never reports, and that only `kt::at_site` names.
@@ -293,7 +294,7 @@ class Program:
     cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
     reads_grid_y: bool = True  # False if nothing in it can tell apart the blocks along y
     products: tuple[Product, ...] = ()
-    sites: tuple[Site, ...] = ()  # of a kernel with a `ReportParameter`
+    sites: tuple[Site, ...] = ()  # a `ReportParameter`'s record names one by number, and a failed test by its line
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
     shared_buffers: tuple[SharedBuffer, ...] = ()
     arrays: tuple[NamedArray, ...] = ()  # what a checked kernel's faults call the memory that they concern

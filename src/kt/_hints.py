@@ -18,6 +18,7 @@ _CHOICES: dict[str, tuple[tuple[object, ...], str]] = {
     "opt_level": ((0, 1, 2, 3), "an integer from 0 to 3"),
     "num_worker_warps": ((None, 1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
     "fast_math": ((False, True), "True or False"),
+    "check_bounds": ((False, True), "True or False"),
     "max_tier": ((None, "fma", "mma.sync", "wgmma"), '"fma", "mma.sync" or "wgmma"'),
     "cluster": ((None, *range(1, 17)), "an integer from 1 to 16"),
 }
@@ -54,6 +55,7 @@ class Hints:
     opt_level: int | ByTarget = 3
     num_worker_warps: int | ByTarget | None = None
     fast_math: bool | ByTarget = False
+    check_bounds: bool | ByTarget = True
     max_tier: str | ByTarget | None = None
     block: int | tuple[int, ...] | None = None
     cluster: int | None = None

@@ -52,6 +52,7 @@ class _Options(TypedDict, total=False):
     opt_level: int | ByTarget
     num_worker_warps: int | ByTarget | None
     fast_math: bool | ByTarget
+    check_bounds: bool | ByTarget
     max_tier: str | ByTarget | None
 
 
@@ -309,6 +310,7 @@ def transpile(function: Any = None, /, *, grid: GridLike | None = None, **hints:
         opt_level: How hard ptxas optimises: 0 to 3.
         num_worker_warps: Warps that compute: a power of two up to 32.
         fast_math: Whether float math may be approximate.
+        check_bounds: Whether a subscript that is out of range stops the kernel. With False, its effect is undefined.
         max_tier: The highest tier that matrix products may use: "fma", "mma.sync" or "wgmma".
     """
     checked = Hints().replace(hints)

@@ -48,13 +48,13 @@ def test_subscripts():
         cols = kt.arange(8, dtype=kt.int32) - 2
         x[-1, cols] = x[i, cols] * 2
         x[0, i] += 1
-        return x[-i, -1], x[i, 99], x[kt.uint8(1), cols]
+        return x[-i, -1], x[i, cols + 99], x[kt.uint8(1), cols]
 
     x = sample((4, 16))
     expected, cols = x.copy(), np.arange(8) - 2
     expected[-1, cols] = x[2, cols] * 2
     expected[0, 2] += 1
-    assert_values(compiled(subscripts)(x, 2), [expected[-2, -1], 0, expected[1, cols]])
+    assert_values(compiled(subscripts)(x, 2), [expected[-2, -1], [0] * 8, expected[1, cols]])
     assert_equal(x, expected)
 
 
@@ -114,7 +114,7 @@ def test_arrays_indexed_with_int64():
     def kernel(x: kt.IndexedWithInt64, out: kt.IndexedWithInt64, far: kt.int64):
         kt.static_assert(x.shape[0].dtype == x.strides[0].dtype == kt.int64)
         near = kt.load(x[1:], (0, 1), (4, 8), padding_mode=ZERO)
-        kt.store(out, (0, 0), near + kt.load(x, (far, 0), (4, 8), padding_mode=ZERO) + x[far, 0])
+        kt.store(out, (0, 0), near + kt.load(x, (far, 0), (4, 8), padding_mode=ZERO) + kt.gather(x, (far, 0)))
         kt.store(out, (far, 0), near * 0)
 
     x, out = sample((4, 12)), poisoned((4, 8))

@@ -170,7 +170,7 @@ def test_switched_off_it_leaves_no_trace(monkeypatch):
         x[simt.index()] //= x[0]
         simt.sync()
 
-    words = ["kt::check", "Report", "at_site", "watched"]
+    words = ["kt::check(", "kt::check_subscript", "Report", "at_site", "watched"]
     assert all(word in divide.emit(np.ones(32, "int32"), standalone=False) for word in words)
     monkeypatch.delenv("KT_CHECK")
     assert not any(word in divide.emit(np.ones(32, "int32"), standalone=False) for word in words)

@@ -47,7 +47,7 @@ def test_a_disjoint_drops_writes_and_reads_zero_past_its_end():
     @kt.transpile(block=32)
     def step(pos: kt.Disjoint[kt.float32, int, int], seen: kt.Disjoint[kt.float32, int]):
         i = simt.index()
-        for d in range(-1, pos.shape[1] + 1):  # the last would be the next thread's
+        for d in range(-1, pos.shape[1] + (i >= len(pos))):  # past the end, no index is a fault
             move(pos, i, d)
         seen[i] = pos[i, 0] + len(pos)
 

@@ -92,8 +92,8 @@ def test_negative_subscripts_count_from_the_end_and_cost_nothing_where_there_are
     x, out, i = np.arange(32, dtype="float32"), np.zeros((32, 4), "float32"), np.arange(32)
     may_be_negative[1](x, out)
     assert_equal(out.T, [x[i - 1], x[i - 2] * (i > 0), [34] * 32, x[i - 7] * ((i < 5) | (i > 9))])
-    assert "x[x.shape[0] - 1]" in kt.transpile(block=32)(last).emit(x, out)
-    assert "from_end" not in never_negative.emit(x, out, standalone=False)
+    assert "x[x.shape[0] - 1]" in kt.transpile(block=32, check_bounds=False)(last).emit(x, out)
+    assert "from_end" not in never_negative.replace_hints(check_bounds=False).emit(x, out, standalone=False)
 
 
 def test_reads_keep_their_place_among_writes():

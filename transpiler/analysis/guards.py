@@ -1,6 +1,6 @@
 """Bounds that follow branches and loops: under `if i > 0`, `i - 1` is not negative.
 
-Thread kernels need them, because a subscript that may be negative costs a comparison at run time.
+Subscripts need them, because one that may be negative or out of range costs a comparison at run time.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
 
 Facts = dict[Value, Interval]
+Comparison = tuple[Value, Value, int]  # left + gap <= right
 _DEEPEST_LOOPS = 3  # each is visited several times for each visit of the one round it
 
 # Each comparison as (whether its operands swap, the least that the right exceeds the left by).
@@ -35,6 +36,9 @@ class GuardedBounds(Bounds):
     def __init__(self, body: Block) -> None:
         self._facts: Facts = {}
         self._facts_at: dict[Op, Facts] = {}
+        self._comparisons: tuple[Comparison, ...] = ()
+        self._comparisons_at: dict[Op, tuple[Comparison, ...]] = {}
+        self._counting: dict[Block, tuple[Comparison, ...]] = {}  # what a loop's range says of its counter
         self._depth = 0
         super().__init__(body)
 
@@ -44,13 +48,18 @@ class GuardedBounds(Bounds):
     def at(self, op: Op, value: Value) -> Interval:
         return self._facts_at[op].get(value) or self._known.get(value) or Interval.of(value.dtype)
 
+    def comparisons_at(self, op: Op) -> tuple[Comparison, ...]:
+        """What the branches and loops that lead to an operation have found."""
+        return self._comparisons_at[op]
+
     def _visit(self, block: Block) -> None:
-        outer = self._facts
+        outer = self._facts, self._comparisons
+        self._comparisons += self._counting.get(block, ())
         super()._visit(block)
-        self._facts = outer
+        self._facts, self._comparisons = outer
 
     def _visit_op(self, op: Op) -> None:
-        self._facts_at[op] = self._facts
+        self._facts_at[op], self._comparisons_at[op] = self._facts, self._comparisons
         super()._visit_op(op)
 
     def _visit_region(self, op: Region) -> None:
@@ -65,17 +74,21 @@ class GuardedBounds(Bounds):
 
     def _count(self, op: For) -> Interval:
         bounds, start, step = super()._count(op), self(op.start), self(op.step)
+        upward, downward = (
+            ((op.start, op.counter, 0), (op.counter, op.stop, 1)),
+            ((op.counter, op.start, 0), (op.stop, op.counter, 1)),
+        )
+        self._counting[op.body] = upward if step.low > 0 else downward if step.high < 0 else ()
         if start.low == start.high and step.low == step.high > 0:  # it stops at a whole number of steps
             return Interval(bounds.low, bounds.high - (bounds.high - start.low) % step.low)
         return bounds
 
     def _visit_if(self, op: If) -> None:
-        outer = self._facts
+        outer = self._facts, self._comparisons
         for block, holds in ((op.then, True), (op.otherwise, False)):
-            self._facts = outer
             self._assume(op.condition, holds)
             self._visit(block)
-        self._facts = outer
+            self._facts, self._comparisons = outer
         jumps = jumps_to(op)
         self._join(op.results, jumps)
         if len(jumps) == 1:  # the other side has left
@@ -115,6 +128,7 @@ class GuardedBounds(Bounds):
         for left, right, gap in _implied(condition, holds):
             if is_integer(left):
                 low, high = self(left), self(right)
+                self._comparisons += () if gap is None else ((left, right, gap),)
                 if gap is None:  # they differ
                     is_least = high.low == high.high == low.low < low.high
                     self._facts = self._facts | ({left: Interval(low.low + 1, low.high)} if is_least else {})

@@ -16,6 +16,7 @@ from kt.transpiler.emit.plan import Step
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Bit, Layout, bit_count
+from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.logic import NOT
 from kt.transpiler.ops.views import positions, underlying
@@ -276,7 +277,7 @@ def _call(out: Emitter, op: Call) -> None:
             parameters.append(f"{out.value_type(result)}& {name}")
             inputs.append(out.registers(result))
         write_block(out, op.body)
-    if any(isinstance(each, Check) for each in op.walk()):
+    if out.kernel.options.checked and any(isinstance(each, Check | RequireInside) for each in op.walk()):
         parameters.append(f"kt::Report* {out.report}")
         inputs.append(out.report)
     type = out.value_type(op.result) if len(op.results) == 1 else "void"

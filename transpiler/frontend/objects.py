@@ -22,6 +22,7 @@ from kt.transpiler.ir.numbers import named
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, values_in
 from kt.transpiler.ops.registry import ATTRIBUTES, BUILTINS, METHODS
 from kt.transpiler.simt import complexes
@@ -110,6 +111,8 @@ def _class_member(frame: Frame, owner: Any, kind: type, name: str) -> Any:
 
 
 def _can_repeat(op: Op) -> bool:
+    if isinstance(op, RequireInside):
+        return True
     return not (op.has_effect or isinstance(op, ThreadOp) or any(access.is_global for access in op.accesses()))
 
 

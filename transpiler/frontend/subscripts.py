@@ -15,6 +15,7 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.simt.owned import Partition
@@ -84,12 +85,13 @@ def _sliced(items: tuple[Any, ...] | str, key: slice) -> Any:
 
 
 def _selected(items: tuple[Any, ...], key: Value) -> Any:
-    """The item at a run-time index, or the last if that is out of range."""
+    """The item at a run-time index."""
     index = arguments.integer_scalar(key, "the index of a tuple")
     if len(items) == 0 or not all(is_tile(item) or isinstance(item, int | float) for item in items):
         raise TileTypeError(
             "a tuple with a run-time index must hold tiles or numbers", help="pass arrays in a list, not a tuple"
         )
+    require_inside("tuple", [index], [len(items)])
     position = language.astype(index, "int64")
     position = language.where(language.less(position, 0), language.add(position, len(items)), position)
     result = items[-1]

@@ -15,6 +15,7 @@ from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arithmetic import saturated
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.registry import special
 
 if TYPE_CHECKING:
@@ -72,4 +73,6 @@ def _length(arrays: Value) -> Value:
 
 @special(ListType, "__getitem__")
 def _item(arrays: Value, index: Any) -> Value:
-    return build(ListItem(arrays, saturated(arguments.integer_scalar(index, "the index of a list"), int32)))
+    place = arguments.integer_scalar(index, "the index of a list")
+    require_inside(arrays.name or "list", [place], [_length(arrays)])
+    return build(ListItem(arrays, saturated(place, int32)))

@@ -15,6 +15,7 @@ from kt.transpiler.layout.registers import bit_count, is_power_of_two
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.arithmetic import add, floordiv, mul, negative
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
@@ -70,14 +71,16 @@ def _placed(x: Value, starts: Sequence[Operand], shape: Shape) -> Value:
     return _section(x, spans, may_be_aligned=False)
 
 
-def _index(item: Any, what: str) -> Operand:
-    """An integer scalar, as a Python number if it is a constant."""
+def _index(item: Any, what: str, name: str, extent: int, *, from_end: bool) -> Operand:
+    """An integer scalar, as a Python number if it is a constant. Any other is tested at run time."""
     checked = arguments.integer_scalar(item, what)
-    known = constant_of(checked)
-    return cast(checked, int32) if known is None else known
+    if (known := constant_of(checked)) is not None:
+        return known
+    require_inside(name, [checked], [extent], from_end=from_end)
+    return cast(checked, int32)
 
 
-def _span(key: Any, extent: int) -> _Span:
+def _span(key: Any, name: str, extent: int) -> _Span:
     if isinstance(key, slice):
         bounds = [
             n if n is None else arguments.integer(n, "a bound of a slice") for n in (key.start, key.stop, key.step)
@@ -88,7 +91,7 @@ def _span(key: Any, extent: int) -> _Span:
         if not chosen:
             raise TileValueError(f"this slice takes none of the {extent} elements, and a tile cannot be empty")
         return _Span(chosen.start, len(chosen), chosen.step if len(chosen) > 1 else 1)
-    index = _index(key, "an index of a tile")
+    index = _index(key, "an index of a tile", name, extent, from_end=True)
     if isinstance(index, Value):
         return _Span(where(less(index, 0), add(index, extent), index), 1)
     if not -extent <= index < extent:
@@ -113,13 +116,13 @@ def spelt_out(key: Any, rank: int, owner: Value) -> list[Any]:
 def subscript(x: Any, key: Any, /) -> Any:
     """Return `x[key]`, as NumPy does for integers, slices, `None` and `...`.
 
-    Slices must be constant. An integer may be a run-time value; if that is out of range, the result is garbage.
+    Slices must be constant. An integer may be a run-time value; if that is out of range, the kernel stops.
     """
     value = arguments.tile(x, "the tile")
     extents, spans, shape = iter(value.shape), list[_Span](), list[int]()
     for each in spelt_out(key, len(value.shape), value):
         if each is not None:
-            spans.append(_span(each, next(extents)))
+            spans.append(_span(each, value.name or "tile", next(extents)))
         if each is None or isinstance(each, slice):
             shape.append(1 if each is None else spans[-1].length)
     return reshaped(_section(value, spans), tuple(shape))
@@ -143,8 +146,9 @@ def _subtile(x: Value, index: Any, shape: Shape) -> tuple[list[Operand], Shape]:
             f"the shape {x.shape} is not made of whole subtiles of shape {shape}",
             help="take a slice, as in `t[:, 8:32]`",
         )
-    places = [_index(item, "each item of `index`") for item in items]
-    for place, whole, part in zip(places, x.shape, extents, strict=True):
+    places, name = [], f"{x.name or 'tile'}, in subtiles"
+    for item, whole, part in zip(items, x.shape, extents, strict=True):
+        places.append(place := _index(item, "each item of `index`", name, whole // part, from_end=False))
         if not isinstance(place, Value) and not 0 <= place < whole // part:
             raise TileValueError(f"the index {place} is out of range for an axis of {whole // part} subtiles")
     return places, extents

@@ -19,6 +19,7 @@ from kt.transpiler.ir.control import Call, If, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
+from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.logic import bitwise_and, bitwise_not, where
@@ -124,7 +125,7 @@ class _Flattener:
                 self._jumps[op.target].append((tests, list(map(self._of, op.values))))
             elif isinstance(op, If | Call | Scope):
                 self._visit_region(op, tests)
-            else:
+            elif not isinstance(op, RequireInside):  # the function also meets padding, where no index means anything
                 raise TileSyntaxError(
                     "the function of a scan or a reduction cannot loop, reduce, print or access memory", op.location
                 )

@@ -13,6 +13,7 @@ from kt._target import REGISTER_FILE
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 
@@ -26,7 +27,7 @@ def start_loads_early(kernel: Kernel) -> None:
         since_load: list[Op] | None = None  # the expressions since the last load, if there was nothing else
         batch_bytes = 0
         for op in block.ops:
-            if isinstance(op, Expression) and since_load is not None:
+            if isinstance(op, Expression | RequireInside) and since_load is not None:
                 since_load.append(op)
             elif isinstance(op, Load | Gather):
                 size_bytes = op.result.tile.size * op.result.dtype.itemsize
@@ -48,7 +49,11 @@ def _needed_by(load: Op, ops: list[Op]) -> list[Op]:
     wanted: set[Value] = set(load.operands())
     needed = []
     for op in reversed(ops):
-        if op.result in wanted or not (isinstance(op.result.type, TileType) and op.result.shape):
+        if (
+            isinstance(op, RequireInside)
+            or op.result in wanted
+            or not (isinstance(op.result.type, TileType) and op.result.shape)
+        ):
             wanted.update(op.operands())
             needed.append(op)
     return needed[::-1]

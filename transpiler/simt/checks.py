@@ -18,6 +18,7 @@ from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import Layout, is_power_of_two
 from kt.transpiler.ops import arguments, arrays, atomics, gather, memory
 from kt.transpiler.ops.arithmetic import add, mul, saturated
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.logic import bitwise_or, not_equal
@@ -175,10 +176,14 @@ def _check_unchecked(kind: str, *functions: Callable[..., Any]) -> None:
 
 
 def _check_subscript(kind: str, method: str) -> None:
+    """One element of a tile kernel's array is Python's `x[i]`, in any mode. With a tile of indices it is a gather."""
+
     @overload(METHODS[ArrayType, method])
     def before(array: Value, key: Any, *others: Any) -> Any:
-        if _is_checked(array) and elements.is_element(key):
-            check(Test(kind, from_end=True), array, elements.locate(array, key)[0])
+        items = key if isinstance(key, tuple) else (key,)
+        if len(items) == array.spec.rank and elements.is_element(key):
+            extents = [arrays.extent(array, axis) for axis in range(len(items))]
+            require_inside(array.name or "array", elements.locate(array, key)[0], extents, kind=kind)
         return NotImplemented
 
 

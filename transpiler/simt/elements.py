@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from kt._dtypes import DType, StructDType, int32
@@ -16,6 +16,7 @@ from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, subarrays  # noqa: F401 (it registers the subscripts of arrays)
 from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.bounds import spell_site
 from kt.transpiler.ops.casts import cast, check_fits
 from kt.transpiler.ops.constants import constant_of, spell_number
 from kt.transpiler.ops.registry import METHODS, special
@@ -52,6 +53,8 @@ class ElementAccess(ThreadOp):
     array: Value
     indices: tuple[Value, ...]
     from_end: tuple[int, ...] = field(kw_only=True)  # the axes whose index may be negative
+    tested: tuple[int, ...] = field(default=(), kw_only=True)  # the axes whose index may be out of range
+    is_guarded: bool = field(default=False, kw_only=True)  # a `RequireInside` before it tests its indices
     owned: int = field(default=0, kw_only=True)  # of a Disjoint: the leading indices that are the thread's own
     width: int = field(default=1, kw_only=True)  # consecutive elements
     mask: Value | None = field(default=None, kw_only=True)  # in checked mode: whether it lies inside
@@ -73,9 +76,28 @@ class ElementAccess(ThreadOp):
             return arrays.accesses(self.array, writes=self.writes, owner=EACH_THREAD)
         return [Access(str(self.array.type), self.writes, EACH_THREAD)] if self.space is Space.SHARED else []
 
+    def _site(self, out: Emitter) -> cpp.Expr:
+        out.include("bounds")
+        return spell_site(out, self.kind, self.location, self.array.name or "array")
+
+    def owner(self, out: Emitter) -> cpp.Expr:
+        """What the subscripts follow. A global array knows its extents, so it can make the tests itself."""
+        array = out.scalar(self.array)
+        if self.space or not self.tested:
+            return array
+        axes = f"{sum(1 << axis for axis in self.tested):#0{len(self.indices) + 2}b}"
+        template = [cpp.labelled("Axes", axes)] * (len(self.tested) < len(self.indices))
+        return cpp.call("kt::checked", array, self._site(out), template=template)
+
     def subscripts(self, out: Emitter) -> list[cpp.Expr]:
         spelt = [out.scalar(index) for index in self.indices]
+        for axis in self.tested if self.space else ():
+            index = spelt[axis] if axis in self.from_end else spelt[axis].assigned
+            spelt[axis] = cpp.call("kt::checked_index", index, spell_extent(out, self.array, axis), self._site(out))
         for axis in self.from_end:
+            if axis in self.tested:  # the test counts from the end, and needs the sign for that
+                spelt[axis] = replace(spelt[axis], unsigned=None)
+                continue
             extent, number = spell_extent(out, self.array, axis), constant_of(self.indices[axis])
             if number is not None and spelt[axis].text == str(number):
                 spelt[axis] = cpp.binary(extent, "-", cpp.number(-int(number)))
@@ -86,7 +108,7 @@ class ElementAccess(ThreadOp):
     def place(self, out: Emitter) -> cpp.Expr:
         """The element, as C++ subscripts it."""
         out.include("subscript")
-        array, indices = out.scalar(self.array), [index.assigned for index in self.subscripts(out)]
+        array, indices = self.owner(out), [index.assigned for index in self.subscripts(out)]
         if self.space is None and len(indices) != 1:
             return cpp.call(array, *indices)
         for index in indices:
@@ -96,7 +118,7 @@ class ElementAccess(ThreadOp):
     def address(self, out: Emitter) -> cpp.Expr:
         if self.space is None and out.is_read_only(self.array):
             out.include("subscript")
-            return cpp.call(f"{out.scalar(self.array)}.address", *(index.assigned for index in self.subscripts(out)))
+            return cpp.call(f"{self.owner(out)}.address", *(index.assigned for index in self.subscripts(out)))
         return cpp.unary("&", self.place(out))
 
     def accessor(self, out: Emitter, function: str, *inputs: object) -> cpp.Expr:
@@ -109,7 +131,7 @@ class ElementAccess(ThreadOp):
     def bounded(self, out: Emitter, function: str, *inputs: object) -> cpp.Expr:
         """Call one of the functions that leave alone what lies outside the array."""
         out.include("subscript")
-        return cpp.call(f"kt::{function}", out.scalar(self.array), *inputs, *self.subscripts(out))
+        return cpp.call(f"kt::{function}", self.owner(out), *inputs, *self.subscripts(out))
 
     def or_zero(self, out: Emitter, found: cpp.Expr) -> cpp.Expr:
         if not self.mask:
@@ -139,7 +161,7 @@ class Read(ElementAccess, Query):
             return self.bounded(out, "read_or_zero")
         if self.space is None and out.is_read_only(self.array) and self in out.after_writes:
             out.include("subscript")
-            return cpp.call(f"{out.scalar(self.array)}.unchanged", *(index.assigned for index in self.subscripts(out)))
+            return cpp.call(f"{self.owner(out)}.unchanged", *(index.assigned for index in self.subscripts(out)))
         return self.place(out)
 
     def name_hint(self) -> str:

@@ -16,7 +16,8 @@ from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout, is_power_of_two
 from kt.transpiler.ops import arguments, arrays
 from kt.transpiler.ops.arguments import Operand
-from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.arithmetic import add, floordiv, mul
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.registry import builtin
@@ -93,7 +94,15 @@ def _widened(array: Value, index: Operand) -> Operand:
     return cast(index, dtype) if isinstance(index, Value) and index.dtype.bitwidth < dtype.bitwidth else index
 
 
-def _places(array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
+def _require_inside(kind: str, array: Value, index: Sequence[Operand], count: int) -> None:
+    """Test the last index as it counts, in vectors: that of its first element could wrap."""
+    type, name = buffer_type(array), array.name or "array"
+    *rows, length = type.shape if type else [arrays.extent(array, axis) for axis in range(array.spec.rank)]
+    require_inside(name, index[:-1], rows, kind=kind, from_end=False)
+    require_inside(f"{name}, in vectors of {count}", index[-1:], [floordiv(length, count)], kind=kind, from_end=False)
+
+
+def _places(kind: str, array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
     """The indices of the first element if one access can move all, and else of each."""
     if isinstance(elements.dtype_of(array), StructDType):
         raise TileTypeError("a vector holds numbers, but these elements are structs", help="use a subscript")
@@ -111,7 +120,10 @@ def _places(array: Value, index: Any, count: int) -> list[tuple[Value, ...]]:
     if not isinstance(first, Value):
         elements.locate(array, (*leading, first + count - 1))
     steps = range(1 if is_aligned else count)
-    return [elements.locate(array, (*leading, add(first, step) if step else first))[0] for step in steps]
+    places = [elements.locate(array, (*leading, add(first, step) if step else first))[0] for step in steps]
+    if not builder().kernel.options.checked:  # which tests each access, so that it can skip it
+        _require_inside(kind, array, (*leading, last), count)
+    return places
 
 
 @builtin
@@ -125,10 +137,10 @@ def load_vector(array: Any, index: Any, count: Any = None) -> Any:
     source = elements.thread_array(array, writes=False)
     most = max(1, VECTOR_BYTES // elements.dtype_of(source).itemsize)
     width = most if count is None else arguments.integer(count, "`count`")
-    places = _places(source, index, width)
+    places = _places("read", source, index, width)
     if len(places) == width:
-        return tuple(build(Read(source, place, from_end=())) for place in places)
-    vector = build(ReadVector(source, places[0], from_end=(), width=width))
+        return tuple(build(Read(source, place, from_end=(), is_guarded=True)) for place in places)
+    vector = build(ReadVector(source, places[0], from_end=(), is_guarded=True, width=width))
     return tuple(build(Component(vector, position)) for position in range(width))
 
 
@@ -139,10 +151,10 @@ def store_vector(array: Any, index: Any, values: Any) -> None:
     target = elements.thread_array(array, writes=True)
     if not isinstance(values, tuple):
         raise TileTypeError(f"`values` must be a tuple, but it is {arguments.describe(values)}")
-    places = _places(target, index, len(values))
+    places = _places("write", target, index, len(values))
     typed = tuple(elements.storable(value, elements.dtype_of(target)) for value in values)
     if len(places) < len(typed):
-        builder().add(WriteVector(target, places[0], typed, from_end=(), width=len(typed)))
+        builder().add(WriteVector(target, places[0], typed, from_end=(), is_guarded=True, width=len(typed)))
         return
     for place, value in zip(places, typed, strict=True):
-        builder().add(Write(target, place, value, from_end=()))
+        builder().add(Write(target, place, value, from_end=(), is_guarded=True))

@@ -1,0 +1,84 @@
+// Subscripts that stop the kernel if they are out of range. As in Python, a negative index counts from the end.
+#pragma once
+#include "kt/ptx/stop.cuh"
+#include "kt/subscript.cuh"
+
+namespace kt {
+
+// Whether `0 <= index < extent`, in one comparison.
+template <class Int, class Extent>
+KT_DEVICE bool is_in_range(Int index, Extent extent) {
+  if constexpr (sizeof(Int) <= 4 && sizeof(Extent) <= 4) return unsigned(index) < unsigned(extent);
+  else return 1ull * index < 1ull * extent;
+}
+
+// Returns the place along an axis that an index stands for.
+template <class Int, class Extent, class Where = Site>
+KT_DEVICE Extent checked_index(Int index, Extent extent, Where site) {
+  auto place = index + Extent(0);
+  if constexpr (Int(-1) < Int(1)) place = from_end(index, extent);
+  if (!is_in_range(place, extent)) stop_at_index(index, extent, site);
+  return Extent(place);
+}
+
+// Tests an index that cannot count from the end.
+template <class Int, class Extent, class Where = Site>
+KT_DEVICE void check_range(Int index, Extent extent, Where site) {
+  if (!is_in_range(index, extent)) stop_at_index(index, extent, site);
+}
+
+// A kt::Global whose subscripts are tested along each axis that has a bit in `Axes`.
+template <unsigned long long Axes, class Array, class Where>
+struct Checked {
+  const Array& array;
+  Where site;
+
+  template <class... Ints>
+  KT_DEVICE decltype(auto) operator()(Ints... index) const {
+    return with_places([&](auto... place) -> decltype(auto) { return array(place...); }, index...);
+  }
+
+  template <class Int>
+  KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }
+
+  template <class... Ints>
+  KT_DEVICE auto address(Ints... index) const {
+    return with_places([&](auto... place) { return array.address(place...); }, index...);
+  }
+
+  template <class... Ints>
+  KT_DEVICE auto unchanged(Ints... index) const {
+    return with_places([&](auto... place) { return array.unchanged(place...); }, index...);
+  }
+
+  // Whether the indices that are not tested lie inside.
+  template <class... Ints>
+  KT_DEVICE bool has_row(Ints... index) const {
+    int axis = -1;
+    return ((++axis, (Axes >> axis & 1) || is_in_range(index, array.shape[axis])) && ...);
+  }
+
+  // Each step takes one index from the front, and puts its place at the back.
+  template <int Axis = 0, class Access, class Int, class... Ints>
+  KT_DEVICE decltype(auto) with_places(Access access, Int index, Ints... rest) const {
+    if constexpr (Axis == Array::kRank) return access(index, rest...);
+    else if constexpr (!(Axes >> Axis & 1)) return with_places<Axis + 1>(access, rest..., index);
+    else return with_places<Axis + 1>(access, rest..., checked_index(index, array.shape[Axis], site));
+  }
+};
+
+template <unsigned long long Axes = ~0ull, class Array, class Where = Site>
+KT_DEVICE Checked<Axes, Array, Where> checked(const Array& array, Where site) { return {array, site}; }
+
+// A kt.Disjoint leaves alone the rows past its end. Within a row, the other indices are tested.
+template <unsigned long long Axes, class Array, class Where, class... Ints>
+KT_DEVICE auto read_or_zero(Checked<Axes, Array, Where> array, Ints... index) {
+  return array.has_row(index...) ? array(index...) : typename Array::Element{};
+}
+
+template <unsigned long long Axes, class Array, class Where, class... Ints>
+KT_DEVICE void write_or_drop(Checked<Axes, Array, Where> array, typename Array::Element value, Ints... index) {
+  if (array.has_row(index...)) array(index...) = value;
+}
+
+}  // namespace kt
