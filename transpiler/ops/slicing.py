@@ -24,6 +24,7 @@ from kt.transpiler.ops.python_floats import pinned
 from kt.transpiler.ops.registry import builtin, special
 from kt.transpiler.ops.resampling import is_formula, resampled
 from kt.transpiler.ops.sections import Repeat, Section
+from kt.transpiler.ops.selections import joined
 from kt.transpiler.ops.shapes import broadcast, reshaped
 
 
@@ -180,7 +181,7 @@ def insert(x: Any, /, index: Any, value: Any) -> Any:
             inside = test if inside is None else bitwise_and(inside, test)
     starts = [_start(place, extent) for place, extent in zip(places, extents, strict=True)]
     spread = _placed(reshaped(part, extents), starts, whole.shape)
-    return spread if inside is None else where(inside, spread, whole)
+    return spread if inside is None else joined(inside, spread, whole)
 
 
 @builtin
@@ -213,7 +214,7 @@ def _by_position(position: Value, starts: Sequence[int], choices: Sequence[Value
         return choices[0]
     half = len(choices) // 2
     low, high = (_by_position(position, starts[side], choices[side]) for side in (slice(half), slice(half, None)))
-    return where(less(position, starts[half]), low, high)
+    return joined(less(position, starts[half]), low, high)
 
 
 def _nested(item: Any, dtype: DType) -> Value:
