@@ -14,6 +14,7 @@ from kt.transpiler.frontend.translate import translate
 from kt.transpiler.ir.kernel import Kernel, Thrift
 from kt.transpiler.ir.printer import format_kernel
 from kt.transpiler.ir.verifier import verify
+from kt.transpiler.padding.absence import skip_absent_elements
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
 from kt.transpiler.passes.checks import insert_checks
@@ -52,6 +53,7 @@ from kt.transpiler.products.waits import place_waits
 PASSES: list[Callable[[Kernel], None]] = [
     refuse_compound_tiles,
     insert_checks,  # early, since a fault is one even where nothing uses its result
+    skip_absent_elements,
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
     alias_pointers,
     check_convergence,

@@ -50,6 +50,9 @@ class Indexed(Op):
     shape: Shape
     mask: Value | None
     runs: Runs = field(default=Runs(), kw_only=True)
+    # Of a load with the default padding, until `skip_absent_elements`: the index from which each axis counts on, or
+    # None where a tile chooses the indices.
+    starts: tuple[Value | None, ...] = field(default=(), kw_only=True)
 
     @property
     def pattern(self) -> Pattern:

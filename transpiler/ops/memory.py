@@ -22,11 +22,11 @@ from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant, constant_of, spell_number
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.gather import Gather, Scatter
+from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.logic import bitwise_and, less_equal, where
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import permuted, reshaped
-from kt.transpiler.ops.views import inverse
+from kt.transpiler.ops.views import inverse, underlying
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -174,6 +174,10 @@ def padding_value(mode: Any, dtype: DType) -> Value:
     return constant(_PADDING[checked_padding(mode, dtype)], dtype)
 
 
+def spell_padding(out: Emitter, mode: PaddingMode, dtype: DType) -> cpp.Expr:
+    return spell_number(out, _PADDING[mode], dtype)
+
+
 def _origin(place: Value, step: int) -> Any:
     """`place * step`. A product that would wrap, perhaps into the array, becomes the least integer."""
     if step == 1:
@@ -193,14 +197,23 @@ def counting_from(start: Value, shape: Shape, axis: int) -> Any:
     return coordinate(shape, axis) if constant_of(start) == 0 else add(start, coordinate(shape, axis))
 
 
-def element_indices(array: Value, index: Any, shape: Shape, steps: Shape = ()) -> tuple[Any, ...]:
-    """The indices of the elements of the tile at `index`, where tiles start `steps` apart; by default, `shape`."""
+def first_element(array: Value, index: Any, shape: Shape, steps: Shape = ()) -> tuple[Value, ...]:
+    """Where the tile at `index` starts, if tiles start `steps` apart; by default, `shape`."""
     position = _index(array, index, tuple(range(array.spec.rank)))
     distances = steps or shape or (1,) * len(position)
-    starts = [_origin(place, step) for place, step in zip(position, distances, strict=True)]
-    if not shape:
-        return tuple(starts)
-    return tuple(counting_from(start, shape, axis) for axis, start in enumerate(starts))
+    return tuple(_origin(place, step) for place, step in zip(position, distances, strict=True))
+
+
+def element_indices(starts: tuple[Value, ...], shape: Shape) -> tuple[Any, ...]:
+    return tuple(counting_from(start, shape, axis) for axis, start in enumerate(starts)) if shape else starts
+
+
+def as_loaded(tile: Value, starts: tuple[Value | None, ...], padding: PaddingMode) -> Value:
+    """Record that a tile which was read element by element is a load's, so that its default padding is absent."""
+    reader = underlying(tile).op
+    assert isinstance(reader, Indexed)
+    reader.starts = starts if padding is PaddingMode.UNDETERMINED else ()
+    return tile
 
 
 @builtin
@@ -232,11 +245,13 @@ def load(
     may_use_tma = arguments.hints(latency, allow_tma)
     in_array_order = tuple(extents[axis] for axis in inverse(axes)) if extents else ()
     if not atomics.is_weak(memory_order, memory_scope):
-        places, fill = element_indices(source, position, in_array_order), padding_value(padding, source.dtype)
+        starts = first_element(source, position, in_array_order)
+        places, fill = element_indices(starts, in_array_order), padding_value(padding, source.dtype)
         found = atomics.atomic(atomics.LOAD, source, places, [fill], None, memory_order, memory_scope)
-        return permuted(found, axes) if extents else found
+        return permuted(as_loaded(found, starts, padding), axes if extents else ())
     if math.prod(extents) == 1:
-        return reshaped(build(Gather(source, position, (), None, constant(_PADDING[padding], source.dtype))), extents)
+        found = build(Gather(source, position, (), None, padding_value(padding, source.dtype)))
+        return reshaped(as_loaded(found, position, padding), extents)
     tile = build(Load(source, position, in_array_order, padding, may_use_tma, is_argument=arrays.is_argument(source)))
     return permuted(tile, axes)
 
@@ -269,7 +284,7 @@ def store(
     may_use_tma = arguments.hints(latency, allow_tma)
     value = permuted(value, inverse(axes)) if value.is_spread else value
     if not atomics.is_weak(memory_order, memory_scope):
-        places = element_indices(target, position, value.shape)
+        places = element_indices(first_element(target, position, value.shape), value.shape)
         atomics.atomic(atomics.STORE, target, places, [value], None, memory_order, memory_scope)
     elif value.is_spread:
         builder().add(Store(target, position, value, may_use_tma, is_argument=arrays.is_argument(target)))

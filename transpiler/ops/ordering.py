@@ -78,11 +78,13 @@ def _position(name: str, x: Any, axis: Any, keepdims: Any, propagate_nan: Any) -
         axes[1:],
         coordinate(value.shape, axes[0]),
     )
+    last, late = fillers = ranking.last(value.dtype), constant(int32.limits[1], int32)
     # Past the end of the outermost axis the indices are too high to win a tie as they are.
-    index = with_padding(broadcast(index, value.shape), axes[1:], constant(int32.limits[1], int32))
-    sources, dtypes = (with_padding(value, axes, ranking.last(value.dtype)), index), (value.dtype, int32)
+    index = with_padding(broadcast(index, value.shape), axes[1:], late)
+    sources, dtypes = (with_padding(value, axes, last), index), (value.dtype, int32)
     traced = trace("better", ranking.first, dtypes, dtypes)
-    return reshaped(builder().add(Reduction(sources, axes, traced, traced.captured, commutes=True)).results[1], shape)
+    reduction = Reduction(sources, axes, traced, traced.captured, commutes=True, fillers=fillers)
+    return reshaped(builder().add(reduction).results[1], shape)
 
 
 @builtin
@@ -106,13 +108,14 @@ def _sorted(name: str, x: Any, axis: Any, descending: Any, *, with_indices: bool
         rules.numeric(value.dtype, f"`{name}`", value)
     place, downward = arguments.axis(axis, len(value.shape)), arguments.flag(descending, "`descending`")
     ranking = _Ranking(downward, nan_first=downward)
-    sources = [with_padding(value, [place], ranking.last(value.dtype))]
+    last = ranking.last(value.dtype)
+    sources = [with_padding(value, [place], last)]
     sources += [broadcast(coordinate(value.shape, place), value.shape)] if with_indices else []
     if value.shape[place] == 1:
         return sources
     function = ranking.precedes_by_index if with_indices else ranking.precedes
     traced = trace("comes_first", function, [source.dtype for source in sources], [bool_])
-    return builder().add(Sort(tuple(sources), (place,), traced, traced.captured)).results
+    return builder().add(Sort(tuple(sources), (place,), traced, traced.captured, fillers=(last,))).results
 
 
 @builtin

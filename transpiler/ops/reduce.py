@@ -69,6 +69,7 @@ class Fold(PerRegister):
     source: Value
     axes: tuple[int, ...]
     combiner: Combiner
+    mask: Value | None = None  # the elements that take part, if not all
     layout: Layout | None = None  # in which it reads the source
 
     def result_types(self) -> Sequence[Type]:
@@ -79,7 +80,8 @@ class Fold(PerRegister):
         return layout.projected(self.result.shape).compacted()
 
     def links(self) -> Iterable[Link]:
-        return [Link(self.source, self.result, self.reduced, None)]
+        masks = [Link(self.source, self.mask, backward=None)] if self.mask else []
+        return [Link(self.source, self.result, self.reduced, None), *masks]
 
     def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
         """For a source that is a formula, from which no layout will flow."""
@@ -88,6 +90,7 @@ class Fold(PerRegister):
     def settle(self, kernel: Kernel, provide: Provide) -> None:
         self.layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
         self.result.layout = self.reduced(self.layout)
+        self.mask = self.mask and provide(self.mask, self.layout)
 
     @property
     def loop_layout(self) -> Layout:
@@ -104,6 +107,7 @@ class Fold(PerRegister):
         combined = self.combiner.spell(out, self.result.dtype, total, out.element(self.source, at))
         padded = [axis for axis in self.axes if not is_power_of_two(at.shape[axis])]
         inside = [cpp.binary(out.coordinate(at.axes[axis]), "<", cpp.number(at.shape[axis])) for axis in padded]
+        inside += [out.element(self.mask, at)] if self.mask else []
         out.assign(total, combined, only_if=cpp.chain("&&", inside, "") if inside else None)
 
 
@@ -197,8 +201,10 @@ def _accumulate(
 def _extremum(name: str, x: Any, axis: Any, keepdims: Any, flush: Any, propagate_nan: Any) -> Value:
     value = reduction_operand(x, name)
     low, high = (-math.inf, math.inf) if value.dtype.is_float else value.dtype.limits
-    function = EXTREMA[name, arguments.flag(propagate_nan, "`propagate_nan`") and value.dtype.is_float]
-    combiner = Combiner(name, function, low if name == "max" else high, flush=rules.flush_of(flush, value.dtype))
+    propagates = arguments.flag(propagate_nan, "`propagate_nan`") and value.dtype.is_float
+    # Where NaN loses to every number it is the identity, and so the result if there is nothing else.
+    identity = math.nan if value.dtype.is_float and not propagates else low if name == "max" else high
+    combiner = Combiner(name, EXTREMA[name, propagates], identity, flush=rules.flush_of(flush, value.dtype))
     return _reduce(value, axis, keepdims, combiner)
 
 

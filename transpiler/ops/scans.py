@@ -16,9 +16,10 @@ from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_
 from kt.transpiler.ops.constants import constant, held_as
 from kt.transpiler.ops.elementwise import Function, known_number
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.logic import less, where
+from kt.transpiler.ops.logic import less
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin, takes_function
+from kt.transpiler.ops.selections import selected
 from kt.transpiler.ops.shapes import broadcast, common_shape, reshaped
 from kt.transpiler.ops.sweeps import Reduction, Scan
 from kt.transpiler.ops.tracing import trace
@@ -28,7 +29,7 @@ def with_padding(value: Value, axes: Sequence[int], filler: Value) -> Value:
     """`value`, with `filler` in place of the garbage that lies past the end of `axes`."""
     for axis in axes:
         if not is_power_of_two(value.shape[axis]):
-            value = where(less(coordinate(value.shape, axis), value.shape[axis]), value, filler)
+            value = selected(less(coordinate(value.shape, axis), value.shape[axis]), value, filler)
     return value
 
 
@@ -41,7 +42,8 @@ def _scan(
         return tiles
     if backward:  # going forward, the padding comes after every element
         tiles = [with_padding(tile, [axis], identity) for tile, identity in zip(tiles, identities, strict=True)]
-    return builder().add(Scan(tuple(tiles), (axis,), traced, traced.captured, tuple(identities), backward)).results
+    starts = tuple(identities)
+    return builder().add(Scan(tuple(tiles), (axis,), traced, traced.captured, starts, backward, fillers=starts)).results
 
 
 def _cumulative(name: str, function: Function, identity: float, x: Any, axis: Any, *options: Any) -> Value:
@@ -120,6 +122,7 @@ def reduce(x: Any, /, axis: Any, func: Any, identity: Any, *, keepdims: Any = Fa
     shape, traced = reduced_shape(tiles[0].shape, axes, keepdims), trace("combine", func, dtypes, dtypes)
     if tiles[0].shape[axes[0]] > 1:
         padded = tuple(with_padding(tile, axes, each) for tile, each in zip(tiles, identities, strict=True))
-        tiles = builder().add(Reduction(padded, axes, traced, traced.captured, commutes=False)).results
+        reduction = Reduction(padded, axes, traced, traced.captured, commutes=False, fillers=tuple(identities))
+        tiles = builder().add(reduction).results
     results = tuple(reshaped(tile, shape) for tile in tiles)
     return results if isinstance(x, tuple) else results[0]

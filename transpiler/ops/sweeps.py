@@ -52,6 +52,8 @@ class Sweep(Op):
     axes: tuple[int, ...]
     function: Traced
     captured: tuple[Value, ...]
+    # For each source, the harmless value, until `skip_absent_elements` has put it in place of the absent elements.
+    fillers: tuple[Value, ...] = field(default=(), kw_only=True)
     layout: Layout | None = field(default=None, kw_only=True)  # in which it reads the sources
 
     def result_types(self) -> Sequence[Type]:

@@ -51,8 +51,11 @@ class TiledView(Composite):
     def _is_regular(self) -> bool:
         return self.traversal_steps == (self.tile_shape or (1,) * self.array.spec.rank)
 
+    def _starts(self, index: Any) -> tuple[Value, ...]:
+        return memory.first_element(self.array, index, self.tile_shape, self.traversal_steps)
+
     def _places(self, index: Any) -> tuple[Any, ...]:
-        return memory.element_indices(self.array, index, self.tile_shape, self.traversal_steps)
+        return memory.element_indices(self._starts(index), self.tile_shape)
 
     @builtin
     def num_tiles(self, axis: Any) -> Any:
@@ -68,8 +71,9 @@ class TiledView(Composite):
             return memory.load(
                 self.array, index, self.tile_shape, padding_mode=self.padding_mode, allow_tma=allow_tma, **options
             )
-        padding = memory.padding_value(self.padding_mode, self.dtype)
-        return gather(self.array, self._places(index), padding_value=padding, **options)
+        padding, starts = memory.padding_value(self.padding_mode, self.dtype), self._starts(index)
+        found = gather(self.array, memory.element_indices(starts, self.tile_shape), padding_value=padding, **options)
+        return memory.as_loaded(found, starts, self.padding_mode)
 
     @builtin
     def store(
@@ -115,8 +119,8 @@ class Slice(Composite):
     length: int = field(metadata=FIXED)
 
 
-def _advanced(array: Value, indices: Any) -> tuple[Value, ...]:
-    """The element indices of a tile with an axis for each item of `indices`."""
+def _advanced(array: Value, indices: Any) -> tuple[tuple[Value, ...], tuple[Value | None, ...]]:
+    """The element indices of a tile with an axis for each item of `indices`, and the start of each Slice."""
     items = arrays.index_tuple(array, indices, "`indices`")
     tiles = [item for item in items if not isinstance(item, Slice)]
     if len(tiles) > 1 or any(not arguments.is_tile(tile) or len(tile.shape) != 1 for tile in tiles):
@@ -126,14 +130,18 @@ def _advanced(array: Value, indices: Any) -> tuple[Value, ...]:
         )
     shape = arguments.shape(tuple(item.length if isinstance(item, Slice) else item.shape[0] for item in items))
     dtype = arrays.index_dtype(array)
-    return tuple(
-        memory.counting_from(
-            saturated(arguments.integer_scalar(item.start, "the start of a Slice"), dtype), shape, axis
-        )
-        if isinstance(item, Slice)
-        else reshaped(item, tuple(n if k == axis else 1 for k, n in enumerate(shape)))
-        for axis, item in enumerate(items)
+    what = "the start of a Slice"
+    starts = tuple(
+        saturated(arguments.integer_scalar(item.start, what), dtype) if isinstance(item, Slice) else None
+        for item in items
     )
+    places = tuple(
+        memory.counting_from(start, shape, axis)
+        if start
+        else reshaped(items[axis], tuple(n if k == axis else 1 for k, n in enumerate(shape)))
+        for axis, start in enumerate(starts)
+    )
+    return places, starts
 
 
 @builtin
@@ -152,7 +160,9 @@ def load_advanced_indexing(
     """
     source = arguments.array(array, "the source of `load_advanced_indexing`")
     arguments.hints(latency, allow_tma)
-    return gather(source, _advanced(source, indices), padding_value=memory.padding_value(padding_mode, source.dtype))
+    (places, starts), padding = _advanced(source, indices), memory.checked_padding(padding_mode, source.dtype)
+    found = gather(source, places, padding_value=memory.padding_value(padding, source.dtype))
+    return memory.as_loaded(found, starts, padding)
 
 
 @builtin
@@ -161,4 +171,4 @@ def store_advanced_indexing(
 ) -> None:
     """Write `tile` to the elements that `load_advanced_indexing` would read, but for those outside the array."""
     arguments.hints(latency, allow_tma)
-    scatter(array, _advanced(arrays.writable(array), indices), tile)
+    scatter(array, _advanced(arrays.writable(array), indices)[0], tile)

@@ -49,16 +49,17 @@ class _SharedWindow(Op):
 @dataclass(eq=False)
 class LoadShared(_SharedWindow):
     shape: Shape
-    padding: Value
+    padding: PaddingMode
 
     def result_types(self) -> Sequence[Type]:
-        return [TileType(self.padding.dtype, self.shape)]
+        return [TileType(type_of(self.array).dtype, self.shape)]
 
     def accesses(self) -> Iterable[Access]:
         return [Access(str(self.array.type), writes=False)]
 
     def emit(self, out: Emitter) -> None:
-        tile = self.call(out, "load_window", self.result.placed, out.scalar(self.padding))
+        padding = memory.spell_padding(out, self.padding, self.result.dtype)
+        tile = self.call(out, "load_window", self.result.placed, padding)
         out.define(self.result, tile, f"{self.array.name or 'part'}_tile")
 
 
@@ -98,7 +99,7 @@ def _load(array: Any, /, index: Any, shape: Any, **options: Any) -> Any:
     if not (type := buffer_type(array)):
         return NotImplemented
     extents = arguments.shape(shape)
-    padding = memory.padding_value(options.pop("padding_mode", PaddingMode.UNDETERMINED), type.dtype)
+    padding = memory.checked_padding(options.pop("padding_mode", PaddingMode.UNDETERMINED), type.dtype)
     return build(LoadShared(array, _window(array, index, extents, options), extents, padding))
 
 

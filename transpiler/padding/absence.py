@@ -1,0 +1,254 @@
+"""Makes reductions, scans and sorts skip the elements that a load with the default padding found outside its array.
+
+    t = load(x, (0,), (64,))              t = load(x, (0,), (64,))
+    top = fold(t, max)            =>      count = elements_inside(x.shape[0], 0, 64)
+                                          top = fold(t, max, mask=arange(64) < count or count == 0)
+
+No other value changes: an absent element is computed from a loaded zero. The result of an operation that this pass
+does not know is whole. It leaves dead code, for the presence of tiles that nothing reduces.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, jumps_to
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.elementwise import Elementwise, known_number
+from kt.transpiler.ops.gather import Indexed
+from kt.transpiler.ops.logic import WHERE, where
+from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.selections import JOIN
+from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.padding.data import find_data, moved_axes
+from kt.transpiler.padding.loads import loaded, pads_by_default
+from kt.transpiler.padding.masks import as_mask, is_present, reduced
+from kt.transpiler.padding.merges import Merge
+from kt.transpiler.padding.presence import (
+    WHOLE,
+    Axes,
+    Mask,
+    Presence,
+    axes_of,
+    beside,
+    bounds_of,
+    long_axes,
+    shared_bounds,
+    union,
+)
+from kt.transpiler.padding.rooms import Rooms
+from kt.transpiler.padding.skipping import skip_in_reduction, skip_in_scan, sort_last
+from kt.transpiler.padding.views import Rearrangement, rearranged
+
+_MOST_BOXES = 8  # beyond this they become one mask, so that their number cannot grow with each operation
+
+
+def skip_absent_elements(kernel: Kernel) -> None:
+    ops = list(kernel.body.walk())
+    if any(isinstance(op, Fold | Sweep) for op in ops) and any(map(pads_by_default, ops)):
+        _Flow(kernel).run()
+    for op in kernel.body.walk():
+        if isinstance(op, Sweep):
+            op.fillers = ()
+        elif isinstance(op, Indexed):
+            op.starts = ()
+
+
+class _Flow:
+    """A loop's body is visited until what it carries holds still, so the IR changes only after the last visit."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._rooms, self._data = kernel, Rooms(), find_data(kernel.body)
+        self._presence: dict[Value, Presence] = {}
+        self._is_zero: dict[Value, bool] = {}  # in every absent element
+        self._added: dict[Op, list[Op]] = {}  # before each operation
+        self._rebuilt: dict[Op, Sequence[Value]] = {}  # the results that stand for its own
+        self._handed_on: dict[Loop | Jump, list[Value]] = {}
+        self._carried: dict[Loop, list[Value]] = {}
+        self._results: dict[Region, list[Value]] = {}
+
+    def run(self) -> None:
+        self._visit(self._kernel.body)
+        for block in list(self._kernel.body.walk_blocks()):
+            block.ops = [x for op in block.ops for x in (*self._added.get(op, ()), *[op] * (op not in self._rebuilt))]
+        for op, values in self._handed_on.items():
+            if isinstance(op, Jump):
+                op.values += tuple(values)
+            else:
+                op.initial += tuple(values)
+                op.body.parameters += self._carried[op]
+        for region, slots in self._results.items():
+            region.set_results([*region.results, *slots])
+        replaced = {old: new for op, news in self._rebuilt.items() for old, new in zip(op.results, news, strict=True)}
+        for old, new in replaced.items():
+            new.name = old.name
+        self._kernel.body.replace_uses(replaced)
+
+    def _of(self, value: Value) -> Presence:
+        return self._presence.get(value, WHOLE)
+
+    def _visit(self, block: Block) -> None:
+        with self._rooms.scope():
+            for op in block.ops:
+                if isinstance(op, Loop):
+                    self._visit_loop(op)
+                elif isinstance(op, Region) and not isinstance(op, Call):
+                    for nested in op.blocks():
+                        self._visit(nested)
+                    self._join(op, jumps_to(op))
+                else:
+                    self._visit_op(op)
+
+    def _visit_op(self, op: Op) -> None:
+        self._rebuilt.pop(op, None)
+        presence, is_zero = WHOLE, False
+        with building(self._kernel, op) as self._added[op]:
+            if pads_by_default(op):
+                presence, is_zero = loaded(op, self._rooms), True
+            elif not any(self._of(value) != WHOLE for value in op.operands()):
+                pass
+            elif isinstance(op, Rearrangement):
+                presence, is_zero = rearranged(op, self._of(op.source), self._rooms), self._has_zeros(op.source)
+            elif isinstance(op, Elementwise) and op.function is JOIN:
+                presence, is_zero = self._joined(op), all(map(self._has_zeros, op.inputs[1:]))
+            elif isinstance(op, Elementwise) and op.function is not WHERE:
+                presence = self._together(op.inputs)
+                is_zero = self._keeps_zeros(op, presence)
+            elif isinstance(op, Fold | Sweep):
+                presence = self._skip(op)
+        for result in op.results:
+            self._presence[result], self._is_zero[result] = presence, is_zero
+
+    def _has_zeros(self, value: Value) -> bool:
+        """Checked mode follows what each result depends on, so it must see the padding left out."""
+        return not self._kernel.options.checked and (self._of(value) == WHOLE or self._is_zero.get(value, False))
+
+    def _together(self, operands: Sequence[Value]) -> Presence:
+        """Scalars and formulas have no say beside a tile with data."""
+
+        def pair(x: tuple[Presence, Axes], y: tuple[Presence, Axes]) -> tuple[Presence, Axes]:
+            boxes = union(beside(*x, *y), self._rooms.greater)
+            if len(boxes) > _MOST_BOXES:
+                boxes = (frozenset([as_mask(boxes, max((v.shape for v in operands), key=len), self._rooms)]),)
+            return boxes, x[1] | y[1]
+
+        parts = [(self._of(value), self._data[value]) for value in dict.fromkeys(operands) if value in self._data]
+        tiles = [part for part in parts if part[1]]
+        if tiles:
+            return functools.reduce(pair, tiles)[0]
+        return union([box for presence, _ in parts for box in presence] or WHOLE, self._rooms.greater)
+
+    def _keeps_zeros(self, op: Elementwise, presence: Presence) -> bool:
+        """Whether the function gives zero for zeros and its constants, and gets those in every absent element."""
+        tiles = [value for value in op.inputs if self._of(value) != WHOLE]
+        numbers = [0 if value in tiles else known_number(underlying(value)) for value in op.inputs]
+        if op.function.fold is None or None in numbers or not all(map(self._has_zeros, tiles)):
+            return False
+        if op.dtype.is_float and not op.dtype.signed:  # a scale may have no zero
+            return False
+        if set(presence) != set(union([box for value in tiles for box in self._of(value)], self._rooms.greater)):
+            return False
+        try:
+            return bool(op.function.fold(*numbers) == 0)
+        except (ArithmeticError, ValueError):
+            return False
+
+    def _joined(self, op: Elementwise) -> Presence:
+        condition, x, y = op.inputs
+        sides, shape = [self._of(x), self._of(y)], op.result.shape
+        if set(sides[0]) == set(sides[1]):
+            return sides[0]
+        common = shared_bounds(sides)
+        rests = [tuple(box - common for box in side) for side in sides]
+        chosen = where(condition, *(is_present(rest, shape, self._rooms) for rest in rests))
+        along = axes_of(bound for rest in rests for bound in bounds_of(rest)) | _varying_axes(condition)
+        return (common | {Mask(chosen, along)},)
+
+    def _skip(self, op: Fold | Sweep) -> Presence:
+        sources = (op.source,) if isinstance(op, Fold) else op.sources
+        presence, axes = self._together(sources), frozenset(op.axes)
+        identities = [op.combiner.identity] if isinstance(op, Fold) else list(map(known_number, op.fillers))
+        is_harmless = identities == [0] and self._has_zeros(sources[0]) and not isinstance(op, Sort)
+        must_skip = bool(axes & axes_of(bounds_of(presence))) and not is_harmless
+        if isinstance(op, Fold | Reduction):
+            lines = reduced(presence, sources[0].shape, axes, self._rooms)
+            if must_skip:
+                self._rebuilt[op] = skip_in_reduction(op, presence, lines, self._rooms)
+            return lines
+        if must_skip and isinstance(op, Scan):
+            self._rebuilt[op] = skip_in_scan(op, presence, self._rooms)
+        elif must_skip and isinstance(op, Sort):
+            self._rebuilt[op], presence = sort_last(op, presence, self._rooms)
+        return presence
+
+    def _inner(self, region: Region) -> set[Value]:
+        """The values that a region defines, with those that are yet to be added to it."""
+        values = {value for block in region.blocks() for value in block.defined()}
+        for op in region.walk():
+            if isinstance(op, Loop):
+                values.update(self._carried.get(op, ()))
+            if op is not region:
+                values.update(result for each in self._added.get(op, ()) for result in each.results)
+                values.update(self._results.get(op, ()) if isinstance(op, Region) else ())
+        return values
+
+    def _hand_on(self, op: Loop | Jump, merges: Sequence[Merge]) -> None:
+        tiles = op.values if isinstance(op, Jump) else op.initial
+        with building(self._kernel, op) as self._added[op], self._rooms.scope(sees_outside=False):
+            pairs = zip(merges, tiles, strict=True)
+            self._handed_on[op] = [v for merge, tile in pairs for v in merge.values(self._of(tile), tile, self._rooms)]
+
+    def _merged(self, tiles: Sequence[Value], merges: Sequence[Merge]) -> list[Value]:
+        """Give the tiles their presence, and return the slots that it is in."""
+        added: list[Value] = []
+        for tile, merge in zip(tiles, merges, strict=True):
+            slots = merge.slots(tile) if isinstance(tile.type, TileType) else []
+            self._presence[tile] = merge.presence(slots)
+            added += slots
+        return added
+
+    def _join(self, region: Region, jumps: Sequence[Jump]) -> None:
+        incoming = [[self._of(jump.values[k]) for jump in jumps] or [WHOLE] for k in range(len(region.results))]
+        inner = self._inner(region) if any(each != WHOLE for paths in incoming for each in paths) else set()
+        merges = [Merge.of(paths, inner) for paths in incoming]
+        self._results[region] = self._merged(region.results, merges)
+        for jump in jumps:
+            self._hand_on(jump, merges)
+
+    def _visit_loop(self, loop: Loop) -> None:
+        # The results of a `For` are its carried values, so its exits set the same slots as its next trips.
+        jumps = [jump for jump in jumps_to(loop) if jump.to is To.NEXT or isinstance(loop, For)]
+        seen = [[self._of(value)] for value in loop.initial]
+        merges = [Merge(paths[0]) for paths in seen]
+        inner: set[Value] = set()
+        while True:
+            self._carried[loop] = self._merged(loop.carried, merges)
+            self._visit(loop.body)
+            inner |= self._inner(loop)
+            for place, paths in enumerate(seen):
+                paths += [self._of(jump.values[place]) for jump in jumps]
+            wanted = [Merge.of(paths, inner) for paths in seen]
+            if wanted == merges:
+                break
+            merges = wanted
+        self._hand_on(loop, merges)
+        for jump in jumps:
+            self._hand_on(jump, merges)
+        if isinstance(loop, For):
+            self._results[loop] = self._merged(loop.results, merges)
+        else:
+            self._join(loop, [jump for jump in jumps_to(loop) if jump.to is To.END])
+
+
+def _varying_axes(formula: Value) -> Axes:
+    """The axes along which a formula may change."""
+    op = formula.op
+    if isinstance(op, Elementwise | Rearrangement):
+        inner = frozenset().union(*(_varying_axes(value) for value in op.operands() if value.is_spread))
+        return moved_axes(op, inner) & long_axes(formula.shape)
+    return long_axes(formula.shape)

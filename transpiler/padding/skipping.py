@@ -1,0 +1,73 @@
+"""Reductions, scans and sorts that leave out the absent elements. Each function builds the operation anew."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from kt._dtypes import float32, int32
+from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.types import Shape
+from kt.transpiler.layout.registers import is_power_of_two
+from kt.transpiler.ops.arithmetic import add, sub
+from kt.transpiler.ops.casts import cast, is_narrow_float
+from kt.transpiler.ops.factories import coordinate
+from kt.transpiler.ops.logic import bitwise_and, less, where
+from kt.transpiler.ops.reduce import Fold, max_, sum_
+from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
+from kt.transpiler.padding.masks import is_present, reduced, taking_part
+from kt.transpiler.padding.presence import Bound, Edge, Mask, Presence, axes_of, bounds_of, union
+from kt.transpiler.padding.rooms import Rooms
+
+
+def _filled(op: Sweep, mask: Value) -> tuple[Value, ...]:
+    return tuple(where(mask, source, filler) for source, filler in zip(op.sources, op.fillers, strict=True))
+
+
+def skip_in_reduction(op: Fold | Reduction, presence: Presence, lines: Presence, rooms: Rooms) -> Sequence[Value]:
+    """A line with no element is reduced as it is, so that its absent result is what its zeros give."""
+    source = op.source if isinstance(op, Fold) else op.sources[0]
+    mask = taking_part(presence, source.shape, frozenset(op.axes), lines, rooms)
+    if isinstance(op, Fold):
+        return builder().add(dataclasses.replace(op, mask=mask)).results
+    return builder().add(dataclasses.replace(op, sources=_filled(op, mask))).results
+
+
+def skip_in_scan(op: Scan, presence: Presence, rooms: Rooms) -> Sequence[Value]:
+    """A line that lies outside along another axis is scanned as it is."""
+    shape, axes = op.sources[0].shape, frozenset(op.axes)
+    across = union([[bound for bound in box if not bound.axes & axes] for box in presence], rooms.greater)
+    mask = taking_part(presence, shape, axes, reduced(across, shape, axes, rooms), rooms)
+    return builder().add(dataclasses.replace(op, sources=_filled(op, mask))).results
+
+
+def sort_last(op: Sort, presence: Presence, rooms: Rooms) -> tuple[Sequence[Value], Presence]:
+    """The absent elements go through the sort as the value that comes last, and then get their own back."""
+    (values, *indices), (axis,), shape = op.sources, op.axes, op.sources[0].shape
+    bounds = bounds_of(presence)
+    if all(_ends_lines(bound, axis, shape) for bound in bounds if axis in bound.axes):  # they are last already
+        filled = where(is_present(presence, shape, rooms), values, op.fillers[0])
+        result, *order = builder().add(dataclasses.replace(op, sources=(filled, *indices))).results
+        return [where(is_present(presence, shape, rooms), result, values), *order], presence
+
+    extent, mask = shape[axis], broadcast(is_present(presence, shape, rooms), shape)
+    mask = mask if is_power_of_two(extent) else bitwise_and(mask, less(coordinate(shape, axis), extent))
+    late = [where(mask, index, add(index, extent)) for index in indices]  # so that they lose every tie
+    result, *order = builder().add(dataclasses.replace(op, sources=(where(mask, values, op.fillers[0]), *late))).results
+    kept = less(coordinate(shape, axis), sum_(cast(mask, int32), axis, keepdims=True))
+    order = [where(kept, index, sub(index, extent)) for index in order]
+    after = Mask(broadcast(kept, shape), axes_of(bounds))
+    return [where(kept, result, _an_absent_value(values, mask, axis)), *order], (frozenset([after]),)
+
+
+def _ends_lines(bound: Bound, axis: int, shape: Shape) -> bool:
+    return isinstance(bound, Edge) and all(d.weight > 0 and d.is_whole(shape) for d in bound.digits if d.axis == axis)
+
+
+def _an_absent_value(values: Value, mask: Value, axis: int) -> Value:
+    wide = cast(values, float32 if is_narrow_float(values.dtype) else int32 if values.dtype.is_bool else values.dtype)
+    ignored = math.nan if wide.dtype.is_float else wide.dtype.limits[0]
+    return cast(max_(where(mask, cast(ignored, wide.dtype), wide), axis, keepdims=True), values.dtype)
