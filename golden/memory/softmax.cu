@@ -31,7 +31,7 @@ softmax(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> x,
   const auto x_tile = kt::load<Blocked1x4096, /*Run=*/8>(block, x, {row, 0}, kt::bfloat16(-kt::inf));  // kernels.py:32
 
   kt::Tile<float, Blocked1x4096> values;
-  float values_max = -kt::inf;  // kernels.py:34
+  float values_max = kt::nan;  // kernels.py:34
   #pragma unroll
   for (int i = 0; i < Blocked1x4096::kRegisters; ++i) {
     values[i] = float(x_tile[i]);  // kernels.py:32

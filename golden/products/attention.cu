@@ -132,7 +132,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           }
         }
 
-        auto scores_max = kt::full<Fragment128x1>(-kt::inf);  // kernels.py:109
+        auto scores_max = kt::full<Fragment128x1>(kt::nan);  // kernels.py:109
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109
@@ -203,7 +203,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           }
         }
 
-        auto scores_max = kt::full<Fragment128x1>(-kt::inf);  // kernels.py:109
+        auto scores_max = kt::full<Fragment128x1>(kt::nan);  // kernels.py:109
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109

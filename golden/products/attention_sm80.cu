@@ -121,7 +121,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::WholeVectors<2>> q,
       }
     }
 
-    auto scores_max = kt::full<Fragment64x1>(-kt::inf);  // kernels.py:109
+    auto scores_max = kt::full<Fragment64x1>(kt::nan);  // kernels.py:109
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
       scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109
