@@ -5,19 +5,22 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import bool_, int32
 from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape
+from kt.transpiler.layout.registers import THREAD, Layout
 from kt.transpiler.ops.arithmetic import add, floordiv, mod, mul, negative
-from kt.transpiler.ops.casts import apply, cast
-from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.logic import bitwise_and, bitwise_not, bitwise_or, greater, less, not_equal
+from kt.transpiler.ops.logic import LESS, bitwise_and, bitwise_not, bitwise_or, greater, less, not_equal, where
 from kt.transpiler.ops.reduce import max_
-from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.ops.shapes import broadcast, common_shape
 from kt.transpiler.padding.presence import (
     WHOLE,
     Axes,
@@ -39,16 +42,44 @@ from kt.transpiler.padding.rooms import Rooms
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
+_LONGEST_RUN = 16
 
-@functools.cache
-def _is_before(run: int) -> Function:
-    """`<`, where the right side is a multiple of `run`: one test then serves a whole vector."""
 
-    def spell(out: Emitter, op: Elementwise, place: cpp.Expr, room: cpp.Expr) -> cpp.Expr:
-        out.include("room")
-        return cpp.call("kt::is_before", place, room, template=[cpp.labelled("Run", run)])
+@dataclass(eq=False)
+class IsBefore(Elementwise):
+    """`coordinate < room` along an axis, spelt with the thread's part of the coordinate on the right.
 
-    return Function("is_before", spell)
+    Each register then compares a constant with one scalar, where it would otherwise keep its own coordinate: 48
+    registers for a softmax of 32 elements to a thread, and not 72.
+    """
+
+    axis: int = 0
+    run: int = 1  # a power of two that divides the room, so that so many neighbours share one comparison
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        bits, room = at.axes[self.axis], out.element(self.inputs[1], self.operand_layout(self.inputs[1], at))
+        of_thread: Any = tuple(bit if bit.source == THREAD else None for bit in bits)
+        of_register: Any = tuple(
+            None if bit.source == THREAD or 1 << k < self.run else bit for k, bit in enumerate(bits)
+        )
+        if not any(of_thread) or not any(of_register):
+            return cpp.binary(out.coordinate(of_thread if any(of_thread) else of_register), "<", room)
+        return cpp.binary(out.coordinate(of_register), "<", cpp.binary(room, "-", out.coordinate(of_thread)))
+
+
+def _is_before(axis: int, room: Value, factor: int, shape: Shape) -> Value:
+    place = coordinate(shape, axis)
+    common = common_shape(place, room)
+    inputs = broadcast(place, common), broadcast(room, common) if room.shape else room
+    return build(IsBefore(LESS, inputs, bool_, axis=axis, run=math.gcd(factor, _LONGEST_RUN)))
+
+
+def _plain_axis(bound: Bound, shape: Shape) -> int | None:
+    """The axis of a bound that is `coordinate < room`."""
+    match bound:
+        case Edge(digits=[digit]) if digit.weight == 1 and digit.is_whole(shape):
+            return digit.axis
+    return None
 
 
 def any_along(tile: Value, axes: Iterable[int]) -> Value:
@@ -70,10 +101,11 @@ def _test(bound: Bound, shape: Shape, rooms: Rooms) -> Value:
     room = cast(bound.room, int32)
     if not bound.digits:
         test: Value = greater(room, 0)
-        return test
-    place = functools.reduce(add, [_digit(digit, shape) for digit in bound.digits])
-    run = math.gcd(rooms.factor(bound.room), 16)
-    return apply(_is_before(run), bool_, place, room) if run > 1 and room is bound.room else less(place, room)
+    elif (axis := _plain_axis(bound, shape)) is not None:
+        test = _is_before(axis, room, rooms.factor(bound.room), shape)
+    else:
+        test = less(functools.reduce(add, [_digit(digit, shape) for digit in bound.digits]), room)
+    return test
 
 
 def _all(box: Box, shape: Shape, rooms: Rooms) -> Value:
@@ -128,14 +160,18 @@ def taking_part(presence: Presence, shape: Shape, axes: Axes, lines: Presence, r
     """The present elements, and all those of the lines along `axes` that `lines` leaves out."""
     if len(presence) == 1:  # the other bounds hold throughout the lines that are left
         presence = (frozenset(bound for bound in presence[0] if bound.axes & axes),)
-
-    def make() -> Value:
-        mask = is_present(presence, shape, rooms)
-        if lines == WHOLE:
-            return mask
-        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-        empty = rooms.once(("empty", lines, kept), lambda: bitwise_not(is_present(lines, kept, rooms)), "is_empty")
-        either: Value = bitwise_or(mask, empty)
-        return either
-
-    return broadcast(rooms.once(("part", presence, lines, shape, axes), make, "takes_part"), shape)
+    if lines == WHOLE:
+        return broadcast(is_present(presence, shape, rooms), shape)
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    empty = rooms.once(("empty", lines, kept), lambda: bitwise_not(is_present(lines, kept, rooms)), "is_empty")
+    edge, *others = bounds_of(presence)
+    if (
+        others
+        or not isinstance(edge, Edge)
+        or (axis := _plain_axis(edge, shape)) is None
+        or rooms.factor(edge.room) > 1
+    ):
+        return broadcast(bitwise_or(is_present(presence, shape, rooms), empty), shape)
+    # With one test for each register, a choice of rooms spares the predicates that `or` would keep alive.
+    room = rooms.once(("room", edge, empty), lambda: where(empty, shape[axis], cast(edge.room, int32)), "taking_part")
+    return broadcast(_is_before(axis, room, 1, shape), shape)

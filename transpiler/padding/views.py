@@ -30,7 +30,12 @@ def _moved(op: Rearrangement, bound: Bound, rooms: Rooms) -> Bound:
     mask = bound if isinstance(bound, Mask) else as_mask((frozenset([bound]),), op.source.shape, rooms)
     if isinstance(op, Broadcast):
         return Mask(mask.tile, moved_axes(op, mask.axes))
-    key: tuple[object, ...] = (type(op), bound, op.source.shape, *(item for _, item in op.fields() if item is not op.source))
+    key: tuple[object, ...] = (
+        type(op),
+        bound,
+        op.source.shape,
+        *(item for _, item in op.fields() if item is not op.source),
+    )
     tile = rooms.once(key, lambda: build(dataclasses.replace(op, source=broadcast(mask.tile, op.source.shape))))
     return Mask(tile, moved_axes(op, mask.axes) & long_axes(tile.shape))
 

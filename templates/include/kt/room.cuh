@@ -18,8 +18,4 @@ KT_DEVICE int elements_before_end(Int extent, Int start, int size) {
   return extent == 0 || start >= extent ? 0 : start <= extent - size ? size : int(extent - start);
 }
 
-// `place < room`, where `room` is a multiple of `Run`. The elements of one vector then share a single comparison.
-template <int Run>
-KT_DEVICE bool is_before(int place, int room) { return (place & -Run) < room; }
-
 }  // namespace kt
