@@ -26,6 +26,11 @@ def raise_fault(program: Program, record: bytes) -> None:
         problem = f"{_ACCESSES[site.kind]} `{element}`, which is outside its shape {shape}"
     elif site.kind == "division":
         problem = "divides an integer by zero"
+    elif site.kind == "padding":
+        problem = (
+            f"uses a value that depends on the default padding of {site.message}; "
+            "give the load a `padding_mode`, or leave those elements out with `kt.where`"
+        )
     else:
         problem = "fails an assertion" + (f": {site.message}" if site.message else "")
     error = CheckError(f"thread {thread} of block {block} of `{program.name}` {problem}", site.location)

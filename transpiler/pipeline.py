@@ -14,7 +14,6 @@ from kt.transpiler.frontend.translate import translate
 from kt.transpiler.ir.kernel import Kernel, Thrift
 from kt.transpiler.ir.printer import format_kernel
 from kt.transpiler.ir.verifier import verify
-from kt.transpiler.padding.absence import skip_absent_elements
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
 from kt.transpiler.passes.checks import insert_checks
@@ -24,6 +23,7 @@ from kt.transpiler.passes.convergence import check_convergence
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
 from kt.transpiler.passes.reductions import split_reductions
@@ -53,7 +53,7 @@ from kt.transpiler.products.waits import place_waits
 PASSES: list[Callable[[Kernel], None]] = [
     refuse_compound_tiles,
     insert_checks,  # early, since a fault is one even where nothing uses its result
-    skip_absent_elements,
+    resolve_padding,
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
     alias_pointers,
     check_convergence,

@@ -217,13 +217,13 @@ class Slot:
 class Site:
     """One test that a kernel makes."""
 
-    # "read", "write" or "atomic" for an access out of bounds; "division"; "assert"; or "statement" for a site that
-    # never reports, and that only `kt::at_site` names.
+    # "read", "write" or "atomic" for an access out of bounds; "division"; "assert"; "padding"; or "statement" for a
+    # site that never reports, and that only `kt::at_site` names.
     kind: str
     location: Location
     array: str = ""  # the accessed array's name in the Python source
     rank: int = 0  # how many indices, and extents, the fault records
-    message: str = ""  # an assertion's own
+    message: str = ""  # an assertion's own, or the arrays whose padding it is
 
 
 @dataclass(frozen=True)

@@ -94,15 +94,18 @@ def test_a_tile_out_of_bounds_dividing_by_zero_or_failing_an_assertion():
 
 
 @pytest.mark.parametrize("dtype, poison", [("float32", np.nan), ("int32", 2**31 - 1)])
-def test_undetermined_padding_is_poisoned(dtype, poison):
-    @kt.transpile
+def test_default_padding_is_poisoned_where_threads_get_it(dtype, poison):
+    @kt.transpile(block=32)
     def pad(x, out):
-        kt.store(out, (0,), kt.load(x, (0,), (4,)))
-        kt.store(out, (1,), kt.load(x, (0,), (4,), padding_mode=kt.PaddingMode.ZERO))
+        t, board = simt.thread_idx(), simt.shared(32, x.dtype)
+        kt.store(board, (0,), kt.load(x, (0,), (32,)))
+        out[0, t] = board[t]
+        out[1, t] = simt.from_tile(kt.load(x, (0,), (32,)))
+        out[2, t] = simt.from_tile(kt.load(x, (0,), (32,), padding_mode=kt.PaddingMode.ZERO))
 
-    out = np.zeros(8, dtype)
-    pad[1](np.ones(3, dtype), out)
-    assert_equal(out, [1, 1, 1, poison, 1, 1, 1, 0])
+    out = np.zeros((3, 32), dtype)
+    pad[1](np.ones(31, dtype), out)
+    assert_equal(out[:, 30:], [[1, poison], [1, poison], [1, 0]])
 
 
 def test_races_and_unwritten_shared_memory(on_cpu):

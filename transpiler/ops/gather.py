@@ -16,7 +16,7 @@ from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
-from kt.transpiler.ops import arguments, arrays
+from kt.transpiler.ops import arguments, arrays, padding_values
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant_of
@@ -50,7 +50,7 @@ class Indexed(Op):
     shape: Shape
     mask: Value | None
     runs: Runs = field(default=Runs(), kw_only=True)
-    # Of a load with the default padding, until `skip_absent_elements`: the index from which each axis counts on, or
+    # Of a load with the default padding, until `resolve_padding`: the index from which each axis counts on, or
     # None where a tile chooses the indices.
     starts: tuple[Value | None, ...] = field(default=(), kw_only=True)
 
@@ -231,15 +231,14 @@ def gather(
 ) -> Any:
     """Return the elements of `array` at `indices`: one integer tile or scalar for each axis, broadcast together.
 
-    An element that is outside the array, negative indices included, or whose `mask` is false, is `padding_value`.
+    An element that is outside the array, negative indices included, or whose `mask` is false, is `padding_value`,
+    rounded to the dtype.
     """
     source = arguments.array(array, "the source of `gather`")
     places, shape, visible = addressing(source, indices, mask)
     arguments.flag(check_bounds, "`check_bounds`")
     arguments.hints(latency)
-    fill = arguments.operand(padding_value, "`padding_value`")
-    fill = False if source.dtype.is_bool and not isinstance(fill, Value) and fill == 0 else fill
-    padding = _spread(implicit_cast(fill, source.dtype, "`padding_value`"), shape, "`padding_value`")
+    padding = _spread(padding_values.rounded(padding_value, source.dtype), shape, "`padding_value`")
     if not padding.is_spread:
         return reshaped(build(Gather(source, places, spread_shape(shape), visible, padding)), shape)
     found = build(Gather(source, places, shape, visible, cast(0, source.dtype)))

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, int32
+from kt._dtypes import int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
@@ -15,11 +15,11 @@ from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import THREAD, Layout
-from kt.transpiler.ops import arguments, arrays, atomics
+from kt.transpiler.ops import arguments, arrays, atomics, padding_values
 from kt.transpiler.ops.arithmetic import add, cdiv, mul, saturated
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
-from kt.transpiler.ops.constants import constant, constant_of, spell_number
+from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
@@ -30,15 +30,6 @@ from kt.transpiler.ops.views import inverse, underlying
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
-
-_PADDING = {
-    PaddingMode.UNDETERMINED: 0,
-    PaddingMode.ZERO: 0,
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
 
 
 def pattern(array: Value, tile: TileType) -> Pattern:
@@ -68,14 +59,13 @@ class Load(Op):
     allow_tma: bool = True
     has_copies: bool | None = None  # several threads read each element
     is_argument: bool = True  # if not, the array's tiles may straddle those of another access
-    is_poisoned: bool | None = None  # undetermined padding is a value that shows up in any result that uses it
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]
 
     @property
     def pads_with_zeros(self) -> bool:
-        return self.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO) and not self.is_poisoned
+        return self.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO)
 
     @property
     def pattern(self) -> Pattern:
@@ -95,9 +85,7 @@ class Load(Op):
     def emit(self, out: Emitter) -> None:
         out.include("load")
         layout = self.result.placed
-        dtype = self.array.dtype
-        fill = (math.nan if dtype.is_float else dtype.limits[1]) if self.is_poisoned else _PADDING[self.padding]
-        padding = [] if self.pads_with_zeros else [spell_number(out, fill, dtype)]
+        padding = [] if self.pads_with_zeros else [padding_values.spell_mode(out, self.padding, self.array.dtype)]
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
         out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name or 'part'}_tile")
@@ -163,21 +151,6 @@ def check_rank(array: Value, shape: Shape, what: str) -> None:
         )
 
 
-def checked_padding(mode: Any, dtype: DType) -> PaddingMode:
-    padding = arguments.option(mode, PaddingMode, "`padding_mode`")
-    if isinstance(_PADDING[padding], float) and not dtype.is_float:
-        raise TileTypeError(f"the padding mode {padding.name} needs a float array, but this one is {dtype}")
-    return padding
-
-
-def padding_value(mode: Any, dtype: DType) -> Value:
-    return constant(_PADDING[checked_padding(mode, dtype)], dtype)
-
-
-def spell_padding(out: Emitter, mode: PaddingMode, dtype: DType) -> cpp.Expr:
-    return spell_number(out, _PADDING[mode], dtype)
-
-
 def _origin(place: Value, step: int) -> Any:
     """`place * step`. A product that would wrap, perhaps into the array, becomes the least integer."""
     if step == 1:
@@ -233,24 +206,25 @@ def load(
 ) -> Any:
     """Return the tile of `shape` whose first element is at `index * shape`. A `shape` of `()` loads one element.
 
-    Elements outside the array are filled by `padding_mode`, whatever `check_bounds` says. Axis `k` of the tile,
-    of `index` and of `shape` runs along axis `order[k]` of the array. With a `memory_order` of RELAXED or ACQUIRE,
-    which needs a `memory_scope`, each element is read atomically.
+    Elements outside the array are filled by `padding_mode`, whatever `check_bounds` says. By default they are absent:
+    reductions, scans and sorts skip them, and all else sees zeros. Axis `k` of the tile, of `index` and of `shape` runs
+    along axis `order[k]` of the array. With a `memory_order` of RELAXED or ACQUIRE, which needs a `memory_scope`, each
+    element is read atomically.
     """
     source, extents = arguments.array(array, "the source of `load`"), arguments.shape(shape)
     check_rank(source, extents, "the tile")
     axes = axis_order(order, source.spec.rank)
-    position, padding = _index(source, index, axes), checked_padding(padding_mode, source.dtype)
+    position, padding = _index(source, index, axes), padding_values.checked_mode(padding_mode, source.dtype)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
     in_array_order = tuple(extents[axis] for axis in inverse(axes)) if extents else ()
     if not atomics.is_weak(memory_order, memory_scope):
         starts = first_element(source, position, in_array_order)
-        places, fill = element_indices(starts, in_array_order), padding_value(padding, source.dtype)
+        places, fill = element_indices(starts, in_array_order), padding_values.of_mode(padding, source.dtype)
         found = atomics.atomic(atomics.LOAD, source, places, [fill], None, memory_order, memory_scope)
         return permuted(as_loaded(found, starts, padding), axes if extents else ())
     if math.prod(extents) == 1:
-        found = build(Gather(source, position, (), None, padding_value(padding, source.dtype)))
+        found = build(Gather(source, position, (), None, padding_values.of_mode(padding, source.dtype)))
         return reshaped(as_loaded(found, position, padding), extents)
     tile = build(Load(source, position, in_array_order, padding, may_use_tma, is_argument=arrays.is_argument(source)))
     return permuted(tile, axes)

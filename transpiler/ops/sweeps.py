@@ -52,7 +52,7 @@ class Sweep(Op):
     axes: tuple[int, ...]
     function: Traced
     captured: tuple[Value, ...]
-    # For each source, the harmless value, until `skip_absent_elements` has put it in place of the absent elements.
+    # For each source, the harmless value, until `resolve_padding` has put it in place of the absent elements.
     fillers: tuple[Value, ...] = field(default=(), kw_only=True)
     layout: Layout | None = field(default=None, kw_only=True)  # in which it reads the sources
 

@@ -10,7 +10,7 @@ from kt._dtypes import int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import ArrayType, Shape
-from kt.transpiler.ops import arguments, arrays, atomics, memory
+from kt.transpiler.ops import arguments, arrays, atomics, memory, padding_values
 from kt.transpiler.ops.arithmetic import cdiv, saturated
 from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.composites import FIXED, Composite
@@ -71,7 +71,7 @@ class TiledView(Composite):
             return memory.load(
                 self.array, index, self.tile_shape, padding_mode=self.padding_mode, allow_tma=allow_tma, **options
             )
-        padding, starts = memory.padding_value(self.padding_mode, self.dtype), self._starts(index)
+        padding, starts = padding_values.of_mode(self.padding_mode, self.dtype), self._starts(index)
         found = gather(self.array, memory.element_indices(starts, self.tile_shape), padding_value=padding, **options)
         return memory.as_loaded(found, starts, self.padding_mode)
 
@@ -107,7 +107,7 @@ def tiled_view(
     steps = tuple(arguments.integer(n, "each step") for n in arrays.index_tuple(array, given, "`traversal_steps`"))
     if any(step < 1 for step in steps):
         raise TileValueError(f"each of `traversal_steps` must be positive, but they are {steps}")
-    return TiledView(array, shape, steps, memory.checked_padding(padding_mode, array.dtype))
+    return TiledView(array, shape, steps, padding_values.checked_mode(padding_mode, array.dtype))
 
 
 @host_builtin
@@ -160,8 +160,8 @@ def load_advanced_indexing(
     """
     source = arguments.array(array, "the source of `load_advanced_indexing`")
     arguments.hints(latency, allow_tma)
-    (places, starts), padding = _advanced(source, indices), memory.checked_padding(padding_mode, source.dtype)
-    found = gather(source, places, padding_value=memory.padding_value(padding, source.dtype))
+    (places, starts), padding = _advanced(source, indices), padding_values.checked_mode(padding_mode, source.dtype)
+    found = gather(source, places, padding_value=padding_values.of_mode(padding, source.dtype))
     return memory.as_loaded(found, starts, padding)
 
 

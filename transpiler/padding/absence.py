@@ -19,14 +19,13 @@ from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.elementwise import Elementwise, known_number
-from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import WHERE, where
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.selections import JOIN
 from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.padding.data import find_data, moved_axes
-from kt.transpiler.padding.loads import loaded, pads_by_default
+from kt.transpiler.padding.loads import inside_array, pads_by_default
 from kt.transpiler.padding.masks import as_mask, is_present, reduced
 from kt.transpiler.padding.merges import Merge
 from kt.transpiler.padding.presence import (
@@ -52,11 +51,6 @@ def skip_absent_elements(kernel: Kernel) -> None:
     ops = list(kernel.body.walk())
     if any(isinstance(op, Fold | Sweep) for op in ops) and any(map(pads_by_default, ops)):
         _Flow(kernel).run()
-    for op in kernel.body.walk():
-        if isinstance(op, Sweep):
-            op.fillers = ()
-        elif isinstance(op, Indexed):
-            op.starts = ()
 
 
 class _Flow:
@@ -109,7 +103,7 @@ class _Flow:
         presence, is_zero = WHOLE, False
         with building(self._kernel, op) as self._added[op]:
             if pads_by_default(op):
-                presence, is_zero = loaded(op, self._rooms), True
+                presence, is_zero = inside_array(op, self._rooms), True
             elif not any(self._of(value) != WHOLE for value in op.operands()):
                 pass
             elif isinstance(op, Rearrangement):

@@ -1,4 +1,4 @@
-"""Which elements a load with the default padding finds in its array."""
+"""Which elements of the tile of a load or a store lie in its array."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import less
-from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.views import Broadcast
 from kt.transpiler.padding.presence import Bound, Digit, Edge, Mask, Presence, Room, in_order, long_axes, union
 from kt.transpiler.padding.rooms import Rooms
@@ -27,8 +27,8 @@ def pads_by_default(op: Op) -> bool:
     return isinstance(op, Load | LoadShared) and op.padding is PaddingMode.UNDETERMINED
 
 
-def loaded(op: Op, rooms: Rooms) -> Presence:
-    assert isinstance(op, Load | LoadShared | Indexed)
+def inside_array(op: Op, rooms: Rooms) -> Presence:
+    assert isinstance(op, Load | Store | LoadShared | Indexed)
     bounds = _from_starts(op, rooms) if isinstance(op, Indexed) else _of_tile(op, rooms)
     return union([bounds], rooms.greater)
 
@@ -48,16 +48,17 @@ def _edge(shape: Shape, axis: int, room: Room, weight: int = 1) -> Edge:
     return Edge(in_order([Digit(axis, shape[axis], weight)]), room)
 
 
-def _of_tile(op: Load | LoadShared, rooms: Rooms) -> Iterator[Bound]:
-    for axis, (index, size) in enumerate(zip(op.index, op.shape, strict=True)):
-        name = _name(op.array, len(op.shape), axis)
+def _of_tile(op: Load | Store | LoadShared, rooms: Rooms) -> Iterator[Bound]:
+    shape = op.tile.shape if isinstance(op, Store) else op.shape
+    for axis, (index, size) in enumerate(zip(op.index, shape, strict=True)):
+        name = _name(op.array, len(shape), axis)
         if isinstance(op, LoadShared):
             room = rooms.in_tile(type_of(op.array).shape[axis], index, size, name)
         else:
             spec = op.array.spec
             vector = arrays.widest_run(spec) if spec.whole_vectors and axis == spec.unit_axis else 1
             room = rooms.in_tile(_extent(op.array, axis), index, size, name, vector)
-        yield _edge(op.shape, axis, room)
+        yield _edge(shape, axis, room)
 
 
 def _from_starts(op: Indexed, rooms: Rooms) -> Iterator[Bound]:

@@ -1,4 +1,4 @@
-"""In checked mode, tests each subscript, integer divisor and assertion, and poisons undetermined padding.
+"""In checked mode, tests each subscript, integer divisor and assertion.
 
 v = read(x, i)    =>    inside = check(x, i)
                         v = read(x, i, mask=inside)
@@ -12,9 +12,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops import arithmetic
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
-from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.logic import not_equal
-from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.printing import Assert
 from kt.transpiler.simt.checks import Test, check
 from kt.transpiler.simt.elements import ElementAccess
@@ -46,6 +44,4 @@ def _checked(kernel: Kernel, op: Op) -> list[Op]:
                 op.mask = check(
                     test, op.array, [*op.indices[:-1], arithmetic.add(op.indices[-1], op.width - 1)], op.mask
                 )
-        elif isinstance(op, Load) and op.padding is PaddingMode.UNDETERMINED:
-            op.is_poisoned = True
     return tests if isinstance(op, Assert) else [*tests, op]

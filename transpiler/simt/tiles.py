@@ -17,7 +17,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked, longest_run
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops import arguments, memory
+from kt.transpiler.ops import arguments, memory, padding_values
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arithmetic import saturated
 from kt.transpiler.ops.casts import implicit_cast
@@ -58,7 +58,7 @@ class LoadShared(_SharedWindow):
         return [Access(str(self.array.type), writes=False)]
 
     def emit(self, out: Emitter) -> None:
-        padding = memory.spell_padding(out, self.padding, self.result.dtype)
+        padding = padding_values.spell_mode(out, self.padding, self.result.dtype)
         tile = self.call(out, "load_window", self.result.placed, padding)
         out.define(self.result, tile, f"{self.array.name or 'part'}_tile")
 
@@ -99,7 +99,7 @@ def _load(array: Any, /, index: Any, shape: Any, **options: Any) -> Any:
     if not (type := buffer_type(array)):
         return NotImplemented
     extents = arguments.shape(shape)
-    padding = memory.checked_padding(options.pop("padding_mode", PaddingMode.UNDETERMINED), type.dtype)
+    padding = padding_values.checked_mode(options.pop("padding_mode", PaddingMode.UNDETERMINED), type.dtype)
     return build(LoadShared(array, _window(array, index, extents, options), extents, padding))
 
 

@@ -1,0 +1,108 @@
+"""For checked mode: whether each element of a result would change with the value of the default padding.
+
+Each function takes the same flags for an operation's operands, as tiles of bools, and builds those of its results.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Mapping
+
+from kt._dtypes import bool_, int8, int32
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, abs_
+from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.factories import zeros
+from kt.transpiler.ops.gather import Indexed
+from kt.transpiler.ops.logic import AND, OR, WHERE, bitwise_and, bitwise_not, bitwise_or, not_equal, where
+from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.scans import cumsum
+from kt.transpiler.ops.selections import JOIN, SELECT
+from kt.transpiler.ops.shapes import reshaped
+from kt.transpiler.ops.sweeps import Scan, Sweep
+from kt.transpiler.padding.masks import any_along
+from kt.transpiler.padding.views import Rearrangement
+from kt.transpiler.products.functions import Mma
+
+Flags = Mapping[Value, Value]  # each has the shape of its value
+
+
+def either(flags: Iterable[Value | None]) -> Value:
+    known = [flag for flag in flags if flag]
+    return functools.reduce(bitwise_or, known) if known else cast(False, bool_)
+
+
+def both(flag: Value, condition: Value | None) -> Value:
+    return bitwise_and(flag, condition) if condition else flag
+
+
+def anywhere(flag: Value) -> Value:
+    return reshaped(any_along(flag, range(len(flag.shape))) if flag.is_spread else flag, ())
+
+
+def depends(op: Op, flags: Flags) -> Value:
+    """The flags of an operation's results, which broadcast to their shape."""
+    if isinstance(op, Rearrangement):
+        return build(dataclasses.replace(op, source=flags[op.source]))
+    match op:
+        case Elementwise():
+            return _of_elementwise(op, flags)
+        case Fold():
+            return any_along(both(flags[op.source], op.mask), op.axes)
+        case Scan():
+            found: Value = not_equal(cumsum(either(map(flags.get, op.operands())), *op.axes, reverse=op.reverse), 0)
+            return found
+        case Sweep():
+            captured = either(map(flags.get, op.captured))
+            sources = [flags[source] for source in op.sources if source in flags]
+            return either([any_along(either(sources), op.axes), captured]) if sources else captured
+        case Mma():
+            return either([flags.get(op.acc), *_of_product(op, flags)])
+        case Indexed():
+            return of_places(op, flags)
+    return either(anywhere(flags[value]) for value in op.operands() if value in flags)
+
+
+def of_places(op: Indexed, flags: Flags) -> Value:
+    """Whether it depends on padding which element is accessed, or whether one is."""
+    return either([both(either(map(flags.get, op.indices)), op.mask), op.mask and flags.get(op.mask)])
+
+
+def _of_elementwise(op: Elementwise, flags: Flags) -> Value:
+    if op.function in (WHERE, JOIN, SELECT):
+        condition, x, y = op.inputs
+        return either([flags.get(condition), where(condition, either([flags.get(x)]), either([flags.get(y)]))])
+    if len(set(op.inputs)) != 2 or len(op.inputs) != 2:
+        return either(map(flags.get, op.inputs))
+    terms = []
+    for mine, other in (op.inputs, op.inputs[::-1]):
+        if mine in flags:
+            lets_through = _lets_through(op, other)
+            terms.append(both(flags[mine], lets_through and either([lets_through, flags.get(other)])))
+    return either(terms)
+
+
+def _lets_through(op: Elementwise, operand: Value) -> Value | None:
+    """False where an operand settles the result alone, as the masks of `t * valid` and `t + -inf` do."""
+    if op.function is MUL or op.function is AND:
+        return cast(operand, bool_)
+    if op.function is OR and op.dtype.is_bool:
+        return bitwise_not(operand)  # type: ignore[no-any-return]
+    if op.function in (ADD, SUB) and op.dtype.is_float:
+        return not_equal(abs_(operand), math.inf)  # type: ignore[no-any-return]
+    return None
+
+
+def _of_product(op: Mma, flags: Flags) -> Iterable[Value]:
+    """Count, by products of their own, the terms in which padding meets anything but a zero that is there for sure."""
+
+    def counts(operand: Value) -> Value:
+        return cast(either([cast(operand, bool_), flags.get(operand)]), int8)
+
+    pairs = [(cast(flags[op.a], int8), counts(op.b))] if op.a in flags else []
+    pairs += [(counts(op.a), cast(flags[op.b], int8))] if op.b in flags else []
+    return [not_equal(build(Mma(a, b, zeros(op.acc.shape, int32))), 0) for a, b in pairs]
