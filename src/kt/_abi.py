@@ -259,6 +259,16 @@ class Ownership:
 
 
 @dataclass(frozen=True)
+class SameExtent:
+    """An axis of an argument that `load_like` reads, and the axis of a `Partition` whose extent it must have."""
+
+    argument: int
+    axis: int
+    partition: int
+    partition_axis: int
+
+
+@dataclass(frozen=True)
 class Product:
     """How one matrix product of a kernel was compiled."""
 
@@ -296,6 +306,7 @@ class Program:
     products: tuple[Product, ...] = ()
     sites: tuple[Site, ...] = ()  # a `ReportParameter`'s record names one by number, and a failed test by its line
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
+    same_extents: tuple[SameExtent, ...] = ()
     shared_buffers: tuple[SharedBuffer, ...] = ()
     arrays: tuple[NamedArray, ...] = ()  # what a checked kernel's faults call the memory that they concern
     line_info: bool = False  # `source` has `#line` directives, and is to be built with a table of lines

@@ -128,6 +128,13 @@ class Plan:
             if not array.is_c_ordered:
                 problem = f"has shape {array.shape} and strides {array.strides}, but the kernel takes a bare pointer"
                 raise call.parameters.error(index, problem, "pass a contiguous copy")
+        for same in self._first.executable.program.same_extents:
+            shape, wanted = self._arrays[same.argument].shape, self._arrays[same.partition].shape
+            if shape[same.axis] != wanted[same.partition_axis]:
+                name = call.parameters[same.partition].name
+                problem = f"has shape {shape}, but `load_like` reads it like `{name}`, which has shape {wanted}"
+                help = "to broadcast it, leave out its leading axes of extent 1, or declare them as in kt.In[T, 1, int]"
+                raise call.parameters.error(same.argument, problem, help)
         self._written = written_leaves(self._first.executable.program.written, call.parameters.members)
         for index in self._written:
             if self._arrays[index].read_only:

@@ -99,6 +99,7 @@ def write_program(kernel: Kernel) -> Program:
         foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),
         ownership=tuple(claim for claim, _ in kernel.ownership.values()),
+        same_extents=tuple(dict.fromkeys(kernel.same_extents)),
         shared_buffers=out.shared.buffers(),
         arrays=tuple(_named_arrays(kernel)) if checked else (),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
-from kt._abi import Options, Ownership, Parameter, Product, Signature
+from kt._abi import Options, Ownership, Parameter, Product, SameExtent, Signature
 from kt._errors import Location
 from kt._target import WARP, Target
 from kt.transpiler.ir.core import Block, Value
@@ -51,6 +51,7 @@ class Kernel:
     products: list[Product] = field(default_factory=list)
     widened: dict[Value, Value] = field(default_factory=dict)  # the float64 twins of regions' float32 results
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
+    same_extents: list[SameExtent] = field(default_factory=list)
     has_layouts: bool = False
     has_wgmma: bool = False
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from kt._abi import Ownership
+from kt._abi import Ownership, SameExtent
 from kt._dtypes import DType
 from kt._errors import TileTypeError
 from kt.transpiler.ir.builder import builder
+from kt.transpiler.ir.control import escapes
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import ArrayType, Shape
 from kt.transpiler.ops import arguments, arrays, memory
@@ -18,6 +19,8 @@ from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.composites import FIXED, Composite
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.grid import bid
+from kt.transpiler.ops.logic import equal
+from kt.transpiler.ops.printing import assert_
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.simt import elements
@@ -71,14 +74,44 @@ class Partition(_Owned):
 
 @builtin
 def load_like(array: Any, piece: Any, /, *, padding_mode: Any = PaddingMode.UNDETERMINED) -> Any:
-    """Return the tile of `array` that has the shape and the place of this block's piece of a `kt.Partition`."""
+    """Return the tile of `array` that has the shape and the place of this block's piece of a `kt.Partition`.
+
+    The array must have the partition's shape. It is broadcast along the leading axes that it lacks, and along those
+    that its annotation gives an extent of 1.
+    """
     if not isinstance(piece, Partition):
         raise TileTypeError(
             f"the second argument of `load_like` must be a kt.Partition, but it is {describe(piece)}",
             help="use kt.load, which takes an index and a shape",
         )
     source = array._array if isinstance(array, Partition) and array.shape == piece.shape else array
-    return memory.load(source, piece.index, piece.shape, padding_mode=padding_mode)
+    source = arguments.array(source, "the source of `load_like`")
+    lacking = piece.ndim - source.spec.rank
+    if lacking < 0:
+        raise TileTypeError(
+            f"`load_like` cannot broadcast {describe(source)} to {piece.description} of rank {piece.ndim}"
+        )
+    index, shape = list(piece.index[lacking:]), list(piece.shape[lacking:])
+    for axis in range(source.spec.rank):
+        if arrays.Extent(source, axis).declared == 1:
+            index[axis], shape[axis] = 0, 1
+        else:
+            _require_same_extent(source, axis, piece._array, lacking + axis)
+    return broadcast(memory.load(source, tuple(index), tuple(shape), padding_mode=padding_mode), piece.shape)
+
+
+def _require_same_extent(array: Value, axis: int, whole: Value, whole_axis: int) -> None:
+    """The launch tests an argument that is sure to be read. The kernel tests any other array, where it reads it."""
+    active, declared = builder(), arrays.Extent(array, axis).declared
+    if array is whole or (declared is not None and declared == arrays.Extent(whole, whole_axis).declared):
+        return
+    is_sure = active.block is active.kernel.body and not any(map(escapes, active.block.ops))
+    if is_sure and arrays.is_argument(array) and arrays.is_argument(whole):
+        argument, partition = (active.kernel.parameters[each].argument for each in (array, whole))
+        active.kernel.same_extents.append(SameExtent(argument, axis, partition, whole_axis))
+    else:
+        message = f"`load_like` needs `{array.name or 'the array'}` to have the shape of `{whole.name}`"
+        assert_(equal(arrays.extent(array, axis), arrays.extent(whole, whole_axis)), message)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,15 @@ def array_refusals(arguments: Sequence[Argument]) -> Iterator[Refusal]:
             yield Refusal(_overlap(first, second), f"{first.name} must not overlap {other}")
 
 
+def extent_refusals(program: Program, arguments: Sequence[Argument]) -> Iterator[Refusal]:
+    """Yield the tests of the arrays that `load_like` reads."""
+    names = {argument.index: argument.name for argument in arguments}
+    for same in program.same_extents:
+        extent = f"{names[same.argument]}.shape[{same.axis}]"
+        wanted = f"{names[same.partition]}.shape[{same.partition_axis}]"
+        yield Refusal(f"{extent} != {wanted}", f"{extent} must equal {wanted}")
+
+
 def thread_refusals(grid: str, program: Program, cluster: int, arguments: Sequence[Argument]) -> Iterator[Refusal]:
     """Yield the tests of a thread kernel's contracts. Along y and z, no grid can have too many threads."""
     if (threads := program.block[0]) > 1:

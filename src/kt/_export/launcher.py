@@ -218,6 +218,7 @@ class _Writer:
     def _contracts(self) -> list[str]:
         blocks, refusals = self._blocks, []
         lines = self._refuse(checks.array_refusals(self._arguments))
+        lines += self._refuse(checks.extent_refusals(self._programs[0], self._arguments))
         lines += [""] * bool(lines)
         if self._partitions:
             extents = grids.of_partition(self._partitions[0])

@@ -1,0 +1,1 @@
+"""Ragged tiles: default padding, padding values and `load_like`."""
