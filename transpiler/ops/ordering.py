@@ -22,6 +22,7 @@ from kt.transpiler.ops.logic import bitwise_not, equal, greater, less, where
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.scans import with_padding
+from kt.transpiler.ops.selections import selected
 from kt.transpiler.ops.shapes import broadcast, reshaped
 from kt.transpiler.ops.slicing import subscript
 from kt.transpiler.ops.sweeps import Reduction, Sort
@@ -65,6 +66,11 @@ class _Ranking:
         return constant(low if self.descending else high, dtype)
 
 
+def _only_index(value: Value) -> Value:
+    """The index of each element along an axis of extent 1: a zero, which is absent where the element is."""
+    return selected(constant(True, bool_), constant(0, int32), cast(value, int32))
+
+
 def _position(name: str, x: Any, axis: Any, keepdims: Any, propagate_nan: Any) -> Value:
     value = reduction_operand(x, name)
     value, rank = cast(value, float32) if is_narrow_float(value.dtype) else value, len(value.shape)
@@ -72,7 +78,7 @@ def _position(name: str, x: Any, axis: Any, keepdims: Any, propagate_nan: Any) -
     axes = tuple(range(rank)) if axis is None else (arguments.axis(axis, rank),)
     shape = reduced_shape(value.shape, axes, keepdims)
     if math.prod(shape) == value.tile.size:
-        return broadcast(constant(0, int32), shape)
+        return reshaped(_only_index(value), shape)
     index = functools.reduce(
         lambda outer, k: add(mul(outer, value.shape[k]), coordinate(value.shape, k)),
         axes[1:],
@@ -110,9 +116,9 @@ def _sorted(name: str, x: Any, axis: Any, descending: Any, *, with_indices: bool
     ranking = _Ranking(downward, nan_first=downward)
     last = ranking.last(value.dtype)
     sources = [with_padding(value, [place], last)]
-    sources += [broadcast(coordinate(value.shape, place), value.shape)] if with_indices else []
     if value.shape[place] == 1:
-        return sources
+        return [value, _only_index(value)] if with_indices else [value]
+    sources += [broadcast(coordinate(value.shape, place), value.shape)] if with_indices else []
     function = ranking.precedes_by_index if with_indices else ranking.precedes
     traced = trace("comes_first", function, [source.dtype for source in sources], [bool_])
     return builder().add(Sort(tuple(sources), (place,), traced, traced.captured, fillers=(last,))).results

@@ -13,7 +13,7 @@ from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.bitcasts import reinterpreted
 from kt.transpiler.ops.casts import cast, implicit_cast
-from kt.transpiler.ops.constants import constant, spell_number
+from kt.transpiler.ops.constants import constant, constant_of, spell_number
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.enums import PaddingMode
 
@@ -74,7 +74,7 @@ def rounded(padding_value: Any, dtype: DType) -> Value:
     if isinstance(fill, Value) and (fill.dtype is dtype or fill.is_spread):
         return implicit_cast(fill, dtype, what)
     if dtype.is_float and arguments.dtype_of(fill).is_float:
-        number = known_number(fill)
+        number = constant_of(fill) or known_number(fill)
         if number is None or math.isfinite(number):
             return cast(fill, dtype)
         _check_held(number, dtype, what)

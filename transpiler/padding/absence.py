@@ -64,6 +64,7 @@ class _Flow:
         self._rebuilt: dict[Op, Sequence[Value]] = {}  # the results that stand for its own
         self._handed_on: dict[Loop | Jump, list[Value]] = {}
         self._carried: dict[Loop, list[Value]] = {}
+        self._changed: dict[Loop, tuple[list[list[Presence]], set[Value]]] = {}
         self._results: dict[Region, list[Value]] = {}
 
     def run(self) -> None:
@@ -217,9 +218,10 @@ class _Flow:
     def _visit_loop(self, loop: Loop) -> None:
         # The results of a `For` are its carried values, so its exits set the same slots as its next trips.
         jumps = [jump for jump in jumps_to(loop) if jump.to is To.NEXT or isinstance(loop, For)]
-        seen = [[self._of(value)] for value in loop.initial]
-        merges = [Merge(paths[0]) for paths in seen]
-        inner: set[Value] = set()
+        # Starting from what changed on an earlier visit keeps the visits of nested loops from doubling at each level.
+        changed, inner = self._changed.get(loop) or ([[] for _ in loop.initial], set[Value]())
+        seen = [[self._of(value), *paths] for value, paths in zip(loop.initial, changed, strict=True)]
+        merges = [Merge.of(paths, inner) for paths in seen]
         while True:
             self._carried[loop] = self._merged(loop.carried, merges)
             self._visit(loop.body)
@@ -230,6 +232,8 @@ class _Flow:
             if wanted == merges:
                 break
             merges = wanted
+        changed = [paths if merge != Merge(paths[0]) else [] for merge, paths in zip(merges, seen, strict=True)]
+        self._changed[loop] = changed, inner
         self._hand_on(loop, merges)
         for jump in jumps:
             self._hand_on(jump, merges)
