@@ -1,0 +1,221 @@
+"""Absent elements, in the cases that NumPy on an unpadded array cannot judge or that the generator does not reach."""
+
+import numpy as np
+import pytest
+
+import kt
+from kt import simt
+from language.evaluation import compiled
+from language.modules import import_text
+from support import assert_equal, padded, poisoned, sample, small_integers
+
+
+def negative(*shape, dtype="float32", seed=0):
+    return (small_integers(shape, "int32", seed) - 4).astype(dtype)
+
+
+def check(function, arguments, expected):
+    for place, (actual, wanted) in enumerate(zip(compiled(function)(*arguments), expected, strict=True)):
+        assert_equal(actual, wanted, f"result {place}")
+
+
+@pytest.mark.parametrize("cols, tile", [(1000, 1024), (701, 768)])
+def test_softmax_and_layer_norm_on_ragged_rows(cols, tile, monkeypatch):
+    @kt.transpile
+    def normalise(x, gain, soft, normal, TILE: kt.Constant[int]):
+        t = kt.load(x, (kt.bid(0), 0), (4, TILE))
+        weights = kt.exp(t - kt.max(t, axis=1, keepdims=True))
+        kt.store(soft, (kt.bid(0), 0), weights / kt.sum(weights, axis=1, keepdims=True))
+        centred = t - kt.sum(t, axis=1, keepdims=True) / x.shape[1]
+        variance = kt.sum(centred * centred, axis=1, keepdims=True) / x.shape[1]
+        kt.store(normal, (kt.bid(0), 0), centred * kt.rsqrt(variance) * kt.load(gain, (0,), (TILE,)))
+
+    x, gain = sample((6, cols)) - 8, sample(cols)
+    wide = x.astype("float64")
+    for checked in "01":
+        monkeypatch.setenv("KT_CHECK", checked)
+        soft, normal = poisoned(x.shape), poisoned(x.shape)
+        normalise[2](x, gain, soft, normal, tile)
+        np.testing.assert_allclose(soft, np.exp(wide) / np.exp(wide).sum(1, keepdims=True), rtol=1e-5)
+        expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True) * gain
+        np.testing.assert_allclose(normal, expected, atol=1e-5)
+
+
+def test_beside_data_an_absent_element_is_computed_from_zero():
+    def beside(x):
+        acc = kt.zeros((8,), kt.float32)
+        for i in range(kt.cdiv(len(x), 8)):
+            acc += kt.load(x, (i,), (8,)) + 1
+        whole, last = kt.load(x, (0,), (8,)), kt.load(x, (1,), (8,))
+        chosen = kt.where(kt.arange(8, dtype=kt.int32) < 5, last, -9.0)
+        zero_padded = kt.load(x, (1,), (8,), padding_mode=kt.PaddingMode.ZERO)
+        product = kt.exp2(last)[None, :] @ kt.ones((8, 1), kt.float32)
+        return kt.sum(acc), kt.sum(whole + last), kt.max(chosen), kt.max(last + zero_padded), product.item(), last + 2
+
+    x = np.full(11, -1, "float32")
+    check(beside, [x], [5, -11, 0, 0, 6.5, [1, 1, 1, 2, 2, 2, 2, 2]])
+
+
+def test_an_element_is_absent_only_where_both_operands_lack_it():
+    def both(x, y):
+        a, b = kt.load(x, (0, 0), (8, 8)), kt.load(y, (0, 0), (8, 8))
+        total = a + b - 1
+        centred = total - kt.max(total, axis=1, keepdims=True)
+        return kt.max(total), kt.sum(total), kt.sum(centred), kt.sum(a * 0 + kt.sum(b, axis=0) + 1), kt.sort(total)[4]
+
+    x, y = negative(3, 6), negative(5, 2, seed=1)
+    lacks = padded(np.ones(x.shape), (8, 8)) + padded(np.ones(y.shape), (8, 8)) == 0
+    total = np.ma.array(padded(x, (8, 8)) + padded(y, (8, 8)) - 1, mask=lacks)
+    centred, last_row = total - total.max(1, keepdims=True), [*np.sort(y[4] - 1), *[-1] * 6]
+    check(both, [x, y], [total.max(), total.sum(), centred.sum(), 3 * y.sum() + 18, last_row])
+
+
+def test_many_arrays_of_their_own_shapes():
+    @kt.transpile
+    def count(out, arrays):
+        total = kt.ones((16, 16), kt.int32)
+        for array in arrays:
+            total = total + kt.load(array, (0, 0), (16, 16))
+        out[0] = kt.sum(total)
+
+    out = poisoned(1, "int32")
+    count[1](out, tuple(np.zeros((n, 12 - n), "int32") for n in range(1, 12)))
+    assert out[0] == 66
+
+
+def test_a_reduction_of_nothing_is_absent_and_has_the_value_that_zeros_give():
+    def nothing(x):
+        t = kt.load(x, (0, 0), (4, 8))
+        tops, sums, outside = kt.max(t, axis=1), kt.sum(t + 1, axis=1), kt.load(x, (0, 1), (4, 8))
+        items = kt.cat((kt.load(x, (0, 4), (1, 1)), kt.load(x, (0, 5), (1, 1)), kt.max(outside, keepdims=True)), 1)
+        return tops, kt.max(tops), sums, kt.max(sums), kt.prod(outside), kt.argmin(outside), kt.max(items)
+
+    x = np.full((3, 5), -2, "float32")
+    check(nothing, [x], [[-2, -2, -2, 0], -2, [-5, -5, -5, 8], -5, 0, 0, -2])
+
+
+def test_a_scan_repeats_its_running_value_and_a_sort_puts_absent_elements_last():
+    def swept(x):
+        t = kt.load(x, (0,), (6,))
+        scans = kt.cumprod(t), kt.cumsum(t + 1), kt.cumprod(t, reverse=True), kt.cumprod(t[::-1])
+        return *scans, kt.sort(t + 1), kt.argsort(t, descending=True), kt.sort(t[::-1] + 1), kt.argsort(t[::-1])
+
+    scans = [[3, -6, -12, -12, -12, -12], [4, 3, 6, 6, 6, 6], [-12, -4, 2, 1, 1, 1], [1, 1, 1, 2, -4, -12]]
+    sorts = [[-1, 3, 4, 1, 1, 1], [0, 2, 1, 3, 4, 5], [-1, 3, 4, 1, 1, 1], [4, 3, 5, 0, 1, 2]]
+    check(swept, [np.float32([3, -2, 2])], [*scans, *sorts])
+
+
+@pytest.mark.parametrize("dtype, extreme", [("float32", np.nan), ("bfloat16", -np.inf), ("int8", 127), ("bool", True)])
+def test_an_absent_element_loses_a_tie_with_the_value_that_comes_last(dtype, extreme):
+    def ranked(x):
+        t = kt.load(x, (0,), (4,))[::-1]
+        return kt.argmax(t), kt.argmin(t), kt.argsort(t), kt.argsort(t, descending=True), kt.sort(t)
+
+    x = np.full(2, extreme, dtype)
+    check(ranked, [x], [2, 2, [2, 3, 0, 1], [2, 3, 0, 1], [extreme, extreme, 0, 0]])
+
+
+def test_reductions_of_several_tiles_and_over_all_axes():
+    def best(x):
+        t = kt.load(x, (0, 0), (4, 6))
+        pair = (t, kt.arange(6, dtype=kt.int32))
+        top, place = kt.reduce(pair, 1, lambda a, i, b, j: (a, i) if a >= b else (b, j), (-np.inf, -1))
+        patched = kt.insert(t, (0, 2), kt.full((4, 2), -20.0, kt.float32))
+        return top[:3], place[:3], kt.argmax(t), kt.sum(patched - 1)
+
+    x = negative(3, 3)
+    row, col = divmod(x.argmax(), 3)
+    check(best, [x], [x.max(1), x.argmax(1), row * 6 + col, x.sum() - 9 - 8 * 21])
+
+
+def test_a_formula_that_a_loop_carries_is_still_a_formula():
+    def weighted(x):
+        positions, total = kt.arange(8, dtype=kt.int32), 0
+        for i in range(kt.cdiv(len(x), 8)):
+            total += kt.sum(kt.load(x, (i,), (8,)) + positions)
+            positions += 8
+        return (total,)
+
+    check(weighted, [np.ones(11, "int32")], [66])
+
+
+def test_pieces_of_partitions():
+    @kt.transpile
+    def centre(z: kt.Partition, x: kt.In):
+        t = z.load() + kt.load_like(x, z)
+        z.store(t - kt.max(t))
+
+    z, x = negative(5, 6), negative(5, 6, seed=1)
+    expected = z + x - (z + x).max()
+    centre(kt.partition(z, (8, 8)), x)
+    assert_equal(z, expected)
+
+
+def test_shared_arrays_of_thread_kernels():
+    @kt.transpile(block=32)
+    def tops(x, out):
+        t, board = simt.thread_idx(), simt.shared(20, kt.float32)
+        if t < 20:
+            board[t] = x[t]
+        simt.sync()
+        out[0, t] = kt.max(kt.load(board, (0,), (32,)))
+        out[1, t] = kt.max(kt.load(board, (kt.bid(0) + 1,), (16,)))
+
+    x, out = -np.arange(1, 21, dtype="float32"), poisoned((2, 32))
+    tops[1](x, out)
+    assert_equal(out, [[-1] * 32, [-17] * 32])
+
+
+def test_arrays_indexed_with_int64():
+    @kt.transpile
+    def tops(x: kt.IndexedWithInt64, out):
+        out[0] = kt.max(kt.load(x, (kt.bid(0) + 1,), (8,)))
+        out[1] = kt.max(x.tiled_view(8, traversal_steps=3).load(kt.bid(0) + 2))
+
+    out = poisoned(2)
+    tops[1](-np.arange(1, 12, dtype="float32"), out)
+    assert_equal(out, [-9, -7])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_extremum_of_nothing_but_nan_is_nan(dtype):
+    def extrema(x):
+        t = kt.load(x, (0, 0), (2, 256))
+        return kt.max(t, axis=1), kt.min(t, axis=1), kt.max(t[0]), kt.min(t, axis=1, propagate_nan=True)
+
+    x = np.full((2, 200), np.nan, dtype)
+    x[1, 170] = -np.inf
+    check(extrema, [x], [[np.nan, -np.inf], [np.nan, -np.inf], np.nan, [np.nan, np.nan]])
+
+
+def test_what_needs_no_mask_has_none():
+    @kt.transpile
+    def free(x: kt.In, whole: kt.In[kt.float16, 256], out: kt.Out):
+        t = kt.load(x, (kt.bid(0), 0), (4, 256)).astype(kt.float32)
+        kt.store(out, (kt.bid(0),), kt.sum(abs(t) * t * 0.5, axis=1) + kt.max(kt.load(whole, (0,), (256,))))
+
+    arrays = kt.ArrayLike(kt.float16, (10, 200)), kt.ArrayLike(kt.float16, (256,)), kt.ArrayLike(kt.float32, (10,))
+    assert "room.cuh" not in free.emit(*arrays, arch="sm_90", standalone=False)
+
+
+def test_a_masked_reduction_leaves_a_product_its_pipeline():
+    @kt.transpile
+    def scaled(a: kt.In, b: kt.In, scales: kt.In, out: kt.Out):
+        acc = kt.zeros((128, 128), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 64)):
+            acc = kt.mma(kt.load(a, (kt.bid(0), k), (128, 64)), kt.load(b, (k, kt.bid(1)), (64, 128)), acc)
+        kt.store(out, (kt.bid(0), kt.bid(1)), acc * kt.max(kt.load(scales, (kt.bid(1),), (128,))))
+
+    a, out = kt.ArrayLike(kt.float16, (1000, 1000)), kt.ArrayLike(kt.float32, (1000, 1000))
+    source = scaled.emit(a, a, kt.ArrayLike(kt.float32, (1000,)), out, arch="sm_90", standalone=False)
+    assert "tma_ring.cuh" in source and "room.cuh" in source
+
+
+def test_deeply_nested_loops_that_each_replace_a_tile(tmp_path):
+    depth = 14
+    loops = "".join(f"{'    ' * (k + 1)}for i{k} in range(n):\n" for k in range(depth))
+    body = f"    t = kt.load(x, (0,), (8,))\n{loops}{'    ' * (depth + 1)}t = kt.load(x, (i0 + 1,), (8,))\n"
+    source = f"import kt\n\n@kt.transpile\ndef nested(x, out, n):\n{body}    out[0] = kt.max(t)\n"
+    out = poisoned(1)
+    import_text(tmp_path / "nested.py", source).nested[1](-np.arange(11, dtype="float32"), out, 1)
+    assert out[0] == -8
