@@ -45,7 +45,7 @@ _ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
 _CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 _DEPENDENT_LAUNCH = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _SCALAR_FORMATS = {
-    **{"bool_": "?", "float16": "e", "float32": "f", "tfloat32": "f", "float64": "d"},
+    **{"float16": "e", "float32": "f", "tfloat32": "f", "float64": "d"},
     **{
         "int8": "b",
         "int16": "h",
@@ -87,8 +87,10 @@ def normalize_grid(grid: Any) -> Grid:
     return x, y, z
 
 
-def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], bytes] | None]:
-    """Return a scalar's `struct` format, and the conversion that comes first if `struct` does not know the dtype."""
+def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], object] | None]:
+    """Return a scalar's `struct` format, and the conversion that comes first if `struct` alone would not do."""
+    if dtype.is_bool:
+        return "?", _zero_or_one
     if dtype.name in _SCALAR_FORMATS:
         return _SCALAR_FORMATS[dtype.name], None
     scalar_type, is_complex = dtype.to_numpy().type, dtype.to_numpy().kind == "c"
@@ -100,6 +102,12 @@ def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], bytes] | None]:
         return bytes(converted.tobytes())
 
     return f"{dtype.itemsize}s", convert
+
+
+def _zero_or_one(value: Any) -> object:
+    if value not in (0, 1):
+        raise OverflowError
+    return value
 
 
 def fits(value: object, dtype: DType) -> bool:

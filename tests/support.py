@@ -90,3 +90,12 @@ def refused(error=kt.CompileError, match=None):
     assert line.strip() in str(found) and "^" in str(found)
     if match:
         assert re.search(match, found.message), found
+
+
+both_models = pytest.mark.parametrize("block", [None, 1], ids=["tile", "thread"])
+
+
+def launched(function, out, *arguments, block=None):
+    """Launch one block of a plain function, and return its first argument."""
+    kt.transpile(block=block)(function)[1](out, *arguments)
+    return out

@@ -22,7 +22,9 @@ from kt.transpiler.passes.compound import refuse_compound_tiles
 from kt.transpiler.passes.convergence import check_convergence
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
+from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.negative_powers import compute_negative_powers
 from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
@@ -32,6 +34,7 @@ from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.squarings import keep_squarings_in_loops
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.passes.wide_integers import widen_integers
 from kt.transpiler.products.accumulation import accumulate_in_products
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
@@ -52,6 +55,9 @@ from kt.transpiler.products.waits import place_waits
 
 PASSES: list[Callable[[Kernel], None]] = [
     refuse_compound_tiles,
+    compute_negative_powers,
+    widen_integers,
+    drop_idle_casts,
     insert_checks,  # early, since a fault is one even where nothing uses its result
     resolve_padding,
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout

@@ -52,8 +52,8 @@ class ScalarSpec:
     """A run-time scalar argument."""
 
     dtype: DType
-    # A Python float with no dtype of its own: float32, but passed as float64 where it meets a float64 value.
-    widens: bool = False
+    # One of Python's own numbers. A float is passed as float64 to a kernel whose unsized floats are.
+    is_unsized: bool = False
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class DeclaredArray:
 @dataclass(frozen=True)
 class DeclaredScalar:
     dtype: DType | typing.TypeVar
-    widens: bool = False
+    is_unsized: bool = False
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,14 @@ class DType:
     def __call__(self, value: Any, /) -> Any:
         return self.to_numpy().type(value)
 
+    def __eq__(self, other: object) -> bool:
+        """It equals NumPy's and PyTorch's dtypes of its name. As in NumPy, `float` is float64 and `int` int64."""
+        if isinstance(other, DType):
+            return self is other
+        return self is (float64 if other is float else int64 if other is int else as_dtype(other))
+
+    __hash__ = object.__hash__
+
     def __or__(self, other: Any) -> Any:
         """For annotations such as `float16 | None`."""
         return Union[self, other]  # noqa: UP007

@@ -96,7 +96,10 @@ def _interpret(parameter: Parameter, annotation: Any, scope: tuple[dict[str, Any
     if isinstance(annotation, TypeVar):
         return replace(parameter, annotation=DeclaredScalar(annotation))
     if dtype := as_dtype(annotation):
-        return replace(parameter, annotation=DeclaredScalar(dtype, widens=annotation is float))
+        return replace(
+            parameter,
+            annotation=DeclaredScalar(dtype, is_unsized=any(annotation is each for each in (bool, int, float))),
+        )
     return parameter
 
 

@@ -257,12 +257,13 @@ class _Checker:
             dtype = self._settled.get(declared, (None,))[0] if isinstance(declared, TypeVar) else declared
             if isinstance(dtype, DType):
                 # NumPy's bool is not an integer, as Python's is.
-                if given.kind > dtype.kind or (own is _dtypes.bool_ and dtype.is_integer):
+                is_flag = dtype.is_bool and given.is_integer and value in (0, 1)
+                if (given.kind > dtype.kind and not is_flag) or (own is _dtypes.bool_ and dtype.is_integer):
                     raise error(
                         index, f"is {value!r}, but its annotation says {dtype}", "convert it, or the annotation"
                     )
-                return ScalarSpec(dtype, annotation.widens)
-        return ScalarSpec(given, widens=own is None and given.is_float)
+                return ScalarSpec(dtype, annotation.is_unsized)
+        return ScalarSpec(given, is_unsized=own is None and not given.is_complex)
 
 
 def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> dict[str, object]:

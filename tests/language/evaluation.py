@@ -1,6 +1,7 @@
 """Runs a plain function inside a kernel, and brings every value that it returns back with its dtype and shape.
 
-A kernel takes far longer to build than to run, so one function should return many values.
+A kernel takes far longer to build than to run, so one function should return many values. Floats come back as
+their bits, since an array of float64 would make the kernel's unsized floats float64.
 """
 
 import math
@@ -13,6 +14,7 @@ from support import DTYPES, assert_equal, is_float, poisoned
 
 KT_DTYPES = tuple(getattr(kt, "bool_" if name == "bool" else name) for name in DTYPES)
 FIRST_FLOAT = DTYPES.index("float16")
+UNSIGNED = {16: kt.uint16, 32: kt.uint32, 64: kt.uint64}
 MOST_VALUES = 128
 MOST_AXES = 6
 
@@ -31,26 +33,27 @@ def _record_numbers(types, row, numbers):
         _record_numbers(types, row, numbers[:-1])
 
 
-def _record(types, integers, floats, row, values):
+def _record(types, out, row, values):
     if len(values) > 1:
         half = len(values) // 2
-        _record(types, integers, floats, row, values[:half])
-        _record(types, integers, floats, row + half, values[half:])
+        _record(types, out, row, values[:half])
+        _record(types, out, row + half, values[half:])
     else:
         tile = kt.expand_dims(values[0], 0)
         code = _code_of(tile.dtype)
         _record_numbers(types, row, (code,) + tile.shape[1:])
-        out = floats if code >= FIRST_FLOAT else integers
-        kt.store(out, (row, 0), tile.astype(out.dtype).reshape((1, -1)))
+        tile = tile.astype(tile.dtype)  # a total keeps more bits until then
+        bits = kt.bitcast(tile, UNSIGNED[tile.dtype.bitwidth]) if code >= FIRST_FLOAT else tile
+        kt.store(out, (row, 0), bits.astype(kt.int64).reshape((1, -1)))
 
 
-def _decode(numbers, integers, floats):
+def _decode(numbers, out):
     code, *shape = numbers[numbers >= 0]
-    dtype = DTYPES[code]
-    wide = (floats if is_float(dtype) else integers)[: math.prod(shape)].reshape(shape)
-    value = wide.astype(dtype)
-    assert_equal(value.astype(wide.dtype), wide, f"a {dtype} value was never rounded or wrapped to that dtype")
-    return value
+    dtype = np.dtype(DTYPES[code])
+    wide = out[: math.prod(shape)].reshape(shape)
+    value = wide.astype(f"u{dtype.itemsize}" if is_float(dtype) else dtype)
+    assert_equal(value.astype(wide.dtype), wide, f"a {dtype} value was never wrapped to that dtype")
+    return value.view(dtype)
 
 
 def compiled(function, size=4096):
@@ -60,14 +63,14 @@ def compiled(function, size=4096):
     """
 
     @kt.transpile
-    def run(types, integers, floats, a, b, c, d, COUNT: kt.Constant[int]):
-        _record(types, integers, floats, 0, function(*(a, b, c, d)[:COUNT]))
+    def run(types, out, a, b, c, d, COUNT: kt.Constant[int]):
+        _record(types, out, 0, function(*(a, b, c, d)[:COUNT]))
 
     def launch(*arguments):
         types = np.full((MOST_VALUES, 1 + MOST_AXES), -1, np.int32)
-        integers, floats = poisoned((MOST_VALUES, size), "int64"), poisoned((MOST_VALUES, size), "float64")
-        run[1](types, integers, floats, *(*arguments, 0, 0, 0, 0)[:4], len(arguments))
-        return [_decode(*row) for row in zip(types, integers, floats) if row[0][0] >= 0]
+        out = poisoned((MOST_VALUES, size), "int64")
+        run[1](types, out, *(*arguments, 0, 0, 0, 0)[:4], len(arguments))
+        return [_decode(*row) for row in zip(types, out) if row[0][0] >= 0]
 
     return launch
 

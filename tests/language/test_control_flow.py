@@ -176,11 +176,11 @@ def test_branches_and_logic(operands):
     check_against_python(decide, list(itertools.product([-1, 0, 3, 9], [0, 2])), operands)
 
 
-def test_and_and_or_give_bool():
+def test_and_and_or_give_an_operand():
     def logic(x, y):
         return x and y, x or y
 
-    assert_values(compiled(logic)(2, 4), [np.True_, np.True_])
+    assert_values(compiled(logic)(2, 4), [np.int32(4), np.int32(2)])
 
 
 @scalars_and_constants

@@ -89,11 +89,11 @@ def test_floor_division_and_remainder(operands):
         assert np.signbit(row[1]) == (y < 0)
 
 
-def test_floor_division_is_the_floor_of_the_rounded_quotient():
+def test_floor_division_is_the_floor_of_the_true_quotient():
     def divide(x, y):
         return (x // y,)
 
-    assert_values(evaluate(divide, np.float64([1.0]), np.float64([0.1])), [np.float64([10.0])])  # Python gives 9
+    assert_values(evaluate(divide, np.float64([1.0]), np.float64([0.1])), [np.float64([1.0 // 0.1])])
 
 
 @every_kind_of_operand
@@ -102,7 +102,7 @@ def test_nan_in_comparisons_and_extremes(operands):
         return x != x, x == x, x < y, x >= y, not x < y, min(x, y), min(y, x), kt.maximum(x, y), kt.maximum(y, x)
 
     [row] = tabulate(compare, [(NAN, 2.0)], "float32", operands)
-    assert_values(row, [True, False, False, False, True, 2.0, 2.0, 2.0, 2.0])
+    assert_values(row, [True, False, False, False, True, 2.0 if operands == "tiles" else min(NAN, 2.0), 2.0, 2.0, 2.0])
 
 
 @typed_operands

@@ -147,7 +147,7 @@ PARTS = [
     ("kt.bitcast(t, kt.int16)", TYPE, "width"),
     ("kt.pack_to_bytes(t > 0)", TYPE, "bool"),
     ("kt.unpack_from_bytes(i[:3].astype(kt.uint8), kt.int16)", TYPE, "24 bits"),
-    ("t.astype(kt.float8_e8m0fnu)", VALUE, "round"),
+    ("t.astype(kt.float8_e8m0fnu, rounding_mode=kt.RoundingMode.RM)", VALUE, "RM"),
     ("kt.wrapping_add(1, 2)", TYPE, "dtype"),
     ("i ** -1", TYPE, "negative"),
     ("kt.mma_scaled(t, t, t.T, t.T, t)", TYPE, "float32"),

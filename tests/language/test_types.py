@@ -54,7 +54,7 @@ def test_operands_are_converted_before_the_operation():
         return small + wide, small < wide, kt.astype(2049, kt.int64) - half, shifted, kt.where(True, byte, half)
 
     arrays = np.uint16([65535]), np.uint64([2**63]), np.float16([2048]), np.int8([-3])
-    expected = [np.uint64([2**63 + 65535]), np.array([True]), np.float16([0]), np.int32([-3 << 20]), np.float16([-3])]
+    expected = [np.uint64([2**63 + 65535]), np.array([True]), np.float16([1]), np.int32([-3 << 20]), np.float16([-3])]
     assert_values(evaluate(formulas, *arrays), expected)
 
 
@@ -67,7 +67,8 @@ def test_literals_take_the_other_operands_dtype():
         )
 
     byte, half, flag, wide = np.int8([5, 127]), np.float16([3, -7]), np.array([True, False]), np.int64([1, -1])
-    expected = [byte + 1, 100 - byte, byte, half * 0.1, half + 1, half * 0.5, half * (1 / 3)]
+    tenth, third = ((half.astype(np.float32) * np.float32(factor)).astype(np.float16) for factor in (0.1, 1 / 3))
+    expected = [byte + 1, 100 - byte, byte, tenth, half + 1, half * 0.5, third]
     expected += [np.float32([6.5, 128.5]), np.int32([2, 1]), np.float32([0.5, 0]), wide + 2**40, byte + 2, byte]
     expected += [np.float16([3, 0]), np.int32([1, 2]), np.float32([1, 2.5]), np.float16([3, 0])]
     assert_values(evaluate(formulas, byte, half, flag, wide), expected)
@@ -141,7 +142,7 @@ def test_a_constant_parameter_is_a_literal_and_a_float_parameter_is_float32():
 
     out = poisoned(2, "float64")
     multiply[1](np.float16([3]), out, 0.1, 0.1)
-    assert_equal(out, [np.float32(3) * np.float32(0.1), np.float16(3) * np.float16(0.1)])
+    assert_equal(out, [np.float32(3) * np.float32(0.1), np.float16(np.float32(3) * np.float32(0.1))])
     multiply[1](np.float64([3]), out, 0.1, 0.1)
     assert_equal(out, [3 * 0.1, 3 * 0.1])
 

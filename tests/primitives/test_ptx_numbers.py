@@ -219,7 +219,8 @@ def test_extremes_and_floor_division(dtype, suffix, arch):
     out = evaluate([f"{name}(a, b)" for name in names] + ["kt::inf", "kt::nan"], a, b, arch=arch)
     np.testing.assert_array_equal(out[:4], [np.maximum(a, b), np.minimum(a, b), np.fmax(a, b), np.fmin(a, b)])
     with np.errstate(all="ignore"):
-        assert_same(out[4:], [np.floor(a / b), a % b, np.full(len(a), np.inf), np.full(len(a), np.nan)])
+        quotients = np.where(np.isinf(a) | (abs(a / b) > 2**24), np.floor(a / b), a // b)
+        assert_same(out[4:], [quotients, a % b, np.full(len(a), np.inf), np.full(len(a), np.nan)])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS.values())

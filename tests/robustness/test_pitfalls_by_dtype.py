@@ -24,7 +24,7 @@ def unsigned(a, b, zero, most):
 
 
 def floating(a, b, zero, nan):
-    extremes = max(nan, b), min(b, nan), kt.maximum(nan, b, propagate_nan=True)
+    extremes = max(b, nan), min(b, nan), kt.maximum(nan, b, propagate_nan=True)
     rounded = round(b / 4), round(b * 0.75), round(a / 3)
     return a % b, a // b, 1.0 / zero, nan != nan, (a * 0.1).dtype == a.dtype, *extremes, *rounded
 

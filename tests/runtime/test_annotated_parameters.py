@@ -43,9 +43,9 @@ def test_a_scalar_takes_its_annotation_or_else_its_own_type():
     def kernel(a: float, b: kt.float32, c: int, d: kt.uint64, e: T, x: kt.In[T], f, g, h, i): ...
 
     found = specs(kernel, 1, 1.0, True, 2**63, 0.5, np.zeros(1, np.float64), 1, 1.0, True, np.float64(1))
-    assert [(spec.dtype.name, spec.widens) for spec in found if isinstance(spec, ScalarSpec)] == [
-        *[("float32", True), ("float32", False), ("int32", False), ("uint64", False), ("float64", False)],
-        *[("int32", False), ("float32", True), ("bool_", False), ("float64", False)],
+    assert [(spec.dtype.name, spec.is_unsized) for spec in found if isinstance(spec, ScalarSpec)] == [
+        *[("float32", True), ("float32", False), ("int32", True), ("uint64", False), ("float64", False)],
+        *[("int32", True), ("float32", True), ("bool_", True), ("float64", False)],
     ]
 
 
@@ -60,7 +60,7 @@ def test_optional_parameters_take_none():
     def kernel(a: kt.In[T] | None, b: Optional[kt.Out], c: float | None, d, e: kt.In = None): ...  # noqa: UP045
 
     assert specs(kernel, None, None, None, None) == (ConstantSpec(None),) * 5
-    assert specs(kernel, np.zeros(1), None, 1, None)[2] == ScalarSpec(dtype("float32"), widens=True)
+    assert specs(kernel, np.zeros(1), None, 1, None)[2] == ScalarSpec(dtype("float32"), is_unsized=True)
 
 
 def test_string_annotations_see_the_enclosing_function():

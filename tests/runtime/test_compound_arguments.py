@@ -108,7 +108,7 @@ def test_cutiles_annotations_shape_the_signature():
     huge = kt.ArrayLike(kt.int8, 2**33)
     a, b, c, n, s = signature(kernel, LIKE, huge, [huge], 1, 1).arguments
     assert (a.extents, a.strides, a.read_only, a.index64) == ((None, 8), (8, None), True, False)
-    assert b.index64 and c.element.index64 and (n, s) == (ScalarSpec(kt.int64), ScalarSpec(kt.int32))
+    assert b.index64 and c.element.index64 and (n, s) == (ScalarSpec(kt.int64), ScalarSpec(kt.int32, is_unsized=True))
     with pytest.raises(kt.LaunchError, match="(?s)`a`.*IndexedWithInt64"):
         signature(kernel, huge, huge, [huge], 1, 1)
     with pytest.raises(kt.LaunchError, match="`a`.*axis -1"):

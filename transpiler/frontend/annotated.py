@@ -1,13 +1,14 @@
-"""The annotations of a thread kernel's helpers, variables and fields, which convert scalars as C++'s types do.
+"""The annotations of helpers, variables and fields, which convert numbers as C++'s types do.
 
 | Annotation | Converts |
 |---|---|
-| A dtype | Any scalar, as a store to an array would |
-| `int` | An 8- or 16-bit integer, to int32 |
-| `float` | An integer or a 16-bit float, to float32 |
+| A dtype | A scalar or a tile, as a thread's store to an array would |
+| `int` | An 8- or 16-bit integer scalar, to int32 |
+| `float` | An integer or a 16-bit float scalar, to a wider float |
 | `T | None`, `tuple[A, B]` | As `T`; item by item |
 
-Any other is left to type checkers, and so is one that cannot be evaluated. Tile kernels ignore all, as cuTile's do.
+Any other is left to type checkers, and so is one that cannot be evaluated. A value that an annotation has widened may
+still be stored wherever it could before.
 """
 
 from __future__ import annotations
@@ -21,18 +22,22 @@ from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import DType, as_dtype, float32, float64, int32
+from kt._dtypes import DType, as_dtype, float32, int32
 from kt._errors import TileError, TileTypeError
 from kt.transpiler.frontend import objects
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outline import identifier
-from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ops.arguments import is_tile
-from kt.transpiler.ops.casts import cast
+from kt.transpiler.ir.sizing import SIZED
+from kt.transpiler.ops import arguments
+from kt.transpiler.ops.arguments import Operand, is_tile
+from kt.transpiler.ops.casts import can_store, cast, check_fits, is_narrow_float, resized, sized
 from kt.transpiler.ops.composites import rebuilt
-from kt.transpiler.ops.python_floats import pinned
+from kt.transpiler.ops.constants import default_dtype, unsized_float
+from kt.transpiler.ops.promotion import widened
+from kt.transpiler.simt import complexes
 from kt.transpiler.simt.elements import storable
+from kt.transpiler.simt.indices import in_thread_kernel
 
 
 def apply_to_parameters(frame: Frame) -> None:
@@ -57,8 +62,7 @@ def of_variable(frame: Frame, annotation: cst.Annotation, item: Any) -> Any:
 
 def applies_to(item: Any) -> bool:
     """Whether an annotation could convert this. Asking first keeps the others out of the cache's reads."""
-    is_scalar = isinstance(item, int | float | complex) or (is_tile(item) and not item.shape)
-    return bool(builder().kernel.options.block) and (is_scalar or type(item) is tuple)
+    return isinstance(item, int | float | complex) or is_tile(item) or type(item) is tuple
 
 
 def convert(frame: Frame, annotation: Any, find: Callable[[str], Any], item: Any, what: str) -> Any:
@@ -136,9 +140,30 @@ def _converted(wanted: Any, item: Any, what: str) -> Any:
             raise TileTypeError(f"{what} has {len(item)} items, but its annotation has {len(wanted)}")
         return rebuilt(item, [_converted(*pair, what) for pair in zip(wanted, item, strict=True)])
     if isinstance(wanted, DType):
-        return pinned(storable(item, wanted, what))
-    if not isinstance(item, Value) or item.dtype.restricted:
+        return _in_dtype(item, wanted, what)
+    if not isinstance(item, Value) or item.shape or item.dtype.restricted:
         return item
     if wanted is int:
-        return cast(item, int32) if item.dtype.is_integer and item.dtype.bitwidth < int32.bitwidth else item
-    return item if item.dtype is float64 else cast(item, float32)
+        return _widened(item, int32) if item.dtype.is_integer and item.dtype.bitwidth < int32.bitwidth else item
+    if item.dtype.is_float:
+        return _widened(item, float32) if is_narrow_float(item.dtype) else item
+    return cast(item, unsized_float()) if in_thread_kernel() else item
+
+
+def _in_dtype(item: Any, dtype: DType, what: str) -> Any:
+    if dtype.is_compound or complexes.is_complex(item):
+        return sized(storable(item, dtype, what), dtype)
+    if arguments.dtype_of(item).kind > dtype.kind and not can_store(item, dtype):
+        # cuTile ignores annotations, so a valid tile kernel may have one that cannot hold. Python ignores it too.
+        return storable(item, dtype, what) if in_thread_kernel() and not arguments.shape_of(item) else item
+    if not isinstance(item, Value):
+        check_fits(item, dtype)
+    return _widened(item, dtype)
+
+
+def _widened(item: Operand, dtype: DType) -> Value:
+    if not isinstance(item, Value):
+        before = default_dtype(item)
+    else:
+        before = float32 if item.sizing.is_unsized and item.dtype.is_float else item.sizing.narrow or item.dtype
+    return resized(item, dtype, widened(dtype, before).sizing if before.bitwidth < dtype.bitwidth else SIZED)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import libcst as cst
 
+from kt._dtypes import bool_
 from kt._errors import TileTypeError
 from kt.transpiler import language
 from kt.transpiler.analysis.speculation import can_speculate
-from kt.transpiler.frontend import merging
+from kt.transpiler.frontend import comparisons, merging
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Exit, Slot, Unusable
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import If, Jump
 from kt.transpiler.ir.core import Block, Expression, Value, next_serial
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.arguments import is_tile
+from kt.transpiler.ops.casts import resized
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.passes.checks import divisor_of
 
 Truth = bool | Value  # a constant where it is known
@@ -32,12 +38,15 @@ def branch(
     active, before, visible_below = builder(), frame.variables, next_serial()
     frame.focus(node)
     region = active.add(If(test, Block(), Block()))
-    exits = []
+    exits, spent = [], active.spent
+    spent_after = spent
     for block in region.blocks():
-        frame.variables = merging.copied(before)
+        frame.variables, active.spent = merging.copied(before), spent
         with active.inside(block):
             if then() if block is region.then else otherwise():
                 exits.append(Exit(frame.variables, location=region.location, statement=region.statement))
+                spent_after |= active.spent
+    active.spent = spent_after
     if len(exits) == 2:
         frame.variables = merging.join(region, exits, visible_below, before)
     elif exits:  # the other side left, so this one can go on after the `if`, with all its values in sight
@@ -52,9 +61,34 @@ def short_circuit(frame: Frame, left: Truth, right: Callable[[], Truth], decisiv
     """`left or right` if `decisive`, else `left and right`."""
     if not isinstance(left, Value):
         return left if left is decisive else right()
+    return _decided(frame, left, decisive, right, decisive)
+
+
+def either(frame: Frame, left: Any, test: Truth, right: Callable[[], Any], *, decisive: bool) -> Any:
+    """As `short_circuit`, but it gives an operand, as Python does. `test` is the truth of `left`."""
+    if not isinstance(test, Value):
+        return left if test is decisive else right()
+    is_bool = is_tile(left) and left.dtype.is_bool and not left.sizing.is_truth
+    try:
+        result = _decided(frame, test, decisive if is_bool else left, right, decisive)
+    except TileTypeError:  # no one value can stand for both operands, so the result is good only for its truth
+        result = short_circuit(frame, test, lambda: comparisons.condition(frame, right()), decisive)
+        return resized(result, bool_, Sizing(is_truth=True))
+    if is_tile(result) and not result.dtype.is_bool and not result.dtype.is_compound:
+        return resized(result, result.dtype, replace(result.sizing, is_truth=True))
+    return result
+
+
+def _decided(frame: Frame, test: Value, left: Any, right: Callable[[], Any], decisive: bool) -> Any:
+    def select(a: Value, b: Value) -> Any:
+        other = b if decisive else a
+        if isinstance(left, bool) and other.dtype.is_bool and not other.sizing.is_truth:
+            return test if constant_of(other) is (not decisive) else combine(test, other)
+        return language.where(test, a, b)
+
     combine = language.bitwise_or if decisive else language.bitwise_and
-    then, otherwise = (lambda: decisive, right) if decisive else (right, lambda: decisive)
-    return choose(frame, left, then, otherwise, select=lambda a, b: combine(left, b if decisive else a))
+    then, otherwise = (lambda: left, right) if decisive else (right, lambda: left)
+    return choose(frame, test, then, otherwise, select)
 
 
 def choose(
@@ -69,12 +103,14 @@ def choose(
         return then() if test else otherwise()
     active, visible_below, home = builder(), next_serial(), frame.home
     region, before = If(test, Block(), Block()), home.variables
-    exits, afters = [], []
+    exits, afters, spent = [], [], active.spent
+    spent_after = spent
     for block, side in ((region.then, then), (region.otherwise, otherwise)):
         with active.inside(block):
             exits.append(Exit({RESULT: side()}))
         afters.append(home.variables)
-        home.variables = before
+        home.variables, spent_after, active.spent = before, spent_after | active.spent, spent
+    active.spent = spent_after
     sides = [exit.carries[RESULT] for exit in exits]
     pattern = merging.unify(sides, visible_below)
     if isinstance(pattern, Unusable):
@@ -93,5 +129,10 @@ def choose(
     ):
         active.block.ops += ops
         a, b = (next(merging.flatten(pattern, side)) for side in sides)
-        return select(a, b) if select else language.where(test, a, b)
+        chosen = select(a, b) if select else language.where(test, a, b)
+        return (
+            chosen
+            if chosen.dtype.is_bool and not pattern.sizing.is_truth
+            else resized(chosen, chosen.dtype, pattern.sizing)
+        )
     return merging.join(active.add(region), exits, visible_below)[RESULT]

@@ -35,14 +35,13 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, ThreadOp, Value, next_serial
 from kt.transpiler.ir.types import ArrayType, TileType
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
-from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.casts import sized
 from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.printing import print_
-from kt.transpiler.ops.python_floats import is_python_float, pinned
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
@@ -67,6 +66,9 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
     if method := objects.special(frame, function, "__call__"):
         return call(frame, method, positional, keywords)
     if isinstance(function, Hashable) and not isinstance(function, tuple | Composite):
+        if function in BUILTINS:
+            positional = list(map(expressions.computed, positional))
+            keywords = {name: expressions.computed(item) for name, item in keywords.items()}
         if function in _FORMATTERS:
             frame.outside.watch(tuple(positional))
             positional = [strings.shown(frame, each, quoted=function is repr) for each in positional]
@@ -86,9 +88,10 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         if keywords or len(positional) > 1:
             raise TileTypeError(f"`{dtype}` takes one argument, the value to cast")
         item = positional[0] if positional else 0
+        item = rules.fold(float, item) if isinstance(item, str) and dtype.is_float else item
         if dtype.is_complex:
-            return pinned(complexes.to_complex(item, dtype))
-        return pinned(cast(arguments.operand(item, "the value to cast"), dtype))
+            return complexes.sized(item, dtype)
+        return sized(arguments.operand(item, "the value to cast"), dtype)
     if isinstance(function, enum.EnumMeta) and len(positional) == 1 and not keywords:
         return objects.enum_member(frame, function, "value", positional[0])
     if is_frozen_dataclass(function):
@@ -236,7 +239,6 @@ def _can_be_function(body: Block, results: list[Any]) -> bool:
         fits
         and all(isinstance(value.type, TileType) and not value.shape for value in (*values, *returned))
         and any(not (isinstance(op, Expression) and op.is_trivial) for op in ops)
-        and not any(is_python_float(value) for value in returned)
         and not (len(results) == 1 and returned and all(known_number(value) is not None for value in returned))
     )
 

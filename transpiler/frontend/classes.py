@@ -6,15 +6,17 @@ import enum
 from types import FunctionType, MethodType
 from typing import Any
 
+from kt._dtypes import complex128, float64
 from kt._errors import TileTypeError
 from kt.transpiler.frontend import calls, closures
+from kt.transpiler.frontend.iterators import Items
 from kt.transpiler.frontend.outside import Outside
 from kt.transpiler.frontend.records import Range, Record, is_named_tuple
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.types import ArrayType, TileType
-from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.composites import Dict, List
+from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.composites import Dict, List, ListOrTuple, is_list
 from kt.transpiler.ops.lists import ListType
 from kt.transpiler.ops.texts import Text
 from kt.transpiler.ops.tile_class import Tile
@@ -23,8 +25,10 @@ _STAND_INS: dict[type, type] = {TileType: Tile, ListType: list, List: list, Dict
 
 
 def python_class(item: Any) -> type:
-    """A run-time scalar is a `kt.Tile`, and not an `int` or a `float`."""
+    """A run-time scalar is a `kt.Tile`; `_number_class` says what else it is."""
     match item:
+        case ListOrTuple() | Items():
+            return list if is_list(item) else tuple
         case Record():
             return item.kind
         case closures.Closure():
@@ -33,6 +37,15 @@ def python_class(item: Any) -> type:
             return MethodType
     own = type(item.type if isinstance(item, Value) else plain(item))
     return _STAND_INS.get(own, own)
+
+
+def _number_class(item: Any) -> type | None:
+    """Which of Python's numbers a run-time scalar is. Of the sized ones, as of NumPy's, only float64 is a `float`."""
+    if not is_tile(item) or item.shape:
+        return None
+    if item.sizing.is_unsized or item.dtype in (float64, complex128):
+        return (bool, int, float, complex)[item.dtype.kind]
+    return None
 
 
 def users_class(item: Any) -> type | None:
@@ -45,6 +58,8 @@ def users_class(item: Any) -> type | None:
 
 def is_instance(outside: Outside, item: Any, kind: Any, /) -> bool:
     if isinstance(kind, tuple):
+        if isinstance(item, ListOrTuple) and list in kind and tuple in kind:
+            return True
         return any(is_instance(outside, item, each) for each in kind)
     if not isinstance(kind, type):
         raise TileTypeError(f"`isinstance` needs a class or a tuple of classes, but got {describe(kind)}")
@@ -55,10 +70,14 @@ def is_instance(outside: Outside, item: Any, kind: Any, /) -> bool:
             f"a kernel cannot test for an instance of `{kind.__name__}`, whose metaclass has an `__instancecheck__`",
             help="test a constant inside kt.static_eval",
         )
+    owns = [list, tuple] if isinstance(item, ListOrTuple) else [python_class(item)]
     try:
-        return outside.is_subclass(python_class(item), kind)
+        answers = {outside.is_subclass(own, kind) for own in owns}
+        if number := _number_class(item):
+            return any(answers) or outside.is_subclass(number, kind)
     except TypeError as error:
         raise TileTypeError(f"a kernel cannot test for an instance of `{kind.__name__}`: {error}") from None
+    return answers.pop() if len(answers) == 1 else is_list(item)
 
 
 def _asks_the_instance(kind: type) -> bool:

@@ -10,18 +10,20 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from kt._abi import exports_dlpack
-from kt._dtypes import DType, as_dtype, bool_
+from kt._dtypes import DType, bool_
 from kt._errors import TileTypeError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, classes, limits, objects, operators
+from kt.transpiler.frontend import calls, classes, comprehensions, limits, objects, operators
 from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.records import Range, Record
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
-from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import Dict, List, are_alike, is_table, values_in
+from kt.transpiler.ops.casts import resized
+from kt.transpiler.ops.composites import Dict, are_alike, is_list, is_table, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.simt import complexes
 
@@ -33,7 +35,8 @@ def truth(frame: Frame, item: Any) -> bool | Value:
             return truth(frame, complexes.operate("NotEqual", item, 0))
         if (known := known_number(item)) is not None:
             return bool(known)
-        return cast(arguments.operand(item, "a condition"), bool_)
+        value = arguments.tile(item, "a condition")
+        return resized(value, bool_, Sizing(value.sizing.is_unsized))
     for name in ("__bool__", "__len__") if classes.users_class(item) else ():
         if method := objects.special(frame, item, name):
             return truth(frame, calls.call(frame, method, [], {}))
@@ -78,7 +81,7 @@ def equal(frame: Frame, left: Any, right: Any) -> Any:
         return language.equal(left, right)
     match left, right:
         case tuple(), tuple():
-            is_one_kind = isinstance(left, List) == isinstance(right, List)
+            is_one_kind = is_list(left) == is_list(right)
             if is_table(left) and is_table(right):
                 return is_one_kind and tuple(left) == tuple(right)
             return is_one_kind and len(left) == len(right) and _all_equal(frame, zip(left, right, strict=True))
@@ -87,7 +90,7 @@ def equal(frame: Frame, left: Any, right: Any) -> Any:
         case Record(), Record() if left.kind is right.kind:
             return _equal_records(frame, left, right)
         case (DType(), _) | (_, DType()):
-            return as_dtype(left) is as_dtype(right)
+            return left == right
     for each in (left, right):
         if exports_dlpack(each):
             raise TileTypeError(f"{describe(each)} cannot be compared", help="pass it to the kernel as an argument")
@@ -130,8 +133,11 @@ def _self(item: Any) -> Any:
 def contains(frame: Frame, container: Any, item: Any) -> Any:
     if isinstance(container, str) and isinstance(item, str):
         return item in container
+    if isinstance(container, Generator):
+        return comprehensions.search(frame, container, lambda each: _equal_items(frame, item, each), decisive=True)
     if not isinstance(container, tuple | Dict):
         raise TileTypeError(f"`in` needs a tuple on its right, but got {describe(container)}")
+    container = tuple(iterate(container))
     if is_table(container) and is_table((item,)):
         return item in container
     return any_of([truth(frame, _equal_items(frame, item, each)) for each in container])

@@ -3,48 +3,66 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libcst as cst
 
 from kt._errors import TileTypeError
-from kt.transpiler.frontend import branches, expressions, limits, python_builtins, targets
+from kt.transpiler.frontend import branches, comparisons, expressions, limits, python_builtins, targets
 from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.ir.core import Value
 
 
-def trips(frame: Frame, node: cst.BaseComp) -> Iterator[Frame]:
+def trips(frame: Frame, node: cst.BaseComp, first: Any = None) -> Iterator[Frame]:
     """Yield the comprehension's own frame once for each item, with its variables set for that item."""
     inner = frame.nested()
-    return (inner for _ in _run(frame, inner, node.for_in))
+    return (inner for _ in _run(inner, node.for_in, _source(frame, node.for_in) if first is None else first))
 
 
-def items(frame: Frame, node: cst.GeneratorExp | cst.ListComp) -> Iterator[Any]:
+def items(frame: Frame, node: cst.GeneratorExp | cst.ListComp, first: Any = None) -> Iterator[Any]:
     """Each item is evaluated when it is asked for."""
-    return (expressions.evaluate(inner, node.elt) for inner in trips(frame, node))
+    return (expressions.evaluate(inner, node.elt) for inner in trips(frame, node, first))
 
 
-def search(frame: Frame, node: cst.GeneratorExp, decisive: bool) -> Any:
-    """`any(node)` if `decisive`, else `all(node)`. The items after the one that decides are not evaluated."""
-    result = not decisive
-    for inner in trips(frame, node):
-        result = branches.short_circuit(
-            frame, result, functools.partial(expressions.condition, inner, node.elt), decisive
-        )
-        if result is decisive:
-            break
+def generator(frame: Frame, node: cst.GeneratorExp) -> Generator:
+    """As in Python, only what its first `for` goes through is evaluated at once."""
+    first = _source(frame, node.for_in)
+    return Generator(functools.partial(items, frame, node, first))
+
+
+def search(frame: Frame, source: Generator, test: Callable[[Any], Any], decisive: bool) -> Any:
+    """Whether `test` holds for any item if `decisive`, else for all. No item after the one that decides is computed."""
+    pending, result = iterate(source), not decisive
+    is_over = False
+
+    def test_next() -> bool | Value:
+        nonlocal is_over
+        for item in pending:
+            return comparisons.condition(frame, test(item))
+        is_over = True
+        return not decisive
+
+    while result is not decisive and not is_over:
+        result = branches.short_circuit(frame, result, test_next, decisive)
     return result
 
 
-def _run(source: Frame, inner: Frame, clause: cst.CompFor) -> Iterator[None]:
-    with expressions.located(source, clause.iter):
-        values = python_builtins.unrolled(expressions.consumed(source, clause.iter), "a comprehension")
+def _source(frame: Frame, clause: cst.CompFor) -> Any:
+    with expressions.located(frame, clause.iter):
+        return python_builtins.checked_iterable(expressions.iterable(frame, clause.iter), "a comprehension")
+
+
+def _run(inner: Frame, clause: cst.CompFor, source: Any) -> Iterator[None]:
+    with expressions.located(inner, clause.iter):
+        values = iterate(source)
     for value in values:
         limits.step()
         targets.assign(inner, clause.target, value)
         if all(_passes(inner, each.test) for each in clause.ifs):
-            yield from _run(inner, inner, clause.inner_for_in) if clause.inner_for_in else [None]
+            deeper = clause.inner_for_in
+            yield from _run(inner, deeper, _source(inner, deeper)) if deeper else [None]
 
 
 def _passes(frame: Frame, node: cst.BaseExpression) -> bool:

@@ -24,7 +24,8 @@ from kt.transpiler.frontend import (
     subscripts,
     targets,
 )
-from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.frame import Frame, notice_float64
+from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe
@@ -53,6 +54,7 @@ def evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
     with located(frame, node):
         limits.step()
         item = _evaluate(frame, node)
+        notice_float64(item)
         if not isinstance(item, Value | int | float) and not isinstance(node, _ONLY_READ):
             limits.check_items(item)
         return item
@@ -95,6 +97,8 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
             owner, key = evaluate(frame, node.value), key_of(frame, node)
             frame.focus(node)
             return subscripts.read(frame, owner, key)
+        case cst.UnaryOperation(operator=cst.Not(), expression=cst.BooleanOperation()):
+            return comparisons.negation(frame, truth(frame, node.expression))
         case cst.UnaryOperation():
             operand = evaluate(frame, node.expression)
             frame.focus(node)
@@ -106,8 +110,11 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.Comparison():
             return _comparison(frame, node, evaluate(frame, node.left), node.comparisons)
         case cst.BooleanOperation():
-            left, is_or = condition(frame, node.left), isinstance(node.operator, cst.Or)
-            return branches.short_circuit(frame, left, lambda: condition(frame, node.right), is_or)
+            left = evaluate(frame, node.left)
+            with located(frame, node.left):
+                test = comparisons.condition(frame, left)
+            right = functools.partial(evaluate, frame, node.right)
+            return branches.either(frame, left, test, right, decisive=isinstance(node.operator, cst.Or))
         case cst.IfExp():
             then, otherwise = (functools.partial(evaluate, frame, side) for side in (node.body, node.orelse))
             return branches.choose(frame, condition(frame, node.test), then, otherwise)
@@ -123,22 +130,45 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
 
 def condition(frame: Frame, node: cst.BaseExpression) -> bool | Value:
     with located(frame, node):
-        return comparisons.condition(frame, evaluate(frame, node))
+        if not isinstance(node, cst.BooleanOperation):
+            return comparisons.condition(frame, evaluate(frame, node))
+        limits.step()
+        left, is_or = condition(frame, node.left), isinstance(node.operator, cst.Or)
+        test: bool | Value = branches.short_circuit(frame, left, lambda: condition(frame, node.right), is_or)
+        return test
+
+
+def truth(frame: Frame, node: cst.BaseExpression) -> bool | Value:
+    """As `condition`, but that of a tile is a tile."""
+    return (
+        condition(frame, node)
+        if isinstance(node, cst.BooleanOperation)
+        else comparisons.truth(frame, evaluate(frame, node))
+    )
 
 
 def consumed(frame: Frame, node: cst.BaseExpression) -> Any:
     """Evaluate something whose items are used at once, and which may therefore be a generator."""
-    if not isinstance(node, cst.GeneratorExp):
-        return evaluate(frame, node)
     with located(frame, node):
-        limits.check_items(items := tuple(comprehensions.items(frame, node)))
-        return items
+        return computed(iterable(frame, node))
+
+
+def iterable(frame: Frame, node: cst.BaseExpression) -> Any:
+    """Evaluate something that may be a generator, whose items are computed when they are asked for."""
+    return comprehensions.generator(frame, node) if isinstance(node, cst.GeneratorExp) else evaluate(frame, node)
+
+
+def computed(item: Any) -> Any:
+    """The items of a generator, as a tuple. Anything else as it is."""
+    if isinstance(item, Generator):
+        limits.check_items(item := tuple(iterate(item)))
+    return item
 
 
 def _unpacked(item: Any) -> tuple[Any, ...]:
     if not isinstance(item, tuple):
         raise TileTypeError(f"`*` needs a tuple, but got {describe(item)}")
-    return item
+    return tuple(iterate(item))
 
 
 def _elements(frame: Frame, elements: Sequence[cst.BaseElement]) -> tuple[Any, ...]:
@@ -198,7 +228,7 @@ def _comparison(frame: Frame, node: cst.Comparison, left: Any, links: Sequence[c
         right = evaluate(frame, comparator)
     else:
         right = (
-            _elements(frame, comparator.elements) if isinstance(comparator, cst.Set) else consumed(frame, comparator)
+            _elements(frame, comparator.elements) if isinstance(comparator, cst.Set) else iterable(frame, comparator)
         )
     frame.focus(node)
     result = _operate(frame, operator, left, right)
@@ -215,13 +245,10 @@ def _call(frame: Frame, node: cst.Call) -> Any:
     function = evaluate(frame, node.func)
     if any(function is each for each in static.FUNCTIONS):
         return static.call(frame, function, node)
-    match node.args:
-        case [cst.Arg(value=cst.GeneratorExp() as items, star="", keyword=None)] if function is any or function is all:
-            return comprehensions.search(frame, items, decisive=function is any)
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for argument in sorted(node.args, key=lambda each: bool(each.keyword) or each.star == "**"):  # Python's order
-        item = consumed(frame, argument.value)
+        item = (consumed if argument.star else iterable)(frame, argument.value)
         named = {identifier(argument.keyword): item} if argument.keyword else None
         given = _keywords(item) if argument.star == "**" else named
         if given is None:

@@ -11,6 +11,7 @@ from typing import Any
 import libcst as cst
 
 from kt._abi import Reads
+from kt._dtypes import complex128, float64
 from kt._errors import Location, TileSyntaxError, TileTypeError
 from kt.transpiler.frontend.merging import Exit, Unusable
 from kt.transpiler.frontend.outside import Outside
@@ -19,7 +20,18 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Block, Statement, Value
 from kt.transpiler.ir.numbers import named
+from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.views import name_value
+
+
+class NeedsFloat64(BaseException):
+    """The kernel has a float64 value, so its unsized floats must be float64 from its start."""
+
+
+def notice_float64(item: Any) -> None:
+    if isinstance(item, Value) and isinstance(item.type, TileType) and item.dtype in (float64, complex128):
+        if builder().kernel.unsized_float is not float64:
+            raise NeedsFloat64
 
 
 @dataclass
@@ -109,5 +121,6 @@ class Frame:
 
     def bind(self, name: str, item: Any) -> None:
         if isinstance(item, Value):
+            notice_float64(item)
             name_value(item, name)
         self.variables[name] = named(item, name)

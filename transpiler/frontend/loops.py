@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import libcst as cst
@@ -13,26 +14,27 @@ from kt._errors import TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler.frontend import (
     branches,
     comparisons,
-    comprehensions,
     contexts,
     expressions,
     merging,
     statements,
     targets,
+    totals,
 )
 from kt.transpiler.frontend.frame import Frame, LoopExits
+from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.merging import Exit, Slot, Unusable
 from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
 from kt.transpiler.ir.core import Block, Value, next_serial
+from kt.transpiler.ir.sizing import UNSIZED
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import Dict
-from kt.transpiler.ops.constants import own_dtype
+from kt.transpiler.ops.composites import Dict, contents
 
-_MOST_TRIALS = 8
+_SPARE_TRIALS = 8  # beyond one for each carried value, since a type may pass along a chain of them
 
 
 def leave(frame: Frame, *, to_next: bool, is_break: bool = False) -> None:
@@ -49,10 +51,8 @@ def leave(frame: Frame, *, to_next: bool, is_break: bool = False) -> None:
 
 
 def run_for(frame: Frame, node: cst.For) -> bool:
-    if isinstance(node.iter, cst.GeneratorExp):
-        return _unrolled(frame, node, comprehensions.items(frame, node.iter))
-    items = expressions.evaluate(frame, node.iter)
-    if isinstance(items, tuple | Dict):
+    items = expressions.iterable(frame, node.iter)
+    if isinstance(items, tuple | Dict | Generator):
         return _unrolled(frame, node, items)
     if not isinstance(items, Range):
         what = arguments.describe(items)
@@ -61,11 +61,11 @@ def run_for(frame: Frame, node: cst.For) -> bool:
     bounds = (items.start, items.stop, items.step)
     dtype = int64 if any(arguments.dtype_of(bound) in (int64, uint32) for bound in bounds) else int32
     frame.focus(node)
-    start, stop, step = (cast(bound, dtype) for bound in bounds)
+    start, stop, step = (cast(bound, dtype, loose=True) for bound in bounds)
     loop = builder().add(For(start, stop, step, (), Block()))
 
     def body() -> bool:
-        loop.body.parameters.insert(0, Value(TileType(dtype)))
+        loop.body.parameters.insert(0, Slot(TileType(dtype), UNSIZED).new_value())
         targets.assign(frame, node.target, loop.counter)
         return statements.run(frame, node.body)
 
@@ -125,34 +125,46 @@ def _run_else(frame: Frame, node: cst.For | cst.While, flag: str | None) -> bool
     return branches.branch(frame, orelse, ran_out, lambda: statements.run(frame, orelse.body), lambda: True)
 
 
-def _unrolled(frame: Frame, node: cst.For, items: Iterable[Any]) -> bool:
+def _unrolled(frame: Frame, node: cst.For, items: Any) -> bool:
     active, statement = builder(), builder().statement
-    for item in items:
-        exits = LoopExits(None, builder().block, len(frame.cleanups))
-        frame.loops.append(exits)
-        frame.iterated.append(items)
-        try:
-            targets.assign(frame, node.target, item)
-            goes_on = statements.run(frame, node.body)
-        finally:
-            frame.loops.pop()
-            frame.iterated.pop()
+    with expressions.located(frame, node.iter):
+        pending = iterate(items)
+    for item in pending:
+        goes_on, exits = _with_totals(frame, node, functools.partial(_iteration, frame, node, items, item))
         if not (goes_on or exits.to_next):
             return bool(exits.to_end)
         active.statement = statement  # which computes the next item
     return _run_else(frame, node, None)
 
 
-def _wider(pattern: Any, literal: complex) -> Slot | None:
-    """A slot with the 32 bits that the literal's own dtype would have given, if this one has fewer."""
-    if not (isinstance(pattern, Slot) and isinstance(pattern.type, TileType)) or isinstance(literal, bool | complex):
-        return None
-    dtype, shape = pattern.type.dtype, pattern.type.shape
-    if dtype.bitwidth >= int32.bitwidth or dtype.kind != own_dtype(literal).kind:
-        return None
-    if dtype.is_float or dtype.signed:
-        return Slot(TileType(own_dtype(literal), shape))
-    return None if shape else Slot(TileType(uint32))
+def _iteration(frame: Frame, node: cst.For, items: Any, item: Any) -> tuple[bool, LoopExits]:
+    exits = LoopExits(None, builder().block, len(frame.cleanups))
+    frame.loops.append(exits)
+    frame.iterated.append(items)
+    try:
+        targets.assign(frame, node.target, item)
+        return statements.run(frame, node.body), exits
+    finally:
+        frame.loops.pop()
+        frame.iterated.pop()
+
+
+def _with_totals(frame: Frame, node: cst.For, run: Callable[[], tuple[bool, LoopExits]]) -> tuple[bool, LoopExits]:
+    """Run one iteration of an unrolled loop. If a literal turns out to start a total in it, run it again as one."""
+    active, before = builder(), merging.copied(frame.variables)
+    first_op, first_return, spent = len(active.block.ops), len(frame.returns), active.spent
+    outcome = run()
+    plain_run = active.block.ops[first_op:], frame.returns[first_return:], frame.variables, active.spent
+    del active.block.ops[first_op:]
+    names = [name for name in frame.parsed.outline.assigned(node.body) if name in before and name in frame.variables]
+    starts = {name: totals.started(before[name], frame.variables[name]) for name in names}
+    if any(starts[name] is not before[name] for name in names):
+        del frame.returns[first_return:]
+        frame.variables, active.spent = before | starts, spent
+        with contextlib.suppress(TileTypeError, TileValueError):  # as where the literal must be a constant
+            return run()
+    active.block.ops[first_op:], frame.returns[first_return:], frame.variables, active.spent = plain_run
+    return outcome
 
 
 def _settle(
@@ -161,6 +173,7 @@ def _settle(
     """Translate the body, and give the loop its carried values. `total = 0` takes the type of what is added to it."""
     active, before, returns = builder(), frame.variables, len(frame.returns)
     names = [name for name in assigned if name in before]
+    outer_start, start = active.loop_start, next_serial()
 
     def trial(patterns: dict[str, Any]) -> tuple[dict[str, Any], LoopExits]:
         variables, carried = merging.instantiate(patterns)
@@ -170,29 +183,34 @@ def _settle(
         active.location, active.statement = loop.location, loop.statement
         exits = LoopExits(loop, loop.body, len(frame.cleanups), flag)
         frame.loops.append(exits)
+        active.loop_start = start
         try:
             with active.inside(loop.body):
                 if body():
                     exits.to_next.append(Exit(frame.variables, location=loop.location, statement=loop.statement))
         finally:
             frame.loops.pop()
+            active.loop_start = outer_start
         arriving = exits.to_next + (exits.to_end if isinstance(loop, For) else [])
         found = {
             name: merging.unify([before[name], *(e.carries[name] for e in arriving)], 0, vary=True) for name in names
         }
         return found | {name: pattern for name, pattern in patterns.items() if isinstance(pattern, Unusable)}, exits
 
-    def widened(narrow: dict[str, Any], name: str) -> Any:
-        """The pattern for a variable that starts as a literal. A sum stays wide, and a copy of an element does not."""
-        if wide := _wider(narrow[name], before[name]):
-            with contextlib.suppress(TileTypeError, TileValueError):
-                if merging.agree(trial(narrow | {name: wide})[0][name], wide):
-                    return wide
-        return narrow[name]
+    def with_totals(patterns: dict[str, Any]) -> dict[str, Any]:
+        """A sum that starts from a literal is kept wide, and a copy of an element is not."""
+        for name in names:
+            if name not in tried and (wide := totals.widened(before[name], patterns[name])) is not patterns[name]:
+                tried.add(name)
+                with contextlib.suppress(TileTypeError, TileValueError):
+                    if merging.agree(trial(patterns | {name: wide})[0][name], wide):
+                        patterns = patterns | {name: wide}
+        return patterns
 
     patterns = {name: merging.unify([before[name]], 0, vary=True) for name in names}
     literals = {name: before[name] for name in names if isinstance(before[name], int | float | complex)}
-    for attempt in range(_MOST_TRIALS):
+    tried: set[str] = set()
+    for attempt in range(_SPARE_TRIALS + sum(isinstance(each, Slot) for each in contents(Dict(patterns)))):
         try:
             found, exits = trial(patterns)
         except (TileTypeError, TileValueError) as error:
@@ -204,12 +222,16 @@ def _settle(
                 raise error from None
             if merging.agree(Dict(found), Dict(patterns)):
                 raise
-            found = {name: widened(found, name) if name in literals else found[name] for name in found}
-        if merging.agree(Dict(found), Dict(patterns)):
+        translated = loop.body
+        following = with_totals(found)
+        holds_still = merging.agree(Dict(following), Dict(patterns)) and loop.body is translated
+        patterns = following
+        if holds_still:
             break
-        patterns = found
     else:
         raise TileTypeError("the variables of this loop change their types on every trip", loop.location)
+    for carried, final in zip(loop.carried, merging.instantiate(patterns)[1], strict=True):
+        carried.sizing = final.sizing
 
     active.location, active.statement = loop.location, loop.statement
     active.block.ops.pop()  # the loop, whose first values go before it

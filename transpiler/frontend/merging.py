@@ -11,22 +11,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kt._dtypes import float64
+from kt._dtypes import complex128, float64
 from kt._errors import Location
 from kt.transpiler.frontend import limits
 from kt.transpiler.frontend.records import Record, is_named_tuple
+from kt.transpiler.frontend.slots import Slot as Slot
+from kt.transpiler.frontend.slots import slot_for
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import Jump, Region, To
 from kt.transpiler.ir.core import Block, Statement, Value
-from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import plain
-from kt.transpiler.ir.types import ArrayType, TileType, Type
+from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
 from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.composites import List, Opaque, are_alike, parts_of, rebuilt
-from kt.transpiler.ops.constants import own_dtype
-from kt.transpiler.ops.python_floats import is_python_float
+from kt.transpiler.ops.composites import List, ListOrTuple, Opaque, are_alike, parts_of, rebuilt
+from kt.transpiler.ops.constants import numpy_dtype
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Space, buffer_type
@@ -40,11 +40,6 @@ class Unusable:
     reason: str  # completes a sentence that starts with the variable's name
     help: str | None = None
     notes: tuple[tuple[Location, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class Slot:
-    type: Type
 
 
 @dataclass
@@ -88,8 +83,8 @@ def unify(items: Sequence[Any], visible_below: int, *, vary: bool = False) -> An
     outlives = not isinstance(first, Value) or first.serial < visible_below
     if outlives and all(_same(first, item) for item in items) and not (vary and is_data):
         return first
-    if is_data and (common := _common_type(items)):
-        return Slot(common)
+    if is_data and (slot := _slot(items, is_carried=vary)):
+        return slot
     if all((buffer := buffer_type(item)) and buffer.space is Space.LOCAL for item in items):
         return Unusable(
             "is a different local array on each path to here",
@@ -115,6 +110,8 @@ def _joined(items: Sequence[Any], parts: list[Any]) -> Any:
             help="give it one class on every path",
         )
     pattern = rebuilt(tuple(first) if others else first, parts)
+    if any(isinstance(item, ListOrTuple) for item in items) or len({isinstance(item, List) for item in items}) > 1:
+        pattern = ListOrTuple(parts)
     if isinstance(pattern, Record) and any(item.is_chosen or item.identity is not first.identity for item in items):
         return replace(pattern, is_chosen=True)
     if any(item is not pattern for item in items):
@@ -128,44 +125,37 @@ def agree(a: Any, b: Any) -> bool:
     """Whether two patterns are the same. `==` could run the user's `__eq__`."""
     if are_alike(a, b):
         return type(a) is type(b) and all(map(agree, parts_of(a) or (), parts_of(b) or ()))
-    return a == b if isinstance(a, Slot | Unusable) and type(a) is type(b) else _same(a, b)
+    if isinstance(a, Slot) and isinstance(b, Slot):  # only in float64 does the sizing change what is computed
+        is_double = isinstance(a.type, TileType) and a.type.dtype in (float64, complex128)
+        return a.type == b.type and not (is_double and a.sizing.is_unsized != b.sizing.is_unsized)
+    return a == b if isinstance(a, Unusable) and isinstance(b, Unusable) else _same(a, b)
 
 
 def _kind(item: Any) -> str:
-    return describe(Value(item.type) if isinstance(item, Value) else item)
+    return describe(Slot(item.type, item.sizing).new_value() if isinstance(item, Value) else item)
 
 
 def _same(a: Any, b: Any) -> bool:
+    if numpy_dtype(a) is not numpy_dtype(b):
+        return False
     a, b = plain(a), plain(b)
     return a is b or (type(a) is type(b) and isinstance(a, int | float | complex | str) and repr(a) == repr(b))
 
 
-def _common_type(items: Sequence[Any]) -> Type | None:
+def _slot(items: Sequence[Any], *, is_carried: bool) -> Slot | None:
     arrays = [item.type for item in items if isinstance(item, Value) and isinstance(item.type, ArrayType)]
     if len(arrays) == len(items):
         joined: ArrayType | None = arrays[0]
         for each in arrays:
             joined = joined and joined.join(each)
-        return joined
+        return Slot(joined) if joined else None
     if (buffer := buffer_type(items[0])) and buffer.space is not Space.LOCAL:
-        return buffer if all(buffer_type(item) == buffer for item in items) else None
+        return Slot(buffer) if all(buffer_type(item) == buffer for item in items) else None
     if any(map(complexes.is_complex, items)):
-        return complexes.merged_type(items)
-    literals = [item for item in items if isinstance(item, int | float)]
-    typed = [item for item in items if is_tile(item)]
-    if len(literals) + len(typed) < len(items):
-        return None
-    if any(value.dtype is float64 for value in typed):
-        typed = [value for value in typed if not is_python_float(value)]
-    types = {value.tile for value in typed}
-    candidates = types or {TileType(own_dtype(number)) for number in literals}
-    fitting = [type for type in candidates if all(_adopts(number, type) for number in literals)]
-    return min(fitting, key=lambda type: (type.dtype.bitwidth, type.dtype.name)) if fitting and len(types) < 2 else None
-
-
-def _adopts(number: float, type: TileType) -> bool:
-    dtype = type.dtype
-    return own_dtype(number).kind <= dtype.kind and (dtype.is_float or Interval(int(number), int(number)).fits(dtype))
+        merged = complexes.merged_type(items)
+        return merged and Slot(*merged)
+    are_numbers = all(isinstance(item, int | float) or is_tile(item) for item in items)
+    return slot_for(items, is_carried=is_carried) if are_numbers else None
 
 
 def flatten(pattern: Any, item: Any, name: str = "") -> Iterator[Value]:
@@ -195,7 +185,7 @@ def instantiate(patterns: dict[str, Any]) -> tuple[dict[str, Any], list[Value]]:
 
     def fill(pattern: Any, name: str) -> Any:
         if isinstance(pattern, Slot):
-            values.append(Value(pattern.type, name or None))
+            values.append(pattern.new_value(name or None))
             return values[-1]
         parts = parts_of(pattern)
         return rebuilt(pattern, [fill(part, name) for part in parts]) if parts else pattern

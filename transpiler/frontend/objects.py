@@ -18,7 +18,7 @@ from kt.transpiler.frontend.outside import is_generated
 from kt.transpiler.frontend.records import Record, is_named_tuple_class
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Op, ThreadOp, Value
-from kt.transpiler.ir.numbers import named
+from kt.transpiler.ir.numbers import NamedFloat, NamedInt, named
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
@@ -42,6 +42,8 @@ def attribute(frame: Frame, owner: Any, name: str) -> Any:
         return calls.Method(complexes.conjugate, owner)
     if name in ("bit_length", "bit_count") and _type_of(owner) is TileType:
         return calls.Method(getattr(int, name), owner)
+    if name == "dtype" and isinstance(owner, NamedInt | NamedFloat) and owner.dtype:
+        return owner.dtype
     if kind := _type_of(owner):
         if (kind, name) in METHODS:
             return calls.Method(METHODS[kind, name], owner)

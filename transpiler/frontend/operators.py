@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from kt._errors import TileTypeError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, comparisons, limits, objects
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.ops import arguments
-from kt.transpiler.ops.composites import List
+from kt.transpiler.ops.composites import List, ListOrTuple
 from kt.transpiler.ops.texts import Text, joined
 from kt.transpiler.simt import complexes
 
@@ -112,7 +113,7 @@ def _binary(frame: Frame, name: str, left: Any, right: Any) -> Any:
 
 
 def _like(model: tuple[Any, ...], items: tuple[Any, ...]) -> tuple[Any, ...]:
-    return List(items) if isinstance(model, List) else items
+    return type(model)(items) if isinstance(model, List | ListOrTuple) else items
 
 
 def _wide(name: str, left: int, right: int) -> int | None:
@@ -132,6 +133,10 @@ def _unary(frame: Frame, name: str, operand: Any) -> Any:
             return complexes.negative(operand) if name == "Minus" else operand
         case "Minus":
             return language.negative(operand)
+        case "BitInvert" if isinstance(operand, bool):
+            raise TileTypeError(
+                "`~` of a constant bool is -1 or -2 in Python, but a negation on tiles", help="use `not`"
+            )
         case "BitInvert":
             return language.bitwise_not(operand)
         case "Not":

@@ -12,10 +12,12 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any
 
 from kt._abi import Reads
+from kt._dtypes import as_dtype
 from kt._errors import TileValueError
 from kt.transpiler.frontend import limits, steadiness
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass, is_named_tuple
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import typed
 from kt.transpiler.ops.composites import List, Opaque, is_table, parts_of, rebuilt, values_in
 
 _LIBRARIES = sys.stdlib_module_names | {"kt", "numpy", "ml_dtypes", "torch"}  # taken not to change
@@ -40,13 +42,16 @@ class Outside:
         self._watched: dict[tuple[int, frozenset[str]], Any] = {}
 
     def imported(self, item: Any) -> Any:
-        """Return an object as kernels see it: lists and dataclasses as copies, and NumPy's scalars as Python's."""
+        """Return an object as kernels see it: lists and dataclasses as copies, and NumPy's scalars as constants."""
         if isinstance(item, list | tuple) or is_frozen_dataclass(type(item)):
             if id(item) not in self._imported:
                 self._imported[id(item)] = item, self._copy(item)
             return self._imported[id(item)][1]
         if type(item).__module__ in ("numpy", "ml_dtypes") and getattr(item, "shape", None) == ():
-            return item if type(item).__name__ == "ndarray" or not hasattr(item, "item") else item.item()
+            if type(item).__name__ == "ndarray" or not hasattr(item, "item"):
+                return item
+            number, dtype = item.item(), as_dtype(item.dtype)
+            return typed(number, dtype) if dtype and type(number) in (int, float) else number
         if _is_users_scalar(item) and not isinstance(item, enum.Enum):
             self.watch(item)  # constants are folded by its own operators
         return item

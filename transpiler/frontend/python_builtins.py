@@ -6,21 +6,34 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from kt._dtypes import float32, float64, int32, int64, uint64
+from kt._dtypes import uint64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
-from kt.transpiler.frontend import calls, classes, comparisons, limits, objects, operators, subscripts
+from kt.transpiler.frontend import (
+    calls,
+    classes,
+    comparisons,
+    comprehensions,
+    conversions,
+    expressions,
+    limits,
+    objects,
+    operators,
+    subscripts,
+    totals,
+)
 from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.iterators import Generator, Items, iterate, lazily
 from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arguments import describe, is_tile
-from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.math import PYTHON_MATH
+from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.static import MOST_UNROLLED
 from kt.transpiler.ops.texts import Text, formatted, joined
 from kt.transpiler.simt import complexes
@@ -41,10 +54,19 @@ def _range(first: Any, stop: Any = None, step: Any = 1, /) -> Range:
     return Range(*bounds)
 
 
-def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _extremum(name: str, of_tiles: Callable[[Any, Any], Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def of_two(best: Any, other: Any) -> Any:
+        """Python keeps the first unless the second beats it, which matters only for NaN and the sign of zero."""
+        best, other = rules.pair(best, other, f"`{name}`")
+        if any(map(arguments.shape_of, (best, other))) or not common(best, other).result.is_float:
+            return of_tiles(best, other)
+        if rules.are_loose(best, other):
+            return other if beats(other, best) else best
+        return language.where(beats(other, best), other, best)
+
     def choose(first: Any, /, *others: Any) -> Any:
-        items = (first, *others) if others else first
-        if not isinstance(items, tuple) or len(items) == 0:
+        items = (first, *others) if others else unrolled(first, name) if isinstance(first, tuple | Generator) else ()
+        if len(items) == 0:
             raise TileTypeError(f"`{name}` needs two or more values", help=f"use kt.{name} to reduce a tile")
         limits.step(len(items))
         return functools.reduce(of_two, items)
@@ -53,16 +75,23 @@ def _extremum(name: str, of_two: Callable[[Any, Any], Any]) -> Callable[..., Any
     return choose
 
 
-def unrolled(item: Any, what: str) -> tuple[Any, ...]:
-    """The items of something that can be iterated at compile time."""
+def checked_iterable(item: Any, what: str) -> Any:
+    """Check for something that can be iterated at compile time."""
     if isinstance(item, Range):
         items = item.constant(what)
         if len(items[: MOST_UNROLLED + 1]) > MOST_UNROLLED:
             raise TileValueError(f"{what} is unrolled, so it can have {MOST_UNROLLED:,} items at most")
         return tuple(items)
-    if not isinstance(item, tuple | Dict):
+    if not isinstance(item, tuple | Dict | Generator):
         raise TileTypeError(f"{what} needs a tuple, a list or a constant `range`, but got {describe(item)}")
-    return tuple(item)
+    return item
+
+
+def unrolled(item: Any, what: str) -> tuple[Any, ...]:
+    """All its items, at once."""
+    items = tuple(iterate(checked_iterable(item, what)))
+    limits.check_count(len(items))
+    return items
 
 
 def _view(method: Callable[[Dict], Any]) -> Callable[..., Any]:
@@ -123,46 +152,52 @@ def _isinstance(frame: Frame, item: Any, kind: Any, /) -> bool:
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    return tuple(enumerate(unrolled(iterable, "`enumerate`"), arguments.integer(start, "`start`")))
+    first = arguments.integer(start, "`start`")
+    return lazily(lambda source: enumerate(source, first), checked_iterable(iterable, "`enumerate`"))
 
 
 def _zip(*iterables: Any, strict: Any = False) -> Any:
-    columns = [unrolled(each, "`zip`") for each in iterables]
-    if arguments.flag(strict, "`strict`") and len(set(map(len, columns))) > 1:
-        raise TileValueError(f"the arguments of `zip` have the lengths {', '.join(str(len(c)) for c in columns)}")
-    return tuple(zip(*columns, strict=False))
+    def together(*sources: Iterator[Any]) -> Iterator[Any]:
+        try:
+            yield from zip(*sources, strict=is_strict)
+        except ValueError as error:
+            raise TileValueError(f"the arguments of `zip` have different lengths: {error}") from None
+
+    is_strict = arguments.flag(strict, "`strict`")
+    return lazily(together, *(checked_iterable(each, "`zip`") for each in iterables))
 
 
 def _reversed(sequence: Any, /) -> Any:
-    return unrolled(sequence, "`reversed`")[::-1]
+    return Items(unrolled(sequence, "`reversed`")[::-1])
 
 
-def _sum(frame: Frame, iterable: Any, /, start: Any = 0) -> Any:
-    if is_tile(iterable):
+def _sum(frame: Frame, items: Any, /, start: Any = 0) -> Any:
+    if is_tile(items):
         raise TileTypeError("Python's `sum` adds the items of a tuple", help="use kt.sum to reduce a tile")
-    items = unrolled(iterable, "`sum`")
-    return functools.reduce(functools.partial(_add, frame), items, start)
+    return functools.reduce(functools.partial(_add, frame), iterate(checked_iterable(items, "`sum`")), start)
 
 
 def _add(frame: Frame, total: Any, item: Any) -> Any:
     limits.step()
-    total = operators.operate(frame, "Add", total, item)
+    total = operators.operate(frame, "Add", totals.started(total, item), item)
     limits.check_items(total)
     return total
 
 
-def _conditions(frame: Frame, iterable: Any, what: str) -> list[bool | Value]:
-    items = unrolled(iterable, what)
+def _decide(frame: Frame, items: Any, decisive: bool) -> Any:
+    if isinstance(items, Generator):
+        return comprehensions.search(frame, items, lambda item: item, decisive)
+    items = unrolled(items, "`any`" if decisive else "`all`")
     limits.visit(len(items))
-    return [comparisons.condition(frame, each) for each in items]
+    return (comparisons.any_of if decisive else comparisons.all_of)([comparisons.condition(frame, x) for x in items])
 
 
-def _all(frame: Frame, iterable: Any, /) -> Any:
-    return comparisons.all_of(_conditions(frame, iterable, "`all`"))
+def _all(frame: Frame, items: Any, /) -> Any:
+    return _decide(frame, items, decisive=False)
 
 
-def _any(frame: Frame, iterable: Any, /) -> Any:
-    return comparisons.any_of(_conditions(frame, iterable, "`any`"))
+def _any(frame: Frame, items: Any, /) -> Any:
+    return _decide(frame, items, decisive=True)
 
 
 def _str(item: Any = "", /) -> Any:
@@ -194,21 +229,6 @@ def _divmod(frame: Frame, x: Any, y: Any, /) -> Any:
 
 def _dict(**items: Any) -> Any:
     return Dict(items)
-
-
-def _int(item: Any = 0, /) -> Any:
-    if isinstance(item, Value):
-        dtype = arguments.tile(item, "the argument of `int`").dtype
-        is_kept = dtype.is_integer and dtype.bitwidth >= int32.bitwidth
-        return item if is_kept else cast(item, int64 if dtype is float64 else int32)
-    return rules.fold(int, item if isinstance(item, str) else arguments.operand(item, "the argument of `int`"))
-
-
-def _float(item: Any = 0.0, /) -> Any:
-    if isinstance(item, Value):
-        is_wide = arguments.tile(item, "the argument of `float`").dtype.is_float and item.dtype.bitwidth == 64
-        return item if is_wide else cast(item, float32)
-    return rules.fold(float, item if isinstance(item, str) else arguments.operand(item, "the argument of `float`"))
 
 
 def _ord(character: Any, /) -> int:
@@ -252,7 +272,7 @@ def _log(x: Any, base: Any = None, /) -> Any:
     if base is None:
         return language.log(x)
     x, base = (each if isinstance(each, Value) else float(each) for each in rules.pair(x, base, "`log`"))
-    return language.truediv(*map(language.log, rules.promote(x, base)))
+    return language.truediv(*map(language.log, common(x, base).as_float().cast(x, base)))
 
 
 def _degrees(x: Any, /) -> Any:
@@ -263,14 +283,21 @@ def _radians(x: Any, /) -> Any:
     return language.mul(x, math.pi / 180)
 
 
-_RUN_TIME_MATH: dict[str, Callable[..., Any]] = {**PYTHON_MATH, "log": _log, "degrees": _degrees, "radians": _radians}
+_RUN_TIME_MATH: dict[str, Callable[..., Any]] = {
+    **PYTHON_MATH,
+    **conversions.ROUNDINGS,
+    "log": _log,
+    "degrees": _degrees,
+    "radians": _radians,
+}
 
 
 def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
     """Python computes it on constants. On run-time values the language's own function does."""
     name = function.__name__
 
-    def compute(*numbers: Any) -> Any:
+    def compute(*given: Any) -> Any:
+        numbers = tuple(map(expressions.computed, given))
         if not values_in(numbers):
             try:
                 return rules.fold(_round if function is round else function, *numbers)
@@ -293,12 +320,12 @@ PLAIN: dict[Any, Callable[..., Any]] = {
     dict.get: _get,
     **{method: _view(method) for method in (dict.keys, dict.values, dict.items)},
     enumerate: _enumerate,
-    float: _float,
-    int: _int,
+    float: conversions.to_float,
+    int: conversions.to_int,
     **{method: _of_integer(method) for method in (int.bit_length, int.bit_count)},
     list: _list,
-    max: _extremum("max", language.maximum),
-    min: _extremum("min", language.minimum),
+    max: _extremum("max", language.maximum, language.greater),
+    min: _extremum("min", language.minimum, language.less),
     ord: _ord,
     pow: language.pow,
     print: language.print,

@@ -14,7 +14,6 @@ from kt.transpiler.frontend import (
     branches,
     calls,
     closures,
-    comparisons,
     contexts,
     expressions,
     limits,
@@ -129,7 +128,7 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
 
 def _assert(frame: Frame, node: cst.Assert) -> None:
     """One that is false whenever the kernel runs at all is a compile error."""
-    test = comparisons.truth(frame, expressions.evaluate(frame, node.test))
+    test = expressions.truth(frame, node.test)
     if test is True:
         return
     with builder().recording() as ops:

@@ -92,7 +92,7 @@ def _selected(items: tuple[Any, ...], key: Value) -> Any:
             "a tuple with a run-time index must hold tiles or numbers", help="pass arrays in a list, not a tuple"
         )
     require_inside("tuple", [index], [len(items)])
-    position = language.astype(index, "int64")
+    position = language.astype(language.astype(index, arguments.dtype_of(index)), "int64")
     position = language.where(language.less(position, 0), language.add(position, len(items)), position)
     result = items[-1]
     for place in reversed(range(len(items) - 1)):

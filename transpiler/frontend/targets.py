@@ -10,10 +10,11 @@ import libcst as cst
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler.frontend import closures, expressions, limits, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.merging import Unusable, copied
 from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.composites import List, contents
+from kt.transpiler.ops.composites import List, contents, is_list
 
 
 def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
@@ -54,7 +55,7 @@ def update(frame: Frame, node: cst.AugAssign) -> None:
         _set_item(frame, target, owner, key, item)
         return
     assign(frame, target, None)  # so that the variable itself does not count as a holder
-    if isinstance(left, List) and _is_still_held(frame, left):
+    if isinstance(left, tuple) and is_list(left) and _is_still_held(frame, left):
         raise TileTypeError(
             "Python would change this list for anything else that holds it, but a kernel's lists are immutable",
             help="make a new list, as in `items = items + [item]`",
@@ -62,7 +63,7 @@ def update(frame: Frame, node: cst.AugAssign) -> None:
     assign(frame, target, item)
 
 
-def _is_still_held(frame: Frame, items: List) -> bool:
+def _is_still_held(frame: Frame, items: tuple[Any, ...]) -> bool:
     pending, seen = list(frame.scopes()), set()
     while pending:
         if id(scope := pending.pop()) not in seen:
@@ -74,7 +75,7 @@ def _is_still_held(frame: Frame, items: List) -> bool:
             if any(each is items for each in held):
                 return True
             pending += (outer for each in functions for outer in each.enclosing.scopes())
-    return items.may_be_shared
+    return isinstance(items, List) and items.may_be_shared
 
 
 def delete(frame: Frame, target: cst.BaseExpression) -> None:
@@ -95,8 +96,9 @@ def _set_item(frame: Frame, target: cst.Subscript, owner: Any, key: Any, item: A
 
 
 def _unpacked(elements: Sequence[cst.BaseElement], item: Any) -> Sequence[Any]:
-    if not isinstance(item, tuple):
+    if not isinstance(item, tuple | Generator):
         raise TileTypeError(f"only a tuple can be unpacked, but this is {describe(item)}")
+    item = tuple(iterate(item))
     parts = shared_out(item, [isinstance(each, cst.StarredElement) for each in elements])
     if parts is None:
         raise TileValueError(f"cannot unpack {len(item)} values into {len(elements)} variables")

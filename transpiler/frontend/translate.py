@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from types import FunctionType
 from typing import Any
@@ -11,6 +12,7 @@ import libcst as cst
 from kt._abi import (
     ArrayParameter,
     ArraySpec,
+    ConstantSpec,
     ListParameter,
     ListSpec,
     Node,
@@ -20,9 +22,10 @@ from kt._abi import (
     ScalarSpec,
     Signature,
 )
+from kt._dtypes import DType, StructDType, complex128, float32, float64
 from kt._errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import limits, statements
-from kt.transpiler.frontend.frame import Frame
+from kt.transpiler.frontend.frame import Frame, NeedsFloat64
 from kt.transpiler.frontend.outside import Outside
 from kt.transpiler.frontend.parse import parse
 from kt.transpiler.frontend.records import Record
@@ -30,6 +33,7 @@ from kt.transpiler.ir.builder import Builder, build
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.lists import ListType
@@ -37,6 +41,32 @@ from kt.transpiler.simt.owned import as_declared
 
 
 def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
+    """A kernel whose first float64 value turns up in its body is translated again, with unsized floats to match."""
+    kernel = _translated(function, signature, options, reads, _unsized_float(signature, options))
+    return kernel or _translated(function, signature, options, reads, float64)  # type: ignore[return-value]
+
+
+def _unsized_float(signature: Signature, options: Options) -> DType:
+    specs = [spec.element if isinstance(spec, ListSpec) else spec for spec in signature.arguments]
+    scalars = [spec for spec in specs if isinstance(spec, ScalarSpec)]
+    dtypes = [s.dtype for s in specs if isinstance(s, ArraySpec) or (isinstance(s, ScalarSpec) and not s.is_unsized)]
+    floats = {each for dtype in dtypes for each in _fields(dtype) if each.is_float or each.is_complex}
+    takes_float = any(spec.is_unsized and spec.dtype.is_float for spec in scalars) or any(
+        isinstance(spec, ConstantSpec) and isinstance(spec.value, float) for spec in specs
+    )
+    has_only_python_floats = options.block is not None and takes_float and not floats
+    return float64 if has_only_python_floats or floats & {float64, complex128} else float32
+
+
+def _fields(dtype: DType) -> list[DType]:
+    return (
+        [each for field in dtype.fields for each in _fields(field.dtype)] if isinstance(dtype, StructDType) else [dtype]
+    )
+
+
+def _translated(
+    function: FunctionType, signature: Signature, options: Options, reads: Reads, unsized_float: DType
+) -> Kernel | None:
     parsed, code = parse(function), function.__code__
     node = parsed.node
     if isinstance(node, cst.Lambda):
@@ -58,15 +88,17 @@ def translate(function: FunctionType, signature: Signature, options: Options, re
     kernel = Kernel(
         function.__name__, frame.locate(node.name), parsed.doc, signature.names or names, signature, options
     )
+    kernel.unsized_float = unsized_float
     builder = Builder(kernel)
-    with builder.activated():
+    with builder.activated(), contextlib.suppress(NeedsFloat64):
         for name, tree in zip(names, signature.nodes, strict=True):
             frame.bind(name, _argument(frame, kernel, tree))
         _name_extents(kernel)
         if statements.run(frame, node.body):
             builder.add(Jump(None))
-    limits.check_body(kernel.body)
-    return kernel
+        limits.check_body(kernel.body)
+        return kernel
+    return None
 
 
 def _is_none(annotation: cst.BaseExpression) -> bool:
@@ -88,8 +120,9 @@ def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
         value = Value(ArrayType(spec, frozenset([index])))
         kernel.add_parameter(value, ArrayParameter(index))
     elif isinstance(spec, ScalarSpec):
-        value = Value(TileType(spec.dtype))
-        kernel.add_parameter(value, ScalarParameter(index, spec.dtype))
+        value = Value(TileType(kernel.unsized_float if spec.is_unsized and spec.dtype.is_float else spec.dtype))
+        value.sizing = Sizing(spec.is_unsized)
+        kernel.add_parameter(value, ScalarParameter(index, value.dtype))
     elif isinstance(spec, ListSpec):
         value = Value(ListType(ArrayType(spec.element, frozenset([index]))))
         kernel.add_parameter(value, ListParameter(index))

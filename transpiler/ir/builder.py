@@ -21,10 +21,14 @@ class Builder:
         self.location = kernel.location
         self.statement = Statement(kernel.location)
         self.count = 0.0
+        self.spent: frozenset[int] = frozenset()  # the serials of the iterators that this path has gone through
+        self.loop_start = 0  # what has a lower serial was made before the innermost run-time loop
 
     def add(self, op: OpT) -> OpT:
         op.location, op.statement = self.location, self.statement
         op.results = [Value(type, op=op) for type in op.result_types()]
+        for place, result in enumerate(op.results):
+            result.sizing = op.sizing(place)
         self.statement.used = True
         self.block.ops.append(op)
         self.count += 1

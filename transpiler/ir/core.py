@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 from kt._abi import ArraySpec
 from kt._dtypes import DType
 from kt._errors import Location
+from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout
 
@@ -41,6 +42,7 @@ class Value:
         self.name = name  # of the Python variable
         self.op = op
         self.layout: Layout | None = None  # stays None for a formula, which has no storage
+        self.sizing = SIZED
         self.serial = next_serial()
 
     def __hash__(self) -> int:
@@ -61,6 +63,11 @@ class Value:
         return self.spec.dtype if isinstance(self.type, ArrayType) else self.tile.dtype
 
     @property
+    def shown_dtype(self) -> DType:
+        """The dtype that the user sees: for a total, that of its terms."""
+        return (self.sizing.is_total and self.sizing.narrow) or self.dtype
+
+    @property
     def shape(self) -> Shape:
         return self.tile.shape
 
@@ -76,9 +83,9 @@ class Value:
         return self.layout
 
     def like(self, op: Op | None = None) -> Value:
-        """Return a new value with this one's type, name and layout."""
+        """Return a new value with this one's type, name, layout and sizing."""
         twin = Value(self.type, self.name, op)
-        twin.layout = self.layout
+        twin.layout, twin.sizing = self.layout, self.sizing
         return twin
 
 
@@ -154,6 +161,10 @@ class Op:
 
     def result_types(self) -> Sequence[Type]:
         return ()
+
+    def sizing(self, place: int) -> Sizing:
+        """Who chose the dtype of the result at `place`."""
+        return SIZED
 
     def accesses(self) -> Iterable[Access]:
         """What it touches; if it `synchronises`, before its first barrier."""

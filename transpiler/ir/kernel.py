@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass, field
 
 from kt._abi import Options, Ownership, Parameter, Product, SameExtent, Signature
+from kt._dtypes import DType, float32
 from kt._errors import Location
 from kt._target import WARP, Target
 from kt.transpiler.ir.core import Block, Value
@@ -49,7 +50,7 @@ class Kernel:
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     thrift: Thrift = Thrift.NONE
     products: list[Product] = field(default_factory=list)
-    widened: dict[Value, Value] = field(default_factory=dict)  # the float64 twins of regions' float32 results
+    unsized_float: DType = float32  # the dtype of literals, of `float` arguments and of what they alone make
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     same_extents: list[SameExtent] = field(default_factory=list)
     has_layouts: bool = False

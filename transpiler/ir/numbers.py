@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from kt._dtypes import DType
+
 Number = bool | int | float
 
 
 class NamedInt(int):
     name: str
+    dtype: DType | None = None  # of one of NumPy's scalars, whose name is empty until it has one
 
 
 class NamedFloat(float):
     name: str
+    dtype: DType | None = None
 
 
 class DerivedInt(int):
@@ -28,10 +32,15 @@ _MOST_TERMS = 4  # longer formulas read worse than their value
 
 def named(value: Any, name: str) -> Any:
     """Return `value` under `name`, if it is an int or a float that has no name yet."""
-    if type(value) not in (int, float, DerivedInt):
-        return value
+    if type(value) in (NamedInt, NamedFloat) and not value.name:
+        return typed(value, value.dtype, name)
+    return typed(value, None, name) if type(value) in (int, float, DerivedInt) else value
+
+
+def typed(value: float, dtype: DType | None, name: str = "") -> NamedInt | NamedFloat:
+    """Return a constant that keeps `dtype` where it meets other numbers, as one of NumPy's scalars does."""
     result = NamedFloat(value) if isinstance(value, float) else NamedInt(value)
-    result.name = name
+    result.name, result.dtype = name, dtype
     return result
 
 

@@ -11,9 +11,10 @@ from kt._dtypes import DType, as_dtype
 from kt._errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, Shape, TileType
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque
-from kt.transpiler.ops.constants import constant, own_dtype
+from kt.transpiler.ops.constants import constant, default_dtype, numpy_dtype, own_dtype, unsized_float
 from kt.transpiler.ops.elementwise import known_number
 
 E = TypeVar("E", bound=enum.Enum)
@@ -29,7 +30,8 @@ def describe(item: object) -> str:
         if isinstance(item.type, ArrayType):
             kind = f"a {item.dtype} array of rank {item.spec.rank}"
         elif isinstance(item.type, TileType):
-            kind = f"a {item.type} tile" if item.shape else f"a run-time {item.type}"
+            shown = TileType(item.shown_dtype, item.shape)
+            kind = f"a {shown} tile" if item.shape else f"a run-time {shown}"
         else:
             kind = f"a {item.type}"
         kind = kind.replace("a int", "an int")
@@ -73,7 +75,13 @@ def operand(item: Any, what: str) -> Operand:
 def tile(item: Any, what: str) -> Value:
     """Check for a tile or a scalar. A loose constant takes its own dtype."""
     checked = operand(item, what)
-    return checked if isinstance(checked, Value) else constant(checked, own_dtype(checked), loose=True)
+    if isinstance(checked, Value):
+        return checked
+    kept, default = numpy_dtype(checked), default_dtype(checked)
+    value = constant(checked, kept or own_dtype(checked), loose=kept is None)
+    if kept and kept.bitwidth > default.bitwidth:
+        value.sizing = Sizing(narrow=default)
+    return value
 
 
 def scalar(item: Any, what: str) -> Operand:
@@ -130,7 +138,7 @@ def flag(item: Any, what: str) -> bool:
 
 
 def dtype(item: Any, what: str = "`dtype`") -> DType:
-    found = as_dtype(item)
+    found = unsized_float() if item is float else as_dtype(item)
     if found is None:
         raise TileTypeError(f"{what} must be a dtype that kt has, such as kt.float32, but it is {describe(item)}")
     return found

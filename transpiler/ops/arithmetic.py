@@ -14,11 +14,11 @@ from kt.transpiler.ir.builder import builder, is_building
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ops import arguments, integers, rules
-from kt.transpiler.ops.casts import apply, cast, common_dtype
+from kt.transpiler.ops.casts import apply, cast, sized
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.math import floor
+from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.registry import builtin, host_builtin
 
 if TYPE_CHECKING:
@@ -63,11 +63,10 @@ def _ring_operation(
     x, y = rules.number_pair(x, y, name)
     if rules.are_loose(x, y) and mode is None and flush is False:
         return rules.fold(fold, x, y)
-    dtype = rules.numeric(common_dtype(x, y), name, x, y)
-    rounding, flush = rules.rounding_of(mode, dtype, rules.DIRECTED, name), rules.flush_of(flush, dtype)
-    if rounding:
-        return rules.apply_in_float32(function, *rules.promote(x, y), rounding=rounding, flush=flush)
-    return apply(function, dtype, *rules.promote(x, y), flush=flush)
+    meeting = rules.arithmetic(x, y, name)
+    rounding = rules.rounding_of(mode, meeting.result, rules.DIRECTED, name)
+    flush = rules.flush_of(flush, meeting.result, meeting.sizing)
+    return (meeting.in_float32() if rounding else meeting).apply(function, x, y, rounding=rounding, flush=flush)
 
 
 @builtin
@@ -93,14 +92,14 @@ def _wrapping(function: Function, symbol: str) -> Callable[..., Any]:
 
     def compute(x: Any, y: Any, /) -> Any:
         x, y = rules.pair(x, y, f"`{name}`")
-        dtypes = {each.dtype for each in (x, y) if isinstance(each, Value)}
+        dtypes = {each.shown_dtype for each in (x, y) if isinstance(each, Value)}
         if len(dtypes) != 1 or not all(arguments.dtype_of(each).is_integer for each in (x, y)):
             raise TileTypeError(
                 f"`{name}` needs integers of one dtype, but got {arguments.describe(x)} and {arguments.describe(y)}",
                 help="cast them with `astype`, or a constant as in `kt.uint32(1)`",
             )
         dtype = rules.numeric(dtypes.pop(), f"`{name}`")
-        return apply(function, dtype, cast(x, dtype), cast(y, dtype))
+        return apply(function, dtype, sized(x, dtype), sized(y, dtype))
 
     compute.__name__ = name
     compute.__doc__ = (
@@ -123,23 +122,24 @@ TRUEDIV = Function("div", _spell_truediv, fold=operator.truediv)
 
 @builtin
 def truediv(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
-    """Return `x / y`. Integers become float32 first."""
+    """Return `x / y`. The quotient of integers is an unsized float."""
     x, y = rules.number_pair(x, y, "`/`")
     if rules.are_loose(x, y) and rounding_mode is None and flush_to_zero is False:
         return rules.fold(operator.truediv, x, y)
-    dtype = rules.numeric(common_dtype(x, y), "`/`", x, y)
-    dtype = dtype if dtype.is_float else float32
+    meeting = rules.arithmetic(x, y, "`/`").as_float()
+    dtype = meeting.result
     rounding = rules.rounding_of(rounding_mode, dtype, (*rules.DIRECTED, RoundingMode.FULL, RoundingMode.APPROX), "`/`")
-    flush = rules.flush_of(flush_to_zero, dtype)
+    flush = rules.flush_of(flush_to_zero, dtype, meeting.sizing)
     if rounding_mode is None and dtype is float32 and builder().kernel.options.fast_math:
         rounding = RoundingMode.APPROX
-    if rounding:
-        return rules.apply_in_float32(TRUEDIV, *rules.promote(x, y, dtype), rounding=rounding, flush=flush)
-    return apply(TRUEDIV, dtype, *rules.promote(x, y, dtype), flush=flush)
+    return (meeting.in_float32() if rounding else meeting).apply(TRUEDIV, x, y, rounding=rounding, flush=flush)
 
 
 def _spell_floordiv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
-    return integers.division(out, op, x, "/", y)
+    if op.dtype.is_integer:
+        return integers.division(out, op, x, "/", y)
+    out.include("math")
+    return cpp.call("kt::floor_div", x, y)
 
 
 def _quotient_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
@@ -186,16 +186,8 @@ def floordiv(x: Any, y: Any, /) -> Any:
     """Return `x // y`, rounded toward minus infinity. An integer divided by zero is 0."""
     x, y = rules.number_pair(x, y, "`//`")
     if rules.are_loose(x, y):
-        return rules.fold(_floor_of_quotient if isinstance(x + y, float) else operator.floordiv, x, y)
-    dtype = rules.numeric(common_dtype(x, y), "`//`", x, y)
-    if dtype.is_float:
-        return floor(apply(TRUEDIV, dtype, *rules.promote(x, y)))
-    return apply(FLOORDIV, dtype, *rules.promote(x, y))
-
-
-def _floor_of_quotient(x: float, y: float) -> float:
-    quotient = x / y
-    return quotient // 1 if math.isfinite(quotient) else quotient
+        return rules.fold(operator.floordiv, x, y)
+    return rules.arithmetic(x, y, "`//`").in_float32().apply(FLOORDIV, x, y)
 
 
 @builtin
@@ -204,21 +196,13 @@ def mod(x: Any, y: Any, /) -> Any:
     x, y = rules.number_pair(x, y, "`%`")
     if rules.are_loose(x, y):
         return rules.fold(operator.mod, x, y)
-    rules.numeric(common_dtype(x, y), "`%`", x, y)
-    return rules.apply_in_float32(MOD, *rules.promote(x, y))
-
-
-def _integer_pair(x: Any, y: Any, name: str) -> tuple[arguments.Operand, arguments.Operand]:
-    x, y = rules.number_pair(x, y, name)
-    if not (dtype := common_dtype(x, y)).is_integer:
-        raise TileTypeError(f"{name} needs integers, but got {dtype}")
-    return x, y
+    return rules.arithmetic(x, y, "`%`").in_float32().apply(MOD, x, y)
 
 
 @builtin
 def divmod(x: Any, y: Any, /) -> Any:
-    """Return `(x // y, x % y)`, for integers."""
-    x, y = _integer_pair(x, y, "`divmod`")
+    """Return `(x // y, x % y)`."""
+    x, y = rules.number_pair(x, y, "`divmod`")
     return floordiv(x, y), mod(x, y)
 
 
@@ -227,10 +211,12 @@ def cdiv(x: Any, y: Any, /) -> Any:
     """Return `x / y` rounded toward plus infinity, for integers. Works on the host too."""
     if not is_building():
         return _ceiling_of_quotient(x, y)
-    x, y = _integer_pair(x, y, "`cdiv`")
+    x, y = rules.number_pair(x, y, "`cdiv`")
+    if not (meeting := common(x, y)).dtype.is_integer:
+        raise TileTypeError(f"`cdiv` needs integers, but got {meeting.result}")
     if rules.are_loose(x, y):
         return rules.fold(_ceiling_of_quotient, x, y)
-    return apply(CDIV, common_dtype(x, y), *rules.promote(x, y))
+    return meeting.apply(CDIV, x, y)
 
 
 def _extremum(name: str, exact: Callable[[int, int], int], propagate_nan: bool) -> Function:
@@ -261,9 +247,11 @@ def _pick(choose: Callable[..., Any], x: Any, y: Any, flush_to_zero: Any, propag
         numbers = [n for n in (x, y) if math.isnan(n) == propagate] or [x, y]
         chosen = choose(numbers)
         return float(chosen) if isinstance(x + y, float) and not isinstance(chosen, float) else chosen
-    dtype = rules.numeric(common_dtype(x, y), name, x, y)
-    function = EXTREMA[choose.__name__, propagate and dtype.is_float]
-    return rules.apply_in_float32(function, *rules.promote(x, y), flush=rules.flush_of(flush_to_zero, dtype))
+    meeting = rules.arithmetic(x, y, name)
+    function = EXTREMA[choose.__name__, propagate and meeting.dtype.is_float]
+    return meeting.in_float32().apply(
+        function, x, y, flush=rules.flush_of(flush_to_zero, meeting.result, meeting.sizing)
+    )
 
 
 @builtin

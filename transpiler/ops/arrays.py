@@ -14,6 +14,7 @@ from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import FOREIGN, Access, Expression, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
@@ -33,6 +34,9 @@ class Extent(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(index_dtype(self.array))]
+
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return cpp.subscript(f"{out.scalar(self.array)}.shape", self.axis)
@@ -55,6 +59,9 @@ class Stride(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int64 if self.array.spec.wide else int32)]
+
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return cpp.subscript(f"{out.scalar(self.array)}.strides", self.axis)
@@ -110,7 +117,9 @@ def _stride(array: Value, axis: int) -> Value | Number:
     spec = array.spec
     if spec.strides and (declared := spec.strides[axis]) is not None:
         return declared
-    return constant(1, int64 if spec.wide else int32) if axis == spec.unit_axis else build(Stride(array, axis))
+    return (
+        constant(1, int64 if spec.wide else int32, loose=True) if axis == spec.unit_axis else build(Stride(array, axis))
+    )
 
 
 @attribute(ArrayType, "ndim")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, uint8, uint16, uint32, uint64
+from kt._dtypes import DType, float32, float64, uint8, uint16, uint32, uint64
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
-from kt.transpiler.ops.casts import apply, cast
+from kt.transpiler.ops.casts import apply, cast, sized
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.factories import arange
 from kt.transpiler.ops.logic import bitwise_and, bitwise_lshift, bitwise_rshift
@@ -32,7 +32,16 @@ BITCAST = Function("bits", _spell)
 
 
 def reinterpreted(value: Value, dtype: DType) -> Value:
-    return value if value.dtype is dtype else apply(BITCAST, dtype, value)
+    return sized(value if value.dtype is dtype else apply(BITCAST, dtype, value), dtype)
+
+
+def _of_width(item: Any, name: str, bitwidth: int | None = None) -> Value:
+    """The operand in the dtype whose bits are meant: one that its sizing allows, if the other side has that width."""
+    value = arguments.tile(item, f"the operand of `{name}`")
+    floats = (float32, float64) if value.sizing.is_unsized and value.dtype.is_float else ()
+    fitting = (each for each in (value.dtype, value.sizing.narrow, *floats) if each and each.bitwidth == bitwidth)
+    dtype = _with_bits(next(fitting, value.shown_dtype), name)
+    return value if dtype is value.dtype else sized(item, dtype)
 
 
 def _with_bits(dtype: DType, name: str) -> DType:
@@ -44,8 +53,9 @@ def _with_bits(dtype: DType, name: str) -> DType:
 @builtin
 def bitcast(x: Any, /, dtype: Any) -> Any:
     """Return the bits of each element of `x` as a value of `dtype`, which must be as wide."""
-    value, target = arguments.tile(x, "the operand of `bitcast`"), _with_bits(arguments.dtype(dtype), "bitcast")
-    if _with_bits(value.dtype, "bitcast").bitwidth != target.bitwidth:
+    target = _with_bits(arguments.dtype(dtype), "bitcast")
+    value = _of_width(x, "bitcast", target.bitwidth)
+    if value.dtype.bitwidth != target.bitwidth:
         raise TileTypeError(
             f"`bitcast` needs dtypes of one width, but {value.dtype} has {value.dtype.bitwidth} bits and {target} "
             f"has {target.bitwidth}",
@@ -71,7 +81,7 @@ def _regrouped(value: Value, target: DType) -> Value:
         pieces = bitwise_rshift(reshaped(bits, (size, 1)), shifts)
         result = bitwise_and(pieces, 0xF) if after == 4 else cast(pieces, _UNSIGNED[after])
     else:
-        result = sum_(bitwise_lshift(cast(reshaped(bits, (size // count, count)), word), shifts), 1)
+        result = cast(sum_(bitwise_lshift(cast(reshaped(bits, (size // count, count)), word), shifts), 1), word)
     return reinterpreted(reshaped(result, shape), target)
 
 
@@ -81,15 +91,13 @@ def pack_to_bytes(x: Any, /) -> Any:
 
     Two 4-bit elements share a byte, the first in its low half.
     """
-    value = arguments.tile(x, "the operand of `pack_to_bytes`")
-    _with_bits(value.dtype, "pack_to_bytes")
-    return _regrouped(value, uint8)
+    return _regrouped(_of_width(x, "pack_to_bytes"), uint8)
 
 
 @builtin
 def unpack_from_bytes(x: Any, /, dtype: Any) -> Any:
     """Return the rank-1 tile of `dtype` whose bytes are the rank-1 uint8 tile `x`: the inverse of `pack_to_bytes`."""
-    value = arguments.tile(x, "the operand of `unpack_from_bytes`")
+    value = _of_width(x, "unpack_from_bytes", uint8.bitwidth)
     if value.dtype is not uint8 or len(value.shape) != 1:
         raise TileTypeError(f"`unpack_from_bytes` needs a uint8 tile of rank 1, but got {describe(x)}")
     return _regrouped(value, _with_bits(arguments.dtype(dtype), "unpack_from_bytes"))

@@ -9,15 +9,23 @@ from kt._dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
-from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ops import arguments, integers
-from kt.transpiler.ops.arguments import Operand, describe, origins
-from kt.transpiler.ops.constants import constant, is_exact, own_dtype
-from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.arguments import Operand, describe
+from kt.transpiler.ops.constants import (
+    constant,
+    constant_of,
+    default_dtype,
+    is_exact,
+    numpy_dtype,
+    own_dtype,
+    spell_conversion,
+)
+from kt.transpiler.ops.elementwise import Elementwise, Function, applies
 from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.python_floats import has_lost_digits, in_float64, pinned
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, common_shape
 
@@ -42,7 +50,7 @@ def spell_cast(out: Emitter, x: cpp.Expr, source: DType, target: DType) -> cpp.E
     if target.is_integer and source.is_float:
         out.include("integer")
         return cpp.call("kt::to_integer", x, template=[target.cpp])
-    return cpp.cast(out.type(target), x)
+    return spell_conversion(out, target, x)
 
 
 def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
@@ -54,8 +62,8 @@ def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
         and out.may_overflow(op)
     ):
         return integers.wrapped(out, op.dtype, x)
-    if op.dtype is float8_e8m0fnu and op.rounding is RoundingMode.RP:
-        return cpp.call(out.type(op.dtype), x, cpp.labelled("up", True))
+    if op.dtype is float8_e8m0fnu and op.rounding:
+        return cpp.call(out.type(op.dtype), x, cpp.labelled("up", op.rounding is RoundingMode.RP))
     if op.rounding is None:
         return spell_cast(out, x, source, op.dtype)
     out.include("rounding")
@@ -68,10 +76,14 @@ def _interval(x: Interval) -> Interval:
 
 def _steps(op: Elementwise, x: Steps) -> Steps | None:
     # A run of integers may wrap in the narrower of the two dtypes and not in the other.
-    return replace(x, proven=False) if op.dtype.is_integer and op.inputs[0].dtype.is_integer else None
+    source = op.inputs[0]
+    if not (op.dtype.is_integer and source.dtype.is_integer):
+        return None
+    counts_from_zero = isinstance(source.op, Expression) and source.op.is_trivial and op.dtype.bitwidth == 64
+    return x if counts_from_zero else replace(x, proven=False)
 
 
-CAST = Function("cast", _spell, _interval, _steps, fold=lambda x: x)
+CAST = Function("cast", _spell, _interval, _steps, fold=lambda x: x, converts=True)
 
 
 def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
@@ -82,9 +94,35 @@ def cast(x: Operand, dtype: DType, *, loose: bool = False) -> Value:
     if x.dtype.is_compound or dtype.is_compound:
         help = "use its `.real`, its `.imag` or its `abs`, and the functions of `cmath`" if x.dtype.is_complex else None
         raise TileTypeError(f"{describe(x)} cannot be converted to {dtype} here", help=help)
-    if dtype is float64 and has_lost_digits(x):
-        return in_float64(x)
+    if x.dtype.is_bool and x.sizing.is_truth:
+        raise TileTypeError(
+            "`and` and `or` give one of their operands, but these have no common dtype",
+            x.op.location if x.op else None,
+            help="cast the operands to one dtype, or take the truth with `bool(...)`",
+        )
     return build(Elementwise(CAST, (x,), dtype))
+
+
+def resized(x: Operand, dtype: DType, sizing: Sizing) -> Value:
+    """Cast to a new value with this sizing. `drop_idle_casts` removes a cast that changes nothing else."""
+    result = cast(x, dtype)
+    if result is x and x.sizing != sizing:
+        number = constant_of(x)
+        result = build(Elementwise(CAST, (x,), dtype)) if number is None else constant(number, dtype)
+    result.sizing = sizing
+    return result
+
+
+def sized(x: Operand, dtype: DType) -> Value:
+    """A cast that the user asked for."""
+    return resized(x, dtype, SIZED)
+
+
+def before_resizing(value: Value) -> Value:
+    """The value itself, behind any casts that change only its sizing."""
+    while (op := applies(value, CAST)) and op.inputs[0].dtype is op.dtype:
+        value = op.inputs[0]
+    return value
 
 
 def promoted(a: DType, b: DType) -> DType | None:
@@ -114,24 +152,24 @@ def check_fits(number: Number, dtype: DType) -> None:
         )
 
 
-def common_dtype(x: Operand, y: Operand) -> DType:
-    """The dtype in which two operands meet. A loose constant adopts a dtype of its own kind or a higher one."""
-    for typed, loose in ((x, y), (y, x)):
-        if isinstance(typed, Value) and not isinstance(loose, Value) and kind_of(loose) <= typed.dtype.kind:
-            check_fits(loose, typed.dtype)
-            return typed.dtype
-    a, b = arguments.dtype_of(x), arguments.dtype_of(y)
-    dtype = promoted(a, b)
-    if dtype is None:
-        raise TileTypeError(
-            f"{a} and {b} have no common dtype", help="cast one of them with `astype`", notes=origins(x, y)
-        )
-    return dtype
+def can_store(x: Operand, dtype: DType) -> bool:
+    """Whether `x` goes into `dtype` with no cast: it would be promoted to it anyway, or was widened from it."""
+    if not isinstance(x, Value):
+        return kind_of(x) <= dtype.kind or dtype.is_bool
+    if dtype.is_bool:
+        return x.dtype.is_bool or x.sizing.is_truth
+    if x.sizing.is_unsized and x.dtype.is_float:
+        return dtype.is_float and not dtype.restricted
+    return any(promoted(each, dtype) is dtype or _holds(dtype, each) for each in (x.dtype, x.sizing.narrow) if each)
+
+
+def _holds(dtype: DType, other: DType) -> bool:
+    are_integers = all(each.is_integer and not each.restricted for each in (dtype, other))
+    return are_integers and Interval.of(other).fits(dtype)
 
 
 def implicit_cast(x: Operand, dtype: DType, what: str) -> Value:
-    """Cast `x` to a dtype that it would be promoted to anyway."""
-    if not (promoted(x.dtype, dtype) is dtype if isinstance(x, Value) else kind_of(x) <= dtype.kind):
+    if not can_store(x, dtype):
         raise TileTypeError(
             f"{what} must be {dtype}, but it is {describe(x)}, which is not cast to that implicitly",
             help=f"cast it with `kt.astype(..., kt.{dtype})`",
@@ -150,16 +188,9 @@ def apply(
     return build(Elementwise(function, spread, dtype, rounding, flush or None))
 
 
-def _to_power_of_two(value: Operand, mode: Any) -> Value:
-    if mode not in (RoundingMode.RZ, RoundingMode.RP):
-        raise TileValueError(
-            f"a cast to {float8_e8m0fnu} needs to be told which way to round",
-            help="pass `rounding_mode=kt.RoundingMode.RZ` or `RP`",
-        )
-    wide = cast(
-        value, float32 if isinstance(value, Value) and value.dtype.is_float and value.dtype.bitwidth <= 32 else float64
-    )
-    return apply(CAST, float8_e8m0fnu, wide, rounding=mode if mode is RoundingMode.RP else None)
+def _to_power_of_two(value: Operand, mode: RoundingMode) -> Value:
+    is_short = isinstance(value, Value) and value.dtype.is_float and value.dtype.bitwidth <= 32
+    return apply(CAST, float8_e8m0fnu, cast(value, float32 if is_short else float64), rounding=mode)
 
 
 @builtin
@@ -170,11 +201,12 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     saturating, and NaN becomes 0. A narrower integer keeps the low bits. The 8- and 4-bit floats saturate.
     """
     value, target = arguments.operand(x, "the value to cast"), arguments.dtype(dtype)
-    if target is float8_e8m0fnu and arguments.dtype_of(value) is not target:
+    is_directed = rounding_mode is RoundingMode.RZ or rounding_mode is RoundingMode.RP
+    if target is float8_e8m0fnu and arguments.dtype_of(value) is not target and is_directed:
         return _to_power_of_two(value, rounding_mode)
     if rounding_mode is None:
-        stays_loose = not isinstance(value, Value) and own_dtype(value) is target and is_exact(value)
-        return value if stays_loose else pinned(cast(value, target))
+        stays_loose = not isinstance(value, Value) and default_dtype(value) is target and is_exact(value)
+        return value if stays_loose and numpy_dtype(value) is None else sized(value, target)
     rounding = arguments.option(rounding_mode, RoundingMode, "`rounding_mode`")
     source = arguments.dtype_of(value)
     if not (source.is_float and target.is_float):
@@ -188,6 +220,6 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
     if is_scale and target is float16 and rounding is not RoundingMode.RN:
         value = cast(value, float32)
     elif rounding is RoundingMode.RN or source.bitwidth < 16 or changes_nothing:
-        return pinned(cast(value, target))
+        return sized(value, target)
     exact = value if isinstance(value, Value) else constant(value, float64)
-    return exact if exact.dtype is target else apply(CAST, target, exact, rounding=rounding)
+    return sized(exact if exact.dtype is target else apply(CAST, target, exact, rounding=rounding), target)

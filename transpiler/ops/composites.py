@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from kt._errors import TileTypeError
 from kt.transpiler.ir.builder import spend
 from kt.transpiler.ir.core import Value, next_serial
 from kt.transpiler.ir.numbers import DerivedInt, NamedFloat, NamedInt
@@ -41,6 +42,10 @@ class List(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         return repr(list(self))
+
+
+class ListOrTuple(tuple[Any, ...]):
+    """A list on one path and a tuple on another. It serves as both, but nothing may ask which it is."""
 
 
 class Dict(dict[Any, Any]):
@@ -89,11 +94,22 @@ def rebuilt(like: Any, parts: Sequence[Any]) -> Any:
             return Dict(zip(like, parts, strict=True))
         case slice():
             return slice(*parts)
+        case ListOrTuple():
+            return ListOrTuple(parts)
         case List():
             items = List(parts)
             items.may_be_shared = like.may_be_shared
             return items
     return tuple.__new__(type(like), parts) if hasattr(like, "_make") else tuple(parts)
+
+
+def is_list(items: tuple[Any, ...]) -> bool:
+    if isinstance(items, ListOrTuple):
+        raise TileTypeError(
+            "this is a list on one path to here and a tuple on another, and Python would tell them apart here",
+            help="make it one of the two on every path, or write `tuple(...)` round it",
+        )
+    return isinstance(items, List)
 
 
 def is_table(item: Any) -> bool:

@@ -8,19 +8,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType, bool_, float16, float32, float64, int32, int64, uint32, uint64
+from kt._dtypes import (
+    DType,
+    bfloat16,
+    bool_,
+    complex64,
+    complex128,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    uint32,
+    uint64,
+)
 from kt._errors import TileValueError
 from kt.transpiler.emit import cpp
-from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.builder import build, builder, is_building
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import DerivedInt, NamedFloat, NamedInt, Number, plain
+from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
+UNSIZED_DTYPES = frozenset((bool_, int32, int64, float32, float64, complex64, complex128))
 _SUFFIXES = {int32: "", uint32: "u", int64: "LL", uint64: "ULL"}
 _PACKED = {float16: "<e", float32: "<f", float64: "<d"}
 
@@ -36,6 +52,9 @@ class Constant(Expression):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]
 
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED if self.loose and self.dtype in UNSIZED_DTYPES else SIZED
+
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(int(self.value), int(self.value))
 
@@ -43,8 +62,24 @@ class Constant(Expression):
         return spell_number(out, self.value, self.dtype)
 
 
+def unsized_float() -> DType:
+    """The dtype of the unsized floats of the kernel that is being built."""
+    return builder().kernel.unsized_float if is_building() else float32
+
+
 def own_dtype(value: Number) -> DType:
     """The dtype of a loose constant that meets no other."""
+    return unsized_float() if isinstance(value, float) else default_dtype(value)
+
+
+def numpy_dtype(item: object) -> DType | None:
+    """The dtype that one of NumPy's scalars keeps. A float64 one is a Python float, too, and widens no kernel."""
+    dtype = item.dtype if isinstance(item, NamedInt | NamedFloat) else None
+    return None if dtype is float64 and unsized_float() is not float64 else dtype
+
+
+def default_dtype(value: Number) -> DType:
+    """The dtype of a loose constant in a kernel that has no float64."""
     if isinstance(value, bool):
         return bool_
     if isinstance(value, float):
@@ -57,8 +92,17 @@ def own_dtype(value: Number) -> DType:
 
 
 def is_exact(value: Number) -> bool:
-    """Whether its own dtype holds it without rounding."""
+    """Whether its default dtype holds it without rounding."""
     return not isinstance(value, float) or _same(_to_float32(value), value)
+
+
+def holds_exactly(dtype: DType, value: Number) -> bool:
+    """Whether a narrow float holds a number without rounding."""
+    if dtype not in (float16, bfloat16):  # these compare in float32 anyway
+        return False
+    if dtype is bfloat16:
+        return _same(_to_float32(value), value) and _bits(value) & 0xFFFF == 0
+    return _same(held_as(value, dtype) or 0.0, value)
 
 
 def constant(value: Number, dtype: DType, *, loose: bool = False) -> Value:
@@ -99,13 +143,22 @@ def constant_of(value: object) -> Number | None:
     return value if isinstance(value, int | float) else None
 
 
+def spell_conversion(out: Emitter, dtype: DType, x: cpp.Expr) -> cpp.Expr:
+    """A conversion that rounds to nearest, which e8m0's constructor does not."""
+    return cpp.call(f"{out.type(dtype)}::nearest", x) if dtype is float8_e8m0fnu else cpp.cast(out.type(dtype), x)
+
+
 def spell_number(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
     """Spell a number under the name that the user gave it, where that keeps its value."""
-    if isinstance(value, NamedInt | NamedFloat) and (dtype is float64 or math.isfinite(_to_float32(value))):
+    if (
+        isinstance(value, NamedInt | NamedFloat)
+        and value.name
+        and (dtype is float64 or math.isfinite(_to_float32(value)))
+    ):
         declared = own_dtype(value) if isinstance(value, int) else float64 if dtype is float64 else float32
         if dtype in (declared, float32, float64) or dtype.is_integer or _narrows_alike(value):
             name = out.constant(value.name, declared, _literal(out, plain(value), declared))
-            return name if dtype is declared else cpp.cast(out.type(dtype), name)
+            return name if dtype is declared else spell_conversion(out, dtype, name)
     if isinstance(value, DerivedInt) and dtype is int32:
         left, right = (spell_number(out, operand, int32) for operand in value.operands)
         return cpp.binary(left, value.symbol, right)
@@ -126,7 +179,7 @@ def _literal(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
         return _float_literal(out, float(value), repr(abs(float(value))), float64)
     single = _to_float32(value)
     if dtype is not float32:
-        return cpp.call(out.type(dtype), _literal(out, single if _narrows_alike(value) else _nudged(value), float32))
+        return spell_conversion(out, dtype, _literal(out, single if _narrows_alike(value) else _nudged(value), float32))
     if isinstance(value, int) and float(value) != value:  # an integer of over 53 bits, which must be rounded once only
         return cpp.cast("float", _literal(out, value, own_dtype(value)))
     digits = next(text for n in range(1, 18) if _same(_to_float32(float(text := f"{abs(single):.{n}g}")), abs(single)))

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType
+from kt._dtypes import DType, Kind
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Expression, Link, Provide, Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
-from kt.transpiler.ops.constants import constant_of, held_as
+from kt.transpiler.ops.constants import UNSIZED_DTYPES, constant_of, held_as
 from kt.transpiler.ops.enums import RoundingMode
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Function:
     steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
     is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
     fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
+    converts: bool = False  # it gives its input's value under another dtype
     is_foreign: bool = False  # the user's C++, which may fault or never end on operands that the program keeps from it
 
     def __str__(self) -> str:
@@ -63,6 +65,18 @@ class Elementwise(Expression):
     def result_types(self) -> Sequence[Type]:
         (shape,) = {value.shape for value in self.inputs if value.shape} or {()}
         return [TileType(self.dtype, shape)]
+
+    def sizing(self, place: int) -> Sizing:
+        """That which its inputs of the result's own kind share. A conversion to another kind is unsized."""
+        kind = min(self.dtype.kind, Kind.FLOAT)
+        alike = [v for v in self.inputs if self.dtype.is_bool or min(v.dtype.kind, Kind.FLOAT) == kind]
+        if self.function.is_foreign or not (alike or self.function.converts):
+            return SIZED
+        if all(value.sizing.is_unsized for value in alike):
+            return UNSIZED if self.dtype in UNSIZED_DTYPES else SIZED
+        first = alike[0]
+        is_shared = all((value.dtype, value.sizing) == (self.dtype, first.sizing) for value in alike)
+        return first.sizing if is_shared and not first.sizing.is_truth else SIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return self.function.spell(out, self, *(out.element(v, self.operand_layout(v, at)) for v in self.inputs))

@@ -10,6 +10,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.core import Access, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.exchange import arrange
@@ -82,6 +83,9 @@ class Repack(ThroughScratch):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.source.dtype, self.shape)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.source.sizing
 
     def settle(self, kernel: Kernel, provide: Provide) -> None:
         layout = self.source.layout or blocked(self.source.shape, kernel.group.count)

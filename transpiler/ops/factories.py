@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,12 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import add, mul
-from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.python_floats import pinned
+from kt.transpiler.ops.casts import cast, sized
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
 
@@ -35,6 +36,9 @@ class Iota(Expression):
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32, (self.size,))]
 
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
+
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return out.coordinate(at.axes[0])
 
@@ -47,7 +51,7 @@ class Iota(Expression):
 
 def coordinate(shape: Shape, axis: int) -> Value:
     """Each element's coordinate along `axis`, as a tile that broadcasts to `shape`."""
-    positions = build(Iota(shape[axis])) if shape[axis] > 1 else cast(0, int32)
+    positions = build(Iota(shape[axis])) if shape[axis] > 1 else cast(0, int32, loose=True)
     return reshaped(positions, tuple(extent if k == axis else 1 for k, extent in enumerate(shape)))
 
 
@@ -57,11 +61,12 @@ def arange(size: Any, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Any:
     (count,) = arguments.shape(arguments.integer(size, "the size of `arange`"), "`arange`")
     target = rules.numeric(arguments.dtype(dtype), "`arange`")
     start, step = arguments.scalar(start, "`start`"), arguments.scalar(step, "`step`")
-    result = cast(build(Iota(count)), target)
+    result = build(Iota(count)) if target is int32 else sized(build(Iota(count)), target)
+    convert = functools.partial(cast, loose=True) if target is int32 else sized
     if isinstance(step, Value) or step != 1:
-        result = mul(result, cast(step, target))
+        result = mul(result, convert(step, target))
     if isinstance(start, Value) or start != 0:
-        result = add(cast(start, target), result)
+        result = add(convert(start, target), result)
     return result
 
 
@@ -69,7 +74,7 @@ def arange(size: Any, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Any:
 def full(shape: Any, fill_value: Any, dtype: Any) -> Any:
     """Return a tile whose every element is `fill_value`, which may be a run-time scalar."""
     extents = arguments.shape(shape)
-    return pinned(broadcast(cast(arguments.scalar(fill_value, "`fill_value`"), arguments.dtype(dtype)), extents))
+    return broadcast(sized(arguments.scalar(fill_value, "`fill_value`"), arguments.dtype(dtype)), extents)
 
 
 @builtin

@@ -205,6 +205,7 @@ def addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...]
     shape = common_shape(*items)
     signed = [cast(item, int32 if Interval.of(item.dtype).fits(int32) else int64) for item in items]
     visible = None if mask is None else arguments.tile(mask, "`mask`")
+    visible = cast(visible, bool_) if visible and visible.sizing.is_truth else visible
     if visible is not None and visible.dtype is not bool_:
         raise TileTypeError(f"`mask` must be bool, but it is {arguments.describe(mask)}")
     return (

@@ -12,6 +12,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
@@ -31,6 +32,9 @@ class _GridQuery(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
+
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
 
     def _member_of(self, variable: str) -> cpp.Expr:
         return cpp.from_unsigned("int", cpp.Expr(f"{variable}.{'xyz'[self.axis]}"))

@@ -11,6 +11,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
@@ -42,6 +43,9 @@ class Length(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
+
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         return cpp.Expr(f"{out.scalar(self.arrays)}.size")

@@ -6,16 +6,19 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import BY_NAME, DType, bool_, float32
+from kt._dtypes import BY_NAME, bool_, float32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.sizing import SIZED
+from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments, integers, rules
 from kt.transpiler.ops.arguments import Operand, describe, origins
-from kt.transpiler.ops.casts import apply, cast, common_dtype
+from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.promotion import Common, common
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast
 
@@ -42,7 +45,7 @@ def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tupl
         x, y = rules.pair(x, y, f"`{symbol}`")
         if rules.are_loose(x, y):
             return fold(x, y)
-        inputs = rules.promote(x, y)
+        inputs = common(x, y).cast(x, y)
         if (known := _against_zero(symbol, *inputs)) is not None:
             return broadcast(constant(known, bool_), inputs[0].shape or inputs[1].shape)
         return apply(
@@ -59,10 +62,13 @@ LESS, less = _comparison("less", "<", operator.lt)
 LESS_EQUAL, less_equal = _comparison("less_equal", "<=", operator.le)
 GREATER, greater = _comparison("greater", ">", operator.gt)
 GREATER_EQUAL, greater_equal = _comparison("greater_equal", ">=", operator.ge)
+COMPARISONS = (EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 
 
 def _bit_operands(x: Any, y: Any, symbol: str) -> tuple[arguments.Operand, arguments.Operand]:
     x, y = rules.pair(x, y, f"`{symbol}`")
+    if any(isinstance(each, Value) and each.dtype.is_bool and each.shape for each in (x, y)):  # masks are combined
+        x, y = (cast(each, bool_) if isinstance(each, Value) and each.sizing.is_truth else each for each in (x, y))
     for each in (x, y):
         if arguments.dtype_of(each).is_float:
             raise TileTypeError(f"`{symbol}` needs integers or bools, but got {describe(each)}", notes=origins(each))
@@ -81,7 +87,7 @@ def _bitwise(
         x, y = _bit_operands(x, y, symbol)
         if rules.are_loose(x, y):
             return rules.fold(fold, x, y)
-        return apply(function, common_dtype(x, y), *rules.promote(x, y))
+        return common(x, y).apply(function, x, y)
 
     combine.__name__, combine.__doc__ = name, f"Return `x {symbol} y`, for integers or bools."
     return function, builtin(combine)
@@ -101,14 +107,16 @@ OR, bitwise_or = _bitwise("bitwise_or", "|", "||", operator.or_, _or_bounds)
 XOR, bitwise_xor = _bitwise("bitwise_xor", "^", "!=", operator.xor, _or_bounds)
 
 
-def _shifted_dtype(x: Operand, count: Operand) -> DType:
+def _shifted(x: Operand, count: Operand) -> Common:
     """The count's sign does not matter: if the cast changes its value, it is out of range before and after."""
-    if isinstance(x, Value) and isinstance(count, Value) and x.dtype.is_integer and count.dtype.is_integer:
-        return BY_NAME[f"{'int' if x.dtype.signed else 'uint'}{max(x.dtype.bitwidth, count.dtype.bitwidth)}"]
-    return common_dtype(x, count)
+    if not (isinstance(x, Value) and isinstance(count, Value) and x.dtype.is_integer and count.dtype.is_integer):
+        return common(x, count)
+    alike = Value(TileType(BY_NAME[f"{'int' if x.dtype.signed else 'uint'}{count.dtype.bitwidth}"]))
+    alike.sizing = count.sizing if count.dtype is alike.dtype else SIZED
+    return common(x, alike)
 
 
-def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
     def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         value, count = map(out.bounds, op.inputs)
         in_range = count.low >= 0 and count.high < op.dtype.bitwidth
@@ -132,16 +140,17 @@ def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any])
             if symbol == "<<" and y > 64:
                 raise TileValueError(f"the integer {x} << {y} does not fit in 64 bits")
             return rules.fold(fold, x, y)
-        dtype = rules.numeric(_shifted_dtype(x, y), f"`{symbol}`", x, y)
-        return apply(function, dtype, *rules.promote(x, y, dtype))
+        meeting = _shifted(x, y)
+        rules.numeric(meeting.dtype, f"`{symbol}`", x, y)
+        return meeting.apply(function, x, y)
 
     shift.__name__ = name
     shift.__doc__ = f"Return `x {symbol} y`, for integers. A count that is negative or too large shifts every bit out."
-    return builtin(shift)
+    return function, builtin(shift)
 
 
-bitwise_lshift = _shift("bitwise_lshift", "<<", "shift_left", operator.lshift)
-bitwise_rshift = _shift("bitwise_rshift", ">>", "shift_right", operator.rshift)
+SHIFT_LEFT, bitwise_lshift = _shift("bitwise_lshift", "<<", "shift_left", operator.lshift)
+SHIFT_RIGHT, bitwise_rshift = _shift("bitwise_rshift", ">>", "shift_right", operator.rshift)
 
 
 def _spell_not(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
@@ -156,7 +165,7 @@ def bitwise_not(x: Any, /) -> Any:
     """Return `~x`. For bools, that is their negation."""
     value, _ = _bit_operands(x, 0, "~")
     if isinstance(value, bool):
-        raise TileTypeError("`~` of a constant bool is -1 or -2 in Python, but a negation on tiles", help="use `not`")
+        return not value
     return apply(NOT, value.dtype, value) if isinstance(value, Value) else rules.fold(operator.invert, value)
 
 
@@ -181,4 +190,6 @@ def where(cond: Any, x: Any, y: Any, /) -> Any:
     """Return `x` where `cond` is true and `y` elsewhere. All three broadcast."""
     condition = cast(arguments.operand(cond, "the condition of `where`"), bool_)
     x, y = arguments.operand(x, "`x` of `where`"), arguments.operand(y, "`y` of `where`")
-    return apply(WHERE, common_dtype(x, y), condition, *rules.promote(x, y))
+    meeting = common(x, y)
+    meeting = Common(meeting.rounded) if meeting.rounded else meeting  # to round before choosing is the same
+    return meeting.finish(apply(WHERE, meeting.dtype, condition, *meeting.cast(x, y)))

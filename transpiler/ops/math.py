@@ -7,18 +7,19 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import float32, float64, int32, int64
+from kt._dtypes import float32, float64, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, integers, rules
-from kt.transpiler.ops.casts import cast, common_dtype
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.casts import apply, cast
+from kt.transpiler.ops.constants import constant_of, unsized_float
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
 from kt.transpiler.ops.logic import equal, less, not_equal
+from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.registry import builtin
 
 if TYPE_CHECKING:
@@ -40,13 +41,13 @@ def _function(name: str) -> Function:
 def _as_float(x: Any, name: str) -> Value:
     value = arguments.tile(x, f"the operand of `{name}`")
     if not value.dtype.is_float:
-        return cast(value, float32)
+        return cast(value, unsized_float())
     rules.numeric(value.dtype, f"`{name}`", value)
     return value
 
 
 def _named(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
-    function.__name__, function.__doc__ = name, f"{doc} Integers and bools become float32 first."
+    function.__name__, function.__doc__ = name, f"{doc} Integers and bools become unsized floats first."
     return builtin(function)
 
 
@@ -78,7 +79,9 @@ def _with_flush(name: str, doc: str) -> Callable[..., Any]:
     def call(x: Any, /, *, flush_to_zero: Any = False) -> Any:
         value = _as_float(x, name)
         fast = value.dtype is float32 and builder().kernel.options.fast_math
-        return rules.apply_in_float32(function, value, flush=rules.flush_of(flush_to_zero, value.dtype) or fast)
+        return rules.apply_in_float32(
+            function, value, flush=rules.flush_of(flush_to_zero, value.dtype, value.sizing) or fast
+        )
 
     return _named(call, name, doc)
 
@@ -118,7 +121,7 @@ SIGMOID = Function("sigmoid", _spell_sigmoid, is_costly=True)
 
 @builtin
 def sigmoid(x: Any, /) -> Any:
-    """Return `1 / (1 + exp(-x))`. Integers and bools become float32 first."""
+    """Return `1 / (1 + exp(-x))`. Integers and bools become unsized floats first."""
     return rules.apply_in_float32(SIGMOID, _as_float(x, "sigmoid"))
 
 
@@ -161,31 +164,35 @@ POWER = _function("pow")
 
 @builtin
 def sqrt(x: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
-    """Return the square root of `x`. Integers and bools become float32 first."""
+    """Return the square root of `x`. Integers and bools become unsized floats first."""
     value = _as_float(x, "sqrt")
     rounding = rules.rounding_of(rounding_mode, value.dtype, (*rules.DIRECTED, RoundingMode.APPROX), "`sqrt`")
     if rounding_mode is None and value.dtype is float32 and builder().kernel.options.fast_math:
         rounding = RoundingMode.APPROX
-    return rules.apply_in_float32(SQRT, value, rounding=rounding, flush=rules.flush_of(flush_to_zero, value.dtype))
+    return rules.apply_in_float32(
+        SQRT, value, rounding=rounding, flush=rules.flush_of(flush_to_zero, value.dtype, value.sizing)
+    )
 
 
 @builtin
 def pow_(x: Any, y: Any, /) -> Any:
-    """Return `x ** y`. Integers wrap, and a negative run-time exponent gives their true power, truncated."""
+    """Return `x ** y`. Integers wrap. A negative power of an unsized integer is a float where a float is wanted."""
     x, y = rules.number_pair(x, y, "`**`")
     if not isinstance(x, Value) and not isinstance(y, Value):
         if isinstance(x + y, int) and abs(x) > 1 and y > 64:
             raise TileValueError(f"the integer {x} ** {y} does not fit in 64 bits")
         return rules.fold(operator.pow, x, y)
-    dtype = rules.numeric(common_dtype(x, y), "`**`", x, y)
-    if not dtype.is_float:
-        if (constant_of(y) or 0) < 0:
+    meeting = rules.arithmetic(x, y, "`**`")
+    if not meeting.dtype.is_float and (constant_of(y) or 0) < 0:
+        if not meeting.sizing.is_unsized:
             raise TileTypeError("an integer cannot have a negative power", help="cast it with `astype(kt.float32)`")
-        return rules.apply_in_float32(INTEGER_POWER, *rules.promote(x, y))
-    exponent = arguments.dtype_of(y)
+        meeting = meeting.as_float()
+    meeting, exponent = meeting.in_float32(), arguments.dtype_of(y)
+    if not meeting.dtype.is_float:
+        return meeting.apply(INTEGER_POWER, x, y)
     if not exponent.is_float and Interval.of(exponent).fits(int32):
-        return rules.apply_in_float32(INTEGER_POWER, cast(x, dtype, loose=True), cast(y, int32))
-    return rules.apply_in_float32(POWER, *rules.promote(x, y))
+        return meeting.finish(apply(INTEGER_POWER, meeting.dtype, *meeting.cast(x), cast(y, int32)))
+    return meeting.apply(POWER, x, y)
 
 
 def _of_two(name: str, doc: str) -> Callable[..., Any]:
@@ -193,9 +200,9 @@ def _of_two(name: str, doc: str) -> Callable[..., Any]:
 
     def call(x1: Any, x2: Any, /) -> Any:
         x1, x2 = rules.pair(x1, x2, f"`{name}`")
-        dtype = common_dtype(x1, x2)
-        dtype = rules.numeric(dtype, f"`{name}`", x1, x2) if dtype.is_float else float32
-        return rules.apply_in_float32(function, *rules.promote(x1, x2, dtype))
+        meeting = common(x1, x2).as_float()
+        rules.numeric(meeting.declared, f"`{name}`", x1, x2)
+        return meeting.in_float32().apply(function, x1, x2)
 
     return _named(call, name, doc)
 
@@ -229,19 +236,9 @@ def isfinite(x: Any, /) -> Any:
     return less(_fabs(_widened(x, "isfinite")), math.inf)
 
 
-def _as_integer(whole: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Python's functions that round give integers."""
-
-    def call(x: Any, /) -> Any:
-        value = whole(x)
-        return cast(value, int64 if value.dtype is float64 else int32) if value.dtype.is_float else value
-
-    return call
-
-
 def _float_power(x: Any, y: Any, /) -> Any:
     x, y = rules.pair(x, y, "`pow`")
-    return pow_(x if common_dtype(x, y).is_float else cast(x, float32), y)
+    return pow_(x if common(x, y).dtype.is_float else cast(x, unsized_float(), loose=True), y)
 
 
 _fabs = _plain("fabs", "Return the magnitude of `x`.")
@@ -249,9 +246,8 @@ _SAME_IN_PYTHON = (
     *(exp, exp2, expm1, log, log2, log10, log1p, sqrt, cbrt, erf, erfc, hypot, copysign, fmod, _fabs),
     *(sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh, isnan, isinf, isfinite),
 )
-# What the functions of Python's `math`, and `round`, do to run-time values.
+# What the functions of Python's `math` that give floats do to run-time values.
 PYTHON_MATH: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in _SAME_IN_PYTHON},
-    **{function.__name__: _as_integer(function) for function in (floor, ceil, trunc, round_)},
     "pow": _float_power,
 }

@@ -15,6 +15,7 @@ from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Access, Anchor, Link, Op, PerRegister, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.numbers import Number
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, Layout, is_power_of_two
@@ -24,6 +25,7 @@ from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float
 from kt.transpiler.ops.constants import spell_number
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
 
@@ -75,6 +77,9 @@ class Fold(PerRegister):
     def result_types(self) -> Sequence[Type]:
         shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.source.shape))
         return [TileType(self.source.dtype, shape)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.source.sizing
 
     def reduced(self, layout: Layout) -> Layout:
         return layout.projected(self.result.shape).compacted()
@@ -193,9 +198,8 @@ def _accumulate(
 ) -> Value:
     value = reduction_operand(x, name)
     rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
-    return _reduce(
-        value, axis, keepdims, Combiner(name, function, identity, rounding, rules.flush_of(flush, value.dtype))
-    )
+    combiner = Combiner(name, function, identity, rounding, rules.flush_of(flush, value.dtype, value.sizing))
+    return _reduce(value if rounding else as_terms(value), axis, keepdims, combiner)
 
 
 def _extremum(name: str, x: Any, axis: Any, keepdims: Any, flush: Any, propagate_nan: Any) -> Value:
@@ -204,7 +208,9 @@ def _extremum(name: str, x: Any, axis: Any, keepdims: Any, flush: Any, propagate
     propagates = arguments.flag(propagate_nan, "`propagate_nan`") and value.dtype.is_float
     # Where NaN loses to every number it is the identity, and so the result if there is nothing else.
     identity = math.nan if value.dtype.is_float and not propagates else low if name == "max" else high
-    combiner = Combiner(name, EXTREMA[name, propagates], identity, flush=rules.flush_of(flush, value.dtype))
+    combiner = Combiner(
+        name, EXTREMA[name, propagates], identity, flush=rules.flush_of(flush, value.dtype, value.sizing)
+    )
     return _reduce(value, axis, keepdims, combiner)
 
 
@@ -214,7 +220,8 @@ def sum_(
 ) -> Any:
     """Return the sum of `x` over an axis, a tuple of axes, or all of them.
 
-    The result has the dtype of `x`, or int32 for bools. 16-bit floats are added in float32 and rounded once.
+    The result has the dtype of `x`, or int32 for bools. A narrower one than 32 bits is a total: it keeps 32
+    bits until it is stored, cast or carried in that dtype.
     """
     return _accumulate("sum", ADD, 0, x, axis, keepdims, rounding_mode, flush_to_zero)
 

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import DType, float32, float64, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.numbers import Number, derived
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.numbers import Number, derived, typed
+from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, origins
-from kt.transpiler.ops.casts import CAST, apply, cast, common_dtype, is_narrow_float
-from kt.transpiler.ops.constants import own_dtype
+from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float, promoted
+from kt.transpiler.ops.constants import held_as, numpy_dtype, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.promotion import DIRECTED as DIRECTED
+from kt.transpiler.ops.promotion import Common, common
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
-DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 _SYMBOLS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.floordiv: "/", operator.mod: "%"}
 
 
@@ -43,8 +46,15 @@ def number_pair(x: Any, y: Any, name: str) -> tuple[Operand, Operand]:
     """The operands of arithmetic, in which two bools count as int32, as they count as integers in Python."""
     x, y = pair(x, y, name)
     if not are_loose(x, y) and arguments.dtype_of(x).is_bool and arguments.dtype_of(y).is_bool:
-        return cast(x, int32), cast(y, int32)
+        return cast(x, int32, loose=True), cast(y, int32, loose=True)
     return x, y
+
+
+def arithmetic(x: Operand, y: Operand, name: str) -> Common:
+    """How two operands meet, which must be in a dtype that has arithmetic."""
+    meeting = common(x, y)
+    numeric(meeting.declared, name, x, y)
+    return meeting
 
 
 def are_loose(*items: Operand) -> bool:
@@ -61,8 +71,19 @@ def fold(function: Callable[..., Any], *numbers: Any) -> Number:
         raise TileValueError(f"these constants have no result: {error.args[-1]}") from None
     if not isinstance(result, int | float):
         raise TileValueError("these constants have no real result")
+    if getattr(function, "__module__", None) == operator.add.__module__ and (dtype := _kept_dtype(numbers, result)):
+        held = held_as(result, dtype)
+        return typed(result if held is None else held, dtype)
     own_dtype(result)
     return derived(result, _SYMBOLS[function], *numbers) if function in _SYMBOLS else result
+
+
+def _kept_dtype(numbers: Sequence[Any], result: Number) -> DType | None:
+    """The dtype of an operator's result, if NumPy's scalars among its operands give it one."""
+    kept = [dtype for dtype in map(numpy_dtype, numbers) if dtype and dtype.is_float == isinstance(result, float)]
+    dtype = promoted(kept[0], kept[-1]) if kept else None
+    fits = dtype and (dtype.is_float or Interval.around(numbers).fits(dtype))
+    return dtype if fits and not isinstance(result, bool) else None
 
 
 def numeric(dtype: DType, name: str, *operands: Operand) -> DType:
@@ -74,11 +95,6 @@ def numeric(dtype: DType, name: str, *operands: Operand) -> DType:
             f"{name} does not apply to {dtype}", help=f"cast with `astype(kt.{wider})` first", notes=origins(*operands)
         )
     return dtype
-
-
-def promote(x: Operand, y: Operand, dtype: DType | None = None) -> tuple[Value, Value]:
-    dtype = dtype or common_dtype(x, y)
-    return cast(x, dtype, loose=True), cast(y, dtype, loose=True)
 
 
 def rounding_of(mode: Any, dtype: DType, allowed: Collection[RoundingMode], name: str) -> RoundingMode | None:
@@ -96,11 +112,12 @@ def rounding_of(mode: Any, dtype: DType, allowed: Collection[RoundingMode], name
     return None if rounding is RoundingMode.RN or has_no_faster_form else rounding
 
 
-def flush_of(flush_to_zero: Any, dtype: DType) -> bool:
+def flush_of(flush_to_zero: Any, dtype: DType, sizing: Sizing = SIZED) -> bool:
     flush = arguments.flag(flush_to_zero, "`flush_to_zero`")
-    if flush and dtype is not float32:
+    may_be_float32 = dtype is float64 and (sizing.is_unsized or sizing.narrow is float32)
+    if flush and dtype is not float32 and not may_be_float32:
         raise TileTypeError(f"`flush_to_zero` applies only to float32, not to {dtype}")
-    return flush
+    return flush and dtype is float32
 
 
 def apply_in_float32(

@@ -12,11 +12,12 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import ADD, MUL
-from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_float
+from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_float, resized
 from kt.transpiler.ops.constants import constant, held_as
 from kt.transpiler.ops.elementwise import Function, known_number
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import less
+from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin, takes_function
 from kt.transpiler.ops.selections import selected
@@ -27,10 +28,11 @@ from kt.transpiler.ops.tracing import trace
 
 def with_padding(value: Value, axes: Sequence[int], filler: Value) -> Value:
     """`value`, with `filler` in place of the garbage that lies past the end of `axes`."""
+    sizing = value.sizing
     for axis in axes:
         if not is_power_of_two(value.shape[axis]):
             value = selected(less(coordinate(value.shape, axis), value.shape[axis]), value, filler)
-    return value
+    return resized(value, value.dtype, sizing)
 
 
 def _scan(
@@ -50,7 +52,8 @@ def _cumulative(name: str, function: Function, identity: float, x: Any, axis: An
     reverse, mode, flush_to_zero = options
     value = reduction_operand(x, name)
     rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
-    flush = rules.flush_of(flush_to_zero, value.dtype)
+    flush = rules.flush_of(flush_to_zero, value.dtype, value.sizing)
+    value = value if rounding else as_terms(value)
     wide = cast(value, float32) if is_narrow_float(value.dtype) else value
 
     def combine(a: Value, b: Value) -> Value:
@@ -68,7 +71,7 @@ def cumsum(
 ) -> Any:
     """Return the running sums of `x` along `axis`, each including its own element; from the end if `reverse`.
 
-    The result has the dtype of `x`, or int32 for bools. 16-bit floats are added in float32 and rounded once.
+    Dtypes are as for `sum`.
     """
     return _cumulative("cumsum", ADD, -0.0, x, axis, reverse, rounding_mode, flush_to_zero)
 

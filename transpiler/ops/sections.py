@@ -16,6 +16,7 @@ from kt.transpiler.emit.bits import spell_bits
 from kt.transpiler.ir.core import Access, Expression, Link, Provide, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Layout, bit_count
@@ -40,6 +41,9 @@ class Section(ThroughScratch):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.source.dtype, self.shape)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.source.sizing
 
     def _kept(self, layout: Layout) -> Layout:
         spans = zip(layout.axes, map(bit_count, self.steps), map(bit_count, self.shape), strict=True)
@@ -113,6 +117,9 @@ class Repeat(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.source.dtype, self.shape)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.source.sizing
 
     def operand_layout(self, operand: Value, at: Layout) -> Layout:
         axes = tuple(bits[: bit_count(extent)] for bits, extent in zip(at.axes, operand.shape, strict=True))

@@ -39,7 +39,7 @@ def _reversed_axes(x: Value) -> Value:
 
 @attribute(TileType, "dtype")
 def _dtype(x: Value) -> DType:
-    return x.dtype
+    return x.shown_dtype
 
 
 def reshaped(x: Value, shape: Shape) -> Value:

@@ -16,11 +16,11 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins
 from kt.transpiler.ops.arithmetic import add, floordiv, mul, negative
 from kt.transpiler.ops.bounds import require_inside
-from kt.transpiler.ops.casts import cast, implicit_cast
+from kt.transpiler.ops.casts import cast, implicit_cast, sized
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import bitwise_and, equal, less, where
-from kt.transpiler.ops.python_floats import pinned
+from kt.transpiler.ops.promotion import joinable
 from kt.transpiler.ops.registry import builtin, special
 from kt.transpiler.ops.resampling import is_formula, resampled
 from kt.transpiler.ops.sections import Repeat, Section
@@ -189,7 +189,7 @@ def cat(tiles: Any, /, axis: Any) -> Any:
     """Return the tiles of a tuple joined along `axis`. They must have one dtype, and agree in their other extents."""
     if not isinstance(tiles, tuple) or not tiles:
         raise TileTypeError(f"`cat` needs a tuple of one or more tiles, but got {describe(tiles)}")
-    first, *others = parts = [arguments.tile(each, "each item to join") for each in tiles]
+    first, *others = parts = joinable([arguments.tile(each, "each item to join") for each in tiles])
     place = arguments.axis(axis, len(first.shape))
     before, after = first.shape[:place], first.shape[place + 1 :]
     for part in others:
@@ -219,7 +219,7 @@ def _by_position(position: Value, starts: Sequence[int], choices: Sequence[Value
 
 def _nested(item: Any, dtype: DType) -> Value:
     if not isinstance(item, tuple):
-        return cast(arguments.operand(item, "each item of `astile`"), dtype)
+        return sized(arguments.operand(item, "each item of `astile`"), dtype)
     rows = [_nested(each, dtype) for each in item]
     if len({row.shape for row in rows}) != 1:
         raise TileTypeError("the tuples of `astile` must not be empty, and those at one depth must have one length")
@@ -230,4 +230,4 @@ def _nested(item: Any, dtype: DType) -> Value:
 @builtin
 def astile(value: Any, /, *, dtype: Any) -> Any:
     """Return a tile of `dtype` made from a scalar, or from nested tuples of scalars, which may be run-time values."""
-    return pinned(_nested(value, arguments.dtype(dtype)))
+    return _nested(value, arguments.dtype(dtype))

@@ -14,6 +14,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.emit.shared_memory import SCRATCH
 from kt.transpiler.ir.core import Access, Anchor, Link, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout
@@ -58,6 +59,9 @@ class Sweep(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [source.type for source in self.sources]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.sources[place].sizing
 
     def links(self) -> Iterable[Link]:
         return [Link(self.sources[0], other) for other in (*self.sources[1:], *self.results)]

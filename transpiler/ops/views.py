@@ -11,6 +11,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Expression, Link, Provide, Value
 from kt.transpiler.ir.facts import Interval, Steps
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Bit, Layout, bit_count, is_power_of_two
 
@@ -28,6 +29,9 @@ class View(Expression):
     def result_layout(self, layout: Layout) -> Layout | None:
         """The inverse of `source_layout`, where there is one."""
         return None
+
+    def sizing(self, place: int) -> Sizing:
+        return self.source.sizing
 
     def operand_layout(self, operand: Value, at: Layout) -> Layout:
         return self.source_layout(at)

@@ -26,9 +26,10 @@ from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, origins
-from kt.transpiler.ops.casts import cast, common_dtype
+from kt.transpiler.ops.casts import cast, resized
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import zeros
+from kt.transpiler.ops.promotion import common, matched
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
 from kt.transpiler.ops.views import underlying
@@ -127,7 +128,12 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: Any = False) -> Any:
     for value in (a, b):
         if len(value.shape) < 2:
             raise TileTypeError(f"kt.mma needs tiles of rank 2 or more, but got {describe(value)}")
+    a, b = matched((a, b))
+    if a.sizing.is_unsized and b.sizing.is_unsized and a.dtype is b.dtype is float64 and start.dtype is float32:
+        a, b = cast(a, float32), cast(b, float32)
     accumulators = _accumulators(a, b, "mma")
+    if start.sizing.is_unsized and start.dtype.is_float and accumulators[0].is_float:
+        start = cast(start, accumulators[0])
     if start.dtype not in accumulators:
         raise TileTypeError(
             f"a product of {a.dtype} accumulates in {' or '.join(map(str, accumulators))}, but `acc` is {start.dtype}",
@@ -136,7 +142,8 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: Any = False) -> Any:
     if (shape := _result_shape(a, b, "mma")) != start.shape:
         raise TileTypeError(f"the product has the shape {shape}, but `acc` has {start.shape}", notes=origins(start))
     fast_acc = arguments.flag(use_fast_acc, "`use_fast_acc`")
-    return cast(_product(a, b, cast(start, accumulators[0]), fast_acc), start.dtype)
+    result = cast(_product(a, b, cast(start, accumulators[0]), fast_acc), start.dtype)
+    return resized(result, start.dtype, start.sizing) if start.sizing.narrow else result
 
 
 @builtin
@@ -149,10 +156,13 @@ def matmul(x: Any, y: Any, /) -> Any:
     for value in (a, b):
         if not value.shape:
             raise TileTypeError(f"kt.matmul needs tiles of rank 1 or more, but got {describe(value)}", help="use `*`")
-    dtype = common_dtype(a, b)
+    a, b = matched((a, b))
+    meeting = common(a, b)
+    dtype = meeting.result
     left = cast(a if len(a.shape) > 1 else reshaped(a, (1, *a.shape)), dtype)
     right = cast(b if len(b.shape) > 1 else reshaped(b, (*b.shape, 1)), dtype)
     accumulator = _accumulators(left, right, "matmul")[0]
     *batch, m, n = shape = _result_shape(left, right, "matmul")
     result = cast(_product(left, right, zeros(shape, accumulator)), dtype)
+    result = resized(result, dtype, meeting.sizing)
     return reshaped(result, (*batch, *[m] * (len(a.shape) > 1), *[n] * (len(b.shape) > 1)))

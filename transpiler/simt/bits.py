@@ -10,8 +10,9 @@ from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, rules
-from kt.transpiler.ops.casts import apply, cast, common_dtype
+from kt.transpiler.ops.casts import apply, cast, sized
 from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.registry import builtin
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _unary(name: str, doc: str, *, counts: bool = True) -> Callable[..., Any]:
     def call(x: Any, /) -> Any:
         value = arguments.tile(x, f"the operand of `{name}`")
         dtype = _word(value.dtype, name)
-        return apply(function, int32 if counts else dtype, value)
+        return apply(function, int32 if counts else dtype, sized(value, dtype))
 
     call.__name__, call.__doc__ = name, doc
     return builtin(call)
@@ -56,7 +57,8 @@ _MUL_HI, _BYTE_PERM = _function("mul_hi"), _function("byte_perm")
 def mul_hi(x: Any, y: Any, /) -> Any:
     """Return the upper half of the product of two integers, which has twice their bits."""
     x, y = rules.pair(x, y, "`mul_hi`")
-    return apply(_MUL_HI, _word(common_dtype(x, y), "mul_hi"), *rules.promote(x, y))
+    dtype = _word(common(x, y).dtype, "mul_hi")
+    return apply(_MUL_HI, dtype, sized(x, dtype), sized(y, dtype))
 
 
 @builtin

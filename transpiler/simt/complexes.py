@@ -8,18 +8,19 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, bool_, complex64, complex128, float32, float64, int32
+from kt._dtypes import DType, Kind, bool_, complex64, complex128, float32, float64, int32
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
+from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import arguments, logic, math
+from kt.transpiler.ops import arguments, casts, logic, math
 from kt.transpiler.ops.arithmetic import mul
 from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.composites import values_in
+from kt.transpiler.ops.constants import unsized_float
 from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.python_floats import has_lost_digits, in_float64
 from kt.transpiler.ops.registry import host_builtin
 
 if TYPE_CHECKING:
@@ -60,8 +61,13 @@ def is_complex(item: Any) -> bool:
 
 
 def _precision(*items: Any) -> DType:
-    is_wide = any(arguments.is_tile(item) and item.dtype in (float64, complex128) for item in items)
-    return complex128 if is_wide else complex64
+    dtypes = _sized_dtypes(items) or [unsized_float()]
+    return complex128 if any(dtype in (float64, complex128) for dtype in dtypes) else complex64
+
+
+def _sized_dtypes(items: Sequence[Any]) -> list[DType]:
+    values = [item for item in items if arguments.is_tile(item) and not item.sizing.is_unsized]
+    return [value.dtype for value in values if value.dtype.kind >= Kind.FLOAT]
 
 
 def _real(item: Any, dtype: DType) -> Value:
@@ -74,17 +80,20 @@ def to_complex(item: Any, dtype: DType) -> Value:
     if not is_complex(item):
         return apply(_function("complex"), dtype, _real(item, dtype))
     assert isinstance(item, Value)
-    if dtype is complex128 and has_lost_digits(item):
-        return in_float64(item)
     return item if item.dtype is dtype else apply(_function("complex"), dtype, item)
 
 
-def merged_type(items: Sequence[Any]) -> TileType | None:
+def merged_type(items: Sequence[Any]) -> tuple[TileType, Sizing] | None:
     """The type of a variable that is complex on some path. It widens, as `z = 0j` must where doubles are added."""
     are_numbers = all(
-        isinstance(item, int | float | complex) or (is_complex(item) and not item.shape) for item in items
+        isinstance(item, int | float | complex) or (arguments.is_tile(item) and not item.shape) for item in items
     )
-    return TileType(_precision(*items)) if are_numbers else None
+    return (TileType(_precision(*items)), SIZED if _sized_dtypes(items) else UNSIZED) if are_numbers else None
+
+
+def sized(item: Any, dtype: DType) -> Value:
+    """A conversion that the user asked for."""
+    return casts.sized(to_complex(item, dtype), dtype)
 
 
 def _folded(function: Callable[..., Any], *numbers: Any) -> Any:

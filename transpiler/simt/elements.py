@@ -17,7 +17,7 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, subarrays  # noqa: F401 (it registers the subscripts of arrays)
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.bounds import spell_site
-from kt.transpiler.ops.casts import cast, check_fits
+from kt.transpiler.ops.casts import can_store, cast, check_fits
 from kt.transpiler.ops.constants import constant_of, spell_number
 from kt.transpiler.ops.registry import METHODS, special
 from kt.transpiler.simt import complexes
@@ -230,7 +230,7 @@ def storable(item: Any, dtype: DType, what: str = "the value to store") -> Value
     if complexes.is_complex(item):
         raise TileTypeError(f"{what} must be {dtype}, but it is complex", help="store its `.real`, `.imag` or `abs`")
     value = arguments.scalar(item, what)
-    if arguments.dtype_of(value).kind > dtype.kind:
+    if arguments.dtype_of(value).kind > dtype.kind and not can_store(value, dtype):
         raise TileTypeError(
             f"{what} must be {dtype}, but it is {describe(value)}", help=f"convert it with `kt.{dtype}(...)`"
         )

@@ -14,6 +14,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
@@ -58,6 +59,9 @@ class _Position(Expression):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
+
+    def sizing(self, place: int) -> Sizing:
+        return UNSIZED
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from kt.transpiler.ir.types import ArrayType, Shape
 from kt.transpiler.ops import arguments, arrays, memory
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arithmetic import divmod
-from kt.transpiler.ops.casts import implicit_cast
+from kt.transpiler.ops.casts import before_resizing, implicit_cast
 from kt.transpiler.ops.composites import FIXED, Composite
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.grid import bid
@@ -137,7 +137,10 @@ class Disjoint(_Owned):
     def _claim(self, key: Any) -> int:
         """Record which index the kernel uses, for the launch to check. Return how many axes it has."""
         active, name = builder(), self._array.name
-        makers = [item.op if isinstance(item, Value) else None for item in (key if isinstance(key, tuple) else (key,))]
+        makers = [
+            before_resizing(item).op if isinstance(item, Value) else None
+            for item in (key if isinstance(key, tuple) else (key,))
+        ]
         axes: tuple[int, ...] = ()
         for op in makers:
             if not isinstance(op, GlobalIndex) or op.axis in axes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, float64, uint32, uint64
+from kt._dtypes import DType, float32, float64, int64, uint32, uint64
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.core import Value
@@ -35,7 +35,10 @@ def _draw(function: Function, dtype: DType, seed: Any, counter: Any) -> Value:
         value = arguments.operand(item, what)
         if not arguments.dtype_of(value).is_integer:
             raise TileTypeError(f"{what} must be an integer or a tile of them, but it is {arguments.describe(item)}")
-        inputs.append(value if isinstance(value, Value) else cast(value, uint64))
+        if isinstance(value, Value):
+            inputs.append(cast(value, int64) if value.sizing.is_unsized else value)
+        else:
+            inputs.append(cast(value, uint64))
     return apply(function, dtype, *inputs)
 
 

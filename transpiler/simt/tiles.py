@@ -14,6 +14,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked, longest_run
 from kt.transpiler.layout.registers import Layout
@@ -126,6 +127,9 @@ class ToTile(Op):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.scalar.dtype, (self.threads,))]
 
+    def sizing(self, place: int) -> Sizing:
+        return self.scalar.sizing
+
     def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
         return [Anchor(self.result, _one_each(self.threads), (0, self.threads, True, VECTOR_BYTES))]
 
@@ -144,6 +148,9 @@ class FromTile(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.tile.dtype)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.tile.sizing
 
     def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
         return [Anchor(self.tile, _one_each(kernel.group.count), (0, kernel.group.count, True, VECTOR_BYTES))]

@@ -13,11 +13,13 @@ from kt._target import WARP
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Query, ThreadOp, Value
+from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.casts import cast, is_narrow_float
 from kt.transpiler.ops.composites import parts_of, rebuilt
+from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.indices import block_shape
@@ -38,6 +40,9 @@ class Collective(Query):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.inputs[0].sizing if self.function.startswith(("shuffle", "warp_")) else SIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("warp_reduce" if self.function.startswith("warp_") else "ptx/warp")
@@ -140,6 +145,9 @@ def _reduction(name: str, doc: str) -> Callable[..., Any]:
         typed = _typed(value, f"the operand of `{name}`")
         typed = cast(typed, int32) if typed.dtype.is_bool else typed
         dtype = rules.numeric(typed.dtype, f"`{name}`", typed)
+        if name.endswith("sum"):
+            terms = as_terms(typed)
+            return build(Collective(name, (terms,), terms.dtype))
         wide = float32 if is_narrow_float(dtype) else dtype
         return cast(build(Collective(name, (cast(typed, wide),), wide)), dtype)
 

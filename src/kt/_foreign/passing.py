@@ -112,7 +112,7 @@ def _leaf(what: str, member: _Member, type: CppType, signature: Signature) -> Pa
     if not isinstance(spec, ScalarSpec):
         raise LaunchError(f"{what} must be a number that is passed at run time, as it is {type.dtype} in C++")
     # `int` and `float` leave the width open, and so does a field with no annotation.
-    is_exact = isinstance(member.annotation, DeclaredScalar) and not spec.widens and spec.dtype is not int32
+    is_exact = isinstance(member.annotation, DeclaredScalar) and not spec.is_unsized and spec.dtype is not int32
     if spec.dtype.kind > type.dtype.kind or (is_exact and spec.dtype is not type.dtype):
         raise LaunchError(f"{what} is {spec.dtype}, but is {type.dtype} in C++", help="give the field that type")
     return ScalarParameter(member.node, type.dtype)

@@ -84,6 +84,13 @@ struct float8_e8m0 {
     const unsigned exponent = (magnitude + (up && magnitude > 0x400000 ? 0x7FFFFF : 0)) >> 23;
     bits = x != x ? 0xFF : exponent < 0xFE ? exponent : 0xFE;
   }
+  // Halfway between two powers, it rounds up.
+  template <class T>
+  static KT_DEVICE float8_e8m0 nearest(T x) { return nearest(to_odd(x)); }
+  static KT_DEVICE float8_e8m0 nearest(float x) {
+    const unsigned magnitude = bit_cast<unsigned>(x) & 0x7FFFFFFF;
+    return float8_e8m0(x, magnitude < 0x800000 ? magnitude >= 0x600000 : (magnitude & 0x400000) != 0);
+  }
   KT_DEVICE explicit operator float() const {
     return bit_cast<float>(bits == 0xFF ? 0x7FC00000 : bits == 0 ? 0x400000 : bits << 23);
   }

@@ -13,8 +13,16 @@ inline constexpr float inf = __builtin_huge_valf(), nan = __builtin_nanf("");
 KT_DEVICE double max_nan(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
 KT_DEVICE double min_nan(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
 
-KT_DEVICE float floor_div(float a, float b) { return floorf(a / b); }
-KT_DEVICE double floor_div(double a, double b) { return floor(a / b); }
+// The floor of the true quotient. Where the division rounded up to a whole number, the exact remainder shows it.
+KT_DEVICE float floor_div(float a, float b) {
+  const float whole = floorf(a / b), rest = whole == 0 ? a : fmaf(-whole, b, a);
+  return (b < 0 ? rest > 0 : rest < 0) && fabsf(whole) < 0x1p24f ? whole - 1 : whole;
+}
+
+KT_DEVICE double floor_div(double a, double b) {
+  const double whole = floor(a / b), rest = whole == 0 ? a : fma(-whole, b, a);
+  return (b < 0 ? rest > 0 : rest < 0) && fabs(whole) < 0x1p53 ? whole - 1 : whole;
+}
 
 // The remainder has the divisor's sign, even when it is zero.
 KT_DEVICE float floor_mod(float a, float b) {
@@ -30,12 +38,21 @@ KT_DEVICE double floor_mod(double a, double b) {
 // An integer power by repeated squaring: a constant exponent leaves only its multiplications.
 template <class Float>
 KT_DEVICE Float pow(Float base, int exponent) {
-  if (exponent < 0) base = 1 / base;
-  Float result = 1;
-  for (unsigned n = exponent < 0 ? 0u - exponent : exponent; n != 0; n /= 2, base *= base) {
-    if (n % 2) result *= base;
-  }
-  return result;
+  const auto power_of = [exponent](Float factor) {
+    Float result = 1;
+    for (unsigned n = exponent < 0 ? 0u - exponent : exponent; n != 0; n /= 2, factor *= factor) {
+      if (n % 2) result *= factor;
+    }
+    return result;
+  };
+  const Float power = power_of(base);
+  if (exponent >= 0) return power;
+  return power - power == 0 ? 1 / power : power_of(1 / base);  // dividing last rounds 10 ** -3 only once
+}
+
+// The same, for an exponent that is a whole number of any size.
+KT_DEVICE double true_pow(double base, double exponent) {
+  return pow(base, int(fabs(exponent) < 0x1p30 ? exponent : copysign(0x1p30, exponent) + fmod(exponent, 2.0)));
 }
 
 KT_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }

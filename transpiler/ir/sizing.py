@@ -1,0 +1,28 @@
+"""Who chose a value's dtype: the user, or kt. The type rules of `ops/promotion.py` depend on it.
+
+| Value, for float16 `h` and a `float` argument `scale` | Its dtype in the IR | Its sizing |
+|---|---|---|
+| `h` | float16 | `SIZED` |
+| `scale`, `bid / 2` | float32 or float64, as the kernel's unsized floats are | `UNSIZED` |
+| `h * scale` | float32 | `Sizing(narrow=float16)` |
+| `kt.sum(h)` | float32 | `Sizing(narrow=float16, is_total=True)` |
+
+The IR always has the wider dtype, so an operation that ignores the sizing loses no digits.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kt._dtypes import DType
+
+
+@dataclass(frozen=True)
+class Sizing:
+    is_unsized: bool = False  # it comes from Python's own numbers alone, and takes the dtype of what it meets
+    narrow: DType | None = None  # it was widened from this dtype, so it may be stored in it with no cast
+    is_total: bool = False  # and `narrow` is the dtype that the user sees
+    is_truth: bool = False  # `and` or `or` gave it, so it may serve as a bool. If it is one, it may serve as no more
+
+
+SIZED, UNSIZED = Sizing(), Sizing(is_unsized=True)

@@ -1,0 +1,200 @@
+"""The dtype in which two operands meet.
+
+| One operand | The other | The operation runs in |
+|---|---|---|
+| Sized | Sized | The wider dtype, of the higher kind |
+| An integer | An unsized float | The kernel's unsized float |
+| float32 or float64 | Unsized | That dtype |
+| A narrower float | A constant or an integer | That dtype if it holds the other exactly; else float32, rounded once |
+| A narrower float | A run-time unsized float | float32 |
+| A sized integer | A constant | That dtype, which the constant must fit |
+| A sized integer | A run-time unsized integer | The wider dtype |
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kt._dtypes import DType, float32, int32, int64, uint32
+from kt._errors import TileError, TileTypeError
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval
+from kt.transpiler.ir.numbers import Number, plain
+from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
+from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.arguments import Operand, origins
+from kt.transpiler.ops.casts import CAST, apply, can_store, cast, check_fits, is_narrow_float, promoted, resized
+from kt.transpiler.ops.constants import holds_exactly, numpy_dtype, own_dtype, unsized_float
+from kt.transpiler.ops.elementwise import Function
+from kt.transpiler.ops.enums import RoundingMode
+
+DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+
+
+@dataclass(frozen=True)
+class Common:
+    """How an operation treats its operands and its result."""
+
+    dtype: DType  # in which it runs
+    sizing: Sizing = SIZED
+    rounded: DType | None = None  # the narrower float that its result is rounded to
+
+    @property
+    def declared(self) -> DType:
+        """The dtype that must have the operation and its options."""
+        narrow = self.sizing.narrow
+        return self.rounded or (narrow if narrow and narrow.restricted else self.dtype)
+
+    @property
+    def result(self) -> DType:
+        return self.rounded or self.dtype
+
+    def as_float(self) -> Common:
+        """For an operation that makes floats of integers."""
+        return self if self.dtype.is_float else Common(unsized_float(), UNSIZED)
+
+    def in_float32(self) -> Common:
+        """For an operation that C++ has only for float and double."""
+        return Common(float32, rounded=self.dtype) if is_narrow_float(self.dtype) else self
+
+    def cast(self, *operands: Operand) -> list[Value]:
+        return [cast(each, self.dtype, loose=True) for each in operands]
+
+    def apply(
+        self, function: Function, *operands: Operand, rounding: RoundingMode | None = None, flush: bool = False
+    ) -> Value:
+        return self.finish(apply(function, self.dtype, *self.cast(*operands), rounding=rounding, flush=flush), rounding)
+
+    def finish(self, result: Value, rounding: RoundingMode | None = None) -> Value:
+        """Give a result that has just been made its sizing, or round it."""
+        if self.rounded:
+            return apply(CAST, self.rounded, result, rounding=rounding if rounding in DIRECTED else None)
+        result.sizing = self.sizing
+        return result
+
+
+def common(x: Operand, y: Operand) -> Common:
+    if numpy_dtype(x) or numpy_dtype(y):
+        return _with_numpy_scalar(x, y)
+    if isinstance(x, Value) and isinstance(y, Value):
+        found = _of_values(x, y)
+    elif isinstance(x, Value):
+        found = _with_constant(x, y)  # type: ignore[arg-type]
+    elif isinstance(y, Value):
+        found = _with_constant(y, x)
+    else:
+        found = Common(dtype, UNSIZED) if (dtype := promoted(own_dtype(x), own_dtype(y))) else None
+    if found is None:
+        a, b = (each.shown_dtype if isinstance(each, Value) else own_dtype(each) for each in (x, y))
+        raise TileTypeError(
+            f"{a} and {b} have no common dtype", help="cast one of them with `astype`", notes=origins(x, y)
+        )
+    return found
+
+
+def _own(value: Value) -> Common:
+    return Common(value.dtype, replace(value.sizing, is_truth=False))
+
+
+def _with_constant(value: Value, number: Number) -> Common | None:
+    dtype, own = value.dtype, own_dtype(number)
+    if own.kind > dtype.kind:
+        return Common(own, UNSIZED) if promoted(own, dtype) else None
+    if is_narrow_float(dtype):
+        return Common(dtype) if holds_exactly(dtype, number) else Common(float32, rounded=dtype)
+    if dtype.is_integer:
+        if value.sizing.is_unsized and own is int64:
+            return Common(int64, UNSIZED)
+        check_fits(number, dtype)
+        if value.sizing.narrow and not Interval(int(number), int(number)).fits(value.sizing.narrow):
+            return Common(dtype)
+    return _own(value)
+
+
+def _of_values(x: Value, y: Value) -> Common | None:
+    if x.dtype.kind != y.dtype.kind:
+        low, high = sorted((x, y), key=lambda value: value.dtype.kind)
+        if promoted(low.dtype, high.dtype) is None:
+            return None
+        if is_narrow_float(high.dtype) and not holds_exactly(high.dtype, low.dtype.limits[1]):
+            return Common(float32, rounded=high.dtype)
+        return _own(high)
+    if x.sizing.is_unsized != y.sizing.is_unsized:
+        return _with_unsized(*((x, y) if y.sizing.is_unsized else (y, x)))
+    dtype = promoted(x.dtype, y.dtype)
+    if x.sizing.is_unsized or not (x.sizing.narrow or y.sizing.narrow):
+        return Common(dtype, UNSIZED if x.sizing.is_unsized else SIZED) if dtype else None
+    narrow = promoted(x.sizing.narrow or x.dtype, y.sizing.narrow or y.dtype)
+    if dtype is None and narrow is not None:  # only the widening gave one of them a sign
+        dtype = _holding_both(x.dtype, y.dtype) or narrow
+    is_total = all(value.sizing.is_total for value in (x, y) if value.sizing.narrow)
+    return widened(dtype, narrow, is_total=is_total) if dtype else None
+
+
+def _with_unsized(sized: Value, unsized: Value) -> Common | None:
+    narrow = sized.sizing.narrow or sized.dtype
+    if sized.dtype.is_float:
+        return widened(float32 if is_narrow_float(sized.dtype) else sized.dtype, narrow)
+    dtype = promoted(sized.dtype, unsized.dtype)
+    if dtype is None and narrow.bitwidth < unsized.dtype.bitwidth:
+        dtype = _holding_both(sized.dtype, unsized.dtype)
+    return widened(dtype, narrow) if dtype else None
+
+
+def _holding_both(a: DType, b: DType) -> DType | None:
+    """The signed dtype that holds every value of a signed and of an unsigned one."""
+    candidates = (each for each in (a, b, int64) if each.is_integer and each.signed)
+    return next((each for each in candidates if Interval.of(a).fits(each) and Interval.of(b).fits(each)), None)
+
+
+def widened(dtype: DType, narrow: DType | None, *, is_total: bool = False) -> Common:
+    """`dtype`, for a value that may still be stored in `narrow` if that is a narrower one of the same kind."""
+    if narrow is None or narrow is dtype or narrow.kind != dtype.kind or narrow.bitwidth > dtype.bitwidth:
+        return Common(dtype)
+    return Common(dtype, Sizing(narrow=narrow, is_total=is_total))
+
+
+def total_dtype(dtype: DType) -> DType:
+    """The dtype that a sum, a product or a scan of `dtype` is held in."""
+    if dtype.bitwidth >= int32.bitwidth:
+        return dtype
+    return float32 if dtype.is_float else int32 if dtype.signed else uint32
+
+
+def as_terms(value: Value) -> Value:
+    """`value` in the dtype that its sum is held in. What keeps this sizing is a total."""
+    wide = total_dtype(value.dtype)
+    return value if wide is value.dtype else resized(value, wide, Sizing(narrow=value.dtype, is_total=True))
+
+
+def _with_numpy_scalar(x: Operand, y: Operand) -> Common:
+    """It keeps its dtype. The result can still be stored wherever it could with a Python number in its place."""
+    try:
+        typed = common(*(Value(TileType(dtype)) if (dtype := numpy_dtype(each)) else each for each in (x, y)))
+    except TileError:
+        return common(plain(x), plain(y))
+    with contextlib.suppress(TileError):
+        loose = common(plain(x), plain(y))
+        narrow = float32 if loose.sizing.is_unsized and loose.dtype.is_float else loose.sizing.narrow or loose.result
+        if typed.sizing == SIZED and not typed.rounded:
+            return widened(typed.dtype, narrow)
+    return typed
+
+
+def joinable(values: Sequence[Value]) -> list[Value]:
+    """As `matched`, but totals keep their bits, and the terms beside them are widened."""
+    terms = {value.shown_dtype for value in values if value.sizing.is_total}
+    wide = [as_terms(value) if value.dtype in terms else value for value in values]
+    return wide if len({value.dtype for value in wide}) == 1 else matched(values)
+
+
+def matched(values: Sequence[Value]) -> list[Value]:
+    """Tiles that must have one dtype. Where a sized one has it, the others that may be stored in it are cast to it."""
+    fixed = [value.dtype for value in values if value.sizing == SIZED]
+    for dtype in fixed or [value.shown_dtype for value in values if not value.sizing.is_unsized]:
+        flexible = [value for value in values if value.dtype is not dtype]
+        if all(v.sizing != SIZED and v.dtype.kind == dtype.kind and can_store(v, dtype) for v in flexible):
+            return [cast(value, dtype) for value in values]
+    return list(values)

@@ -1,0 +1,70 @@
+"""Makes a float of an integer power that may be negative, where the expression that holds it ends as a float.
+
+    p = integer_pow(2, -n)                 p = true_pow(2.0, float64(-n))
+    x = cast(1 + p, float32)       =>      x = cast(1.0 + p, float32)
+
+Python's `2 ** -n` is an `int` or a `float` by the sign of `n`, which no dtype can follow.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kt._dtypes import float64, int32
+from kt.transpiler.analysis.guards import GuardedBounds
+from kt.transpiler.emit import cpp
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import For
+from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ops import arithmetic, logic
+from kt.transpiler.ops.casts import CAST
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.math import INTEGER_POWER
+from kt.transpiler.passes.twins import Flow, Twins, reached
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_FLOATS_TOO = (
+    *(arithmetic.ADD, arithmetic.SUB, arithmetic.MUL, arithmetic.NEGATIVE, arithmetic.ABS, INTEGER_POWER),
+    *(logic.WHERE, CAST, *arithmetic.EXTREMA.values()),
+)
+
+
+def _spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    out.include("math")
+    return cpp.call("kt::true_pow", x, y)
+
+
+_TRUE_POWER = Function("pow", _spell, is_costly=True)
+
+
+def compute_negative_powers(kernel: Kernel) -> None:
+    ops = [op for op in kernel.body.walk() if isinstance(op, Elementwise)]
+    powers = [
+        op for op in ops if op.function is INTEGER_POWER and op.dtype.is_integer and op.inputs[0].sizing.is_unsized
+    ]
+    if not powers:
+        return
+    bounds = GuardedBounds(kernel.body)
+    kept = {op.counter for op in kernel.body.walk() if isinstance(op, For)}
+    kept |= {
+        op.result
+        for op in ops
+        if op.function is CAST and not (op.result.sizing.is_unsized or op.result.sizing.is_truth)
+    }
+    flow = Flow(kernel.body, _FLOATS_TOO, lambda value: value not in kept)
+    fractions = reached((op.result for op in powers if bounds.at(op, op.inputs[1]).low < 0), flow.results)
+    users = [op for op in ops if _wants_a_float(op) and not fractions.isdisjoint(op.inputs)]
+    chosen = reached((value for op in users for value in op.inputs), flow.sources, within=fractions)
+    twins = Twins(kernel, chosen, float64, {INTEGER_POWER: _TRUE_POWER})
+    for op in users:
+        with building(kernel, op) as before:
+            op.inputs = tuple(map(twins.of, op.inputs))
+        kernel.body.replace(op, [*before, op])
+
+
+def _wants_a_float(op: Elementwise) -> bool:
+    if op.function is CAST:
+        return not op.dtype.is_integer
+    return op.function in logic.COMPARISONS and op.inputs[0].dtype is int32
