@@ -1,0 +1,1 @@
+"""Generated scalar programs, whose oracle is CPython itself."""
