@@ -35,6 +35,7 @@ from kt.transpiler.passes.squarings import keep_squarings_in_loops
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.passes.wide_integers import widen_integers
+from kt.transpiler.passes.wrapped_indices import check_wrapped_indices
 from kt.transpiler.products.accumulation import accumulate_in_products
 from kt.transpiler.products.feeding import feed_from_rings
 from kt.transpiler.products.in_flight import keep_products_in_flight
@@ -57,6 +58,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     refuse_compound_tiles,
     compute_negative_powers,
     widen_integers,
+    check_wrapped_indices,
     drop_idle_casts,
     insert_checks,  # early, since a fault is one even where nothing uses its result
     resolve_padding,

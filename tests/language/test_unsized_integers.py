@@ -7,7 +7,7 @@ import pytest
 
 import kt
 from kt import simt
-from support import assert_equal, both_models, launched
+from support import assert_equal, both_models, launched, refused
 
 
 def scaled(n, by):
@@ -105,6 +105,34 @@ def test_an_index_of_a_huge_array_does_not_wrap():
         kt.store(x, (block * 4096 // x.shape[1], 0), kt.full((1, 2), 4, kt.uint8))
 
     assert launched(element, huge_zeros(2**16 + 1, 2**15), 2**19)[-1, :3].tolist() == [4, 4, 0]
+
+
+@pytest.mark.parametrize("block", [None, 32], ids=["tile", "thread"])
+def test_checked_mode_reports_an_index_that_wrapped(block, monkeypatch):
+    def element(out, x, n: int):
+        at = 0
+        for _ in range(2):
+            at += n * 2
+        place = at if block else at + kt.arange(2, dtype=kt.int32)
+        kt.store(out, 0, x[place % 3])  # <-
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    x = np.arange(3, dtype=np.int32)
+    assert launched(element, np.zeros(2, np.int32), x, 2**28, block=block)[0] == 2**30 % 3
+    with refused(kt.CheckError, match="wrapped"):
+        launched(element, np.zeros(2, np.int32), x, 2**30, block=block)
+
+
+def test_a_narrow_variable_never_takes_a_wider_value_in_silence():
+    def last(out, x, n: int):
+        found = x[0]
+        for k in range(n):
+            if k > 1:
+                found = k
+        out[0] = found  # <-
+
+    with refused(match="found"):
+        launched(last, np.zeros(1, np.int32), np.int8([1]), 300)
 
 
 def test_what_cannot_overflow_stays_int32():

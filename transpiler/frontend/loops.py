@@ -223,6 +223,9 @@ def _settle(
             if merging.agree(Dict(found), Dict(patterns)):
                 raise
         translated = loop.body
+        if not attempt and (lost := {n: literals[n] for n in literals if isinstance(found[n], Unusable)}):
+            with contextlib.suppress(TileTypeError, TileValueError):  # nor may it merge with it, as in an inner loop
+                found = trial(patterns | lost)[0]
         following = with_totals(found)
         holds_still = merging.agree(Dict(following), Dict(patterns)) and loop.body is translated
         patterns = following

@@ -27,7 +27,7 @@ def widened(start: Any, pattern: Any) -> Any:
         return pattern
     return Slot(
         TileType(wide, pattern.type.shape),
-        Sizing(narrow=terms, is_total=held is terms or pattern.sizing.is_total or bool(pattern.type.shape)),
+        Sizing(narrow=terms, is_total=held is terms or bool(pattern.type.shape)),
     )
 
 
