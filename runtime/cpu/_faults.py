@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from kt._abi import NamedArray, Program, ReportParameter
 from kt._errors import CheckError, Error, LaunchError, Location
+from kt.runtime import reports
 
 _PLACEHOLDER = re.compile(r"\{(site|shared|global) (-?\d+)\}")
 _MOST_TRIES = 100_000  # in the search for an element of a view whose axes interleave
@@ -19,6 +20,15 @@ _MOST_TRIES = 100_000  # in the search for an element of a view whose axes inter
 
 def is_checked(program: Program) -> bool:
     return any(isinstance(parameter, ReportParameter) for parameter in program.parameters)
+
+
+def raise_recorded(program: Program, parameters: int) -> None:
+    """Raise the fault that a checked kernel has recorded, if any. What the machine found later follows from it."""
+    if is_checked(program):
+        place = program.parameters.index(ReportParameter())
+        holder = (ctypes.c_size_t * (place + 1)).from_address(parameters)[place]
+        if record := ctypes.c_size_t.from_address(holder).value:
+            reports.raise_fault(program, ctypes.string_at(record, len(reports.BLANK)))
 
 
 def error_for(program: Program, report: str, parameters: int) -> Error:
@@ -51,7 +61,8 @@ def error_for(program: Program, report: str, parameters: int) -> Error:
 def _failed_test(program: Program, report: str) -> list[str]:
     """Return the source line of the test that a report names, with carets under it."""
     for site in program.sites:
-        if f": {os.path.basename(site.location.filename)}:{site.location.line}: `{site.array}`: " in report:
+        subject = f"assertion failed: {site.message}" if site.kind == "assert" else f"`{site.array}`: "
+        if f": {os.path.basename(site.location.filename)}:{site.location.line}: {subject}" in report:
             return site.location.underlined()
     return []
 

@@ -66,6 +66,7 @@ class CpuKernel:
         if threading.current_thread() is threading.main_thread():
             request.interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if fault := _machine.run(request):
+            _faults.raise_recorded(program, params)
             raise _faults.error_for(program, fault, params)
 
 

@@ -196,7 +196,7 @@ class ReportParameter:
         };
 
     The pointer is null where nobody can read the record, as under graph capture. Either way the kernel must skip the
-    faulty operation and run to its end without a trap, so that the context stays usable.
+    faulty operation and end without a trap, so that the context stays usable.
     """
 
     argument: int = -1  # it belongs to none
@@ -302,7 +302,8 @@ class Program:
     # Blocks along x that the kernel can use as a cluster. It also runs alone, as it must on other grids.
     cluster: int = 1
     cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
-    reads_grid_y: bool = True  # False if nothing in it can tell apart the blocks along y
+    # Of a thread kernel: those of y (1) and z (2) along which every block would only repeat the first one's work.
+    unread_axes: tuple[int, ...] = ()
     products: tuple[Product, ...] = ()
     sites: tuple[Site, ...] = ()  # a `ReportParameter`'s record names one by number, and a failed test by its line
     ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts

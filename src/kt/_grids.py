@@ -100,19 +100,13 @@ def derive(leaves: Leaves, geometries: Sequence[Geometry | None]) -> Grid | None
     return grids[first]
 
 
-def _y_meant_as_threads(program: Program, hints: Hints) -> int | None:
-    """Return the y of Numba's `kernel[blocks, threads]`, if here that would only run each thread's work many times."""
-    threads, *others = program.block
-    return threads if hints.block_shape and threads > 1 and others == [1, 1] and not program.reads_grid_y else None
-
-
 def rule_of(program: Program, hints: Hints, derived: Grid | None) -> GridRule:
     limits = list(GRID_LIMITS)
     for axis, threads in enumerate(program.block) if hints.block_shape or program.ownership else ():
         is_shared = any(axis not in owned.axes for owned in program.ownership)
         limits[axis] = min(limits[axis], (1 if is_shared else MOST_THREADS_ALONG_AXIS) // threads)
-    if mistaken := _y_meant_as_threads(program, hints):
-        limits[1] = min(limits[1], mistaken - 1)
+    for axis in program.unread_axes:
+        limits[axis] = min(limits[axis], 1)
     return GridRule((limits[0], limits[1], limits[2]), hints.cluster or 1, derived)
 
 
@@ -132,10 +126,12 @@ def settle(given: Any, rule: GridRule, program: Program, leaves: Leaves, hints: 
             f"`{leaves.kernel_name}` has clusters of {rule.multiple} blocks, but the grid has {grid[0]} along x",
             help=f"round it up to a multiple of {rule.multiple}, as `.over` does",
         )
-    if grid[1:] == (_y_meant_as_threads(program, hints), 1):
+    if unread := [axis for axis in program.unread_axes if grid[axis] > 1]:
         raise LaunchError(
-            f"the grid has {grid[1]} blocks along y, which `{leaves.kernel_name}` never tells apart",
-            help=f"`block=` gives the threads, so write {leaves.kernel_name}[{grid[0]}](...)",
+            f"the grid has {grid[unread[0]]} blocks along {_AXES[unread[0]]}, which `{leaves.kernel_name}` never tells "
+            "apart, so each would repeat the same work",
+            help="unlike Numba's [blocks, threads], the brackets hold the grid alone, as `block=` gives the threads: "
+            f"write {leaves.kernel_name}[{grid[0]}](...), or read `simt.index({unread[0]})` in the kernel",
         )
     for owned in program.ownership:
         for axis, name in enumerate(_AXES):

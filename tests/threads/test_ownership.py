@@ -55,7 +55,7 @@ def test_a_disjoint_drops_writes_and_reads_zero_past_its_end():
     step.over(64)(whole[:40], seen)
     assert_equal(whole, [[1, 1, 2]] * 40 + [[0, 0, 0]] * 24)
     assert_equal(seen, [41] * 40 + [40] * 24)
-    with pytest.raises(kt.LaunchError, match="`pos`.*along y would share"):
+    with pytest.raises(kt.LaunchError, match="2 blocks along y"):
         step[2, 2](whole, seen)
 
 
@@ -126,18 +126,3 @@ def test_a_tile_kernel_has_no_disjoint():
 
     with refused(match="only a thread kernel"):
         tiles.emit(sample(4))
-
-
-def test_threads_in_the_brackets_are_refused():
-    @kt.transpile(block=32)
-    def count(out, AXIS: kt.Constant[int]):
-        simt.atomic_add(out, simt.block_idx(AXIS), 1)
-
-    out = np.zeros(33, "int32")
-    for _ in range(2):  # the second time, a launch that repeats
-        count[1, 2](out, 0)
-        with pytest.raises(kt.LaunchError, match="32 blocks along y"):
-            count[1, 32](out, 0)
-    count[1, 33](out, 0)
-    count[1, 32](out, 1)
-    assert_equal(out, [32 * 38, *[32] * 31, 0])

@@ -20,7 +20,7 @@ from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.logic import NOT
 from kt.transpiler.ops.views import positions, underlying
-from kt.transpiler.simt.checks import Check
+from kt.transpiler.simt.checks import Check, ExitAfterFault
 from kt.transpiler.simt.elements import ElementAccess
 from kt.transpiler.simt.warps import SyncWarp
 
@@ -277,7 +277,9 @@ def _call(out: Emitter, op: Call) -> None:
             parameters.append(f"{out.value_type(result)}& {name}")
             inputs.append(out.registers(result))
         write_block(out, op.body)
-    if out.kernel.options.checked and any(isinstance(each, Check | RequireInside) for each in op.walk()):
+    if out.kernel.options.checked and any(
+        isinstance(each, Check | ExitAfterFault | RequireInside) for each in op.walk()
+    ):
         parameters.append(f"kt::Report* {out.report}")
         inputs.append(out.report)
     type = out.value_type(op.result) if len(op.results) == 1 else "void"

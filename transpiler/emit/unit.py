@@ -17,6 +17,8 @@ from kt.transpiler.emit.declarations import Struct, dimensions
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.ops.atomics import Atomic
+from kt.transpiler.simt.atomics import ThreadAtomic
 from kt.transpiler.simt.indices import reads_grid_axis, thread_number
 
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
@@ -94,7 +96,7 @@ def write_program(kernel: Kernel) -> Program:
         shared_bytes=shared_bytes,
         cluster=kernel.cluster,
         cooperative=out.is_cooperative,
-        reads_grid_y=bool(out.foreign) or any(reads_grid_axis(op, 1) for op in kernel.body.walk()),
+        unread_axes=_unread_axes(kernel) if kernel.options.block and not out.foreign else (),
         products=tuple(kernel.products),
         foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),
@@ -107,6 +109,14 @@ def write_program(kernel: Kernel) -> Program:
 
 def _declared_axes(block: tuple[int, int, int]) -> tuple[int, ...]:
     return block[: 3 if block[2] > 1 else 2 if block[1] > 1 else 1]
+
+
+def _unread_axes(kernel: Kernel) -> tuple[int, ...]:
+    """Blocks can also tell each other apart by what an atomic gives them, as when they draw work from a counter."""
+    ops, users = list(kernel.body.walk()), kernel.body.users()
+    if any(users[result] for op in ops if isinstance(op, Atomic | ThreadAtomic) for result in op.results):
+        return ()
+    return tuple(axis for axis in (1, 2) if not any(reads_grid_axis(op, axis) for op in ops))
 
 
 def _named_arrays(kernel: Kernel) -> Iterator[NamedArray]:

@@ -38,6 +38,7 @@ from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
+from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.casts import sized
 from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, values_in
 from kt.transpiler.ops.elementwise import known_number
@@ -234,7 +235,7 @@ def _can_be_function(body: Block, results: list[Any]) -> bool:
         values = [value for value in values if isinstance(value.type, TileType)]
         fits = all(op.per_thread or isinstance(op, ThreadOp) for op in ops)
     else:
-        fits = all(isinstance(op, Expression | Region | Jump) for op in ops)
+        fits = all(isinstance(op, Expression | Region | Jump | RequireInside) for op in ops)
     return (
         fits
         and all(isinstance(value.type, TileType) and not value.shape for value in (*values, *returned))

@@ -1,4 +1,4 @@
-"""Printing and assertions. One thread speaks for its block, but for the scalars of a thread kernel."""
+"""Printing and assertions. One thread prints for its block, but for the scalars of a thread kernel."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kt._abi import Site
 from kt._dtypes import bool_
 from kt._errors import TileTypeError
 from kt.transpiler.emit import cpp
@@ -74,6 +75,8 @@ class PrintTile(ThroughScratch):
 
 @dataclass(eq=False)
 class Assert(Op):
+    """Every thread that finds it false stops there, so that none goes on to a fault that it was to prevent."""
+
     has_effect = True
 
     condition: Value  # a scalar
@@ -84,10 +87,8 @@ class Assert(Op):
         out.include("ptx/debug")
         place = (string_literal(os.path.basename(self.location.filename)), self.location.line)
         call = cpp.call("kt::fail", string_literal(self.message), *place)
-        failed = cpp.unary("!", out.scalar(self.condition))
-        if not self.per_thread:
-            failed = cpp.binary(failed, "&&", cpp.Expr(f"{out.group}.thread == 0"))
-        out.statement(f"if ({failed}) {call}")
+        out.site(Site("assert", self.location, message=self.message))
+        out.statement(f"if ({cpp.unary('!', out.scalar(self.condition))}) {call}")
 
 
 def _is_per_thread(*values: Value) -> bool:

@@ -7,22 +7,43 @@ v = read(x, i)    =>    inside = check(x, i)
 from __future__ import annotations
 
 from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import While
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops import arithmetic
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.enums import MemoryScope
 from kt.transpiler.ops.logic import not_equal
+from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.printing import Assert
-from kt.transpiler.simt.checks import Test, check
+from kt.transpiler.simt.barriers import Sync
+from kt.transpiler.simt.checks import ExitAfterFault, Test, check
 from kt.transpiler.simt.elements import ElementAccess
 
 _DIVISIONS = (arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV)
 
 
 def insert_checks(kernel: Kernel) -> None:
-    for block in kernel.body.walk_blocks() if kernel.options.checked else ():
+    if not kernel.options.checked:
+        return
+    ops = list(kernel.body.walk())
+    if any(isinstance(op, Assert) for op in ops):
+        _forgo_producer(ops)
+    for block in kernel.body.walk_blocks():
         block.ops = [each for op in block.ops for each in _checked(kernel, op)]
+    for op in ops:
+        if isinstance(op, While):
+            op.body.ops.insert(0, ExitAfterFault().at(op))
+        elif isinstance(op, Sync) and op.scope is MemoryScope.CLUSTER:
+            kernel.body.replace(op, [op, ExitAfterFault().at(op)])
+
+
+def _forgo_producer(ops: list[Op]) -> None:
+    """TMA loads have a thread of their own, which would wait for ever for those that an assertion has ended."""
+    for op in ops:
+        if isinstance(op, Load):
+            op.allow_tma = False
 
 
 def divisor_of(op: Op) -> Value | None:
@@ -34,7 +55,7 @@ def divisor_of(op: Op) -> Value | None:
 def _checked(kernel: Kernel, op: Op) -> list[Op]:
     with building(kernel, op) as tests:
         if isinstance(op, Assert):
-            check(Test("assert", op.message), None, [op.condition])
+            check(Test("assert", op.message, ends_thread=True), None, [op.condition])
         elif divisor := divisor_of(op):
             check(Test("division"), None, [not_equal(divisor, 0)])
         elif isinstance(op, ElementAccess) and op.indices:

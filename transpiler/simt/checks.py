@@ -1,4 +1,4 @@
-"""The tests that a checked kernel makes. Each records the launch's first fault, and lets the kernel go on."""
+"""The tests that a checked kernel makes. Each records the launch's first fault; only an `assert` ends its thread."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ class Test:
     message: str = ""
     from_end: bool = False  # negative indices count from the end
     owned: int = 0  # leading indices that may lie outside with no fault
+    ends_thread: bool = False  # if it fails
 
     def __str__(self) -> str:
         return self.kind
@@ -48,7 +49,7 @@ class Test:
         name, rank = (array.name or "array", min(len(inputs), REPORT_VALUES)) if array else ("", 0)
         site = cpp.labelled("site", out.site(Site(self.kind, out.op.location, name, rank, self.message)))
         if array is None:
-            return cpp.call("kt::check", out.report, site, *inputs)
+            return cpp.call("kt::check_assertion" if self.ends_thread else "kt::check", out.report, site, *inputs)
         shape = cpp.braces(elements.spell_extent(out, array, axis) for axis in range(len(inputs)))
         function = "kt::check_subscript" if self.from_end else "kt::check_index"
         template = [cpp.labelled("Owned", self.owned)] if self.owned else []
@@ -111,6 +112,17 @@ class CheckTile(PerRegister):
         wanted += [out.element(self.mask, at)] if self.mask else []
         call = self.test.spell(out, self.array, [out.element(value, at) for value in self.inputs])
         out.statement(f"if ({cpp.chain('&&', wanted, '')}) {call}" if wanted else call)
+
+
+@dataclass(eq=False)
+class ExitAfterFault(ThreadOp):
+    """Ends this thread if any thread has recorded a fault."""
+
+    has_effect = True
+
+    def emit(self, out: Emitter) -> None:
+        if not out.kernel.has_wgmma:  # the warps of a warpgroup, and their producer, could not agree on when to leave
+            out.statement(cpp.call("kt::exit_after_fault", out.report))
 
 
 def check(test: Test, array: Value | None, inputs: Sequence[Value], mask: Value | None = None) -> Value | None:

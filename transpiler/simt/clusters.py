@@ -17,13 +17,14 @@ from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arithmetic import mod
+from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.enums import MemoryScope
 from kt.transpiler.ops.logic import equal
-from kt.transpiler.ops.printing import assert_
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt.barriers import Sync
 from kt.transpiler.simt.buffers import Space, type_of
+from kt.transpiler.simt.checks import Test, check
 from kt.transpiler.simt.indices import block_shape
 
 if TYPE_CHECKING:
@@ -104,5 +105,7 @@ def cluster_shared(array: Any, rank: Any) -> Any:
         raise TileValueError(f"`rank` is {block}, but a cluster has the blocks 0 to {blocks - 1}")
     if isinstance(block, Value) and builder().kernel.options.checked:
         given, block = block, mod(block, blocks)
-        assert_(equal(given, block), f"`rank` must be from 0 to {blocks - 1}")
+        check(Test("assert", f"`rank` must be from 0 to {blocks - 1}"), None, [equal(given, block)])
+    elif isinstance(block, Value):
+        require_inside("the blocks of the cluster", [block], [blocks], from_end=False)
     return build(InBlock(array, cast(block, int32))) if has_cluster() else array

@@ -81,7 +81,7 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     pieces = Pieces.of(program)
     details, body = re.split(r"^__global__ .*\n" + re.escape(pieces.head) + " \\{\n", pieces.code, flags=re.MULTILINE)
     if program.shared_bytes or "kt::Group" in masked(body):
-        problem = f"`{function.__name__}` works on tiles, prints or asserts, which takes a whole block"
+        problem = f"`{function.__name__}` works on tiles or prints, which takes a whole block"
         raise Error(problem, help="export a kernel instead")
 
     declared = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",")]

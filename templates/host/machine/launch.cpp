@@ -104,6 +104,10 @@ void fault(const char* format, ...) {
   siglongjmp(escape, 1);
 }
 
+void raise_pending_finding() {
+  if (const char* finding = pending_finding()) fault("%s", finding);
+}
+
 void require_arch(const char* instruction, int least, int arch) {
   if (arch < least) fault("%s needs sm_%d, but the kernel is built for sm_%d", instruction, least / 10, arch / 10);
 }

@@ -176,7 +176,7 @@ void run_cluster(Dim3 first) {
   self = nullptr;
   write_tma_stores();
   for (unsigned rank = 0; rank < launch.cluster; ++rank) check_shared_margin(blocks[rank]);
-  if (const char* finding = pending_finding()) fault("%s", finding);
+  raise_pending_finding();
   if (launch.checked) retire_shadow();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 #include "kt/ptx/claim.cuh"
 #include "kt/ptx/site.cuh"
+#include "kt/ptx/stop.cuh"
 
 namespace kt {
 
@@ -24,6 +25,16 @@ KT_DEVICE bool record_fault(Report* report, int site) {
 KT_DEVICE bool check(Report* report, int site, bool holds) {
   if (!holds) record_fault(report, site);
   return holds;
+}
+
+// A thread does not go on past a failed `assert`.
+KT_DEVICE void check_assertion(Report* report, int site, bool holds) {
+  if (!check(report, site, holds)) exit_thread();
+}
+
+// After any thread's fault, a loop might never end, and a block of the cluster may have gone.
+KT_DEVICE void exit_after_fault(const Report* report) {
+  if (report && is_claimed(&report->site)) exit_thread();
 }
 
 // It is no fault to be outside along the first `Owned` axes.

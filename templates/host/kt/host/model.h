@@ -13,6 +13,8 @@ extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 // Ends the launch with an error.
 [[noreturn]] void fault(const char* format, ...) __attribute__((format(printf, 1, 2)));
+// Faults if the checker has found something that it has yet to report.
+void raise_pending_finding();
 // Faults if `arch`, a value of __CUDA_ARCH__, is below `least`.
 void require_arch(const char* instruction, int least, int arch);
 

@@ -4,6 +4,13 @@
 
 namespace kt {
 
-KT_DEVICE bool claim_word(unsigned* word, unsigned value) { return *word == 0 && (*word = value); }
+KT_DEVICE bool claim_word(unsigned* word, unsigned value) {
+  if (*word) return false;
+  host::raise_pending_finding();
+  *word = value;
+  return true;
+}
+
+KT_DEVICE bool is_claimed(const unsigned* word) { return *word != 0; }
 
 }  // namespace kt

@@ -13,7 +13,7 @@ KT_DEVICE void print(const char* format, Arguments... arguments) {
   dprintf(/*descriptor=*/1, format, arguments..., /*never read=*/0);
 }
 
-KT_DEVICE void fail(const char* message, const char* file, unsigned line) {
+[[noreturn]] KT_DEVICE void fail(const char* message, const char* file, unsigned line) {
   host::fault("%s:%u: assertion failed: %s", file, line, message);
 }
 
