@@ -24,6 +24,8 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.meetings import insert_meetings
+from kt.transpiler.passes.missing_lanes import check_missing_lanes
 from kt.transpiler.passes.negative_powers import compute_negative_powers
 from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
@@ -60,6 +62,8 @@ PASSES: list[Callable[[Kernel], None]] = [
     widen_integers,
     check_wrapped_indices,
     drop_idle_casts,
+    insert_meetings,
+    check_missing_lanes,  # both add assertions, which checked mode then takes over
     insert_checks,  # early, since a fault is one even where nothing uses its result
     resolve_padding,
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout

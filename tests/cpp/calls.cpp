@@ -55,6 +55,7 @@ int main() {
   const int64_t eight[] = {8};
   shown_parameter = 0, shown_bytes = 12;
   SHOW("structs", acme::weigh(1, {bodies(4), {8}}, {at<acme::Place>(2), {8}}, 0));
+  SHOW("threads in the grid", acme::weigh({1, 32}, {bodies(4), {8}}, {at<acme::Place>(2), {8}}, 0));
   SHOW("misaligned structs", acme::weigh(1, {bodies(2), {8}}, {at<acme::Place>(2), {8}}, 0));
   SHOW("C structs", acme_weigh_launch(1, 1, 1, bodies(0), eight, nullptr, y, eight, nullptr, 0, nullptr));
   const int64_t shape[] = {4, 64}, strides[] = {1, 4};

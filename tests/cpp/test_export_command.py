@@ -58,7 +58,7 @@ def test_a_hand_written_file_is_never_replaced(tmp_path, capsys):
         ("noise", "would hide the noise.h that it includes"),
         ("clear --arg x=f32[4]", "`clear` is C++ already"),
         ("sample --device-function", "only declares C++ or PTX"),
-        ("loud --device-function", "prints or asserts"),
+        ("loud --device-function", "tiles or prints"),
     ],
 )
 def test_what_cannot_be_exported_is_named(arguments, message, tmp_path, capsys):

@@ -85,6 +85,7 @@ def test_a_broken_contract_is_refused_with_its_reason(calls):
         "null": "scale: x has a null or misaligned pointer, or a bad shape",
         "negative": "scale: x has a null or misaligned pointer, or a bad shape",
         "tall grid": "scale: the grid is out of range",
+        "threads in the grid": "weigh: the kernel never tells apart the blocks along y; it takes blocks, not threads",
         "zero step": "shift: the grid divides by zero",
         "literal extent": "shift: x.shape[1] must equal 2",
     }

@@ -23,7 +23,7 @@ from kt.transpiler.ops import arithmetic
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.casts import CAST
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.elementwise import Elementwise, applies
 from kt.transpiler.ops.lists import Length
 from kt.transpiler.simt.indices import GlobalIndex, Lane, ThreadIndex, Warp
 
@@ -70,10 +70,16 @@ class Ranges:
 
     def is_inside(self, op: Op, index: Value, extent: Term, *, from_end: bool) -> bool:
         """Whether `0 <= index < extent` there; or `-extent <= index < extent`, if it may count from the end."""
-        if not self._proves(op, index, (self.term(index), extent, 1)):
+        if not self._is_below(op, index, extent, _DEEPEST):
             return False
         reach = Term(0, -self._bounds.at(op, index).low)
         return self.is_natural(op, index) or (from_end and self._proves(op, index, (reach, extent, 0)))
+
+    def _is_below(self, op: Op, value: Value, limit: Term, depth: int) -> bool:
+        if self._proves(op, value, (self.term(value), limit, 1)):
+            return True
+        greater = applies(self._origin(value), _MAX) if depth else None
+        return greater is not None and all(self._is_below(op, each, limit, depth - 1) for each in greater.inputs)
 
     def _origin(self, value: Value) -> Value:
         return self._passed.get(value, value)

@@ -29,7 +29,11 @@ class Uniformity:
                 parting = self._visit_region(op, parting)
             else:
                 for result in op.results:
-                    self._mark(result, None if op.collects else op if op.varies else self._source(*op.operands()))
+                    self._mark(result, self._cause(op))
+
+    def _cause(self, op: Op) -> Op | None:
+        """What makes the results of an operation differ between threads, if anything does."""
+        return None if op.collects else op if op.varies else self._source(*op.operands())
 
     def _rejoins(self, jump: Jump, place: int) -> bool:
         """Whether all threads start a loop's next trip together, and bring this value whichever way they come."""

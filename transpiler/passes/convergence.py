@@ -23,7 +23,7 @@ def check_convergence(kernel: Kernel) -> None:
     if kernel.options.block is None:
         return
     uniformity, threads = Uniformity(kernel.body), math.prod(kernel.options.block)
-    for op in filter(_needs_the_block, kernel.body.walk()):
+    for op in filter(needs_the_block, kernel.body.walk()):
         what = "a barrier" if isinstance(op, Sync) else "a tile operation"
         if parting := uniformity.divergent.get(op):
             raise _divergence(op, what, parting, uniformity)
@@ -44,7 +44,7 @@ def check_convergence(kernel: Kernel) -> None:
                 )
 
 
-def _needs_the_block(op: Op) -> bool:
+def needs_the_block(op: Op) -> bool:
     has_tiles = any(value.is_spread for value in (*op.operands(), *op.results))
     return has_tiles or not (op.per_thread or isinstance(op, Gather))
 

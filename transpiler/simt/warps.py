@@ -1,10 +1,15 @@
-"""What the lanes of a warp do together. A `mask` has a bit for each lane that takes part; by default, all do."""
+"""What the lanes of a warp do together.
+
+A `mask` has a bit for each lane that takes part; by default, all that get there do.
+`passes/meetings.py` finds the default masks, and `passes/missing_lanes.py` watches what shuffles take from other lanes.
+"""
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import DType, bool_, float32, int32, uint32
@@ -19,6 +24,7 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.casts import cast, is_narrow_float
 from kt.transpiler.ops.composites import parts_of, rebuilt
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt import complexes
@@ -28,15 +34,45 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 
+_ALL_LANES = 2**WARP - 1
+
+
+class Kind(enum.Enum):
+    SHUFFLE = "shuffle"  # each lane reads one other
+    AGREED = "agreed"  # every lane gets the same result
+    BY_LANE = "by lane"  # each gets its own, from all the lanes
+    MEETING = "meeting"  # it finds the lanes that are there
+    GLANCE = "glance"  # it waits for no lane
+
+
 @dataclass(eq=False)
-class Collective(Query):
-    has_effect = True  # lanes in another branch may be waiting for it, even if nothing uses this result
+class WarpOp(ThreadOp):
+    has_effect = True  # lanes in another branch may be waiting for it, even if nothing uses its result
+
+    mask: Value | None = field(default=None, kw_only=True)  # None for the whole warp
+    has_met: bool = field(default=False, kw_only=True)  # the mask is not the user's, but that of a meeting
+
+    @property
+    def waits(self) -> bool:
+        return True
+
+    def masks(self, out: Emitter) -> list[cpp.Expr]:
+        return [out.scalar(self.mask)] if self.mask else []
+
+
+@dataclass(eq=False)
+class Collective(WarpOp, Query):
     is_collective = True
     varies = True
 
     function: str
+    kind: Kind
     inputs: tuple[Value, ...]
     dtype: DType
+
+    @property
+    def waits(self) -> bool:
+        return self.kind is not Kind.GLANCE
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]
@@ -45,9 +81,10 @@ class Collective(Query):
         return self.inputs[0].sizing if self.function.startswith(("shuffle", "warp_")) else SIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        out.include("warp_reduce" if self.function.startswith("warp_") else "ptx/warp")
+        plain = "warp_reduce" if self.function.startswith("warp_") else "ptx/warp"
+        out.include("lanes" if self.has_met or self.kind is Kind.MEETING else plain)
         out.cooperate()
-        return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs))
+        return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs), *self.masks(out))
 
     def emit(self, out: Emitter) -> None:
         if out.plan.is_used(self.result):
@@ -56,24 +93,23 @@ class Collective(Query):
             out.statement(self.element(out, Layout.whole()))
 
     def name_hint(self) -> str:
-        return "shuffled" if self.function.startswith("shuffle") else self.function
+        return "shuffled" if self.kind is Kind.SHUFFLE else self.function
 
 
 @dataclass(eq=False)
-class SyncWarp(ThreadOp):
-    has_effect = True
-
-    mask: tuple[Value, ...]
-
+class SyncWarp(WarpOp):
     def emit(self, out: Emitter) -> None:
         out.include("ptx/warp")
         out.cooperate()
-        out.statement(cpp.call("kt::sync_warp", *map(out.scalar, self.mask)))
+        out.statement(cpp.call("kt::sync_warp", *self.masks(out)))
 
 
-def _mask(function: str, mask: Any) -> tuple[Value, ...]:
+def _mask(function: str, mask: Any) -> Value | None:
+    """A mask of all lanes is the default one, since CUDA programs write it also where some lanes have exited."""
     block_shape(function)
-    return () if mask is None else (cast(arguments.integer_scalar(mask, "`mask`"), uint32),)
+    if mask is None or constant_of(lanes := arguments.integer_scalar(mask, "`mask`")) in (-1, _ALL_LANES):
+        return None
+    return cast(lanes, uint32)
 
 
 def _typed(item: Any, what: str) -> Value:
@@ -89,8 +125,8 @@ def _shuffled(function: str, item: Any, source: Any, mask: Any) -> Any:
             *_shuffled(function, tuple(complexes.part(item, n) for n in ("real", "imag")), source, mask)
         )
     value = _typed(item, "the value to shuffle")
-    lanes = (cast(arguments.integer_scalar(source, "the lane"), int32), *_mask(function, mask))
-    return build(Collective(function, (value, *lanes), value.dtype))
+    operand = cast(arguments.integer_scalar(source, "the lane"), int32)
+    return build(Collective(function, Kind.SHUFFLE, (value, operand), value.dtype, mask=_mask(function, mask)))
 
 
 @builtin
@@ -117,12 +153,12 @@ def shuffle_down(value: Any, delta: Any, *, mask: Any = None) -> Any:
     return _shuffled("shuffle_down", value, delta, mask)
 
 
-def _poll(name: str, takes: DType | None, gives: DType, doc: str) -> Callable[..., Any]:
+def _poll(name: str, takes: DType | None, gives: DType, doc: str, kind: Kind = Kind.AGREED) -> Callable[..., Any]:
     def call(value: Any, *, mask: Any = None) -> Any:
         lanes, typed = _mask(name, mask), _typed(value, f"the operand of `{name}`")
         if typed.dtype.is_compound:
             rules.numeric(typed.dtype, f"`{name}`", typed)
-        return build(Collective(name, (cast(typed, takes or typed.dtype), *lanes), gives))
+        return build(Collective(name, kind, (cast(typed, takes or typed.dtype),), gives, mask=lanes))
 
     call.__name__, call.__doc__ = name, doc
     return builtin(call)
@@ -131,11 +167,13 @@ def _poll(name: str, takes: DType | None, gives: DType, doc: str) -> Callable[..
 ballot = _poll("ballot", bool_, uint32, "Return a uint32 with a bit for each lane whose `value` is true.")
 vote_any = _poll("vote_any", bool_, bool_, "Return whether `value` is true in some lane.")
 vote_all = _poll("vote_all", bool_, bool_, "Return whether `value` is true in every lane.")
-match_any = _poll("match_any", None, uint32, "Return a uint32 with a bit for each lane whose `value` has these bits.")
+match_any = _poll(
+    "match_any", None, uint32, "Return a uint32 with a bit for each lane whose `value` has these bits.", Kind.BY_LANE
+)
 match_all = _poll("match_all", None, bool_, "Return whether `value` has the same bits in every lane.")
 
 
-def _reduction(name: str, doc: str) -> Callable[..., Any]:
+def _reduction(name: str, doc: str, kind: Kind = Kind.AGREED) -> Callable[..., Any]:
     def call(value: Any) -> Any:
         if (threads := math.prod(block_shape(name))) % WARP:
             raise TileValueError(
@@ -147,28 +185,28 @@ def _reduction(name: str, doc: str) -> Callable[..., Any]:
         dtype = rules.numeric(typed.dtype, f"`{name}`", typed)
         if name.endswith("sum"):
             terms = as_terms(typed)
-            return build(Collective(name, (terms,), terms.dtype))
+            return build(Collective(name, kind, (terms,), terms.dtype))
         wide = float32 if is_narrow_float(dtype) else dtype
-        return cast(build(Collective(name, (cast(typed, wide),), wide)), dtype)
+        return cast(build(Collective(name, kind, (cast(typed, wide),), wide)), dtype)
 
-    call.__name__, call.__doc__ = name, f"{doc} All 32 lanes take part."
+    call.__name__, call.__doc__ = name, f"{doc} Only the lanes that get here take part."
     return builtin(call)
 
 
 warp_sum = _reduction("warp_sum", "Return to every lane the sum of `value` over the warp.")
 warp_min = _reduction("warp_min", "Return to every lane the least `value` of the warp. A NaN loses.")
 warp_max = _reduction("warp_max", "Return to every lane the greatest `value` of the warp. A NaN loses.")
-warp_cumsum = _reduction("warp_cumsum", "Return the sum of `value` over this lane and those below it.")
+warp_cumsum = _reduction("warp_cumsum", "Return the sum of `value` over this lane and those below it.", Kind.BY_LANE)
 
 
 @builtin
 def active_mask() -> Any:
     """Return a uint32 with a bit for each lane that happens to be at this call with this one."""
     block_shape("active_mask")
-    return build(Collective("active_mask", (), uint32))
+    return build(Collective("active_mask", Kind.GLANCE, (), uint32))
 
 
 @builtin
 def sync_warp(mask: Any = None) -> None:
     """Wait for the lanes of the warp, and see what they have written."""
-    builder().add(SyncWarp(_mask("sync_warp", mask)))
+    builder().add(SyncWarp(mask=_mask("sync_warp", mask)))

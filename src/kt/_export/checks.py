@@ -56,7 +56,7 @@ def thread_refusals(grid: str, program: Program, cluster: int, arguments: Sequen
     if cluster > 1:
         yield Refusal(f"{grid}.x % {cluster} != 0", f"the grid's x must be a multiple of the cluster's {cluster}")
     for name in (_AXES[axis] for axis in program.unread_axes):
-        reason = f"the kernel never tells apart the blocks along {name}; the grid counts blocks, and not threads"
+        reason = f"the kernel never tells apart the blocks along {name}; it takes blocks, not threads"
         yield Refusal(f"{grid}.{name} > 1", reason)
     names = {argument.index: argument.name for argument in arguments}
     for owned in program.ownership:

@@ -1,0 +1,59 @@
+// Warp operations that only some lanes of a warp may reach.
+#pragma once
+#include "kt/ptx/bits.cuh"
+#include "kt/warp_reduce.cuh"
+
+namespace kt {
+
+// The lanes that have not exited, once all of them are at this call.
+KT_DEVICE unsigned live_lanes() { return ballot(true); }
+
+// Returns the lanes that come to this place. Places are numbered in the program's order, and each lane that has not
+// exited must come to some place. Those at the earliest go on, while the others wait for them to catch up or to exit.
+KT_DEVICE unsigned meet(int place) {
+  while (!match_all(place)) {
+    int earliest = place;
+    for (unsigned unseen = live_lanes(); unseen;) {
+      const int theirs = shuffle(place, ffs(unseen) - 1, kAllLanes);
+      earliest = theirs < earliest ? theirs : earliest;
+      unseen &= ~ballot(place == theirs);
+    }
+    const unsigned lanes = ballot(place == earliest);
+    if (place == earliest) return lanes;
+  }
+  return live_lanes();
+}
+
+// Combines the values of those of `lanes` up to `last`, in order. A butterfly would need the lanes that are missing.
+template <class T, class Combine>
+KT_DEVICE T fold_lanes(T value, unsigned lanes, Combine combine, int last = 31) {
+  T result = shuffle(value, ffs(lanes) - 1, lanes);
+  for (unsigned rest = lanes & (lanes - 1); rest; rest &= rest - 1) {
+    const int lane = ffs(rest) - 1;
+    const T theirs = shuffle(value, lane, lanes);
+    if (lane <= last) result = combine(result, theirs);
+  }
+  return result;
+}
+
+template <class T>
+KT_DEVICE T warp_sum(T value, unsigned lanes) {
+  return lanes == kAllLanes ? warp_sum(value) : fold_lanes(value, lanes, Sum{});
+}
+
+template <class T>
+KT_DEVICE T warp_min(T value, unsigned lanes) {
+  return lanes == kAllLanes ? warp_min(value) : fold_lanes(value, lanes, Min{});
+}
+
+template <class T>
+KT_DEVICE T warp_max(T value, unsigned lanes) {
+  return lanes == kAllLanes ? warp_max(value) : fold_lanes(value, lanes, Max{});
+}
+
+template <class T>
+KT_DEVICE T warp_cumsum(T value, unsigned lanes) {
+  return lanes == kAllLanes ? warp_cumsum(value) : fold_lanes(value, lanes, Sum{}, lane_index());
+}
+
+}  // namespace kt

@@ -1,0 +1,279 @@
+"""By default, a subscript that is out of range stops the kernel before the access, and names its line and its array."""
+
+import linecache
+import re
+import subprocess
+import sys
+import textwrap
+from typing import TypeVar
+
+import numpy as np
+import pytest
+
+import kt
+from kt import simt
+from support import assert_equal, needs_nvrtc
+
+
+def assert_stops(kernel, make_arguments, names):
+    """The kernel's last argument chooses a fault, whose line ends in `# fault N`. With 0 it is correct."""
+    for number, name in enumerate(names, 1):
+        with pytest.raises(kt.LaunchError, match=f"`{name}.*out of range") as caught:
+            kernel[1](*make_arguments(), number)
+        line = int(re.search(r"test_bounds.py:(\d+):", str(caught.value))[1])
+        assert linecache.getline(__file__, line).endswith(f"# fault {number}\n"), caught.value
+        assert "^" in str(caught.value)
+    arguments = make_arguments()
+    kernel[1](*arguments, 0)
+    return arguments
+
+
+def names_tested(kernel, *arguments):
+    return re.findall(r'\.py", \d+, "([^"]+)"', kernel.emit(*arguments, standalone=False))
+
+
+def test_each_kind_of_access_by_a_thread(on_cpu):
+    def get(x, i):
+        return x[i, 0]  # fault 1
+
+    @kt.transpile(block=8, cluster=1)
+    def faulty(x: kt.In, out, own: kt.Disjoint, fault: int):
+        i, board, mine = simt.index(), simt.shared((2, 8), kt.int32), simt.local(2, kt.int32)
+        at = [kt.int32(fault == k and i == 3) for k in range(13)]
+        board[1, i + 5 * at[2]] = get(x, i + 5 * at[1])  # fault 2
+        mine[-2 - at[3]] = 7  # fault 3
+        out[i - 13 * at[4]] = mine[0]  # fault 4
+        simt.atomic_add(out, 8 + at[5], x[0, 1])  # fault 5
+        own[i, 2 * at[6]] = 1  # fault 6
+        own[i, 1] = own[i, -3 * at[7]]  # fault 7
+        out[i] += simt.load_vector(x, (i, at[8] << 30), 4)[3]  # fault 8
+        out[i] += simt.load_vector(x, (-at[9], 0), 4)[0]  # fault 9
+        simt.store_vector(board, (0, i // 4 + 2 * at[10]), (1, 2, 3, 4))  # fault 10
+        simt.atomic_max(board, (2 * at[11], i), 1)  # fault 11
+        out[i] += simt.cluster_shared(board, at[12])[1, i]  # fault 12
+
+    def arguments():
+        return np.ones((8, 4), "int32"), np.zeros(9, "int32"), np.zeros((6, 2), "int32")
+
+    names = ["x", "board", "mine", "out", "out", "own", "own", "x, in vectors", "x", "board", "board", "the blocks"]
+    _, out, own = assert_stops(faulty, arguments, names)
+    assert_equal(out, [10] * 8 + [8])
+    assert (own == 1).all()
+
+
+def test_nothing_is_written_outside(on_cpu):
+    @kt.transpile(block=256)
+    def fill(out):
+        out[simt.index()] = 1.0
+
+    memory = np.zeros(300, "float32")
+    for part in (memory[:100], memory[:0], memory[99::-1]):
+        with pytest.raises(kt.LaunchError, match="`out`"):
+            fill[1](part)
+    assert not memory[100:].any()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint32", "uint64"])
+def test_an_index_of_any_dtype_is_taken_at_its_value(on_cpu, dtype):
+    @kt.transpile(block=1)
+    def by_thread(x, at, out):
+        board = simt.local(5, kt.int32)
+        board[at[1]] = 7
+        out[0] = x[at[0]] + board[at[1]] + (10, 20, 30, 40, 50)[at[2]]
+
+    @kt.transpile
+    def by_tile(x, at, out):
+        out[0] = x[at[0]] + 7 + 0 * kt.load(x, 0, 5)[at[1]] + (10, 20, 30, 40, 50)[at[2]]
+
+    x, out, limits = np.arange(5, dtype="int32"), np.zeros(1, "int32"), np.iinfo(dtype)
+    indices = [
+        k for k in (0, 4, 5, -1, -5, -6, 2**32, 2**32 - 1, limits.min, limits.max) if limits.min <= k <= limits.max
+    ]
+    for kernel in (by_thread, by_tile):
+        for k in indices:
+            if -5 <= k < 5:
+                kernel[1](x, np.full(3, k, dtype), out)
+                assert out[0] == 11 * x[k] + 17
+                continue
+            for at in np.eye(3, dtype=dtype) * np.array(k, dtype):
+                with pytest.raises(kt.LaunchError, match=f"the index {k} is out of range for an extent of 5"):
+                    kernel[1](x, at, out)
+
+
+@kt.transpile
+def faulty_tiles(x, parts, out, fault: int):
+    at, t = [kt.int32(fault == k) for k in range(9)], kt.load(x, (0,), (6,))
+    total = t[6 * at[1]]  # fault 1
+    total += t[-1 - 6 * at[2]]  # fault 2
+    total += kt.sum(kt.extract(t, (1 - 2 * at[3],), (3,)))  # fault 3
+    total += kt.sum(kt.insert(t, (3 * at[4],), kt.zeros((2,), t.dtype)))  # fault 4
+    total += (4, 5, 6)[2 + at[5]]  # fault 5
+    total += parts[-2 - at[6]][1]  # fault 6
+    total += x[-7 * at[7]]  # fault 7
+    out[at[8]] = total  # fault 8
+
+
+def tile_arguments():
+    x = np.arange(6, dtype="int32")
+    return x, [x + 10, x + 20], np.zeros(1, "int32")
+
+
+def test_tiles_tuples_lists_and_the_scalars_of_a_tile_kernel(on_cpu):
+    *_, out = assert_stops(faulty_tiles, tile_arguments, ["t", "t", "t", "t", "tuple", "parts", "x", "out"])
+    assert out[0] == 0 + 5 + 12 + 14 + 6 + 11 + 0
+
+
+def test_checked_mode_reports_the_same(checked):
+    for number in range(1, 9):
+        with pytest.raises(kt.CheckError, match="outside its shape") as caught:
+            faulty_tiles.replace_hints(check_bounds=False)[1](*tile_arguments(), number)
+        assert caught.value.loc.text.endswith(f"# fault {number}")
+
+
+def test_an_index_is_tested_only_where_python_evaluates_it():
+    @kt.transpile
+    def tiles(x, out, i: int):
+        t = kt.load(x, (0,), (3,))
+        out[0] = t[i] if i < 3 else -1
+        out[1] = (4, 5, 6)[i] if i < 3 else -1
+        out[2] = i < 3 and x[i] > 0
+        out[3] = kt.sum(kt.extract(t, (i,), (1,)) if i < 3 else kt.zeros((1,), t.dtype))
+
+    @kt.transpile(block=4)
+    def threads(x, out, n: int):
+        i = simt.index()
+        out[i] = (x[i] + (4, 5, 6)[i] if i < n else -1) + (i >= n or x[i] > 9)
+        for _ in range(n - 3):
+            out[i] += x[99]
+
+    x, out = np.array([1, 2, 3], "int32"), np.zeros(4, "int32")
+    for i, expected in ((2, [3, 6, 1, 3]), (3, [-1, -1, 0, 0])):
+        tiles[1](x, out, i)
+        assert_equal(out, expected)
+    threads[1](x, out, 3)
+    assert_equal(out, [5, 7, 9, 0])
+
+
+def test_a_tuple_in_the_function_of_a_scan():
+    @kt.transpile
+    def states(x):
+        kt.store(x, 0, kt.scan(kt.load(x, 0, 4), 0, lambda a, b: (0, 1, 2, 0, 1)[a + b], 0))
+
+    states[1](x := np.array([1, 2, 2, 1], "int32"))
+    assert_equal(x, [1, 0, 2, 0])
+
+
+N = TypeVar("N")
+
+
+def test_what_is_proven_is_not_tested():
+    def at(x, i):
+        return x[i] if 0 <= i < len(x) else 0.0
+
+    @kt.transpile(block=64)
+    def proven(x: kt.In[kt.float32, N], y: kt.Out[kt.float32, N], other, bytes_):
+        i, t, n = simt.index(), simt.thread_idx(), len(x)
+        board, total = simt.shared((256, 66), kt.float16), 0.0
+        for k in range(len(other)):
+            total += other[k] + other[len(other) - 1] + at(other, k - 1) + at(x, i + k)
+        for k in range(n - 1, 0, -1):
+            total += x[k] - x[k - 1]
+        for k in range(i, len(bytes_), 64 * simt.grid_dim()):
+            total += board[bytes_[k], t + 2] + board[k % 256, -1 - t] + (1.0, 2.0)[k & 1]
+        if i < len(other) // 4:
+            total += simt.load_vector(other, i, 4)[0]
+        if i < min(n, len(other)):
+            total += other[i] + x[i // 2]
+        j = 0
+        while j < n:
+            total += x[j]
+            j += 1
+        if i >= n:
+            return
+        if 0 < i and i + 1 < n:
+            total += x[i - 1] + x[i + 1] + x[0] + x[-1]
+        y[i] = total + x[min(i + 5, n - 1)] + x[max(i - 5, 0)] + x[(i + 1) % n]
+
+    x = np.zeros(8, "float32")
+    arguments = x, x.copy(), x.copy(), np.zeros(8, "uint8")
+    assert names_tested(proven, *arguments) == [], proven.emit(*arguments, standalone=False)
+
+
+def test_what_is_nearly_proven_is_tested():
+    @kt.transpile(block=64)
+    def nearly(a, b, c, d, e, f, g, h, out: kt.Disjoint, k: int):
+        i, total = simt.index(), 0.0
+        if i <= len(a):
+            total += a[i]
+        if i < len(a):
+            total += b[i]
+        if k < len(c):
+            total += c[k]
+        if k >= 0 and k + 1 < len(d):  # the sum may wrap
+            total += d[k]
+        if i < len(e) or k:
+            total += e[i]
+        for j in range(len(f)):
+            total += f[j + 1]
+        if i < len(g):
+            i += k
+            total += g[i]
+        out[simt.index()] = total + h[min(i, len(h) - 1)]
+
+    arguments = (*np.zeros((9, 8), "float32"), 1)
+    assert set("abcdefgh") == set(names_tested(nearly, *arguments))
+    assert names_tested(nearly.replace_hints(check_bounds=False), *arguments) == []
+
+
+def test_the_hint_is_part_of_the_key_of_the_cache(on_cpu):
+    def peek(x, out):
+        out[0] = x[len(x)]
+
+    memory, out = np.arange(4, dtype="int32"), np.zeros(1, "int32")
+    kt.transpile(block=1, check_bounds=False)(peek)[1](memory[:2], out)
+    assert out[0] == 2
+    with pytest.raises(kt.LaunchError, match="out of range"):
+        kt.transpile(block=1)(peek)[1](memory[:2], out)
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("arch", [80, 90])
+def test_a_test_leaves_a_pipeline_as_it_is(arch):
+    @kt.transpile
+    def paged(a: kt.In, b: kt.In, pages: kt.In, c: kt.Out):
+        acc = kt.zeros((128, 128), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 64)):
+            acc = kt.mma(kt.load(a, (0, k), (128, 64)), kt.load(b, (pages[k], 0), (64, 128)), acc)
+        kt.store(c, (0, 0), acc.astype(c.dtype))
+
+    a = kt.ArrayLike(kt.bfloat16, (1024, 1024))
+    arguments = a, a, kt.ArrayLike(kt.int32, (16,)), a
+    tested, plain = (
+        paged.replace_hints(check_bounds=on).emit(*arguments, arch=arch, standalone=False) for on in (True, False)
+    )
+    assert [
+        line for line in tested.splitlines() if not re.search("checked_index|bounds.cuh", line)
+    ] == plain.splitlines()
+    assert "C75" not in paged.compile(*arguments, arch=arch).log
+
+
+FAILING = {
+    "subscript": ("block=64", "x[simt.index()] = 1.0", r"failing.py:7: x: .*index out of range"),
+    "tuple": ("", "x[0] = (1.0, 2.0)[n]", r"failing.py:7: tuple: .*index out of range"),
+    "assert": ("", "assert n < 0\nwhile n > 0:\n    x[0] += 1", r"failing.py:7: .*n < 0"),
+    "shuffle": ("block=8", "x[simt.index()] = simt.shuffle(x[0], n + 8)", r"failing.py:7: .*took no part"),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", FAILING)
+def test_a_gpu_fails_an_assertion_that_names_the_line(case, tmp_path):
+    """It takes a process of its own, since the CUDA context is lost."""
+    options, body, message = FAILING[case]
+    head = f"import numpy as np\nimport kt\nfrom kt import simt\n\n@kt.transpile({options})\ndef k(x, n: int):\n"
+    (path := tmp_path / "failing.py").write_text(
+        f"{head}{textwrap.indent(body, '    ')}\nk[1](np.zeros(8, np.float32), 5)\n"
+    )
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "CUDA_ERROR_ASSERT" in done.stderr, done.stderr
+    assert re.search(message, done.stdout + done.stderr), done.stderr

@@ -1,0 +1,53 @@
+"""A thread kernel's grid may not repeat its work along y or z, as Numba's `kernel[blocks, threads]` would."""
+
+import numpy as np
+import pytest
+
+import kt
+from kt import simt
+from support import assert_equal
+
+
+@kt.transpile(block=32)
+def count(out, AXIS: kt.Constant[int]):
+    simt.atomic_add(out, simt.block_idx(AXIS), 1)
+
+
+def test_each_way_to_launch_refuses_an_axis_that_is_never_read():
+    out = np.zeros(4, "int32")
+    launches = [
+        lambda: count[4, 256](out, 0),
+        lambda: count[1, 2](out, 0),
+        lambda: count[1, 1, 2](out, 0),
+        lambda: count[1, 2, 2](out, 1),
+        lambda: count.over((2, 32))(out, 0),
+        lambda: count.bind((1, 32), out, 0),
+        lambda: kt.launch(None, (1, 32), count, (out, 0)),
+        lambda: kt.transpile(count._pyfunc, block=(8, 4), grid=(1, 3))(out, 0),
+    ]
+    for launch in launches:
+        count[1](out, 0)  # so that the next is a launch that repeats
+        with pytest.raises(kt.LaunchError, match=r"(?s)blocks along [yz].*Numba's \[blocks, threads\]"):
+            launch()
+    count[1, 2](out, 1)
+    count[1, 1, 3](out, 2)
+    count[0, 5](out, 0)
+    assert_equal(out, [32 * (len(launches) + 2), 64, 32, 0])
+
+
+def test_blocks_may_tell_each_other_apart_by_an_atomic():
+    @kt.transpile(block=2)
+    def draw(counter, out):
+        out[simt.atomic_add(counter, 0, 1)] += 1
+
+    draw[1, 2, 3](np.zeros(1, "int32"), out := np.zeros(12, "int32"))
+    assert (out == 1).all()
+
+
+def test_a_tile_kernel_takes_any_grid():
+    @kt.transpile
+    def bump(out):
+        kt.atomic_add(out, 0, 1)
+
+    bump[1, 2, 3](out := np.zeros(1, "int32"))
+    assert out[0] == 6
