@@ -66,13 +66,24 @@ class Draft:
         return array.size > 3 and np.unique(array, return_counts=True)[1].max() > 0.85 * array.size
 
     def let(self, expression, may_be_dull=False):
+        """Add a variable. It is sized, and is no total."""
         name = self.fresh("t")
         self.run(f"{name} = {expression}")
+        if self[name].is_unsized or self[name].total_of is not None:
+            return self.let(self._sized(name), may_be_dull)
         require(padded_size(self[name].shape) <= MOST_ELEMENTS and len(self[name].shape) <= 4)
         require(may_be_dull or self.chance(0.15) or not self.is_dull(name))
         self.tiles.append(name)
         self.unused.add(name)
         return name
+
+    def _sized(self, name):
+        """Return a cast of an unsized tile or a total. One to the wider dtype shows the bits that it has kept."""
+        tile = self[name]
+        if tile.is_unsized and is_float(tile.dtype):  # its dtype depends on statements that are still to come
+            return f"{name}.astype(kt.{self.choice(('float32', 'float32', 'float32', 'float64'))})"
+        self.run(f"kt.static_assert({name}.dtype == {spelt(tile.dtype)})")
+        return f"{name}.astype({spelt(self.choice((tile.dtype, tile.array.dtype)))})"
 
     def _snapshot(self):
         names, memories = dict(self.names), {name: memory.copy() for name, memory in self._memories.items()}

@@ -35,7 +35,8 @@ def _replacement(d, name):
         forms += [lambda: f"{name}[::-1]", lambda: f"{name}.T.reshape({shape})"]
         axis = d.random.randrange(len(shape))
         summed = (*shape[:axis], d.choice((4, 24, 32)), *shape[axis:])
-        forms += [lambda: f"({name} * 2 + kt.sum({d.let(statements.loaded(d, summed, dtype))}, {axis}))"]
+        cast = f".astype({spelt(dtype)})" * (dtype.itemsize < 4)
+        forms += [lambda: f"({name} * 2 + kt.sum({d.let(statements.loaded(d, summed, dtype))}, {axis})){cast}"]
     if len(shape) == 2 and dtype.name in ("float32", "int32"):
         forms += [lambda: products.product_onto(d, name)] * 2
     value = d.let(d.choice(forms)(), may_be_dull=True)

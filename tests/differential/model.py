@@ -18,9 +18,13 @@ RoundingMode = types.SimpleNamespace(RN=None, RZ=0, RM=-np.inf, RP=np.inf)  # wh
 MemoryOrder = types.SimpleNamespace(RELAXED=None, ACQ_REL=None)
 
 
+def unsized(number):
+    return Tile(np.int32(number), is_unsized=True)
+
+
 def counting(*bounds):
     """`range`, whose counter is never a constant."""
-    return (Tile(np.int32(k)) for k in range(*bounds))
+    return map(unsized, range(*bounds))
 
 
 def static_assert(condition):
@@ -31,11 +35,11 @@ BLOCK, GRID = contextvars.ContextVar("block", default=(0, 0, 0)), contextvars.Co
 
 
 def bid(axis):
-    return Tile(np.int32(BLOCK.get()[axis]))
+    return unsized(BLOCK.get()[axis])
 
 
 def num_blocks(axis):
-    return Tile(np.int32(GRID.get()[axis]))
+    return unsized(GRID.get()[axis])
 
 
 # Memory
@@ -47,7 +51,7 @@ class Array:
 
     @property
     def shape(self):
-        return tuple(Tile(np.int32(extent)) for extent in self.array.shape)
+        return tuple(map(unsized, self.array.shape))
 
     def slice(self, axis, start, stop):
         require(0 <= int(start) <= int(stop))
@@ -127,7 +131,7 @@ atomic_and, atomic_or, atomic_xor = map(_atomic, (np.bitwise_and, np.bitwise_or,
 
 def arange(size, *, dtype, start=0, step=1):
     start, step = (Tile(convert(value(x), dtype)) for x in (start, step))
-    return start + Tile(np.arange(size)).astype(dtype) * step
+    return Tile((start + Tile(np.arange(size)).astype(dtype) * step).array, is_unsized=dtype == INT32)
 
 
 def full(shape, fill_value, dtype):
@@ -182,7 +186,9 @@ def unpack_from_bytes(x, dtype):
 
 
 def where(condition, x, y):
-    return Tile(np.where(value(condition), *promote(x, y)))
+    dtype, is_unsized = tiles.common(x, y)
+    chosen = np.where(value(condition), convert(value(x), dtype), convert(value(y), dtype))
+    return Tile(chosen, is_unsized and dtype != BOOL)
 
 
 def _choosing(skipping, propagating):
@@ -198,7 +204,7 @@ maximum, minimum = _choosing(np.fmax, np.maximum), _choosing(np.fmin, np.minimum
 def cdiv(x, y):
     a, b = promote(x, y)
     require(tiles.kind(a.dtype) == 1 and b != 0)
-    return Tile(a // b + (a % b != 0).astype(a.dtype))
+    return Tile(a // b + (a % b != 0).astype(a.dtype), tiles.common(x, y)[1])
 
 
 def _of_floats(function):
@@ -249,21 +255,23 @@ def _numbers(x):
 def _accumulating(function, multiplies):
     def apply(x, axis, **options):
         array = _numbers(x)
+        held = tiles.with_32_bits(array.dtype)
+        total_of = None if held == array.dtype else array.dtype
         if not is_float(array.dtype):
-            return Tile(function(array, axis, dtype=array.dtype, **options))
+            return Tile(function(array, axis, dtype=held, **options), x.dtype == BOOL, total_of)
         terms = np.where(np.isfinite(wide(array)), wide(array), 0)
         if multiplies:
             require((terms == np.trunc(terms)) & (np.prod(np.maximum(abs(terms), 1), axis, keepdims=True) < 2**15))
         else:
             tiles.require_summable(abs(terms).sum(axis), terms)
-        return Tile(np.asarray(function(wide(array), axis, **options)).astype(array.dtype))
+        return Tile(np.asarray(function(wide(array), axis, **options)).astype(held), total_of=total_of)
 
     return apply
 
 
 def _either_way(function):
     def apply(x, axis, *arguments, reverse=False):
-        flip = (lambda t: Tile(np.flip(t.array, axis))) if reverse else (lambda t: t)
+        flip = (lambda t: Tile(np.flip(t.array, axis), t.is_unsized, t.total_of)) if reverse else (lambda t: t)
         return flip(function(flip(x), axis, *arguments))
 
     return apply
@@ -276,11 +284,11 @@ cumsum, cumprod = _either_way(_accumulating(np.cumsum, False)), _either_way(_acc
 def _extreme(skipping, propagating, gives_index=False):
     def apply(x, axis, *, keepdims=False, propagate_nan=False):
         array = _numbers(x)
-        require(propagate_nan or ~np.isnan(wide(array)).all(axis))
+        require(propagate_nan or not gives_index or ~np.isnan(wide(array)).all(axis))
         best = (propagating if propagate_nan else skipping)(wide(array), axis, keepdims=keepdims or gives_index)
         if gives_index:
             return Tile(np.argmax(tiles.same(wide(array), best), axis, keepdims=keepdims).astype(INT32))
-        return Tile(np.asarray(best).astype(array.dtype))
+        return Tile(np.asarray(best).astype(array.dtype), x.dtype == BOOL)
 
     return apply
 

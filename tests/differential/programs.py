@@ -12,7 +12,7 @@ import numpy as np
 
 import kt
 from differential import model
-from differential.tiles import Tile
+from differential.tiles import FLOAT32, FLOAT64, UNSIZED_FLOAT
 from language.modules import import_text
 from support import assert_close, assert_equal
 
@@ -59,6 +59,17 @@ def quietly():
         yield
 
 
+@contextlib.contextmanager
+def unsized_floats_of(source, arguments):
+    """They are float64 throughout a kernel that has any float64 or complex128 value."""
+    dtypes = " ".join(str(each.memory.dtype) for each in arguments if isinstance(each, Buffer))
+    token = UNSIZED_FLOAT.set(FLOAT64 if re.search("float64|complex128", source + dtypes) else FLOAT32)
+    try:
+        yield
+    finally:
+        UNSIZED_FLOAT.reset(token)
+
+
 @dataclasses.dataclass(frozen=True)
 class Program:
     lines: tuple[str, ...]
@@ -97,7 +108,7 @@ class Program:
             for block in np.ndindex(self.grid):
                 contextvars.copy_context().run(run_block, block, arguments)
 
-        with quietly():
+        with quietly(), unsized_floats_of(self.source, self.used.values()):
             return self._run(run_grid)
 
     def check(self, folder, expected):
@@ -135,7 +146,7 @@ class Program:
 
 
 def as_model(argument):
-    return model.Array(argument) if isinstance(argument, np.ndarray) else Tile(np.int32(argument))
+    return model.Array(argument) if isinstance(argument, np.ndarray) else model.unsized(argument)
 
 
 def _depth(line):

@@ -118,7 +118,7 @@ def condition(d, shape):
 def _other(d, x):
     """A second operand for the variable `x`."""
     if d.chance(0.25):
-        return d.choice((1, 2, 3, 7, 8, -2, 0.5, -1.5, d.scalar()))
+        return d.choice((1, 2, 3, 7, 8, -2, 0.5, -1.5, 0.1, 70001, d.scalar(), d.scalar()))
     return fitting(d, d[x].shape, d[x].dtype if d.chance(0.7) else None)
 
 
@@ -165,6 +165,16 @@ def binary(d):
         d.let(f"kt.{name}({a}, {b}{option * (name != 'cdiv')})")
     else:
         d.let(f"{a} {d.choice('+ + + - - * * * / // % & | ^ << >> < <= == != >= >'.split())} {b}")
+
+
+def uncast(d):
+    """A total or an unsized float meets another operand."""
+    x = d.spread()
+    forms = [f"kt.sum({x}, -1, keepdims=True)", f"kt.cumsum({x}, 0)"]
+    forms += [] if is_float(d[x].dtype) else [f"({x} / 4)", f"({x} * 0.5)"]
+    a, b = d.random.sample((d.choice(forms), _other(d, x)), 2)
+    expression = f"({a} {d.choice('+ - * / < =='.split())} {b})"
+    d.let(f"{expression}.astype({spelt(d.choice((d[x].dtype, eval(expression, d.names).dtype)))})")
 
 
 def outer(d):
@@ -301,6 +311,6 @@ def approximate(d):
 
 
 WEIGHTS = {
-    load: 2, store: 3, atomic: 1, factory: 1, binary: 9, outer: 1, unary: 3, select: 2, cast: 3, view: 6,
+    load: 2, store: 3, atomic: 1, factory: 1, binary: 9, uncast: 2, outer: 1, unary: 3, select: 2, cast: 3, view: 6,
     subscript: 3, subtile: 2, join: 2, reduction: 5, scan: 2, order: 0.7, rounded: 1.5, approximate: 1,
 }  # fmt: skip

@@ -2,8 +2,11 @@
 
 Every result is exact. Where the language allows more than one (a product that may be fused with a sum, a sum in any
 order, the sign of a zero), or refuses the operation, the model raises `Undecided` and the generator tries another.
+
+Arithmetic follows unsized numbers and totals, but views, loops and branches do not: `Draft.let` casts them first.
 """
 
+import contextvars
 import operator
 
 import numpy as np
@@ -11,6 +14,7 @@ import numpy as np
 from support import is_float
 
 FLOAT32, FLOAT64, INT32, BOOL = map(np.dtype, ("float32", "float64", "int32", "bool"))
+UNSIZED_FLOAT = contextvars.ContextVar("unsized_float", default=FLOAT32)
 
 
 class Undecided(Exception):
@@ -74,26 +78,45 @@ def _promoted(a, b):
 def value(x):
     if isinstance(x, Tile):
         return x.array
-    return np.asarray(x, {bool: BOOL, int: INT32, float: FLOAT32}[type(x)])
+    return np.asarray(x, {bool: BOOL, int: INT32, float: FLOAT64}[type(x)])
 
 
-def promote(*items):
-    """Return the operands as arrays of one dtype. A Python number takes that of a tile of its own kind or above."""
-    typed = [x.dtype for x in items if isinstance(x, Tile)]
-    require(bool(typed))
-    dtype = _promoted(typed[0], typed[-1])
+def common(*items):
+    """Return the dtype of a result, and whether it is unsized, as it is if no sized operand has its kind."""
+    tiles = [x for x in items if isinstance(x, Tile)]
+    require(bool(tiles))
+    highest = max(kind(value(x).dtype) for x in items)
+    alike = [x for x in tiles if kind(x.dtype) == highest]
+    sized = [x.array.dtype for x in alike if not x.is_unsized]
+    unsized = (BOOL, INT32, UNSIZED_FLOAT.get())[highest]
+    dtype = _promoted(sized[0], sized[-1]) if sized else unsized
+    if len(sized) < len(alike) and sized:  # a run-time one widens what has less than 32 bits
+        dtype = _promoted(dtype, FLOAT32 if highest == 2 else unsized)
     for x in items:
-        dtype = max(dtype, value(x).dtype, key=kind)
-        require(isinstance(x, Tile) or kind(dtype) != 1 or np.iinfo(dtype).min <= x <= np.iinfo(dtype).max)
-    return [convert(value(x), dtype) for x in items]
+        require(isinstance(x, Tile) or highest != 1 or np.iinfo(dtype).min <= x <= np.iinfo(dtype).max)
+    return dtype, not sized
+
+
+def with_32_bits(dtype):
+    """The dtype in which a total is held."""
+    return dtype if dtype.itemsize >= 4 else FLOAT32 if is_float(dtype) else np.dtype(f"{dtype.kind}4")
+
+
+def promote(x, y):
+    """Return the operands as arrays of one dtype. A 16-bit float meets a literal or an integer in float32.
+
+    For two such floats, to compute in float32 and then round changes no result.
+    """
+    dtype, _ = common(x, y)
+    return [convert(value(each), with_32_bits(dtype) if is_float(dtype) else dtype) for each in (x, y)]
 
 
 def arithmetic(function):
     def apply(x, y):
-        a, b = promote(x, y)
-        if a.dtype == BOOL:
-            a, b = a.astype(INT32), b.astype(INT32)
-        return Tile(convert(np.asarray(function(wide(a), wide(b), a.dtype)), a.dtype))
+        (a, b), (dtype, is_unsized) = promote(x, y), common(x, y)
+        if dtype == BOOL:
+            a, b, dtype, is_unsized = a.astype(INT32), b.astype(INT32), INT32, True
+        return Tile(convert(convert(np.asarray(function(wide(a), wide(b), dtype)), a.dtype), dtype), is_unsized)
 
     return apply
 
@@ -127,7 +150,7 @@ def _on_bits(function, shifts=False):
     def apply(x, y):
         a, b = promote(x, y)
         require(kind(a.dtype) == 1 or (a.dtype == BOOL and not shifts))
-        return Tile(function(a, b))
+        return Tile(function(a, b), a.dtype != BOOL and common(x, y)[1])
 
     return apply
 
@@ -137,17 +160,22 @@ def _comparing(function):
 
 
 def _truediv(x, y):
-    a, b = (each if is_float(each.dtype) else convert(each, FLOAT32) for each in promote(x, y))
+    dtype, is_unsized = common(x, y)
+    if not is_float(dtype):
+        dtype, is_unsized = UNSIZED_FLOAT.get(), True
+    a, b = (convert(value(each), with_32_bits(dtype)) for each in (x, y))
     require(b != 0)
-    return Tile((a / b).astype(a.dtype))
+    return Tile((a / b).astype(dtype), is_unsized)
 
 
 class Tile:
     __hash__ = None
 
-    def __init__(self, array):
-        self.array = np.array(array)
-        self.shape, self.dtype, self.size = self.array.shape, self.array.dtype, self.array.size
+    def __init__(self, array, is_unsized=False, total_of=None):
+        self.array, self.is_unsized = np.array(array), is_unsized
+        self.total_of = total_of  # a total shows this dtype, though its array has 32 bits
+        self.shape, self.size = self.array.shape, self.array.size
+        self.dtype = self.array.dtype if total_of is None else total_of
 
     def astype(self, dtype, rounding_mode=None):
         if rounding_mode is not None and np.dtype(dtype).itemsize > 1:  # scales are given only powers of two
@@ -168,7 +196,7 @@ class Tile:
         return bool(self.array)
 
     def __neg__(self):
-        return Tile(-(self.array.astype(INT32) if self.dtype == BOOL else self.array))
+        return Tile(-(self.array.astype(INT32) if self.dtype == BOOL else self.array), self.dtype == BOOL)
 
     def __abs__(self):
         require(self.dtype != BOOL)

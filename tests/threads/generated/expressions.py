@@ -2,6 +2,8 @@
 
 Each has one right value. Floats that are multiplied, or summed across threads, are `tame`: they have so few bits that
 neither fusing nor the order of a sum matters. No float is divided by zero, whose sign is not always defined.
+
+A value of a dtype is sized, and has just that dtype: an unsized number or a total is cast, or meets a sized operand.
 """
 
 import math
@@ -26,6 +28,7 @@ from .scalars import (
 from .scopes import COLUMNS, PAIR, SMALL, Together
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+ROUNDINGS = ("round", "math.floor", "math.ceil")
 WORDS = [dtype for dtype in INTEGERS if dtype.bits >= 32]
 
 
@@ -64,6 +67,7 @@ class Expressions:
             (2, lambda: self.leaf(scope, kind)),
             (2 * is_real, lambda: f"{kind}({self.value(scope, self.pick(REALS), depth - 1)})"),
             (1.5, lambda: self.chosen(scope, kind, depth - 1)),
+            (0.5 * is_real, lambda: self.either(scope, kind, depth - 1)),
             (0.4 * is_real, lambda: f"kt.where({self.values(scope, [bool_, kind, kind], depth - 1)})"),
             (0.3 * is_free * (scope.depth > 0), lambda: self.call(scope, [kind])),
             (0.6 * (kind in self.fields), lambda: f"{self.pair(scope, depth - 1)}.{'ab'[self.fields.index(kind)]}"),
@@ -88,12 +92,20 @@ class Expressions:
         exact = [memory for memory in sources if memory.kind is dtype]
         others = [memory for memory in sources if memory.kind in REALS and dtype in REALS]
         return self.one_of(
-            (8 * bool(names), lambda: self.pick(names)),
+            (8 * bool(names), lambda: self.sized(scope, self.pick(names))),
             (4 * bool(exact), lambda: self.element(scope, self.pick(exact))),
             (1.5 * bool(others), lambda: f"{dtype}({self.element(scope, self.pick(others))})"),
             (dtype in REALS, lambda: f"{dtype}({self.term(scope)})"),
             (0.7, lambda: f"{dtype}({self.literal(dtype)})"),
         )
+
+    def sized(self, scope, name):
+        variable = scope.variables[name]
+        return f"{variable.dtype}({name})" if variable.may_be_unsized else name
+
+    def either(self, scope, dtype, depth):
+        first, second = self.value(scope, dtype, depth), self.value(scope.apart(), dtype, depth)
+        return f"({first} {self.pick(['and', 'or'])} {second})"
 
     def chosen(self, scope, kind, depth):
         side = scope.apart()
@@ -188,8 +200,9 @@ class Expressions:
         """Two that meet in `dtype`."""
         pairs = [(a, b) for a in REALS for b in REALS if promoted(a, b) is dtype]
         a, b = self.pick([(dtype, dtype), self.pick(pairs)])
-        if self.random.random() < 0.35:
-            both = [self.value(scope, dtype, depth), self.literal(dtype)]
+        if self.random.random() < 0.45:
+            is_unsized = promoted(int32, dtype) is dtype and self.random.random() < 0.4
+            both = [self.value(scope, dtype, depth), self.term(scope) if is_unsized else self.literal(dtype)]
             return both[::-1] if self.random.random() < 0.3 else both
         return self.value(scope, a, depth), self.value(scope, b, depth)
 
@@ -227,8 +240,9 @@ class Expressions:
             (0.5 * is_word, lambda: self.pick([f"simt.brev({x()})", f"simt.mul_hi({x()}, {x()})"])),
             (is_word and bool(atomic), lambda: self.own_atomic(scope, self.pick(atomic), depth)),
             (is_int32, lambda: f"simt.{self.pick(['popc', 'clz', 'ffs'])}({x(self.pick(WORDS))})"),
-            (0.5 * is_int32, lambda: self.pick([f"({x(bool_)} {self.pick('+-*')} {x(bool_)})", f"(-{x(bool_)})"])),
-            (bool(rounds), lambda: f"{self.pick(['round', 'math.floor', 'math.ceil'])}({x(self.pick(rounds))})"),
+            (0.5 * is_int32, lambda: f"{dtype}({self.pick([x(bool_), ''])} - {x(bool_)})"),
+            (0.3 * is_int32, lambda: f"{dtype}({x(bool_)} {self.pick('+*')} {x(bool_)})"),
+            (bool(rounds), lambda: f"{dtype}({self.pick(ROUNDINGS)}({x(self.pick(rounds))}))"),
             (dtype is uint32 and self.in_warp(scope), lambda: f"simt.ballot({x(self.pick(REALS))})"),
             (dtype is uint32 and self.in_warp(scope), lambda: f"simt.match_any({x(self.pick(INTEGERS))})"),
         )
@@ -255,7 +269,7 @@ class Expressions:
             (1.5, lambda: f"({self.tame(scope, dtype, depth)} * {self.tame(scope, dtype, depth)})"),
             (3, lambda: f"({x()} {self.pick(['/', '//', '%'])} {self.pick([divisor(dtype), '0.1', '(-3)'])})"),
             (1, lambda: self.pick(["(-{})", "abs({})"]).format(x())),
-            (dtype is float32, lambda: f"kt.float32({x(integer)} {self.pick([f'/ {divisor(integer)}', '+ 0.1'])})"),
+            (dtype.bits >= 32, lambda: f"{dtype}({x(integer)} {self.pick([f'/ {divisor(integer)}', '+ 0.1'])})"),
             (bool(whole), lambda: f"{x(whole)}.{self.pick(['real', 'imag'])}"),
         )
 
@@ -306,8 +320,10 @@ class Expressions:
 
     def reduced(self, scope, dtype, depth):
         name = self.pick(["sum", "cumsum", "min", "max"])
-        operand = (self.tame if dtype.kind == FLOAT and name.endswith("sum") else self.value)(scope, dtype, depth)
-        return f"simt.warp_{name}({operand})"
+        if not name.endswith("sum"):
+            return f"simt.warp_{name}({self.value(scope, dtype, depth)})"
+        terms = self.pick([dtype, self.pick(FLOATS if dtype.kind == FLOAT else INTEGERS)])
+        return f"{dtype}(simt.warp_{name}({(self.tame if dtype.kind == FLOAT else self.value)(scope, terms, depth)}))"
 
     def window(self, memory):
         """The index and the shape of the tile that is all of a block's common array."""
@@ -337,14 +353,12 @@ class Expressions:
             (0.5, lambda: f"kt.arange({math.prod(shape)}, dtype=kt.int32).reshape({shape}).astype({dtype})"),
             (depth > 0, lambda: f"kt.full({shape}, {self.value(scope.but(wants_uniform=True), dtype, 0)}, {dtype})"),
             (3 * (depth > 0), lambda: f"({inner()} {self.pick('+-*^')} {inner()})"),
-            (2 * (depth > 0), lambda: self.pick(["{}[::-1]", "kt.cumsum({}, 0)", "kt.sort({}, 1)"]).format(inner())),
+            (1.4 * (depth > 0), lambda: self.pick(["{}[::-1]", "kt.sort({}, 1)"]).format(inner())),
+            (0.7 * (depth > 0), lambda: f"kt.cumsum({inner()}, 0).astype({dtype})"),
             (0.3 * (depth > 0), product),
         )
 
     def of_tile(self, scope, dtype, depth):
-        reduction = f"kt.{self.pick(['sum', 'max'])}({self.tile(scope, dtype, depth)}"
-        return (
-            f"{reduction}, None)"
-            if scope.wants_uniform or self.random.random() < 0.3
-            else f"simt.from_tile({reduction}, 1))"
-        )
+        reduction = f"kt.{self.pick(['sum', 'max'])}({self.tile(scope, self.pick([dtype, self.pick(INTEGERS)]), depth)}"
+        is_whole = scope.wants_uniform or self.random.random() < 0.3
+        return f"{dtype}({reduction}, None))" if is_whole else f"{dtype}(simt.from_tile({reduction}, 1)))"

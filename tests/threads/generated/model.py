@@ -5,6 +5,7 @@ import builtins
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 import operator
 import types
@@ -15,7 +16,7 @@ from differential import model as tile_model
 from differential.tiles import Tile
 
 from . import scalars
-from .scalars import OF_NUMPY, DType, Scalar, bool_, float32, float64, int32, int64, uint32
+from .scalars import OF_NUMPY, DType, Scalar, bool_, float64, int32, int64, uint32
 
 WARP = 32
 
@@ -137,15 +138,10 @@ def _poll(outcome):
 def _reduction(function, is_scan=False):
     def reduce(self, value):
         def outcome(values):
-            wide = [
-                (int32 if v.dtype is bool_ else float32 if v.dtype.name.endswith("float16") else v.dtype)(v)
-                for v in values
-            ]
-            partial = [wide[0]]
-            for each in wide[1:]:
-                partial.append(function(partial[-1], each))
-            dtype = int32 if value.dtype is bool_ else value.dtype
-            return list(map(dtype, partial if is_scan else partial[-1:] * WARP))
+            is_widened = function is operator.add or value.dtype is bool_
+            dtype = scalars.with_32_bits(value.dtype) if is_widened else value.dtype
+            partial = list(itertools.accumulate(map(dtype, values), function))
+            return partial if is_scan else partial[-1:] * WARP
 
         return Meeting(self.lanes(), outcome, value)
 
@@ -258,7 +254,7 @@ def _to_tile(item):
 
 
 def _from_tile(item):
-    return OF_NUMPY[item.dtype](item.array.item()) if isinstance(item, Tile) and not item.shape else item
+    return OF_NUMPY[item.array.dtype](item.array.item()) if isinstance(item, Tile) and not item.shape else item
 
 
 def _on_tiles(function):
@@ -295,11 +291,9 @@ _BUILTINS = {
     "range": lambda *bounds: map(
         int64 if int64 in [getattr(b, "dtype", None) for b in bounds] else int32, range(*bounds)
     ),
-    "min": lambda *items: functools.reduce(scalars.minimum, items),
-    "max": lambda *items: functools.reduce(scalars.maximum, items),
+    "min": lambda *items: functools.reduce(scalars.builtin_min, items),
+    "max": lambda *items: functools.reduce(scalars.builtin_max, items),
     "round": _whole(round),
-    "int": int32,
-    "float": float32,
     "complex": lambda x, y: scalars.promoted(scalars.complex64, scalars.common(x, y))(complex(x.value, y.value)),
 }
 _MATH = types.SimpleNamespace(floor=_whole(math.floor), ceil=_whole(math.ceil), inf=math.inf, nan=math.nan)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import kt
-from differential.programs import Buffer, quietly
+from differential.programs import Buffer, quietly, unsized_floats_of
 from language.modules import import_text
 
 from . import model
@@ -89,7 +89,8 @@ class Program:
             for index in np.ndindex(self.grid):
                 model.run_block([thread(index, number, arrays) for number in range(math.prod(self.block))])
 
-        with quietly():
+        fields = STRUCT.format(*self.fields) if re.search(r"\b(Pair|pairs)\b", self.functions) else ""
+        with quietly(), unsized_floats_of(fields + self.functions, self.used.values()):
             return self._run(launch)
 
     def kernel(self, folder):

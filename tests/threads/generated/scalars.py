@@ -1,4 +1,7 @@
-"""The model's numbers: Python's, with the language's promotion, wrapping and rounding."""
+"""The model's numbers: Python's, with the language's promotion, wrapping and rounding.
+
+They are all sized. The generator casts each unsized result, unless it is too small for its width to matter.
+"""
 
 import math
 import operator
@@ -6,6 +9,8 @@ from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
+
+from differential.tiles import UNSIZED_FLOAT
 
 BOOL, INTEGER, FLOAT, COMPLEX = range(4)
 
@@ -56,7 +61,15 @@ INTEGERS = SIGNED + UNSIGNED
 REALS = [bool_, *INTEGERS, *FLOATS]
 PARTS = {complex64: float32, complex128: float64}
 OF_NUMPY = {each.dtype: each for each in REALS + COMPLEXES}
-_OF_LITERAL = {bool: bool_, int: int32, float: float32, complex: complex64}
+
+
+def unsized_float():
+    return OF_NUMPY[UNSIZED_FLOAT.get()]
+
+
+def with_32_bits(dtype):
+    """The dtype in which a total is held."""
+    return dtype if dtype.bits >= 32 else float32 if dtype.kind == FLOAT else uint32 if dtype.is_unsigned else int32
 
 
 def promoted(a, b):
@@ -74,26 +87,25 @@ def common(x, y):
     """A literal takes the dtype of a number of its own kind or above."""
     if isinstance(x, Scalar) and isinstance(y, Scalar):
         return promoted(x.dtype, y.dtype)
-    typed, own = (x.dtype, _OF_LITERAL[type(y)]) if isinstance(x, Scalar) else (y.dtype, _OF_LITERAL[type(x)])
+    typed, literal = (x.dtype, y) if isinstance(x, Scalar) else (y.dtype, x)
+    own = {bool: bool_, int: int32, float: unsized_float(), complex: complex64}[type(literal)]
     return typed if own.kind <= typed.kind else promoted(typed, own)
 
 
 def _binary(function, computes_in=lambda dtype: int32 if dtype is bool_ else dtype, gives=None):
+    """A 16-bit float meets a literal or an integer in float32. For two such floats, that changes no result."""
+
     def apply(x, y):
         dtype = computes_in(common(x, y))
-        return (gives or dtype)(function(dtype(x).value, dtype(y).value, dtype))
+        wide = with_32_bits(dtype) if dtype.kind == FLOAT else dtype
+        result = function(wide(x).value, wide(y).value, wide)
+        return gives(result) if gives else dtype(wide(result))
 
     return apply
 
 
 def _plain(function, **options):
     return _binary(lambda a, b, dtype: function(a, b), **options)
-
-
-def _floordiv(a, b, dtype):
-    if dtype.kind == INTEGER:
-        return a // b if b else 0
-    return quotient // 1 if math.isfinite(quotient := dtype.held(a / b)) else quotient
 
 
 def _power(a, b, dtype):
@@ -106,7 +118,8 @@ def _choosing(choose):
     return _plain(lambda a, b: b if a != a else a if b != b else choose(a, b))
 
 
-minimum, maximum = _choosing(min), _choosing(max)
+minimum, maximum = _choosing(min), _choosing(max)  # of warps and atomics, where NaN loses
+builtin_min, builtin_max = _plain(min), _plain(max)
 cdiv = _plain(lambda a, b: -(-a // b) if b else 0)
 
 
@@ -149,8 +162,8 @@ class Scalar:
 _ARITHMETIC = {
     **{name: _plain(getattr(operator, name)) for name in ("add", "sub", "mul")},
     **{name: _plain(getattr(operator, f"__{name}__"), computes_in=lambda d: d) for name in ("and", "or", "xor")},
-    "truediv": _plain(operator.truediv, computes_in=lambda dtype: dtype if dtype.kind >= FLOAT else float32),
-    "floordiv": _binary(_floordiv),
+    "truediv": _plain(operator.truediv, computes_in=lambda dtype: dtype if dtype.kind >= FLOAT else unsized_float()),
+    "floordiv": _plain(lambda a, b: a // b if b else 0),
     "mod": _plain(lambda a, b: a % b if b else 0),
     "pow": _binary(_power),
     "lshift": _binary(lambda a, b, dtype: a << b if 0 <= b < dtype.bits else 0),

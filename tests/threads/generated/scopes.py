@@ -22,7 +22,11 @@ class Together(enum.IntEnum):
 class Variable:
     kind: DType | str
     is_uniform: bool = False  # the same in the whole block
-    is_fixed: bool = False
+    is_fixed: bool = False  # it is a loop's counter
+
+    @property
+    def may_be_unsized(self):
+        return self.kind == SMALL or self.is_fixed
 
     @property
     def dtype(self):
