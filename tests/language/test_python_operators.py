@@ -83,6 +83,16 @@ def test_a_negative_power_is_a_float_where_one_is_wanted(block, n):
 
 
 @both_models
+@pytest.mark.parametrize("n", [3, -2])
+def test_a_negative_power_is_truncated_only_at_the_end_of_its_expression(block, n):
+    def powers(out, x, n):
+        out[0], out[1], out[2], out[3] = 2**-n, 100 * 2**-n, x[0] * 2**-n, int(100 * 2**-n) * 2
+        out[4], out[5], out[6] = math.floor(x[0] * 2**-n), round(100 * 2**-n + 1), math.ceil(2**-n)
+
+    check(powers, np.int32, 7, np.int32([-21]), n, block=block)
+
+
+@both_models
 @pytest.mark.parametrize("n", [2**25 + 1, -(2**25) - 1, 2**25 + 129])
 def test_a_quotient_of_integers_is_rounded_exactly(block, n):
     def blocks(out, n, size):

@@ -13,7 +13,9 @@ from kt.transpiler.ops.casts import CAST, apply, cast, resized
 from kt.transpiler.ops.constants import constant_of, unsized_float
 from kt.transpiler.ops.elementwise import Elementwise, applies, known_number
 from kt.transpiler.ops.shapes import broadcast
-from kt.transpiler.ops.views import Broadcast
+from kt.transpiler.ops.views import Broadcast, View
+
+_LARGEST_EXPRESSION = 64  # values that are searched for a negative power
 
 
 def to_int(item: Any = 0, /) -> Any:
@@ -68,11 +70,22 @@ def _quotient_of_integers(value: Value) -> list[arguments.Operand] | None:
     return integers if is_usable and not rules.are_loose(*integers) else None
 
 
+def _may_be_fraction(value: Value) -> bool:
+    """Whether an integer is computed from a power such as `2 ** -n`, which is a float where it is converted to one."""
+    pending = [value]
+    for each in pending:  # it grows
+        if isinstance(each.op, Elementwise | View) and each.dtype.is_integer and len(pending) < _LARGEST_EXPRESSION:
+            pending += [operand for operand in each.op.operands() if operand not in pending]
+    return any(map(math.is_negated_power, pending))
+
+
 def _whole(rounded: Callable[[Any], Any], exact: Callable[[Any, Any], Any] | None = None) -> Callable[..., Any]:
     """The quotient of two integers is rounded from its exact value, and not from a float32."""
 
     def call(x: Any, /) -> Any:
         value = arguments.tile(x, "the number to round")
+        if not value.dtype.is_float and _may_be_fraction(value):
+            return resized(rounded(cast(value, float64)), value.dtype, UNSIZED)
         if not value.dtype.is_float:
             return as_python_int(value)
         is_wide = value.dtype is float64 and not value.sizing.is_unsized

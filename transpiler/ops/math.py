@@ -14,13 +14,15 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, integers, rules
-from kt.transpiler.ops.casts import apply, cast
+from kt.transpiler.ops.arithmetic import NEGATIVE
+from kt.transpiler.ops.casts import apply, before_resizing, cast
 from kt.transpiler.ops.constants import constant_of, unsized_float
-from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.elementwise import Elementwise, Function, applies
 from kt.transpiler.ops.enums import RoundingMode
 from kt.transpiler.ops.logic import equal, less, not_equal
 from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.views import underlying
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -193,6 +195,14 @@ def pow_(x: Any, y: Any, /) -> Any:
     if not exponent.is_float and Interval.of(exponent).fits(int32):
         return meeting.finish(apply(INTEGER_POWER, meeting.dtype, *meeting.cast(x), cast(y, int32)))
     return meeting.apply(POWER, x, y)
+
+
+def is_negated_power(value: Value) -> bool:
+    """Whether this is a power of integers whose exponent has a minus sign, and so is meant to be a fraction."""
+    power = applies(value, INTEGER_POWER)
+    if power is None or not (power.dtype.is_integer and power.inputs[0].sizing.is_unsized):
+        return False
+    return applies(before_resizing(underlying(power.inputs[1])), NEGATIVE) is not None
 
 
 def _of_two(name: str, doc: str) -> Callable[..., Any]:

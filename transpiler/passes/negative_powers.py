@@ -3,7 +3,8 @@
     p = integer_pow(2, -n)                 p = true_pow(2.0, float64(-n))
     x = cast(1 + p, float32)       =>      x = cast(1.0 + p, float32)
 
-Python's `2 ** -n` is an `int` or a `float` by the sign of `n`, which no dtype can follow.
+Python's `2 ** -n` is an `int` or a `float` by the sign of `n`, which no dtype can follow. Where the exponent has a
+minus sign and the expression ends as an integer, it is computed as a float and then truncated, as a store would.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops import arithmetic, logic
-from kt.transpiler.ops.casts import CAST
+from kt.transpiler.ops.casts import CAST, cast
 from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.math import INTEGER_POWER
+from kt.transpiler.ops.math import INTEGER_POWER, is_negated_power
 from kt.transpiler.passes.twins import Flow, Twins, reached
 
 if TYPE_CHECKING:
@@ -56,11 +57,16 @@ def compute_negative_powers(kernel: Kernel) -> None:
     flow = Flow(kernel.body, _FLOATS_TOO, lambda value: value not in kept)
     fractions = reached((op.result for op in powers if bounds.at(op, op.inputs[1]).low < 0), flow.results)
     users = [op for op in ops if _wants_a_float(op) and not fractions.isdisjoint(op.inputs)]
-    chosen = reached((value for op in users for value in op.inputs), flow.sources, within=fractions)
+    meant = reached((op.result for op in powers if is_negated_power(op.result)), flow.results, within=fractions)
+    chosen = reached([*meant, *(value for op in users for value in op.inputs)], flow.sources, within=fractions)
+    others = [op for op in kernel.body.walk() if op not in users and not meant.isdisjoint(op.operands())]
     twins = Twins(kernel, chosen, float64, {INTEGER_POWER: _TRUE_POWER})
-    for op in users:
+    for op in (*users, *others):
         with building(kernel, op) as before:
-            op.inputs = tuple(map(twins.of, op.inputs))
+            if op in users:
+                op.replace_operands({value: twins.of(value) for value in op.operands()})
+            else:
+                op.replace_operands({v: cast(twins.of(v), v.dtype) for v in op.operands() if v in meant})
         kernel.body.replace(op, [*before, op])
 
 
