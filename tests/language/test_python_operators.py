@@ -35,8 +35,11 @@ def test_and_and_or_give_their_truth_where_a_bool_is_wanted(block, n):
         for i in range(2):
             every = every and x[i]
         out[0], out[1], out[2], out[3], out[4] = n and x[0], n or 0.0, 3 and 4, every, n and y[0]
+        either = (x[0] and y[0]) if n else (n and x[1])
+        every |= n and x[0]
+        out[5], out[6] = True if either else False, every
 
-    check(truths, bool, 5, np.int32([2, 4]), np.uint32([8]), n, block=block)
+    check(truths, bool, 7, np.int32([2, 4]), np.uint32([8]), n, block=block)
 
 
 def test_the_truth_of_and_serves_as_a_mask():
@@ -89,12 +92,37 @@ def test_a_negative_power_is_truncated_only_at_the_end_of_its_expression(block, 
         out[0], out[1], out[2], out[3] = 2**-n, 100 * 2**-n, x[0] * 2**-n, int(100 * 2**-n) * 2
         out[4], out[5], out[6] = math.floor(x[0] * 2**-n), round(100 * 2**-n + 1), math.ceil(2**-n)
 
-    check(powers, np.int32, 7, np.int32([-21]), n, block=block)
+    for dtype in (np.int32, np.float32):
+        check(powers, dtype, 7, np.int32([-21]), n, block=block)
+
+
+@both_models
+def test_a_power_whose_exponent_turns_out_negative(block):
+    def powers(out, x, e):
+        out[0], out[1], out[2], out[3], out[4] = 2**e, int(2**e), int(100 * 2**e), 2**e > 0, 2 ** -x[0] > 0
+        out[5] = 2 ** -(e + 8) % 3
+
+    expected = [1 / 8, 0, 12, 1, 1, 1 / 32]
+    assert_equal(launched(powers, np.zeros(6, np.float32), np.int64([2]), -3, block=block), expected)
+
+
+def test_a_tile_of_powers_needs_no_float64():
+    @kt.transpile
+    def scale(x, exponents):
+        kt.store(x, 0, kt.load(x, 0, 4) * 2 ** kt.load(exponents, 0, 4))
+
+    x, exponents = np.ones(4, np.float32), np.int32([-130, -1, 0, 40])
+    scale[1](x, exponents)
+    assert_equal(x, 2.0**exponents)
+    assert "double" not in scale.emit(x, exponents, standalone=False)
 
 
 @both_models
 @pytest.mark.parametrize("n", [2**25 + 1, -(2**25) - 1, 2**25 + 129])
 def test_a_quotient_of_integers_is_rounded_exactly(block, n):
+    def ratio(a, b):
+        return a / b
+
     def blocks(out, n, size):
         out[0], out[1], out[2], out[3] = (
             math.ceil(n / 256),
@@ -102,9 +130,9 @@ def test_a_quotient_of_integers_is_rounded_exactly(block, n):
             int((n - 2) / 256),
             round(n / size),
         )
-        out[4], out[5] = math.ceil(n / 256.0), math.ceil(float(n) / size)
+        out[4], out[5], out[6] = math.ceil(n / 256.0), math.ceil(float(n) / size), math.ceil(ratio(n, size))
 
-    check(blocks, np.int32, 6, n, 256, block=block)
+    check(blocks, np.int32, 7, n, 256, block=block)
 
 
 @both_models

@@ -116,8 +116,28 @@ def test_a_constant_or_an_integer_meets_a_narrow_float_in_float32(dtype):
     with np.errstate(all="ignore"):
         small = (f * single(1e-4)).astype(dtype).astype(single)
         rounded = [f * 0, f * single(0.1), f / single(1e5), f / single(1e5), single(1e-9) / small, f + 2]
-    expected = [*(each.astype(dtype) for each in rounded), f < 100_001, f == single(0.1), h]
+    expected = [*(each.astype(dtype) for each in rounded), f < 100_001, h == np.array(0.1, dtype), h]
     assert_values(evaluate(formulas, h, n), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_constant_that_was_rounded_into_a_tile_still_equals_it(dtype):
+    def masked(h):
+        t = kt.where(h > 0, h, -1e9)
+        return t == -1e9, t > -1e9, kt.maximum(h, 0.1) >= 0.1
+
+    found = evaluate(masked, np.array([-1, 2], dtype))
+    assert_values(found, [[True, False], [False, True], [True, True]])
+
+
+def test_a_product_does_not_narrow_what_a_run_time_float_widened():
+    def product(out, x, scale: float):
+        t = kt.load(x, (0, 0), (16, 16))
+        kt.store(out, (0, 0), (t * scale) @ t)
+        kt.store(out, (1, 0), kt.cat(((t * scale)[:8], t[8:]), 0))
+
+    found = launched(product, np.zeros((32, 16), np.float32), np.ones((16, 16), np.float16), 1e5)
+    assert found[:, 0].tolist() == [16e5] * 16 + [1e5] * 8 + [1] * 8
 
 
 def test_an_eight_bit_float_is_compared_in_float32():

@@ -42,12 +42,18 @@ def test_an_expression_that_meets_int64_is_int64_throughout(block):
     assert_equal(launched(products, np.zeros(10, np.int64), *arguments, block=block), expected)
 
 
-@both_models
-def test_an_expression_that_meets_float64_does_not_wrap(block):
-    def cell(out, n: int):
-        out[0] = 1.0 / (n * n * n)
+def test_reductions_and_shuffles_are_part_of_the_expression():
+    def reduced(out, n: int):
+        t = (kt.arange(32, dtype=kt.int32) + n) * n
+        mine = (simt.lane() + n) * n
+        found = kt.max(t), kt.sum(t), kt.min(-t), simt.shuffle(mine, 3), simt.warp_max(mine), simt.warp_sum(n * 2**14)
+        for place, each in enumerate(found):
+            if simt.lane() == 0:
+                out[place] = each
 
-    assert launched(cell, np.zeros(1), 2048, block=block)[0] == 2.0**-33
+    t = (np.arange(32) + 10**5) * 10**5
+    expected = [t.max(), t.sum(), -t.max(), t[3], t.max(), 32 * 10**5 * 2**14]
+    assert_equal(launched(reduced, np.zeros(6, np.int64), 10**5, block=32), expected)
 
 
 def test_tiles_are_widened_too():
@@ -261,3 +267,42 @@ def test_a_warp_sum_keeps_32_bits():
         out[simt.index()] = simt.warp_sum(x[simt.index()])
 
     assert (launched(total, np.zeros(32, np.int32), np.full(32, 100, np.int8), block=32) == 3200).all()
+
+
+@both_models
+def test_totals_of_unsigned_terms_may_be_subtracted(block):
+    def differences(out, x):
+        first, large, before = 0, 1000, 0
+        for k in (0, 1):
+            first -= x[k]
+            large += x[k]
+        for k in (0, 1):
+            out[3 + k] = kt.int32(before - x[k])  # a copy of an element is no total, and wraps as in NumPy
+            before = x[k]
+        out[0], out[1], out[2] = first, large, sum((x[1], x[1])) - sum((x[0], x[0]))
+
+    found = launched(differences, np.zeros(5, np.int64), np.uint8([200, 100]), block=block)
+    assert found.tolist() == [-300, 1300, -200, 56, 100]
+
+
+@both_models
+def test_a_variables_dtype_holds_for_its_later_values(block):
+    def square(out, x):
+        side: kt.int64 = 0
+        side = x[0]
+        out[0] = side * side
+
+    assert launched(square, np.zeros(1, np.int64), np.int32([2**20]), block=block)[0] == 2**40
+
+
+def test_an_annotated_constant_needs_no_new_cast():
+    def shifted(t, by: kt.int32, scale: kt.float32):
+        return t + by, scale
+
+    def both(small, halves):
+        moved, scale = shifted(kt.load(small, 0, 2), 1, 0.5)
+        kt.store(small, 0, moved)
+        kt.store(halves, 0, kt.load(halves, 0, 2) * scale)
+
+    halves = np.float16([1, 3])
+    assert (launched(both, np.uint8([1, 2]), halves).tolist(), halves.tolist()) == ([2, 3], [0.5, 1.5])

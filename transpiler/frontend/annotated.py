@@ -28,12 +28,12 @@ from kt.transpiler.frontend import objects
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.sizing import SIZED
+from kt.transpiler.ir.sizing import ANY_WIDTH, SIZED, Sizing
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, is_tile
 from kt.transpiler.ops.casts import can_store, cast, check_fits, is_narrow_float, resized, sized
 from kt.transpiler.ops.composites import rebuilt
-from kt.transpiler.ops.constants import default_dtype, unsized_float
+from kt.transpiler.ops.constants import unsized_float
 from kt.transpiler.ops.promotion import widened
 from kt.transpiler.simt import complexes
 from kt.transpiler.simt.elements import storable
@@ -54,10 +54,22 @@ def of_result(frame: Frame, item: Any) -> Any:
     return _of_signature(frame, getattr(frame.parsed.node, "returns", None), "return", item, "the result")
 
 
-def of_variable(frame: Frame, annotation: cst.Annotation, item: Any) -> Any:
+def of_variable(frame: Frame, target: cst.BaseExpression, annotation: cst.Annotation, item: Any) -> Any:
     if not applies_to(item):
         return item
-    return convert(frame, _text(annotation), frame.find, item, "the value")
+    wanted = _understood(frame, _text(annotation), frame.find)
+    if isinstance(target, cst.Name):
+        frame.declared[identifier(target)] = wanted
+    return _converted(wanted, item, "the value")
+
+
+def of_reassigned(frame: Frame, name: str, item: Any) -> Any:
+    """A variable's dtype also holds for the later values that it can take without loss. Any other stays as it is."""
+    dtype = frame.declared.get(name)
+    if not isinstance(dtype, DType) or not is_tile(item) or dtype.is_compound:
+        return item
+    is_narrower = item.dtype.kind == dtype.kind and item.dtype.bitwidth < dtype.bitwidth
+    return _declared(item, dtype) if is_narrower and can_store(item, dtype) else item
 
 
 def applies_to(item: Any) -> bool:
@@ -67,11 +79,14 @@ def applies_to(item: Any) -> bool:
 
 def convert(frame: Frame, annotation: Any, find: Callable[[str], Any], item: Any, what: str) -> Any:
     """`find` looks up the names in an annotation that is still text."""
+    return _converted(_understood(frame, annotation, find), item, what)
+
+
+def _understood(frame: Frame, annotation: Any, find: Callable[[str], Any]) -> Any:
     try:
-        wanted = _meaning(frame, annotation, find)
+        return _meaning(frame, annotation, find)
     except (TileError, LookupError, SyntaxError):  # as for a name that only a type checker imports
-        return item
-    return _converted(wanted, item, what)
+        return None
 
 
 def _of_signature(frame: Frame, node: cst.Annotation | None, key: str, item: Any, what: str) -> Any:
@@ -144,9 +159,9 @@ def _converted(wanted: Any, item: Any, what: str) -> Any:
     if not isinstance(item, Value) or item.shape or item.dtype.restricted:
         return item
     if wanted is int:
-        return _widened(item, int32) if item.dtype.is_integer and item.dtype.bitwidth < int32.bitwidth else item
+        return _declared(item, int32) if item.dtype.is_integer and item.dtype.bitwidth < int32.bitwidth else item
     if item.dtype.is_float:
-        return _widened(item, float32) if is_narrow_float(item.dtype) else item
+        return _declared(item, float32) if is_narrow_float(item.dtype) else item
     return cast(item, unsized_float()) if in_thread_kernel() else item
 
 
@@ -158,12 +173,12 @@ def _in_dtype(item: Any, dtype: DType, what: str) -> Any:
         return storable(item, dtype, what) if in_thread_kernel() and not arguments.shape_of(item) else item
     if not isinstance(item, Value):
         check_fits(item, dtype)
-    return _widened(item, dtype)
+    return _declared(item, dtype)
 
 
-def _widened(item: Operand, dtype: DType) -> Value:
-    if not isinstance(item, Value):
-        before = default_dtype(item)
-    else:
-        before = float32 if item.sizing.is_unsized and item.dtype.is_float else item.sizing.narrow or item.dtype
+def _declared(item: Operand, dtype: DType) -> Value:
+    if not isinstance(item, Value) or item.sizing.is_unsized:
+        is_narrow = dtype.bitwidth < int32.bitwidth or dtype.restricted
+        return resized(item, dtype, SIZED if is_narrow else Sizing(narrow=ANY_WIDTH))
+    before = item.sizing.narrow or item.dtype
     return resized(item, dtype, widened(dtype, before).sizing if before.bitwidth < dtype.bitwidth else SIZED)

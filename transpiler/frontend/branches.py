@@ -14,7 +14,8 @@ from kt.transpiler import language
 from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.frontend import comparisons, merging
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.merging import RESULT, Exit, Slot, Unusable
+from kt.transpiler.frontend.merging import RESULT, Exit, Unusable
+from kt.transpiler.frontend.slots import Slot
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import If, Jump
 from kt.transpiler.ir.core import Block, Expression, Value, next_serial

@@ -18,6 +18,7 @@ from kt.transpiler.frontend import (
     annotated,
     closures,
     contexts,
+    conversions,
     expressions,
     limits,
     merging,
@@ -240,6 +241,7 @@ def _can_be_function(body: Block, results: list[Any]) -> bool:
         fits
         and all(isinstance(value.type, TileType) and not value.shape for value in (*values, *returned))
         and any(not (isinstance(op, Expression) and op.is_trivial) for op in ops)
+        and not any(map(conversions.quotient_of_integers, returned))  # `math.ceil` must see its operands
         and not (len(results) == 1 and returned and all(known_number(value) is not None for value in returned))
     )
 

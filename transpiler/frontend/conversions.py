@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kt._dtypes import float64, int32, int64, uint32
+from kt._dtypes import float64, int32, int64, uint32, uint64
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ops import arguments, arithmetic, math, rules
 from kt.transpiler.ops.casts import CAST, apply, cast, resized
@@ -34,7 +35,7 @@ def _converted(kind: type, at_run_time: Callable[[Value], Value], item: Any) -> 
         return rules.fold(kind, item)
     operand = arguments.operand(item, f"the argument of `{kind.__name__}`")
     number = None if arguments.shape_of(operand) else known_number(operand)
-    return at_run_time(arguments.tile(operand, "the argument")) if number is None else rules.fold(kind, number)
+    return at_run_time(arguments.tile(operand, "the argument")) if number is None else rules.fold(kind, plain(number))
 
 
 def as_python_float(value: Value) -> Value:
@@ -60,13 +61,14 @@ def _integer_behind(value: Value) -> arguments.Operand | None:
     return conversion.inputs[0] if conversion and conversion.inputs[0].dtype.is_integer else None
 
 
-def _quotient_of_integers(value: Value) -> list[arguments.Operand] | None:
+def quotient_of_integers(value: Value) -> list[arguments.Operand] | None:
+    """The dividend and the divisor, if this is the quotient of two integers."""
     division = value.op
     if not (value.sizing.is_unsized and isinstance(division, Elementwise) and division.function is arithmetic.TRUEDIV):
         return None
     found = [_integer_behind(each) for each in division.inputs if each.sizing.is_unsized]
-    integers = [as_python_int(each) if isinstance(each, Value) else each for each in found if each is not None]
-    is_usable = len(integers) == 2 and all(arguments.dtype_of(each).signed for each in integers)
+    integers = [each for each in found if each is not None]
+    is_usable = len(integers) == 2 and all(arguments.dtype_of(each) is not uint64 for each in integers)
     return integers if is_usable and not rules.are_loose(*integers) else None
 
 
@@ -76,7 +78,7 @@ def _may_be_fraction(value: Value) -> bool:
     for each in pending:  # it grows
         if isinstance(each.op, Elementwise | View) and each.dtype.is_integer and len(pending) < _LARGEST_EXPRESSION:
             pending += [operand for operand in each.op.operands() if operand not in pending]
-    return any(map(math.is_negated_power, pending))
+    return any(map(math.may_be_fraction, pending))
 
 
 def _whole(rounded: Callable[[Any], Any], exact: Callable[[Any, Any], Any] | None = None) -> Callable[..., Any]:
@@ -84,12 +86,13 @@ def _whole(rounded: Callable[[Any], Any], exact: Callable[[Any, Any], Any] | Non
 
     def call(x: Any, /) -> Any:
         value = arguments.tile(x, "the number to round")
-        if not value.dtype.is_float and _may_be_fraction(value):
+        if value.dtype is int32 and _may_be_fraction(value):
             return resized(rounded(cast(value, float64)), value.dtype, UNSIZED)
         if not value.dtype.is_float:
             return as_python_int(value)
         is_wide = value.dtype is float64 and not value.sizing.is_unsized
-        if integers := _quotient_of_integers(value):
+        if integers := quotient_of_integers(value):
+            integers = [as_python_int(each) if isinstance(each, Value) else each for each in integers]
             if exact:
                 return broadcast(exact(*integers), value.shape)
             value = broadcast(

@@ -58,6 +58,7 @@ class Frame:
     is_comprehension: bool = False
     arguments: tuple[Any, ...] = ()  # as its caller gave them
     variables: dict[str, Any] = field(default_factory=dict)
+    declared: dict[str, Any] = field(default_factory=dict)  # what the annotations of its variables mean
     loops: list[LoopExits] = field(default_factory=list)
     iterated: list[Any] = field(default_factory=list)  # what its unrolled loops are going through
     returns: list[Exit] = field(default_factory=list)
@@ -117,7 +118,7 @@ class Frame:
 
     def nested(self) -> Frame:
         """A frame for the variables of a comprehension."""
-        return dataclasses.replace(self, enclosing=self, is_comprehension=True, variables={})
+        return dataclasses.replace(self, enclosing=self, is_comprehension=True, variables={}, declared={})
 
     def bind(self, name: str, item: Any) -> None:
         if isinstance(item, Value):

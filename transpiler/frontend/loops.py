@@ -23,8 +23,9 @@ from kt.transpiler.frontend import (
 )
 from kt.transpiler.frontend.frame import Frame, LoopExits
 from kt.transpiler.frontend.iterators import Generator, iterate
-from kt.transpiler.frontend.merging import Exit, Slot, Unusable
+from kt.transpiler.frontend.merging import Exit, Unusable
 from kt.transpiler.frontend.records import Range
+from kt.transpiler.frontend.slots import Slot
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
 from kt.transpiler.ir.core import Block, Value, next_serial
@@ -153,17 +154,29 @@ def _with_totals(frame: Frame, node: cst.For, run: Callable[[], tuple[bool, Loop
     """Run one iteration of an unrolled loop. If a literal turns out to start a total in it, run it again as one."""
     active, before = builder(), merging.copied(frame.variables)
     first_op, first_return, spent = len(active.block.ops), len(frame.returns), active.spent
-    outcome = run()
-    plain_run = active.block.ops[first_op:], frame.returns[first_return:], frame.variables, active.spent
-    del active.block.ops[first_op:]
-    names = [name for name in frame.parsed.outline.assigned(node.body) if name in before and name in frame.variables]
-    starts = {name: totals.started(before[name], frame.variables[name]) for name in names}
-    if any(starts[name] is not before[name] for name in names):
-        del frame.returns[first_return:]
-        frame.variables, active.spent = before | starts, spent
+    given = Dict((name, before[name]) for name in frame.parsed.outline.assigned(node.body) if name in before)
+
+    def run_from(start: Callable[[], Dict]) -> tuple[bool, LoopExits]:
+        del active.block.ops[first_op:], frame.returns[first_return:]
+        frame.variables, active.spent = before | start(), spent
+        return run()
+
+    def found() -> Dict:
+        return Dict((name, frame.variables.get(name)) for name in given)
+
+    try:
+        outcome = run()
+    except TileValueError as error:  # as where `total = 1000` does not fit the dtype of its terms
+        with contextlib.suppress(TileTypeError, TileValueError):
+            return run_from(lambda: totals.at_run_time(given))
+        raise error from None
+    narrow = found()
+    if totals.starts_any(given, narrow):
         with contextlib.suppress(TileTypeError, TileValueError):  # as where the literal must be a constant
-            return run()
-    active.block.ops[first_op:], frame.returns[first_return:], frame.variables, active.spent = plain_run
+            run_from(lambda: totals.started(given, narrow))
+            wide = found()
+            return run_from(lambda: totals.started(given, narrow, wide))
+        return run_from(lambda: given)
     return outcome
 
 
@@ -200,7 +213,7 @@ def _settle(
     def with_totals(patterns: dict[str, Any]) -> dict[str, Any]:
         """A sum that starts from a literal is kept wide, and a copy of an element is not."""
         for name in names:
-            if name not in tried and (wide := totals.widened(before[name], patterns[name])) is not patterns[name]:
+            if name not in tried and (wide := totals.carried(before[name], patterns[name])) is not patterns[name]:
                 tried.add(name)
                 with contextlib.suppress(TileTypeError, TileValueError):
                     if merging.agree(trial(patterns | {name: wide})[0][name], wide):

@@ -15,8 +15,7 @@ from kt._dtypes import complex128, float64
 from kt._errors import Location
 from kt.transpiler.frontend import limits
 from kt.transpiler.frontend.records import Record, is_named_tuple
-from kt.transpiler.frontend.slots import Slot as Slot
-from kt.transpiler.frontend.slots import slot_for
+from kt.transpiler.frontend.slots import Slot, slot_for
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import Jump, Region, To
 from kt.transpiler.ir.core import Block, Statement, Value

@@ -29,6 +29,7 @@ from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, Items, iterate, lazily
 from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Dict, List, values_in
@@ -300,7 +301,7 @@ def _mathematical(function: Callable[..., Any]) -> Callable[..., Any]:
         numbers = tuple(map(expressions.computed, given))
         if not values_in(numbers):
             try:
-                return rules.fold(_round if function is round else function, *numbers)
+                return rules.fold(_round if function is round else function, *map(plain, numbers))
             except TypeError as error:
                 raise TileTypeError(str(error)) from None
         if name not in _RUN_TIME_MATH:

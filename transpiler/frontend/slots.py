@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kt._dtypes import DType
+from kt._dtypes import DType, bool_
 from kt._errors import TileError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.ir.numbers import plain
-from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
+from kt.transpiler.ir.sizing import ANY_WIDTH, SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand
@@ -51,6 +51,8 @@ def _slot(items: Sequence[Operand], is_carried: bool) -> Slot | None:
     kinds = {value.dtype.kind for value in values if value.shape}  # only a scalar turns from an integer into a float
     if len(shapes) > 1 or len(kinds) > 1:
         return None
+    if any(value.dtype.is_bool and value.sizing.is_truth for value in values) and not any(shapes):
+        return Slot(TileType(bool_), Sizing(is_truth=True))  # on some path nothing but its truth is known
     fixed = [value for value in values if not (value.sizing.is_unsized or value.dtype.is_bool)]
     others = [item for item in items if not any(item is each for each in fixed)]
     joined = _agreed(fixed, is_carried and fixed[0] is items[0]) if fixed else _own(others[0])
@@ -77,7 +79,9 @@ def _agreed(values: Sequence[Value], starts_loop: bool) -> Common | None:
     is_total = all(value.sizing.is_total for value in values if value.sizing.narrow)
     if starts_loop and is_total and values[0].sizing.narrow is None:  # a total is carried in its start's dtype
         return Common(values[0].dtype)
-    return widened(widest, min(agreed, key=lambda dtype: dtype.bitwidth), is_total=is_total)
+    has_no_width = all(value.sizing.narrow is ANY_WIDTH for value in values)
+    narrow = ANY_WIDTH if has_no_width else min(agreed, key=lambda dtype: dtype.bitwidth)
+    return widened(widest, narrow, is_total=is_total, stays_wide=any(value.sizing.stays_wide for value in values))
 
 
 def _may_be(value: Value, dtype: DType) -> bool:

@@ -83,7 +83,7 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
                 targets.assign(frame, target.target, item)
         case cst.AnnAssign(value=cst.BaseExpression() as value):
             item = expressions.evaluate(frame, value)
-            targets.assign(frame, node.target, annotated.of_variable(frame, node.annotation, item))
+            targets.assign(frame, node.target, annotated.of_variable(frame, node.target, node.annotation, item))
         case cst.AugAssign():
             targets.update(frame, node)
         case cst.Del():

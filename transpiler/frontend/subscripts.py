@@ -6,6 +6,7 @@ import enum
 from typing import Any
 
 from kt._abi import exports_dlpack
+from kt._dtypes import int64
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, limits, objects
@@ -16,6 +17,7 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.bounds import require_inside
+from kt.transpiler.ops.casts import cast, sized
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.simt.owned import Partition
@@ -92,7 +94,7 @@ def _selected(items: tuple[Any, ...], key: Value) -> Any:
             "a tuple with a run-time index must hold tiles or numbers", help="pass arrays in a list, not a tuple"
         )
     require_inside("tuple", [index], [len(items)])
-    position = language.astype(language.astype(index, arguments.dtype_of(index)), "int64")
+    position = cast(sized(index, arguments.dtype_of(index)), int64)  # sized, so that this asks for no wider expression
     position = language.where(language.less(position, 0), language.add(position, len(items)), position)
     result = items[-1]
     for place in reversed(range(len(items) - 1)):

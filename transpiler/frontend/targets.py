@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 
 from kt._errors import TileSyntaxError, TileTypeError, TileValueError
-from kt.transpiler.frontend import closures, expressions, limits, operators, subscripts
+from kt.transpiler.frontend import annotated, closures, expressions, limits, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.merging import Unusable, copied
@@ -19,7 +19,7 @@ from kt.transpiler.ops.composites import List, contents, is_list
 
 def assign(frame: Frame, target: cst.BaseExpression, item: Any) -> None:
     if isinstance(target, cst.Name):
-        frame.bind(identifier(target), item)
+        frame.bind(identifier(target), annotated.of_reassigned(frame, identifier(target), item))
     elif isinstance(target, cst.Tuple | cst.List):
         for element, part in zip(target.elements, _unpacked(target.elements, item), strict=True):
             assign(frame, element.value, part)

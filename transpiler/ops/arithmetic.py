@@ -17,8 +17,8 @@ from kt.transpiler.ops import arguments, integers, rules
 from kt.transpiler.ops.casts import apply, cast, sized
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.promotion import common
+from kt.transpiler.ops.enums import DIRECTED, RoundingMode
+from kt.transpiler.ops.promotion import common, own
 from kt.transpiler.ops.registry import builtin, host_builtin
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def _ring_operation(
     if rules.are_loose(x, y) and mode is None and flush is False:
         return rules.fold(fold, x, y)
     meeting = rules.arithmetic(x, y, name)
-    rounding = rules.rounding_of(mode, meeting.result, rules.DIRECTED, name)
+    meeting = meeting.as_signed() if function is SUB else meeting
+    rounding = rules.rounding_of(mode, meeting.result, DIRECTED, name)
     flush = rules.flush_of(flush, meeting.result, meeting.sizing)
     return (meeting.in_float32() if rounding else meeting).apply(function, x, y, rounding=rounding, flush=flush)
 
@@ -128,7 +129,7 @@ def truediv(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any 
         return rules.fold(operator.truediv, x, y)
     meeting = rules.arithmetic(x, y, "`/`").as_float()
     dtype = meeting.result
-    rounding = rules.rounding_of(rounding_mode, dtype, (*rules.DIRECTED, RoundingMode.FULL, RoundingMode.APPROX), "`/`")
+    rounding = rules.rounding_of(rounding_mode, dtype, (*DIRECTED, RoundingMode.FULL, RoundingMode.APPROX), "`/`")
     flush = rules.flush_of(flush_to_zero, dtype, meeting.sizing)
     if rounding_mode is None and dtype is float32 and builder().kernel.options.fast_math:
         rounding = RoundingMode.APPROX
@@ -300,7 +301,8 @@ def negative(x: Any, /) -> Any:
     if not isinstance(value, Value):
         return rules.fold(operator.neg, value)
     value = cast(value, int32) if value.dtype.is_bool else value
-    return apply(NEGATIVE, rules.numeric(value.dtype, "`-`", value), value)
+    rules.numeric(value.dtype, "`-`", value)
+    return own(value).as_signed().apply(NEGATIVE, value)
 
 
 @builtin

@@ -118,6 +118,12 @@ def sized(x: Operand, dtype: DType) -> Value:
     return resized(x, dtype, SIZED)
 
 
+def sized_as(x: Operand, dtype: Any) -> Value:
+    """As `sized`, to a dtype as the user spelt it. `float` names no width, so its result may be stored as float32."""
+    target = arguments.dtype(dtype)
+    return resized(x, target, Sizing(narrow=float32) if dtype is float and target is float64 else SIZED)
+
+
 def before_resizing(value: Value) -> Value:
     """The value itself, behind any casts that change only its sizing."""
     while (op := applies(value, CAST)) and op.inputs[0].dtype is op.dtype:
@@ -160,7 +166,8 @@ def can_store(x: Operand, dtype: DType) -> bool:
         return x.dtype.is_bool or x.sizing.is_truth
     if x.sizing.is_unsized and x.dtype.is_float:
         return dtype.is_float and not dtype.restricted
-    return any(promoted(each, dtype) is dtype or _holds(dtype, each) for each in (x.dtype, x.sizing.narrow) if each)
+    claims = (x.dtype, x.sizing.narrow) if x.sizing.narrow and x.dtype.kind <= dtype.kind else (x.dtype,)
+    return any(promoted(each, dtype) is dtype or _holds(dtype, each) for each in claims)
 
 
 def _holds(dtype: DType, other: DType) -> bool:
@@ -206,7 +213,7 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: Any = None) -> Any:
         return _to_power_of_two(value, rounding_mode)
     if rounding_mode is None:
         stays_loose = not isinstance(value, Value) and default_dtype(value) is target and is_exact(value)
-        return value if stays_loose and numpy_dtype(value) is None else sized(value, target)
+        return value if stays_loose and numpy_dtype(value) is None else sized_as(value, dtype)
     rounding = arguments.option(rounding_mode, RoundingMode, "`rounding_mode`")
     source = arguments.dtype_of(value)
     if not (source.is_float and target.is_float):

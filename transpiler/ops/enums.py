@@ -27,6 +27,9 @@ class RoundingMode(enum.Enum):
     APPROX = "approx"
 
 
+DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+
+
 class MemoryOrder(enum.Enum):
     """What an access promises about the block's other accesses, as other blocks see them."""
 

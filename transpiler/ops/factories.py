@@ -17,7 +17,7 @@ from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import add, mul
-from kt.transpiler.ops.casts import cast, sized
+from kt.transpiler.ops.casts import cast, sized, sized_as
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
 
@@ -74,7 +74,7 @@ def arange(size: Any, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Any:
 def full(shape: Any, fill_value: Any, dtype: Any) -> Any:
     """Return a tile whose every element is `fill_value`, which may be a run-time scalar."""
     extents = arguments.shape(shape)
-    return broadcast(sized(arguments.scalar(fill_value, "`fill_value`"), arguments.dtype(dtype)), extents)
+    return broadcast(sized_as(arguments.scalar(fill_value, "`fill_value`"), dtype), extents)
 
 
 @builtin

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import BY_NAME, bool_, float32
@@ -35,6 +36,30 @@ def _against_zero(symbol: str, x: Value, y: Value) -> bool | None:
     return None
 
 
+def _compared(x: Operand, y: Operand, symbol: str) -> Common:
+    """A float constant is rounded to the narrow float that it is compared with, as it was if it was stored there.
+
+    One that would overflow or vanish is not, but for a test of equality with a mask's value, such as `-1e9`.
+    """
+    meeting = common(x, y)
+    if meeting.rounded and (numbers := [abs(each) for each in (x, y) if isinstance(each, float)]):
+        import ml_dtypes
+
+        limits = ml_dtypes.finfo(meeting.rounded.to_numpy())
+        becomes_infinite = symbol in ("==", "!=") and not meeting.rounded.restricted
+        if float(limits.smallest_subnormal) <= numbers[0] and (numbers[0] <= float(limits.max) or becomes_infinite):
+            return Common(meeting.rounded)
+    return meeting
+
+
+def _with_truth(result: Value, *operands: Operand) -> Value:
+    """What is made of bools and of the results of `and` and `or` alone may serve as a bool, as those may."""
+    flags = [each.sizing.is_truth for each in operands if isinstance(each, Value) and not each.dtype.is_bool]
+    if flags and all(flags) and all(isinstance(each, Value | bool) for each in operands):
+        result.sizing = replace(result.sizing, is_truth=True)
+    return result
+
+
 def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
     def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return cpp.binary(x, symbol, y)
@@ -45,7 +70,7 @@ def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tupl
         x, y = rules.pair(x, y, f"`{symbol}`")
         if rules.are_loose(x, y):
             return fold(x, y)
-        inputs = common(x, y).cast(x, y)
+        inputs = _compared(x, y, symbol).cast(x, y)
         if (known := _against_zero(symbol, *inputs)) is not None:
             return broadcast(constant(known, bool_), inputs[0].shape or inputs[1].shape)
         return apply(
@@ -87,7 +112,7 @@ def _bitwise(
         x, y = _bit_operands(x, y, symbol)
         if rules.are_loose(x, y):
             return rules.fold(fold, x, y)
-        return common(x, y).apply(function, x, y)
+        return _with_truth(common(x, y).apply(function, x, y), x, y)
 
     combine.__name__, combine.__doc__ = name, f"Return `x {symbol} y`, for integers or bools."
     return function, builtin(combine)
@@ -192,4 +217,4 @@ def where(cond: Any, x: Any, y: Any, /) -> Any:
     x, y = arguments.operand(x, "`x` of `where`"), arguments.operand(y, "`y` of `where`")
     meeting = common(x, y)
     meeting = Common(meeting.rounded) if meeting.rounded else meeting  # to round before choosing is the same
-    return meeting.finish(apply(WHERE, meeting.dtype, condition, *meeting.cast(x, y)))
+    return _with_truth(meeting.finish(apply(WHERE, meeting.dtype, condition, *meeting.cast(x, y))), x, y)

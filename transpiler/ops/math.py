@@ -14,15 +14,13 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, integers, rules
-from kt.transpiler.ops.arithmetic import NEGATIVE
-from kt.transpiler.ops.casts import apply, before_resizing, cast
+from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.constants import constant_of, unsized_float
 from kt.transpiler.ops.elementwise import Elementwise, Function, applies
-from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.enums import DIRECTED, RoundingMode
 from kt.transpiler.ops.logic import equal, less, not_equal
 from kt.transpiler.ops.promotion import common
 from kt.transpiler.ops.registry import builtin
-from kt.transpiler.ops.views import underlying
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -168,7 +166,7 @@ POWER = _function("pow")
 def sqrt(x: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
     """Return the square root of `x`. Integers and bools become unsized floats first."""
     value = _as_float(x, "sqrt")
-    rounding = rules.rounding_of(rounding_mode, value.dtype, (*rules.DIRECTED, RoundingMode.APPROX), "`sqrt`")
+    rounding = rules.rounding_of(rounding_mode, value.dtype, (*DIRECTED, RoundingMode.APPROX), "`sqrt`")
     if rounding_mode is None and value.dtype is float32 and builder().kernel.options.fast_math:
         rounding = RoundingMode.APPROX
     return rules.apply_in_float32(
@@ -197,12 +195,12 @@ def pow_(x: Any, y: Any, /) -> Any:
     return meeting.apply(POWER, x, y)
 
 
-def is_negated_power(value: Value) -> bool:
-    """Whether this is a power of integers whose exponent has a minus sign, and so is meant to be a fraction."""
+def may_be_fraction(value: Value) -> bool:
+    """Whether this is a power of an unsized integer, whose exponent is an integer that is not known."""
     power = applies(value, INTEGER_POWER)
-    if power is None or not (power.dtype.is_integer and power.inputs[0].sizing.is_unsized):
+    if power is None or not power.dtype.is_integer:
         return False
-    return applies(before_resizing(underlying(power.inputs[1])), NEGATIVE) is not None
+    return power.inputs[0].sizing.is_unsized and constant_of(power.inputs[1]) is None
 
 
 def _of_two(name: str, doc: str) -> Callable[..., Any]:

@@ -22,15 +22,13 @@ from kt._errors import TileError, TileTypeError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number, plain
-from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
+from kt.transpiler.ir.sizing import ANY_WIDTH, SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.arguments import Operand, origins
 from kt.transpiler.ops.casts import CAST, apply, can_store, cast, check_fits, is_narrow_float, promoted, resized
 from kt.transpiler.ops.constants import holds_exactly, numpy_dtype, own_dtype, unsized_float
 from kt.transpiler.ops.elementwise import Function
-from kt.transpiler.ops.enums import RoundingMode
-
-DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+from kt.transpiler.ops.enums import DIRECTED, RoundingMode
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,11 @@ class Common:
     def as_float(self) -> Common:
         """For an operation that makes floats of integers."""
         return self if self.dtype.is_float else Common(unsized_float(), UNSIZED)
+
+    def as_signed(self) -> Common:
+        """For a subtraction, which may take a total of unsigned terms below zero."""
+        narrow = self.sizing.narrow
+        return replace(self, dtype=int64) if self.dtype is uint32 and narrow and narrow.is_integer else self
 
     def in_float32(self) -> Common:
         """For an operation that C++ has only for float and double."""
@@ -94,23 +97,25 @@ def common(x: Operand, y: Operand) -> Common:
     return found
 
 
-def _own(value: Value) -> Common:
+def own(value: Value) -> Common:
+    """For an operation on this value alone."""
     return Common(value.dtype, replace(value.sizing, is_truth=False))
 
 
 def _with_constant(value: Value, number: Number) -> Common | None:
-    dtype, own = value.dtype, own_dtype(number)
-    if own.kind > dtype.kind:
-        return Common(own, UNSIZED) if promoted(own, dtype) else None
+    dtype, literal = value.dtype, own_dtype(number)
+    if literal.kind > dtype.kind:
+        return Common(literal, UNSIZED) if promoted(literal, dtype) else None
     if is_narrow_float(dtype):
         return Common(dtype) if holds_exactly(dtype, number) else Common(float32, rounded=dtype)
     if dtype.is_integer:
-        if value.sizing.is_unsized and own is int64:
+        if value.sizing.is_unsized and literal is int64:
             return Common(int64, UNSIZED)
         check_fits(number, dtype)
-        if value.sizing.narrow and not Interval(int(number), int(number)).fits(value.sizing.narrow):
+        narrow = value.sizing.narrow
+        if narrow and narrow is not ANY_WIDTH and not Interval(int(number), int(number)).fits(narrow):
             return Common(dtype)
-    return _own(value)
+    return own(value)
 
 
 def _of_values(x: Value, y: Value) -> Common | None:
@@ -120,7 +125,7 @@ def _of_values(x: Value, y: Value) -> Common | None:
             return None
         if is_narrow_float(high.dtype) and not holds_exactly(high.dtype, low.dtype.limits[1]):
             return Common(float32, rounded=high.dtype)
-        return _own(high)
+        return own(high)
     if x.sizing.is_unsized != y.sizing.is_unsized:
         return _with_unsized(*((x, y) if y.sizing.is_unsized else (y, x)))
     dtype = promoted(x.dtype, y.dtype)
@@ -130,17 +135,18 @@ def _of_values(x: Value, y: Value) -> Common | None:
     if dtype is None and narrow is not None:  # only the widening gave one of them a sign
         dtype = _holding_both(x.dtype, y.dtype) or narrow
     is_total = all(value.sizing.is_total for value in (x, y) if value.sizing.narrow)
-    return widened(dtype, narrow, is_total=is_total) if dtype else None
+    stays_wide = x.sizing.stays_wide or y.sizing.stays_wide
+    return widened(dtype, narrow, is_total=is_total, stays_wide=stays_wide) if dtype else None
 
 
 def _with_unsized(sized: Value, unsized: Value) -> Common | None:
     narrow = sized.sizing.narrow or sized.dtype
     if sized.dtype.is_float:
-        return widened(float32 if is_narrow_float(sized.dtype) else sized.dtype, narrow)
+        return widened(float32 if is_narrow_float(sized.dtype) else sized.dtype, narrow, stays_wide=True)
     dtype = promoted(sized.dtype, unsized.dtype)
     if dtype is None and narrow.bitwidth < unsized.dtype.bitwidth:
         dtype = _holding_both(sized.dtype, unsized.dtype)
-    return widened(dtype, narrow) if dtype else None
+    return widened(dtype, narrow, stays_wide=True) if dtype else None
 
 
 def _holding_both(a: DType, b: DType) -> DType | None:
@@ -149,11 +155,10 @@ def _holding_both(a: DType, b: DType) -> DType | None:
     return next((each for each in candidates if Interval.of(a).fits(each) and Interval.of(b).fits(each)), None)
 
 
-def widened(dtype: DType, narrow: DType | None, *, is_total: bool = False) -> Common:
+def widened(dtype: DType, narrow: DType | None, **flags: bool) -> Common:
     """`dtype`, for a value that may still be stored in `narrow` if that is a narrower one of the same kind."""
-    if narrow is None or narrow is dtype or narrow.kind != dtype.kind or narrow.bitwidth > dtype.bitwidth:
-        return Common(dtype)
-    return Common(dtype, Sizing(narrow=narrow, is_total=is_total))
+    is_narrower = narrow and narrow is not dtype and narrow.kind == dtype.kind and narrow.bitwidth <= dtype.bitwidth
+    return Common(dtype, Sizing(narrow=narrow, **flags) if is_narrower or narrow is ANY_WIDTH else SIZED)
 
 
 def total_dtype(dtype: DType) -> DType:
@@ -184,17 +189,23 @@ def _with_numpy_scalar(x: Operand, y: Operand) -> Common:
 
 
 def joinable(values: Sequence[Value]) -> list[Value]:
-    """As `matched`, but totals keep their bits, and the terms beside them are widened."""
-    terms = {value.shown_dtype for value in values if value.sizing.is_total}
-    wide = [as_terms(value) if value.dtype in terms else value for value in values]
-    return wide if len({value.dtype for value in wide}) == 1 else matched(values)
+    """As `matched`, but what was widened keeps its bits, and the tiles of its narrow dtype are widened to join it."""
+    for wide in values:
+        if all(value.dtype in (wide.dtype, wide.sizing.narrow) for value in values):
+            return [v if v.dtype is wide.dtype else resized(v, wide.dtype, wide.sizing) for v in values]
+    return matched(values)
 
 
 def matched(values: Sequence[Value]) -> list[Value]:
-    """Tiles that must have one dtype. Where a sized one has it, the others that may be stored in it are cast to it."""
+    """Tiles that must have one dtype. Where a sized one has it, the others that may take it are cast to it."""
+
+    def may_take(value: Value, dtype: DType) -> bool:
+        is_flexible = value.sizing != SIZED and value.dtype.kind == dtype.kind and can_store(value, dtype)
+        stays_wide = value.sizing.stays_wide or value.sizing.is_unsized
+        return value.dtype is dtype or (is_flexible and not (stays_wide and dtype.bitwidth < float32.bitwidth))
+
     fixed = [value.dtype for value in values if value.sizing == SIZED]
     for dtype in fixed or [value.shown_dtype for value in values if not value.sizing.is_unsized]:
-        flexible = [value for value in values if value.dtype is not dtype]
-        if all(v.sizing != SIZED and v.dtype.kind == dtype.kind and can_store(v, dtype) for v in flexible):
+        if all(may_take(value, dtype) for value in values):
             return [cast(value, dtype) for value in values]
     return list(values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from kt._dtypes import DType, float32, int32
@@ -24,7 +24,7 @@ from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL
 from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float
 from kt.transpiler.ops.constants import spell_number
 from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.enums import DIRECTED, RoundingMode
 from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
@@ -44,6 +44,11 @@ class Combiner:
     identity: Number
     rounding: RoundingMode | None = None
     flush: bool = False
+
+    def in_dtype(self, dtype: DType) -> Combiner:
+        """The same function of integers, for elements of a wider dtype."""
+        low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+        return replace(self, identity={"max": low, "min": high}.get(self.name, self.identity))
 
     def spell(self, out: Emitter, dtype: DType, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return self.function.spell(out, Elementwise(self.function, (), dtype, self.rounding, self.flush), x, y)
@@ -197,7 +202,7 @@ def _accumulate(
     name: str, function: Function, identity: int, x: Any, axis: Any, keepdims: Any, mode: Any, flush: Any
 ) -> Value:
     value = reduction_operand(x, name)
-    rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
+    rounding = rules.rounding_of(mode, value.dtype, DIRECTED, f"`{name}`")
     combiner = Combiner(name, function, identity, rounding, rules.flush_of(flush, value.dtype, value.sizing))
     return _reduce(value if rounding else as_terms(value), axis, keepdims, combiner)
 

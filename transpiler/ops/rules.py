@@ -15,12 +15,11 @@ from kt.transpiler.ir.numbers import Number, derived, typed
 from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, origins
-from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float, promoted
+from kt.transpiler.ops.casts import cast, promoted
 from kt.transpiler.ops.constants import held_as, numpy_dtype, own_dtype
 from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.enums import RoundingMode
-from kt.transpiler.ops.promotion import DIRECTED as DIRECTED
-from kt.transpiler.ops.promotion import Common, common
+from kt.transpiler.ops.enums import DIRECTED, RoundingMode
+from kt.transpiler.ops.promotion import Common, common, own
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -71,7 +70,7 @@ def fold(function: Callable[..., Any], *numbers: Any) -> Number:
         raise TileValueError(f"these constants have no result: {error.args[-1]}") from None
     if not isinstance(result, int | float):
         raise TileValueError("these constants have no real result")
-    if getattr(function, "__module__", None) == operator.add.__module__ and (dtype := _kept_dtype(numbers, result)):
+    if dtype := _kept_dtype(numbers, result):
         held = held_as(result, dtype)
         return typed(result if held is None else held, dtype)
     own_dtype(result)
@@ -121,15 +120,10 @@ def flush_of(flush_to_zero: Any, dtype: DType, sizing: Sizing = SIZED) -> bool:
 
 
 def apply_in_float32(
-    function: Function, *inputs: Value, rounding: RoundingMode | None = None, flush: bool = False
+    function: Function, x: Value, *, rounding: RoundingMode | None = None, flush: bool = False
 ) -> Value:
-    """Apply a function that C++ has for float and double. Narrower floats go through float32 and back."""
-    dtype = inputs[0].dtype
-    if not is_narrow_float(dtype):
-        return apply(function, dtype, *inputs, rounding=rounding, flush=flush)
-    widened = [cast(value, float32) if value.dtype.is_float else value for value in inputs]
-    result = apply(function, float32, *widened, rounding=rounding)
-    return apply(CAST, dtype, result, rounding=rounding if rounding in DIRECTED else None)
+    """Apply a function of one value that C++ has for float and double. Narrower floats go through float32 and back."""
+    return own(x).in_float32().apply(function, x, rounding=rounding, flush=flush)
 
 
 def libm(out: Emitter, name: str, dtype: DType, *inputs: cpp.Expr) -> cpp.Expr:

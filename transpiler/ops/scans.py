@@ -15,6 +15,7 @@ from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_float, resized
 from kt.transpiler.ops.constants import constant, held_as
 from kt.transpiler.ops.elementwise import Function, known_number
+from kt.transpiler.ops.enums import DIRECTED
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import less
 from kt.transpiler.ops.promotion import as_terms
@@ -51,7 +52,7 @@ def _scan(
 def _cumulative(name: str, function: Function, identity: float, x: Any, axis: Any, *options: Any) -> Value:
     reverse, mode, flush_to_zero = options
     value = reduction_operand(x, name)
-    rounding = rules.rounding_of(mode, value.dtype, rules.DIRECTED, f"`{name}`")
+    rounding = rules.rounding_of(mode, value.dtype, DIRECTED, f"`{name}`")
     flush = rules.flush_of(flush_to_zero, value.dtype, value.sizing)
     value = value if rounding else as_terms(value)
     wide = cast(value, float32) if is_narrow_float(value.dtype) else value

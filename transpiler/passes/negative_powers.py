@@ -11,16 +11,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kt._dtypes import float64, int32
+from kt._dtypes import float32, float64, int32
 from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import For
+from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.sizing import SIZED
 from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.casts import CAST, cast
-from kt.transpiler.ops.elementwise import Elementwise, Function
-from kt.transpiler.ops.math import INTEGER_POWER, is_negated_power
+from kt.transpiler.ops.elementwise import Elementwise, Function, applies
+from kt.transpiler.ops.math import INTEGER_POWER, may_be_fraction
+from kt.transpiler.ops.views import View
 from kt.transpiler.passes.twins import Flow, Twins, reached
 
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ _FLOATS_TOO = (
     *(arithmetic.ADD, arithmetic.SUB, arithmetic.MUL, arithmetic.NEGATIVE, arithmetic.ABS, INTEGER_POWER),
     *(logic.WHERE, CAST, *arithmetic.EXTREMA.values()),
 )
+_DIVISIONS_TOO = (*_FLOATS_TOO, arithmetic.FLOORDIV, arithmetic.MOD)
 
 
 def _spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
@@ -42,25 +46,21 @@ _TRUE_POWER = Function("pow", _spell, is_costly=True)
 
 def compute_negative_powers(kernel: Kernel) -> None:
     ops = [op for op in kernel.body.walk() if isinstance(op, Elementwise)]
-    powers = [
-        op for op in ops if op.function is INTEGER_POWER and op.dtype.is_integer and op.inputs[0].sizing.is_unsized
-    ]
-    if not powers:
+    if not (powers := [op for op in ops if may_be_fraction(op.result)]):
         return
     bounds = GuardedBounds(kernel.body)
+    powers = [op for op in powers if bounds.at(op, op.inputs[1]).low < 0]
     kept = {op.counter for op in kernel.body.walk() if isinstance(op, For)}
-    kept |= {
-        op.result
-        for op in ops
-        if op.function is CAST and not (op.result.sizing.is_unsized or op.result.sizing.is_truth)
-    }
-    flow = Flow(kernel.body, _FLOATS_TOO, lambda value: value not in kept)
-    fractions = reached((op.result for op in powers if bounds.at(op, op.inputs[1]).low < 0), flow.results)
-    users = [op for op in ops if _wants_a_float(op) and not fractions.isdisjoint(op.inputs)]
-    meant = reached((op.result for op in powers if is_negated_power(op.result)), flow.results, within=fractions)
-    chosen = reached([*meant, *(value for op in users for value in op.inputs)], flow.sources, within=fractions)
+    kept |= {op.result for op in ops if op.function is CAST and op.result.sizing == SIZED}
+    flow, longer = (Flow(kernel.body, each, lambda value: value not in kept) for each in (_FLOATS_TOO, _DIVISIONS_TOO))
+    meant = reached((op.result for op in powers if _is_negated(op.inputs[1])), longer.results)
+    fractions = meant | reached((op.result for op in powers), flow.results)
+    users = [op for op in ops if _wants_a_float(op, meant) and not fractions.isdisjoint(op.inputs)]
+    chosen = reached([*meant, *(value for op in users for value in op.inputs)], longer.sources, within=fractions)
     others = [op for op in kernel.body.walk() if op not in users and not meant.isdisjoint(op.operands())]
-    twins = Twins(kernel, chosen, float64, {INTEGER_POWER: _TRUE_POWER})
+    # A tile of powers would be slow in float64, which only a result that is compared or truncated needs.
+    is_short = all(op.dtype.is_float and op.dtype is not float64 and op.result.is_spread for op in users)
+    twins = Twins(kernel, chosen, float32 if is_short and not meant else float64, {INTEGER_POWER: _TRUE_POWER})
     for op in (*users, *others):
         with building(kernel, op) as before:
             if op in users:
@@ -70,7 +70,14 @@ def compute_negative_powers(kernel: Kernel) -> None:
         kernel.body.replace(op, [*before, op])
 
 
-def _wants_a_float(op: Elementwise) -> bool:
+def _is_negated(exponent: Value) -> bool:
+    while isinstance(exponent.op, View) or applies(exponent, CAST):
+        (exponent,) = exponent.op.operands()  # type: ignore[union-attr]
+    return applies(exponent, arithmetic.NEGATIVE) is not None
+
+
+def _wants_a_float(op: Elementwise, meant: set[Value]) -> bool:
     if op.function is CAST:
         return not op.dtype.is_integer
-    return op.function in logic.COMPARISONS and op.inputs[0].dtype is int32
+    is_cheap_and_exact = op.inputs[0].dtype is int32 and not op.result.is_spread
+    return op.function in logic.COMPARISONS and (is_cheap_and_exact or not meant.isdisjoint(op.inputs))

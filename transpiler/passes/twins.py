@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
 from kt._dtypes import DType
 from kt.transpiler.ir.builder import build, building
@@ -22,18 +23,20 @@ from kt.transpiler.ops.casts import CAST, cast
 from kt.transpiler.ops.constants import Constant, constant
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.exchange import Repack
+from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.sections import Repeat, Section
 from kt.transpiler.ops.views import View
+from kt.transpiler.simt.warps import Collective
 
 Edges = Mapping[Value, list[Value]]
-_MOVES = (View, Repeat, Section, Repack)
+_OF_ONE_TILE = (View, Repeat, Section, Repack, Fold)
 
 
 class Flow:
     """Which values each integer is computed from, and which are computed from it."""
 
     def __init__(self, body: Block, functions: Collection[Function], accepts: Callable[[Value], bool]) -> None:
-        """It follows moves, control flow and `functions`, as far as it `accepts` their results."""
+        """It follows views, reductions, shuffles, control flow and `functions`, while it `accepts` their results."""
         self.sources: defaultdict[Value, list[Value]] = defaultdict(list)
         self.results: defaultdict[Value, list[Value]] = defaultdict(list)
         for op in body.walk():
@@ -46,8 +49,10 @@ class Flow:
 def _handed(op: Op, functions: Collection[Function]) -> Iterable[tuple[Value, Value]]:
     if isinstance(op, Elementwise):
         return [(op.result, value) for value in op.inputs] if op.function in functions else ()
-    if isinstance(op, _MOVES):
+    if isinstance(op, _OF_ONE_TILE):
         return [(op.result, op.source)]
+    if isinstance(op, Collective):
+        return [(op.result, op.inputs[0])] if op.passes_value_on else ()
     if isinstance(op, Call):
         return zip(op.body.parameters, op.arguments, strict=True)
     bounds = [(op.counter, bound) for bound in (op.start, op.stop, op.step)] if isinstance(op, For) else []
@@ -89,7 +94,7 @@ class Twins:
         if isinstance(value.op, Constant):
             return constant(value.op.value, self._dtype)
         if isinstance(value.op, View):
-            return _rebuilt(value.op, {value.op.source: self.of(value.op.source)})
+            return build(self._twin_of(value.op))
         return cast(value, self._dtype)
 
     def _visit(self, block: Block) -> None:
@@ -109,14 +114,22 @@ class Twins:
             op.values += tuple(map(self.of, self._handed[op]))
         elif isinstance(op, Region):
             self._double_region(op)
-        elif isinstance(op, Elementwise):
-            inputs = tuple(self.of(v) if v.dtype.is_integer else v for v in op.inputs)
-            twin = build(Elementwise(self._functions.get(op.function, op.function), inputs, self._dtype))
-            self._twins[op.result], twin.name = twin, op.result.name
         else:
-            assert isinstance(op, _MOVES)
-            twin = _rebuilt(op, {op.source: self.of(op.source)})
-            self._twins[op.result], twin.name = twin, op.result.name
+            twin = self._twins[op.result] = build(self._twin_of(op))
+            twin.name = op.result.name
+
+    def _twin_of(self, op: Op) -> Op:
+        if isinstance(op, Elementwise):
+            inputs = tuple(self.of(value) if value.dtype.is_integer else value for value in op.inputs)
+            return Elementwise(self._functions.get(op.function, op.function), inputs, self._dtype)
+        if isinstance(op, Collective):
+            return replace(op, inputs=(self.of(op.inputs[0]), *op.inputs[1:]), dtype=self._dtype)
+        if isinstance(op, Fold):
+            return replace(op, source=self.of(op.source), combiner=op.combiner.in_dtype(self._dtype))
+        assert isinstance(op, _OF_ONE_TILE)
+        twin = copy.copy(op)
+        twin.source = self.of(op.source)
+        return twin
 
     def _double_region(self, op: Region) -> None:
         if isinstance(op, For) and op.counter in self._chosen:  # one loop cannot have two counters
@@ -139,9 +152,3 @@ class Twins:
         twins = {v: Value(TileType(self._dtype, v.shape), v.name) for v in values if v in self._chosen}
         self._twins |= twins
         return list(twins.values())
-
-
-def _rebuilt(op: Op, operands: Mapping[Value, Value]) -> Value:
-    twin = copy.copy(op)
-    twin.replace_operands(operands)
-    return build(twin)

@@ -1,4 +1,4 @@
-"""Computes an unsized integer in int64 from its start, where it meets a 64-bit value or indexes a huge array.
+"""Computes an unsized integer in int64 from its start, where it meets a 64-bit integer or indexes a huge array.
 
     first = bid * TILE                     first = int64(bid) * TILE
     store(y, int64(first))        =>       store(y, first)
@@ -11,10 +11,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kt._dtypes import int32, int64
+from kt._dtypes import int32, int64, uint64
+from kt._target import WARP
 from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.control import Region
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arithmetic, logic
@@ -25,9 +28,11 @@ from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.math import INTEGER_POWER
 from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.subarrays import FROM_END
 from kt.transpiler.passes.twins import Flow, Twins, reached
 from kt.transpiler.simt.elements import ElementAccess
+from kt.transpiler.simt.warps import Collective
 
 _OVERFLOWING = (
     *(arithmetic.ADD, arithmetic.SUB, arithmetic.MUL, arithmetic.NEGATIVE, arithmetic.ABS),
@@ -61,9 +66,19 @@ def unsized_flow(kernel: Kernel, excluded: Iterable[Value] = ()) -> Flow:
 def may_wrap(kernel: Kernel, flow: Flow) -> set[Value]:
     """The unsized integers that may be other in int32 than they are in Python."""
     bounds = GuardedBounds(kernel.body)
-    ops = (value.op for value in flow.sources)
-    overflowing = (op for op in ops if isinstance(op, Elementwise) and op.function in _OVERFLOWING)
-    return reached((op.result for op in overflowing if bounds.may_overflow(op)), flow.results)
+    return reached((value for value in flow.sources if _may_overflow(value.op, bounds)), flow.results)
+
+
+def _may_overflow(op: Op | None, bounds: GuardedBounds) -> bool:
+    if isinstance(op, Elementwise):
+        return op.function in _OVERFLOWING and bounds.may_overflow(op)
+    if isinstance(op, Fold) and op.combiner.function is arithmetic.ADD:
+        terms, count = bounds(op.source), op.source.tile.size
+    elif isinstance(op, Collective) and op.function.endswith("sum"):
+        terms, count = bounds(op.inputs[0]), WARP
+    else:
+        return isinstance(op, Fold) and op.combiner.function is arithmetic.MUL
+    return not Interval(terms.low * count, terms.high * count).fits(int32)
 
 
 def indices_of(op: Op) -> tuple[Value, ...]:
@@ -79,7 +94,7 @@ def _is_unsized(value: Value) -> bool:
 
 def _wanted_wide(op: Op) -> Iterable[Value]:
     if isinstance(op, Elementwise):
-        return op.inputs if op.function is CAST and op.dtype.bitwidth == int64.bitwidth else ()
+        return op.inputs if op.function is CAST and op.dtype in (int64, uint64) else ()
     is_huge = any(isinstance(value.type, ArrayType) and value.spec.wide for value in op.operands())
     return indices_of(op) if is_huge else ()
 
@@ -88,7 +103,7 @@ def _use_twins(kernel: Kernel, chosen: set[Value], twins: Twins) -> None:
     for block in kernel.body.walk_blocks():
         ops: list[Op] = []
         for op in block.ops:
-            if isinstance(op, Expression) and op.result in chosen:
+            if not isinstance(op, Region) and not chosen.isdisjoint(op.results):
                 continue
             if not chosen.isdisjoint(op.operands()):
                 with building(kernel, op) as before:

@@ -77,8 +77,13 @@ class Collective(WarpOp, Query):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]
 
+    @property
+    def passes_value_on(self) -> bool:
+        """Whether its result is made of the lanes' first inputs, in their dtype."""
+        return self.function.startswith(("shuffle", "warp_"))
+
     def sizing(self, place: int) -> Sizing:
-        return self.inputs[0].sizing if self.function.startswith(("shuffle", "warp_")) else SIZED
+        return self.inputs[0].sizing if self.passes_value_on else SIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         plain = "warp_reduce" if self.function.startswith("warp_") else "ptx/warp"

@@ -51,8 +51,10 @@ KT_DEVICE Float pow(Float base, int exponent) {
 }
 
 // The same, for an exponent that is a whole number of any size.
-KT_DEVICE double true_pow(double base, double exponent) {
-  return pow(base, int(fabs(exponent) < 0x1p30 ? exponent : copysign(0x1p30, exponent) + fmod(exponent, 2.0)));
+template <class Float>
+KT_DEVICE Float true_pow(Float base, Float exponent) {
+  const bool is_huge = exponent <= -0x1p30f || exponent >= 0x1p30f;  // then only its sign and its parity matter
+  return pow(base, is_huge ? int(copysign(0x1p30, double(exponent)) + fmod(double(exponent), 2.0)) : int(exponent));
 }
 
 KT_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
