@@ -24,6 +24,7 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.layouts import assign_layouts
+from kt.transpiler.passes.loop_tests import move_tests_out_of_loops
 from kt.transpiler.passes.meetings import insert_meetings
 from kt.transpiler.passes.missing_lanes import check_missing_lanes
 from kt.transpiler.passes.negative_powers import compute_negative_powers
@@ -71,6 +72,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     check_convergence,
     refuse_carried_shared_arrays,
     simplify_subscripts,
+    move_tests_out_of_loops,
     close_inductions,
     keep_squarings_in_loops,
     find_runs,

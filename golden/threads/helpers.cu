@@ -11,10 +11,23 @@ inline namespace sparse_rows_detail {
 // A warp sums one row.
 KT_DEVICE float row_product(kt::Global<const int, 1, kt::WholeVectors<0>> columns,
     kt::Global<const float, 1, kt::WholeVectors<0>> x, int start, int stop) {
+  const int k_start = start + threadIdx.x % 32;  // helpers.py:9
+  // The loop's subscripts are tested here, at their ends.
+  if (k_start < stop) {  // helpers.py:9
+    const int k_last = kt::last_count(k_start, stop, 32);  // helpers.py:10
+    kt::checked_index(k_start, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
+    kt::checked_index(k_last, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
+  }
   float total = 0.0f;  // helpers.py:9
-  for (const int k : kt::range(int(start + threadIdx.x % 32), stop, 32)) {  // helpers.py:9
-    total += kt::checked(x, {"helpers.py", 10, "x"})[kt::checked(columns,
-        {"helpers.py", 10, "columns"})[k]];  // helpers.py:10
+  int x_stray_index = 0;  // helpers.py:9
+  for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
+    const int columns_item = columns[kt::from_end(k, columns.shape[0])];  // helpers.py:10
+    x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
+    total += kt::read_or_zero(x, kt::from_end(columns_item, x.shape[0]));  // helpers.py:10
+  }
+  // The loop has skipped any read that was out of range.
+  if (k_start < stop) {  // helpers.py:9
+    kt::checked_index(x_stray_index, x.shape[0], {"helpers.py", 10, "x"});  // helpers.py:10
   }
   for (int step = 0; step < 5; ++step) {  // helpers.py:11
     total += kt::shuffle_down(total, 16 >> step);  // helpers.py:12

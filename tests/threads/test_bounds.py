@@ -225,6 +225,65 @@ def test_what_is_nearly_proven_is_tested():
     assert names_tested(nearly.replace_hints(check_bounds=False), *arguments) == []
 
 
+INDICES = {
+    "counter": lambda k, a, b, at: k,
+    "fixed": lambda k, a, b, at: a,
+    "shifted": lambda k, a, b, at: b - k,
+    "strided": lambda k, a, b, at: a * k + b,
+    "scaled": lambda k, a, b, at: -(k + a) * 2 - b,
+    "turning": lambda k, a, b, at: k * (k - a),
+    "loaded": lambda k, a, b, at: at[k % 4] + b,
+}
+
+
+@pytest.mark.parametrize("step", [1, -1, 3, -2])
+@pytest.mark.parametrize("index", INDICES)
+def test_a_loop_fails_just_where_python_does(on_cpu, index, step):
+    place = INDICES[index]
+
+    @kt.transpile(block=1)
+    def total(x, at, out, start: int, stop: int, a: int, b: int):
+        found = 0
+        for k in range(start, stop, step):
+            found += x[place(k, a, b, at)]
+        out[0] = found
+
+    x, at, out = np.arange(1, 12, dtype="int32") ** 2, np.array([3, -9, 8, 0], "int32"), np.zeros(1, "int32")
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        numbers = start, stop, a, b = random.integers(-13, 14, 4).tolist()
+        places = [place(k, a, b, at) for k in range(start, stop, step)]
+        if all(-len(x) <= each < len(x) for each in places):
+            total[1](x, at, out, *numbers)
+            assert out[0] == sum(x[each] for each in places), numbers
+        else:
+            with pytest.raises(kt.LaunchError, match="`x`.*out of range"):
+                total[1](x, at, out, *numbers)
+
+
+def test_an_index_that_wraps_between_the_ends_of_a_loop(on_cpu):
+    @kt.transpile(block=1)
+    def fill(x, n: int, stride: int):
+        for k in range(n):
+            x[k * stride] = 1
+
+    with pytest.raises(kt.LaunchError, match="out of range"):
+        fill[1](np.zeros(4, "int32"), 5, 2**30)
+
+
+def test_a_counted_loop_has_no_test_inside():
+    @kt.transpile(block=64)
+    def rows(starts, columns, values, x, flat, out: kt.Disjoint, n: int):
+        i, total = simt.index(), 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k] * x[columns[k]] + flat[i * n + k] + simt.load_vector(flat, k, 2)[1]
+        out[i] = total
+
+    integers, floats = np.zeros(8, "int32"), np.zeros(8, "float32")
+    source = rows.emit(integers, integers, floats, floats, floats, floats.copy(), 1, standalone=False)
+    assert "kt::check" not in re.search(r"(?s)  for \(.*?\n  }", source)[0]
+
+
 def test_the_hint_is_part_of_the_key_of_the_cache(on_cpu):
     def peek(x, out):
         out[0] = x[len(x)]

@@ -45,7 +45,7 @@ _Fact = tuple[Term, Term, int]  # left + gap <= right
 
 class Ranges:
     def __init__(self, body: Block) -> None:
-        self._bounds = GuardedBounds(body)
+        self.bounds = GuardedBounds(body)
         self._unknowns: dict[Hashable, int] = {None: 0}
         self._terms: dict[Value, Term] = {}
         self._passed: dict[Value, Value] = {}  # the argument behind each parameter of a helper
@@ -66,13 +66,13 @@ class Ranges:
 
     def is_natural(self, op: Op, index: Value) -> bool:
         """Whether `0 <= index` at an operation that uses the index."""
-        return self._bounds.at(op, index).low >= 0 or self._proves(op, index, (Term(0), self.term(index), 0))
+        return self.bounds.at(op, index).low >= 0 or self._proves(op, index, (Term(0), self.term(index), 0))
 
     def is_inside(self, op: Op, index: Value, extent: Term, *, from_end: bool) -> bool:
         """Whether `0 <= index < extent` there; or `-extent <= index < extent`, if it may count from the end."""
         if not self._is_below(op, index, extent, _DEEPEST):
             return False
-        reach = Term(0, -self._bounds.at(op, index).low)
+        reach = Term(0, -self.bounds.at(op, index).low)
         return self.is_natural(op, index) or (from_end and self._proves(op, index, (reach, extent, 0)))
 
     def _is_below(self, op: Op, value: Value, limit: Term, depth: int) -> bool:
@@ -99,7 +99,7 @@ class Ranges:
         if not isinstance(op, Elementwise) or op.function.is_foreign or not all(map(is_integer, op.inputs)):
             return self._unknown(op.result)
         terms = list(map(self.term, op.inputs))
-        if not self._bounds.may_overflow(op):
+        if not self.bounds.may_overflow(op):
             first, last = terms[0], terms[-1]
             if op.function is CAST:
                 return first
@@ -112,16 +112,16 @@ class Ranges:
 
     def _facts_of(self, at: Op, value: Value, depth: int) -> Iterator[_Fact]:
         """What follows from a value's bounds, and from the operation that makes it."""
-        own, bounds = self.term(value), self._bounds.at(at, value)
+        own, bounds = self.term(value), self.bounds.at(at, value)
         yield from [(Term(0), own, bounds.low), (own, Term(0), -bounds.high)]
         op = self._origin(value).op
         if not isinstance(op, Elementwise) or not depth or not all(map(is_integer, op.inputs)):
             return
         for each in op.inputs:
             yield from self._facts_of(at, each, depth - 1)
-        if len(op.inputs) != 2 or self._bounds.may_overflow(op):
+        if len(op.inputs) != 2 or self.bounds.may_overflow(op):
             return
-        (a, b), (x, y) = map(self.term, op.inputs), (self._bounds.at(at, each) for each in op.inputs)
+        (a, b), (x, y) = map(self.term, op.inputs), (self.bounds.at(at, each) for each in op.inputs)
         if op.function is _MIN:
             yield from [(own, a, 0), (own, b, 0)]
         elif op.function is _MAX:
@@ -139,7 +139,7 @@ class Ranges:
         if claim[0].unknown == claim[1].unknown:
             return claim[0].offset + claim[2] <= claim[1].offset
         facts = list(self._facts_of(op, index, _DEEPEST))
-        for left, right, gap in self._bounds.comparisons_at(op)[-_MOST_COMPARISONS:]:
+        for left, right, gap in self.bounds.comparisons_at(op)[-_MOST_COMPARISONS:]:
             facts += [(self.term(left), self.term(right), gap)]
             facts += [*self._facts_of(op, left, _DEEPEST), *self._facts_of(op, right, _DEEPEST)]
         return _follows(claim, facts)

@@ -15,20 +15,23 @@ from kt.transpiler.simt.elements import ElementAccess, known_extents
 
 
 def simplify_subscripts(kernel: Kernel) -> None:
-    ops = [op for op in kernel.body.walk() if isinstance(op, ElementAccess | RequireInside)]
-    if not ops:
-        return
-    ranges, is_tested = Ranges(kernel.body), kernel.options.check_bounds and not kernel.options.checked
-    for op in ops:
-        if isinstance(op, ElementAccess):
+    if accesses := [op for op in kernel.body.walk() if isinstance(op, ElementAccess)]:
+        ranges, is_tested = Ranges(kernel.body), kernel.options.check_bounds and not kernel.options.checked
+        for op in accesses:
             op.from_end = tuple(axis for axis in op.from_end if not ranges.is_natural(op, op.indices[axis]))
             op.tested = _unproven_axes(op, ranges) if is_tested and not op.is_guarded else ()
-        elif not kernel.options.checked:  # which reports all the indices together
+    drop_proven_tests(kernel)
+
+
+def drop_proven_tests(kernel: Kernel) -> None:
+    """Checked mode keeps them, since it reports all the indices of a subscript together."""
+    tests = [op for op in kernel.body.walk() if isinstance(op, RequireInside)]
+    if tests and not kernel.options.checked:
+        ranges = Ranges(kernel.body)
+        for op in tests:
             _drop_proven(op, ranges)
-    if proven := {op for op in ops if isinstance(op, RequireInside) and not op.indices}:
         for block in kernel.body.walk_blocks():
-            block.ops = [op for op in block.ops if op not in proven]
-    if any(isinstance(op, RequireInside) for op in ops):
+            block.ops = [op for op in block.ops if not isinstance(op, RequireInside) or op.indices]
         remove_dead_code(kernel)
 
 

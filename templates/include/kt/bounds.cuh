@@ -12,11 +12,16 @@ KT_DEVICE bool is_in_range(Int index, Extent extent) {
   else return 1ull * index < 1ull * extent;
 }
 
-// Returns the place along an axis that an index stands for.
+// The place along an axis that an index stands for.
+template <class Int, class Extent>
+KT_DEVICE auto place_along(Int index, Extent extent) {
+  if constexpr (Int(-1) < Int(1)) return from_end(index, extent);
+  else return index;
+}
+
 template <class Int, class Extent, class Where = Site>
 KT_DEVICE Extent checked_index(Int index, Extent extent, Where site) {
-  auto place = index + Extent(0);
-  if constexpr (Int(-1) < Int(1)) place = from_end(index, extent);
+  const auto place = place_along(index, extent);
   if (!is_in_range(place, extent)) stop_at_index(index, extent, site);
   return Extent(place);
 }
@@ -25,6 +30,18 @@ KT_DEVICE Extent checked_index(Int index, Extent extent, Where site) {
 template <class Int, class Extent, class Where = Site>
 KT_DEVICE void check_range(Int index, Extent extent, Where site) {
   if (!is_in_range(index, extent)) stop_at_index(index, extent, site);
+}
+
+// The counter on the last trip of a loop that makes one at least.
+KT_DEVICE int last_count(int start, int stop, int step) {
+  const unsigned length = step > 0 ? unsigned(stop) - start : unsigned(start) - stop;
+  return start + (length - 1) / (step > 0 ? step : 0u - step) * step;
+}
+
+// Keeps an index that is out of range for a test after the loop, which a branch would stop from being unrolled.
+template <class Int, class Extent, class Kept>
+KT_DEVICE Kept stray_index(Int index, Extent extent, Kept earlier) {
+  return is_in_range(place_along(index, extent), extent) ? earlier : index;
 }
 
 // A kt::Global whose subscripts are tested along each axis that has a bit in `Axes`.
