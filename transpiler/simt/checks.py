@@ -24,6 +24,7 @@ from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.logic import bitwise_or, not_equal
 from kt.transpiler.ops.registry import METHODS
 from kt.transpiler.ops.shapes import broadcast, common_shape, reshaped
+from kt.transpiler.ops.slicing import spelt_out
 from kt.transpiler.simt import elements
 from kt.transpiler.simt.overloads import overload
 
@@ -192,10 +193,10 @@ def _check_subscript(kind: str, method: str) -> None:
 
     @overload(METHODS[ArrayType, method])
     def before(array: Value, key: Any, *others: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        if len(items) == array.spec.rank and elements.is_element(key):
+        items = spelt_out(key, array.spec.rank, array)
+        if elements.is_element(tuple(items)) and all(arguments.dtype_of(item).is_integer for item in items):
             extents = [arrays.extent(array, axis) for axis in range(len(items))]
-            require_inside(array.name or "array", elements.locate(array, key)[0], extents, kind=kind)
+            require_inside(array.name or "array", items, extents, kind=kind)
         return NotImplemented
 
 
