@@ -111,7 +111,7 @@ class Program:
                 del self.lines[lines:], self.tiles[known:]
 
     def named(self, tile):
-        need(tile.real.size and np.abs(tile.real).max() <= LARGEST and math.prod(tile.shape) <= 2048)
+        need(tile.real.size and np.abs(tile.real).max() <= LARGEST and math.prod(tile.shape) <= 1024)
         need(len(tile.shape) <= 3)
         name = f"t{len(self.lines)}"
         self.lines.append(f"{name} = {tile.text}")
@@ -339,7 +339,7 @@ class Program:
     def order(self, t):
         kind, down = self.rng.choice(["sort", "argsort", "values", "indices"]), self.rng.random() < 0.5
         axis = self._axis(t, front=kind in ("argsort", "indices"))
-        need(t.shape[axis] <= 128)
+        need(math.prod(t.shape) <= 256)  # larger sorts take NVRTC long
         real = np.argsort(-t.real if down else t.real, axis, kind="stable")
         real = np.take_along_axis(t.real, real, axis) if kind in ("sort", "values") else real.astype("float64")
         if kind.endswith("sort"):

@@ -61,7 +61,7 @@ def depends(op: Op, flags: Flags) -> Value:
             sources = [flags[source] for source in op.sources if source in flags]
             return either([any_along(either(sources), op.axes), captured]) if sources else captured
         case Mma():
-            return either([flags.get(op.acc), *_of_product(op, flags)])
+            return either([flags.get(op.acc), _of_product(op, flags)])
         case Indexed():
             return of_places(op, flags)
     return either(anywhere(flags[value]) for value in op.operands() if value in flags)
@@ -97,12 +97,16 @@ def _lets_through(op: Elementwise, operand: Value) -> Value | None:
     return None
 
 
-def _of_product(op: Mma, flags: Flags) -> Iterable[Value]:
+def _of_product(op: Mma, flags: Flags) -> Value:
     """Count, by products of their own, the terms in which padding meets anything but a zero that is there for sure."""
 
     def counts(operand: Value) -> Value:
         return cast(either([cast(operand, bool_), flags.get(operand)]), int8)
 
-    pairs = [(cast(flags[op.a], int8), counts(op.b))] if op.a in flags else []
-    pairs += [(counts(op.a), cast(flags[op.b], int8))] if op.b in flags else []
-    return [not_equal(build(Mma(a, b, zeros(op.acc.shape, int32))), 0) for a, b in pairs]
+    # Each pair of operands is made just before its product, so that all can take turns in shared memory.
+    terms = zeros(op.acc.shape, int32)
+    if op.a in flags:
+        terms = build(Mma(cast(flags[op.a], int8), counts(op.b), terms))
+    if op.b in flags:
+        terms = build(Mma(counts(op.a), cast(flags[op.b], int8), terms))
+    return cast(terms, bool_)
