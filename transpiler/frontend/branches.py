@@ -24,6 +24,7 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.arguments import is_tile
 from kt.transpiler.ops.casts import resized
 from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.selections import branched
 from kt.transpiler.passes.checks import divisor_of
 
 Truth = bool | Value  # a constant where it is known
@@ -130,7 +131,7 @@ def choose(
     ):
         active.block.ops += ops
         a, b = (next(merging.flatten(pattern, side)) for side in sides)
-        chosen = select(a, b) if select else language.where(test, a, b)
+        chosen = select(a, b) if select else branched(test, a, b)
         return (
             chosen
             if chosen.dtype.is_bool and not pattern.sizing.is_truth

@@ -20,6 +20,7 @@ from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast, sized
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.elementwise import known_number
+from kt.transpiler.ops.selections import branched
 from kt.transpiler.simt.owned import Partition
 
 
@@ -99,5 +100,5 @@ def _selected(items: tuple[Any, ...], key: Value) -> Any:
     result = items[-1]
     for place in reversed(range(len(items) - 1)):
         limits.step()
-        result = language.where(language.equal(position, place), items[place], result)
+        result = branched(language.equal(position, place), items[place], result)
     return result
