@@ -373,7 +373,13 @@ class Program:
     def branch(self, t):
         first, second = self.rng.sample([t, self._alike(t)], 2)
         flag, name = self.rng.choice(["yes", "no"]), f"t{len(self.lines)}"
-        self.lines += [f"if {flag} > 0:", f"    {name} = {first.text}", "else:", f"    {name} = {second.text}"]
+        self.lines += self.rng.choice(
+            [
+                [f"if {flag} > 0:", f"    {name} = {first.text}", "else:", f"    {name} = {second.text}"],
+                [f"{name} = {first.text} if {flag} > 0 else {second.text}"],
+                [f"{name} = ({second.text}, {first.text})[{flag}]"],
+            ]
+        )
         return dataclasses.replace(first if SCALARS[flag] else second, text=name)
 
     def loop(self, t):

@@ -139,6 +139,15 @@ def test_a_formula_that_a_loop_carries_is_still_a_formula():
     check(weighted, [np.ones(11, "int32")], [66])
 
 
+def test_a_tile_that_an_expression_chooses():
+    def chosen(x, y, flag):
+        a, b = kt.load(x, (0,), (8,)), kt.load(y, (0,), (8,))
+        tiles = a if flag > 0 else b, b if flag > 0 else -a, (a, b, a[::-1])[flag], (a, b, a[::-1])[flag + 1]
+        return *(kt.sum(tile + 2) for tile in tiles), kt.sum(kt.where(flag > 0, a, b) + 2)
+
+    check(chosen, [np.full(3, -1, "int32"), np.full(5, -1, "int32"), 1], [3, 5, 5, 3, 13])
+
+
 def test_pieces_of_partitions():
     @kt.transpile
     def centre(z: kt.Partition, x: kt.In):

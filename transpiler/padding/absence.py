@@ -158,6 +158,10 @@ class _Flow:
         sides, shape = [self._of(x), self._of(y)], op.result.shape
         if set(sides[0]) == set(sides[1]):
             return sides[0]
+        if not condition.is_spread:
+            merge = Merge.of(sides, ())
+            slots = [merge.values(side, op.result, self._rooms) for side in sides]
+            return merge.presence([where(condition, a, b) for a, b in zip(*slots, strict=True)])
         common = shared_bounds(sides)
         rests = [tuple(box - common for box in side) for side in sides]
         chosen = where(condition, *(is_present(rest, shape, self._rooms) for rest in rests))
