@@ -105,8 +105,12 @@ def scatter(array, indices, x, *, mask=None):
     array.array[places] = values
 
 
-def load(array, index, shape, *, order=None, padding_mode=0):
-    return gather(array, _tile_places(array, index, shape, order), padding_value=padding_mode)
+def load(array, index, shape, *, order=None, padding_mode=None):
+    places = _tile_places(array, index, shape, order)
+    result = gather(array, places, padding_value=padding_mode or 0)
+    if padding_mode is None:
+        result.present = _places(array, places, None)[1]
+    return result
 
 
 def store(array, index, x, *, order=None):
@@ -248,13 +252,20 @@ def sqrt(x, rounding_mode=None):
 # Along axes
 
 
-def _numbers(x):
-    return x.array.astype(INT32) if x.dtype == BOOL else x.array
+def _numbers(x, axis, identity=None):
+    """Absent elements become the identity, or else the first element of their run, which changes no extreme."""
+    array = x.array.astype(INT32) if x.dtype == BOOL else x.array
+    if x.present is None:
+        return array
+    axes = range(array.ndim) if axis is None else np.atleast_1d(axis) % array.ndim
+    first = array[tuple(slice(1 if k in axes else None) for k in range(array.ndim))]
+    require(x.present.any(axis))  # the result would be absent too
+    return np.where(x.present, array, first if identity is None else array.dtype.type(identity))
 
 
 def _accumulating(function, multiplies):
     def apply(x, axis, **options):
-        array = _numbers(x)
+        array = _numbers(x, axis, int(multiplies))
         held = tiles.with_32_bits(array.dtype)
         total_of = None if held == array.dtype else array.dtype
         if not is_float(array.dtype):
@@ -283,7 +294,7 @@ cumsum, cumprod = _either_way(_accumulating(np.cumsum, False)), _either_way(_acc
 
 def _extreme(skipping, propagating, gives_index=False):
     def apply(x, axis, *, keepdims=False, propagate_nan=False):
-        array = _numbers(x)
+        array = _numbers(x, axis)
         require(propagate_nan or not gives_index or ~np.isnan(wide(array)).all(axis))
         best = (propagating if propagate_nan else skipping)(wide(array), axis, keepdims=keepdims or gives_index)
         if gives_index:

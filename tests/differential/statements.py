@@ -9,6 +9,7 @@ from differential.tiles import Undecided, require
 from support import DTYPES, is_float
 
 _FLAGS = (False, True)
+_REDUCTIONS = ("sum", "sum", "sum", "prod", "max", "min", "argmax", "argmin")
 _ZERO = "padding_mode=kt.PaddingMode.ZERO"
 
 
@@ -258,7 +259,7 @@ def join(d):
 
 
 def reduction(d):
-    x, name = d.spread(), d.choice(("sum", "sum", "sum", "prod", "max", "min", "argmax", "argmin"))
+    x, name = d.spread(), d.choice(_REDUCTIONS)
     rank = len(d[x].shape)
     axis = d.choice((None, *range(-rank, rank)))
     if not name.startswith("arg") and d.chance(0.2):
@@ -267,6 +268,15 @@ def reduction(d):
     result = d.let(f"kt.{name}({x}, {axis}, keepdims={(keeps := d.choice(_FLAGS))}{option})")
     if keeps and d.chance(0.5):
         d.let(f"{x} - {result}")
+
+
+def ragged(d):
+    """A reduction of a load with default padding, which it skips."""
+    shape, name = d.shape(), d.choice(_REDUCTIONS[2:])
+    axis = d.choice((None, *range(len(shape))))
+    extents = [d.random.randint(1, 2 * n) if axis in (None, k) else 2 * n for k, n in enumerate(shape)]
+    tile = f"kt.load({d.array(extents, d.dtype())}, {_tile_index(d, len(shape))}, {shape})"
+    d.let(f"kt.{name}({tile}, {axis}, keepdims={d.choice(_FLAGS)})")
 
 
 def scan(d):
@@ -312,5 +322,5 @@ def approximate(d):
 
 WEIGHTS = {
     load: 2, store: 3, atomic: 1, factory: 1, binary: 9, uncast: 2, outer: 1, unary: 3, select: 2, cast: 3, view: 6,
-    subscript: 3, subtile: 2, join: 2, reduction: 5, scan: 2, order: 0.7, rounded: 1.5, approximate: 1,
+    subscript: 3, subtile: 2, join: 2, reduction: 5, ragged: 2, scan: 2, order: 0.7, rounded: 1.5, approximate: 1,
 }  # fmt: skip

@@ -170,6 +170,7 @@ def _truediv(x, y):
 
 class Tile:
     __hash__ = None
+    present = None  # where a load with default padding found elements. Only a reduction of the load itself heeds it
 
     def __init__(self, array, is_unsized=False, total_of=None):
         self.array, self.is_unsized = np.array(array), is_unsized

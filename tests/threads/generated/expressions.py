@@ -18,6 +18,7 @@ from .scalars import (
     PARTS,
     REALS,
     bool_,
+    complex128,
     float32,
     float64,
     int32,
@@ -41,10 +42,17 @@ def edges(dtype):
 
 
 class Expressions:
-    def __init__(self, random, threads, fields, is_checked):
-        self.random, self.pick = random, random.choice
-        self.threads, self.fields, self.is_checked = threads, fields, is_checked
+    def __init__(self, random, threads, is_checked, has_float64):
+        self.random, self.threads, self.is_checked, self.has_float64 = random, threads, is_checked, has_float64
+        self.fields = tuple(random.sample(self.allowed(INTEGERS + FLOATS), 2))
         self.has_warps, self.has_tiles = threads % 32 == 0, threads in (32, 64, 128)
+
+    def allowed(self, items):
+        """One float64 value would make all the kernel's unsized floats float64, so some programs have none."""
+        return [each for each in items if self.has_float64 or each not in (float64, complex128)]
+
+    def pick(self, items):
+        return self.random.choice(self.allowed(items))
 
     def one_of(self, *choices):
         """Call one function. Each comes with its weight, which is false where it does not apply."""
@@ -222,7 +230,7 @@ class Expressions:
             return self.value(scope, of, depth)
 
         is_word, is_int32 = dtype in WORDS, dtype is int32
-        rounds = {int32: FLOATS[:3], int64: [float64]}.get(dtype)
+        rounds = {int32: FLOATS[:3], int64: self.allowed([float64])}.get(dtype)
         atomic = [m for m in scope.owned() if m.kind is dtype and not m.is_local and not scope.wants_uniform]
         return self.one_of(
             (6, lambda: self.binary(scope, dtype, depth, *(f"({{}} {symbol} {{}})" for symbol in "++--**&|^"))),

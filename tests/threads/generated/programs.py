@@ -194,16 +194,17 @@ def _arguments(chance, writer, blocks):
         memory["a"], memory["b"] = (_numbers(chance, each, count) for each in writer.fields)
         return memory
 
-    for dtype in REALS + COMPLEXES:
+    dtypes = writer.allowed(REALS + COMPLEXES)
+    for dtype in dtypes:
         shape = (320,) if dtype is int32 else chance.choice([(320,), (16, 24)])
         yield Memory(f"table_{dtype.name}", dtype, (), shape, Use.READ), shape, numbers(dtype)
-    for dtype in {int32: None} | dict.fromkeys(chance.sample(REALS + COMPLEXES, 4)):
+    for dtype in {int32: None} | dict.fromkeys(chance.sample(dtypes, 4)):
         yield Memory(f"rows_{dtype.name}", dtype, ("me",), (12,), Use.OWN), (everyone, 12), numbers(dtype)
     yield Memory("pairs", PAIR, ("me",), (3,), Use.OWN), (everyone, 3), pairs
     dtype, shape = chance.choice(INTEGERS), (blocks, writer.threads, COLUMNS)
     yield Memory("board", dtype, ("b", "t"), (COLUMNS,), Use.OWN, is_common=True), shape, numbers(dtype)
     for name in chance.sample(["add", "min", "max", "and", "or", "xor"], 3):
-        dtype = chance.choice(WORDS + {"add": FLOATS[2:], "min": FLOATS, "max": FLOATS}.get(name, []))
+        dtype = writer.pick(WORDS + {"add": FLOATS[2:], "min": FLOATS, "max": FLOATS}.get(name, []))
         fill = (lambda count, dtype=dtype: np.zeros(count, dtype)) if dtype in FLOATS else numbers(dtype)
         yield Memory(f"totals_{name}", dtype, (), (16,), Use.UPDATE, name), (16,), fill
 
@@ -211,9 +212,9 @@ def _arguments(chance, writer, blocks):
 def generate(seed, length=16):
     chance = random.Random(seed)
     block = chance.choice(BLOCKS)
-    threads, fields = math.prod(block), tuple(chance.sample(INTEGERS + FLOATS, 2))
+    threads = math.prod(block)
     grid = chance.choice([(1, 1, 1), (2, 1, 1), (1, 2, 1)]) if threads <= 32 else (1, 1, 1)
-    writer = Statements(chance, threads, fields, chance.random() < 0.3)
+    writer = Statements(chance, threads, chance.random() < 0.3, chance.random() < 0.7)
     arguments = list(_arguments(chance, writer, math.prod(grid)))
     variables = {name: Variable(SMALL, is_uniform=name == "u") for name in ("p", "q", "u")}
     scope = Scope(variables, {memory.name: memory for memory, _, _ in arguments}, Together.BLOCK, depth=3)
@@ -231,10 +232,11 @@ def generate(seed, length=16):
     body += writer.block(scope.apart(exits=("return",)), 3)
 
     buffers = {memory.name: _buffer(chance, shape, fill) for memory, shape, fill in arguments}
-    for name, dtype in {"integers": np.int64, "floats": np.float64, "complexes": np.complex128}.items():
+    floats, complexes = (writer.allowed(each)[-1] for each in (FLOATS, COMPLEXES))
+    for name, dtype in {"integers": np.int64, "floats": floats, "complexes": complexes}.items():
         shape = (math.prod(grid) * threads, writer.records + 1)
         buffers[name] = Buffer(np.zeros(shape, dtype), (slice(None),) * 2, (0, 1))
     short = [max(1, extent * count - 1) for extent, count in zip(block, grid)]
     buffers["mine"] = _buffer(chance, short[::-1], lambda count: _numbers(chance, int32, count))
     lines = (*writer.helpers, "def program():", *indented(body))
-    return Program(lines, fields, buffers, block, grid, writer.is_checked)
+    return Program(lines, writer.fields, buffers, block, grid, writer.is_checked)
