@@ -191,7 +191,6 @@ def test_an_index_beyond_32_bits_does_not_wrap_into_its_array(path, block):
         for k in range(3):
             kt.store(out, far[k], kt.zeros(8, kt.int32))
             kt.store_advanced_indexing(out, (kt.Slice(far[k], 8),), kt.zeros(8, kt.int32))
-            kt.store(parts[far[k]], 0, kt.zeros(8, kt.int32))
             near = kt.int32((k - 1) * 2**29 + (k == 1) * 2**30)  # times 8, it wraps to 0
             out.tiled_view(8).atomic_store_add(near, kt.ones(8, kt.int32))
             out.tiled_view(4, traversal_steps=8).store(near, kt.zeros(4, kt.int32))
@@ -207,9 +206,9 @@ def test_an_index_beyond_32_bits_does_not_wrap_into_its_array(path, block):
         kt.store(board, far[0], kt.zeros(8, kt.int32))
         kt.store(out, 0, kt.load(board, 0, 4))
         """
-    out, part = np.ones(8, np.int32), np.ones(8, np.int32)
-    kernel_from(path, body, "out, parts, far", block=block and 32)[1](out, [part], np.array([2**32, -(2**32), 2**62]))
-    assert out.tolist() == [1] * 4 + [8] * 4 and part.all()
+    out = np.ones(8, np.int32)
+    kernel_from(path, body, "out, far", block=block and 32)[1](out, np.array([2**32, -(2**32), 2**62]))
+    assert out.tolist() == [1] * 4 + [8] * 4
 
 
 @MODELS

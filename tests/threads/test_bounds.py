@@ -123,6 +123,16 @@ def test_tiles_tuples_lists_and_the_scalars_of_a_tile_kernel(on_cpu):
     assert out[0] == 0 + 5 + 12 + 14 + 6 + 11 + 0
 
 
+@pytest.mark.parametrize("index", [2**32, -(2**32), 2**62])
+def test_an_index_beyond_32_bits_does_not_wrap_into_its_list(on_cpu, index):
+    @kt.transpile
+    def clear(parts, far: kt.int64):
+        kt.store(parts[far], 0, kt.zeros(8, kt.int32))
+
+    with pytest.raises(kt.LaunchError, match=f"`parts`: the index {index} "):
+        clear[1]([np.ones(8, "int32")], index)
+
+
 def test_checked_mode_reports_the_same(checked):
     for number in range(1, 9):
         with pytest.raises(kt.CheckError, match="outside its shape") as caught:

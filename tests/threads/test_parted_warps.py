@@ -261,7 +261,7 @@ def by_lanes(source, threads):
     return results
 
 
-@pytest.mark.parametrize("seed", PROGRAMS)
+@pytest.mark.parametrize("seed", sorted({*PROGRAMS, 29}))  # which has unlike loops in the two arms of an `if`
 def test_the_lanes_that_meet_are_those_on_the_same_path(seed, tmp_path):
     """`KT_WARP_PROGRAMS=500` runs the first 500."""
     source, path = Writer(seed).program(), tmp_path / "parted.py"

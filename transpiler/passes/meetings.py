@@ -65,7 +65,11 @@ class _Meetings:
         jumps, divergent = jumps_to(region), self._uniformity.divergent
         if region is self._kernel.body.block_of(region).ops[-1] or (isinstance(region, If) and len(jumps) < 2):
             return False
-        if not any(jump in divergent for jump in jumps):
+        if isinstance(region, If):
+            parts = region.condition in self._uniformity.varying
+        else:
+            parts = isinstance(region, Loop) or jumps != region.blocks()[0].ops[-1:]
+        if not (parts and any(jump in divergent for jump in jumps)):
             return False
         ops = list(self._kernel.body.walk())
         outermost = next((each for each in self._paths[region] if isinstance(each, Loop)), None)
@@ -81,8 +85,18 @@ class _Meetings:
                 first, second = (list(self._meeting_in(arm.ops)) for arm in op.blocks())
                 if len(jumps_to(op)) == 1:
                     first, second = first + second, list(self._meeting_in(block.ops[place + 1 :]))
-                for a, b in itertools.takewhile(lambda pair: _are_alike(*pair), zip(first, second, strict=False)):
+                for a, b in itertools.takewhile(lambda pair: self._are_alike(*pair), zip(first, second, strict=False)):
                     self._partners.setdefault(b, self._partners.get(a, a))
+
+    def _are_alike(self, a: Op, b: Op) -> bool:
+        """Two loops share their places only if they share all of them, or a next trip could come before one."""
+        if isinstance(a, Loop) and isinstance(b, Loop):
+            first, second = (list(self._meeting_in(loop.body.ops)) for loop in (a, b))
+            has_others = any(not self._rejoins.isdisjoint(loop.body.walk()) for loop in (a, b))
+            return len(first) == len(second) and not has_others and all(map(self._are_alike, first, second))
+        if isinstance(a, Collective) and isinstance(b, Collective):
+            return a.function == b.function and a.inputs[0].dtype.bitwidth == b.inputs[0].dtype.bitwidth
+        return isinstance(a, SyncWarp) and isinstance(b, SyncWarp)
 
     def _meeting_in(self, ops: list[Op]) -> Iterator[Op]:
         return (op for op in Block([], ops).walk() if op in self._parted or op in self._loops)
@@ -132,9 +146,3 @@ class _Meetings:
 
 def _meet(place: int) -> Value:
     return build(Collective("meet", Kind.MEETING, (constant(place, int32),), uint32))
-
-
-def _are_alike(a: Op, b: Op) -> bool:
-    if isinstance(a, Collective) and isinstance(b, Collective):
-        return a.function == b.function and a.inputs[0].dtype.bitwidth == b.inputs[0].dtype.bitwidth
-    return any(isinstance(a, kind) and isinstance(b, kind) for kind in (Loop, SyncWarp))

@@ -1,7 +1,7 @@
 """Stops a kernel that uses what a shuffle took from a lane that was not there. Assumes that meetings are inserted.
 
 v = shuffle_down(x, 1, mask=lanes)          v = shuffle_down(x, 1, mask=lanes)
-                                      =>    is_real = lanes >> (lane + 1) & 1
+                                      =>    is_real = can_shuffle_down(lanes, lane, 1)
                                             assert is_real
 write(out, i, v + 1)                        write(out, i, v + 1)
 
@@ -15,41 +15,42 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kt._dtypes import bool_, uint32
 from kt._target import WARP
+from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arithmetic, logic
-from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.constants import constant, constant_of
-from kt.transpiler.ops.elementwise import Elementwise
-from kt.transpiler.ops.logic import bitwise_and, bitwise_or, bitwise_rshift, bitwise_xor, equal, not_equal, where
+from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.logic import bitwise_and, bitwise_or, equal, where
 from kt.transpiler.ops.printing import assert_
 from kt.transpiler.simt.indices import lane
 from kt.transpiler.simt.warps import Collective, Kind
 
-_LAST_LANE = WARP - 1
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
 
-
-def _within_warp(source: Any, own: Any) -> Any:
-    return where(equal(bitwise_and(source, _LAST_LANE), source), source, own)
-
-
-# From a lane and a shuffle's operand modulo 32 to the lane that it reads: at run time, and on Python's integers.
-_SOURCES: dict[str, tuple[Callable[[Any, Any], Any], Callable[[int, int], int]]] = {
-    "shuffle": (lambda own, k: k, lambda own, k: k),
-    "shuffle_xor": (bitwise_xor, lambda own, k: own ^ k),
-    "shuffle_up": (lambda own, k: _within_warp(arithmetic.sub(own, k), own), lambda own, k: own - k * (own >= k)),
-    "shuffle_down": (
-        lambda own, k: _within_warp(arithmetic.add(own, k), own),
-        lambda own, k: own + k * (own + k < WARP),
-    ),
+# From a lane and a shuffle's operand modulo 32 to the lane that it reads.
+_SOURCES: dict[str, Callable[[int, int], int]] = {
+    "shuffle": lambda own, k: k,
+    "shuffle_xor": lambda own, k: own ^ k,
+    "shuffle_up": lambda own, k: own - k * (own >= k),
+    "shuffle_down": lambda own, k: own + k * (own + k < WARP),
 }
+
+
+def _spell_source_test(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    out.include("lanes")
+    return cpp.call(f"kt::{op.function.name}", *inputs)
+
+
+_SOURCE_TESTS = {name: Function(f"can_{name}", _spell_source_test) for name in _SOURCES}
 
 
 def check_missing_lanes(kernel: Kernel) -> None:
@@ -71,7 +72,7 @@ def _may_miss(kernel: Kernel, op: Op) -> bool:
     if mask is None or operand is None or kernel.options.checked:
         return True
     lanes = {k for k in range(WARP) if int(mask) >> k & 1}
-    return not lanes.issuperset(_SOURCES[op.function][1](own, int(operand) % WARP) for own in lanes)
+    return not lanes.issuperset(_SOURCES[op.function](own, int(operand) % WARP) for own in lanes)
 
 
 def _handed_on(op: Op) -> Iterable[tuple[Value, Value]]:
@@ -159,9 +160,7 @@ class _Flags:
         lanes = op.mask
         if lanes is None or value in self._causes or (self._kernel.options.checked and not op.has_met):
             lanes = build(Collective("ballot", Kind.AGREED, (self._flag(value),), uint32, mask=op.mask))
-        source = _SOURCES[op.function][0](lane(), bitwise_and(operand, _LAST_LANE))
-        flag: Value = not_equal(bitwise_and(bitwise_rshift(lanes, cast(source, uint32)), 1), 0)
-        return flag
+        return build(Elementwise(_SOURCE_TESTS[op.function], (lanes, lane(), operand), bool_))
 
     def _computed(self, op: Op) -> Value:
         flags = [self._flags[value] for value in op.operands() if value in self._causes]

@@ -24,6 +24,20 @@ KT_DEVICE unsigned meet(int place) {
   return live_lanes();
 }
 
+// Whether the lane that a shuffle reads for the lane `own` is one of `lanes`.
+KT_DEVICE bool can_shuffle(unsigned lanes, int, int lane) { return lanes >> (lane & 31) & 1; }
+KT_DEVICE bool can_shuffle_xor(unsigned lanes, int own, int bits) { return can_shuffle(lanes, own, own ^ bits); }
+
+KT_DEVICE bool can_shuffle_up(unsigned lanes, int own, int delta) {
+  const int source = own - (delta & 31);
+  return can_shuffle(lanes, own, source < 0 ? own : source);
+}
+
+KT_DEVICE bool can_shuffle_down(unsigned lanes, int own, int delta) {
+  const int source = own + (delta & 31);
+  return can_shuffle(lanes, own, source > 31 ? own : source);
+}
+
 // Combines the values of those of `lanes` up to `last`, in order. A butterfly would need the lanes that are missing.
 template <class T, class Combine>
 KT_DEVICE T fold_lanes(T value, unsigned lanes, Combine combine, int last = 31) {
