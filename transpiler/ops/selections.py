@@ -11,8 +11,9 @@ from kt.transpiler.ops.casts import apply
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.logic import WHERE, where
 
-JOIN = replace(WHERE)
-SELECT = replace(WHERE)
+JOIN = replace(WHERE, name="joined")
+SELECT = replace(WHERE, name="chosen")
+SELECTIONS = (WHERE, JOIN, SELECT)
 
 
 def joined(condition: Value, x: Value, y: Value) -> Value:

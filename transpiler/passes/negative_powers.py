@@ -23,6 +23,7 @@ from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.casts import CAST, cast
 from kt.transpiler.ops.elementwise import Elementwise, Function, applies
 from kt.transpiler.ops.math import INTEGER_POWER, may_be_fraction
+from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.views import View
 from kt.transpiler.passes.twins import Flow, Twins, reached
 
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 _FLOATS_TOO = (
     *(arithmetic.ADD, arithmetic.SUB, arithmetic.MUL, arithmetic.NEGATIVE, arithmetic.ABS, INTEGER_POWER),
-    *(logic.WHERE, CAST, *arithmetic.EXTREMA.values()),
+    *(*SELECTIONS, CAST, *arithmetic.EXTREMA.values()),
 )
 _DIVISIONS_TOO = (*_FLOATS_TOO, arithmetic.FLOORDIV, arithmetic.MOD)
 

@@ -29,6 +29,7 @@ from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.math import INTEGER_POWER
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.subarrays import FROM_END
 from kt.transpiler.passes.twins import Flow, Twins, reached
 from kt.transpiler.simt.elements import ElementAccess
@@ -41,7 +42,7 @@ _OVERFLOWING = (
 _FUNCTIONS = (
     *_OVERFLOWING,
     *(arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV, *arithmetic.EXTREMA.values()),
-    *(logic.AND, logic.OR, logic.XOR, logic.NOT, logic.SHIFT_RIGHT, logic.WHERE, ASSUMED, FROM_END),
+    *(logic.AND, logic.OR, logic.XOR, logic.NOT, logic.SHIFT_RIGHT, *SELECTIONS, ASSUMED, FROM_END),
 )
 
 
