@@ -228,3 +228,66 @@ def test_deeply_nested_loops_that_each_replace_a_tile(tmp_path):
     out = poisoned(1)
     import_text(tmp_path / "nested.py", source).nested[1](-np.arange(11, dtype="float32"), out, 1)
     assert out[0] == -8
+
+
+@pytest.mark.parametrize("checked", "01")
+@pytest.mark.parametrize("count", [1, 32, 40, 64])
+def test_a_scan_in_two_levels(count, checked, monkeypatch):
+    @kt.transpile
+    def scan(x, sums, tops, totals):
+        t = kt.load(x, (0,), (64,)).reshape((4, 16))
+        c = kt.cumsum(t, axis=1)
+        ends = c[:, 15]
+        kt.store(sums, (0,), (c + (kt.cumsum(ends) - ends)[:, None]).reshape((64,)))
+        m = kt.scan(t, 1, lambda a, b: kt.maximum(a, b), -np.inf)
+        before = kt.cat((kt.full((1,), -np.inf, kt.float32), kt.scan(m[:, -1], 0, kt.maximum, -np.inf)[:3]), 0)
+        kt.store(tops, (0,), kt.maximum(m, before[:, None]).reshape((64,)))
+        totals[0], totals[1] = kt.sum(ends), kt.max(m[:, -1])
+
+    monkeypatch.setenv("KT_CHECK", checked)
+    x, sums, tops, totals = np.arange(count, dtype="float32") - 99, poisoned(count), poisoned(count), poisoned(2)
+    scan[1](x, sums, tops, totals)
+    assert_equal(sums, x.cumsum())
+    assert_equal(tops, x)
+    assert_equal(totals, [x.sum(), x.max()])
+
+
+def test_one_position_of_a_scan_is_present_if_an_element_comes_before_it():
+    def picked(x, last):
+        t = kt.load(x, (0, 0), (4, 8))
+        c, back = kt.cumsum(t, axis=1), kt.cumsum(t[:, ::-1], axis=1, reverse=True)
+        if last > 0:
+            doubled = c * 2
+        else:
+            doubled = c
+        ends = c[:, last], kt.extract(c, (0, 7), (4, 1)), c.T[7], c.reshape((32,))[7::8], c[:, ::-1][:, 0], back[:, 0]
+        ends += doubled[:, 7] / 2, kt.cumsum(kt.cat((t, t * 0), 1), axis=1)[:, 15], kt.cumsum(t[:, :6], axis=1)[:, 5]
+        early = kt.cumsum(t, axis=1, reverse=True)[:, 7], kt.cumsum(t[:, ::-1], axis=1)[:, 0], t[:, 7]
+        counts = [kt.sum(kt.cat((each, t[0, :1]), 0) * 0 + 1) for each in early]
+        return *(kt.max(each) for each in ends), *counts, kt.sum(c), kt.max(kt.cumsum(c, axis=0)[3])
+
+    x = negative(3, 5)
+    check(picked, [x, 7], [*[x.sum(1).max()] * 9, 1, 1, 1, x.cumsum(1).sum(), x[:, 0].sum()])
+
+
+def optional(array, flag):
+    if flag == 0:
+        return kt.zeros((8,), kt.float32)
+    return kt.load(array, (0,), (8,))
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_an_operand_that_is_a_formula_on_one_path(flag):
+    def biased(x, b, flag):
+        t, zeros = kt.load(x, (0, 0), (4, 8)), kt.zeros((8,), kt.float32)
+        chosen, assigned = kt.load(b, (0,), (8,)) if flag > 0 else zeros, zeros
+        if flag > 0:
+            assigned = kt.load(b, (0,), (8,))
+        biases = chosen, assigned, optional(b, flag), (zeros, chosen)[flag], chosen * 2 - assigned, chosen[::-1][::-1]
+        scaled = kt.max(t, axis=1, keepdims=True) * 0 + chosen
+        stacked = t * 0 + chosen if flag > 0 else kt.broadcast_to(t[0] * 0, (4, 8))
+        sums = [kt.sum(t + bias + 1) for bias in (*biases, scaled, stacked)]
+        return *sums, kt.sum(chosen + 1), kt.sum(chosen + assigned + 1), kt.max(t[0] + chosen)
+
+    x, b = np.full((3, 5), -2, "float32"), np.full(6, -3, "float32")
+    check(biased, [x, b, flag], [*[-66] * 8, -12, -30, -3] if flag else [*[-15] * 8, 8, 8, -2])

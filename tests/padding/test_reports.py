@@ -107,3 +107,38 @@ def test_a_reduction_of_padding_in_a_thread_kernel():
     scale[1](np.ones((1, 20), "float32"), poisoned(32), 0)
     with pytest.raises(kt.CheckError, match="default padding"):
         scale[1](np.ones((1, 20), "float32"), poisoned(32), 1)
+
+
+@pytest.mark.parametrize("fault", range(5))
+def test_no_mask_hides_padding_that_has_become_infinite(fault):
+    @kt.transpile
+    def entropy(p, out, fault: int):
+        logs, weights = kt.log(kt.load(p, (0,), (16,))), kt.load(p, (0,), (16,), padding_mode=ZERO)
+        if fault == 0:
+            out[0] = kt.sum(logs * weights)
+        if fault == 1:
+            out[0] = (logs[None, :] @ weights[:, None]).item()
+        if fault == 2:
+            out[0] = (weights[None, :] @ logs[:, None]).item()
+        if fault == 3:
+            out[0] = kt.sum(kt.exp(kt.where(weights > 0, weights, -np.inf) - logs))
+        if fault == 4:
+            out[0] = kt.max(kt.minimum(-logs, kt.where(weights > 0, weights, np.inf)))
+
+    entropy[1](np.ones(16, "float32"), poisoned(1), fault)
+    with pytest.raises(kt.CheckError, match="default padding of `p`"):
+        entropy[1](np.ones(10, "float32"), poisoned(1), fault)
+
+
+def test_a_vast_number_masks_padding():
+    @kt.transpile
+    def masked(x, out):
+        valid = kt.arange(8, dtype=kt.int32) < len(x)
+        t = kt.where(kt.arange(8, dtype=kt.int32) < 8, kt.load(x, (0,), (8,)), 0.0)
+        out[0], out[1] = kt.max(t + kt.where(valid, 0.0, -1e30)), kt.max(t - kt.where(valid, 0.0, 1e9))
+        out[2] = kt.max(kt.minimum(t, kt.where(valid, np.inf, -np.inf)))
+        out[3] = kt.min(kt.maximum(kt.where(valid, -1e30, 1e30), t))
+
+    out = poisoned(4)
+    masked[1](np.float32([-3, -2, -5]), out)
+    assert_equal(out, [-2, -2, -2, -5])

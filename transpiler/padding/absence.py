@@ -11,8 +11,10 @@ does not know is whole. It leaves dead code, for the presence of tiles that noth
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 
+from kt._dtypes import int32
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
@@ -21,10 +23,12 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.elementwise import Elementwise, known_number
 from kt.transpiler.ops.logic import WHERE, where
 from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.sections import Section
 from kt.transpiler.ops.selections import JOIN
 from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
 from kt.transpiler.ops.views import underlying
-from kt.transpiler.padding.data import find_data, moved_axes
+from kt.transpiler.padding.cases import Case, Cases, Choice, always, combined, simplified
+from kt.transpiler.padding.data import Computation, find_data, moved_axes
 from kt.transpiler.padding.loads import inside_array, pads_by_default
 from kt.transpiler.padding.masks import as_mask, is_present, reduced
 from kt.transpiler.padding.merges import Merge
@@ -41,6 +45,7 @@ from kt.transpiler.padding.presence import (
     union,
 )
 from kt.transpiler.padding.rooms import Rooms
+from kt.transpiler.padding.running import find_lines, held
 from kt.transpiler.padding.skipping import skip_in_reduction, skip_in_scan, sort_last
 from kt.transpiler.padding.views import Rearrangement, rearranged
 
@@ -58,6 +63,8 @@ class _Flow:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._rooms, self._data = kernel, Rooms(), find_data(kernel.body)
+        self._lines = find_lines(kernel.body)
+        self._cases: dict[Value, Cases] = {}  # where the path decides what data a tile has
         self._presence: dict[Value, Presence] = {}
         self._is_zero: dict[Value, bool] = {}  # in every absent element
         self._added: dict[Op, list[Op]] = {}  # before each operation
@@ -87,6 +94,9 @@ class _Flow:
     def _of(self, value: Value) -> Presence:
         return self._presence.get(value, WHOLE)
 
+    def _cases_of(self, value: Value) -> Cases:
+        return self._cases.get(value) or always(self._data.get(value, frozenset()))
+
     def _visit(self, block: Block) -> None:
         with self._rooms.scope():
             for op in block.ops:
@@ -103,12 +113,13 @@ class _Flow:
         self._rebuilt.pop(op, None)
         presence, is_zero = WHOLE, False
         with building(self._kernel, op) as self._added[op]:
+            self._follow_cases(op)
             if pads_by_default(op):
                 presence, is_zero = inside_array(op, self._rooms), True
             elif not any(self._of(value) != WHOLE for value in op.operands()):
                 pass
             elif isinstance(op, Rearrangement):
-                presence, is_zero = rearranged(op, self._of(op.source), self._rooms), self._has_zeros(op.source)
+                presence, is_zero = self._rearranged(op), self._has_zeros(op.source)
             elif isinstance(op, Elementwise) and op.function is JOIN:
                 presence, is_zero = self._joined(op), all(map(self._has_zeros, op.inputs[1:]))
             elif isinstance(op, Elementwise) and op.function is not WHERE:
@@ -119,6 +130,25 @@ class _Flow:
         for result in op.results:
             self._presence[result], self._is_zero[result] = presence, is_zero
 
+    def _follow_cases(self, op: Op) -> None:
+        tiles = [self._cases_of(value) for value in op.operands() if value.is_spread]
+        if isinstance(op, Elementwise) and op.function is JOIN and not op.inputs[0].is_spread:
+            sides = [self._cases_of(value) for value in op.inputs[1:]]
+            choice = Choice.of(sides)
+            pairs = zip(*(choice.values(side, self._rooms) for side in sides), strict=True)
+            self._cases[op.result] = choice.cases([where(op.inputs[0], a, b) for a, b in pairs])
+        elif isinstance(op, Computation) and any(len(cases) > 1 for cases in tiles):
+            given = functools.reduce(combined, tiles)
+            for result in op.results:
+                moved = (Case(guards, moved_axes(op, axes) & long_axes(result.shape)) for guards, axes in given)
+                self._cases[result] = simplified(moved)
+
+    def _rearranged(self, op: Rearrangement) -> Presence:
+        presence = self._of(op.source)
+        if isinstance(op, Section) and op.source in self._lines:
+            presence = held(op, presence, self._lines[op.source], self._rooms)
+        return rearranged(op, presence, self._rooms)
+
     def _has_zeros(self, value: Value) -> bool:
         """Checked mode follows what each result depends on, so it must see the padding left out."""
         return not self._kernel.options.checked and (self._of(value) == WHOLE or self._is_zero.get(value, False))
@@ -126,17 +156,19 @@ class _Flow:
     def _together(self, operands: Sequence[Value]) -> Presence:
         """Scalars and formulas have no say beside a tile with data."""
 
-        def pair(x: tuple[Presence, Axes], y: tuple[Presence, Axes]) -> tuple[Presence, Axes]:
-            boxes = union(beside(*x, *y), self._rooms.greater)
+        def pair(x: tuple[Presence, Cases], y: tuple[Presence, Cases]) -> tuple[Presence, Cases]:
+            cases = itertools.product(x[1], y[1])
+            found = (box | a.guards | b.guards for a, b in cases for box in beside(x[0], a.axes, y[0], b.axes))
+            boxes = union(found, self._rooms.greater)
             if len(boxes) > _MOST_BOXES:
                 boxes = (frozenset([as_mask(boxes, max((v.shape for v in operands), key=len), self._rooms)]),)
-            return boxes, x[1] | y[1]
+            return boxes, combined(x[1], y[1])
 
-        parts = [(self._of(value), self._data[value]) for value in dict.fromkeys(operands) if value in self._data]
-        tiles = [part for part in parts if part[1]]
+        loaded = [value for value in dict.fromkeys(operands) if value in self._data]
+        tiles = [(self._of(value), self._cases_of(value)) for value in loaded if self._data[value]]
         if tiles:
             return functools.reduce(pair, tiles)[0]
-        return union([box for presence, _ in parts for box in presence] or WHOLE, self._rooms.greater)
+        return union([box for value in loaded for box in self._of(value)] or WHOLE, self._rooms.greater)
 
     def _keeps_zeros(self, op: Elementwise, presence: Presence) -> bool:
         """Whether the function gives zero for zeros and its constants, and gets those in every absent element."""
@@ -218,6 +250,20 @@ class _Flow:
         self._results[region] = self._merged(region.results, merges)
         for jump in jumps:
             self._hand_on(jump, merges)
+        for place, result in enumerate(region.results):
+            if result.is_spread and jumps:
+                self._join_cases(region, jumps, place)
+
+    def _join_cases(self, region: Region, jumps: Sequence[Jump], place: int) -> None:
+        result, paths = region.results[place], [self._cases_of(jump.values[place]) for jump in jumps]
+        choice = Choice.of(paths)
+        slots = [Value(TileType(int32), f"{result.name or 'tile'}_has_data") for _ in choice.possible]
+        self._cases[result] = choice.cases(slots)
+        self._results[region] += slots
+        for jump, cases in zip(jumps, paths, strict=True):
+            with building(self._kernel, jump) as ops:
+                self._handed_on[jump] += choice.values(cases, self._rooms)
+            self._added[jump] += ops
 
     def _visit_loop(self, loop: Loop) -> None:
         # The results of a `For` are its carried values, so its exits set the same slots as its next trips.

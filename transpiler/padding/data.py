@@ -14,6 +14,13 @@ from kt.transpiler.ops.sweeps import Sweep
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape
 from kt.transpiler.padding.presence import Axes, long_axes, reshaped_axes
 
+Computation = Expression | Section | Repack | Fold | Sweep  # its results have no data but that of its operands
+
+
+def passed(op: Op) -> Iterable[tuple[Value, Value]]:
+    """Each value that a region or a jump sets, with the one that it is set to."""
+    return zip(op.body.parameters, op.arguments, strict=True) if isinstance(op, Call) else op.merges()
+
 
 def find_data(body: Block) -> dict[Value, Axes]:
     """Return the tiles and scalars that come from memory on some path, with those axes."""
@@ -32,9 +39,8 @@ def find_data(body: Block) -> dict[Value, Axes]:
 
 def _found(op: Op, data: dict[Value, Axes]) -> Iterator[tuple[Value, Axes]]:
     if isinstance(op, Region | Jump):
-        pairs = zip(op.body.parameters, op.arguments, strict=True) if isinstance(op, Call) else op.merges()
-        yield from ((destination, data[source]) for destination, source in pairs if source in data)
-    elif isinstance(op, Expression | Section | Repack | Fold | Sweep):
+        yield from ((destination, data[source]) for destination, source in passed(op) if source in data)
+    elif isinstance(op, Computation):
         if sources := [data[value] for value in op.operands() if value in data]:
             yield from ((result, moved_axes(op, frozenset().union(*sources))) for result in op.results)
     else:

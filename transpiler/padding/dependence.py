@@ -10,20 +10,22 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 
-from kt._dtypes import bool_, int8, int32
+from kt._dtypes import bool_, float32, int8, int32
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, abs_
-from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL, SUB, abs_, add
+from kt.transpiler.ops.casts import cast, is_narrow_float
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.factories import zeros
 from kt.transpiler.ops.gather import Indexed
-from kt.transpiler.ops.logic import AND, OR, WHERE, bitwise_and, bitwise_not, bitwise_or, not_equal, where
+from kt.transpiler.ops.logic import AND, OR, bitwise_and, bitwise_not, bitwise_or, equal, less, not_equal, where
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.scans import cumsum
-from kt.transpiler.ops.selections import JOIN, SELECT
+from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.ops.sweeps import Scan, Sweep
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.padding.loads import pads_by_default
 from kt.transpiler.padding.masks import any_along
 from kt.transpiler.padding.views import Rearrangement
 from kt.transpiler.products.functions import Mma
@@ -73,7 +75,7 @@ def of_places(op: Indexed, flags: Flags) -> Value:
 
 
 def _of_elementwise(op: Elementwise, flags: Flags) -> Value:
-    if op.function in (WHERE, JOIN, SELECT):
+    if op.function in SELECTIONS:
         condition, x, y = op.inputs
         return either([flags.get(condition), where(condition, either([flags.get(x)]), either([flags.get(y)]))])
     if len(set(op.inputs)) != 2 or len(op.inputs) != 2:
@@ -88,13 +90,31 @@ def _of_elementwise(op: Elementwise, flags: Flags) -> Value:
 
 def _lets_through(op: Elementwise, operand: Value) -> Value | None:
     """False where an operand settles the result alone, as the masks of `t * valid` and `t + -inf` do."""
+    if op.function is MUL and op.dtype.is_float:  # zero times an infinity or NaN is NaN
+        return either([cast(operand, bool_), not_equal(op.result, op.result)])
     if op.function is MUL or op.function is AND:
         return cast(operand, bool_)
     if op.function is OR and op.dtype.is_bool:
         return bitwise_not(operand)  # type: ignore[no-any-return]
-    if op.function in (ADD, SUB) and op.dtype.is_float:
-        return not_equal(abs_(operand), math.inf)  # type: ignore[no-any-return]
+    if not op.dtype.is_float:
+        return None
+    if op.function in (ADD, SUB):
+        return _is_not_swamped(abs_(_widened(op.result)), abs_(_widened(operand)))
+    for (name, _), function in EXTREMA.items():
+        if op.function is function:
+            loses = less(_widened(operand), 0) if name == "max" else less(0, _widened(operand))
+            return either([loses, _is_not_swamped(_widened(op.result), _widened(operand))])
     return None
+
+
+def _widened(value: Value) -> Value:
+    return cast(value, float32) if is_narrow_float(value.dtype) else value
+
+
+def _is_not_swamped(result: Value, operand: Value) -> Value:
+    """False where the result is the operand, and that is a mask such as -1e30: so vast that adding 1 is lost on it."""
+    kept: Value = bitwise_not(bitwise_and(equal(result, operand), equal(add(operand, 1), operand)))
+    return kept
 
 
 def _of_product(op: Mma, flags: Flags) -> Value:
@@ -109,4 +129,13 @@ def _of_product(op: Mma, flags: Flags) -> Value:
         terms = build(Mma(cast(flags[op.a], int8), counts(op.b), terms))
     if op.b in flags:
         terms = build(Mma(counts(op.a), cast(flags[op.b], int8), terms))
-    return cast(terms, bool_)
+    return either([cast(terms, bool_), _spoilt_lines(op.a, -1, flags), _spoilt_lines(op.b, -2, flags)])
+
+
+def _spoilt_lines(operand: Value, axis: int, flags: Flags) -> Value | None:
+    """The rows or columns in which padding has become an infinity or NaN, which no zero of the other operand hides."""
+    source = underlying(operand).op
+    if operand not in flags or not operand.dtype.is_float or (source and pads_by_default(source)):
+        return None
+    is_finite = less(abs_(_widened(operand)), math.inf)
+    return any_along(bitwise_and(flags[operand], bitwise_not(is_finite)), [axis])

@@ -138,7 +138,7 @@ def _reduced(box: Box, shape: Shape, axes: Axes, rooms: Rooms) -> list[Bound]:
     # Rising edges all hold at coordinate 0 if they hold anywhere, and ranges meet if each pair of them does.
     is_ranges = all([(abs(digit.weight), digit.unit) for digit in edge.digits] == [(1, 1)] for edge in edges)
     if edges == crossing and (is_ranges or all(edge.rises for edge in edges)):
-        return [*kept, *(_at_best(edge, axes, rooms) for edge in edges)]
+        return [*kept, *(at_best(edge, axes, rooms) for edge in edges)]
     rest = (frozenset(crossing),)
     found = rooms.once((rest, shape, axes), lambda: any_along(as_mask(rest, shape, rooms).tile, axes), "has_elements")
     return [*kept, Mask(found, axes_of(crossing) - axes)]
@@ -151,7 +151,8 @@ def _spans(bound: Bound, rank: int) -> Axes:
     return long_axes((1,) * (rank - len(bound.tile.shape)) + bound.tile.shape)
 
 
-def _at_best(edge: Edge, axes: Axes, rooms: Rooms) -> Edge:
+def at_best(edge: Edge, axes: Axes, rooms: Rooms) -> Edge:
+    """The test at the coordinates along `axes` where it is easiest to pass."""
     least = sum(min(0, digit.weight * (digit.count - 1)) for digit in edge.digits if digit.axis in axes)
     return Edge(edge.without(axes).digits, rooms.shifted(edge.room, least, 1))
 

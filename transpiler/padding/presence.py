@@ -191,10 +191,12 @@ def _unions(box: Box, others: list[Box], greater: Callable[[Room, Room], Room]) 
 def beside(x: Presence, x_data: Axes, y: Presence, y_data: Axes) -> Iterator[Box]:
     """The boxes of an elementwise result. Each operand has data along its axes, and is a broadcast along the others.
 
-    Where an operand is a broadcast, it takes the other's bounds.
+    Where an operand is a broadcast, it takes the other's bounds. One that has no data at all has no boxes of its own.
     """
+    if not x_data and not y_data:
+        yield from (mine | theirs for mine in x for theirs in y)
     for mine, data, theirs in ((x, x_data, y), (y, y_data, x)):
-        for box in mine:
+        for box in mine if data else ():
             sources = [other for other in theirs if box == _outline(other, data)]  # as a row's mean has its row
             for other in sources or theirs:
                 yield box | {bound for bound in other if bound.axes - data}

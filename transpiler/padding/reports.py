@@ -27,6 +27,7 @@ from kt.transpiler.ops.logic import bitwise_not, less, where
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.printing import Print, PrintTile
 from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.padding.data import passed
 from kt.transpiler.padding.dependence import anywhere, both, depends, either, of_places
 from kt.transpiler.padding.loads import inside_array, pads_by_default
 from kt.transpiler.padding.masks import is_present
@@ -38,10 +39,6 @@ from kt.transpiler.simt.tiles import FromTile, StoreShared
 def report_padding(kernel: Kernel) -> None:
     if origins := _find_origins(kernel.body):
         _Reporter(kernel, origins).run()
-
-
-def _passed(op: Op) -> Iterable[tuple[Value, Value]]:
-    return zip(op.body.parameters, op.arguments, strict=True) if isinstance(op, Call) else op.merges()
 
 
 def _find_origins(body: Block) -> dict[Value, frozenset[str]]:
@@ -56,7 +53,7 @@ def _find_origins(body: Block) -> dict[Value, frozenset[str]]:
         changed = False
         for op in body.walk():
             computed = ((result, value) for result in op.results for value in op.operands())
-            for result, source in _passed(op) if isinstance(op, Region | Jump | FromTile) else computed:
+            for result, source in passed(op) if isinstance(op, Region | Jump | FromTile) else computed:
                 known = origins.get(result, frozenset())
                 if isinstance(result.type, TileType) and not known.issuperset(origins.get(source, ())):
                     origins[result], changed = known | origins[source], True
@@ -141,7 +138,7 @@ class _Reporter:
         elif isinstance(op, Loop):
             op.initial += self._hand_on(zip(op.carried, op.initial, strict=True))
         elif isinstance(op, Call):
-            op.arguments += self._hand_on(_passed(op))
+            op.arguments += self._hand_on(passed(op))
 
     def _report(self, flag: Value, values: Iterable[Value]) -> None:
         names = sorted(frozenset().union(*(self._origins[value] for value in values)))
