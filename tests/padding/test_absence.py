@@ -291,3 +291,39 @@ def test_an_operand_that_is_a_formula_on_one_path(flag):
 
     x, b = np.full((3, 5), -2, "float32"), np.full(6, -3, "float32")
     check(biased, [x, b, flag], [*[-66] * 8, -12, -30, -3] if flag else [*[-15] * 8, 8, 8, -2])
+
+
+def test_a_product_of_two_loads_is_summed_with_no_mask():
+    @kt.transpile
+    def gemv(a: kt.In, b: kt.In, out: kt.Out):
+        kt.store(out, (0,), kt.sum(kt.load(a, (0, 0), (8, 64)) * kt.load(b, (0, 0), (1, 64)), axis=1))
+
+    a, b, out = negative(5, 40), negative(1, 24, seed=1), poisoned(5)
+    gemv[1](a, b, out)
+    assert_equal(out, a[:, :24] @ b[0])
+    assert "room.cuh" not in gemv.emit(a, b, out, arch="sm_90", standalone=False)
+
+
+@pytest.mark.parametrize("cols", [40, 41])
+def test_an_infinite_factor_does_not_reach_the_padding(cols):
+    def scaled(x, factors):
+        t, column = kt.load(x, (0, 0), (4, 256)), kt.load(factors, (0,), (4,))[:, None]
+        return kt.sum(t * factors[0]), kt.sum(t * column, axis=1)[:3], kt.sum(t.T * column.T, axis=0)[:3]
+
+    factors = np.float32([np.inf, 1, 2])
+    check(scaled, [np.ones((3, cols), "float32"), factors], [np.inf, factors * cols, factors * cols])
+
+
+@pytest.mark.parametrize("cols", [3, 8, 40, 64])
+def test_the_empty_rows_of_joined_tiles_are_found_from_their_edges(cols):
+    @kt.transpile
+    def tops(x: kt.In, y: kt.In, out: kt.Out):
+        t, u = kt.load(x, (0, 0), (8, 64)), kt.load(y, (0, 0), (8, 6))
+        rotated, late = kt.cat((t[:, 32:], t[:, :32]), 1), kt.cat((t[:, 32:], u, t[:, 8:24]), 1)
+        out[0], out[1] = kt.max(kt.max(rotated, axis=1)), kt.sum(kt.max(late, axis=1) * 0 + 1)
+        out[2] = kt.sum(rotated + 1)
+
+    x, y, out = negative(5, cols), negative(2, 4), poisoned(3)
+    tops[1](x, y, out)
+    assert_equal(out, [x.max(), 5 if cols > 8 else 2, (x + 1).sum()])
+    assert "any_in_line" not in tops.emit(x, y, out, arch="sm_90", standalone=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
-from kt.transpiler.layout.registers import LANE_BITS, Layout, is_power_of_two
+from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout, bit_count, is_power_of_two, register_bits
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL
 from kt.transpiler.ops.casts import CAST, apply, cast, is_narrow_float
@@ -77,6 +78,7 @@ class Fold(PerRegister):
     axes: tuple[int, ...]
     combiner: Combiner
     mask: Value | None = None  # the elements that take part, if not all
+    mask_runs: Shape | None = None  # along each axis, so many neighbours are alike in the mask
     layout: Layout | None = None  # in which it reads the source
 
     def result_types(self) -> Sequence[Type]:
@@ -107,14 +109,33 @@ class Fold(PerRegister):
         assert self.layout is not None
         return self.layout
 
+    def _run(self) -> int:
+        """How many registers in a row go into one total, and either all take part or none does."""
+        at, runs = self.loop_layout, self.mask_runs
+        if runs is None or not all(is_power_of_two(at.shape[axis]) for axis in self.axes):
+            return 1
+        alike = {bit for axis in self.axes for bit in at.axes[axis][: bit_count(runs[axis])]}
+        return 1 << next(k for k in itertools.count() if Bit(REGISTER, k) not in alike)
+
     def before_loop(self, out: Emitter) -> None:
         identity = spell_number(out, self.combiner.identity, self.result.dtype)
         out.fill(self.result, identity, f"{out.hint(self.source)}_{self.combiner.name}".lstrip("_"))
+        if self._run() > 1:
+            self._with_run = cpp.Expr(out.names.local(f"next_{self.combiner.name}"))
+            out.statement(f"{out.type(self.result.dtype)} {self._with_run} = {identity}")
 
     def in_loop(self, out: Emitter) -> None:
         at = self.loop_layout
         total = out.element(self.result, at.projected(self.result.shape))
-        combined = self.combiner.spell(out, self.result.dtype, total, out.element(self.source, at))
+        element = out.element(self.source, at)
+        if self.mask and (run := self._run()) > 1:  # a test of each element would become a branch for each
+            place = out.coordinate(register_bits(*range(bit_count(run))))
+            so_far = cpp.ternary(cpp.binary(place, "==", cpp.number(0)), total, self._with_run)
+            out.assign(self._with_run, self.combiner.spell(out, self.result.dtype, so_far, element))
+            is_last = cpp.binary(place, "==", cpp.number(run - 1))
+            out.assign(total, self._with_run, only_if=cpp.binary(is_last, "&&", out.element(self.mask, at)))
+            return
+        combined = self.combiner.spell(out, self.result.dtype, total, element)
         padded = [axis for axis in self.axes if not is_power_of_two(at.shape[axis])]
         inside = [cpp.binary(out.coordinate(at.axes[axis]), "<", cpp.number(at.shape[axis])) for axis in padded]
         inside += [out.element(self.mask, at)] if self.mask else []

@@ -20,13 +20,14 @@ from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops.elementwise import Elementwise, known_number
-from kt.transpiler.ops.logic import WHERE, where
+from kt.transpiler.ops.elementwise import Elementwise, applies, known_number
+from kt.transpiler.ops.factories import Iota
+from kt.transpiler.ops.logic import LESS, WHERE, where
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.sections import Section
 from kt.transpiler.ops.selections import JOIN
 from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
-from kt.transpiler.ops.views import underlying
+from kt.transpiler.ops.views import name_value, underlying
 from kt.transpiler.padding.cases import Case, Cases, Choice, always, combined, simplified
 from kt.transpiler.padding.data import Computation, find_data, moved_axes
 from kt.transpiler.padding.loads import inside_array, pads_by_default
@@ -35,8 +36,10 @@ from kt.transpiler.padding.merges import Merge
 from kt.transpiler.padding.presence import (
     WHOLE,
     Axes,
+    Box,
     Mask,
     Presence,
+    Seam,
     axes_of,
     beside,
     bounds_of,
@@ -66,7 +69,7 @@ class _Flow:
         self._lines = find_lines(kernel.body)
         self._cases: dict[Value, Cases] = {}  # where the path decides what data a tile has
         self._presence: dict[Value, Presence] = {}
-        self._is_zero: dict[Value, bool] = {}  # in every absent element
+        self._nonzero: dict[Value, Presence] = {}  # outside it, each element is zero
         self._added: dict[Op, list[Op]] = {}  # before each operation
         self._rebuilt: dict[Op, Sequence[Value]] = {}  # the results that stand for its own
         self._handed_on: dict[Loop | Jump, list[Value]] = {}
@@ -111,24 +114,24 @@ class _Flow:
 
     def _visit_op(self, op: Op) -> None:
         self._rebuilt.pop(op, None)
-        presence, is_zero = WHOLE, False
+        presence = nonzero = WHOLE
         with building(self._kernel, op) as self._added[op]:
             self._follow_cases(op)
             if pads_by_default(op):
-                presence, is_zero = inside_array(op, self._rooms), True
+                presence = nonzero = inside_array(op, self._rooms)
             elif not any(self._of(value) != WHOLE for value in op.operands()):
                 pass
             elif isinstance(op, Rearrangement):
-                presence, is_zero = self._rearranged(op), self._has_zeros(op.source)
+                presence, nonzero = self._rearranged(op), rearranged(op, self._nonzero_of(op.source), self._rooms)
             elif isinstance(op, Elementwise) and op.function is JOIN:
-                presence, is_zero = self._joined(op), all(map(self._has_zeros, op.inputs[1:]))
+                presence = self._joined(op)
+                nonzero = presence if all(self._has_zeros(value, self._of(value)) for value in op.inputs[1:]) else WHOLE
             elif isinstance(op, Elementwise) and op.function is not WHERE:
-                presence = self._together(op.inputs)
-                is_zero = self._keeps_zeros(op, presence)
+                presence, nonzero = self._together(op.inputs), self._nonzero_result(op)
             elif isinstance(op, Fold | Sweep):
                 presence = self._skip(op)
         for result in op.results:
-            self._presence[result], self._is_zero[result] = presence, is_zero
+            self._presence[result], self._nonzero[result] = presence, nonzero
 
     def _follow_cases(self, op: Op) -> None:
         tiles = [self._cases_of(value) for value in op.operands() if value.is_spread]
@@ -149,9 +152,14 @@ class _Flow:
             presence = held(op, presence, self._lines[op.source], self._rooms)
         return rearranged(op, presence, self._rooms)
 
-    def _has_zeros(self, value: Value) -> bool:
+    def _nonzero_of(self, value: Value) -> Presence:
         """Checked mode follows what each result depends on, so it must see the padding left out."""
-        return not self._kernel.options.checked and (self._of(value) == WHOLE or self._is_zero.get(value, False))
+        return WHOLE if self._kernel.options.checked else self._nonzero.get(value, WHOLE)
+
+    def _has_zeros(self, value: Value, presence: Presence, within: Box = frozenset()) -> bool:
+        """Whether each element that lies within those bounds is present or zero."""
+        boxes = [box | within for box in self._nonzero_of(value)]
+        return set(union([*presence, *boxes], self._rooms.greater)) == set(presence)
 
     def _together(self, operands: Sequence[Value]) -> Presence:
         """Scalars and formulas have no say beside a tile with data."""
@@ -170,20 +178,20 @@ class _Flow:
             return functools.reduce(pair, tiles)[0]
         return union([box for value in loaded for box in self._of(value)] or WHOLE, self._rooms.greater)
 
-    def _keeps_zeros(self, op: Elementwise, presence: Presence) -> bool:
-        """Whether the function gives zero for zeros and its constants, and gets those in every absent element."""
-        tiles = [value for value in op.inputs if self._of(value) != WHOLE]
+    def _nonzero_result(self, op: Elementwise) -> Presence:
+        """A function that gives zero for zeros and its constants is zero wherever all its tiles are."""
+        tiles = [value for value in op.inputs if self._nonzero_of(value) != WHOLE]
         numbers = [0 if value in tiles else known_number(underlying(value)) for value in op.inputs]
-        if op.function.fold is None or None in numbers or not all(map(self._has_zeros, tiles)):
-            return False
+        if op.function.fold is None or None in numbers:
+            return WHOLE
         if op.dtype.is_float and not op.dtype.signed:  # a scale may have no zero
-            return False
-        if set(presence) != set(union([box for value in tiles for box in self._of(value)], self._rooms.greater)):
-            return False
+            return WHOLE
         try:
-            return bool(op.function.fold(*numbers) == 0)
+            keeps_zeros = op.function.fold(*numbers) == 0
         except (ArithmeticError, ValueError):
-            return False
+            return WHOLE
+        boxes = union([box for value in tiles for box in self._nonzero_of(value)], self._rooms.greater)
+        return boxes if keeps_zeros and 0 < len(boxes) <= _MOST_BOXES else WHOLE
 
     def _joined(self, op: Elementwise) -> Presence:
         condition, x, y = op.inputs
@@ -198,13 +206,16 @@ class _Flow:
         rests = [tuple(box - common for box in side) for side in sides]
         chosen = where(condition, *(is_present(rest, shape, self._rooms) for rest in rests))
         along = axes_of(bound for rest in rests for bound in bounds_of(rest)) | _varying_axes(condition)
-        return (common | {Mask(chosen, along)},)
+        name_value(chosen, "is_present")
+        return (common | {Mask(chosen, along, _seam(condition, *rests))},)
 
     def _skip(self, op: Fold | Sweep) -> Presence:
         sources = (op.source,) if isinstance(op, Fold) else op.sources
         presence, axes = self._together(sources), frozenset(op.axes)
         identities = [op.combiner.identity] if isinstance(op, Fold) else list(map(known_number, op.fillers))
-        is_harmless = identities == [0] and self._has_zeros(sources[0]) and not isinstance(op, Sort)
+        # A line that lies outside along another axis is taken as it is, whatever it holds.
+        across = frozenset(bound for bound in shared_bounds([presence]) if not bound.axes & axes)
+        is_harmless = identities == [0] and not isinstance(op, Sort) and self._has_zeros(sources[0], presence, across)
         must_skip = bool(axes & axes_of(bounds_of(presence))) and not is_harmless
         if isinstance(op, Fold | Reduction):
             lines = reduced(presence, sources[0].shape, axes, self._rooms)
@@ -291,6 +302,15 @@ class _Flow:
             self._results[loop] = self._merged(loop.results, merges)
         else:
             self._join(loop, [jump for jump in jumps_to(loop) if jump.to is To.END])
+
+
+def _seam(condition: Value, low: Presence, high: Presence) -> Seam | None:
+    """Where `cat` joins two tiles, by the condition `coordinate < place`."""
+    test, axes = applies(underlying(condition), LESS), _varying_axes(condition)
+    if test is None or len(axes) != 1 or not isinstance(underlying(test.inputs[0]).op, Iota):
+        return None
+    place = known_number(underlying(test.inputs[1]))
+    return None if place is None else Seam(min(axes), int(place), low, high)
 
 
 def _varying_axes(formula: Value) -> Axes:

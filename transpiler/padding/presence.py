@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape
@@ -132,6 +132,17 @@ class Mask:
 
     tile: Value
     axes: Axes
+    seam: Seam | None = field(default=None, compare=False)  # if `cat` made it
+
+
+@dataclass(frozen=True)
+class Seam:
+    """The elements of `low` that come before `place` along `axis`, and those of `high` from there on."""
+
+    axis: int
+    place: int
+    low: Presence
+    high: Presence
 
 
 Bound = Edge | Mask

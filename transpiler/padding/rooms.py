@@ -122,7 +122,8 @@ class Rooms:
             self._factors[moved] = math.gcd(self.factor(room), int(known or 1) * weight)
             return moved
 
-        return self.once(("shifted", room, _key(start), weight), make)
+        name = f"{room.name}_left" if isinstance(room, Value) and room.name else None
+        return self.once(("shifted", room, _key(start), weight), make, name)
 
 
 def _clamped(value: Value, low: int, high: int, dtype: DType) -> Value:

@@ -18,7 +18,7 @@ from kt.transpiler.ops.logic import bitwise_and, less, where
 from kt.transpiler.ops.reduce import Fold, max_, sum_
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
-from kt.transpiler.padding.masks import is_present, reduced, taking_part
+from kt.transpiler.padding.masks import is_present, reduced, run_along, taking_part
 from kt.transpiler.padding.presence import Bound, Edge, Mask, Presence, axes_of, bounds_of, union
 from kt.transpiler.padding.rooms import Rooms
 
@@ -32,7 +32,8 @@ def skip_in_reduction(op: Fold | Reduction, presence: Presence, lines: Presence,
     source = op.source if isinstance(op, Fold) else op.sources[0]
     mask = taking_part(presence, source.shape, frozenset(op.axes), lines, rooms)
     if isinstance(op, Fold):
-        return builder().add(dataclasses.replace(op, mask=mask)).results
+        runs = tuple(run_along(presence, axis, source.shape, rooms) for axis in range(len(source.shape)))
+        return builder().add(dataclasses.replace(op, mask=mask, mask_runs=runs)).results
     return builder().add(dataclasses.replace(op, sources=_filled(op, mask))).results
 
 
