@@ -18,6 +18,7 @@ from kt.transpiler.ops.logic import bitwise_and, less, where
 from kt.transpiler.ops.reduce import Fold, max_, sum_
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
+from kt.transpiler.ops.views import name_value
 from kt.transpiler.padding.masks import is_present, reduced, run_along, taking_part
 from kt.transpiler.padding.presence import Bound, Edge, Mask, Presence, axes_of, bounds_of, union
 from kt.transpiler.padding.rooms import Rooms
@@ -58,7 +59,10 @@ def sort_last(op: Sort, presence: Presence, rooms: Rooms) -> tuple[Sequence[Valu
     mask = mask if is_power_of_two(extent) else bitwise_and(mask, less(coordinate(shape, axis), extent))
     late = [where(mask, index, add(index, extent)) for index in indices]  # so that they lose every tie
     result, *order = builder().add(dataclasses.replace(op, sources=(where(mask, values, op.fillers[0]), *late))).results
-    kept = less(coordinate(shape, axis), sum_(cast(mask, int32), axis, keepdims=True))
+    count = sum_(cast(mask, int32), axis, keepdims=True)
+    kept = less(coordinate(shape, axis), count)
+    name_value(count, "present_count")
+    name_value(kept, "sorted_is_present")
     order = [where(kept, index, sub(index, extent)) for index in order]
     after = Mask(broadcast(kept, shape), axes_of(bounds))
     return [where(kept, result, _an_absent_value(values, mask, axis)), *order], (frozenset([after]),)
