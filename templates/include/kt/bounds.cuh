@@ -5,13 +5,6 @@
 
 namespace kt {
 
-// Whether `0 <= index < extent`, in one comparison.
-template <class Int, class Extent>
-KT_DEVICE bool is_in_range(Int index, Extent extent) {
-  if constexpr (sizeof(Int) <= 4 && sizeof(Extent) <= 4) return unsigned(index) < unsigned(extent);
-  else return 1ull * index < 1ull * extent;
-}
-
 // The place along an axis that an index stands for.
 template <class Int, class Extent>
 KT_DEVICE auto place_along(Int index, Extent extent) {
@@ -50,37 +43,28 @@ struct Checked {
   const Array& array;
   Where site;
 
-  template <class... Ints>
-  KT_DEVICE decltype(auto) operator()(Ints... index) const {
-    return with_places([&](auto... place) -> decltype(auto) { return array(place...); }, index...);
+  // Each step takes one index from the front, and puts its place at the back.
+  template <int Axis = 0, class Int, class... Ints>
+  KT_DEVICE auto address(Int index, Ints... rest) const {
+    if constexpr (Axis == Array::kRank) return array.address(index, rest...);
+    else if constexpr (!(Axes >> Axis & 1)) return address<Axis + 1>(rest..., index);
+    else return address<Axis + 1>(rest..., checked_index(index, array.shape[Axis], site));
   }
+
+  template <class... Ints>
+  KT_DEVICE decltype(auto) operator()(Ints... index) const { return Array::element_at(address(index...)); }
 
   template <class Int>
   KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }
 
   template <class... Ints>
-  KT_DEVICE auto address(Ints... index) const {
-    return with_places([&](auto... place) { return array.address(place...); }, index...);
-  }
-
-  template <class... Ints>
-  KT_DEVICE auto unchanged(Ints... index) const {
-    return with_places([&](auto... place) { return array.unchanged(place...); }, index...);
-  }
+  KT_DEVICE typename Array::Element unchanged(Ints... index) const { return load_constant(address(index...)); }
 
   // Whether the indices that are not tested lie inside.
   template <class... Ints>
   KT_DEVICE bool has_row(Ints... index) const {
     int axis = -1;
     return ((++axis, (Axes >> axis & 1) || is_in_range(index, array.shape[axis])) && ...);
-  }
-
-  // Each step takes one index from the front, and puts its place at the back.
-  template <int Axis = 0, class Access, class Int, class... Ints>
-  KT_DEVICE decltype(auto) with_places(Access access, Int index, Ints... rest) const {
-    if constexpr (Axis == Array::kRank) return access(index, rest...);
-    else if constexpr (!(Axes >> Axis & 1)) return with_places<Axis + 1>(access, rest..., index);
-    else return with_places<Axis + 1>(access, rest..., checked_index(index, array.shape[Axis], site));
   }
 };
 

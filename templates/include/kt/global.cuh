@@ -63,11 +63,13 @@ struct Global {
     return data + sum;
   }
 
-  template <class... Ints>
-  KT_DEVICE decltype(auto) operator()(Ints... index) const {
-    if constexpr (Pointee<T>::kReadOnly && kSame<Element, bool>) return unchanged(index...);  // any byte but 0 is true
-    else return *address(index...);
+  static KT_DEVICE decltype(auto) element_at(T* at) {
+    if constexpr (Pointee<T>::kReadOnly && kSame<Element, bool>) return load_constant(at);  // any byte but 0 is true
+    else return *at;
   }
+
+  template <class... Ints>
+  KT_DEVICE decltype(auto) operator()(Ints... index) const { return element_at(address(index...)); }
 
   // An element of a const array, which the compiler may read before the writes that precede it.
   template <class... Ints>

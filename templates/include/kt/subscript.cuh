@@ -15,10 +15,17 @@ using Pointer = typename FirstRow<Array>::Type;
 template <class Int, class Extent>
 KT_DEVICE auto from_end(Int index, Extent extent) { return index < 0 ? index + extent : index; }
 
+// Whether `0 <= index < extent`, in one comparison.
+template <class Int, class Extent>
+KT_DEVICE bool is_in_range(Int index, Extent extent) {
+  if constexpr (sizeof(Int) <= 4 && sizeof(Extent) <= 4) return unsigned(index) < unsigned(extent);
+  else return 1ull * index < 1ull * extent;
+}
+
 template <class Array, class... Ints>
 KT_DEVICE bool has_element(const Array& array, Ints... index) {
   int axis = 0;
-  return ((1ull * index < 1ull * array.shape[axis++]) && ...);
+  return (is_in_range(index, array.shape[axis++]) && ...);
 }
 
 // The subscripts of a kt.Disjoint, which leave alone what lies outside the array.
