@@ -219,8 +219,15 @@ def test_extremes_and_floor_division(dtype, suffix, arch):
     out = evaluate([f"{name}(a, b)" for name in names] + ["kt::inf", "kt::nan"], a, b, arch=arch)
     np.testing.assert_array_equal(out[:4], [np.maximum(a, b), np.minimum(a, b), np.fmax(a, b), np.fmin(a, b)])
     with np.errstate(all="ignore"):
-        quotients = np.where(np.isinf(a) | (abs(a / b) > 2**24), np.floor(a / b), a // b)
-        assert_same(out[4:], [quotients, a % b, np.full(len(a), np.inf), np.full(len(a), np.nan)])
+        assert_same(out[4:], [a // b, a % b, np.full(len(a), np.inf), np.full(len(a), np.nan)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_floor_division_with_quotients_near_the_last_whole_number(dtype):
+    rng = np.random.default_rng(0)
+    b = rng.standard_normal(1024).astype(dtype)
+    a = (b * rng.standard_normal(1024) * 2.0 ** (np.finfo(dtype).nmant + rng.integers(-6, 6, 1024))).astype(dtype)
+    assert_same(evaluate(["kt::floor_div(a, b)"], a, b), [a // b])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS.values())

@@ -14,14 +14,19 @@ KT_DEVICE double max_nan(double a, double b) { return a != a || b != b ? a + b :
 KT_DEVICE double min_nan(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
 
 // The floor of the true quotient. Where the division rounded up to a whole number, the exact remainder shows it.
+// A huge quotient is rounded as Python rounds it, after the remainder is taken off, and that of an infinity is NaN.
 KT_DEVICE float floor_div(float a, float b) {
   const float whole = floorf(a / b), rest = whole == 0 ? a : fmaf(-whole, b, a);
-  return (b < 0 ? rest > 0 : rest < 0) && fabsf(whole) < 0x1p24f ? whole - 1 : whole;
+  if (fabsf(whole) < 0x1p22f || b == 0) return (b < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+  const float mod = fmodf(a, b), quotient = (a - mod) / b - (mod != 0 && (mod < 0) != (b < 0));
+  return floorf(quotient) + (quotient - floorf(quotient) > 0.5f);
 }
 
 KT_DEVICE double floor_div(double a, double b) {
   const double whole = floor(a / b), rest = whole == 0 ? a : fma(-whole, b, a);
-  return (b < 0 ? rest > 0 : rest < 0) && fabs(whole) < 0x1p53 ? whole - 1 : whole;
+  if (fabs(whole) < 0x1p51 || b == 0) return (b < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+  const double mod = fmod(a, b), quotient = (a - mod) / b - (mod != 0 && (mod < 0) != (b < 0));
+  return floor(quotient) + (quotient - floor(quotient) > 0.5);
 }
 
 // The remainder has the divisor's sign, even when it is zero.
