@@ -106,6 +106,19 @@ def test_a_power_whose_exponent_turns_out_negative(block):
     assert_equal(launched(powers, np.zeros(6, np.float32), np.int64([2]), -3, block=block), expected)
 
 
+@both_models
+def test_a_power_that_a_loop_carries_only_to_its_own_test(block):
+    def powers(out, a, k):
+        left = a
+        for j in range(3):
+            left -= 3**k
+            if left:
+                continue
+            out[0] = j
+
+    check(powers, np.float64, 1, 18, 2, block=block)
+
+
 def test_a_tile_of_powers_needs_no_float64():
     @kt.transpile
     def scale(x, exponents):

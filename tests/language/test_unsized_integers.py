@@ -92,10 +92,13 @@ def huge_zeros(*shape):
     return np.frombuffer(mmap.mmap(-1, int(np.prod(shape))), np.uint8).reshape(shape)
 
 
-def test_an_index_of_a_huge_array_does_not_wrap():
+@pytest.mark.parametrize("checked", "01")
+def test_an_index_of_a_huge_array_does_not_wrap(checked, monkeypatch):
+    monkeypatch.setenv("KT_CHECK", checked)
+
     def tiles(x: kt.IndexedWithInt64, block: int):
         at = block * 4096 + kt.arange(4096, dtype=kt.int32)
-        kt.scatter(x, at, 1, mask=at < len(x) - 1)
+        kt.scatter(x, at, 1, mask=at < len(x) - 1, check_bounds=False)
         x[block * 4096] = 2
 
     x = launched(tiles, huge_zeros(2**31 + 4096), 2**19)
@@ -127,6 +130,15 @@ def test_checked_mode_reports_an_index_that_wrapped(block, monkeypatch):
     assert launched(element, np.zeros(2, np.int32), x, 2**28, block=block)[0] == 2**30 % 3
     with refused(kt.CheckError, match="wrapped"):
         launched(element, np.zeros(2, np.int32), x, 2**30, block=block)
+
+
+def test_checked_mode_reports_a_tile_index_that_wrapped(monkeypatch):
+    def piece(out, x, n: int):
+        kt.store(out, 0, kt.load(x, n * 4 % 3, 2))  # <-
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    with refused(kt.CheckError, match="wrapped"):
+        launched(piece, np.zeros(2, np.int32), np.arange(6, dtype=np.int32), 2**30)
 
 
 def test_a_narrow_variable_never_takes_a_wider_value_in_silence():

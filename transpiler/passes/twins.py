@@ -80,6 +80,9 @@ class Twins:
         functions: Mapping[Function, Function] | None = None,
     ) -> None:
         """Give each of `chosen` a twin of `dtype`. In those, `functions` take the place of their keys."""
+        chosen = set(chosen)
+        for loop in (op for op in kernel.body.walk() if isinstance(op, For)):  # one jump hands on to both of a pair
+            chosen.update(*(pair for pair in zip(loop.carried, loop.results) if not chosen.isdisjoint(pair)))
         self._kernel, self._chosen, self._dtype, self._functions = kernel, chosen, dtype, functions or {}
         self._twins: dict[Value, Value] = {}
         # Found first, since a region has gained its twins by the time that its jumps are visited.

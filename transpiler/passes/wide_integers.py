@@ -32,6 +32,7 @@ from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.subarrays import FROM_END
 from kt.transpiler.passes.twins import Flow, Twins, reached
+from kt.transpiler.simt.checks import Check, CheckTile
 from kt.transpiler.simt.elements import ElementAccess
 from kt.transpiler.simt.warps import Collective
 
@@ -122,5 +123,7 @@ def _take_wide(op: Op, chosen: set[Value], twins: Twins) -> None:
         op.inputs = tuple(map(twins.of, op.inputs))
     elif isinstance(op, Indexed | ElementAccess | RequireInside):
         op.indices = tuple(twins.of(index) if index in chosen else index for index in op.indices)
+    elif isinstance(op, Check | CheckTile):
+        op.inputs = tuple(twins.of(index) if index in chosen else index for index in op.inputs)
     elif isinstance(op, Load | Store):
         op.index = tuple(arithmetic.saturated(twins.of(each), int32) if each in chosen else each for each in op.index)

@@ -19,7 +19,7 @@ from kt.transpiler.layout.registers import Layout, is_power_of_two
 from kt.transpiler.ops import arguments, arrays, atomics, gather, memory
 from kt.transpiler.ops.arithmetic import add, mul, saturated
 from kt.transpiler.ops.bounds import require_inside
-from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.casts import cast, sized
 from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.logic import bitwise_or, not_equal
 from kt.transpiler.ops.registry import METHODS
@@ -152,6 +152,8 @@ def _check_window(kind: str, array: Value, index: Any, shape: Shape, options: di
     order = memory.axis_order(options.get("order", "C"), array.spec.rank)
     items = arrays.index_tuple(array, index, "`index`")
     extents = [shape[order.index(axis)] if shape else 1 for axis in range(len(order))]
+    if not array.spec.wide:  # or the test's own int64 would widen the index, which an unchecked kernel does not
+        items = tuple(sized(item, item.dtype) if isinstance(item, Value) else item for item in items)
     first = [mul(cast(items[order.index(axis)], int64), extent) for axis, extent in enumerate(extents)]
     if not arguments.flag(options.get("check_bounds", True), "`check_bounds`"):
         last = [add(start, extent - 1) for start, extent in zip(first, extents, strict=True)]
