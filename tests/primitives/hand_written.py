@@ -54,7 +54,8 @@ def run(
     program = Program("k", source, target, (), (), block, shared, cluster, cooperative)
     if checked is not None:
         sites = tuple(Site("statement", Location("k.py", line)) for line in range(10))
-        program = replace(program, parameters=(ReportParameter(),), sites=sites, **checked)
+        program = replace(program, parameters=(*[None] * len(arguments), ReportParameter()), sites=sites, **checked)
+        arguments = (*arguments, np.uint64(0))  # these kernels keep no record of faults
     backend = None if on_cpu else backends.choose(None)
     if isinstance(backend, backends.Gpu):
         return _run_on_gpu(backend, program, arch, grid, arguments)

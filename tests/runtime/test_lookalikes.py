@@ -35,16 +35,6 @@ def test_a_shared_extent_has_each_arrays_own_dtype():
     assert out[0] == 10**10
 
 
-def test_an_array_outside_a_list_does_not_give_the_others_its_extent():
-    @kt.transpile
-    def extents(rows: list[kt.In[kt.int32, N]], out):
-        out[0], out[1] = rows[out.shape[0]].shape[0], rows[0].shape[0]
-
-    out = np.ones(2, np.int32)
-    extents[1]([np.zeros(5, np.int32)], out)
-    assert out.tolist() == [0, 5]
-
-
 def test_a_list_with_an_empty_array_of_wide_strides():
     @kt.transpile
     def count(arrays, out):

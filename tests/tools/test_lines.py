@@ -101,7 +101,7 @@ def test_nsight_compute_shows_the_python_source(script):
 
 @pytest.mark.gpu
 def test_compute_sanitizer_cites_the_python_line(script):
-    threads = SCRIPT.replace("@kt.transpile", "@kt.transpile(block=32)")  # whose subscripts are not tested
+    threads = SCRIPT.replace("@kt.transpile", "@kt.transpile(block=32, check_bounds=False)")
     script.write_text(threads.replace("kt.load(x, (first,), (128,))", "x[4096 * first]"))
     printed = run("compute-sanitizer", "--print-limit", "1", sys.executable, script)
     assert "Invalid __global__ read" in printed and f"{script.name}:6" in printed, printed
