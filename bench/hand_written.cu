@@ -1,6 +1,6 @@
 // The algorithms of thread_kernels.py, as a CUDA programmer writes them.
 
-constexpr int THREADS = 256, ROWS = 8, COLS = 32;
+constexpr int THREADS = 256, ROWS = 8, COLS = 32, TAPS = 7;
 constexpr float SOFTENING = 0.01f;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -65,4 +65,55 @@ nbody(const float4* __restrict__ bodies, float4* __restrict__ out, int n) {
     __syncthreads();
   }
   if (i < n) out[i] = total;
+}
+
+extern "C" __global__ void __launch_bounds__(ROWS * COLS)
+convolution(const float* __restrict__ image, const float* __restrict__ weights, float* __restrict__ out, int height,
+            int width) {
+  const int row = blockIdx.y * ROWS + threadIdx.y, col = blockIdx.x * COLS + threadIdx.x;
+  if (row >= height || col >= width) return;
+  float total = 0;
+  for (int i = 0; i < TAPS; ++i) {
+    for (int j = 0; j < TAPS; ++j) {
+      const int y = row + i - TAPS / 2, x = col + j - TAPS / 2;
+      if (0 <= y && y < height && 0 <= x && x < width) total += image[y * width + x] * weights[i * TAPS + j];
+    }
+  }
+  out[row * width + col] = total;
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+sgemm(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ c, int m, int n, int depth) {
+  __shared__ alignas(16) float a_part[64][16], b_part[16][64];
+  float sums[4][4] = {};
+  const int y = threadIdx.y, x = threadIdx.x, top = blockIdx.y * 64, left = blockIdx.x * 64;
+  for (int first = 0; first < depth; first += 16) {
+    for (int p = 0; p < 64; p += 16) {
+      a_part[y + p][x] = top + y + p < m && first + x < depth ? a[(top + y + p) * depth + first + x] : 0.0f;
+      b_part[y][x + p] = left + x + p < n && first + y < depth ? b[(first + y) * n + left + x + p] : 0.0f;
+    }
+    __syncthreads();
+    for (int k = 0; k < 16; ++k) {
+      for (int i = 0; i < 4; ++i) {
+        for (int j = 0; j < 4; ++j) sums[i][j] += a_part[4 * y + i][k] * b_part[k][4 * x + j];
+      }
+    }
+    __syncthreads();
+  }
+  for (int i = 0; i < 4; ++i) {
+    for (int j = 0; j < 4; ++j) {
+      const int row = top + 4 * y + i, col = left + 4 * x + j;
+      if (row < m && col < n) c[row * n + col] = sums[i][j];
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+spmv(const int* __restrict__ starts, const int* __restrict__ cols, const float* __restrict__ values,
+     const float* __restrict__ x, float* __restrict__ y, int rows) {
+  const int row = blockIdx.x * THREADS + threadIdx.x;
+  if (row >= rows) return;
+  float total = 0;
+  for (int k = starts[row]; k < starts[row + 1]; ++k) total += values[k] * x[cols[k]];
+  y[row] = total;
 }

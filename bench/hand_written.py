@@ -10,6 +10,7 @@ from bench.suite import Problem
 from kt.runtime import nvrtc
 
 SOURCE = Path(__file__).with_suffix(".cu")
+BLOCKS = {"stencil": (32, 8, 1), "convolution": (32, 8, 1), "sgemm": (16, 16, 1)}
 
 
 def build(arch: int) -> nvrtc.Output:
@@ -34,14 +35,14 @@ def _function(name: str) -> Any:
 
 
 def candidate(problem: Problem, arrays: list[Any]) -> Candidate:
-    """Each kernel takes the arrays, the arguments of kt's kernel, and then its sizes."""
+    """Each kernel takes the arrays, the arguments of kt's kernel, and what it needs of the first array's shape."""
     import torch
 
     (launch,) = problem.launches
-    is_stencil = problem.kind == "stencil"
-    sizes, block = (arrays[0].shape, (32, 8, 1)) if is_stencil else (arrays[0].shape[:1], (256, 1, 1))
-    values = (*(array.data_ptr() for array in arrays), *launch.arguments, *sizes)
-    types = (*[ctypes.c_void_p] * len(arrays), *[ctypes.c_float] * len(launch.arguments), *[ctypes.c_int] * len(sizes))
+    numbers, block = (*launch.arguments, *arrays[0].shape), BLOCKS.get(problem.kind, (256, 1, 1))
+    values = (*(array.data_ptr() for array in arrays), *numbers)
+    kinds = {int: ctypes.c_int, float: ctypes.c_float}
+    types = (*[ctypes.c_void_p] * len(arrays), *(kinds[type(number)] for number in numbers))
     grid = (*launch.grid, 1, 1)[:3]
 
     def call() -> None:

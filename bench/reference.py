@@ -29,6 +29,11 @@ def make_arrays(problem: Problem, device: str) -> list[Tensor]:
         arrays[0] = torch.randint(256, inputs[0].shape, device=device, dtype=torch.uint8)
     elif problem.kind == "nbody":
         arrays[0] = arrays[0].abs()
+    elif problem.kind == "spmv":  # a band, with equally many elements in each row
+        rows, places = len(arrays[3]), torch.arange(len(arrays[1]), device=device)
+        per_row = len(places) // rows
+        arrays[0] = torch.arange(rows + 1, device=device) * per_row
+        arrays[1] = (places // per_row + torch.randint_like(places, 2000)) % rows
     arrays = [array.to(getattr(torch, buffer.dtype)) for array, buffer in zip(arrays, inputs)]
     arrays = [array.T.contiguous().T if buffer.column_major else array for array, buffer in zip(arrays, inputs)]
     return [*arrays, torch.empty(out.shape, dtype=getattr(torch, out.dtype), device=device)]
@@ -98,6 +103,12 @@ def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
             return u + ALPHA * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u)
         case "nbody", [bodies]:
             return _gravity(bodies)
+        case "convolution", [image, weights]:
+            return F.conv2d(image[None].double(), weights[None, None].double(), padding="same")[0].float()
+        case "sgemm", [a, b]:
+            return (a.double() @ b.double()).float()
+        case "spmv", [_, _, values, x]:
+            return (values * x[inputs[1]]).view(len(x), -1).sum(1)
     raise ValueError(f"no reference for {problem.name}")
 
 

@@ -191,6 +191,23 @@ def nbody(bodies: int) -> Problem:
     return replace(problem, flops=20 * bodies * bodies)  # the usual count for a pair
 
 
+def convolution(rows: int, cols: int) -> Problem:
+    image, taps = Buffer("float32", (rows, cols)), thread_kernels.TAPS
+    buffers, grid = [image, Buffer("float32", (taps, taps)), image], (cdiv(cols, 32), cdiv(rows, 8))
+    problem = _threads("convolution", times(rows, cols), buffers, grid, rows, cols)
+    return replace(problem, flops=2 * taps**2 * rows * cols)
+
+
+def sgemm(m: int, n: int, k: int) -> Problem:
+    buffers = [Buffer("float32", shape) for shape in ((m, k), (k, n), (m, n))]
+    return replace(_threads("sgemm", times(m, n, k), buffers, (cdiv(n, 64), cdiv(m, 64)), m, n, k), flops=2 * m * n * k)
+
+
+def spmv(rows: int, per_row: int) -> Problem:
+    buffers = [Buffer("int32", (rows + 1,)), *(Buffer(dtype, (rows * per_row,)) for dtype in ("int32", "float32"))]
+    return _threads("spmv", times(rows, per_row), buffers + [Buffer("float32", (rows,))] * 2, (cdiv(rows, 256),), rows)
+
+
 PROBLEMS = [
     add(27),
     transpose(16384),
@@ -219,4 +236,7 @@ PROBLEMS = [
     histogram(28, blocks=2048),
     stencil(8192, 8192),
     nbody(131072),
+    convolution(4096, 4096),
+    sgemm(2048, 2048, 2048),
+    spmv(4194304, 12),
 ]

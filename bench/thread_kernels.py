@@ -11,6 +11,7 @@ W = TypeVar("W")
 THREADS = 256
 ROWS, COLS = 8, 32
 SOFTENING = 0.01
+TAPS = 7
 
 
 @kt.transpile(block=THREADS)
@@ -86,3 +87,54 @@ def nbody(bodies: kt.In[kt.float32, N, Literal[4]], out: kt.Out[kt.float32, N, L
         simt.sync()
     if i < n:
         simt.store_vector(out, (i, 0), (ax, ay, az, potential))
+
+
+# Nothing in the kernels below says that the arrays are long enough, so their subscripts need tests.
+
+
+@kt.transpile(block=(COLS, ROWS))
+def convolution(image: kt.In, weights: kt.In, out: kt.Out, height: int, width: int) -> None:
+    row, col = simt.indices()
+    if row < height and col < width:
+        total = 0.0
+        for i in range(TAPS):
+            for j in range(TAPS):
+                y, x = row + i - TAPS // 2, col + j - TAPS // 2
+                if 0 <= y < height and 0 <= x < width:
+                    total += image[y, x] * weights[i, j]
+        out[row, col] = total
+
+
+@kt.transpile(block=(16, 16))
+def sgemm(a: kt.In, b: kt.In, c: kt.Out, m: int, n: int, depth: int) -> None:
+    """A block computes 64 x 64 elements, and a thread 4 x 4."""
+    a_part, b_part = simt.shared((64, 16), kt.float32), simt.shared((16, 64), kt.float32)
+    sums = simt.local((4, 4), kt.float32)
+    y, x = simt.thread_idx(1), simt.thread_idx(0)
+    top, left = simt.block_idx(1) * 64, simt.block_idx(0) * 64
+    for first in range(0, depth, 16):
+        for p in range(0, 64, 16):
+            a_part[y + p, x] = a[top + y + p, first + x] if top + y + p < m and first + x < depth else 0.0
+            b_part[y, x + p] = b[first + y, left + x + p] if left + x + p < n and first + y < depth else 0.0
+        simt.sync()
+        for k in range(16):
+            for i in range(4):
+                for j in range(4):
+                    sums[i, j] += a_part[4 * y + i, k] * b_part[k, 4 * x + j]
+        simt.sync()
+    for i in range(4):
+        for j in range(4):
+            row, col = top + 4 * y + i, left + 4 * x + j
+            if row < m and col < n:
+                c[row, col] = sums[i, j]
+
+
+@kt.transpile(block=THREADS)
+def spmv(starts: kt.In, cols: kt.In, values: kt.In, x: kt.In, y: kt.Out, rows: int) -> None:
+    """A sparse matrix in compressed rows times a vector. Its indices come from memory."""
+    row = simt.index()
+    if row < rows:
+        total = 0.0
+        for k in range(starts[row], starts[row + 1]):
+            total += values[k] * x[cols[k]]
+        y[row] = total

@@ -31,6 +31,9 @@ TINY = [
     suite.histogram(12, blocks=4),
     suite.stencil(20, 70),
     suite.nbody(300),
+    suite.convolution(20, 70),
+    suite.sgemm(70, 90, 40),
+    suite.spmv(300, 5),
 ]
 
 
