@@ -24,7 +24,7 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.layouts import assign_layouts
-from kt.transpiler.passes.loop_tests import move_tests_out_of_loops
+from kt.transpiler.passes.loop_tests import defer_tests_of_reads, hoist_tests_to_loop_ends
 from kt.transpiler.passes.meetings import insert_meetings
 from kt.transpiler.passes.missing_lanes import check_missing_lanes
 from kt.transpiler.passes.negative_powers import compute_negative_powers
@@ -37,6 +37,7 @@ from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.squarings import keep_squarings_in_loops
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.passes.versioning import version_kernel
 from kt.transpiler.passes.wide_integers import widen_integers
 from kt.transpiler.passes.wrapped_indices import check_wrapped_indices
 from kt.transpiler.products.accumulation import accumulate_in_products
@@ -72,7 +73,9 @@ PASSES: list[Callable[[Kernel], None]] = [
     check_convergence,
     refuse_carried_shared_arrays,
     simplify_subscripts,
-    move_tests_out_of_loops,
+    hoist_tests_to_loop_ends,
+    version_kernel,
+    defer_tests_of_reads,  # the dearest way, for what those two have left
     close_inductions,
     keep_squarings_in_loops,
     find_runs,

@@ -294,6 +294,29 @@ def test_a_counted_loop_has_no_test_inside():
     assert "kt::check" not in re.search(r"(?s)  for \(.*?\n  }", source)[0]
 
 
+def test_one_test_at_the_start_stands_for_those_under_guards(on_cpu):
+    def sample(u, y, x, height, width):
+        return u[y * width + x] if 0 <= y < height and 0 <= x < width else 0
+
+    @kt.transpile(block=(4, 2))
+    def blur(u, weights, out, height: int, width: int):
+        row, col = simt.indices()
+        for k in range(3):
+            if row < height and col < width:
+                out[row, col] += weights[k] * sample(u, row + k - 1, col, height, width)
+
+    u, weights = np.arange(15, dtype=np.int32), np.int32([1, 10, 100])
+    out, padded = np.zeros((3, 5), np.int32), np.pad(u.reshape(3, 5), ((1, 1), (0, 0)))
+    source = blur.emit(u, weights, out, 3, 5, standalone=False)
+    assert source.count(" in_range)") > source.count("kt::checked(") == 4
+    blur[2, 2](u, weights, out, 3, 5)
+    assert_equal(out, padded[:-2] + 10 * padded[1:-1] + 100 * padded[2:])
+    shorter = {"u": (u[:-1], weights, out), "weights": (u, weights[:2], out), "out": (u, weights, out[1:])}
+    for name, short in shorter.items():
+        with pytest.raises(kt.LaunchError, match=f"`{name}`.*out of range"):
+            blur[2, 2](*short, 3, 5)
+
+
 def test_the_hint_is_part_of_the_key_of_the_cache(on_cpu):
     def peek(x, out):
         out[0] = x[len(x)]

@@ -18,7 +18,7 @@ from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
 
 Facts = dict[Value, Interval]
-Comparison = tuple[Value, Value, int]  # left + gap <= right
+Comparison = tuple[Value, Value, int | None]  # left + gap <= right; with no gap, left != right
 _DEEPEST_LOOPS = 3  # each is visited several times for each visit of the one round it
 
 # Each comparison as (whether its operands swap, the least that the right exceeds the left by).
@@ -48,9 +48,12 @@ class GuardedBounds(Bounds):
     def at(self, op: Op, value: Value) -> Interval:
         return self._facts_at[op].get(value) or self._known.get(value) or Interval.of(value.dtype)
 
-    def comparisons_at(self, op: Op) -> tuple[Comparison, ...]:
-        """What the branches and loops that lead to an operation have found."""
-        return self._comparisons_at[op]
+    def comparisons_at(self, op: Op) -> list[tuple[Value, Value, int]]:
+        """The orders that the branches and loops that lead to an operation have found."""
+        return [(left, right, gap) for left, right, gap in self._comparisons_at[op] if gap is not None]
+
+    def differences_at(self, op: Op) -> list[tuple[Value, Value]]:
+        return [(left, right) for left, right, gap in self._comparisons_at[op] if gap is None]
 
     def _visit(self, block: Block) -> None:
         outer = self._facts, self._comparisons
@@ -128,7 +131,7 @@ class GuardedBounds(Bounds):
         for left, right, gap in _implied(condition, holds):
             if is_integer(left):
                 low, high = self(left), self(right)
-                self._comparisons += () if gap is None else ((left, right, gap),)
+                self._comparisons += ((left, right, gap),)
                 if gap is None:  # they differ
                     is_least = high.low == high.high == low.low < low.high
                     self._facts = self._facts | ({left: Interval(low.low + 1, low.high)} if is_least else {})
@@ -143,8 +146,7 @@ def _widened(assumed: Interval, found: Interval, value: Value) -> Interval:
     return Interval(low, assumed.high if found.high <= assumed.high else most)
 
 
-def _implied(condition: Value, holds: bool) -> Iterator[tuple[Value, Value, int | None]]:
-    """Triples for which `left + gap <= right`; or `left != right`, if the gap is None."""
+def _implied(condition: Value, holds: bool) -> Iterator[Comparison]:
     op = condition.op
     if isinstance(op, If) and (sides := [ending(block) for block in op.blocks()]) and len(jumps_to(op)) == 2:
         values = [jump.values[op.results.index(condition)] for jump in sides if jump and jump.target is op]

@@ -51,16 +51,20 @@ class Ranges:
         self._passed: dict[Value, Value] = {}  # the argument behind each parameter of a helper
         for op in body.walk():
             if isinstance(op, Call):
-                self._passed.update(zip(op.body.parameters, map(self._origin, op.arguments), strict=True))
+                self._passed.update(zip(op.body.parameters, map(self.origin, op.arguments), strict=True))
             elif len(op.results) == 1 and is_integer(op.result) and not op.result.shape:
                 self._terms[op.result] = self._find_term(op)
 
+    def origin(self, value: Value) -> Value:
+        """The argument behind a helper's parameter, or any other value itself."""
+        return self._passed.get(value, value)
+
     def term(self, value: Value) -> Term:
-        value = self._origin(value)
+        value = self.origin(value)
         return self._terms.get(value) or self._unknown(value)
 
     def extent(self, array: Value, axis: int) -> Term:
-        array = self._origin(array)
+        array = self.origin(array)
         declared = array.spec.extents[axis] if array.spec.extents else None
         return Term(0, declared) if isinstance(declared, int) else self._unknown(declared or (array, axis))
 
@@ -78,11 +82,8 @@ class Ranges:
     def _is_below(self, op: Op, value: Value, limit: Term, depth: int) -> bool:
         if self._proves(op, value, (self.term(value), limit, 1)):
             return True
-        greater = applies(self._origin(value), _MAX) if depth else None
+        greater = applies(self.origin(value), _MAX) if depth else None
         return greater is not None and all(self._is_below(op, each, limit, depth - 1) for each in greater.inputs)
-
-    def _origin(self, value: Value) -> Value:
-        return self._passed.get(value, value)
 
     def _unknown(self, key: Hashable) -> Term:
         return Term(self._unknowns.setdefault(key, len(self._unknowns)))
@@ -93,7 +94,7 @@ class Ranges:
         if isinstance(op, Extent):
             return self.extent(op.array, op.axis)
         if isinstance(op, Length):
-            return self._unknown((Length, self._origin(op.arrays)))
+            return self._unknown((Length, self.origin(op.arrays)))
         if isinstance(op, GlobalIndex | ThreadIndex | Lane | Warp):
             return self._unknown((type(op).__name__, tuple(op.fields())))
         if not isinstance(op, Elementwise) or op.function.is_foreign or not all(map(is_integer, op.inputs)):
@@ -114,7 +115,7 @@ class Ranges:
         """What follows from a value's bounds, and from the operation that makes it."""
         own, bounds = self.term(value), self.bounds.at(at, value)
         yield from [(Term(0), own, bounds.low), (own, Term(0), -bounds.high)]
-        op = self._origin(value).op
+        op = self.origin(value).op
         if not isinstance(op, Elementwise) or not depth or not all(map(is_integer, op.inputs)):
             return
         for each in op.inputs:

@@ -13,7 +13,7 @@ from kt.transpiler.emit import cpp
 from kt.transpiler.emit.bits import axis_names
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.emit.plan import Step
-from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, While, jumps_to
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, Versions, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Bit, Layout, bit_count
 from kt.transpiler.ops.bounds import RequireInside
@@ -265,6 +265,16 @@ def _scope(out: Emitter, op: Scope) -> None:
     out.nodes.append(cpp.Compound("[&]", _nested(out, op.body), out.trace, footer="();"))
 
 
+def _versions(out: Emitter, op: Versions) -> None:
+    out.include("bounds")
+    body: list[cpp.Node] = []
+    with out.into(body):
+        condition = out.scalar(op.condition)
+        flag = out.name(op.body.parameters[0])
+        write_block(out, op.body)
+    out.nodes.append(cpp.Compound(f"kt::in_two_versions({condition}, [&](bool {flag}) KT_INLINED", body, footer=");"))
+
+
 def _call(out: Emitter, op: Call) -> None:
     """Several results come back through references."""
     inputs = [out.scalar(value) for value in op.arguments]
@@ -312,6 +322,7 @@ _WRITERS: dict[type[Op], Callable[[Emitter, Any], None]] = {
     For: _for,
     While: _while,
     Scope: _scope,
+    Versions: _versions,
     Call: _call,
     Roles: _roles,
 }

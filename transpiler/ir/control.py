@@ -130,6 +130,16 @@ class Call(Region):
 
 
 @dataclass(eq=False)
+class Versions(Region):
+    """The rest of a kernel. Its one parameter is the condition, and it is compiled once for each value of that."""
+
+    has_effect = True
+
+    condition: Value
+    body: Block
+
+
+@dataclass(eq=False)
 class Roles(Region):
     """The kernel's group runs `members`, while the other threads of the block run `others`."""
 

@@ -45,6 +45,8 @@ class RequireInside(ThreadOp):
     indices: tuple[Value, ...]
     extents: tuple[Value, ...]
     from_end: bool  # negative indices count from the end
+    unless: Value | None = None  # where it is true, the `excused` indices are in range
+    excused: tuple[int, ...] = ()
 
     def emit(self, out: Emitter) -> None:
         indices, extents = ([out.scalar(value) for value in values] for values in (self.indices, self.extents))
@@ -57,8 +59,9 @@ class RequireInside(ThreadOp):
             return
         out.include("bounds")
         function = "kt::checked_index" if self.from_end else "kt::check_range"
-        for index, extent in zip(indices, extents, strict=True):
-            out.statement(cpp.call(function, index, extent, spell_site(out, self.kind, self.location, self.name)))
+        for place, (index, extent) in enumerate(zip(indices, extents, strict=True)):
+            call = cpp.call(function, index, extent, spell_site(out, self.kind, self.location, self.name))
+            out.statement(f"if (!{out.scalar(self.unless)}) {call}" if self.unless and place in self.excused else call)
 
 
 def require_inside(

@@ -55,18 +55,29 @@ def _helper(name: str) -> Function:
 _LAST_COUNT, _STRAY_INDEX = _helper("last_count"), _helper("stray_index")
 
 
-def move_tests_out_of_loops(kernel: Kernel) -> None:
-    loops = [op for op in kernel.body.walk() if isinstance(op, For) and any(map(_has_test, op.body.ops))]
-    if not loops or kernel.options.checked or kernel.options.block is None:
-        return
-    ranges = Ranges(kernel.body)
-    for loop in filter(_is_plain, loops):
-        before, after = _Ends(kernel, loop, ranges).tests(), _defer_reads(kernel, loop)
-        before = _if_it_runs(kernel, loop, before, "The loop's subscripts are tested here, at their ends.")
-        after = _if_it_runs(kernel, loop, after, "The loop has skipped any read that was out of range.")
-        kernel.body.replace(loop, [*before, loop, *after])
-    remove_dead_code(kernel)
-    drop_proven_tests(kernel)
+def hoist_tests_to_loop_ends(kernel: Kernel) -> None:
+    if loops := _loops_with_tests(kernel):
+        ranges = Ranges(kernel.body)
+        for loop in loops:
+            tests = _Ends(kernel, loop, ranges).tests()
+            tests = _if_it_runs(kernel, loop, tests, "The loop's subscripts are tested here, at their ends.")
+            kernel.body.replace(loop, [*tests, loop])
+        remove_dead_code(kernel)
+        drop_proven_tests(kernel)
+
+
+def defer_tests_of_reads(kernel: Kernel) -> None:
+    for loop in _loops_with_tests(kernel):
+        tests = _defer_reads(kernel, loop)
+        tests = _if_it_runs(kernel, loop, tests, "The loop has skipped any read that was out of range.")
+        kernel.body.replace(loop, [loop, *tests])
+
+
+def _loops_with_tests(kernel: Kernel) -> list[For]:
+    if kernel.options.checked or kernel.options.block is None:
+        return []
+    loops = (op for op in kernel.body.walk() if isinstance(op, For))
+    return [loop for loop in loops if any(map(_has_test, loop.body.ops)) and _is_plain(loop)]
 
 
 def _has_test(op: Op) -> bool:
@@ -221,12 +232,12 @@ def _is_made_in(value: Value, loop: For) -> bool:
 def _deferrable(loop: For) -> Iterator[Read]:
     inside = list(loop.body.walk())
     if not any(op.has_effect or isinstance(op, Loop) or not can_speculate(op) for op in inside if not _is_proven(op)):
-        reads = (op for op in loop.body.ops if isinstance(op, Read) and _has_test(op))
+        reads = (op for op in loop.body.ops if isinstance(op, Read) and _has_test(op) and op.tested != op.excused)
         yield from (op for op in reads if op.space is None and not _is_made_in(op.array, loop))
 
 
 def _is_proven(op: Op) -> bool:
-    return isinstance(op, RequireInside) and not op.indices
+    return isinstance(op, RequireInside) and len(op.indices) == len(op.excused)
 
 
 def _defer_reads(kernel: Kernel, loop: For) -> list[Op]:
@@ -250,5 +261,5 @@ def _defer_reads(kernel: Kernel, loop: For) -> list[Op]:
             with building(kernel, op) as testing:
                 require_inside(name, [loop.results[-1]], [_extent(op.array, axis)])
             tests += testing
-        op.tested, op.owned = (), len(op.indices)
+        op.tested, op.excused, op.unless, op.is_deferred = (), (), None, True
     return tests

@@ -54,8 +54,11 @@ class ElementAccess(ThreadOp):
     indices: tuple[Value, ...]
     from_end: tuple[int, ...] = field(kw_only=True)  # the axes whose index may be negative
     tested: tuple[int, ...] = field(default=(), kw_only=True)  # the axes whose index may be out of range
+    unless: Value | None = field(default=None, kw_only=True)  # where it is true, the `excused` axes are in range
+    excused: tuple[int, ...] = field(default=(), kw_only=True)
     is_guarded: bool = field(default=False, kw_only=True)  # a `RequireInside` before it tests its indices
     owned: int = field(default=0, kw_only=True)  # of a Disjoint: the leading indices that are the thread's own
+    is_deferred: bool = field(default=False, kw_only=True)  # it is skipped if it lies outside, and tested later
     width: int = field(default=1, kw_only=True)  # consecutive elements
     mask: Value | None = field(default=None, kw_only=True)  # in checked mode: whether it lies inside
 
@@ -85,15 +88,21 @@ class ElementAccess(ThreadOp):
         array = out.scalar(self.array)
         if self.space or not self.tested:
             return array
-        axes = f"{sum(1 << axis for axis in self.tested):#0{len(self.indices) + 2}b}"
-        template = [cpp.labelled("Axes", axes)] * (len(self.tested) < len(self.indices))
-        return cpp.call("kt::checked", array, self._site(out), template=template)
+        axes, excused = (
+            f"{sum(1 << k for k in each):#0{len(self.indices) + 2}b}" for each in (self.tested, self.excused)
+        )
+        template = [cpp.labelled("Axes", axes), cpp.labelled("Excused", excused)]
+        count = 2 if self.unless and self.excused != self.tested else int(len(self.tested) < len(self.indices))
+        unless = [out.scalar(self.unless)] if self.unless else []
+        return cpp.call("kt::checked", array, self._site(out), *unless, template=template[:count])
 
     def subscripts(self, out: Emitter) -> list[cpp.Expr]:
         spelt = [out.scalar(index) for index in self.indices]
         for axis in self.tested if self.space else ():
             index = spelt[axis] if axis in self.from_end else spelt[axis].assigned
-            spelt[axis] = cpp.call("kt::checked_index", index, spell_extent(out, self.array, axis), self._site(out))
+            unless = [out.scalar(self.unless)] if self.unless and axis in self.excused else []
+            extent = spell_extent(out, self.array, axis)
+            spelt[axis] = cpp.call("kt::checked_index", index, extent, self._site(out), *unless)
         for axis in self.from_end:
             if axis in self.tested:  # the test counts from the end, and needs the sign for that
                 spelt[axis] = replace(spelt[axis], unsigned=None)
@@ -157,7 +166,7 @@ class Read(ElementAccess, Query):
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         if out.kernel.options.checked:
             return self.or_zero(out, self.accessor(out, "read_element"))
-        if self.owned:
+        if self.owned or self.is_deferred:
             return self.bounded(out, "read_or_zero")
         if self.space is None and out.is_read_only(self.array) and self in out.after_writes:
             out.include("subscript")

@@ -13,7 +13,8 @@ KT_DEVICE auto place_along(Int index, Extent extent) {
 }
 
 template <class Int, class Extent, class Where = Site>
-KT_DEVICE Extent checked_index(Int index, Extent extent, Where site) {
+KT_DEVICE Extent checked_index(Int index, Extent extent, Where site, bool is_excused = false) {
+  if (is_excused) return Extent(index);
   const auto place = place_along(index, extent);
   if (!is_in_range(place, extent)) stop_at_index(index, extent, site);
   return Extent(place);
@@ -37,18 +38,26 @@ KT_DEVICE Kept stray_index(Int index, Extent extent, Kept earlier) {
   return is_in_range(place_along(index, extent), extent) ? earlier : index;
 }
 
+// Compiles `body` twice, with its argument as a constant, and runs the version for `condition`.
+template <class Body>
+KT_DEVICE void in_two_versions(bool condition, Body body) {
+  if (condition) body(true);
+  else body(false);
+}
+
 // A kt::Global whose subscripts are tested along each axis that has a bit in `Axes`.
 template <unsigned long long Axes, class Array, class Where>
 struct Checked {
   const Array& array;
   Where site;
+  unsigned long long excused;  // the axes whose indices are known to be in range after all
 
   // Each step takes one index from the front, and puts its place at the back.
   template <int Axis = 0, class Int, class... Ints>
   KT_DEVICE auto address(Int index, Ints... rest) const {
     if constexpr (Axis == Array::kRank) return array.address(index, rest...);
     else if constexpr (!(Axes >> Axis & 1)) return address<Axis + 1>(rest..., index);
-    else return address<Axis + 1>(rest..., checked_index(index, array.shape[Axis], site));
+    else return address<Axis + 1>(rest..., checked_index(index, array.shape[Axis], site, excused >> Axis & 1));
   }
 
   template <class... Ints>
@@ -68,8 +77,10 @@ struct Checked {
   }
 };
 
-template <unsigned long long Axes = ~0ull, class Array, class Where = Site>
-KT_DEVICE Checked<Axes, Array, Where> checked(const Array& array, Where site) { return {array, site}; }
+template <unsigned long long Axes = ~0ull, unsigned long long Excused = Axes, class Array, class Where = Site>
+KT_DEVICE Checked<Axes, Array, Where> checked(const Array& array, Where site, bool is_excused = false) {
+  return {array, site, is_excused ? Excused : 0};
+}
 
 // A kt.Disjoint leaves alone the rows past its end. Within a row, the other indices are tested.
 template <unsigned long long Axes, class Array, class Where, class... Ints>
