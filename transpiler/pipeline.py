@@ -25,6 +25,7 @@ from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.layouts import assign_layouts
 from kt.transpiler.passes.loop_tests import defer_tests_of_reads, hoist_tests_to_loop_ends
+from kt.transpiler.passes.loop_versions import version_loops
 from kt.transpiler.passes.meetings import insert_meetings
 from kt.transpiler.passes.missing_lanes import check_missing_lanes
 from kt.transpiler.passes.negative_powers import compute_negative_powers
@@ -76,6 +77,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     hoist_tests_to_loop_ends,
     version_kernel,
     defer_tests_of_reads,  # the dearest way, for what those two have left
+    version_loops,
     close_inductions,
     keep_squarings_in_loops,
     find_runs,

@@ -11,7 +11,7 @@ blur(kt::Global<const float, 1, kt::WholeVectors<0>> x,
      int n) {
   kt::assume_block<128>();
 
-  // A block for which this holds runs a version of the kernel in which `in_range` leaves out the tests.
+  // Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are.
   const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];  // blur.py:7
   kt::in_two_versions(fits, [&](bool in_range) KT_INLINED {
     const int i = blockIdx.x * 128 + threadIdx.x;  // blur.py:8

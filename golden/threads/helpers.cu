@@ -18,13 +18,18 @@ KT_DEVICE float row_product(kt::Global<const int, 1, kt::WholeVectors<0>> column
     kt::checked_index(k_start, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
     kt::checked_index(k_last, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
   }
-  float total = 0.0f;  // helpers.py:9
-  int x_stray_index = 0;  // helpers.py:9
-  for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
-    const int columns_item = columns[kt::from_end(k, columns.shape[0])];  // helpers.py:10
-    x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
-    total += kt::read_or_zero(x, kt::from_end(columns_item, x.shape[0]));  // helpers.py:10
-  }
+  // The loop has a faster version for the usual case, in which no index counts from the end.
+  float total;
+  int x_stray_index;
+  kt::in_two_versions(0 <= k_start, [&](bool from_start) KT_INLINED {
+    total = 0.0f;  // helpers.py:9
+    x_stray_index = 0;  // helpers.py:9
+    for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
+      const int columns_item = columns[kt::from_end(k, columns.shape[0], from_start)];  // helpers.py:10
+      x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
+      total += kt::read_or_zero(x, kt::from_end(columns_item, x.shape[0]));  // helpers.py:10
+    }
+  });
   // The loop has skipped any read that was out of range.
   if (k_start < stop) {  // helpers.py:9
     kt::checked_index(x_stray_index, x.shape[0], {"helpers.py", 10, "x"});  // helpers.py:10

@@ -87,7 +87,8 @@ class Writer:
             yield f"if {self.test(names)}:"
             yield from (f"    {line}" for line in self.block(names, depth - 1))
         else:
-            start, stop = rng.choice(["0", "1", self.index(names, 1)]), rng.choice([self.known(), self.index(names, 1)])
+            start = rng.choice(["0", "1", "table[i] - 2", self.index(names, 1)])
+            stop = rng.choice([self.known(), self.index(names, 1)])
             ends = rng.choice([f"{start}, {stop}, {step}" for step in (1, 1, 4, "m", "simt.grid_dim() * 4")])
             yield f"for {new} in range({ends if rng.random() < 0.9 else f'{stop}, {start}, -1'}):"
             yield from (f"    {line}" for line in self.block([*names, new], depth - 1))
@@ -150,7 +151,8 @@ def nvrtc_is_strict():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_kernel_stops_just_where_python_does(seed, on_cpu, tmp_path):
     module, rng = import_text(tmp_path / "program.py", Writer(seed).program()), np.random.default_rng(seed)
-    kernel = kt.transpile(block=THREADS)(module.kernel)
+    check_bounds = seed % 4 != 3
+    kernel = kt.transpile(block=THREADS, check_bounds=check_bounds)(module.kernel)
     table = rng.integers(0, 5, THREADS * BLOCKS, np.int32)
 
     def launch(x, y, n, m):
@@ -171,6 +173,6 @@ def test_a_kernel_stops_just_where_python_does(seed, on_cpu, tmp_path):
                     x, y = strided(rng, shape[:1]), strided(rng, shape[1:])
                     if is_possible and length >= extent:
                         assert_equal(launch(x, y, n, m), run_in_python(module, x, y, table, n, m))
-                    else:
+                    elif check_bounds:
                         with pytest.raises(kt.LaunchError, match="out of range"):
                             launch(x, y, n, m)

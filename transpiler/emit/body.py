@@ -266,7 +266,7 @@ def _scope(out: Emitter, op: Scope) -> None:
 
 
 def _versions(out: Emitter, op: Versions) -> None:
-    out.include("bounds")
+    out.include("subscript")
     body: list[cpp.Node] = []
     with out.into(body):
         condition = out.scalar(op.condition)

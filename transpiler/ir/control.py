@@ -131,9 +131,7 @@ class Call(Region):
 
 @dataclass(eq=False)
 class Versions(Region):
-    """The rest of a kernel. Its one parameter is the condition, and it is compiled once for each value of that."""
-
-    has_effect = True
+    """Its body is compiled once for each value of its one parameter, which is the condition."""
 
     condition: Value
     body: Block

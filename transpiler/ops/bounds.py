@@ -21,6 +21,7 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand
 from kt.transpiler.ops.arithmetic import saturated
 from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.printing import string_literal
 
 if TYPE_CHECKING:
@@ -32,6 +33,17 @@ def spell_site(out: Emitter, kind: str, location: Location, name: str) -> cpp.Ex
     out.site(Site(kind, location, name))
     parts = cpp.braces([string_literal(os.path.basename(location.filename)), location.line, string_literal(name)])
     return cpp.Expr(f"kt::QuietSite{cpp.braces([parts])}") if out.kernel.has_wgmma else parts
+
+
+def _helper(name: str) -> Function:
+    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+        out.include("bounds")
+        return cpp.call(f"kt::{name}", *inputs)
+
+    return Function(name, spell)
+
+
+LAST_COUNT, STRAY_INDEX = _helper("last_count"), _helper("stray_index")
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ for j in range(n):                          for j in range(n):
         s += read(x, j, tested)                     s += read(x, j, tested unless in_range)
 
 A test costs more than its comparison: the C++ compiler moves no load past it, and unrolls no loop that it can leave.
+The same version also does without the rule for negative indices, which hides that addresses are consecutive.
 """
 
 from __future__ import annotations
@@ -32,11 +33,11 @@ from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.simt.elements import ElementAccess
 
 _FEWEST_ACCESSES = 4  # outside loops, that are worth a second version
-_COMMENT = "A block for which this holds runs a version of the kernel in which `in_range` leaves out the tests."
+_COMMENT = "Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are."
 
 
 def version_kernel(kernel: Kernel) -> None:
-    ops = [op for op in kernel.body.walk() if isinstance(op, RequireInside | ElementAccess) and _tested_axes(op)]
+    ops = [op for op in kernel.body.walk() if isinstance(op, RequireInside | ElementAccess) and _costly_axes(op)]
     if not ops or kernel.options.checked or kernel.options.block is None:
         return
     if any(value.is_spread for value in kernel.body.defined()):
@@ -55,17 +56,19 @@ def version_kernel(kernel: Kernel) -> None:
     _split(kernel, in_range, needed(test for found in covered.values() for tests in found.values() for test in tests))
 
 
-def _tested_axes(op: RequireInside | ElementAccess) -> Sequence[int]:
-    return range(len(op.indices)) if isinstance(op, RequireInside) else op.tested
+def _costly_axes(op: RequireInside | ElementAccess) -> Sequence[int]:
+    return range(len(op.indices)) if isinstance(op, RequireInside) else sorted({*op.tested, *op.from_end})
 
 
 def _tests_by_axis(op: RequireInside | ElementAccess, entry: EntryTests) -> Iterator[tuple[int, Tests]]:
     of = entry.linears
-    for axis in _tested_axes(op):
+    for axis in _costly_axes(op):
         index = of(op.indices[axis])
-        extent = of(op.extents[axis]) if isinstance(op, RequireInside) else of.extent(op.array, axis)
-        is_natural = isinstance(op, ElementAccess) and axis not in op.from_end
-        if (tests := entry.for_natural(op, extent - index - 1, *[index] * (not is_natural))) is not None:
+        if isinstance(op, RequireInside):
+            natural = [of(op.extents[axis]) - index - 1, index]
+        else:
+            natural = [of.extent(op.array, axis) - index - 1] * (axis in op.tested) + [index] * (axis in op.from_end)
+        if (tests := entry.for_natural(op, *natural)) is not None:
             yield axis, tests
 
 

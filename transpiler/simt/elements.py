@@ -54,8 +54,8 @@ class ElementAccess(ThreadOp):
     indices: tuple[Value, ...]
     from_end: tuple[int, ...] = field(kw_only=True)  # the axes whose index may be negative
     tested: tuple[int, ...] = field(default=(), kw_only=True)  # the axes whose index may be out of range
-    unless: Value | None = field(default=None, kw_only=True)  # where it is true, the `excused` axes are in range
-    excused: tuple[int, ...] = field(default=(), kw_only=True)
+    unless: Value | None = field(default=None, kw_only=True)  # where it is true, the `excused` axes need no care
+    excused: tuple[int, ...] = field(default=(), kw_only=True)  # their indices are then not negative, and pass any test
     is_guarded: bool = field(default=False, kw_only=True)  # a `RequireInside` before it tests its indices
     owned: int = field(default=0, kw_only=True)  # of a Disjoint: the leading indices that are the thread's own
     is_deferred: bool = field(default=False, kw_only=True)  # it is skipped if it lies outside, and tested later
@@ -83,26 +83,27 @@ class ElementAccess(ThreadOp):
         out.include("bounds")
         return spell_site(out, self.kind, self.location, self.array.name or "array")
 
+    def _excuse(self, out: Emitter, *axes: int) -> list[cpp.Expr]:
+        """The last argument of an accessor, if there is a version of the code that does without its work."""
+        return [out.scalar(self.unless)] if self.unless and not set(axes).isdisjoint(self.excused) else []
+
     def owner(self, out: Emitter) -> cpp.Expr:
         """What the subscripts follow. A global array knows its extents, so it can make the tests itself."""
         array = out.scalar(self.array)
         if self.space or not self.tested:
             return array
-        axes, excused = (
-            f"{sum(1 << k for k in each):#0{len(self.indices) + 2}b}" for each in (self.tested, self.excused)
-        )
-        template = [cpp.labelled("Axes", axes), cpp.labelled("Excused", excused)]
-        count = 2 if self.unless and self.excused != self.tested else int(len(self.tested) < len(self.indices))
-        unless = [out.scalar(self.unless)] if self.unless else []
-        return cpp.call("kt::checked", array, self._site(out), *unless, template=template[:count])
+        rank, excused = len(self.indices), [axis for axis in self.tested if axis in self.excused]
+        bits = (f"{sum(1 << axis for axis in axes):#0{rank + 2}b}" for axes in (self.tested, excused))
+        count = 2 if 0 < len(excused) < len(self.tested) else int(len(self.tested) < rank)
+        template = list(map(cpp.labelled, ("Axes", "Excused"), bits))[:count]
+        return cpp.call("kt::checked", array, self._site(out), *self._excuse(out, *self.tested), template=template)
 
     def subscripts(self, out: Emitter) -> list[cpp.Expr]:
         spelt = [out.scalar(index) for index in self.indices]
         for axis in self.tested if self.space else ():
             index = spelt[axis] if axis in self.from_end else spelt[axis].assigned
-            unless = [out.scalar(self.unless)] if self.unless and axis in self.excused else []
             extent = spell_extent(out, self.array, axis)
-            spelt[axis] = cpp.call("kt::checked_index", index, extent, self._site(out), *unless)
+            spelt[axis] = cpp.call("kt::checked_index", index, extent, self._site(out), *self._excuse(out, axis))
         for axis in self.from_end:
             if axis in self.tested:  # the test counts from the end, and needs the sign for that
                 spelt[axis] = replace(spelt[axis], unsigned=None)
@@ -111,7 +112,7 @@ class ElementAccess(ThreadOp):
             if number is not None and spelt[axis].text == str(number):
                 spelt[axis] = cpp.binary(extent, "-", cpp.number(-int(number)))
             else:
-                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent)
+                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent, *self._excuse(out, axis))
         return spelt
 
     def place(self, out: Emitter) -> cpp.Expr:

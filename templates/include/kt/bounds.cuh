@@ -38,13 +38,6 @@ KT_DEVICE Kept stray_index(Int index, Extent extent, Kept earlier) {
   return is_in_range(place_along(index, extent), extent) ? earlier : index;
 }
 
-// Compiles `body` twice, with its argument as a constant, and runs the version for `condition`.
-template <class Body>
-KT_DEVICE void in_two_versions(bool condition, Body body) {
-  if (condition) body(true);
-  else body(false);
-}
-
 // A kt::Global whose subscripts are tested along each axis that has a bit in `Axes`.
 template <unsigned long long Axes, class Array, class Where>
 struct Checked {

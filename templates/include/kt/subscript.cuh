@@ -4,6 +4,13 @@
 
 namespace kt {
 
+// Compiles `body` twice, with its argument as a constant, and runs the version for `condition`.
+template <class Body>
+KT_DEVICE void in_two_versions(bool condition, Body body) {
+  if (condition) body(true);
+  else body(false);
+}
+
 template <class Array> struct FirstRow;
 template <class Row, int Rows> struct FirstRow<Row[Rows]> { using Type = Row*; };
 
@@ -13,7 +20,9 @@ using Pointer = typename FirstRow<Array>::Type;
 
 // Python's subscripts count from the end when they are negative.
 template <class Int, class Extent>
-KT_DEVICE auto from_end(Int index, Extent extent) { return index < 0 ? index + extent : index; }
+KT_DEVICE auto from_end(Int index, Extent extent, bool is_excused = false) {
+  return !is_excused && index < 0 ? index + extent : index;
+}
 
 // Whether `0 <= index < extent`, in one comparison.
 template <class Int, class Extent>

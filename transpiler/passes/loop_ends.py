@@ -1,0 +1,112 @@
+"""Computes, before a counted loop, what an index that moves in equal steps is on the first and the last trip."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kt._dtypes import int32, int64
+from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.analysis.dependence import feeding
+from kt.transpiler.analysis.speculation import can_speculate
+from kt.transpiler.ir.builder import build, builder
+from kt.transpiler.ir.control import For, To, While, ending, escapes
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ops.arguments import Operand
+from kt.transpiler.ops.arithmetic import ADD, MUL, NEGATIVE, SUB, add, mul, negative, sub
+from kt.transpiler.ops.bounds import LAST_COUNT
+from kt.transpiler.ops.casts import CAST, cast
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.printing import Assert, Print, PrintTile
+
+_STEEPEST = 2**31  # so that a slope times a loop's length fits int64
+
+
+def is_plain(loop: For) -> bool:
+    """Whether every trip is made to its end, and nothing that the user would see could come before a failure."""
+    last = ending(loop.body)
+    if last is None or (last.target, last.to) != (loop, To.NEXT) or any(map(escapes, loop.body.ops[:-1])):
+        return False
+    return not any(isinstance(op, While | Assert | Print | PrintTile) for op in loop.walk())
+
+
+class _Slope(NamedTuple):
+    """By how much an index grows when the counter grows by one."""
+
+    amount: Operand  # a number, or an int64
+    most: int  # of its magnitude
+    may_wrap: bool = False  # the index is right only modulo its dtype
+
+
+class LoopEnds:
+    """Its methods add operations to what is being built."""
+
+    def __init__(self, loop: For, bounds: Bounds) -> None:
+        self._loop, self._bounds = loop, bounds
+        self._step = int(constant_of(loop.step) or 0)
+        self.changing = set(loop.body.parameters)
+        for op in loop.body.ops:
+            if not (isinstance(op, Expression) and can_speculate(op) and self.changing.isdisjoint(op.operands())):
+                self.changing.update(op.results)
+        self._last: Value | None = None
+
+    def of(self, index: Value) -> list[Value] | None:
+        """The values between which it lies on every trip. If it may wrap on the way, the last is in int64."""
+        slope = self._slope(index) if index.dtype in (int32, int64) or index not in self.changing else None
+        if not self._step or slope is None or slope.most > _STEEPEST:
+            return None
+        if slope.most and self._loop.counter.dtype is not int32:
+            return None
+        first = self.copy(index, self._loop.start)
+        if slope.may_wrap:
+            distance = sub(cast(self._last_count(), int64), cast(self._loop.start, int64))
+            return [first, add(cast(first, int64), mul(distance, slope.amount))]
+        return [first, self.copy(index, self._last_count())] if slope.most else [first]
+
+    def _last_count(self) -> Value:
+        loop = self._loop
+        if self._last is None:
+            if abs(self._step) == 1:
+                self._last = sub(loop.stop, 1) if self._step > 0 else add(loop.stop, 1)
+            else:
+                self._last = build(Elementwise(LAST_COUNT, (loop.start, loop.stop, loop.step), int32))
+            self._last.name = f"{loop.counter.name or 'trip'}_last"
+        return self._last
+
+    def copy(self, value: Value, count: Value | None = None) -> Value:
+        """Compute a value of the loop outside it, as on the trip with this count."""
+        mapping = {self._loop.counter: count} if count else {}
+        for op in feeding([value], self._loop.body.ops):
+            builder().block.ops.append(twin := op.clone(mapping))
+            twin.result.name = None
+        return mapping.get(value, value)
+
+    def _slope(self, value: Value) -> _Slope | None:
+        if value is self._loop.counter or value not in self.changing:
+            return _Slope(1, 1) if value is self._loop.counter else _Slope(0, 0)
+        op = value.op
+        if (
+            not isinstance(op, Elementwise)
+            or op.function not in (ADD, SUB, MUL, NEGATIVE, CAST)
+            or op.dtype not in (int32, int64)
+        ):
+            return None
+        slopes = [slope for each in op.inputs if (slope := self._slope(each))]
+        if len(slopes) < len(op.inputs):
+            return None
+        first, last = slopes[0], slopes[-1]
+        may_wrap = first.may_wrap or last.may_wrap or self._bounds.may_overflow(op)
+        if op.function is CAST:
+            return None if may_wrap else first
+        if op.function is NEGATIVE:
+            return _Slope(negative(first.amount), first.most, may_wrap)
+        if op.function is not MUL:
+            return _Slope(
+                (add if op.function is ADD else sub)(first.amount, last.amount), first.most + last.most, may_wrap
+            )
+        factors = [each for each in op.inputs if each not in self.changing]
+        if not factors:
+            return None
+        moving, bounds = first if op.inputs[1] in factors else last, self._bounds(factors[0])
+        amount = mul(cast(self.copy(factors[0]), int64), moving.amount)
+        return _Slope(amount, moving.most * max(-bounds.low, bounds.high), may_wrap)
