@@ -35,6 +35,15 @@ def test_each_way_to_launch_refuses_an_axis_that_is_never_read():
     assert_equal(out, [32 * (len(launches) + 2), 64, 32, 0])
 
 
+def test_the_count_of_blocks_does_not_tell_them_apart():
+    @kt.transpile(block=32)
+    def counts(out):
+        out[simt.index()] += simt.grid_dim(1)
+
+    with pytest.raises(kt.LaunchError, match="blocks along y"):
+        counts[1, 32](np.zeros(32, "int32"))
+
+
 def test_blocks_may_tell_each_other_apart_by_an_atomic():
     @kt.transpile(block=2)
     def draw(counter, out):

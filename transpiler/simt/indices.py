@@ -136,7 +136,8 @@ class BoundedBlockCount(BlockCount):
 
 
 def reads_grid_axis(op: Op, axis: int) -> bool:
-    return isinstance(op, GlobalIndex | BlockIndex | BlockCount) and op.axis == axis
+    """Whether it tells the blocks along an axis apart, which their count does not."""
+    return isinstance(op, GlobalIndex | BlockIndex) and op.axis == axis
 
 
 def _along(function: str, axis: Any) -> tuple[int, int]:
