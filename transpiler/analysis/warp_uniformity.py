@@ -9,7 +9,7 @@ import math
 
 from kt._target import WARP
 from kt.transpiler.analysis.uniformity import Uniformity
-from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.control import arguments_behind
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.casts import CAST
@@ -28,8 +28,7 @@ _ORDERS = {logic.LESS: True, logic.GREATER_EQUAL: True, logic.GREATER: False, lo
 class WarpUniformity(Uniformity):
     def __init__(self, body: Block, block: BlockShape) -> None:
         self._block = block
-        calls = [op for op in body.walk() if isinstance(op, Call)]
-        self._passed = {to: value for op in calls for to, value in zip(op.body.parameters, op.arguments, strict=True)}
+        self._behind = arguments_behind(body)
         super().__init__(body)
 
     def _cause(self, op: Op) -> Op | None:
@@ -71,6 +70,4 @@ class WarpUniformity(Uniformity):
         return isinstance(op, Lane)
 
     def _origin(self, value: Value) -> Value:
-        while value in self._passed:
-            value = self._passed[value]
-        return value
+        return self._behind.get(value, value)

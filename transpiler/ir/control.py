@@ -121,6 +121,10 @@ class Call(Region):
     arguments: tuple[Value, ...]
     body: Block
 
+    def passed(self) -> Iterable[tuple[Value, Value]]:
+        """Each parameter, with its argument."""
+        return zip(self.body.parameters, self.arguments, strict=True)
+
     def take(self, values: Iterable[Value]) -> None:
         """Turn values that the body captures into further parameters."""
         parameters = {value: value.like() for value in values}
@@ -194,6 +198,15 @@ def enclosing(body: Block) -> dict[Op, tuple[Op, ...]]:
     for op in body.walk():
         paths.update((inner, (*paths[op], op)) for block in op.blocks() for inner in block.ops)
     return paths
+
+
+def arguments_behind(body: Block) -> dict[Value, Value]:
+    """For each parameter of a helper, the value that it stands for, through any depth of calls."""
+    behind: dict[Value, Value] = {}
+    for op in body.walk():
+        if isinstance(op, Call):
+            behind.update((parameter, behind.get(argument, argument)) for parameter, argument in op.passed())
+    return behind
 
 
 def exits_of(op: Op) -> list[Jump]:

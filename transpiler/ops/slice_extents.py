@@ -63,7 +63,7 @@ class _Estimate:
     def _origin(self, value: Value) -> Value:
         """Follow a value into the helper that returns it, and out of the one that it is passed to."""
         if isinstance(call := value.op, Call) and len(returns := jumps_to(call)) == 1:
-            self._passed.update(zip(call.body.parameters, call.arguments, strict=True))
+            self._passed.update(call.passed())
             return self._origin(returns[0].values[call.results.index(value)])
         return self._origin(self._passed[value]) if value in self._passed else value
 
