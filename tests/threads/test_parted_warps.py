@@ -2,8 +2,6 @@
 
 import importlib.util
 import os
-import random
-from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -12,6 +10,9 @@ import kt
 from kt import simt
 from support import assert_equal, small_integers
 
+from .generated import parted
+
+TWO_READINGS = "could be meant for the lanes that reach it"
 PROGRAMS = range(*map(int, os.environ.get("KT_WARP_PROGRAMS", "6").split(":")))
 
 
@@ -123,11 +124,59 @@ def outside_its_mask(x, out):
 
 
 @kt.transpile(block=32)
-def in_both_arms(x, out):
+def masked_by_zero(x, out):
     if simt.index() < len(x):
+        v = kt.float32(x[0])
+        out[simt.index()] = kt.int32(v + simt.shuffle_down(v, 1) * (simt.index() + 1 < len(x)))
+
+
+@kt.transpile(block=32)
+def full_mask_after_a_return(x, out):
+    if simt.index() < len(x):
+        out[simt.index()] = simt.shuffle_down(x[0], 1, mask=0xFFFFFFFF)
+
+
+@kt.transpile(block=32)
+def half_by_half(x, out):
+    for half in range(2):
+        if simt.index() // 16 == half:
+            out[simt.index()] = simt.warp_sum(1)
+
+
+@kt.transpile(block=32)
+def one_call_apart(x, out):
+    if simt.index() >= len(x):
+        return
+    if simt.index() < 16:
+        simt.sync_warp()
+    simt.sync_warp()
+    if simt.index() >= 16:
+        simt.sync_warp()
+
+
+@kt.transpile(block=32)
+def second_if_takes_all(x, out):
+    if simt.index() < 8:
         out[simt.index()] = simt.warp_sum(1)
-    else:
-        out[simt.index()] = simt.warp_sum(2)
+    if simt.index() < 2 * len(x):
+        out[simt.index()] += simt.warp_sum(2)
+
+
+@kt.transpile(block=32)
+def two_ifs_in_part_of_a_warp(x, out):
+    if simt.index() < len(x):
+        if simt.index() < 8:
+            out[simt.index()] = simt.warp_sum(1)
+        if simt.index() >= 8:
+            out[simt.index()] = simt.warp_sum(0)
+    simt.sync()
+
+
+@kt.transpile(block=32)
+def mask_names_too_many(x, out):
+    if simt.index() < len(x):
+        out[simt.index()] = simt.warp_sum(1) + simt.vote_any(True, mask=0xFFFFFFFF)
+    simt.sync()
 
 
 @pytest.mark.parametrize(
@@ -137,7 +186,13 @@ def in_both_arms(x, out):
         (last_warp, [], "took no part"),
         (balloted, [], "took no part"),
         (outside_its_mask, [], "took no part"),
-        (in_both_arms, [], "two arms"),
+        (masked_by_zero, [], "Put its use under an `if`"),
+        (full_mask_after_a_return, [], "took no part"),
+        (half_by_half, [], TWO_READINGS),
+        (one_call_apart, [], TWO_READINGS),
+        (second_if_takes_all, [], TWO_READINGS),
+        (two_ifs_in_part_of_a_warp, [], TWO_READINGS),
+        (mask_names_too_many, [], "names lanes that do not come"),
     ],
 )
 def test_a_value_that_has_no_meaning_is_an_error(mode, card_arch, request, kernel, constants, message):
@@ -161,6 +216,7 @@ def test_whole_warps_pay_nothing():
             v = across(v)
         if simt.lane() < 16:
             v = simt.shuffle_xor(v, 8, mask=0xFFFF)
+        v = simt.shuffle_xor(v, 1, mask=0xFFFFFFFF)
         while simt.vote_any(v > 9):
             v = across(v) // 99
         if i // 32 >= n:
@@ -180,94 +236,48 @@ def test_whole_warps_pay_nothing():
         assert not any(word in source for word in ("lanes", "meet", "kt::fail", "ballot")), source
 
 
-class Writer:
-    """Writes control flow that parts the lanes. `note` marks a warp operation by its number and the trips round it."""
+def test_lanes_that_part_only_by_exiting_pay_one_vote_for_a_run_of_operations():
+    def both(v):
+        return simt.warp_sum(simt.warp_max(v) - v)
 
-    def __init__(self, seed):
-        self.random, self.count, self.helpers = random.Random(seed), 0, []
+    @kt.transpile(block=64)
+    def ragged(x: kt.Disjoint):
+        i = simt.index()
+        if i >= len(x):
+            return
+        x[i] = both(both(x[i]))
 
-    def number(self):
-        self.count += 1
-        return self.count
-
-    def test(self, trips):
-        n = self.random.randrange(2, 6)
-        return f"(t * {self.random.randrange(1, 9)} // {self.random.choice([1, 7, 40])} + {trips[-1]}) % {n} == 0"
-
-    def block(self, depth, trips, exits, kinds):
-        return [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, trips, exits, kinds)]
-
-    def statement(self, depth, trips, exits, kinds):
-        choice = self.random.choice(["note", "note", "leave", *["if", "for", "while", "call"] * (depth > 0)])
-        inner, k = depth - 1, f"k{self.number()}"
-        if choice == "note":
-            return [f"note(out, t, {self.random.choice(kinds)}, {self.number()}, ({', '.join(trips)},))"]
-        if choice == "leave":
-            return [f"if {self.test(trips)}:", f"    {self.random.choice(exits)}"] if exits else ["pass"]
-        if choice == "if":  # like operations in the two arms would meet
-            half = len(kinds) // 2
-            arms = [indent(self.block(inner, trips, exits, each)) for each in (kinds[half:], kinds[:half]) if each]
-            return [f"if {self.test(trips)}:", *arms[0], *(["else:", *arms[1]] if arms[1:] else [])]
-        if choice == "call":
-            head = f"{k}(out, t, {', '.join(trips)})"
-            self.helpers += [f"def {head}:", *indent(self.block(inner, trips, ["return"], kinds))]
-            return [head]
-        body = indent(self.block(inner, [*trips, k], [*exits, "break", "continue"], kinds))
-        stop = self.random.choice(["2", "t % 3", "t // 9 % 4"])
-        if choice == "for":
-            return [f"for {k} in range({stop}):", *body]
-        return [f"{k} = 0", f"while {k} < {stop}:", f"    {k} += 1", *body]
-
-    def program(self):
-        body = ["t = simt.index()", "k0 = 0", *self.block(3, ["k0"], [], [0, 1, 2, 3]), "simt.sync()"]
-        body += self.block(3, ["k0"], ["return"], [0, 1, 2, 3])
-        return "\n".join([*self.helpers, "def kernel(out):", *indent(body), ""])
+    source = ragged.emit(np.zeros(8, "int32"), standalone=False)
+    assert source.count("kt::live_lanes") == 1 and "meet" not in source, source
 
 
-def indent(lines):
-    return [f"    {line}" for line in lines]
-
-
-NOTE = """
-from kt import simt
-def note(out, t, kind, number, trips):
-    v = t * t % 17 + number
-    found = simt.warp_sum(v) if kind == 0 else simt.warp_max(v) if kind == 1 else simt.warp_cumsum(v) if kind == 2 else simt.popc(simt.ballot(v > 0))
-    out[t] = (out[t] * 3 + found) % 1000003
-"""  # noqa: E501
-
-
-def by_lanes(source, threads):
-    """Run each lane alone. Those that note the same operation on the same trips are the ones that meet."""
-    there, visits = defaultdict(dict), defaultdict(list)
-
-    def note(out, t, kind, number, trips):
-        there[t // 32, number, trips][t] = t * t % 17 + number
-        visits[t].append((kind, there[t // 32, number, trips]))
-
-    class Simt:
-        sync = staticmethod(lambda: None)
-
-    exec(source, names := {"note": note, "simt": Simt})
-    for t in range(threads):
-        Simt.index = staticmethod(lambda t=t: t)
-        names["kernel"](None)
-    results = [0] * threads
-    for t, noted in visits.items():
-        for kind, values in noted:
-            below = sum(v for lane, v in values.items() if lane <= t)
-            found = (sum(values.values()), max(values.values()), below, len(values))[kind]
-            results[t] = (results[t] * 3 + found) % 1000003
-    return results
-
-
-@pytest.mark.parametrize("seed", sorted({*PROGRAMS, 29}))  # which has unlike loops in the two arms of an `if`
-def test_the_lanes_that_meet_are_those_on_the_same_path(seed, tmp_path):
-    """`KT_WARP_PROGRAMS=500` runs the first 500."""
-    source, path = Writer(seed).program(), tmp_path / "parted.py"
-    path.write_text(NOTE + source)
+def generated_kernel(source, folder, block):
+    (path := folder / "parted.py").write_text(parted.NOTE + source)
     spec = importlib.util.spec_from_file_location("parted", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    out = np.zeros(64, "int32")
-    kt.transpile(block=64)(module.kernel)[1](out)
-    assert_equal(out, by_lanes(source, 64), source)
+    return kt.transpile(block=block)(module.kernel)
+
+
+@pytest.mark.parametrize("seed", PROGRAMS)
+def test_lanes_in_step_meet_at_any_calls(seed, tmp_path):
+    """`KT_WARP_PROGRAMS=500` runs the first 500."""
+    source = parted.InStep(seed).program()
+    generated_kernel(source, tmp_path, 32)[1](out := np.zeros(32, "int32"), 0)
+    assert_equal(out, parted.in_lockstep(source), source)
+
+
+@pytest.mark.parametrize("seed", PROGRAMS)
+def test_lanes_out_of_step_meet_those_on_the_same_path(seed, tmp_path, card_arch, monkeypatch):
+    source = parted.OutOfStep(seed).program()
+    warps = [parted.ByPaths(source, range(first, first + 32)) for first in (0, 32)]
+    may_stop = any(warp.has_two_readings for warp in warps)
+    if may_stop and card_arch:  # otherwise a failure would end the CUDA context
+        monkeypatch.setenv("KT_CHECK", "1")
+    try:
+        generated_kernel(source, tmp_path, 64)[1](out := np.zeros(64, "int32"))
+    except kt.Error as error:
+        assert may_stop and TWO_READINGS in str(error), source
+        pytest.skip("it has two readings")
+    for warp, found in zip(warps, out.reshape(2, 32), strict=True):
+        if not warp.could_meet_as_a_whole:
+            assert_equal(found, warp.results, source)

@@ -1,148 +1,119 @@
-"""Gives each warp operation that only some lanes may reach the mask of those that do.
+"""Gives each warp operation that only some lanes may reach the mask of those that do it together.
 
 if i < n:                       if i < n:
     s = warp_sum(v)       =>        s = warp_sum(v, mask=meet(0))
 sync()                          meet(1)
                                 sync()
 
-A GPU does not say which lanes have taken a branch, and lanes at two different calls would take each other for partners.
-So the lanes find out at `kt::meet`, where those that are furthest behind in the program go first. The lanes that pass
-an operation by must then come to some later meeting, or exit, before they wait for the others in any other way.
+A GPU does not say which lanes have taken a branch, and a full mask would wait for those that have not. So the lanes
+find out at `kt::meet`, where each says at which of the places of `analysis/places.py` it is. Which calls meet each
+other is decided there, at run time, as it is by the hardware.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+from collections import defaultdict
 
-from kt._dtypes import bool_, int32, uint32
+from kt.transpiler.analysis.places import Place, Places
 from kt.transpiler.analysis.warp_uniformity import WarpUniformity
+from kt.transpiler.foreign.calls import ForeignCall
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import If, Loop, Region, To, enclosing, jumps_to
-from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.control import close_calls
+from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import Kernel
-from kt.transpiler.ops.constants import constant
+from kt.transpiler.ops.logic import not_equal
 from kt.transpiler.ops.printing import assert_
 from kt.transpiler.passes.convergence import needs_the_block
-from kt.transpiler.simt.warps import Collective, Kind, SyncWarp, WarpOp
+from kt.transpiler.simt.barriers import Sync
+from kt.transpiler.simt.meetings import At, ForgetMeetings, Meeting, MeetingAtPlace, MeetingInOrder, StartMeetings
+from kt.transpiler.simt.warps import WarpOp
 
-_IN_BOTH_ARMS = (
-    "the lanes of a warp reach this operation in two arms of an `if`. Move it after the `if`, or give each arm a mask"
+_TWO_READINGS = (
+    "this warp operation could be meant for the lanes that reach it, or to meet a like one that other lanes do at"
+    " another time. Move it out of its `if`, so that all lanes do it together"
 )
+_NOT_ALL_OF_MASK = "the mask of this warp operation names lanes that do not come to it"
 
 
 def insert_meetings(kernel: Kernel) -> None:
-    ops = [op for op in kernel.body.walk() if isinstance(op, WarpOp) and op.waits and op.mask is None]
-    if ops and kernel.options.block:
+    ops = [op for op in kernel.body.walk() if isinstance(op, WarpOp) and op.waits]
+    if kernel.options.block and any(op.mask is None for op in ops):
         uniformity = WarpUniformity(kernel.body, kernel.options.block)
-        if parted := [op for op in ops if op in uniformity.divergent]:
-            _Meetings(kernel, uniformity, parted).insert()
+        parted = [op for op in ops if op in uniformity.divergent]
+        if any(op.mask is None for op in parted):
+            parted = _needing_meetings(Places(kernel.body, uniformity, parted, ()))
+            waiting = set(filter(_may_wait, kernel.body.walk())).difference(parted)
+            _Meetings(kernel, uniformity, Places(kernel.body, uniformity, parted, waiting)).insert()
+
+
+def _may_wait(op: Op) -> bool:
+    return op.waits if isinstance(op, WarpOp) else isinstance(op, ForeignCall) or needs_the_block(op)
+
+
+def _needing_meetings(places: Places) -> list[WarpOp]:
+    """An operation with a mask needs one only if some of its lanes could be held up at another meeting."""
+    unmasked = [place for place in places.operations if place.served[0].mask is None]
+
+    def is_beside(place: Place, other: Place) -> bool:
+        return place.excludes(other) or place.shared_branch(other) not in (place.branch, other.branch)
+
+    entangled = {
+        place.likeness
+        for place in places.operations
+        if place.served[0].mask and (place.served[0].names_all_lanes or any(is_beside(place, p) for p in unmasked))
+    }
+    return [op for place in places.operations for op in place.served if op.mask is None or op.likeness in entangled]
 
 
 class _Meetings:
-    """A meeting stands before an operation, at the start of each trip of a loop, or after a region."""
+    def __init__(self, kernel: Kernel, uniformity: WarpUniformity, places: Places) -> None:
+        self._kernel, self._uniformity, self._places = kernel, uniformity, places
+        likenesses = dict.fromkeys(place.likeness for place in places.operations)
+        self._kinds = {likeness: kind for kind, likeness in enumerate(likenesses, 1)}
+        self._are_together = places.are_taken_in_turn
+        self._past: Value | None = None
 
-    def __init__(self, kernel: Kernel, uniformity: WarpUniformity, parted: list[WarpOp]) -> None:
-        self._kernel, self._uniformity, self._parted = kernel, uniformity, dict.fromkeys(parted)
-        self._paths = enclosing(kernel.body)
-        around = dict.fromkeys(region for op in parted for region in self._paths[op] if isinstance(region, Region))
-        self._loops = {op for op in around if isinstance(op, Loop) and self._may_mix_trips(op)}
-        self._rejoins = {op for op in around if self._must_rejoin(op)}
-        self._partners: dict[Op, Op] = {}  # of an operation or a loop in a later arm: its like in the first
-        for block in kernel.body.walk_blocks():
-            self._pair_arms(block)
-        self._paired = {*self._partners, *self._partners.values()}
-        self._places: dict[tuple[Op, bool], int] = {}  # by an operation, and whether the place is after it
-        self._number(kernel.body)
-
-    def _may_mix_trips(self, loop: Loop) -> bool:
-        """Whether a lane could skip an operation on one trip, and on the next find others still there."""
-        inside = [op for op in loop.walk() if op in self._parted]
-        return sum(jump.to is To.NEXT for jump in jumps_to(loop)) > 1 or not set(inside) <= set(loop.body.ops)
-
-    def _must_rejoin(self, region: Region) -> bool:
-        """Whether lanes leave a region apart, and may then wait for each other at something that is no meeting."""
-        jumps, divergent = jumps_to(region), self._uniformity.divergent
-        if region is self._kernel.body.block_of(region).ops[-1] or (isinstance(region, If) and len(jumps) < 2):
-            return False
-        if isinstance(region, If):
-            parts = region.condition in self._uniformity.varying
-        else:
-            parts = isinstance(region, Loop) or jumps != region.blocks()[0].ops[-1:]
-        if not (parts and any(jump in divergent for jump in jumps)):
-            return False
-        ops = list(self._kernel.body.walk())
-        outermost = next((each for each in self._paths[region] if isinstance(each, Loop)), None)
-        later = ops[ops.index(outermost) :] if outermost else ops[ops.index(region) + len(list(region.walk())) :]
-        return any(
-            op not in self._parted and (op.waits if isinstance(op, WarpOp) else needs_the_block(op)) for op in later
-        )
-
-    def _pair_arms(self, block: Block) -> None:
-        """As in CUDA, like operations in the two arms of an `if` meet. After an early exit, the rest is an arm."""
-        for place, op in enumerate(block.ops):
-            if isinstance(op, If) and op.condition in self._uniformity.varying:
-                first, second = (list(self._meeting_in(arm.ops)) for arm in op.blocks())
-                if len(jumps_to(op)) == 1:
-                    first, second = first + second, list(self._meeting_in(block.ops[place + 1 :]))
-                for a, b in itertools.takewhile(lambda pair: self._are_alike(*pair), zip(first, second, strict=False)):
-                    self._partners.setdefault(b, self._partners.get(a, a))
-
-    def _are_alike(self, a: Op, b: Op) -> bool:
-        """Two loops share their places only if they share all of them, or a next trip could come before one."""
-        if isinstance(a, Loop) and isinstance(b, Loop):
-            first, second = (list(self._meeting_in(loop.body.ops)) for loop in (a, b))
-            has_others = any(not self._rejoins.isdisjoint(loop.body.walk()) for loop in (a, b))
-            return len(first) == len(second) and not has_others and all(map(self._are_alike, first, second))
-        if isinstance(a, Collective) and isinstance(b, Collective):
-            return a.function == b.function and a.inputs[0].dtype.bitwidth == b.inputs[0].dtype.bitwidth
-        return isinstance(a, SyncWarp) and isinstance(b, SyncWarp)
-
-    def _meeting_in(self, ops: list[Op]) -> Iterator[Op]:
-        return (op for op in Block([], ops).walk() if op in self._parted or op in self._loops)
-
-    def _number(self, block: Block) -> None:
-        """The start of a loop's next trip comes after all of its body."""
-        previous: Op | None = None  # no lane can have left since this operation's meeting
-        for op in block.ops:
-            for inner in op.blocks():
-                self._number(inner)
-            if op in self._loops or (op in self._parted and (previous is None or op in self._paired)):
-                self._places[op, False] = len(self._places)
-            if op in self._rejoins:
-                self._places[op, True] = len(self._places)
-            if op in self._parted or isinstance(op, Region):
-                previous = None if isinstance(op, Region) or op in self._paired else op
+    def _has_choices(self) -> bool:
+        """Whether it may be wrong to let the earliest lanes go first."""
+        places = self._places
+        has_like = len(self._kinds) < len(places.operations) and not self._are_together
+        has_masks = any(place.served[0].mask for place in places.operations)
+        return has_like or has_masks or bool(places.trip_ends) or any(place.doing is At.SPIN for place in places.all)
 
     def insert(self) -> None:
-        for block in list(self._kernel.body.walk_blocks()):
-            ops, lanes = list[Op](), None
-            for op in block.ops:
-                with building(self._kernel, op) as before:
-                    if isinstance(op, WarpOp) and op in self._parted:
-                        op.mask = lanes = self._meet_at(op) if (op, False) in self._places else lanes
-                        op.has_met = True
-                ops += [*before, op]
-                if isinstance(op, Loop) and op in self._loops:
-                    op.body.ops[:0] = self._waiting(op, self._partners.get(op, op), after=False)
-                ops += self._waiting(op, op, after=True) if op in self._rejoins else []
-            block.ops = ops
+        body, before = self._kernel.body, defaultdict[Op, list[Op]](list)
+        if self._has_choices():
+            with building(self._kernel, body.ops[0]) as ops:
+                self._past = build(StartMeetings())
+                self._past.name = "meetings"
+            before[body.ops[0]] += ops
+        forgetting = list(filter(self._settles, body.walk()))
+        for place in self._places.all:
+            for op in place.before:
+                with building(self._kernel, op) as ops:
+                    self._meet(place)
+                before[op] += ops
+        for op in forgetting:
+            if self._past:
+                before[op].append(ForgetMeetings(self._past).at(op))
+        for block in list(body.walk_blocks()):
+            block.ops = [each for op in block.ops for each in (*before.get(op, ()), op)]
+        close_calls(body)
 
-    def _meet_at(self, op: WarpOp) -> Value:
-        place = self._places[self._partners.get(op, op), False]
-        lanes = _meet(place) if len(self._places) > 1 else build(Collective("live_lanes", Kind.MEETING, (), uint32))
+    def _settles(self, op: Op) -> bool:
+        """Whether even CUDA would let no operation before this one meet one after it."""
+        is_unlike = isinstance(op, WarpOp) and op.waits and op.mask is None and op.likeness not in self._kinds
+        return (is_unlike or isinstance(op, Sync)) and op not in self._uniformity.divergent
+
+    def _meet(self, place: Place) -> None:
+        mask = place.served[0].mask if place.served else None
+        if self._past:
+            numbers = (self._kinds.get(place.likeness, 0), place.order, place.mirrored, place.first, place.last)
+            lanes = build(MeetingAtPlace(self._past, place.doing, numbers, mask))
+            if place.served:
+                assert_(not_equal(lanes, 0), _NOT_ALL_OF_MASK if mask else _TWO_READINGS)
+        else:
+            lanes = build(Meeting() if self._are_together else MeetingInOrder(place.order))
         lanes.name = "lanes"
-        if op in self._paired and isinstance(op, Collective) and op.kind is not Kind.SHUFFLE:
-            # It could mean the lanes of one arm or those of both.
-            arm = constant(self._places[op, False], int32)
-            assert_(build(Collective("match_all", Kind.AGREED, (arm,), bool_, mask=lanes, has_met=True)), _IN_BOTH_ARMS)
-        return lanes
-
-    def _waiting(self, origin: Op, key: Op, *, after: bool) -> list[Op]:
-        with building(self._kernel, origin) as ops:
-            _meet(self._places[key, after])
-        return ops
-
-
-def _meet(place: int) -> Value:
-    return build(Collective("meet", Kind.MEETING, (constant(place, int32),), uint32))
+        for op in place.served:
+            op.mask, op.has_met = lanes, True

@@ -14,11 +14,13 @@ from __future__ import annotations
 import functools
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from kt._dtypes import bool_, uint32
 from kt._target import WARP
+from kt.transpiler.analysis.warp_uniformity import WarpUniformity
 from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region
@@ -36,6 +38,7 @@ from kt.transpiler.simt.warps import Collective, Kind
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
+_NOT_REAL = "the shuffle at {}:{} read this value from a lane that took no part. Put its use under an `if`"
 # From a lane and a shuffle's operand modulo 32 to the lane that it reads.
 _SOURCES: dict[str, Callable[[int, int], int]] = {
     "shuffle": lambda own, k: k,
@@ -55,21 +58,19 @@ _SOURCE_TESTS = {name: Function(f"can_{name}", _spell_source_test) for name in _
 
 def check_missing_lanes(kernel: Kernel) -> None:
     if kernel.options.block and (kernel.options.check_bounds or kernel.options.checked):
-        if doubtful := [op for op in kernel.body.walk() if _is_shuffle(op) and _may_miss(kernel, op)]:
-            _Flags(kernel, doubtful).insert()
+        if shuffles := [op for op in kernel.body.walk() if isinstance(op, Collective) and _is_shuffle(op)]:
+            _Flags(kernel, shuffles).insert()
 
 
 def _is_shuffle(op: Op) -> bool:
     return isinstance(op, Collective) and op.kind is Kind.SHUFFLE
 
 
-def _may_miss(kernel: Kernel, op: Op) -> bool:
-    """A mask is the user's word that its lanes take part, which only checked mode doubts."""
-    assert isinstance(op, Collective) and kernel.options.block
-    if op.mask is None:
-        return math.prod(kernel.options.block) % WARP != 0
+def _may_read_outside_mask(op: Collective) -> bool:
+    if op.mask is None or op.names_all_lanes:
+        return False
     mask, operand = constant_of(op.mask), constant_of(op.inputs[1])
-    if mask is None or operand is None or kernel.options.checked:
+    if mask is None or operand is None:
         return True
     lanes = {k for k in range(WARP) if int(mask) >> k & 1}
     return not lanes.issuperset(_SOURCES[op.function](own, int(operand) % WARP) for own in lanes)
@@ -78,7 +79,7 @@ def _may_miss(kernel: Kernel, op: Op) -> bool:
 def _handed_on(op: Op) -> Iterable[tuple[Value, Value]]:
     """The (destination, source) pairs along which a doubt passes with no test."""
     if isinstance(op, Call):
-        return zip(op.body.parameters, op.arguments, strict=True)
+        return op.passed()
     if isinstance(op, Collective) and _is_shuffle(op):
         return [(op.result, op.inputs[0])]
     if isinstance(op, Expression) and isinstance(op.result.type, TileType) and not op.result.is_spread:
@@ -98,16 +99,42 @@ def _consumed(op: Op) -> Sequence[Value]:
 
 
 class _Flags:
-    def __init__(self, kernel: Kernel, doubtful: list[Op]) -> None:
-        self._kernel, self._doubtful = kernel, set(doubtful)
-        self._causes = {op.result: op for op in doubtful}  # of each value that may not be real
-        pairs = [pair for op in kernel.body.walk() for pair in _handed_on(op)]
-        while found := {to: self._causes[v] for to, v in pairs if v in self._causes and to not in self._causes}:
-            self._causes |= found
+    def __init__(self, kernel: Kernel, shuffles: list[Collective]) -> None:
+        assert kernel.options.block
+        self._kernel, self._is_ragged = kernel, math.prod(kernel.options.block) % WARP != 0
+        has_masks = any(op.mask for op in shuffles)
+        self._divergent = WarpUniformity(kernel.body, kernel.options.block).divergent if has_masks else {}
+        self._polling = {op for op in shuffles if self._may_lack_lanes(op)}  # they vote on whose values are real
+        self._causes: dict[Value, Op] = {op.result: op for op in shuffles if _may_read_outside_mask(op)}
         self._flags: dict[Value, Value] = {}
+        self._spread_doubt(shuffles)
+
+    def _may_lack_lanes(self, op: Collective) -> bool:
+        """A mask is the user's word that its lanes take part. Many write a full one where some have exited, though."""
+        if op.mask is None:
+            return self._is_ragged
+        if op.names_all_lanes:
+            return self._is_ragged or op in self._divergent
+        return self._kernel.options.checked and not op.has_met
+
+    def _spread_doubt(self, shuffles: list[Collective]) -> None:
+        """Find each value that may not be real. Of shuffles that could meet each other, all poll or none does."""
+        pairs = [pair for op in self._kernel.body.walk() for pair in _handed_on(op)]
+        homes, alike = self._kernel.body.homes(), defaultdict(list)
+        for op in shuffles:
+            if op.mask and op in self._divergent:
+                alike[op.likeness].append(op)
+        partners = [ops for ops in alike.values() if len({homes[op] for op in ops}) > 1]
+        known = -1
+        while known < (known := len(self._causes) + len(self._polling)):
+            self._polling.update(op for op in shuffles if op.inputs[0] in self._causes)
+            self._polling.update(*(ops for ops in partners if not self._polling.isdisjoint(ops)))
+            self._causes = {to: self._causes[v] for to, v in pairs if v in self._causes} | self._causes
+            self._causes = {op.result: op for op in shuffles if op in self._polling} | self._causes
 
     def insert(self) -> None:
-        self._visit(self._kernel.body)
+        if self._causes:
+            self._visit(self._kernel.body)
 
     def _visit(self, block: Block) -> None:
         ops: list[Op] = []
@@ -115,10 +142,7 @@ class _Flags:
             with building(self._kernel, op) as before:
                 for value in dict.fromkeys(filter(self._causes.__contains__, _consumed(op))):
                     place = self._causes[value].location
-                    where_ = f"{os.path.basename(place.filename)}:{place.line}"
-                    assert_(
-                        self._flags[value], f"the shuffle at {where_} read this value from a lane that took no part"
-                    )
+                    assert_(self._flags[value], _NOT_REAL.format(os.path.basename(place.filename), place.line))
                 self._pass_flags(op)
             for inner in op.blocks():
                 self._visit(inner)
@@ -158,7 +182,7 @@ class _Flags:
     def _shuffled(self, op: Collective) -> Value:
         value, operand = op.inputs
         lanes = op.mask
-        if lanes is None or value in self._causes or (self._kernel.options.checked and not op.has_met):
+        if lanes is None or op in self._polling:
             lanes = build(Collective("ballot", Kind.AGREED, (self._flag(value),), uint32, mask=op.mask))
         return build(Elementwise(_SOURCE_TESTS[op.function], (lanes, lane(), operand), bool_))
 

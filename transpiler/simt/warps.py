@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,6 @@ class Kind(enum.Enum):
     SHUFFLE = "shuffle"  # each lane reads one other
     AGREED = "agreed"  # every lane gets the same result
     BY_LANE = "by lane"  # each gets its own, from all the lanes
-    MEETING = "meeting"  # it finds the lanes that are there
     GLANCE = "glance"  # it waits for no lane
 
 
@@ -55,6 +54,15 @@ class WarpOp(ThreadOp):
     @property
     def waits(self) -> bool:
         return True
+
+    @property
+    def names_all_lanes(self) -> bool:
+        return self.mask is not None and constant_of(self.mask) == _ALL_LANES
+
+    @property
+    def likeness(self) -> Hashable:
+        """The same for operations that are the same instructions, and so can meet."""
+        return type(self).__name__
 
     def masks(self, out: Emitter) -> list[cpp.Expr]:
         return [out.scalar(self.mask)] if self.mask else []
@@ -74,6 +82,11 @@ class Collective(WarpOp, Query):
     def waits(self) -> bool:
         return self.kind is not Kind.GLANCE
 
+    @property
+    def likeness(self) -> Hashable:
+        dtype = self.inputs[0].dtype
+        return self.function, dtype if self.function.startswith("warp_") else dtype.bitwidth > 32
+
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]
 
@@ -87,7 +100,7 @@ class Collective(WarpOp, Query):
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         plain = "warp_reduce" if self.function.startswith("warp_") else "ptx/warp"
-        out.include("lanes" if self.has_met or self.kind is Kind.MEETING else plain)
+        out.include("lanes" if self.has_met else plain)
         out.cooperate()
         return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs), *self.masks(out))
 
@@ -110,11 +123,8 @@ class SyncWarp(WarpOp):
 
 
 def _mask(function: str, mask: Any) -> Value | None:
-    """A mask of all lanes is the default one, since CUDA programs write it also where some lanes have exited."""
     block_shape(function)
-    if mask is None or constant_of(lanes := arguments.integer_scalar(mask, "`mask`")) in (-1, _ALL_LANES):
-        return None
-    return cast(lanes, uint32)
+    return None if mask is None else cast(arguments.integer_scalar(mask, "`mask`"), uint32)
 
 
 def _typed(item: Any, what: str) -> Value:

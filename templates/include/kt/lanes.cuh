@@ -8,22 +8,6 @@ namespace kt {
 // The lanes that have not exited, once all of them are at this call.
 KT_DEVICE unsigned live_lanes() { return ballot(true); }
 
-// Returns the lanes that come to this place. Places are numbered in the program's order, and each lane that has not
-// exited must come to some place. Those at the earliest go on, while the others wait for them to catch up or to exit.
-KT_DEVICE unsigned meet(int place) {
-  while (!match_all(place)) {
-    int earliest = place;
-    for (unsigned unseen = live_lanes(); unseen;) {
-      const int theirs = shuffle(place, ffs(unseen) - 1, kAllLanes);
-      earliest = theirs < earliest ? theirs : earliest;
-      unseen &= ~ballot(place == theirs);
-    }
-    const unsigned lanes = ballot(place == earliest);
-    if (place == earliest) return lanes;
-  }
-  return live_lanes();
-}
-
 // Whether the lane that a shuffle reads for the lane `own` is one of `lanes`.
 KT_DEVICE bool can_shuffle(unsigned lanes, int, int lane) { return lanes >> (lane & 31) & 1; }
 KT_DEVICE bool can_shuffle_xor(unsigned lanes, int own, int bits) { return can_shuffle(lanes, own, own ^ bits); }
