@@ -82,6 +82,44 @@ def a_sync_in_each_of_two_ifs(i, n, s):
     return t
 
 
+@gives(496)
+def a_sync_waits_for_an_arm_that_first_sums(i, n, s):
+    if i == 0:
+        simt.sync_warp()
+        t = s[0]
+    else:
+        t = simt.warp_sum(i)
+        if i == 1:
+            s[0] = t
+        simt.sync_warp()
+    return t
+
+
+@gives(496)
+def lanes_that_break_on_different_trips(i, n, s):
+    t = 0
+    for k in range(n):
+        if k == i % 3:
+            t = simt.warp_sum(i)
+            break
+    return t
+
+
+@gives(LANES // 8 * 8 + 32)
+def groups_with_masks_take_a_lock_in_turn(i, n, s):
+    mask, leader = kt.uint32(0xFF) << kt.uint32(i // 8 * 8), i // 8 * 8
+    if i >= n + 20:
+        return 0
+    t = simt.warp_sum(1)
+    if i == leader:
+        while simt.atomic_cas(s, 0, 0, 1) != 0:
+            pass
+    t += simt.shuffle(i, leader, mask=mask)
+    if i == leader:
+        simt.atomic_store(s, 0, 0)
+    return t
+
+
 @gives(190)
 def a_sum_in_each_of_two_ifs(i, n, s):
     t = 0

@@ -41,7 +41,7 @@ class Place:
     order: int = 0
     mirrored: int = 0
     first: int = 0
-    last: int = 0  # for a poll, the end of the branch that holds both it and an earlier like one
+    last: int = -1  # for a poll, the end of the branch that holds both it and an earlier like one
 
     def leads_to(self, other: Place) -> bool:
         return self.order < other.order and self.mirrored < other.mirrored

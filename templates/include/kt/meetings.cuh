@@ -131,7 +131,8 @@ KT_DEVICE unsigned meet(Meetings& past, MeetingPlace here, unsigned mask, bool h
         if (spinning ? is_among(spinning) : !around.coming) return spinning;
         continue;
       }
-      going = next_to_go(around, ready, alike & ~masked);
+      const unsigned not_syncing = ready & ballot(here.at != At::Sync);  // they may have a sync_warp still to come
+      going = next_to_go(around, not_syncing ? not_syncing : ready, alike & ~masked);
       early = going & ballot(around.coming);
       if (early) past.guess(here, live, early);
     }
