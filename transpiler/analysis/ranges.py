@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from kt.transpiler.analysis.bounds import is_integer
 from kt.transpiler.analysis.guards import GuardedBounds
-from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.control import arguments_behind
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arithmetic
@@ -48,11 +48,9 @@ class Ranges:
         self.bounds = GuardedBounds(body)
         self._unknowns: dict[Hashable, int] = {None: 0}
         self._terms: dict[Value, Term] = {}
-        self._passed: dict[Value, Value] = {}  # the argument behind each parameter of a helper
+        self._passed = arguments_behind(body)
         for op in body.walk():
-            if isinstance(op, Call):
-                self._passed.update(zip(op.body.parameters, map(self.origin, op.arguments), strict=True))
-            elif len(op.results) == 1 and is_integer(op.result) and not op.result.shape:
+            if len(op.results) == 1 and is_integer(op.result) and not op.result.shape:
                 self._terms[op.result] = self._find_term(op)
 
     def origin(self, value: Value) -> Value:
