@@ -38,6 +38,7 @@ from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.squarings import keep_squarings_in_loops
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
+from kt.transpiler.passes.unrolling import unroll_small_nests
 from kt.transpiler.passes.versioning import version_kernel
 from kt.transpiler.passes.wide_integers import widen_integers
 from kt.transpiler.passes.wrapped_indices import check_wrapped_indices
@@ -78,6 +79,7 @@ PASSES: list[Callable[[Kernel], None]] = [
     version_kernel,
     defer_tests_of_reads,  # the dearest way, for what those two have left
     version_loops,
+    unroll_small_nests,
     close_inductions,
     keep_squarings_in_loops,
     find_runs,

@@ -13,7 +13,7 @@ blur(kt::Global<const float, 1, kt::WholeVectors<0>> x,
 
   // Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are.
   const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];  // blur.py:7
-  kt::in_two_versions(fits, [&](bool in_range) KT_INLINED {
+  kt::with_cold_version(fits, [=](bool in_range) mutable KT_INLINED {
     const int i = blockIdx.x * 128 + threadIdx.x;  // blur.py:8
     if (i < n) {  // blur.py:9
       float total = 0.0f;  // blur.py:11

@@ -317,6 +317,43 @@ def test_one_test_at_the_start_stands_for_those_under_guards(on_cpu):
             blur[2, 2](*short, 3, 5)
 
 
+def test_a_loop_whose_start_comes_from_memory_may_count_from_the_end():
+    @kt.transpile(block=4)
+    def sums(starts, x, out):
+        i = simt.index()
+        for k in range(starts[i], starts[i] + 3):
+            out[i] += x[k]
+
+    starts, x, out = np.int32([0, -2, 5, -8]), np.int32(10 ** np.arange(8)), np.zeros(4, np.int32)
+    assert "kt::in_two_versions(0 <= k_start" in sums.emit(starts, x, out, standalone=False)
+    sums[1](starts, x, out)
+    assert_equal(out, [x[np.arange(start, start + 3)].sum() for start in starts])
+
+
+@pytest.mark.parametrize("width", [40, 41], ids=["usual version", "cold version"])
+def test_both_versions_of_a_kernel_with_shared_memory_and_a_small_nest(width):
+    @kt.transpile(block=32)
+    def window(x, keep, out, width: int):
+        t, sums = simt.thread_idx(), simt.shared(32, kt.int32)
+        sums[t] = 0
+        simt.sync()
+        width -= 1
+        for i in range(3):
+            for j in range(3):
+                if t + 5 * j <= width and keep[t + 5 * j]:
+                    simt.atomic_add(sums, t // 2, x[i, t + 5 * j])
+        simt.sync()
+        out[t] = simt.warp_sum(sums[t]) + sums[t]
+
+    x, keep, out = np.arange(120, dtype=np.int32).reshape(3, 40), np.arange(44) < 40, np.zeros(32, np.int32)
+    source = window.emit(x, keep, out, width, standalone=False)
+    assert "kt::with_cold_version" in source and "#pragma unroll\n    for (int i" in source
+    window[1](x, keep, out, width)
+    columns = np.pad(x.sum(0), (0, 2))
+    sums = np.pad((columns[:32] + columns[5:37] + columns[10:]).reshape(16, 2).sum(1), (0, 16))
+    assert_equal(out, sums.sum() + sums)
+
+
 def test_the_hint_is_part_of_the_key_of_the_cache(on_cpu):
     def peek(x, out):
         out[0] = x[len(x)]

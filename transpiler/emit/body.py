@@ -241,7 +241,8 @@ def _for(out: Emitter, op: For) -> None:
             unused = "" if op.body.users()[op.counter] else "[[maybe_unused]] "
             header = f"for ({unused}const {dtype.cpp} {counter} : {cpp.call('kt::range', start, stop, step)})"
         loop = cpp.Compound(header, _nested(out, op.body), out.trace)
-    out.nodes += [loop] if op.unroll else [cpp.Line("#pragma unroll 1"), loop]
+    pragma = "#pragma unroll 1" if not op.unroll else "#pragma unroll" if op.unroll_whole else None
+    out.nodes += [cpp.Line(pragma), loop] if pragma else [loop]
 
 
 def _while(out: Emitter, op: While) -> None:
@@ -272,7 +273,11 @@ def _versions(out: Emitter, op: Versions) -> None:
         condition = out.scalar(op.condition)
         flag = out.name(op.body.parameters[0])
         write_block(out, op.body)
-    out.nodes.append(cpp.Compound(f"kt::in_two_versions({condition}, [&](bool {flag}) KT_INLINED", body, footer=");"))
+    function, head = "in_two_versions", f"[&](bool {flag})"
+    if op.is_whole_kernel:
+        shared = f", &{out.shared.variable}" * bool(out.shared.size_bytes)
+        function, head = "with_cold_version", f"[={shared}](bool {flag}) mutable"
+    out.nodes.append(cpp.Compound(f"kt::{function}({condition}, {head} KT_INLINED", body, footer=");"))
 
 
 def _call(out: Emitter, op: Call) -> None:

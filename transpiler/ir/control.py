@@ -82,6 +82,7 @@ class For(Loop):
     step: Value
     initial: tuple[Value, ...]
     body: Block
+    unroll_whole = False
 
     @property
     def counter(self) -> Value:
@@ -139,6 +140,7 @@ class Versions(Region):
 
     condition: Value
     body: Block
+    is_whole_kernel: bool = False  # nothing follows it, so it can work on copies of the variables
 
 
 @dataclass(eq=False)

@@ -79,7 +79,7 @@ def _split(kernel: Kernel, in_range: Value, tests: list[Linear]) -> None:
         passed = map(_Evaluation().passes, tests)
         condition = functools.reduce(logic.bitwise_and, passed) if tests else constant(True, bool_)
         condition.name = "fits" if tests else None
-        versions = builder().add(Versions(condition, Block([in_range], ops)))
+        versions = builder().add(Versions(condition, Block([in_range], ops), is_whole_kernel=True))
     versions.body.ops.append(Jump(versions).at(last))
     kernel.body.ops = [*head, last]
 

@@ -10,6 +10,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define KT_DEVICE inline
+#define KT_OUT_OF_LINE
 #define KT_INLINED
 
 using kt::host::blockDim;

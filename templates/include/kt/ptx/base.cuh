@@ -5,6 +5,7 @@
 #pragma once
 
 #define KT_DEVICE __device__ __forceinline__
+#define KT_OUT_OF_LINE __device__ __noinline__
 #define KT_INLINED __attribute__((always_inline))  // of a lambda
 
 namespace kt {
