@@ -354,6 +354,64 @@ def test_both_versions_of_a_kernel_with_shared_memory_and_a_small_nest(width):
     assert_equal(out, sums.sum() + sums)
 
 
+def test_a_kernel_in_two_versions_may_end_in_a_branch_or_an_endless_loop():
+    @kt.transpile(block=4)
+    def branch(x, out: kt.Disjoint, n: int, flag: bool):
+        i = simt.index()
+        if i >= n:
+            return
+        out[i] = x[i] + x[i + 1] + x[i + 2] + x[i + 3]
+        if flag:
+            out[simt.index()] += 100
+            return
+        else:
+            return
+
+    @kt.transpile(block=4)
+    def queue(x, out, head, n: int):
+        while True:
+            job = simt.atomic_add(head, 0, 1)
+            if job >= n:
+                return
+            out[job] = x[job]
+
+    x, out = np.arange(16, dtype=np.int32), np.zeros(4, np.int32)
+    branch[1](x, out, 2, True)
+    assert_equal(out, [106, 110, 0, 0])
+    queue[1](x, out, np.zeros(1, np.int32), 3)
+    assert_equal(out, [0, 1, 2, 0])
+
+
+def test_no_barrier_lies_in_a_version_that_each_thread_chooses():
+    @kt.transpile(block=64)
+    def sums(starts, out):
+        t, x = simt.thread_idx(), simt.shared((64,), kt.int32)
+        start, total = starts[t], 0
+        kt.store(x, (0,), kt.arange(64, dtype=kt.int32))
+        for j in range(4):
+            total += x[start + j]
+        out[t] = total
+
+    starts, out = np.arange(-32, 32, dtype=np.int32), np.zeros(64, np.int32)
+    before, inside = sums.emit(starts, out, standalone=False).split("kt::in_two_versions")
+    assert "sync" in before and "sync" not in inside
+    sums[1](starts, out)
+    assert_equal(out, [np.arange(64)[start + np.arange(4)].sum() for start in starts])
+
+
+def test_a_slice_keeps_its_own_test_and_leaves_the_others_theirs():
+    @kt.transpile(block=4)
+    def dots(x, w, out, n: int):
+        i, tail = simt.index(), w[1:]
+        for k in range(n):
+            if k != i:
+                out[i] += x[k] * tail[k]
+
+    source = dots.emit(*np.zeros((3, 8), np.int32), 4, standalone=False)
+    assert re.findall(r'"(\w+)"},\s+in_range', source) == ["out", "out", "x"]
+    assert "n <= 0" not in source
+
+
 def test_the_hint_is_part_of_the_key_of_the_cache(on_cpu):
     def peek(x, out):
         out[0] = x[len(x)]

@@ -95,7 +95,9 @@ class Writer:
 
     def program(self):
         lines = ["for once in range(1 + (n == 3)):", *(f"    {line}" for line in self.block(["b", "t", "i"], 2))]
-        return HEAD + "".join(f"    {line}\n" for line in [*lines, "out[i] = s"])
+        ends = [["out[i] = s"], ["if i < n:", "    out[i] = s", "    return", "else:", "    out[i] = -s", "    return"]]
+        ends.append(["while True:", "    out[i] += s", "    return"])
+        return HEAD + "".join(f"    {line}\n" for line in [*lines, *self.rng.choice(ends)])
 
 
 class Unsuitable(Exception):

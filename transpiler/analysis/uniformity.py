@@ -5,7 +5,7 @@ A read at an index that all threads share counts as the same in all: where it is
 
 from __future__ import annotations
 
-from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, To, jumps_to
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, To, Versions, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 
 
@@ -44,8 +44,9 @@ class Uniformity:
 
     def _visit_region(self, op: Region, parting: Region | None) -> Region | None:
         """Return where the threads that go on after it have parted from others."""
-        steering = [op.condition] if isinstance(op, If) else [op.start, op.stop, op.step] if isinstance(op, For) else []
+        steering = [op.condition] if isinstance(op, If | Versions) else []
         if isinstance(op, For):
+            steering = [op.start, op.stop, op.step]
             self._mark(op.counter, self._source(op.start, op.step))
         if isinstance(op, Call):
             for parameter, argument in zip(op.body.parameters, op.arguments, strict=True):

@@ -173,6 +173,8 @@ def _reaches_target(op: Jump, path: tuple[Op, ...]) -> bool:
     crossed = path[path.index(op.target) + 1 :] if op.target else path
     if any(isinstance(each, Call) or (isinstance(each, Scope) and _is_lambda(each)) for each in crossed):
         return False
+    if any(isinstance(each, Versions) and not each.is_whole_kernel for each in crossed):
+        return False
     if isinstance(op.target, Loop):
         return not any(isinstance(each, Loop) for each in crossed)
     return not (crossed and isinstance(op.target, If | Roles))

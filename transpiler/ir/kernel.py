@@ -60,6 +60,11 @@ class Kernel:
     def target(self) -> Target:
         return Target(self.options.arch)
 
+    @property
+    def tunes_subscripts(self) -> bool:
+        """Only thread kernels have many, and checked mode keeps each as it is written."""
+        return self.options.block is not None and not self.options.checked
+
     def add_parameter(self, value: Value, parameter: Parameter) -> None:
         self.parameters[value] = parameter
         self.body.parameters.append(value)

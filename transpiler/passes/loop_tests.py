@@ -53,7 +53,7 @@ def defer_tests_of_reads(kernel: Kernel) -> None:
 
 
 def _loops_with_tests(kernel: Kernel) -> list[For]:
-    if kernel.options.checked or kernel.options.block is None:
+    if not kernel.tunes_subscripts:
         return []
     loops = (op for op in kernel.body.walk() if isinstance(op, For))
     return [loop for loop in loops if any(map(_has_test, loop.body.ops)) and is_plain(loop)]

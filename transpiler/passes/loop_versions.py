@@ -15,7 +15,7 @@ from kt._dtypes import bool_, int32
 from kt.transpiler.analysis.ranges import Ranges
 from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import builder, building
-from kt.transpiler.ir.control import For, Jump, Region, Versions
+from kt.transpiler.ir.control import For, Jump, Loop, Region, Versions
 from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
@@ -29,10 +29,11 @@ _COMMENT = "The loop has a faster version for the usual case, in which no index 
 
 
 def version_loops(kernel: Kernel) -> None:
-    if kernel.options.checked or kernel.options.block is None:
+    if not kernel.tunes_subscripts:
         return
     loops = [op for op in kernel.body.walk() if isinstance(op, For) and is_plain(op) and _subscripts_of(op)]
-    if loops := [loop for loop in loops if all(map(_is_a_threads_own, loop.body.walk()))]:
+    innermost = (loop for loop in loops if not any(isinstance(op, Loop) for op in loop.body.walk()))
+    if loops := [loop for loop in innermost if all(map(_is_a_threads_own, loop.body.walk()))]:
         ranges = Ranges(kernel.body)
         for loop in loops:
             _version(kernel, loop, ranges)
@@ -44,7 +45,7 @@ def _subscripts_of(loop: For) -> list[ElementAccess]:
 
 
 def _is_a_threads_own(op: Op) -> bool:
-    """Whether threads in different versions can each do it alone. An outer loop is not worth copying."""
+    """Whether threads in different versions can each do it alone."""
     is_alone = isinstance(op, Expression | ElementAccess | RequireInside | Region | Jump) and can_speculate(op)
     return is_alone and not any(value.is_spread for value in (*op.operands(), *op.results))
 

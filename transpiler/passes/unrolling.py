@@ -22,7 +22,7 @@ _MOST_OPERATIONS = 2000  # once unrolled; a 7 x 7 convolution has about 1,300
 
 
 def unroll_small_nests(kernel: Kernel) -> None:
-    if kernel.options.checked or kernel.options.block is None:
+    if not kernel.tunes_subscripts:
         return
     for loop in (op for op in kernel.body.walk() if isinstance(op, For)):
         inside = list(loop.body.walk())

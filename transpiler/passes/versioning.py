@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from kt._dtypes import DType, bool_, int32, int64
@@ -20,7 +21,7 @@ from kt.transpiler.analysis.entry_tests import EntryTests, Tests, needed, sides
 from kt.transpiler.analysis.linear import MAX, MIN, Linear, Symbol
 from kt.transpiler.analysis.ranges import Ranges
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.control import Call, Jump, Loop, Versions, enclosing
+from kt.transpiler.ir.control import Call, Jump, Loop, Versions, enclosing, ending
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ir.types import TileType
@@ -33,27 +34,35 @@ from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.simt.elements import ElementAccess
 
 _FEWEST_ACCESSES = 4  # outside loops, that are worth a second version
+_MOST_TESTS = 32  # since every thread makes them all
 _COMMENT = "Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are."
 
 
 def version_kernel(kernel: Kernel) -> None:
     ops = [op for op in kernel.body.walk() if isinstance(op, RequireInside | ElementAccess) and _costly_axes(op)]
-    if not ops or kernel.options.checked or kernel.options.block is None:
-        return
-    if any(value.is_spread for value in kernel.body.defined()):
+    if not ops or not kernel.tunes_subscripts or any(value.is_spread for value in kernel.body.defined()):
         return
     entry, paths = EntryTests(kernel.body, Ranges(kernel.body)), enclosing(kernel.body)
-    covered = {op: found for op in ops if (found := dict(_tests_by_axis(op, entry)))}
-    in_loop = any(isinstance(outer, Loop) for op in covered for outer in paths[op])
-    if not in_loop and sum(isinstance(op, ElementAccess) for op in covered) < _FEWEST_ACCESSES:
-        return
-    in_range = Value(TileType(bool_), "in_range")
-    for op, by_axis in covered.items():
-        op.unless, op.excused = in_range, tuple(by_axis)
-    for call in reversed([op for op in kernel.body.walk() if isinstance(op, Call)]):
-        if any(in_range in op.operands() for op in call.body.walk()):
-            call.take([in_range])
-    _split(kernel, in_range, needed(test for found in covered.values() for tests in found.values() for test in tests))
+    in_loops = {op for op in ops if any(isinstance(outer, Loop) for outer in paths[op])}
+    covered: dict[RequireInside | ElementAccess, tuple[int, ...]] = {}
+    tests: list[Linear] = []
+    for op in sorted(ops, key=lambda op: op not in in_loops):
+        found = dict(_tests_by_axis(op, entry))
+        if len({test.terms for test in itertools.chain(tests, *found.values())}) > _MOST_TESTS:
+            covered = {} if in_loops.isdisjoint(covered) else covered
+            break
+        if isinstance(op, ElementAccess):
+            _drop_care(op, {axis for axis in found if not found[axis]})
+        if axes := tuple(axis for axis in found if axis in _costly_axes(op)):
+            covered[op] = axes
+            tests = list(dict.fromkeys(itertools.chain(tests, *found.values())))
+    is_long = sum(isinstance(op, ElementAccess) for op in covered) >= _FEWEST_ACCESSES
+    if tests and (is_long or not in_loops.isdisjoint(covered)):
+        _split(kernel, covered, needed(tests))
+
+
+def _drop_care(op: ElementAccess, proven: set[int]) -> None:
+    op.tested, op.from_end = (tuple(axis for axis in axes if axis not in proven) for axes in (op.tested, op.from_end))
 
 
 def _costly_axes(op: RequireInside | ElementAccess) -> Sequence[int]:
@@ -64,24 +73,30 @@ def _tests_by_axis(op: RequireInside | ElementAccess, entry: EntryTests) -> Iter
     of = entry.linears
     for axis in _costly_axes(op):
         index = of(op.indices[axis])
-        if isinstance(op, RequireInside):
-            natural = [of(op.extents[axis]) - index - 1, index]
-        else:
-            natural = [of.extent(op.array, axis) - index - 1] * (axis in op.tested) + [index] * (axis in op.from_end)
-        if (tests := entry.for_natural(op, *natural)) is not None:
+        extent = of(op.extents[axis]) if isinstance(op, RequireInside) else of.extent(op.array, axis)
+        at_risk = (True, True) if isinstance(op, RequireInside) else (axis in op.tested, axis in op.from_end)
+        if at_risk[0] and extent.last_unknown:  # of a slice or a list's item: it could only be taken for 0
+            continue
+        if (tests := entry.for_natural(op, *itertools.compress((extent - index - 1, index), at_risk))) is not None:
             yield axis, tests
 
 
-def _split(kernel: Kernel, in_range: Value, tests: list[Linear]) -> None:
-    *ops, last = kernel.body.ops
-    with building(kernel, last) as head:
+def _split(kernel: Kernel, covered: dict[RequireInside | ElementAccess, tuple[int, ...]], tests: list[Linear]) -> None:
+    in_range = Value(TileType(bool_), "in_range")
+    for op, axes in covered.items():
+        op.unless, op.excused = in_range, axes
+    for call in reversed([op for op in kernel.body.walk() if isinstance(op, Call)]):
+        if any(in_range in op.operands() for op in call.body.walk()):
+            call.take([in_range])
+    body = Block([in_range], kernel.body.ops)
+    with building(kernel, body.ops[0]) as head:
         builder().location, builder().statement = kernel.location, Statement(kernel.location, [_COMMENT])
-        passed = map(_Evaluation().passes, tests)
-        condition = functools.reduce(logic.bitwise_and, passed) if tests else constant(True, bool_)
-        condition.name = "fits" if tests else None
-        versions = builder().add(Versions(condition, Block([in_range], ops), is_whole_kernel=True))
-    versions.body.ops.append(Jump(versions).at(last))
-    kernel.body.ops = [*head, last]
+        condition = functools.reduce(logic.bitwise_and, map(_Evaluation().passes, tests))
+        condition.name = "fits"
+        versions = builder().add(Versions(condition, body, is_whole_kernel=True))
+    if last := ending(body):  # or else every path has returned before
+        body.ops[-1:], head = [Jump(versions).at(last)], [*head, last]
+    kernel.body.ops = head
 
 
 class _Evaluation:
@@ -94,8 +109,10 @@ class _Evaluation:
         """Whether it is not negative."""
         match test.terms:
             case [(symbol, 1)] if symbol.function in (MIN, MAX):
-                parts = [self.passes(operand + test.offset) for operand in symbol.operands]
-                return _apply(logic.AND if symbol.function is MIN else logic.OR, bool_, *parts)
+                parts = [operand + test.offset for operand in symbol.operands]
+                open_parts = [part for part in parts if part.bounds.low < 0 <= part.bounds.high] or parts
+                join = functools.partial(_apply, logic.AND if symbol.function is MIN else logic.OR, bool_)
+                return functools.reduce(join, map(self.passes, open_parts))
         is_strict = test.offset < 0 and any(factor < 0 for _, factor in test.terms)
         less, greater = sides(test + is_strict)
         dtype = int32 if (less.bounds | greater.bounds).fits(int32) else int64

@@ -94,8 +94,9 @@ class ElementAccess(ThreadOp):
             return array
         rank, excused = len(self.indices), [axis for axis in self.tested if axis in self.excused]
         bits = (f"{sum(1 << axis for axis in axes):#0{rank + 2}b}" for axes in (self.tested, excused))
-        count = 2 if 0 < len(excused) < len(self.tested) else int(len(self.tested) < rank)
-        template = list(map(cpp.labelled, ("Axes", "Excused"), bits))[:count]
+        template = list(map(cpp.labelled, ("Axes", "Excused"), bits))
+        if len(excused) in (0, len(self.tested)):  # the defaults are all tested axes, and all axes
+            template = template[:1] if len(self.tested) < rank else []
         return cpp.call("kt::checked", array, self._site(out), *self._excuse(out, *self.tested), template=template)
 
     def subscripts(self, out: Emitter) -> list[cpp.Expr]:
