@@ -4,27 +4,39 @@
 #include "kt/bounds.cuh"
 #include "kt/subscript.cuh"
 
+inline namespace blur_detail {
+
+template <bool in_range>
+KT_DEVICE void
+blur_version(kt::Global<const float, 1, kt::WholeVectors<0>> x,
+             kt::Global<const float, 1, kt::WholeVectors<0>> weights,
+             kt::Global<float, 1, kt::WholeVectors<0>> out,
+             int n) {
+  kt::assume_block<128>();
+
+  const int i = blockIdx.x * 128 + threadIdx.x;  // blur.py:8
+  if (i < n) {  // blur.py:9
+    float total = 0.0f;  // blur.py:11
+    for (int k = 0; k < 5; ++k) {  // blur.py:11
+      const int at = i + k - 2;  // blur.py:12
+      if (0 <= at && at < n) {  // blur.py:13
+        total += kt::checked(weights, {"blur.py", 14, "weights"}, in_range)[k] *
+            kt::checked(x, {"blur.py", 14, "x"}, in_range)[at];  // blur.py:14
+      }
+    }
+    kt::checked(out, {"blur.py", 15, "out"}, in_range)[i] = total;  // blur.py:15
+  }
+}
+
+}  // namespace blur_detail
+
 extern "C" __global__ void __launch_bounds__(128)
 blur(kt::Global<const float, 1, kt::WholeVectors<0>> x,
      kt::Global<const float, 1, kt::WholeVectors<0>> weights,
      kt::Global<float, 1, kt::WholeVectors<0>> out,
      int n) {
-  kt::assume_block<128>();
-
-  // Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are.
+  // Where this holds, the subscripts that are marked `in_range` need no test and do not count from the end.
   const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];  // blur.py:7
-  kt::with_cold_version(fits, [=](bool in_range) mutable KT_INLINED {
-    const int i = blockIdx.x * 128 + threadIdx.x;  // blur.py:8
-    if (i < n) {  // blur.py:9
-      float total = 0.0f;  // blur.py:11
-      for (int k = 0; k < 5; ++k) {  // blur.py:11
-        const int at = i + k - 2;  // blur.py:12
-        if (0 <= at && at < n) {  // blur.py:13
-          total += kt::checked(weights, {"blur.py", 14, "weights"}, in_range)[k] *
-              kt::checked(x, {"blur.py", 14, "x"}, in_range)[at];  // blur.py:14
-        }
-      }
-      kt::checked(out, {"blur.py", 15, "out"}, in_range)[i] = total;  // blur.py:15
-    }
-  });
+  if (fits) blur_version<true>(x, weights, out, n);  // blur.py:7
+  else kt::out_of_line<blur_version<false>>(x, weights, out, n);  // blur.py:7
 }

@@ -308,7 +308,7 @@ def test_one_test_at_the_start_stands_for_those_under_guards(on_cpu):
     u, weights = np.arange(15, dtype=np.int32), np.int32([1, 10, 100])
     out, padded = np.zeros((3, 5), np.int32), np.pad(u.reshape(3, 5), ((1, 1), (0, 0)))
     source = blur.emit(u, weights, out, 3, 5, standalone=False)
-    assert source.count(" in_range)") > source.count("kt::checked(") == 4
+    assert source.count(" in_range)") >= source.count("kt::checked(") == 4
     blur[2, 2](u, weights, out, 3, 5)
     assert_equal(out, padded[:-2] + 10 * padded[1:-1] + 100 * padded[2:])
     shorter = {"u": (u[:-1], weights, out), "weights": (u, weights[:2], out), "out": (u, weights, out[1:])}
@@ -330,7 +330,7 @@ def test_a_loop_whose_start_comes_from_memory_may_count_from_the_end():
     assert_equal(out, [x[np.arange(start, start + 3)].sum() for start in starts])
 
 
-@pytest.mark.parametrize("width", [40, 41], ids=["usual version", "cold version"])
+@pytest.mark.parametrize("width", [40, 41], ids=["usual version", "rare version"])
 def test_both_versions_of_a_kernel_with_shared_memory_and_a_small_nest(width):
     @kt.transpile(block=32)
     def window(x, keep, out, width: int):
@@ -347,7 +347,7 @@ def test_both_versions_of_a_kernel_with_shared_memory_and_a_small_nest(width):
 
     x, keep, out = np.arange(120, dtype=np.int32).reshape(3, 40), np.arange(44) < 40, np.zeros(32, np.int32)
     source = window.emit(x, keep, out, width, standalone=False)
-    assert "kt::with_cold_version" in source and "#pragma unroll\n    for (int i" in source
+    assert "kt::out_of_line" in source and "#pragma unroll\n  for (int i" in source
     window[1](x, keep, out, width)
     columns = np.pad(x.sum(0), (0, 2))
     sums = np.pad((columns[:32] + columns[5:37] + columns[10:]).reshape(16, 2).sum(1), (0, 16))

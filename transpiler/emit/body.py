@@ -275,11 +275,16 @@ def _versions(out: Emitter, op: Versions) -> None:
         condition = out.scalar(op.condition)
         flag = out.name(op.body.parameters[0])
         write_block(out, op.body)
-    function, head = "in_two_versions", f"[&](bool {flag})"
-    if op.is_whole_kernel:
-        shared = f", &{out.shared.variable}" * bool(out.shared.size_bytes)
-        function, head = "with_cold_version", f"[={shared}](bool {flag}) mutable"
-    out.nodes.append(cpp.Compound(f"kt::{function}({condition}, {head} KT_INLINED", body, footer=");"))
+    if not op.is_whole_kernel:
+        head = f"kt::in_two_versions({condition}, [&](bool {flag}) KT_INLINED"
+        out.nodes.append(cpp.Compound(head, body, footer=");"))
+        return
+    # The C++ compiler would optimise a lambda before it knew the flag, and the usual version would be slower for it.
+    name = out.names.global_(f"{out.kernel_name}_version")
+    out.versioned_body = (name, flag, body)
+    inputs = [out.registers(value) for value in out.kernel.body.parameters]
+    out.statement(f"if ({condition}) {cpp.call(name, *inputs, template=['true'])}")
+    out.statement(f"else {cpp.call('kt::out_of_line', *inputs, template=[f'{name}<false>'])}")
 
 
 def _call(out: Emitter, op: Call) -> None:

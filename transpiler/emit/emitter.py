@@ -56,6 +56,7 @@ class Emitter:
         self.group_name = self.names.local("block", "group", "threads")
         self.result_parameters: dict[Value, str] = {}  # by which helpers hand back several results
         self.result_names: dict[tuple[str, int], list[str]] = {}  # the same for every call, so that they share one
+        self.versioned_body: tuple[str, str, list[cpp.Node]] | None = None  # a template's name, flag and statements
         self.unsigned_counters: set[Value] = set()
         self.report = cpp.Expr(self.names.global_("report") if kernel.options.checked else "")
         self.sites: dict[Site, int] = {}

@@ -21,6 +21,7 @@ from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.simt.atomics import ThreadAtomic
 from kt.transpiler.simt.indices import reads_grid_axis, thread_number
 
+_GRID_CONSTANT = "const __grid_constant__ "
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
 
 
@@ -67,6 +68,14 @@ def write_program(kernel: Kernel) -> Program:
         out.structs.append(out.shared.struct(name))
         preamble.append(cpp.Line(f"{name}& {out.shared.variable} = kt::shared_memory<{name}>();"))
 
+    functions = [cpp.render(nodes) for _, nodes in out.functions.values()]
+    if out.versioned_body:
+        name, flag, nodes = out.versioned_body
+        copies = [parameter.removeprefix(_GRID_CONSTANT) for parameter in parameters]
+        body = cpp.render([*preamble, cpp.Line(), *nodes], depth=1)
+        functions.append(f"template <bool {flag}>\nKT_DEVICE void\n{_signature(name, copies)} {{\n{body}\n}}")
+        preamble = []
+
     target = f"{kernel.target}{'a' * kernel.has_wgmma}"
     blocks = kernel.resident_blocks or _resident_blocks(kernel)
     unit = Unit(
@@ -80,7 +89,7 @@ def write_program(kernel: Kernel) -> Program:
             Struct(s.comment, s.header, [x for m in s.members for x in cpp.wrap(m, "", cpp.WIDTH - 2)])
             for s in out.structs
         ],
-        functions=[cpp.render(nodes) for _, nodes in out.functions.values()],
+        functions=functions,
         doc=cpp.comment_lines(kernel.doc) if kernel.doc else [],
         launch_bounds=f"{kernel.threads}, {blocks}" if blocks else str(kernel.threads),
         signature=_signature(out.kernel_name, parameters),
@@ -131,7 +140,7 @@ def _named_arrays(kernel: Kernel) -> Iterator[NamedArray]:
 def _parameter(out: Emitter, index: int) -> str:
     value = out.kernel.body.parameters[index]
     value.name = value.name or out.kernel.names[out.kernel.parameters[value].argument]
-    qualifiers = "" if isinstance(value.type, ArrayType | TileType) else "const __grid_constant__ "
+    qualifiers = "" if isinstance(value.type, ArrayType | TileType) else _GRID_CONSTANT
     return f"{qualifiers}{out.value_type(value)} {out.name(value)}"
 
 

@@ -140,7 +140,7 @@ class Versions(Region):
 
     condition: Value
     body: Block
-    is_whole_kernel: bool = False  # nothing follows it, so it can work on copies of the variables
+    is_whole_kernel: bool = False  # it captures only the kernel's parameters, and nothing follows it
 
 
 @dataclass(eq=False)

@@ -35,7 +35,7 @@ from kt.transpiler.simt.elements import ElementAccess
 
 _FEWEST_ACCESSES = 4  # outside loops, that are worth a second version
 _MOST_TESTS = 32  # since every thread makes them all
-_COMMENT = "Where this holds, the block runs a version of the kernel that takes the `in_range` subscripts as they are."
+_COMMENT = "Where this holds, the subscripts that are marked `in_range` need no test and do not count from the end."
 
 
 def version_kernel(kernel: Kernel) -> None:

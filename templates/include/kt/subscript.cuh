@@ -11,15 +11,9 @@ KT_DEVICE void in_two_versions(bool condition, Body body) {
   else body(false);
 }
 
-template <class Body>
-KT_OUT_OF_LINE void cold_version(Body body) { body(false); }
-
-// The same for a whole kernel. Inlined, the rare version would cost the usual one up to a third of its speed.
-template <class Body>
-KT_DEVICE void with_cold_version(bool condition, Body body) {
-  if (condition) body(true);
-  else cold_version(body);
-}
+// Calls the rare version of a kernel. Inlined, it would cost the usual one up to a third of its speed.
+template <auto Function, class... Arguments>
+KT_OUT_OF_LINE void out_of_line(Arguments... arguments) { Function(arguments...); }
 
 template <class Array> struct FirstRow;
 template <class Row, int Rows> struct FirstRow<Row[Rows]> { using Type = Row*; };
