@@ -50,8 +50,7 @@ class Bounds:
         if isinstance(op, For):
             self._known[op.counter] = self._count(op)
         if isinstance(op, Call):
-            pairs = zip(op.body.parameters, op.arguments, strict=True)
-            self._known.update((parameter, self(argument)) for parameter, argument in pairs if is_integer(argument))
+            self._known.update((to, self(argument)) for to, argument in op.passed() if is_integer(argument))
         for block in op.blocks():
             self._visit(block)
         if not isinstance(op, Loop) and op.results:

@@ -31,7 +31,7 @@ class Dependences:
 
     def _add(self, op: Op) -> None:
         needs = self._needs
-        passed = list(zip(op.body.parameters, op.arguments, strict=True) if isinstance(op, Call) else op.merges())
+        passed = list(op.passed() if isinstance(op, Call) else op.merges())
         for destination, source in passed:
             needs[destination].append(source)
         for result in op.results:

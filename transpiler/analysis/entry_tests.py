@@ -18,8 +18,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kt._dtypes import int32, int64
-from kt.transpiler.analysis.linear import MAX, MIN, Linear, Linears, Symbol, just
-from kt.transpiler.analysis.ranges import Ranges
+from kt.transpiler.analysis.linear import Linear, Linears, Symbol, just
+from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.control import For, Loop, Region, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.facts import Interval
@@ -30,7 +30,6 @@ from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.simt.indices import GlobalIndex
 
 _LARGEST_MEANT = 2**24  # a greater limit on a symbol comes from a dtype, and no array is sure to be that long
-_MOST_COMPARISONS = 32  # the latest ones
 _MOST_STEPS = 20_000  # for one kernel, so that a long unrolled one stays quick to compile
 
 Tests = tuple[Linear, ...]  # known sums, of which none may be negative
@@ -57,8 +56,7 @@ class EntryTests:
 
     def _facts_at(self, op: Op, earlier: _Facts) -> _Facts:
         of = self.linears
-        compared = self._guards.comparisons_at(op)[-_MOST_COMPARISONS:]
-        natural = [of(right) - of(left) - gap for left, right, gap in compared]
+        natural = [of(right) - of(left) - gap for left, right, gap in self._guards.comparisons_at(op)]
         nonzero = [(of(a) - of(b)) * sign for a, b in self._guards.differences_at(op) for sign in (1, -1)]
         return _Facts(*(tuple(dict.fromkeys([*old, *new])) for old, new in zip(earlier, (natural, nonzero))))
 
@@ -164,7 +162,7 @@ class EntryTests:
     def _quotient(self, a: Linear, b: Linear) -> Linear:
         """Of known sums, if `b` is positive."""
         if not b.terms and b.offset > 0 and not any(factor % b.offset for _, factor in a.terms):
-            return Linear(tuple((symbol, factor // b.offset) for symbol, factor in a.terms), a.offset // b.offset)
+            return a // b.offset
         divisors = b.bounds if b.bounds.low > 0 else Interval(-1, 1)
         bounds = a.bounds.corners(divisors, operator.floordiv) | Interval(0, 0)
         is_short = a.bounds.fits(int32) and b.bounds.fits(int32)
@@ -182,8 +180,8 @@ class EntryTests:
 
     def _product(self, a: Linear, b: Linear) -> Linear:
         """Of known sums. It saturates in int32, so that any sum of products can be computed in int64."""
-        if not (a.terms and b.terms):
-            return a * b.offset if a.terms else b * a.offset
+        if (multiple := a.times(b)) is not None:
+            return multiple
         a, b = self._saturated(a), self._saturated(b)
         return self._saturated(self.linears.applied(MUL, int64, a, b, bounds=a.bounds.corners(b.bounds, operator.mul)))
 
@@ -213,8 +211,7 @@ def _simplest(test: Linear) -> Iterator[Linear]:
     """Tests that together say the same."""
     if test.bounds.low >= 0:
         return
-    common = math.gcd(*(factor for _, factor in test.terms)) or 1
-    test = Linear(tuple((symbol, factor // common) for symbol, factor in test.terms), test.offset // common)
+    test //= math.gcd(*(factor for _, factor in test.terms)) or 1
     match test.terms:
         case [(symbol, 1)] if symbol.function is MIN:
             yield from (part for operand in symbol.operands for part in _simplest(operand + test.offset))

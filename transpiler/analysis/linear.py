@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kt._dtypes import DType, int32
 from kt.transpiler.analysis.bounds import is_integer
-from kt.transpiler.analysis.ranges import Ranges
+from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.control import For, Loop, Region, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.facts import Interval
@@ -26,7 +26,6 @@ from kt.transpiler.ops.logic import SHIFT_LEFT, SHIFT_RIGHT
 from kt.transpiler.simt.elements import known_extents
 from kt.transpiler.simt.indices import GlobalIndex, Lane, ThreadIndex, Warp
 
-MIN, MAX = (arithmetic.EXTREMA[name, False] for name in ("min", "max"))
 _EVALUATED = (arithmetic.CDIV, arithmetic.ABS, logic.AND, logic.OR, logic.XOR, SHIFT_LEFT, SHIFT_RIGHT)
 
 
@@ -60,6 +59,14 @@ class Linear:
 
     def __mul__(self, by: int) -> Linear:
         return Linear(tuple((symbol, factor * by) for symbol, factor in self.terms if by), self.offset * by)
+
+    def __floordiv__(self, by: int) -> Linear:
+        """`by` is positive, and divides every factor."""
+        return Linear(tuple((symbol, factor // by) for symbol, factor in self.terms), self.offset // by)
+
+    def times(self, other: Linear) -> Linear | None:
+        """The product, if one of the two is a constant."""
+        return self * other.offset if not other.terms else other * self.offset if not self.terms else None
 
     def __neg__(self) -> Linear:
         return self * -1
@@ -155,9 +162,7 @@ class Linears:
         a, b = inputs[0], inputs[-1]
         if function in (SHIFT_LEFT, SHIFT_RIGHT) and not b.terms and 0 <= b.offset < dtype.bitwidth - 1:
             function, b = MUL if function is SHIFT_LEFT else FLOORDIV, Linear((), 1 << b.offset)
-        exact = {CAST: a, ASSUMED: a, ADD: a + b, SUB: a - b, NEGATIVE: -a}.get(function)
-        if function is MUL and not (a.terms and b.terms):
-            exact = a * b.offset if a.terms else b * a.offset
+        exact = {CAST: a, ASSUMED: a, ADD: a + b, SUB: a - b, NEGATIVE: -a, MUL: a.times(b)}.get(function)
         if exact is not None:
             return self.applied(CAST, dtype, exact) if self._ranges.bounds.may_overflow(op) else exact
         if function in (MUL, FLOORDIV, MOD, MIN, MAX):

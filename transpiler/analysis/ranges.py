@@ -27,10 +27,9 @@ from kt.transpiler.ops.elementwise import Elementwise, applies
 from kt.transpiler.ops.lists import Length
 from kt.transpiler.simt.indices import GlobalIndex, Lane, ThreadIndex, Warp
 
-_MIN, _MAX = (arithmetic.EXTREMA[name, False] for name in ("min", "max"))
+MIN, MAX = (arithmetic.EXTREMA[name, False] for name in ("min", "max"))
 _DEEPEST = 4  # operations below a compared value whose own facts are used
 _LONGEST_CHAIN = 8
-_MOST_COMPARISONS = 32  # the latest ones, so that a long unrolled kernel stays quick to compile
 
 
 class Term(NamedTuple):
@@ -80,7 +79,7 @@ class Ranges:
     def _is_below(self, op: Op, value: Value, limit: Term, depth: int) -> bool:
         if self._proves(op, value, (self.term(value), limit, 1)):
             return True
-        greater = applies(self.origin(value), _MAX) if depth else None
+        greater = applies(self.origin(value), MAX) if depth else None
         return greater is not None and all(self._is_below(op, each, limit, depth - 1) for each in greater.inputs)
 
     def _unknown(self, key: Hashable) -> Term:
@@ -121,9 +120,9 @@ class Ranges:
         if len(op.inputs) != 2 or self.bounds.may_overflow(op):
             return
         (a, b), (x, y) = map(self.term, op.inputs), (self.bounds.at(at, each) for each in op.inputs)
-        if op.function is _MIN:
+        if op.function is MIN:
             yield from [(own, a, 0), (own, b, 0)]
-        elif op.function is _MAX:
+        elif op.function is MAX:
             yield from [(a, own, 0), (b, own, 0)]
         elif op.function is arithmetic.ADD:
             yield from [(a, own, y.low), (own, a, -y.high), (b, own, x.low), (own, b, -x.high)]
@@ -138,7 +137,7 @@ class Ranges:
         if claim[0].unknown == claim[1].unknown:
             return claim[0].offset + claim[2] <= claim[1].offset
         facts = list(self._facts_of(op, index, _DEEPEST))
-        for left, right, gap in self.bounds.comparisons_at(op)[-_MOST_COMPARISONS:]:
+        for left, right, gap in self.bounds.comparisons_at(op):
             facts += [(self.term(left), self.term(right), gap)]
             facts += [*self._facts_of(op, left, _DEEPEST), *self._facts_of(op, right, _DEEPEST)]
         return _follows(claim, facts)

@@ -49,7 +49,7 @@ class Uniformity:
             steering = [op.start, op.stop, op.step]
             self._mark(op.counter, self._source(op.start, op.step))
         if isinstance(op, Call):
-            for parameter, argument in zip(op.body.parameters, op.arguments, strict=True):
+            for parameter, argument in op.passed():
                 self._mark(parameter, self.varying.get(argument))
         for block in op.blocks():
             self._visit(block, parting or (op if self._source(*steering) else self._splitting.get(op)))

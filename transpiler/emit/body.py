@@ -168,12 +168,17 @@ def _is_lambda(op: Scope) -> bool:
     return jumps_to(op) != op.body.ops[-1:]
 
 
+def _stops_a_return(op: Op) -> bool:
+    """Whether it is written as a function after whose call more code may run."""
+    if isinstance(op, Versions):
+        return not op.is_whole_kernel
+    return isinstance(op, Call) or (isinstance(op, Scope) and _is_lambda(op))
+
+
 def _reaches_target(op: Jump, path: tuple[Op, ...]) -> bool:
     """`break` and `continue` leave the innermost loop, `return` the innermost function, and nothing leaves an `if`."""
     crossed = path[path.index(op.target) + 1 :] if op.target else path
-    if any(isinstance(each, Call) or (isinstance(each, Scope) and _is_lambda(each)) for each in crossed):
-        return False
-    if any(isinstance(each, Versions) and not each.is_whole_kernel for each in crossed):
+    if any(map(_stops_a_return, crossed)):
         return False
     if isinstance(op.target, Loop):
         return not any(isinstance(each, Loop) for each in crossed)

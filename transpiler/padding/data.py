@@ -19,7 +19,7 @@ Computation = Expression | Section | Repack | Fold | Sweep  # its results have n
 
 def passed(op: Op) -> Iterable[tuple[Value, Value]]:
     """Each value that a region or a jump sets, with the one that it is set to."""
-    return zip(op.body.parameters, op.arguments, strict=True) if isinstance(op, Call) else op.merges()
+    return op.passed() if isinstance(op, Call) else op.merges()
 
 
 def find_data(body: Block) -> dict[Value, Axes]:

@@ -46,7 +46,7 @@ def _follow(block: Block, links: dict[Value, int], trips: int) -> None:
 
     for op in block.ops:
         if isinstance(op, Call | Loop):
-            handed = zip(op.body.parameters, op.arguments) if isinstance(op, Call) else zip(op.carried, op.initial)
+            handed = op.passed() if isinstance(op, Call) else zip(op.carried, op.initial)
             links.update((inner, links[outer]) for inner, outer in handed if outer in links)
         for inner_block in op.blocks():
             _follow(inner_block, links, trips * (_unrolled_trips(op) if isinstance(op, Loop) else 1))

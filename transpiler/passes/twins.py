@@ -54,7 +54,7 @@ def _handed(op: Op, functions: Collection[Function]) -> Iterable[tuple[Value, Va
     if isinstance(op, Collective):
         return [(op.result, op.inputs[0])] if op.passes_value_on else ()
     if isinstance(op, Call):
-        return zip(op.body.parameters, op.arguments, strict=True)
+        return op.passed()
     bounds = [(op.counter, bound) for bound in (op.start, op.stop, op.step)] if isinstance(op, For) else []
     return [*bounds, *op.merges()]
 
@@ -146,8 +146,7 @@ class Twins:
             op.initial += tuple(self.of(value) for to, value in zip(op.carried, op.initial) if to in self._chosen)
             op.body.parameters += self._new(op.carried)
         elif isinstance(op, Call):
-            pairs = zip(op.body.parameters, op.arguments, strict=True)
-            op.arguments += tuple(self.of(value) for to, value in pairs if to in self._chosen)
+            op.arguments += tuple(self.of(value) for to, value in op.passed() if to in self._chosen)
             op.body.parameters += self._new(op.body.parameters)
         op.set_results([*op.results, *self._new(op.results)])
 

@@ -18,7 +18,7 @@ from kt.transpiler.ir.kernel import Kernel
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.simt.elements import Read
 
-_MOST_OPERATIONS = 2000  # once unrolled; a 7 x 7 convolution has about 1,300
+_MOST_OPERATIONS = 2000  # once unrolled; a 7 x 7 convolution fits
 
 
 def unroll_small_nests(kernel: Kernel) -> None:

@@ -18,8 +18,8 @@ from collections.abc import Iterator, Sequence
 
 from kt._dtypes import DType, bool_, int32, int64
 from kt.transpiler.analysis.entry_tests import EntryTests, Tests, needed, sides
-from kt.transpiler.analysis.linear import MAX, MIN, Linear, Symbol
-from kt.transpiler.analysis.ranges import Ranges
+from kt.transpiler.analysis.linear import Linear, Symbol
+from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import Call, Jump, Loop, Versions, enclosing, ending
 from kt.transpiler.ir.core import Block, Op, Statement, Value
