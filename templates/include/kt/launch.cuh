@@ -55,6 +55,16 @@ cudaError_t pass(Global<T, Rank, Promise, Offset, Size>& parameter, const Array<
   return cudaSuccess;
 }
 
+// The current card's compute capability times ten, or 0 after an error, which a launch then reports.
+inline int card_arch() {
+  int device = 0, major = 0, minor = 0;
+  if (cudaGetDevice(&device) || cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device) ||
+      cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device)) {
+    return 0;
+  }
+  return 10 * major + minor;
+}
+
 // One compiled form of a kernel, and what its launches need.
 template <class... Parameters>
 class Variant {
@@ -104,6 +114,11 @@ class Variant {
     if (runs_on_ & bit) return cudaSuccess;
     if (lacks_code_on_ & bit) return cudaErrorNoKernelImageForDevice;
 
+    // First, since a smaller card asks this at every launch, and it loads no code.
+    const auto opt_in = cudaDevAttrMaxSharedMemoryPerBlockOptin;
+    if (const cudaError_t error = cudaDeviceGetAttribute(&shared_limit, opt_in, device)) return error;
+    if (shared_bytes_ > shared_limit) return cudaErrorLaunchOutOfResources;
+
     cudaFuncAttributes compiled;
     if (const cudaError_t error = cudaFuncGetAttributes(&compiled, function())) return error;
     // Where the target lacks the kernel's instructions there is a stand-in, whose launch bounds give it away.
@@ -111,9 +126,11 @@ class Variant {
       lacks_code_on_ |= bit;
       return cudaErrorNoKernelImageForDevice;
     }
-    const auto opt_in = cudaDevAttrMaxSharedMemoryPerBlockOptin;
-    if (const cudaError_t error = cudaDeviceGetAttribute(&shared_limit, opt_in, device)) return error;
-    if (shared_bytes_ > shared_limit) return cudaErrorLaunchOutOfResources;
+    if (compiled.sharedSizeBytes > 0) {  // static, in C++ that the kernel calls; it counts against both limits
+      if (compiled.sharedSizeBytes > size_t(shared_limit - shared_bytes_)) return cudaErrorLaunchOutOfResources;
+      const auto dynamic = cudaFuncAttributeMaxDynamicSharedMemorySize;
+      if (const cudaError_t error = cudaFuncSetAttribute(function(), dynamic, shared_bytes_)) return error;
+    }
     runs_on_ |= bit;
     return cudaSuccess;
   }
