@@ -46,6 +46,16 @@ def matmul(
     kt.store(c, (m, n), acc.astype(kt.float16))
 
 
+@kt.transpile
+def product(a, b, c, TN: kt.Constant[int]):
+    m, n = kt.bid(0), kt.bid(1)
+    acc = kt.zeros((128, TN), kt.float32)
+    for k in range(kt.cdiv(a.shape[1], 64)):
+        lhs = kt.load(a, (m, k), (128, 64), padding_mode=kt.PaddingMode.ZERO)
+        acc = kt.mma(lhs, kt.load(b, (k, n), (64, TN), padding_mode=kt.PaddingMode.ZERO), acc)
+    kt.store(c, (m, n), acc.astype(kt.float16))
+
+
 @kt.transpile(grid=lambda p: int(p.x.shape[0] ** 0.5))
 def odd_grid(x: kt.Array[kt.float32, N]):
     kt.store(x, (kt.bid(0),), kt.zeros((32,), kt.float32))

@@ -23,10 +23,10 @@ int setting(const std::string& name, int otherwise) {
 
 std::string variant_of(const void* function) {
   const std::string& name = names().at(function);
-  for (const char* each : {"fast_sm90a", "general"}) {
-    if (name.find(each) != std::string::npos) return each;
-  }
-  return "fast";
+  size_t digits = 0;
+  const std::string rest = name.substr(name.find("_variants") + std::strlen("_variants"));
+  const int length = std::stoi(rest, &digits);
+  return rest.substr(digits, length);
 }
 
 CUresult encode(CUtensorMap*, CUtensorMapDataType type, cuuint32_t rank, void*, const cuuint64_t* shape,
@@ -58,13 +58,18 @@ void __cudaLaunchKernel() {}
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  if (attribute == cudaDevAttrComputeCapabilityMajor) return *value = setting("ARCH", 90) / 10, cudaSuccess;
+  if (attribute == cudaDevAttrComputeCapabilityMinor) return *value = setting("ARCH", 90) % 10, cudaSuccess;
   return *value = setting("SHARED_BYTES", 232448), cudaSuccess;
 }
 
 // THREADS_<kernel>_<variant> is each kernel's launch bound, or its stand-in's.
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
-  for (const char* kernel : {"scale", "shift", "fill", "matmul"}) {
+  *attributes = {};
+  attributes->sharedSizeBytes = setting("STATIC_BYTES", 0);
+  attributes->maxThreadsPerBlock = 1024;
+  for (const char* kernel : {"scale", "shift", "fill", "matmul", "product"}) {
     if (names().at(function).find(std::to_string(std::strlen(kernel)) + kernel + "E") != std::string::npos) {
       attributes->maxThreadsPerBlock = setting(std::string("THREADS_") + kernel + "_" + variant_of(function), 1);
     }
@@ -82,7 +87,8 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, unsigned
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** parameters) {
-  if (config->dynamicSmemBytes > 48 * 1024 && size_t(opted_in[function]) < config->dynamicSmemBytes) {
+  const int dynamic = int(config->dynamicSmemBytes), total = dynamic + setting("STATIC_BYTES", 0);
+  if (total > setting("SHARED_BYTES", 232448) || (total > 48 * 1024 && opted_in[function] < dynamic)) {
     return cudaErrorInvalidConfiguration;
   }
   std::printf("%s grid=%u,%u,%u cluster=%u stream=%zu ", variant_of(function).c_str(), config->gridDim.x,

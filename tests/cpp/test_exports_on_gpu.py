@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+from pathlib import Path
 
 import pytest
 
-from bench.export import CASES, build_all, exported_launch
-from cpp.tools import needs_nvcc
+from bench.export import CASES, Case, build_all, exported_launch
+from cpp.tools import export, needs_nvcc, run
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.gpu, needs_nvcc]
@@ -62,3 +63,18 @@ def test_a_launch_can_be_captured(libraries):
     arrays[-1].zero_()
     graph.replay()
     assert torch.equal(arrays[-1], expected)
+
+
+@pytest.mark.parametrize(("archs", "width"), [("80,90", 256), ("75,80,86", 64)])
+def test_an_export_for_several_cards_is_right_from_older_ptx(archs, width, card_arch, tmp_path):
+    if card_arch < 80:
+        pytest.skip("needs sm_80 or later")
+    options = ["--c-interface", f"--arch={archs}", "--arg=a,b,c=float16[256,256]", f"--arg=TN={width}"]
+    assert export(Path(__file__).with_name("exported.py:product"), tmp_path, *options) == 0
+    flags = ["-std=c++17", "-shared", "-Xcompiler=-fPIC", f"-gencode=arch=compute_80,code=sm_{card_arch}"]
+    run("nvcc", *flags, tmp_path / "product.cu", "-o", tmp_path / "product.so")
+    case = Case("product", {}, (2, 256 // width, 1), {})
+    for start in (0, 1):  # the second is misaligned
+        a, b, c = (torch.randint(-2, 3, (256, 264), device="cuda").half()[:, start : start + 256] for _ in range(3))
+        exported_launch(case, tmp_path / "product.so", [a, b, c])()
+        assert torch.equal(c.double(), a.double() @ b.double())

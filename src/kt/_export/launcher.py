@@ -172,10 +172,9 @@ class _Writer:
     # The variants
 
     def _name(self, variant: Variant) -> str:
-        fast = [each for each in self._variants if not each.is_general]
-        if variant.is_general or variant is fast[-1]:
-            return "general" if variant.is_general else "fast"
-        return f"fast_{variant.program.target.replace('_', '')}"
+        kind = "general" if variant.is_general else "fast"
+        last = [each for each in self._variants if each.is_general == variant.is_general][-1]
+        return kind if variant is last else f"{kind}_{variant.program.target.replace('_', '')}"
 
     def _written(self, variant: Variant) -> WrittenVariant:
         program, pieces = variant.program, Pieces.of(variant.program)
@@ -246,12 +245,19 @@ class _Writer:
             shared.append(self._names.local("is_fast"))
             tests = [" && ".join(group) for group in groups]
             lines.append(text.listed(f"const bool {shared[0]} = ", tests, ";", indent=2, between=" &&"))
-        for variant in preferred:
-            tests = [*shared, *checks.tensor_map_assumptions(variant.program, self._arguments)]
-            tests.append(f"{self._path(variant)}.runs_here()")
-            lines += [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
+        card = self._names.local("card")
+        if any(variant.passed_over_on for variant in preferred):
+            lines.append(f"  const int {card} = kt::card_arch();  // some have a variant of their own further down")
+
+        def offer(variant: Variant, conditions: Iterable[str]) -> list[str]:
+            tests = [*conditions, *checks.tensor_map_assumptions(variant.program, self._arguments)]
+            tests += [*(f"{card} != {arch}" for arch in variant.passed_over_on), f"{self._path(variant)}.runs_here()"]
+            return [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
+
+        lines += [line for each in preferred if not each.is_general for line in offer(each, shared)]
         needed = [test for group in checks.assumptions(last, self._arguments) for test in group]
         lines += self._refuse(Refusal(f"!{test}".removeprefix("!!"), f"the kernel needs {test}") for test in needed)
+        lines += [line for each in preferred if each.is_general for line in offer(each, ())]
         return [*lines, self._launch(last, 2)]
 
     def _launch(self, variant: Variant, indent: int) -> str:

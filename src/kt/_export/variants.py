@@ -3,26 +3,29 @@
 | Variant | Arrays | Cards |
 |---|---|---|
 | `fast_sm90a` | like the examples | Hopper, where the kernel uses `wgmma` |
-| `fast` | like the examples | the rest, from the oldest that has its instructions |
+| `fast_sm80` and so on | the same | those that have the instructions and the shared memory of that target's code |
+| `fast` | the same | the rest, from the oldest that has its instructions |
 | `general` | strided, unaligned, wide, overlapping | the same |
 
-Targets that get the same C++ share one variant.
+A card takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
+stays right on later cards: sm_89, whose fp8 instruction truncates its sums, is the first to have that instruction, so
+no code that trusts it is built for there. Targets that get the same C++ share one variant.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kt import _programs
 from kt._abi import ArraySpec, Program, Signature
 from kt._errors import CompileError, TileInternalError
 from kt._kernel import Kernel
-from kt._target import OLDEST_ARCH
+from kt._target import OLDEST_ARCH, Target
 
-_AMPERE, _ADA, _HOPPER = 80, 89, 90
+_AMPERE, _ADA = 80, 89
 _FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later cards, so what fits it fits them all
 
 
@@ -52,6 +55,7 @@ class Variant:
     program: Program
     oldest_arch: int
     is_general: bool
+    passed_over_on: tuple[int, ...] = ()  # architectures that could run it, but have their own further on
 
     @property
     def is_specific(self) -> bool:
@@ -67,29 +71,64 @@ class Variant:
 
     @property
     def cards(self) -> str:
-        return self.program.target if self.is_specific else f"sm_{self.oldest_arch} and later"
+        if self.is_specific:
+            return self.program.target
+        fits_all = self.program.shared_bytes <= Target(_FALLBACKS[0]).shared_bytes
+        memory = "" if fits_all else f" with {-(-self.program.shared_bytes // 1024)} KiB of shared memory for a block"
+        return f"sm_{self.oldest_arch} and later{memory}"
+
+    def runs_on(self, arch: int) -> bool:
+        has_instructions = arch == self.oldest_arch if self.is_specific else arch >= self.oldest_arch
+        return has_instructions and self.program.shared_bytes <= Target(arch).shared_bytes
 
 
 def choose(kernel: Kernel, signature: Signature, archs: Iterable[int]) -> list[Variant]:
-    wanted = sorted(set(archs), reverse=True)
-    fast = [_compile(kernel, signature, arch, is_general=False) for arch in wanted]
-    if wanted[-1] >= _HOPPER:
-        for arch in _FALLBACKS:
-            if fallback := _attempt(kernel, signature, arch):
-                fast.append(fallback)
-                wanted.append(arch)
-                break
-    # Of targets with the same text, the oldest speaks for all.
-    distinct = {_identity(each): each for each in fast}
-    chosen = list(distinct.values())
+    wanted = sorted(set(archs))
+    fast = _fast(kernel, signature, wanted)
     disjoint = signature.disjoint and not fast[0].program.written
     strided, contiguous = (_generalise(signature, disjoint, keeps_unit_axis=keeps) for keeps in (False, True))
     if strided == signature:
-        return chosen
+        return fast
     # A kernel that hands bare pointers to C++ has no variant for every stride. Its launcher refuses those.
-    attempts = ((general, arch) for general in (strided, contiguous) for arch in reversed(wanted))
-    last = next(filter(None, (_attempt(kernel, *each, is_general=True) for each in attempts)), None)
-    return [*chosen, last or _compile(kernel, contiguous, wanted[0], is_general=True)]
+    general = _general(kernel, strided, wanted) or _general(kernel, contiguous, wanted)
+    return fast + (general or [_compile(kernel, contiguous, wanted[-1], is_general=True)])
+
+
+def _fast(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[Variant]:
+    """Give each wanted architecture the code that Python would, and every card from sm_80 up some of its kind."""
+    own = {arch: _compile(kernel, signature, arch, is_general=False) for arch in wanted}
+    found = list(own.values())
+    for arch in _FALLBACKS:
+        if any(each.oldest_arch == _AMPERE and each.runs_on(arch) for each in found):
+            break
+        if fallback := _attempt(kernel, signature, arch):
+            found.append(fallback)
+            break
+    ranked = _ranked(found)
+    identities = [_identity(each) for each in ranked]
+    places = {arch: identities.index(_identity(each)) for arch, each in own.items()}
+    return [
+        dataclasses.replace(each, passed_over_on=tuple(a for a in wanted if places[a] > place and each.runs_on(a)))
+        for place, each in enumerate(ranked)
+    ]
+
+
+def _general(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[Variant]:
+    """Return as few as serve the cards: usually one, and a second for sm_75, whose code has no tensor cores."""
+    found: list[Variant] = []
+    for arch in (*_FALLBACKS, *wanted):
+        if not any(each.runs_on(arch) for each in found):
+            found += filter(None, [_attempt(kernel, signature, arch, is_general=True)])
+    return _ranked(found)
+
+
+def _ranked(variants: Iterable[Variant]) -> list[Variant]:
+    def rank(variant: Variant) -> tuple[bool, int, int]:
+        return variant.is_specific, variant.oldest_arch, variant.program.shared_bytes
+
+    # Of targets with the same text, the oldest speaks for all.
+    distinct = {_identity(each): each for each in sorted(variants, key=rank, reverse=True)}
+    return sorted(distinct.values(), key=rank, reverse=True)
 
 
 def _identity(variant: Variant) -> object:
