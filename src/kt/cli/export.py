@@ -52,12 +52,15 @@ def run(options: argparse.Namespace) -> None:
     own = [name for name in files if not name.startswith("kt/")]
     for name in own:
         output.spare_hand_written(folder / name, MARK, help="choose another folder or --name, or delete it")
+    texts = {}
     if options.depfile:
+        output.spare_python(options.depfile)
         headers = filter(Path.is_file, (templates.ROOT / "include" / name for name in files))
-        output.write_generated(options.depfile, depfile.rule(folder / own[0], headers))
+        texts[options.depfile] = depfile.rule(folder / own[0], headers)
     # A build tool waits for the export's own files to change. The headers are shared, and are best left alone.
-    for name in dict.fromkeys([*(own if options.depfile else ()), *stale]):
-        output.write_file(folder / name, files[name])
+    due = {*stale, *(own if options.depfile else ())}
+    # The rule's target comes last, so that it is never up to date before the rest is.
+    output.write_files(texts | {folder / name: files[name] for name in reversed(files) if name in due})
 
 
 def _generate(options: argparse.Namespace) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import keyword
 import re
@@ -54,8 +55,16 @@ def run(options: argparse.Namespace) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
     )
-    for path, template in _FILES.items():
-        text = environment.get_template(template).render(package=package)
-        output.write_file(directory / path.format(package=package), text)
+    texts = {
+        directory / path.format(package=package): environment.get_template(template).render(package=package)
+        for path, template in _FILES.items()
+    }
+    try:
+        output.write_files(texts)
+    except BaseException:
+        for folder in {path.parent for path in texts} - {directory}:  # or a second attempt would be refused
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        raise
     print(f"Created the package `{package}` in {directory}. To test it:\n\n  cd {shlex.quote(str(directory))}")
     print("  pip install pytest\n" * (importlib.util.find_spec("pytest") is None) + "  python -m pytest")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from kt._errors import Error
+from kt._files import write_whole
 from kt.cli.status import UsageError
 
 
@@ -28,19 +30,24 @@ def spare_hand_written(path: Path, mark: str, *, help: str) -> None:
         raise Error(f"{path} exists, and kt did not write it", help=help)
 
 
-def write_file(path: Path, text: str) -> None:
-    """Write a file, creating its folders as needed. Its bytes are the same on every system."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode(errors="surrogateescape"))
-    except FileExistsError as error:
-        raise Error(f"cannot write {path}: {error.filename} is not a folder") from None
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+def write_files(texts: Mapping[Path, str]) -> None:
+    """Write all of the files or none, creating their folders as needed. Their bytes are the same on every system."""
+    for path in texts:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:
+            raise Error(f"cannot write {path}: {error.filename} is not a folder") from None
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror}") from None
+    write_whole({str(path): text.encode(errors="surrogateescape") for path, text in texts.items()})
+
+
+def spare_python(path: Path) -> None:
+    """For a path from the command line, where it is easy to put the kernel's own file by mistake."""
+    if path.suffix.lower() == ".py":
+        raise UsageError(f"this would write generated text to the Python file {path}")
 
 
 def write_generated(path: Path, text: str) -> None:
-    """Write to a path from the command line, where it is easy to put the kernel's own file by mistake."""
-    if path.suffix.lower() == ".py":
-        raise UsageError(f"this would write generated text to the Python file {path}")
-    write_file(path, text)
+    spare_python(path)
+    write_files({path: text})

@@ -13,7 +13,8 @@ from kt import _programs
 from kt._abi import VECTOR_BYTES, ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, Program, ScalarSpec, Signature
 from kt._annotations import Access, DeclaredArray, DeclaredScalar
 from kt._dtypes import DType, int64
-from kt._errors import CallError, Error, HintError, TileUnsupportedFeatureError
+from kt._errors import CallError, HintError, TileUnsupportedFeatureError
+from kt._files import write_whole
 from kt._kernel import Kernel
 from kt._leaves import Leaves, flatten
 from kt.compilation._constraints import (
@@ -109,12 +110,8 @@ def export_kernel(
 def _write(file: Any, cubin: bytes) -> None:
     if hasattr(file, "write"):
         file.write(cubin)
-        return
-    try:
-        with open(os.fspath(file), "wb") as opened:
-            opened.write(cubin)
-    except OSError as error:
-        raise Error(f"cannot write {os.fsdecode(file)}: {error.strerror}") from None
+    else:
+        write_whole({os.fsdecode(file): cubin})
 
 
 def _join(programs: dict[str, Program]) -> str:
