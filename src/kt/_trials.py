@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -22,7 +24,6 @@ _Item = TypeVar("_Item")
 _ROUNDS = 3  # candidates take turns, so that a card that heats up slows them all alike
 _ROUND_US = 10_000
 _SAMPLES_A_ROUND = range(2, 21)
-_BAR_WIDTH = 24
 _MOST_FAILURES_SHOWN = 8
 
 
@@ -64,8 +65,9 @@ def compile_all(trials: Sequence[Trial], title: str, *, quiet: bool) -> None:
 
     pool = ThreadPoolExecutor(min(len(trials), os.cpu_count() or 1))
     try:
-        for future in _progress([pool.submit(trial.compile) for trial in trials], f"compiling {title}", quiet):
-            future.result()
+        with _progress([pool.submit(trial.compile) for trial in trials], f"compiling {title}", quiet) as futures:
+            for future in futures:
+                future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -81,7 +83,7 @@ def time_all(
         stack.enter_context(gpu.driver.using(gpu.card))
         flush = stack.enter_context(timing.l2_flusher(gpu)) if flush_l2 else None
         counts: dict[int, int] = {}
-        for trial in _progress(ready * _ROUNDS, f"timing {title}", quiet):
+        for trial in stack.enter_context(_progress(ready * _ROUNDS, f"timing {title}", quiet)):
             if trial.error or not trial.launcher:
                 continue
             call = trial.call
@@ -116,15 +118,22 @@ def reason(trial: Trial) -> str:
     return trial.error.message.partition("\n")[0] if trial.error else ""
 
 
-def _progress(items: Sequence[_Item], title: str, quiet: bool) -> Iterable[_Item]:
-    return items if quiet or not (sys.stderr and sys.stderr.isatty()) else _with_bar(items, title)
+def _progress(items: Sequence[_Item], title: str, quiet: bool) -> AbstractContextManager[Iterable[_Item]]:
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
+    if quiet or not (is_notebook or (sys.stderr and sys.stderr.isatty())):
+        return nullcontext(items)
+    bar: AbstractContextManager[Iterable[_Item]] = _bar_class()(items, f"kt: {title}", leave=False, miniters=1)
+    return bar
 
 
-def _with_bar(items: Sequence[_Item], title: str) -> Iterator[_Item]:
-    try:
-        for done, item in enumerate(items):
-            bar = ("#" * (_BAR_WIDTH * done // len(items))).ljust(_BAR_WIDTH, ".")
-            print(f"\rkt: {title} [{bar}] {done}/{len(items)}", end="", file=sys.stderr, flush=True)
-            yield item
-    finally:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+@functools.cache
+def _bar_class() -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # without ipywidgets, a notebook gets a bar of text
+        from tqdm.auto import tqdm
+    from tqdm.std import TqdmDefaultWriteLock
+
+    # By default a bar leaves a thread running, and its lock settles the start method of `multiprocessing`.
+    bar_class: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar_class.set_lock(TqdmDefaultWriteLock.th_lock)
+    return bar_class
