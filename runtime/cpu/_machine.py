@@ -9,7 +9,7 @@ import threading
 
 from kt import templates
 from kt._errors import SetupError
-from kt.runtime import cache, settings
+from kt.runtime import cache, settings, temporary
 from kt.runtime.cpu._toolchain import build_library, toolchain_id
 
 _HOST = templates.ROOT / "host"
@@ -60,11 +60,11 @@ def _load_bytes(binary: bytes, mode: int) -> ctypes.CDLL:
         except OSError as error:
             problems.append(error)
     raise SetupError(
-        f"cannot load a library built for the CPU: {problems[0]}",
-        help="TMPDIR or KT_CACHE_DIR must name a folder from which programs may run",
+        f"cannot load a library built for the CPU from {temporary.described()}: {problems[0].strerror or problems[0]}",
+        help="set TMPDIR to a writable folder that has room, and from which programs may run",
     )
 
 
 # A child must not inherit a launch that is half done, nor a lock that no thread of its own will release.
-if hasattr(os, "register_at_fork"):
+if hasattr(os, "register_at_fork"):  # Windows imports this package, to be refused by it
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

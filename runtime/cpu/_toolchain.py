@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import importlib.util
 import os
@@ -12,13 +13,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from kt._errors import SetupError, TileCompilerExecutionError
-from kt.runtime import deadline, lines
+from kt.runtime import cache, cpu_support, deadline, lines, temporary
 
 _FLAGS = (
     "-std=c++17",
@@ -37,6 +36,7 @@ _FLAGS = (
     "-ffp-contract=off",  # results must not depend on whether this processor has FMA
     "-U_FORTIFY_SOURCE",  # its longjmp refuses to leave a fiber's stack
 )
+_UNIT = "unit.cpp"
 _MOST_LOG_LINES = 30
 
 
@@ -50,23 +50,24 @@ def toolchain_id() -> str:
 def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
     """Compile one translation unit into a shared library. `what` names it in an error."""
     command = _compiler()
-    with tempfile.TemporaryDirectory(prefix="kt-") as folder:
-        unit, library = Path(folder, "unit.cpp"), Path(folder, "unit.so")
-        unit.write_text(source, encoding="utf-8")
+    with temporary.folder_with({_UNIT: source}) as folder:
+        library = Path(folder, "unit.so")
         try:
-            status, complaints = _run([*command, *_FLAGS, unit.name, "-o", library.name, *flags], folder)
+            status, complaints = _run([*command, *_FLAGS, _UNIT, "-o", library.name, *flags], folder)
         except OSError as error:
             raise SetupError(f"cannot run the C++ compiler {command[0]}: {error.strerror}") from None
         if status == 0 and library.exists():
             return library.read_bytes()
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="kt-", suffix=".cpp", delete=False) as saved:
-        saved.write(source)
-    log = complaints.replace(unit.name, saved.name).splitlines()
-    places = (lines.origin_of(source, int(number)) for number in re.findall(rf"{unit.name}:(\d+):\d+:", complaints))
+    for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+        if reason in complaints:
+            raise temporary.unusable(reason)
+    saved = cache.save_for_reading(cache.digest(source), ".cpp", source)
+    log = complaints.replace(_UNIT, str(saved or _UNIT)).splitlines()
+    places = (lines.origin_of(source, int(number)) for number in re.findall(rf"{_UNIT}:(\d+):\d+:", complaints))
     raise TileCompilerExecutionError(
         "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MOST_LOG_LINES]]),
         next(filter(None, places), None),
-        help=f"the source is saved as {saved.name}; if the compiler handles C++17, this is a bug in kt",
+        help=f"the source is saved as {saved}; " * bool(saved) + "if the compiler handles C++17, this is a bug in kt",
     )
 
 
@@ -75,6 +76,7 @@ def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
     with subprocess.Popen(
         command,
         cwd=folder,
+        env=os.environ | {"TMPDIR": folder, "LANGUAGE": "C"},  # its own files go there too, and kt reads its messages
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -95,6 +97,7 @@ def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
 
 
 def _compiler() -> tuple[str, ...]:
+    cpu_support.require()
     return _find_compiler(os.environ.get("CXX", "").strip(), os.environ.get("PATH"))
 
 
@@ -109,7 +112,7 @@ def _find_compiler(chosen: str, search_path: str | None) -> tuple[str, ...]:
         if program := shutil.which(name, path=search_path):
             return (os.path.abspath(program),)
     wheel = importlib.util.find_spec("ziglang")
-    if wheel and wheel.origin and sys.platform != "win32":
+    if wheel and wheel.origin:
         return (str(Path(wheel.origin).with_name("zig")), "cc")
     raise SetupError(
         "running kernels on the CPU needs a C++ compiler, and there is none",

@@ -6,14 +6,13 @@ import functools
 import importlib
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from kt._abi import Foreign
 from kt._errors import CompileError
-from kt.runtime import cache
+from kt.runtime import cache, temporary
 
 Files = Mapping[str, str]  # text by absolute path
 
@@ -72,24 +71,24 @@ def digest(sources: Sequence[Foreign], files: Files) -> str:
     return cache.digest(repr([(source.include_dirs, source.link) for source in sources]), *texts)
 
 
-@contextmanager
-def mirrored(files: Files) -> Iterator[str]:
-    """Yield a folder under which each file lies at its own absolute path.
+def mirrored(files: Files) -> AbstractContextManager[str]:
+    """Return a temporary folder under which each file lies at its own absolute path.
 
     A compiler that reads these sees exactly what the cache's key was made from, and cites the originals.
     """
-    with tempfile.TemporaryDirectory(prefix="kt-") as root:
-        for path, text in files.items():
-            copy = Path(root + path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(f'#line 1 "{cited(path)}"\n{text}', encoding="utf-8", errors="surrogateescape")
-        yield root
+    return temporary.folder_with({under(".", path): f'#line 1 "{cited(path)}"\n{text}' for path, text in files.items()})
+
+
+def under(root: str, path: str) -> str:
+    """Return the place of a file or a folder in a mirror. A drive of Windows becomes a folder."""
+    drive, rest = os.path.splitdrive(path)
+    return (root + (drive and f"/{re.sub('[:?]', '', drive)}") + rest).replace(os.sep, "/")
 
 
 def with_linked(source: str, sources: Sequence[Foreign], root: str) -> str:
     """Add the files that define functions. In one translation unit they need no linker, and can be inlined."""
     linked = dict.fromkeys(path for each in sources for path in each.link)
-    return source + "".join(f'\n#include "{root}{path}"\n' for path in linked)
+    return source + "".join(f'\n#include "{under(root, path)}"\n' for path in linked)
 
 
 @functools.cache

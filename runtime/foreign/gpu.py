@@ -65,7 +65,7 @@ def _attempt(
     supplied = standard.headers(host=False) | templates.headers(source)
     headers = {name: templates.guarded(name, text) for name, text in supplied.items()}
     with files.mirrored(texts) as root:
-        folders = [*(root + folder for folder in files.include_dirs(sources)), *files.nvidia_dirs()]
+        folders = [*(files.under(root, folder) for folder in files.include_dirs(sources)), *files.nvidia_dirs()]
         options = [*(flag for flag in flags if flag != "-minimal"), "-default-device", *(f"-I{f}" for f in folders)]
         return nvrtc.compile_source(files.with_linked(source, sources, root), _UNIT, headers, options, wanted)
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import re
-import tempfile
-from pathlib import Path
 
 from kt import templates
 from kt._abi import Program
 from kt._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
-from kt.runtime import cpu, nvrtc
+from kt.runtime import cpu, nvrtc, temporary
 from kt.runtime.foreign import files, gpu, standard, static_shared
 from kt.runtime.foreign.conflicts import refuse_conflicts
 
@@ -27,14 +25,12 @@ def build(program: Program) -> bytes:
     source = "".join(f'#include "{name}"\n' for name in ("kt/host/cuda.h", *twins)) + program.source
     for each in program.foreign:
         source = source.replace(each.preamble, static_shared.in_arena(each.preamble))
+    # The unit has kt's headers pasted in, so these files must not bring them again.
+    pasted = templates.headers(source, host=True)
+    headers = {name: "" if name in pasted else text for name, text in standard.headers(host=True).items()}
     with files.mirrored({path: static_shared.in_arena(text) for path, text in texts.items()}) as root:
-        with tempfile.TemporaryDirectory(prefix="kt-") as supplied:
-            # The unit has kt's headers pasted in, so these files must not bring them again.
-            pasted = templates.headers(source, host=True)
-            for name, text in standard.headers(host=True).items():
-                Path(supplied, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(supplied, name).write_text("" if name in pasted else text, encoding="utf-8")
-            folders = [supplied, *(root + folder for folder in files.include_dirs(program.foreign))]
+        with temporary.folder_with(headers) as supplied:
+            folders = [supplied, *(files.under(root, folder) for folder in files.include_dirs(program.foreign))]
             flags = [
                 *(f"-I{f}" for f in folders),
                 *(f"-D{templates.guard(name)}" for name in pasted),

@@ -77,7 +77,7 @@ def test_no_compiler_says_what_to_install(monkeypatch, tmp_path):
 
 
 def test_rejected_source_is_saved(monkeypatch, tmp_path):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path))
     with pytest.raises(TileCompilerExecutionError, match="undeclared_name") as caught:
         cpu.build(Program("k", kernel("ptx/thread", "", "undeclared_name();"), "sm_80", (), (), (32, 1, 1)))
     (saved,) = tmp_path.iterdir()

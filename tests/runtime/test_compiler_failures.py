@@ -65,8 +65,7 @@ def test_rejected_source_cites_the_python_line_and_is_saved(alter, monkeypatch, 
     assert all("nonsense" in line for line in cited) and len(cited) == (line_info == "0")
 
 
-def test_a_launch_cites_the_line_that_its_back_end_rejects(alter, monkeypatch, tmp_path):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_a_launch_cites_the_line_that_its_back_end_rejects(alter):
     alter(lambda program: {"source": program.source.replace("1.5f", "nonsense")})
     with pytest.raises(kt.TileCompilerExecutionError, match="nonsense") as caught:
         fresh(spoiled)[1](vector(), vector())
