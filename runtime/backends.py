@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from kt._abi import Program
 from kt._errors import Error, LaunchError, SetupError
 from kt._target import OLDEST_ARCH
-from kt.runtime import binaries, driver, failures, frames, nvrtc, settings, variables
+from kt.runtime import binaries, cpu_support, driver, failures, frames, nvrtc, settings, variables
 from kt.runtime.driver import Driver, TensorMapGeometry
 from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
 
@@ -172,8 +172,10 @@ def choose(ordinal: int | None) -> Cpu | Gpu:
     """Return the back end for arrays on a card, or for a launch whose arrays name none."""
     wanted = settings.backend()
     if wanted == "cpu":
+        cpu_support.require()
         return _CPU
     if wanted == "auto" and ordinal is None and isinstance(reason := driver.find(), str):
+        cpu_support.require(no_gpu=reason)
         _announce_cpu(reason)
         return _CPU
     return gpu(ordinal)
