@@ -7,12 +7,12 @@ one that does, as do the first lines of a wrapped statement and the head of a lo
 from __future__ import annotations
 
 import dataclasses
-import linecache
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from kt import _texts
 from kt._abi import Program
 from kt._errors import CompileError, Location, TileCompilerExecutionError
 
@@ -53,7 +53,7 @@ def origin_of(source: str, number: int) -> Location | None:
 
 def locate(filename: str, line: int) -> Location:
     """Return the span of a whole line of Python."""
-    text = linecache.getline(filename, line).rstrip()
+    text = "".join(_texts.lines_of(filename)[line - 1 : line]).rstrip()
     return Location(filename, line, len(text) - len(text.lstrip()), len(text), text)
 
 
@@ -67,7 +67,9 @@ def citing(kernel: Location | None) -> Iterator[None]:
             error.loc = kernel
         elif kernel and isinstance(error, TileCompilerExecutionError) and not error.loc.text:
             if error.loc.filename == os.path.basename(kernel.filename):
-                error.loc = locate(kernel.filename, error.loc.line)
+                # The kernel may have come from another machine, or its file may have been edited.
+                is_same_file = locate(kernel.filename, kernel.line).text == kernel.text
+                error.loc = (locate if is_same_file else Location)(kernel.filename, error.loc.line)
             else:
                 error.loc = dataclasses.replace(error.loc, caller=kernel)
         raise

@@ -39,3 +39,8 @@ def assign(source: Foreign, symbol: str, content: bytes) -> None:
         _contents[_key(source)][symbol] = content
         for write in _writers[_key(source)]:
             write(symbol, content)
+
+
+def are_assigned(source: Foreign | None = None) -> bool:
+    """Return whether a variable of this C++, or else of any, has been set."""
+    return any(list(_contents.values())) if source is None else bool(_contents.get(_key(source)))

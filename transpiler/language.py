@@ -157,3 +157,6 @@ __all__ = [
     "static_iter", "store", "store_advanced_indexing", "sub", "sum", "tan", "tanh", "topk", "transpose", "truediv",
     "trunc", "unpack_from_bytes", "where", "wrapping_add", "wrapping_mul", "wrapping_sub", "zeros",
 ]  # fmt: skip
+
+for _renamed in (abs, max, min, pow, print, round, sum):
+    _renamed.__module__ = __name__  # pickle looks a function up by its name, which its own module leaves to Python

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import io
-import linecache
 import os
 import warnings
 import weakref
-from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from kt import _arrivals, _texts
+from kt._arrivals import with_nested
+from kt._errors import Location
+from kt.transpiler import annotation_names
 
 _MOST_VERSIONS = 8
 
@@ -19,6 +24,7 @@ class Snapshot(NamedTuple):
     code: CodeType  # a function can be given other code, as IPython's autoreload does
     lines: list[str]  # of the whole file or notebook cell
     is_file: bool  # so it may have been edited between the import and the snapshot
+    filename: str
 
 
 # Equal code objects from different files hash alike, so snapshots are kept by function.
@@ -28,36 +34,67 @@ _versions: dict[str, list[list[str]]] = {}  # the texts that each file has been 
 
 def snapshot(function: FunctionType) -> Snapshot | None:
     """Return the text that `function` was compiled from, as first seen, or None if Python kept none."""
-    found = _snapshots.get(function)
-    if (found is None or found.code is not function.__code__) and (found := _take(function)):
+    code, found = function.__code__, _snapshots.get(function)
+    if found is not None and found.code is code:
+        return found
+    if origin := _arrivals.origin_of(code):
+        _arrivals.add_globals(function, origin.names)
+        # A class that a worker sends back replaces its methods at home, so they must not return without their text.
+        vars(function).setdefault("__kt_parcel__", _arrivals.Parcel([(code, origin)]))
+        found = Snapshot(code, _split(origin.text), origin.is_file, origin.filename) if origin.text else None
+    else:
+        found = snapshot_of_code(code, function.__globals__)
+    if found:
         _snapshots[function] = found
     return found
 
 
-def _take(function: FunctionType) -> Snapshot | None:
-    code = function.__code__
-    try:
-        linecache.checkcache(code.co_filename)
-        lines = _as_python_counts(linecache.getlines(code.co_filename, function.__globals__))
-    except (OSError, UnicodeError, SyntaxError):
-        lines = []
-    if not lines and os.path.isfile(code.co_filename):  # unlike linecache, an import lets a comment have any bytes
-        with contextlib.suppress(OSError), open(code.co_filename, encoding="utf-8-sig", errors="replace") as file:
-            lines = file.readlines()
-    if code.co_filename not in _versions and not os.path.isfile(code.co_filename):
-        return Snapshot(code, lines, is_file=False) if lines else None
-    earlier = [version for version in _versions.get(code.co_filename, ()) if version != lines]
-    versions = _versions[code.co_filename] = [lines, *earlier][:_MOST_VERSIONS]
+@functools.lru_cache(maxsize=64)
+def _split(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()
+
+
+def filename_of(code: CodeType, namespace: dict[str, Any]) -> str:
+    is_lost = code.co_filename == _arrivals.NO_FILE
+    return str(is_lost and namespace.get("__file__") or code.co_filename)
+
+
+def snapshot_of_code(code: CodeType, namespace: dict[str, Any]) -> Snapshot | None:
+    """Look for the text of code whose globals are `namespace` on this machine."""
+    filename = filename_of(code, namespace)
+    lines = _texts.lines_of(filename, namespace)
+    if filename not in _versions and not os.path.isfile(filename):
+        return Snapshot(code, lines, False, filename) if lines else None
+    earlier = [version for version in _versions.get(filename, ()) if version != lines]
+    versions = _versions[filename] = [lines, *earlier][:_MOST_VERSIONS]
     if earlier:  # the file has been edited, but another function may have brought in the text that was imported
         lines = next((version for version in versions if _defines(version, code)), lines)
-    return Snapshot(code, lines, is_file=True) if lines else None
+    return Snapshot(code, lines, True, filename) if lines else None
 
 
-def _as_python_counts(lines: list[str]) -> list[str]:
-    """Notebooks split a cell with `splitlines`, which also breaks at a form feed or U+2028, where Python does not."""
-    if all(line.endswith("\n") for line in lines[:-1]):
-        return lines
-    return io.StringIO("".join(lines), newline=None).readlines()
+def lacking_names(function: FunctionType) -> list[str]:
+    """Return the names in the annotations of a function that may have stayed behind in another process."""
+    if not _arrivals.is_stray(function) or (found := snapshot(function)) is None:
+        return []
+    wanted = {name.text for name in annotation_names.in_code(found.code, "".join(found.lines))}
+    known = {name for code in with_nested(found.code) for name in (*code.co_freevars, *code.co_varnames)}
+    return sorted(wanted.difference(known, function.__globals__, function.__builtins__))  # type: ignore[attr-defined, unused-ignore]
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """Return the annotations of a function or class, or none if Python 3.14 cannot evaluate them yet."""
+    try:
+        return inspect.get_annotations(owner)
+    except NameError:
+        return {}
+
+
+def location_of(function: FunctionType) -> Location:
+    """Return the span of a function's first line, which has no text if Python kept none."""
+    code, found = function.__code__, snapshot(function)
+    text = "".join(found.lines[code.co_firstlineno - 1 : code.co_firstlineno]).rstrip() if found else ""
+    filename = filename_of(code, function.__globals__)
+    return Location(filename, code.co_firstlineno, len(text) - len(text.lstrip()), len(text), text)
 
 
 def _defines(lines: list[str], code: CodeType) -> bool:
@@ -67,14 +104,7 @@ def _defines(lines: list[str], code: CodeType) -> bool:
             module = compile("".join(lines).removeprefix("\ufeff"), code.co_filename, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         return False
-    return code in _with_nested(module)
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    pending = [code]
-    while pending:
-        yield (current := pending.pop())
-        pending += [constant for constant in current.co_consts if isinstance(constant, CodeType)]
+    return code in with_nested(module)
 
 
 def remember(function: FunctionType) -> None:
@@ -82,13 +112,14 @@ def remember(function: FunctionType) -> None:
     pending, seen = [function], {function}
     while pending:
         if snapshot(current := pending.pop()) is not None:
-            helpers = {each for each in _named_by(current) if type(each) is FunctionType} - seen
+            helpers = {each for each in named_by(current) if type(each) is FunctionType} - seen
             seen |= helpers
             pending += [helper for helper in helpers if not (helper.__module__ or "").startswith("kt.")]
 
 
-def _named_by(function: FunctionType) -> list[object]:
-    names = {name for code in _with_nested(function.__code__) for name in code.co_names}
+def named_by(function: FunctionType) -> list[object]:
+    """Return the globals, defaults and cells that a function may read, and what it may read of those modules."""
+    names = {name for code in with_nested(function.__code__) for name in code.co_names}
     found = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # its variable is not assigned yet
@@ -103,7 +134,7 @@ def text_of(function: FunctionType) -> str | None:
         return None
     code = function.__code__
     first = code.co_firstlineno - 1
-    end = max(first + 1, *(line or 0 for each in _with_nested(code) for _, _, line in each.co_lines()))
+    end = max(first + 1, *(line or 0 for each in with_nested(code) for _, _, line in each.co_lines()))
     # The last lines may have left no instructions, as an `assert` does under `python -O`.
     for number in range(end, len(found.lines) if code.co_name != "<lambda>" else 0):
         if found.lines[number].strip()[:1] not in ("", "#"):

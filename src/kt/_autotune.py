@@ -14,6 +14,7 @@ from kt._candidates import OPEN, Candidate, Rule, Space, listed
 from kt._errors import CallError, CompileError, TuningError
 from kt._hints import Hints
 from kt._kernel import GridLike, Kernel
+from kt._lazy import lazy
 from kt._leaves import flatten, is_compound
 from kt._parameters import MISSING, Parameters
 from kt._signatures import constant_key
@@ -28,7 +29,7 @@ class TunedKernel(Kernel):
     def __init__(self, kernel: Kernel, candidates: Sequence[Candidate], key: Rule | None, prune: Rule | None) -> None:
         super().__init__(kernel._pyfunc, kernel._hints, kernel._grid, kernel._local_names)
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
-        self._last_chosen = kernel
+        self._last_chosen, self._has_new_hints = kernel, kernel._has_new_hints
         self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
         self._forwards: dict[object, tuple[_entries.QuickLaunch]] = {}  # and in front of that, for flat arguments
 
@@ -149,7 +150,18 @@ class TunedKernel(Kernel):
     def _newest_program(self) -> Program | None:
         return self._last_chosen._newest_program()
 
-    @functools.cached_property
+    def _parts(self) -> dict[str, Any]:
+        tuning = {"candidates": self._candidates, "key": self._key, "prune": self._prune}
+        return self._untuned._parts() | tuning
+
+    def _assemble(self, parts: Mapping[str, Any]) -> None:
+        if "candidates" not in parts:
+            raise CallError(f"`{parts['function'].__name__}` was tuned where it was pickled, but is not here")
+        untuned = Kernel.__new__(Kernel)
+        untuned._assemble(parts)
+        TunedKernel.__init__(self, untuned, parts["candidates"], parts["key"], parts["prune"])
+
+    @lazy
     def _space(self) -> Space:
         return Space(self._untuned, self._candidates, self._key, self._prune)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from typing import Any, NamedTuple, Union, get_type_hints
+from typing import Any, NamedTuple, Union
+
+from kt._arrivals import field_annotations
 
 
 class Kind(enum.IntEnum):
@@ -210,7 +212,7 @@ def as_element_dtype(value: object) -> DType | None:
     """As `as_dtype`, and for a frozen dataclass whose fields all have dtypes, the struct that holds it."""
     if not (isinstance(value, type) and dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen):  # type: ignore[attr-defined]
         return as_dtype(value)
-    hints = get_type_hints(value)
+    hints = field_annotations(value)
     members = {field.name: as_element_dtype(hints[field.name]) for field in dataclasses.fields(value)}
     fields = tuple(Field(name, member) for name, member in members.items() if member)
     return struct_of(fields, value) if fields and len(fields) == len(members) else None

@@ -18,8 +18,11 @@ from kt._dispatch import Dispatcher
 from kt._entries import Entries
 from kt._errors import CallError, Error, HintError, LaunchError
 from kt._hints import ByTarget, Hints
+from kt._lazy import lazy
 from kt._leaves import flatten
+from kt._luggage import Luggage
 from kt._parameters import MISSING, Parameters, enclosing_names
+from kt._pickling import Refusal, Traveller
 from kt._signatures import example_arguments, inspect_call
 from kt.runtime import arrays, backends, binaries, lines, settings, streams
 from kt.runtime.frames import DERIVED
@@ -77,7 +80,7 @@ class CompiledKernel:
         return _display.cell_output(f"{self.name} for {self.target}: {resources}", body)
 
 
-class Kernel:
+class Kernel(Traveller):
     """A function that runs on the GPU. Launch it as `kernel[grid](*arguments)`."""
 
     __name__: str
@@ -88,7 +91,7 @@ class Kernel:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._pyfunc = function  # cuTile's name, which programs use
-        location = lines.locate(function.__code__.co_filename, function.__code__.co_firstlineno)
+        location = source.location_of(function)
         self._hints = dataclasses.replace(hints, location=location if location.text else None)
         self._grid: Any = DERIVED if grid is None else grid
         self._local_names = local_names
@@ -101,24 +104,23 @@ class Kernel:
         self._launch: Callable[..., None] = self._enter_on_stream
 
     # Annotations are read at first use, so that they can name what is defined later and importing never fails.
-    @functools.cached_property
+    @lazy
     def _parameters(self) -> Parameters:
         return Parameters.of(self._pyfunc, self._local_names)
 
-    @functools.cached_property
+    @lazy
     def _dispatcher(self) -> Dispatcher:
-        # Threads can get here together. All must leave with the same dispatcher, or each would compile.
-        made = Dispatcher(self._pyfunc, self._parameters, self._hints, self._install, self._trace)
-        kept: Dispatcher = self.__dict__.setdefault("_dispatcher", made)
-        return kept
+        return Dispatcher(self._pyfunc, self._parameters, self._hints, self._install, self._trace)
 
-    @functools.cached_property
+    @lazy
     def _dependent(self) -> Kernel:
         """This kernel, for launches that may start before the stream's last kernel has ended."""
         return self._with(dataclasses.replace(self._hints, dependent=True))
 
     def _with(self, hints: Hints) -> Kernel:
-        return Kernel(self._pyfunc, hints, self._grid, self._local_names)
+        made = Kernel(self._pyfunc, hints, self._grid, self._local_names)
+        made._has_new_hints = True
+        return made
 
     def _hide_entries(self) -> None:
         kind = type(self)
@@ -127,6 +129,11 @@ class Kernel:
         )
 
     def _install(self, entries: Entries) -> None:
+        for entry in entries:
+            vars(entry)["__kt_refusal__"] = Refusal(
+                f"`{self.__name__}[grid]` and `{self.__name__}.over(shape)` cannot be pickled",
+                help="send the kernel itself, and give it its grid where it is launched",
+            )
         self._entry, self._launch = entries
 
     def _enter(self, grid: GridLike, /, *arguments: Any, **keywords: Any) -> None:
@@ -287,8 +294,15 @@ class Kernel:
             text = "".join(f"// {line}\n" for line in str(error).splitlines())
         return _display.cell_output(f"kt kernel {self.__name__}", text)
 
-    def __reduce__(self) -> str:
-        return self._pyfunc.__qualname__  # pickled by name and never copied, as a function is
+    def _parts(self) -> dict[str, Any]:
+        grid = None if self._grid is DERIVED else self._grid
+        return {"function": self._pyfunc, "hints": self._hints, "grid": grid, "local_names": self._local_names}
+
+    def _assemble(self, parts: Mapping[str, Any]) -> None:
+        Kernel.__init__(self, parts["function"], parts["hints"], parts["grid"], parts["local_names"])
+
+    def _luggage(self, parts: Mapping[str, Any]) -> object:
+        return Luggage(*parts.values())
 
     def __repr__(self) -> str:
         return f"<kt kernel {self._pyfunc.__qualname__}>"
@@ -340,6 +354,9 @@ class _Decorator:
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, Kernel)
 
+    def __reduce__(self) -> str:
+        return self._decorator.__name__
+
 
 if not TYPE_CHECKING:
     transpile = _Decorator(transpile)
@@ -352,13 +369,15 @@ def function(*, host: bool = False, tile: bool = True) -> Callable[[_Function], 
 def function(func: Any = None, /, *, host: bool = False, tile: bool = True) -> Any:
     """Mark a helper that kernels call, and return it unchanged.
 
-    Any plain function can be a helper. Marking one takes its source now, so a later edit of the file cannot affect it.
+    Any plain function can be a helper. Marking one takes its source now, so a later edit of the file cannot affect it,
+    and cloudpickle sends the source wherever it sends the helper.
     `host` and `tile` are accepted for cuTile's sake: a helper can always be called from both sides.
     """
 
     def decorate(helper: _Function) -> _Function:
         if isinstance(helper, FunctionType):
             source.remember(helper)
+            vars(helper)["__kt_luggage__"] = Luggage(helper)
         return helper
 
     return decorate if func is None else decorate(func)

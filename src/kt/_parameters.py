@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Annotated, Any, NoReturn, TypeVar
 
+from kt import _arrivals
 from kt._annotations import (
     BARE,
     ArrayAnnotation,
@@ -25,6 +26,7 @@ from kt._annotations import (
 )
 from kt._dtypes import as_dtype
 from kt._errors import Error, LaunchError, Location, TileSyntaxError, TileTypeError
+from kt.transpiler import source
 
 MISSING: Any = inspect.Parameter.empty
 _NO_DEFAULTS: Mapping[str, object] = types.MappingProxyType({})
@@ -127,16 +129,20 @@ def fields_of(kind: type[Any]) -> dict[str, Parameter]:
     """Return a parameter for each field of a dataclass or a named tuple, in order."""
     names = kind._fields if issubclass(kind, tuple) else [field.name for field in dataclasses.fields(kind)]  # type: ignore[attr-defined]
     found = {name: Parameter(name) for name in names}
+    constructor = _arrivals.constructor_of(kind)
+    is_stray = constructor is not None and _arrivals.is_stray(constructor)
     for base in reversed(kind.__mro__):
-        scope: tuple[dict[str, Any], dict[str, Any]] = getattr(sys.modules.get(base.__module__), "__dict__", {}), {}
+        scope = getattr(sys.modules.get(base.__module__), "__dict__", {}), _arrivals.field_names(base)
         for name, annotation in inspect.get_annotations(base).items():
             try:
                 if name in found:
                     found[name] = _interpret(Parameter(name), annotation, scope)
             except Exception as error:  # evaluating an annotation runs the user's code
                 # A class inside a function may name that function's variables, which are gone by now.
-                if not isinstance(error, NameError) or "Constant" in str(annotation):
-                    raise TileTypeError(f"the annotation of `{kind.__name__}.{name}` is not valid: {error}") from None
+                if not isinstance(error, NameError) or "Constant" in str(annotation) or is_stray:
+                    problem = f"the annotation of `{kind.__name__}.{name}` is not valid: {error}"
+                    help = "define the class in a module that this process can import" if is_stray else None
+                    raise TileTypeError(problem, help=help) from None
     return found
 
 
@@ -203,13 +209,11 @@ class Parameters(tuple[Parameter, ...]):
 
 def _locate(function: FunctionType, name: str) -> Location:
     """Find a parameter in the function's header."""
-    import linecache
-
-    code = function.__code__
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    code, found = function.__code__, source.snapshot(function)
+    filename, lines = (found.filename, found.lines) if found else (code.co_filename, [])
     in_header = False
     for number, text in enumerate(lines[code.co_firstlineno - 1 :], code.co_firstlineno):
         in_header = in_header or text.lstrip().startswith("def ")
         if in_header and (match := re.search(rf"\b{re.escape(name)}\b(?=\s*[:,=)])", text)):
-            return Location(code.co_filename, number, match.start(), match.end(), text.rstrip("\r\n"))
-    return Location(code.co_filename, code.co_firstlineno)
+            return Location(filename, number, match.start(), match.end(), text.rstrip("\r\n"))
+    return Location(filename, code.co_firstlineno)

@@ -100,7 +100,7 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
         return objects.construct(frame, function, positional, keywords)
     if is_named_tuple_class(function):
         return objects.construct_tuple(frame, function, positional, keywords)
-    if isinstance(function, FunctionType) and function.__code__ is contexts.MANAGER_CODE:
+    if isinstance(function, FunctionType) and function.__code__ == contexts.MANAGER_CODE:  # cloudpickle copies it
         return contexts.Manager(_enter(frame, frame.reads.attribute(function, "__wrapped__"), positional, keywords))
     if isinstance(function, FunctionType | closures.Closure):
         unnamed = [value for value in values_in((*positional, *keywords.values())) if value.name is None]

@@ -169,7 +169,11 @@ def _reachable_members(item: Any, names: Collection[str]) -> list[str]:
 
 def is_generated(function: FunctionType) -> bool:
     """Whether `dataclass` or `namedtuple` wrote it."""
-    return getattr(inspect.unwrap(function), "__code__", function.__code__).co_filename == "<string>"
+    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    # cloudpickle may have dropped the name of the file.
+    is_dataclasses = getattr(code, "co_qualname", "").startswith("__create_fn__.")
+    is_namedtuples = str(function.__globals__.get("__name__")).startswith("namedtuple_") and code.co_name == "<lambda>"
+    return code.co_filename == "<string>" or is_dataclasses or is_namedtuples
 
 
 def _is_users_scalar(item: Any) -> bool:

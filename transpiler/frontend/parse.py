@@ -15,6 +15,7 @@ from types import CodeType, FunctionType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from kt import _arrivals
 from kt._errors import CompileError, Location, TileSyntaxError
 from kt.transpiler import source
 from kt.transpiler.frontend import limits
@@ -22,6 +23,8 @@ from kt.transpiler.frontend.outline import Outline
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Key = tuple[str, int]  # a function's name and first line
+
+_STRAY_HELP = "put @kt.function above it, or above the function that defines it, so that cloudpickle sends all it needs"
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,26 @@ def parse(function: FunctionType) -> Parsed:
 def _parse(function: FunctionType) -> Parsed:
     code = function.__code__
     snapshot = source.snapshot(function)
+    is_stray = _arrivals.is_stray(function)
+    if snapshot is None and is_stray:
+        raise CompileError(f"`{code.co_name}` came from another process without its source text", help=_STRAY_HELP)
     if snapshot is None:
         raise CompileError(
             f"Python kept no source text for `{code.co_name}`, which was defined in {code.co_filename}",
             help="define it in a file or a notebook cell; for generated text, put its lines in `linecache.cache` "
             "under the file name given to `compile`",
         )
-    filename = code.co_filename
+    filename = snapshot.filename
     first = "".join(snapshot.lines[code.co_firstlineno - 1 : code.co_firstlineno]).rstrip("\r\n")
     start = Location(filename, code.co_firstlineno, text=first)
     limits.check_length(code.co_name, len(source.text_of(function) or ""), start)  # before the file is parsed
     definition = _find(code, snapshot)
+    if definition is None and is_stray:
+        problem = f"`{code.co_name}` came from another process without its source text, and {filename} differs here"
+        raise CompileError(problem, help=_STRAY_HELP)
+    if lacking := source.lacking_names(function):
+        problem = f"`{code.co_name}` came from another process without `{lacking[0]}`, which an annotation names"
+        raise CompileError(problem, start, help=_STRAY_HELP)
     if definition is None:
         raise CompileError(
             f"{filename} was edited after `{code.co_name}` was imported from it, so its text is not what was imported",
@@ -192,5 +204,10 @@ def _nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _essence(code: CodeType) -> object:
-    constants = [_essence(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
-    return code.co_code, code.co_names, code.co_varnames, constants
+    return code.co_code, code.co_names, code.co_varnames, list(map(_constant, code.co_consts))
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, frozenset):  # its order depends on how it was made
+        return sorted(map(repr, value))
+    return _essence(value) if isinstance(value, CodeType) else repr(value)

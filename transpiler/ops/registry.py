@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import keyword
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +15,8 @@ from kt.transpiler.ir.types import Type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-BUILTINS: set[Callable[..., Any]] = set()  # the front end calls these, where it would inline any other function
+# The front end calls these, where it would inline any other function. A `kt.extern` function leaves when it is freed.
+BUILTINS = cast(set[Callable[..., Any]], weakref.WeakSet())
 METHODS: dict[tuple[type[Type], str], Callable[..., Any]] = {}
 ATTRIBUTES: dict[tuple[type[Type], str], Callable[[Value], Any]] = {}
 FUNCTION_PARAMETERS: dict[Callable[..., Any], str] = {}

@@ -14,16 +14,20 @@ from typing import TYPE_CHECKING, Any
 
 from kt._abi import Foreign
 from kt._annotations import Access, DeclaredArray, DeclaredScalar
+from kt._arrivals import field_annotations
 from kt._dtypes import DType, as_dtype, float32, float64
 from kt._errors import CallError, Location, TileSyntaxError, TileTypeError
 from kt._foreign import ordering, sources
 from kt._foreign.sources import BuildOptions
+from kt._lazy import lazy
+from kt._luggage import Luggage
 from kt._parameters import Parameters, enclosing_names
-from kt.runtime.lines import locate
+from kt.runtime import variables
 from kt.transpiler.emit.names import identifier
 from kt.transpiler.foreign.declarations import Declaration, ParameterType, Pointer, Struct, ValueType
 from kt.transpiler.ir.builder import is_building
 from kt.transpiler.ops.registry import host_builtin
+from kt.transpiler.source import location_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -94,11 +98,7 @@ def _declare(
 ) -> Callable[..., Any]:
     if not isinstance(function, FunctionType):
         raise CallError(f"a declaration is a Python function, but got {function!r}", help="put it right above a `def`")
-    local_names = enclosing_names(function)
-
-    @functools.cache
-    def declaration() -> Declaration:  # at first use, so that annotations can name what is defined later
-        return complete(_read(function, local_names, structs))
+    declared = _Declared(function, enclosing_names(function), structs, complete)
 
     @functools.wraps(function)
     def in_kernel(*positional: Any, **keywords: Any) -> Any:
@@ -108,16 +108,48 @@ def _declare(
 
         bound = inspect.signature(function).bind(*positional, **keywords)
         bound.apply_defaults()
-        return calls.call(declaration(), bound.arguments)
+        return calls.call(declared.declaration, bound.arguments)
 
-    # All that the generated code depends on, for the cache.
-    vars(in_kernel)["__kt_extern__"] = lambda: (declaration(), function.__defaults__, function.__kwdefaults__)
+    declared.in_kernel = in_kernel
+    vars(in_kernel)["__kt_extern__"] = declared
     return host_builtin(in_kernel)
+
+
+class _Declared:
+    in_kernel: Callable[..., Any]
+
+    def __init__(
+        self,
+        function: FunctionType,
+        local_names: Mapping[str, object],
+        structs: Mapping[type, str],
+        complete: Callable[[Declaration], Declaration],
+    ) -> None:
+        self._function, self._local_names, self._structs, self._complete = function, local_names, structs, complete
+
+    @lazy
+    def declaration(self) -> Declaration:  # at first use, so that annotations can name what is defined later
+        return self._complete(_read(self._function, self._local_names, self._structs))
+
+    def __call__(self) -> tuple[Any, ...]:
+        """Return all that the generated code depends on, for the cache."""
+        return self.declaration, self._function.__defaults__, self._function.__kwdefaults__
+
+    def __getstate__(self) -> dict[str, Any]:
+        """cloudpickle has made a copy of `in_kernel`. The C++ files are looked for again where that arrives."""
+        if variables.are_assigned():
+            sources.refuse_to_send_constants(self.declaration.source, self._function.__name__)
+        state = {name: value for name, value in vars(self).items() if name != "declaration"}
+        return {"_luggage": Luggage(self._function, self._local_names), **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        host_builtin(self.in_kernel)
 
 
 def _read(function: FunctionType, local_names: Mapping[str, object], structs: Mapping[type, str]) -> Declaration:
     name = function.__name__
-    location = locate(function.__code__.co_filename, function.__code__.co_firstlineno)
+    location = location_of(function)
     try:
         annotations = inspect.get_annotations(function, locals=dict(local_names), eval_str=True)
     except Exception as error:  # evaluating an annotation runs the user's code
@@ -142,7 +174,7 @@ def _read(function: FunctionType, local_names: Mapping[str, object], structs: Ma
 
 def _value_type(annotation: Any, structs: Mapping[type, str], what: str, location: Location) -> ValueType:
     if isinstance(annotation, type) and getattr(getattr(annotation, "__dataclass_params__", None), "frozen", False):
-        hints = typing.get_type_hints(annotation) if _has_strings(annotation) else {}
+        hints = field_annotations(annotation) if _has_strings(annotation) else {}
         fields = tuple(
             (field.name, _value_type(hints.get(field.name, field.type), structs, f"`{field.name}` of {what}", location))
             for field in dataclasses.fields(annotation)

@@ -35,8 +35,8 @@ _TYPE_WORDS = {"bool", "char", "const", "double", "float", "int", "long", "short
 class CudaFile:
     """A file of CUDA C++. Nothing is compiled until one of its kernels is asked for."""
 
-    def __init__(self, path: str, source: Foreign) -> None:
-        self._path, self._source = path, source
+    def __init__(self, path: str, found: str, source: Foreign) -> None:
+        self._path, self._found, self._source = path, found, source
         self._kernels: dict[object, Kernel] = {}
 
     def kernel(
@@ -95,6 +95,7 @@ class CudaFile:
         function.__name__ = function.__qualname__ = name
         function.__annotations__ = {n: self._annotation(name, n, type) for n, type in zip(names, types, strict=True)}
         vars(function)["__kt_program__"] = program
+        vars(function)["__kt_recipe__"] = _Recipe(self, name, shared_bytes)
         return function
 
     def _heads(self) -> dict[str, str]:
@@ -115,8 +116,34 @@ class CudaFile:
         assert type.dtype
         return Annotated[Any, DeclaredScalar(type.dtype)]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        sources.refuse_to_send_constants(self._source, self._path)
+        return _reopen, (self._path, self._found, self._source)
+
+    def __deepcopy__(self, memo: object) -> CudaFile:
+        return self
+
     def __repr__(self) -> str:
         return f"<kt CUDA file {self._path}>"
+
+
+def _reopen(path: str, found: str, source: Foreign) -> CudaFile:
+    if not os.path.isfile(found):
+        help = "a pickle holds only the path of C++, so put the file in the same place on every machine"
+        raise CompileError(f"there is no file {found}", source.location, help=help)
+    return CudaFile(path, found, source)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """Is pickled in place of a kernel's function, and arrives as one."""
+
+    file: CudaFile
+    name: str
+    shared_bytes: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaFile._function, (self.file, self.name, self.shared_bytes)
 
 
 def _parameter_names(head: str, count: int) -> list[str]:
@@ -146,4 +173,4 @@ def load_cuda(path: sources.PathLike, /, **options: Unpack[BuildOptions]) -> Cud
     if found is None:
         raise CompileError(f"there is no file {path}", location, help=f"it was looked for in {', '.join(folders)}")
     source = sources.describe(found, None, options, location)
-    return CudaFile(path, dataclasses.replace(source, preamble=f"{_IMPLIED_BY_NVCC}\n{source.preamble}"))
+    return CudaFile(path, found, dataclasses.replace(source, preamble=f"{_IMPLIED_BY_NVCC}\n{source.preamble}"))

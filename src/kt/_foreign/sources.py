@@ -10,6 +10,7 @@ from typing import TypedDict
 
 from kt._abi import Foreign
 from kt._errors import CallError, CompileError, HintError, Location
+from kt.runtime import variables
 
 PathLike = str | os.PathLike[str]
 
@@ -60,6 +61,15 @@ def describe(header: str | None, text: str | None, options: BuildOptions, locati
     lines += [f'#include "{header}"'] if header else []
     lines += [textwrap.dedent(text).strip("\n").rstrip()] if text else []
     return Foreign("\n".join(lines), location, tuple(dict.fromkeys((folder, *include_dirs))), defines, link)
+
+
+def refuse_to_send_constants(source: Foreign, name: str) -> None:
+    """Where the C++ arrived, its variables would be zero."""
+    if variables.are_assigned(source):
+        raise CallError(
+            f"`{name}` cannot be pickled, since kt.set_constant has set a variable of its C++ in this process",
+            help="call kt.set_constant in the process that launches it, and not before it is sent",
+        )
 
 
 def _items(defines: object) -> Iterable[tuple[str, object]]:
