@@ -159,4 +159,4 @@ __all__ = [
 ]  # fmt: skip
 
 for _renamed in (abs, max, min, pow, print, round, sum):
-    _renamed.__module__ = __name__  # pickle looks a function up by its name, which its own module leaves to Python
+    _renamed.__qualname__ += "_"  # the name that it has in its own module, where pickle looks for it
