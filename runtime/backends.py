@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from kt._abi import Program
 from kt._errors import Error, LaunchError, SetupError
 from kt._target import OLDEST_ARCH
-from kt.runtime import binaries, cpu_support, driver, failures, frames, nvrtc, settings, variables
+from kt.runtime import binaries, cpu_support, driver, failures, frames, nvrtc, nvrtc_builds, settings, variables
 from kt.runtime.driver import Driver, TensorMapGeometry
 from kt.runtime.scratch import DeviceScratch, HostScratch, Scratch
 
@@ -83,7 +83,7 @@ class Gpu:
         self._encode_tensor_map = functools.lru_cache(_MOST_TENSOR_MAPS)(self._encode)
         if self.card.arch < OLDEST_ARCH:
             raise SetupError(
-                f"the {self.name} is sm_{self.card.arch}, but NVRTC 13 compiles for sm_{OLDEST_ARCH} or later",
+                f"the {self.name} is sm_{self.card.arch}, but kt needs sm_{OLDEST_ARCH} or later",
                 help="with KT_BACKEND=cpu, kernels run on the CPU instead",
             )
 
@@ -104,6 +104,7 @@ class Gpu:
                 f"with KT_ARCH=sm_{arch}, `{program.name}` uses instructions that the {self.name} lacks",
                 help="unset KT_ARCH",
             )
+        nvrtc_builds.require_loadable(cuda)
         target = program.target if arch == card.arch else f"sm_{card.arch}"
         cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
         handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), failures.label(program)
@@ -147,7 +148,8 @@ class Gpu:
         problem = f"`{program.name}` cannot be loaded on the {self.name}: {error.message}"
         if error.status in failures.BAD_BINARY:
             versions = f"NVRTC is {nvrtc.version()}, and the driver supports CUDA {self.driver.version_text}"
-            return SetupError(f"{problem}\n{versions}; their major versions must agree", help=driver.UPGRADE_HELP)
+            help = "update NVIDIA's driver, or set KT_NVRTC to an NVRTC that is no newer than the driver's CUDA"
+            return SetupError(f"{problem}\n{versions}", help=help)
         if error.status == failures.INVALID_VALUE and program.shared_bytes:
             limit = self.card.shared_bytes
             help = f"its {program.shared_bytes} bytes of dynamic shared memory, with any static, must fit in {limit}"

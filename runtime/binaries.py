@@ -11,7 +11,7 @@ from kt import templates
 from kt._abi import Program
 from kt._errors import TileUnsupportedFeatureError
 from kt._target import MAX_THREADS, Target
-from kt.runtime import cache, deadline, nvrtc
+from kt.runtime import cache, deadline, nvrtc, nvrtc_builds
 
 _ELF = b"\x7fELF"
 
@@ -50,12 +50,10 @@ def _cubin(program: Program, target: str, flags: Sequence[str]) -> nvrtc.Output:
     if program.foreign:
         from kt.runtime.foreign import gpu
 
-        nvrtc.require_target(target)
         return gpu.compile_unit(program.source, program.foreign, flags, [program.name] if program.symbol else []).output
     key = cache.digest(program.source, cache.sources_digest("kt.templates"), nvrtc.identity(), *flags)
 
     def make() -> bytes:
-        nvrtc.require_target(target)
         try:
             output = nvrtc.compile_source(
                 program.source, f"{program.name}.cu", templates.headers(program.source), flags
@@ -66,7 +64,8 @@ def _cubin(program: Program, target: str, flags: Sequence[str]) -> nvrtc.Output:
             raise rejections.by_nvrtc(program, target, key, str(rejection)) from None
         return json.dumps([output.ptx, output.log]).encode() + b"\n" + output.cubin
 
-    return cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name), _decode_cubin)
+    with nvrtc_builds.named_in_a_miss():
+        return cache.get_or_make("cubin", key, lambda: deadline.limited(make, program.name), _decode_cubin)
 
 
 def _decode_cubin(content: bytes) -> nvrtc.Output:

@@ -16,11 +16,15 @@ from kt.runtime.failures import DriverError
 from kt.runtime.views import BadArray
 
 TENSOR_MAP_BYTES = 128
+OLDEST_RELEASE = "r535"
 
+_OLDEST_VERSION = 12020  # of CUDA, which that release supports
 _TRAIL_LENGTH = 256
 _EVENT_DISABLE_TIMING = 2
 _LEGACY_STREAM_ENTRY_POINT = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
-UPGRADE_HELP = "install NVIDIA's driver r580 or later; with KT_BACKEND=cpu, kernels run on the CPU instead"
+_UPGRADE_HELP = (
+    f"install NVIDIA's driver {OLDEST_RELEASE} or later; with KT_BACKEND=cpu, kernels run on the CPU instead"
+)
 _SPAWN_HELP = 'start child processes with multiprocessing.get_context("spawn"), or fork before the first launch'
 
 
@@ -43,6 +47,7 @@ class Card(NamedTuple):
     arch: int
     shared_bytes: int  # the most that one block can opt into
     l2_bytes: int
+    has_memory_pools: bool  # fractional vGPUs have none, nor has Windows in TCC mode
     context: int
 
 
@@ -57,21 +62,26 @@ class Driver:
         self.device_count: int = self._call("cuDeviceGetCount")
         # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes, which takes a
         # frame's memory as it lies; cuda.bindings would need a configuration object built for each launch.
-        address = self._call("cuGetProcAddress", b"cuLaunchKernelEx", 12000, _LEGACY_STREAM_ENTRY_POINT)
-        if not address:
-            raise SetupError(f"the driver supports only CUDA {self.version_text}", help=UPGRADE_HELP)
-        self.launch: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        self.launch = self._entry_point("cuLaunchKernelEx")
+        self._elapsed = self._entry_point("cuEventElapsedTime")  # cuda.bindings 13 knows only the form of CUDA 12.8
 
     @property
     def version_text(self) -> str:
-        return f"{self.version // 1000}.{self.version % 1000 // 10}"
+        return _version_text(self.version)
+
+    def _entry_point(self, name: str) -> Callable[..., int]:
+        """Return a function of the driver in the form that it has in the oldest version."""
+        address = self._call("cuGetProcAddress", name.encode(), _OLDEST_VERSION, _LEGACY_STREAM_ENTRY_POINT)
+        if not address:
+            raise SetupError(f"the NVIDIA driver is too old: it lacks {name}", help=_UPGRADE_HELP)
+        return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
     def _call(self, name: str, *arguments: object) -> Any:
         self.refuse_forked_child()
         try:
             status, *results = getattr(self._api, name)(*arguments)
         except RuntimeError as error:  # the bindings raise for a function that the driver lacks
-            raise SetupError(f"the NVIDIA driver is too old: {error}", help=UPGRADE_HELP) from None
+            raise SetupError(f"the NVIDIA driver is too old: {error}", help=_UPGRADE_HELP) from None
         if int(status):
             raise self.error(int(status), name)
         return results[0] if results else None
@@ -108,6 +118,7 @@ class Driver:
             self.arch(ordinal),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             attribute("L2_CACHE_SIZE"),
+            bool(attribute("MEMORY_POOLS_SUPPORTED")),
             int(self._call("cuDevicePrimaryCtxRetain", device)),
         )
 
@@ -258,7 +269,32 @@ class Driver:
         self._call("cuEventRecord", event, stream)
 
     def elapsed_us(self, start: int, end: int) -> float:
-        return float(self._call("cuEventElapsedTime", start, end)) * 1000
+        self.refuse_forked_child()
+        milliseconds = ctypes.c_float()
+        if status := self._elapsed(ctypes.byref(milliseconds), ctypes.c_void_p(start), ctypes.c_void_p(end)):
+            raise self.error(status, "cuEventElapsedTime")
+        return milliseconds.value * 1000
+
+
+def _version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+@functools.cache
+def _installed_version() -> int | None:
+    """Return the version of CUDA that the driver supports. That initialises nothing, so the process may still fork."""
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    return None if library.cuDriverGetVersion(ctypes.byref(version)) else version.value  # a toolkit's stub fails
+
+
+def cuda_major() -> int | None:
+    """Return the major version of CUDA that the driver supports, or None if there is no driver that kt can use."""
+    version = _installed_version() or 0
+    return version // 1000 if version >= _OLDEST_VERSION else None
 
 
 @functools.cache
@@ -268,6 +304,8 @@ def find() -> Driver | str:
         api = importlib.import_module("cuda.bindings.driver")
     except ImportError:
         return "the cuda-bindings package is not installed"
+    if (version := _installed_version()) and version < _OLDEST_VERSION:
+        return f"the NVIDIA driver is older than {OLDEST_RELEASE}, and supports only CUDA {_version_text(version)}"
     try:
         (status,) = api.cuInit(0)
     except (RuntimeError, OSError):  # the bindings raise when there is no library to load
@@ -286,7 +324,7 @@ def require() -> Driver:
     if isinstance(found, str):
         raise SetupError(
             f"there is no GPU to launch on: {found}",
-            help="kt needs NVIDIA's driver r580 or later; with KT_BACKEND=cpu it runs host arrays on the CPU instead",
+            help=f"kt needs NVIDIA's driver {OLDEST_RELEASE} or later; KT_BACKEND=cpu runs host arrays on the CPU",
         )
     return found
 

@@ -1,10 +1,12 @@
-"""NVRTC, typed. It needs neither a GPU nor a driver."""
+"""NVRTC, typed. It needs neither a GPU nor a driver.
+
+It is called through ctypes, since `cuda.bindings.nvrtc` takes whichever build the process has loaded first.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,18 +14,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kt._errors import SetupError
-from kt.runtime import deadline
+from kt._target import OLDEST_ARCH
+from kt.runtime import deadline, driver, nvrtc_builds
+from kt.runtime.nvrtc_builds import Build
 
-# NVRTC's own cache would drop ptxas's log on a hit, and looking for it starts the driver.
-_FLAGS = ("-std=c++17", "-minimal", "--no-cache", "--ptxas-options=-v")
+_FLAGS = ("-std=c++17", "-minimal", "--ptxas-options=-v")
+_ARCH = "-arch="
 _LEVEL = "--ptxas-options=-O"
+_FIRST_THAT_STOPS = (12, 8)
+_FIRST_WITH_A_CACHE = (12, 9)  # which would drop ptxas's log on a hit, and initialises CUDA
 _UNOPTIMISED = "kt: built with opt_level=0, since ptxas may have miscompiled "
-_INSTALL_HELP = 'pip install "cuda-bindings>=13.0.3,<14" "nvidia-cuda-nvrtc>=13.0.88,<14"'
-# The failures of a compilation that are no fault of the source, by `nvrtcResult`.
-_SETUP_FAILURES = {
-    1: "free some memory, or compile fewer kernels at once",
-    7: f"its library nvrtc-builtins is missing or of another release: {_INSTALL_HELP} --force-reinstall",
-}
+_OUT_OF_MEMORY, _BUILTIN_OPERATION_FAILURE = 1, 7  # values of `nvrtcResult`
 
 
 class Rejected(Exception):
@@ -53,48 +54,90 @@ class Output:
         return self.log.partition(_UNOPTIMISED)[2].strip()
 
 
-@functools.cache
 def _api() -> Any:
+    return _load(nvrtc_builds.chosen())
+
+
+@functools.cache
+def _load(build: Build) -> Any:
     try:
-        api = importlib.import_module("cuda.bindings.nvrtc")
-        api.nvrtcVersion()  # loads the library
-    except (ImportError, RuntimeError, OSError) as error:
-        raise SetupError(f"NVRTC cannot be loaded: {error}", help=_INSTALL_HELP) from None
+        ctypes.CDLL(build.builtins)  # so that NVRTC's own search for that name finds it
+        api = ctypes.CDLL(build.library)
+    except OSError as error:
+        raise SetupError(f"{build} cannot be loaded: {error}", help=_reinstall_help(build)) from None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    api.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    if (major.value, minor.value) != build.release:
+        raise SetupError(
+            f"{build.library} is NVRTC {major.value}.{minor.value}, but its nvrtc-builtins is {build.version}",
+            help=_reinstall_help(build),
+        )
+    api.nvrtcGetErrorString.restype = ctypes.c_char_p
     return api
 
 
-def _call(name: str, *arguments: object) -> Any:
-    status, *results = getattr(_api(), name)(*arguments)
-    if int(status):
-        raise SetupError(f"{name} failed with {status.name}")
-    return results[0] if results else None
+def _reinstall_help(build: Build) -> str:
+    package = nvrtc_builds.PACKAGES[build.release[0]]
+    return f"install it again (pip calls it {package}), or choose another build with KT_NVRTC"
+
+
+def _status_name(status: int) -> str:
+    return str(_api().nvrtcGetErrorString(status).decode())
+
+
+def _call(name: str, *arguments: object) -> None:
+    if status := getattr(_api(), name)(*arguments):
+        raise SetupError(f"{name} failed with {_status_name(status)}")
+
+
+def _strings(items: Sequence[bytes]) -> Any:
+    return (ctypes.c_char_p * len(items))(*items)
+
+
+def release() -> tuple[int, int]:
+    return nvrtc_builds.chosen().release
 
 
 def version() -> str:
-    _, major, minor = _api().nvrtcVersion()
-    return f"{major}.{minor}"
+    return nvrtc_builds.chosen().version
 
 
-@functools.cache
 def identity() -> str:
     """Name this build of NVRTC, for cache keys. Its version has no patch number, so the library's size stands in."""
-    release = version()
-    path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path
-    return f"nvrtc {release} {os.path.getsize(path) if path else 0}"
+    build = nvrtc_builds.chosen()
+    return f"nvrtc {build.version} {build.size_bytes}"
 
 
 def flags(target: str, opt_level: int = 3) -> list[str]:
-    return [f"-arch={target}", *_FLAGS, *([f"{_LEVEL}{opt_level}"] if opt_level != 3 else [])]
+    no_cache = ["--no-cache"] if release() >= _FIRST_WITH_A_CACHE else []
+    return [f"{_ARCH}{target}", *_FLAGS, *no_cache, *([f"{_LEVEL}{opt_level}"] if opt_level != 3 else [])]
+
+
+def architectures() -> list[int]:
+    """Return those that both kt and this NVRTC know."""
+    count = ctypes.c_int()
+    _call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+    known = (ctypes.c_int * count.value)()
+    _call("nvrtcGetSupportedArchs", known)
+    return [arch for arch in known if arch >= OLDEST_ARCH]
 
 
 def require_target(target: str) -> None:
     """Raise an error that lists the architectures that NVRTC knows, if `target` is not one."""
-    supported = [int(arch) for arch in _call("nvrtcGetSupportedArchs")]
-    if int(target.removeprefix("sm_").rstrip("af")) not in supported:
-        raise SetupError(
-            f"NVRTC {version()} cannot compile for {target}; it knows {', '.join(f'sm_{arch}' for arch in supported)}",
-            help="choose one of those, or for a newer card run: pip install --upgrade nvidia-cuda-nvrtc",
-        )
+    known = architectures()
+    if int(target.partition("_")[2].rstrip("af")) in known:
+        return
+    build, reason = nvrtc_builds.choice()
+    newest = max(nvrtc_builds.installed(), default=build)
+    if newest.release > build.release:
+        help = f"set KT_NVRTC={newest.version} for the {newest}, whose code needs a driver for CUDA {newest.release[0]}"
+    else:
+        help = nvrtc_builds.install_help(driver.cuda_major())
+    raise SetupError(
+        f"NVRTC {build.version} cannot compile for {target}; it knows {', '.join(f'sm_{arch}' for arch in known)}. "
+        f"kt uses it, as {reason}",
+        help=f"choose one of those, or for a newer card {help}",
+    )
 
 
 def compile_source(
@@ -103,8 +146,11 @@ def compile_source(
     """Compile a translation unit, and instantiate the C++ names in `wanted`. Releases the GIL meanwhile."""
     from kt.runtime import ptxas_faults  # which a warm start does not need
 
+    for option in options:
+        if option.startswith(_ARCH):
+            require_target(option.removeprefix(_ARCH))
     output = _compile_unit(source, filename, headers, options, wanted)
-    fault = ptxas_faults.find(output.cubin)
+    fault = ptxas_faults.find(output.cubin, release())
     if fault is None:
         return output
     unoptimised = [*(option for option in options if not option.startswith(_LEVEL)), f"{_LEVEL}0"]
@@ -116,34 +162,50 @@ def _compile_unit(
     source: str, filename: str, headers: Mapping[str, str], options: Sequence[str], wanted: Sequence[str]
 ) -> Output:
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
-    program = _call("nvrtcCreateProgram", source.encode(), filename.encode(), len(headers), texts, names)
+    program = ctypes.c_void_p()
+    unit = source.encode(), filename.encode(), len(headers), _strings(texts), _strings(names)
+    _call("nvrtcCreateProgram", ctypes.byref(program), *unit)
 
     def fetch(what: str) -> bytes:
-        size = _call(f"nvrtcGet{what}Size", program)
-        buffer = bytes(size + 2)  # the bindings write into it, and the interpreter shares shorter `bytes` objects
+        size = ctypes.c_size_t()
+        _call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
         _call(f"nvrtcGet{what}", program, buffer)
-        return buffer[:size]
+        return buffer.raw[: size.value]
+
+    def lowered(name: str) -> str:
+        symbol = ctypes.c_char_p()
+        _call("nvrtcGetLoweredName", program, name.encode(), ctypes.byref(symbol))
+        return (symbol.value or b"").decode()
 
     try:
         for name in wanted:
             _call("nvrtcAddNameExpression", program, name.encode())
         status = _compile(program, options)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
-        if help := _SETUP_FAILURES.get(int(status)):
-            raise SetupError(f"NVRTC {version()} failed with {status.name}\n{log}".strip(), help=help)
-        if int(status):
-            raise Rejected(log or status.name)
-        symbols = tuple(_call("nvrtcGetLoweredName", program, name.encode()).decode() for name in wanted)
-        return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(errors="replace"), log, symbols)
+        if status:
+            raise _failure(status, log)
+        ptx = fetch("PTX").rstrip(b"\0").decode(errors="replace")
+        return Output(fetch("CUBIN"), ptx, log, tuple(map(lowered, wanted)))
     finally:
-        _api().nvrtcDestroyProgram(program)
+        _api().nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def _compile(program: Any, options: Sequence[str]) -> Any:
+def _failure(status: int, log: str) -> Exception:
+    helps = {  # of the failures that are no fault of the source
+        _OUT_OF_MEMORY: "free some memory, or compile fewer kernels at once",
+        _BUILTIN_OPERATION_FAILURE: f"its library nvrtc-builtins is damaged: {_reinstall_help(nvrtc_builds.chosen())}",
+    }
+    if status in helps:
+        return SetupError(f"NVRTC {version()} failed with {_status_name(status)}\n{log}".strip(), help=helps[status])
+    return Rejected(log or _status_name(status))
+
+
+def _compile(program: ctypes.c_void_p, options: Sequence[str]) -> int:
     # NVRTC asks a callback thousands of times whether to stop, and one in Python would wait for the GIL each time.
     # `strlen` of a flag gives the 0 or 1 that it wants.
     flag = ctypes.create_string_buffer(2)
-    strlen = ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen
-    _call("nvrtcSetFlowCallback", program, ctypes.cast(strlen, ctypes.c_void_p).value, ctypes.addressof(flag))
+    if release() >= _FIRST_THAT_STOPS:
+        _call("nvrtcSetFlowCallback", program, ctypes.CDLL("msvcrt" if os.name == "nt" else None).strlen, flag)
     with deadline.stoppable(lambda: ctypes.memset(flag, 1, 1)):
-        return _api().nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))[0]
+        return int(_api().nvrtcCompileProgram(program, len(options), _strings(list(map(os.fsencode, options)))))

@@ -12,15 +12,18 @@ from collections.abc import Iterator
 _PLOP3, _UPLOP3, _VIMNMX = 0x01C, 0x09C, 0x048  # the low 9 bits of an instruction
 _NO_PREDICATE = 7
 _EXECUTABLE = 4  # a flag of ELF sections
+# The releases of NVRTC that compile this fault's reproducers rightly. Every other is checked, so a new one is too.
+_WITHOUT_THE_MINIMUM_FAULT = ((12, 4), (12, 5), (12, 6), (13, 4), (13, 5))
 
 
-def find(cubin: bytes) -> str | None:
-    """Describe the first computation that may be wrong."""
+def find(cubin: bytes, release: tuple[int, int]) -> str | None:
+    """Describe the first computation that may be wrong in a cubin from this release of NVRTC."""
+    checks_minimum = release not in _WITHOUT_THE_MINIMUM_FAULT
     for low, high in _instructions(cubin):
         opcode = low & 0x1FF
         if opcode in (_PLOP3, _UPLOP3) and _has_lost_a_result(low, high):
             return "a choice between two logical operations on the same truth values"
-        if opcode == _VIMNMX and _has_one_predicate_for_both_halves(high):
+        if opcode == _VIMNMX and checks_minimum and _has_one_predicate_for_both_halves(high):
             return "a comparison of an 8- or 16-bit minimum or maximum with one of its operands"
     return None
 
@@ -41,9 +44,9 @@ def _predicate_results(high: int) -> tuple[int, int]:
 
 
 def _has_lost_a_result(low: int, high: int) -> bool:
-    """ptxas 13.0 to 13.5 fuse `a & b` and `a | b` into one instruction with two truth tables.
+    """Every ptxas from 12.4 to 13.5 fuses `a & b` and `a | b` into one instruction with two truth tables.
 
-    When a later step needs only one of the results, they keep the first, whichever was meant.
+    When a later step needs only one of the results, it keeps the first, whichever was meant.
     """
     first, second = (high >> 8 & 0x1F) << 3 | high & 7, low >> 16 & 0xFF
     fillers = 0, (first << 4 | first >> 4) & 0xFF  # of an instruction that never had a second result
@@ -51,6 +54,6 @@ def _has_lost_a_result(low: int, high: int) -> bool:
 
 
 def _has_one_predicate_for_both_halves(high: int) -> bool:
-    """ptxas 13.0 takes `min(a, b) == a` from the packed 16-bit instruction, and may then swap its operands."""
+    """ptxas 12.8 to 13.3 take `min(a, b) == a` from the packed 16-bit instruction, and may then swap its operands."""
     first, second = _predicate_results(high)
     return bool(high & 0x200) and first == second != _NO_PREDICATE

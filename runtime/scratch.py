@@ -45,9 +45,19 @@ class DeviceScratch:
     @contextmanager
     def lend(self, contents: bytes, stream: int) -> Iterator[int]:
         source = ctypes.create_string_buffer(contents)  # pageable, so the driver has read it when the copy returns
-        with self._cuda.using(self._card), self._cuda.stream_memory(len(contents), stream) as pointer:
+        with self._cuda.using(self._card), self._memory(len(contents), stream) as pointer:
             self._cuda.copy(pointer, ctypes.addressof(source), len(contents), stream)
             yield pointer
+
+    @contextmanager
+    def _memory(self, size_bytes: int, stream: int) -> Iterator[int]:
+        if self._card.has_memory_pools:
+            with self._cuda.stream_memory(size_bytes, stream) as pointer:
+                yield pointer
+        else:
+            with self._cuda.memory(size_bytes) as pointer:
+                yield pointer
+                self._cuda.synchronize(stream)  # only a pool can free memory in a stream's order
 
     def read(self, pointer: int, size_bytes: int, stream: int) -> bytes:
         landing = ctypes.create_string_buffer(size_bytes)

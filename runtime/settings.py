@@ -32,6 +32,14 @@ def arch() -> int | None:
     return parse_arch(value, what="KT_ARCH") if value else None
 
 
+def nvrtc() -> tuple[int, ...] | str:
+    """Return KT_NVRTC: an absolute path, or the numbers of a version such as 12 or 12.8. Unset, it has no numbers."""
+    value = os.environ.get("KT_NVRTC", "").strip()
+    if re.fullmatch(r"([0-9]+(\.[0-9]+)?)?", value):
+        return tuple(int(number) for number in value.split(".") if number)
+    return os.path.abspath(os.path.expanduser(value))
+
+
 def checked() -> bool:
     """Return whether KT_CHECK asks for checked mode."""
     return _flag("KT_CHECK")

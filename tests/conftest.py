@@ -48,3 +48,12 @@ def card_arch():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and _card_arch() is None:
         pytest.skip("needs a GPU")
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any(isinstance(value, str) and value in ("sm_100", "sm_120") for value in values) and _nvrtc_lacks_blackwell():
+        pytest.skip("needs NVRTC 12.8 or later")
+
+
+def _nvrtc_lacks_blackwell():
+    from kt.runtime import nvrtc, nvrtc_builds
+
+    return bool(nvrtc_builds.installed()) and nvrtc.release() < (12, 8)

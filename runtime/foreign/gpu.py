@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kt import templates
 from kt._abi import Foreign
 from kt._errors import CompileError, Location
-from kt.runtime import cache, deadline, nvrtc
+from kt.runtime import cache, deadline, nvrtc, nvrtc_builds
 from kt.runtime.foreign import files, host_code, standard
 from kt.runtime.foreign.conflicts import refuse_conflicts
 from kt.runtime.foreign.files import Files
@@ -56,7 +56,8 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
 
     place = sources[0].location
     title = os.path.basename(place.filename)
-    return cache.get_or_make("unit", key, lambda: deadline.limited(make, title, place), decode)
+    with nvrtc_builds.named_in_a_miss():
+        return cache.get_or_make("unit", key, lambda: deadline.limited(make, title, place), decode)
 
 
 def _attempt(

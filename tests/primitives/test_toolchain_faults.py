@@ -1,6 +1,7 @@
 """Code that NVIDIA's compilers are known to get wrong. Only a GPU shows the wrong values."""
 
 import importlib.util
+import itertools
 import re
 import warnings
 
@@ -11,7 +12,7 @@ from hand_written import kernel, run
 import kt
 from kt import simt, templates
 from kt._abi import Program
-from kt.runtime import binaries, nvrtc
+from kt.runtime import binaries, nvrtc, ptxas_faults
 from support import assert_equal, needs_nvrtc, poisoned, small_integers
 
 # ptxas finds that `always` holds only after it has fused the two operations.
@@ -47,16 +48,36 @@ def test_what_ptxas_miscompiles_is_right(ptx, right):
 
 @needs_nvrtc
 @pytest.mark.parametrize(
-    "ptx, target, last_release",
-    [*((CHOICE, target, 5) for target in ("sm_75", "sm_90a", "sm_120")), (MINIMUM, "sm_90a", 0)],
+    "ptx, target, first, last",
+    [
+        *((CHOICE, target, (12, 4), (13, 5)) for target in ("sm_75", "sm_90a", "sm_120")),
+        (MINIMUM, "sm_90a", (12, 8), (13, 3)),
+    ],
     ids=lambda each: {CHOICE: "choice", MINIMUM: "minimum"}.get(each),
 )
-def test_an_unoptimised_build_is_announced_from_the_cache_too(ptx, target, last_release):
-    if int(nvrtc.version().removeprefix("13.")) > last_release:
-        pytest.skip(f"the fault has been seen up to NVRTC 13.{last_release}")
+def test_an_unoptimised_build_is_announced_from_the_cache_too(ptx, target, first, last):
+    if not first <= nvrtc.release() <= last:
+        pytest.skip(f"the fault has not been seen in NVRTC {nvrtc.version()}")
     for _ in range(2):
         with pytest.warns(RuntimeWarning, match="`k` was built with opt_level=0 .* may have miscompiled a c"):
             binaries.cubin(Program("k", source_of(ptx), target, (), (), (128, 1, 1)), target)
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100"])
+def test_a_release_is_spared_the_check_of_minima_only_if_it_leaves_no_such_trace(target):
+    cubins = []
+    for operation, dtype, operands, test in itertools.product(
+        ["min", "max"], ["s16", "u16"], ["zero, a", "a, zero"], ["eq", "ne"]
+    ):
+        ptx = MINIMUM.replace("min.s16 least, zero, a", f"{operation}.{dtype} least, {operands}")
+        ptx = ptx.replace("zero, 0", "zero, 5").replace("least, 0", "least, 5")  # an unsigned 0 would fold
+        source = source_of(ptx.replace("setp.eq", f"setp.{test}"))
+        cubins.append(nvrtc._compile_unit(source, "k.cu", templates.headers(source), nvrtc.flags(target), ()).cubin)
+    found = [ptxas_faults.find(cubin, nvrtc.release()) for cubin in cubins]
+    assert found == [ptxas_faults.find(cubin, (99, 0)) for cubin in cubins]
+    if nvrtc.release() <= (13, 5):
+        assert any(found) == ((12, 8) <= nvrtc.release() <= (13, 3))
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100", "sm_120"])

@@ -15,6 +15,7 @@ import numpy as np
 from kt.runtime import binaries, cpu
 
 OK = 0
+NOT_SUPPORTED = 801
 FIRST_CONTEXT = 0x1000
 
 
@@ -35,12 +36,16 @@ class FakeCuda:
         self._own_cache = own_cache  # for the host libraries that stand for cubins, which are no part of a test
         self._bindings = bindings
         self._thread = threading.local()
-        self._entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch)
+        self._entry_points = {
+            b"cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(self._launch),
+            b"cuEventElapsedTime": ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(self._elapsed),
+        }
         self._functions = [None]
         self._clock_ms = 0.0
         self._event_times = {}
         self._large_clusters = set()
         self.arch = 90
+        self.has_memory_pools = True
         self.programs = {}  # by cubin
         self.allocations = {}
         self.card_of_pointer = {}
@@ -70,7 +75,7 @@ class FakeCuda:
         return OK, b"as planted"
 
     def cuGetProcAddress(self, name, version, flags):
-        return OK, ctypes.cast(self._entry, ctypes.c_void_p).value, OK
+        return OK, ctypes.cast(self._entry_points[name], ctypes.c_void_p).value, OK
 
     def cuDeviceGetCount(self):
         return OK, 2
@@ -83,6 +88,7 @@ class FakeCuda:
 
     def cuDeviceGetAttribute(self, code, device):
         values = {"MAJOR": self.arch // 10, "MINOR": self.arch % 10, "OPTIN": 232448, "SIZE": 1024}
+        values["SUPPORTED"] = self.has_memory_pools
         return OK, values[code.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):
@@ -179,7 +185,7 @@ class FakeCuda:
         return (OK,)
 
     def cuMemAllocAsync(self, size, stream):
-        return self.cuMemAlloc(size)
+        return self.cuMemAlloc(size) if self.has_memory_pools else (NOT_SUPPORTED, None)
 
     def cuMemFreeAsync(self, pointer, stream):
         return self.cuMemFree(pointer)
@@ -215,8 +221,9 @@ class FakeCuda:
         self.waits.append((stream, self._event_times[event][0]))
         return (OK,)
 
-    def cuEventElapsedTime(self, start, end):
-        return OK, self._event_times[end][1] - self._event_times[start][1]
+    def _elapsed(self, milliseconds, start, end):
+        ctypes.c_float.from_address(milliseconds).value = self._event_times[end][1] - self._event_times[start][1]
+        return OK
 
     def cuEventDestroy(self, event):
         self._event_times.pop(event, None)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,15 +100,14 @@ def test_too_many_bytes_of_parameters_are_no_bug_in_kt(alter):
 
 
 def replace_compiler(monkeypatch, function):
-    api = SimpleNamespace(**{**vars(nvrtc._api()), "nvrtcCompileProgram": function})
-    monkeypatch.setattr(nvrtc, "_api", lambda: api)
+    monkeypatch.setattr(nvrtc._api(), "nvrtcCompileProgram", function)
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("status", ["OUT_OF_MEMORY", "BUILTIN_OPERATION_FAILURE"])
-def test_a_broken_nvrtc_is_no_bug_in_kt(monkeypatch, cache_dir, status):
-    replace_compiler(monkeypatch, lambda *arguments: (getattr(nvrtc._api().nvrtcResult, f"NVRTC_ERROR_{status}"),))
-    with pytest.raises(kt.SetupError, match=status):
+@pytest.mark.parametrize("status, name", [(1, "OUT_OF_MEMORY"), (7, "BUILTIN_OPERATION_FAILURE")])
+def test_a_broken_nvrtc_is_no_bug_in_kt(monkeypatch, cache_dir, status, name):
+    replace_compiler(monkeypatch, lambda *arguments: status)
+    with pytest.raises(kt.SetupError, match=name):
         plain.compile(X)
 
 
@@ -123,8 +121,8 @@ def test_nvrtc_is_stopped_at_the_default_limit(monkeypatch, cache_dir):
 
     def late(*arguments):
         release.wait()
-        statuses.extend(real(*arguments))
-        return statuses
+        statuses.append(real(*arguments))
+        return statuses[-1]
 
     assert 60 <= deadline._limit_seconds <= 600
     monkeypatch.setattr(deadline, "_limit_seconds", 0.01)
@@ -136,7 +134,8 @@ def test_nvrtc_is_stopped_at_the_default_limit(monkeypatch, cache_dir):
         release.set()
     for thread in compilations():
         thread.join()
-    assert [status.name for status in statuses] == ["NVRTC_ERROR_CANCELLED"]
+    outcome = "NVRTC_ERROR_CANCELLED" if nvrtc.release() >= (12, 8) else "NVRTC_SUCCESS"  # older ones cannot be stopped
+    assert list(map(nvrtc._status_name, statuses)) == [outcome]
     assert caught.value.loc.text.endswith("# <-")
     with kt.compiler_timeout(float("inf")):
         replace_compiler(monkeypatch, real)

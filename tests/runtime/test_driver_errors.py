@@ -10,7 +10,7 @@ from fake_cuda import CupyArray, vectors
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt.runtime import driver, failures, nvrtc
+from kt.runtime import failures, nvrtc
 
 ILLEGAL_ADDRESS = 700
 NOTHING = 'extern "C" __global__ void idle() {}'
@@ -104,11 +104,10 @@ def test_static_shared_memory_that_leaves_no_room_is_explained(fake_gpu, handwri
         handwritten(idle, NOTHING, [], shared_bytes=230000)[1](vectors()[0])
 
 
-def test_a_driver_older_than_nvrtc_gets_a_cubin_or_an_error_with_both_versions(fake_gpu):
+def test_a_cubin_that_the_driver_refuses_gets_an_error_with_both_versions(fake_gpu):
     images = []
-    driver.find().version = 12040
     fake_gpu.cuModuleLoadData = lambda image: images.append(image) or (200, None)
-    with pytest.raises(kt.SetupError, match=rf"(?s)NVRTC is {nvrtc.version()}.*CUDA 12\.4.*r580"):
+    with pytest.raises(kt.SetupError, match=rf"(?s)NVRTC is {nvrtc.version()}.*CUDA 13\.0.*KT_NVRTC"):
         launch_shift()
     assert [image[:4] for image in images] == [b"\x7fELF"]
 
@@ -118,12 +117,12 @@ def test_a_function_that_the_driver_lacks_asks_for_a_newer_one(fake_gpu):
         raise RuntimeError('Function "cuModuleLoadData" not found')
 
     fake_gpu.cuModuleLoadData = absent
-    with pytest.raises(kt.SetupError, match="(?s)too old.*cuModuleLoadData.*r580"):
+    with pytest.raises(kt.SetupError, match="(?s)too old.*cuModuleLoadData.*r535"):
         launch_shift()
 
 
 @pytest.mark.parametrize(
-    ("arch", "message"), [(70, "sm_70.*NVRTC 13.*sm_75.*KT_BACKEND=cpu"), (990, r"NVRTC 13\.\d+.*sm_990.*upgrade")]
+    ("arch", "message"), [(70, "sm_70.*sm_75.*KT_BACKEND=cpu"), (990, r"NVRTC 1\d\.\d+.*sm_990.*(upgrade|KT_NVRTC=)")]
 )
 def test_a_card_that_nvrtc_cannot_serve_gets_both_versions_and_the_fix(fake_gpu, arch, message):
     fake_gpu.arch = arch

@@ -1,11 +1,13 @@
 """`kt doctor`, `kt new` and `kt cache`."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
-from kt.runtime import cache, driver
+from kt.runtime import cache, driver, nvrtc_builds
+from support import needs_nvrtc
 
 
 def test_doctor_runs_a_kernel_on_a_sound_machine(command):
@@ -18,7 +20,7 @@ def test_doctor_runs_a_kernel_on_a_sound_machine(command):
     [
         ({"KT_BACKEND": "gpu"}, "KT_BACKEND is 'gpu'", "set it to auto, cuda or cpu"),
         ({"KT_BACKEND": "cpu", "CXX": "no-such-compiler"}, "CXX names no-such-compiler", "set CXX to"),
-        ({"KT_BACKEND": "cuda"}, "no NVIDIA driver is installed", "r580"),
+        ({"KT_BACKEND": "cuda"}, "no NVIDIA driver is installed", "r535"),
     ],
 )
 def test_doctor_gives_the_fix_for_a_fault(command, monkeypatch, settings, fault, fix):
@@ -38,13 +40,59 @@ def test_doctor_finds_a_cache_that_cannot_be_made(command, monkeypatch, tmp_path
     assert status == 1 and "cannot be created" in printed and "set KT_CACHE_DIR" in printed
 
 
+def test_doctor_finds_a_temporary_folder_that_cannot_be_written(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+    monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    status, printed = command("doctor")
+    assert status == 1 and "cannot be written" in printed and "set TMPDIR" in printed and "Traceback" not in printed
+
+
+@needs_nvrtc
+def test_doctor_says_which_nvrtc_it_chose_and_why(command, monkeypatch):
+    build = nvrtc_builds.chosen()
+    monkeypatch.setenv("KT_NVRTC", build.library)
+    [line] = [line for line in command("doctor")[1].splitlines() if line.split()[1] == "NVRTC"]
+    assert line.startswith("ok") and f"{build.version} ({build.library})" in line and "as KT_NVRTC names its" in line
+
+
+def test_doctor_imports_the_frameworks_before_it_starts_cuda(tmp_path):
+    modules = {
+        "torch": "import types; version = types.SimpleNamespace(cuda='13.0')",
+        "jax": "from kt.runtime import driver, nvrtc; assert driver.find.cache_info().misses == 0",
+        "cupy": "raise OSError('libcudart.so.12:\\n no such file')",
+    }
+    for name, text in modules.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    script = """
+import importlib.metadata, types, kt.cli.doctor
+from kt.runtime import driver
+versions = {"torch": "2.11.0", "jax": "0.10.0", "cupy-cuda12x": "14.0", "nvidia-cuda-nvrtc-cu12": "12.9.86"}
+importlib.metadata.distributions = lambda: [types.SimpleNamespace(name=n, version=v) for n, v in versions.items()]
+del kt.cli.doctor._CHECKS["kernel"]  # a launch would want more of PyTorch
+for major in (12, 13):
+    driver.cuda_major = lambda: major
+    kt.cli.main(["doctor"])
+"""
+    settings = os.environ | {"KT_BACKEND": "cpu"}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=settings, capture_output=True, text=True)
+    for expected in [
+        "jax 0.10.0, imported",
+        "cupy-cuda12x 14.0 cannot be imported: OSError: libcudart.so.12: no such file",
+        "torch 2.11.0 is built for CUDA 13, which the driver cannot run",
+        "fix: pip uninstall nvidia-cuda-nvrtc-cu12",
+    ]:
+        assert expected in done.stdout, done.stdout + done.stderr
+
+
 def test_no_framework_is_imported_before_it_is_used():
     script = """
-import sys, kt.cli, kt.cutile
+import sys, kt.cli.doctor, kt.cutile
 from kt import *
 kt.cutile.install()
 from cuda.tile.jax import cutile_call
-kt.cli.main(["doctor"])
+kt.cli.main(["cache", "info"])
+assert all(finding.verdict == "ok" for finding in kt.cli.doctor._kernel())
 sys.exit(", ".join({"torch", "jax", "cupy", "IPython"} & set(sys.modules)) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import importlib.metadata
 import os
 import platform
@@ -10,7 +11,7 @@ import re
 import shlex
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +19,11 @@ import kt
 from kt._errors import Error, SetupError
 from kt._target import OLDEST_ARCH
 from kt.cli.cache import describe
-from kt.runtime import backends, cache, driver, nvrtc, settings
+from kt.runtime import backends, cache, driver, nvrtc, nvrtc_builds, settings
 
 SUMMARY = "check this machine's set-up"
 
-_CUDA_MAJOR = 13
-_DRIVER_HELP = "install NVIDIA's driver r580 or later; in a container, also pass --gpus all"
+_DRIVER_HELP = f"install NVIDIA's driver {driver.OLDEST_RELEASE} or later; in a container, also pass --gpus all"
 _OLDEST = {"torch": (2, 7), "jax": (0, 7)}
 
 
@@ -53,12 +53,10 @@ def _driver() -> Iterator[Finding]:
     if isinstance(cuda := driver.find(), str):
         fix = f"to use a GPU, {_DRIVER_HELP}"
         if "cuda-bindings" in cuda:
-            fix = 'to use a GPU, on Linux or Windows: pip install "cuda-bindings>=13.0.3,<14"'
+            fix = 'to use a GPU, on Linux or Windows: pip install "cuda-bindings>=12.9.4,<14"'
         elif "CUDA_VISIBLE_DEVICES" in os.environ and "installed" not in cuda:
             fix = "check that CUDA_VISIBLE_DEVICES lists a GPU"
         yield Finding("FAULT" if settings.backend() == "cuda" else "note", cuda, fix)
-    elif cuda.version // 1000 < _CUDA_MAJOR:
-        yield Finding("FAULT", f"supports CUDA {cuda.version_text}, but kt needs {_CUDA_MAJOR}.0", _DRIVER_HELP)
     else:
         yield Finding("ok", f"supports CUDA {cuda.version_text}")
 
@@ -85,8 +83,11 @@ def _needed(needed: bool, loss: str, check: Callable[[], str]) -> Iterator[Findi
 def _nvrtc() -> Iterator[Finding]:
     def check() -> str:
         target = f"sm_{backends.default_arch()}"
+        if _runs_on_gpu():
+            nvrtc_builds.require_loadable(driver.require())
         nvrtc.require_target(target)
-        return f"{nvrtc.version()}, which compiles for {target}"
+        build, reason = nvrtc_builds.choice()
+        return f"{build.version} ({build.library}) compiles for {target}; kt uses it, as {reason}"
 
     return _needed(_runs_on_gpu(), "nothing can be compiled for a GPU, though `kt emit` works", check)
 
@@ -111,30 +112,62 @@ def _cache() -> Iterator[Finding]:
         yield Finding("ok", f"{usage.directory}, {describe(usage)}")
 
 
+def _temporary_folder() -> Iterator[Finding]:
+    try:
+        tempfile.TemporaryFile().close()
+    except OSError as error:
+        text = f"cannot be written ({error.strerror}), so kernels can neither run on the CPU nor call C++"
+        yield Finding("note" if _runs_on_gpu() else "FAULT", text, "set TMPDIR to a writable directory")
+    else:
+        yield Finding("ok", tempfile.gettempdir())
+
+
 def _frameworks() -> Iterator[Finding]:
-    """Reads what is installed without importing it, which would take seconds and claim the GPU's memory."""
     versions = {
         (each.name or "").lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()
     }
     cupy = [name for name in versions if re.fullmatch(r"cupy(-cuda\w+)?", name)]
     found = [name for name in ("torch", "jax", *cupy) if name in versions]
-    on_host = {
-        "torch": versions.get("torch", "").endswith("+cpu"),
-        "jax": not any(re.fullmatch(r"jax-cuda\d+-plugin", name) for name in versions),
-    }
-    fixes = {"torch": "install a CUDA build of PyTorch", "jax": f'pip install "jax[cuda{_CUDA_MAJOR}]"'}
+    failures = {name: _import_failure(name.partition("-")[0]) for name in found}
+    major = driver.cuda_major()
+    fixes = {"torch": f"install a build of PyTorch for CUDA {major}", "jax": f'pip install "jax[cuda{major}]"'}
     for name in found:
-        text = f"{name} {versions[name]}"
-        if tuple(map(int, re.findall(r"\d+", versions[name])[:2])) < _OLDEST.get(name, ()):
+        text, builds = f"{name} {versions[name]}", [] if failures[name] else _cuda_builds(name, versions)
+        if failures[name]:
+            yield Finding("note", f"{text} cannot be imported: {failures[name]}", "install it again")
+        elif tuple(map(int, re.findall(r"\d+", versions[name])[:2])) < _OLDEST.get(name, ()):
             yield Finding("note", f"{text} is too old for kt.{name}", f"pip install --upgrade {name}")
-        elif _runs_on_gpu() and on_host.get(name):
+        elif _runs_on_gpu() and name in fixes and not builds:
             yield Finding("note", f"{text} has no GPU support, so its arrays are copied at each launch", fixes[name])
+        elif major and builds and min(builds) > major:
+            fix = fixes.get(name, f"install cupy-cuda{major}x in its place")
+            yield Finding("note", f"{text} is built for CUDA {min(builds)}, which the driver cannot run", fix)
+        elif name == "torch" and builds == [13] and nvrtc_builds.PACKAGES[12] in versions:
+            problem = "is built for CUDA 13, but loads the NVRTC 12 beside it, so its own run-time compiling may fail"
+            yield Finding("note", f"{text} {problem}", f"pip uninstall {nvrtc_builds.PACKAGES[12]}")
         elif name in cupy and len(cupy) > 1:
             yield Finding("note", f"{text} conflicts with another CuPy", "uninstall them all, and install one")
         else:
-            yield Finding("ok", text)
+            yield Finding("ok", f"{text}, imported")
     if not found:
         yield Finding("ok", "none of PyTorch, JAX and CuPy is installed, and kt needs none")
+
+
+def _import_failure(module: str) -> str | None:
+    try:
+        importlib.import_module(module)
+    except Exception as error:  # a broken installation may raise anything
+        return " ".join(f"{type(error).__name__}: {error}".split())
+    return None
+
+
+def _cuda_builds(name: str, installed: Collection[str]) -> list[int]:
+    """Return the major versions of CUDA that a framework is known to be built for."""
+    if name == "torch":
+        built_for = importlib.import_module("torch").version.cuda
+        return [int(built_for.partition(".")[0])] if built_for else []
+    pattern, names = (r"jax-cuda(\d+)-plugin", installed) if name == "jax" else (r"cupy-cuda(\d+)x", [name])
+    return [int(match[1]) for each in names if (match := re.fullmatch(pattern, each))]
 
 
 def _row_sums(x: Any, out: Any) -> None:
@@ -158,12 +191,13 @@ def _kernel() -> Iterator[Finding]:
 
 _CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
     "settings": _settings,
+    "frameworks": _frameworks,  # imports them, so that the other checks meet the libraries that they load
     "driver": _driver,
     "GPU": _cards,
     "NVRTC": _nvrtc,
     "C++ compiler": _host_compiler,
     "cache": _cache,
-    "frameworks": _frameworks,
+    "temporary": _temporary_folder,
     "kernel": _kernel,
 }
 
@@ -179,6 +213,8 @@ def run(options: argparse.Namespace) -> None:
             if error.message in faults:
                 continue  # a bad setting fails every check that reads it
             findings = [Finding("FAULT", error.message, error.help)]
+        except OSError as error:
+            findings = [Finding("FAULT", f"could not be checked: {error}")]
         for finding in findings:
             print(f"{finding.verdict:<6} {subject:<13} {finding.text}", flush=True)
             if finding.fix:
