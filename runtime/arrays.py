@@ -16,7 +16,7 @@ from typing import Any
 from kt._abi import exports_dlpack
 from kt._dtypes import DType, as_dtype
 from kt._errors import LaunchError
-from kt.runtime import array_interface, device_arrays, dlpack
+from kt.runtime import array_interface, device_arrays, dlpack, tensors
 from kt.runtime.views import ANY_CARD, HOST, BadArray, Library, View, element_dtype, make_geometry
 
 NUMPY = Library("NumPy")
@@ -44,61 +44,6 @@ class ArrayLike:
 
     def __repr__(self) -> str:
         return f"ArrayLike({self.dtype}, {self.shape})"
-
-
-# PyTorch
-
-
-@functools.cache
-def _torch_library() -> Library:
-    torch = sys.modules["torch"]
-
-    def public_stream(ordinal: int) -> int:
-        return int(torch.cuda.current_stream(ordinal).cuda_stream)
-
-    def mark_each(tensors: tuple[Any, ...]) -> None:
-        for tensor in tensors:
-            if not tensor.is_inference():
-                torch.autograd.graph.increment_version(tensor)
-
-    # The private functions are ten times as quick, and PyTorch's own compiler relies on them.
-    try:
-        mark_written = torch._C._increment_version
-        mark_written(())
-    except (AttributeError, TypeError, RuntimeError):
-        mark_written = mark_each
-    current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", public_stream)
-    return Library("PyTorch", current_stream, mark_written, torch.Tensor.data_ptr)
-
-
-def _peek_torch(tensor: Any) -> tuple[int, object]:
-    pointer = tensor.data_ptr()
-    alignment = pointer & 15 if pointer else None  # a meta or fake tensor must not share the key of a real one
-    dtype = tensor.dtype
-    lazy = tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
-    return pointer, (dtype, tensor.shape, tensor.stride(), tensor.get_device(), lazy, alignment)
-
-
-def _view_torch(tensor: Any) -> View:
-    if tensor.device.type not in ("cpu", "cuda"):
-        raise BadArray(f"is on the device {tensor.device}, which is neither the host nor a CUDA GPU")
-    dtype = element_dtype(tensor.dtype)
-    if tensor.is_neg():
-        raise BadArray("is a lazily negated view, whose memory holds the wrong sign", "pass its .resolve_neg()")
-    if tensor.is_conj():
-        raise BadArray("is a lazily conjugated view, whose memory holds the wrong sign", "pass its .resolve_conj()")
-    try:
-        pointer, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-    except RuntimeError as error:
-        raise BadArray(f"is not a dense tensor with memory of its own: {error}") from None
-    if not pointer and tensor.numel():
-        raise BadArray(f"is a {type(tensor).__name__} with no memory of its own")
-    strides_bytes = [stride * dtype.itemsize for stride in strides]
-    device = tensor.get_device() if tensor.is_cuda else HOST
-    geometry = make_geometry(
-        pointer, dtype, shape, strides_bytes, device=device, read_only=False, library=_torch_library()
-    )
-    return View(pointer, geometry, tensor.untyped_storage())  # `tensor.data = ...` makes the tensor itself let go
 
 
 # CuPy
@@ -155,7 +100,7 @@ def _peek_other(value: object) -> tuple[object, object]:
 
 
 _DIRECT: tuple[tuple[str, str, _Peek, Callable[[Any], View]], ...] = (
-    ("torch", "Tensor", _peek_torch, _view_torch),
+    ("torch", "Tensor", tensors.peek, tensors.view),
     ("cupy", "ndarray", _peek_cupy, _view_cupy),
     ("numpy", "ndarray", _peek_numpy, _view_numpy),
     (device_arrays.__name__, "DeviceArray", device_arrays.peek, device_arrays.view),
@@ -174,7 +119,7 @@ class _Peekers(dict[type, _Peek]):
     def __missing__(self, kind: type) -> _Peek:
         readers = _direct_readers(kind)
         # A masked array must not share the key of a plain one.
-        peek = readers[0] if readers and not hasattr(kind, "mask") and not _is_traced(kind) else _peek_other
+        peek = readers[0] if readers and not hasattr(kind, "mask") and not tensors.is_fake(kind) else _peek_other
         if len(self) < 256:
             self[kind] = peek
         return peek
@@ -182,15 +127,6 @@ class _Peekers(dict[type, _Peek]):
 
 # `PEEK[type(value)](value)` is an array's pointer and key, or any other value and its type.
 PEEK = _Peekers()
-
-
-def _is_traced(kind: type) -> bool:
-    return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")
-
-
-def has_traced(values: Iterable[object]) -> bool:
-    """Return whether any value is one of the tensors without memory on which PyTorch traces a program."""
-    return any(_is_traced(type(value)) for value in values)
 
 
 def is_direct(value: object) -> bool:

@@ -9,25 +9,29 @@ from typing import Any
 
 from kt._abi import VECTOR_BYTES
 from kt.runtime import arrays
+from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
 
 
-def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> None:
-    """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`."""
-    tensors: dict[int, int] = {}  # from an object's id to the first index that holds it
+def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
+    """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`.
+
+    Return the tensors that do not require grad if the tests pass.
+    """
+    guarded: dict[int, int] = {}  # from an object's id to the first index that holds it
     aligned = []
     for index, array in examples.items():
         path, value, kind = paths[index], f"value{index}", type(array)
-        if kind not in _plain_tensor_types() or not array.data_ptr() or not _tensor_guards():
+        if not _can_guard(array):
             peek = arrays.PEEK[kind]
             snippet.require(f"type({path}) is {{}} and (seen := {{}}({path}))[1] == {{}}", kind, peek, peek(array)[1])
             snippet.require(f"(({value} := seen[0]) or True)")
-        elif (first := tensors.setdefault(id(array), index)) != index:  # PyTorch's guard fails on a repeated tensor
+        elif (first := guarded.setdefault(id(array), index)) != index:  # PyTorch's guard fails on a repeated tensor
             snippet.require(f"{path} is {paths[first]} and ({value} := value{first})")
         else:
             # PyTorch's guard aborts the process on a tensor that has no strides. `data_ptr` raises for all of those
-            # but a nested one, and is zero once the storage has been freed.
-            if len(tensors) == 1:  # a fake tensor warns when it is asked for its pointer, and comes among its like
+            # but a nested one.
+            if len(guarded) == 1:  # a fake tensor warns when it is asked for its pointer, and comes among its like
                 snippet.require(f"type({path}) is {{}}", kind)
             snippet.require(f"not {path}.is_nested and ({value} := {path}.data_ptr())")
             if misalignment := array.data_ptr() % VECTOR_BYTES:
@@ -36,9 +40,40 @@ def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: 
                 aligned.append(value)
     if aligned:
         snippet.require_of_pointers(f"not ({' | '.join(aligned)}) & {VECTOR_BYTES - 1}")
-    if tensors and (make := _tensor_guards()):
-        check = make(*(examples[index] for index in tensors.values()))
-        snippet.require(f"{{}}({', '.join(paths[index] for index in tensors.values())})", check)
+    return _require_guard(snippet, examples, paths)
+
+
+def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str]) -> None:
+    """Add tests that each tensor's storage has memory, and holds all of it. They read `value<index>`."""
+    for index in launcher.tensors:
+        if not (geometry := launcher.arrays[index]).is_empty:
+            path = paths[index]
+            snippet.require(f"(offset := {path}.storage_offset() * {{}}) < value{index}", geometry.dtype.itemsize)
+            snippet.require(f"{path}.untyped_storage().nbytes() - offset >= {{}}", geometry.span()[1])
+
+
+def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
+    """Do `require_same_geometry` for paths that lead to the examples themselves, and require the same pointers."""
+    for index, array in examples.items():
+        if _can_guard(array):
+            snippet.require(f"{paths[index]}.data_ptr() == {{}}", array.data_ptr())
+        else:
+            peek = arrays.PEEK[type(array)]
+            snippet.require(f"{{}}({paths[index]}) == {{}}", peek, peek(array))
+    return _require_guard(snippet, examples, paths)
+
+
+def _can_guard(array: Any) -> bool:
+    return type(array) in _plain_tensor_types() and bool(array.data_ptr()) and _tensor_guards() is not None
+
+
+def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
+    guarded = [index for index, array in examples.items() if _can_guard(array)]
+    distinct = {id(examples[index]): index for index in guarded}.values()
+    if distinct and (make := _tensor_guards()):
+        check = make(*(examples[index] for index in distinct))
+        snippet.require(f"{{}}({', '.join(paths[index] for index in distinct)})", check)
+    return {index for index in guarded if not examples[index].requires_grad}
 
 
 def _plain_tensor_types() -> tuple[type, ...]:
@@ -49,7 +84,7 @@ def _plain_tensor_types() -> tuple[type, ...]:
 
 @functools.cache
 def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
-    """Return a maker of tests of type, dtype, device, shape, strides and lazy signs, all in one C call.
+    """Return a maker of tests of type, dtype, device, shape, strides, lazy signs and `requires_grad`, in one C call.
 
     The class is private to PyTorch, so it is trusted only after it has told apart what it must.
     """
@@ -70,7 +105,9 @@ def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
             sample.conj(),
             sample._neg_view(),
             sample.to("meta"),
+            sample.detach().requires_grad_(),
         )
-        return make if check(sample.detach()) and not any(map(check, unlike)) else None
+        with torch.enable_grad():
+            return make if check(sample.detach()) and not any(map(check, unlike)) else None
     except (AttributeError, TypeError, RuntimeError):
         return None

@@ -15,11 +15,10 @@ from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParame
 from kt.runtime import frames, reports
 from kt.runtime.backends import Loaded
 from kt.runtime.frames import Frame, Grid, GridRule
-from kt.runtime.snippets import hide_from_dynamo
+from kt.runtime.observers import Observers
 from kt.runtime.views import Geometry
 
 _MOST_KEPT_FRAMES = 256
-_MOST_STREAMS = 64  # for which a bound launch keeps a frame
 
 
 class Executable:
@@ -44,15 +43,16 @@ class Launcher:
 
     def __init__(
         self,
+        kernel_name: str,
         executable: Executable,
         geometries: Sequence[Geometry | None],
         members: Mapping[int, range],
         grid_rule: GridRule,
     ) -> None:
         self.executable, self.program, self.grid_rule = executable, executable.program, grid_rule
-        self.written = written_leaves(self.program.written, members)
+        self.written = with_members(self.program.written, members)
         arrays = {index: geometry for index, geometry in enumerate(geometries) if geometry is not None}
-        self.arrays = tuple(arrays)
+        self.arrays = arrays
         tail = executable.layout.array_tail
 
         # For each C++ parameter: the bytes after an array's pointer, a scalar's conversion, a map's geometry, or the
@@ -72,9 +72,12 @@ class Launcher:
                 self.fixed.append(None)
 
         # PyTorch is the only library that wants to hear of writes.
-        self.tracked = tuple(index for index in self.written if arrays[index].library.mark_written)
+        self.tensors = [index for index, array in arrays.items() if array.library.mark_written]
+        self.tracked = [index for index in self.written if index in self.tensors]
         self.announce_writes = arrays[self.tracked[0]].library.mark_written if self.tracked else None
-        self.addresses = {index: array.library.address for index, array in arrays.items() if array.library.address}
+        untouched = with_members(self.program.untouched, members)
+        used = [index for index in self.tensors if index not in untouched]
+        self.observers = Observers(kernel_name, self.tensors, used, self.tracked) if self.tensors else None
         self.current_stream: Callable[[int], int] = _default_stream
         self.ordinal = 0
         for array in arrays.values():
@@ -131,47 +134,17 @@ class Launcher:
             loaded.recover(frame, status)
         loaded.note(loaded.label)
 
-    def mark_written(self, arguments: Sequence[object]) -> None:
+    def announce(self, arguments: Sequence[object]) -> None:
+        """Tell PyTorch of a launch on these leaves, or raise the error with which it refuses one."""
+        if self.observers:
+            self.observers.admit(*(arguments[index] for index in self.tensors))
         if self.announce_writes:
             self.announce_writes(tuple(arguments[index] for index in self.tracked))
 
-    def bind(
-        self, grid: Grid, values: Sequence[Any], arguments: Sequence[object], if_moved: Callable[[], None]
-    ) -> Callable[[], None]:
-        """Return a function that launches on the stream that is current when it is called.
 
-        It calls `if_moved` instead once an array has been given other memory. That must keep the old memory alive.
-        """
-        loaded, current_stream, ordinal = self.executable.loaded, self.current_stream, self.ordinal
-        launch, note, label, mark_written = loaded.launch, loaded.note, loaded.label, self.announce_writes
-        tracked = tuple(arguments[index] for index in self.tracked)
-        movable = tuple((address, arguments[index], values[index]) for index, address in self.addresses.items())
-        by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
-
-        def bound() -> None:
-            for address, array, pointer in movable:
-                if address(array) != pointer:
-                    if_moved()
-                    return
-            stream = current_stream(ordinal)
-            frame = by_stream.get(stream)
-            if frame is None:
-                if len(by_stream) >= _MOST_STREAMS:
-                    by_stream.clear()
-                frame = by_stream[stream] = self.frame(grid, stream, values)
-            if status := launch(*frame.call):
-                loaded.recover(frame, status)
-            note(label)
-            if mark_written:
-                mark_written(tracked)
-
-        hide_from_dynamo(bound)
-        return bound
-
-
-def written_leaves(written: Sequence[int], members: Mapping[int, range]) -> tuple[int, ...]:
-    """Return the arrays that a program may write, with each written list replaced by all that it holds."""
-    return tuple(leaf for index in written for leaf in members.get(index, (index,)))
+def with_members(arguments: Sequence[int], members: Mapping[int, range]) -> tuple[int, ...]:
+    """Return these leaves, with each list replaced by all the arrays that it holds."""
+    return tuple(leaf for index in arguments for leaf in members.get(index, (index,)))
 
 
 def _default_stream(ordinal: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from kt._abi import ArrayParameter, ScalarParameter
 from kt.runtime.frames import DERIVED, Frame
@@ -40,7 +40,7 @@ _BODY = """\
                     pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
     except Exception:
         frame = None
-    if frame is None:
+    if frame is None{or_traced}:
         return {miss}
     if status := submit(*frame.call):
         recover(frame, status)
@@ -61,11 +61,19 @@ def _is_fixed(grid: object) -> bool:
     return grid is DERIVED or all(isinstance(n, numbers.Integral) for n in (grid if type(grid) is tuple else (grid,)))
 
 
-def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_stream: bool, miss: str) -> str:
+def body(
+    snippet: Snippet,
+    launcher: Launcher,
+    paths: Mapping[int, str],
+    without_grad: Collection[int],
+    *,
+    has_stream: bool,
+    miss: str,
+) -> str:
     """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
 
     They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
-    expressions for the arrays themselves.
+    expressions for the arrays themselves, and the tests ensure that the tensors of `without_grad` require none.
     """
     executable, rule = launcher.executable, launcher.grid_rule
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
@@ -114,7 +122,12 @@ def body(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], *, has_
         tests.append(f"x % {rule.multiple} == 0")
     current = "current_stream(ordinal)"
     tracked = "".join(f"{paths[index]}, " for index in launcher.tracked)
+    or_traced = ""
+    if observers := launcher.observers:
+        admit = f"{snippet.name(observers.admit)}({', '.join(paths[index] for index in launcher.tensors)})"
+        or_traced = f" or {observers.condition(snippet, paths, without_grad)} and not {admit}"
     return _BODY.format(
+        or_traced=or_traced,
         limits=rule.limits,
         tests=" and ".join(snippet.tests) or "True",
         values=", ".join(values.values()),

@@ -34,7 +34,6 @@ class Library:
     name: str
     current_stream: Callable[[int], int] | None = None  # of a card
     mark_written: Callable[[tuple[Any, ...]], object] | None = None  # tells the library that these arrays have changed
-    address: Callable[[Any], int] | None = None  # of an array, if the same object can be given other memory
 
 
 class Geometry(NamedTuple):

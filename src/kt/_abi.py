@@ -315,6 +315,7 @@ class Program:
     # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each
     # `ArrayParameter`, so its arrays must be dense and in C order.
     symbol: str = ""
+    untouched: tuple[int, ...] = ()  # arguments of which the kernel reads and writes no element, but only the shape
     slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kt import _entries, _grids
@@ -133,19 +133,17 @@ class TunedKernel(Kernel):
             for each in self._candidates
         ]
 
-    def _written(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> set[int]:
-        given, found, errors = self._given(positional, keywords), set[int](), []
-        candidates = list(self._space.applicable(given).values())
+    def _possible_programs(self, given: Sequence[Any]) -> Iterator[tuple[Program, Sequence[Any]]]:
+        candidates, errors = list(self._space.applicable(given).values()), []
         if settings.cache_only():
             candidates = [self._untimed(given, backends.default_arch())]
         for candidate in candidates:
             try:
-                found |= self._space.kernel_for(candidate)._written(self._space.fill(given, candidate), {})
+                yield from self._space.kernel_for(candidate)._possible_programs(self._space.fill(given, candidate))
             except CompileError as error:  # tuning will skip it
                 errors.append(error)
         if len(errors) == len(candidates):
             raise errors[0]
-        return found
 
     def _newest_program(self) -> Program | None:
         return self._last_chosen._newest_program()

@@ -76,7 +76,7 @@ class Call:
         if self.parameters.members and launcher.executable.loaded.scratch.is_capturing(self.stream):
             problem = "is a list, whose table cannot be copied while a CUDA graph is being captured"
             raise self.parameters.error(next(iter(self.parameters.members)), problem, "pass the arrays as a tuple")
-        launcher.mark_written(self.arguments)  # first, since a checked kernel that faults has written too
+        launcher.announce(self.arguments)  # first, since a checked kernel that faults has written too
         if isinstance(self.backend, Gpu) and (self.staged or self.other_streams or self.must_wait):
             with self.ordered(self.backend):
                 self._run_staged(self.backend, launcher, grid)

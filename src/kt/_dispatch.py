@@ -23,7 +23,7 @@ from kt._leaves import flatten, is_compound
 from kt._parameters import Parameters
 from kt._signatures import constant_key
 from kt._variants import Placed, Plan, Variants
-from kt.runtime import lines
+from kt.runtime import bound, lines
 from kt.runtime.backends import Cpu
 from kt.runtime.frames import DERIVED, Grid
 from kt.runtime.snippets import hide_from_dynamo
@@ -73,7 +73,9 @@ class Dispatcher:
         call = Call(self._parameters, arguments, None)
         placed, extents = self.prepare(grid, call)
 
-        def bound() -> None:
+        def slowly() -> None:
+            if self._trace(given_grid, arguments):
+                return
             again = Call(self._parameters, arguments, None)
             alike = again.backend is call.backend and again.geometries == call.geometries
             alike = alike and again.parameters.key == call.parameters.key
@@ -82,17 +84,17 @@ class Dispatcher:
                 again.run(placed.launcher, extents)
             elif not placed.variant.manifest.still_holds():
                 name = self._parameters.kernel_name
-                problem = f"since `{name}` was bound, an array has moved and something that it compiled in has changed"
+                problem = f"since `{name}` was bound, an array has changed, and so has something that it compiled in"
                 raise LaunchError(problem, help="bind it again")
             else:
                 new_grid = grid if alike else _grids.evaluate(given_grid, self._parameters, arguments, self._hints)
                 moved, new_extents = self.prepare(new_grid, again)
                 again.run(moved.launcher, new_extents)
 
-        hide_from_dynamo(bound)
+        hide_from_dynamo(slowly)
         if call.is_plain and 0 not in extents:
-            return placed.launcher.bind(extents, call.values, call.arguments, if_moved=bound)
-        return bound
+            return bound.bind(placed.launcher, extents, call.arguments, call.values, call.views, otherwise=slowly)
+        return slowly
 
     def forget(self) -> None:
         """Send the next launch down the slow path."""

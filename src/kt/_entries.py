@@ -121,7 +121,8 @@ class Generator:
             elif index not in call.views:
                 snippet.require(f"type(value{index} := {path}) is {{}}", type(value))
         paths = dict(enumerate(leaves.paths))
-        guards.require_same_geometry(snippet, {index: call.arguments[index] for index in call.views}, paths)
+        without_grad = guards.require_same_geometry(snippet, {i: call.arguments[i] for i in call.views}, paths)
+        guards.require_covered(snippet, placed.launcher, paths)
         environment, variables = settings.raw_environment()
         for variable, setting in zip(variables, call.settings, strict=True):
             if setting is None:
@@ -130,7 +131,10 @@ class Generator:
                 snippet.require(f"{{}}[{variable!r}] == {{}}", environment, setting)
         placed.require(snippet)
         misses = f"plain(grid, {self._arguments})", f"on_stream(grid, stream, {self._arguments})"
-        bodies = [quick.body(snippet, placed.launcher, paths, has_stream=bool(i), miss=misses[i]) for i in range(2)]
+        bodies = [
+            quick.body(snippet, placed.launcher, paths, without_grad, has_stream=bool(i), miss=misses[i])
+            for i in range(2)
+        ]
         return self._define(snippet, bodies)
 
     def _define(self, snippet: Snippet, bodies: Sequence[str]) -> Entries:
@@ -147,7 +151,8 @@ def quick_launch(placed: Placed, count: int) -> QuickLaunch:
     placed.require(snippet)
     paths = {index: f"leaf{index}" for index in range(count)}
     inputs = ", ".join([*(f"value{index}" for index in paths), *paths.values()])
-    body = quick.body(snippet, placed.launcher, paths, has_stream=True, miss="False")
+    guards.require_covered(snippet, placed.launcher, paths)
+    body = quick.body(snippet, placed.launcher, paths, (), has_stream=True, miss="False")
     return snippet.define(f"def run(grid, stream, {inputs}):\n{body}    return True\n")
 
 

@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
@@ -24,9 +24,9 @@ from kt._luggage import Luggage
 from kt._parameters import MISSING, Parameters, enclosing_names
 from kt._pickling import Refusal, Traveller
 from kt._signatures import example_arguments, inspect_call
-from kt.runtime import arrays, backends, binaries, lines, settings, streams
+from kt.runtime import backends, binaries, lines, observers, settings, streams
 from kt.runtime.frames import DERIVED
-from kt.runtime.launcher import written_leaves
+from kt.runtime.launcher import with_members
 from kt.runtime.snippets import hide_from_dynamo
 from kt.transpiler import source
 
@@ -147,7 +147,7 @@ class Kernel(Traveller):
 
     def _trace(self, grid: Any, given: Sequence[Any]) -> bool:
         """If PyTorch is tracing these arguments, add the launch to its graph. Return whether it is."""
-        if "torch" not in sys.modules or not arrays.has_traced(flatten(self._parameters, given)[1]):
+        if "torch" not in sys.modules or not observers.is_traced(flatten(self._parameters, given)[1]):
             return False
         from kt.torch import _launches
 
@@ -259,6 +259,16 @@ class Kernel(Traveller):
         """Return an argument for every parameter, in order: the given one, or else what the source settles."""
         return example_arguments(self._parameters, given)
 
+    def _accessed(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[set[int], set[int]]:
+        """Return the id of each array among example arguments whose elements a launch may use, and may write."""
+        used, written = set[int](), set[int]()
+        for program, given in self._possible_programs(self._given(positional, keywords)):
+            leaves, values = flatten(self._parameters, given)
+            untouched = with_members(program.untouched, leaves.members)
+            used |= {id(value) for index, value in enumerate(values) if index not in untouched}
+            written |= {id(values[index]) for index in with_members(program.written, leaves.members)}
+        return used, written
+
     # A tuned kernel answers these for its candidates.
 
     def _given(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
@@ -274,11 +284,9 @@ class Kernel(Traveller):
         defaults = {p.name: p.default for p in self._parameters if p.default is not MISSING}
         return [{"block": self._hints.block, **defaults} if self._hints.block else defaults]
 
-    def _written(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> set[int]:
-        """Return the id of each array among example arguments that a launch may write."""
-        program, _ = _programs.obtain(self._pyfunc, *self._variant(positional, keywords, None))
-        leaves, values = flatten(self._parameters, self._given(positional, keywords))
-        return {id(values[index]) for index in written_leaves(program.written, leaves.members)}
+    def _possible_programs(self, given: Sequence[Any]) -> Iterator[tuple[Program, Sequence[Any]]]:
+        """Yield each program that a launch on example arguments may run, and the arguments that it would get."""
+        yield _programs.obtain(self._pyfunc, *self._variant(given, {}, None))[0], given
 
     def _newest_program(self) -> Program | None:
         return self._dispatcher.newest_program

@@ -21,7 +21,7 @@ from kt._signatures import check_scalars, constant_key, signature_key, signature
 from kt._target import Target
 from kt.runtime import overlap
 from kt.runtime.backends import Backend, Gpu
-from kt.runtime.launcher import Executable, Launcher, written_leaves
+from kt.runtime.launcher import Executable, Launcher, with_members
 from kt.runtime.overlap import Window
 from kt.runtime.snippets import Snippet
 
@@ -135,7 +135,7 @@ class Plan:
                 problem = f"has shape {shape}, but `load_like` reads it like `{name}`, which has shape {wanted}"
                 help = "to broadcast it, leave out its leading axes of extent 1, or declare them as in kt.In[T, 1, int]"
                 raise call.parameters.error(same.argument, problem, help)
-        self._written = written_leaves(self._first.executable.program.written, call.parameters.members)
+        self._written = with_members(self._first.executable.program.written, call.parameters.members)
         for index in self._written:
             if self._arrays[index].read_only:
                 raise call.parameters.error(index, "is read-only, but the kernel writes it", "pass a writable array")
@@ -162,7 +162,9 @@ class Plan:
             if not self._is_disjoint(distances):
                 variant = self._variants.get(replace(variant.signature, disjoint=False), self._backend, self._options)
             rule = _grids.rule_of(variant.executable.program, self._variants.hints, self._derived)
-            launcher = Launcher(variant.executable, self._geometries, self._parameters.members, rule)
+            launcher = Launcher(
+                self._parameters.kernel_name, variant.executable, self._geometries, self._parameters.members, rule
+            )
             if len(self._placed) >= _MOST_PLACEMENTS:
                 self._placed.clear()
             placed = self._placed[distances] = Placed(variant, launcher, self._windows, distances)

@@ -142,7 +142,7 @@ def _check(kernel: Kernel, arguments: Sequence[Any], declared: set[int]) -> None
             help = "list it in static_argnums of jax.jit, or have the kernel load it from an array"
             raise leaves.error(index, "is traced by JAX or is an array, but must be a Python number", help)
     help = "pass OutputPlaceholder(shape, dtype) for a new array, or InputOutput(array) to update one"
-    undeclared = kernel._written(arguments, {}) - declared
+    undeclared = kernel._accessed(arguments, {})[1] - declared
     for index, value in enumerate(values):
         if id(value) in undeclared:
             raise leaves.error(index, "is written by the kernel, but JAX's arrays are immutable", help)

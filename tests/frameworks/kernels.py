@@ -58,3 +58,38 @@ def matmul(a: kt.In, b: kt.In, c: kt.Out):
     for k in range(kt.cdiv(a.shape[1], 64)):
         total = kt.mma(kt.load(a, (m, k), (64, 64)), kt.load(b, (k, n), (64, 64)), total)
     kt.store(c, (m, n), total)
+
+
+@kt.transpile(grid=1)
+def adam(weight, gradient, mean, square, rate: float):
+    g = kt.load(gradient, 0, 64)
+    m, v = 0.9 * kt.load(mean, 0, 64) + 0.1 * g, 0.99 * kt.load(square, 0, 64) + 0.01 * g * g
+    kt.store(mean, 0, m)
+    kt.store(square, 0, v)
+    kt.store(weight, 0, kt.load(weight, 0, 64) - rate * m / (kt.sqrt(v) + 1e-8))
+
+
+@kt.transpile(grid=1)
+def count(like, out):
+    """Reads only the shape of `like`."""
+    out[0] = like.shape[0]
+
+
+@kt.transpile(grid=1)
+def largest(x, index):
+    index[0] = kt.argmax(kt.load(x, 0, 64), axis=0)
+
+
+@kt.transpile(grid=1)
+def add_up(arrays, out):
+    total = kt.zeros((64,), kt.float32)
+    for i in range(len(arrays)):
+        total += kt.load(arrays[i], 0, 64, padding_mode=kt.PaddingMode.ZERO)
+    kt.store(out, 0, total)
+
+
+@kt.transpile(grid=1, block=1)
+def flip(source, target):
+    """One thread copies in order, so the result shows whether the two arrays overlap."""
+    for i in range(source.shape[0]):
+        target[target.shape[0] - 1 - i] = source[i]

@@ -9,12 +9,6 @@ from .kernels import Job, add, increment, multiply, number, scale, split
 torch = pytest.importorskip("torch")
 
 
-@pytest.fixture
-def device(card_arch):
-    torch.compiler.reset()
-    return "cuda" if card_arch else "cpu"
-
-
 def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, fullgraph=True, backend=backend, **options)
 

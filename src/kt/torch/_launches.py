@@ -2,8 +2,8 @@
 
 | Step | Sees | Does |
 |---|---|---|
-| `trace` | Dynamo's variables, or fake tensors | takes the call apart, and files its skeleton as a recipe |
-| `_record` | fake tensors and symbolic numbers | compiles to learn which tensors are written, and calls the operator |
+| `trace` | Dynamo's variables, or a tracer's tensors | takes the call apart, and files its skeleton as a recipe |
+| `_record` | tensors and symbolic numbers | compiles to learn which tensors are written, and calls the operator |
 | `kt::launch` | real tensors, when the graph runs | puts the call together, and launches |
 
 Dynamo traces `trace` itself, and puts `_record` into its graph unopened.
@@ -16,18 +16,20 @@ from typing import Any
 
 import torch
 
-from kt import _grids
 from kt._errors import LaunchError
 from kt._kernel import KERNELS, Kernel
 from kt._leaves import flatten
 from kt._signatures import constant_key
 from kt._skeletons import Skeleton, put_together, take_apart
+from kt.runtime import cache, observers
 from kt.runtime.arrays import ArrayLike
+from kt.torch import _overlap
+from kt.torch._launch_operator import recipes
+from kt.transpiler import source
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 _ANY_SIZE = 16  # stands for a number that depends on a tensor's contents
 
-_recipes: dict[str, tuple[Kernel, Skeleton]] = {}
 _recipe_names: dict[object, str] = {}
 
 
@@ -65,33 +67,63 @@ def _settings(token: str) -> tuple[Any, ...]:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _file(token: str, skeleton: Skeleton) -> str:
+    kernel = KERNELS[token]
+    # A graph may be saved, and must not find some other launch under this name in the process that loads it.
+    content = cache.digest(source.text_of(kernel._pyfunc) or "", repr(kernel._hints), repr(skeleton))[:12]
     try:
-        name = _recipe_names.setdefault((token, constant_key(skeleton)), f"{token}.{len(_recipe_names)}")
+        name = _recipe_names.setdefault((token, constant_key(skeleton)), f"{token}.{len(_recipe_names)}.{content}")
     except TypeError as error:
         raise LaunchError(
-            f"an argument of `{KERNELS[token].__name__}` cannot be part of a PyTorch graph: {error}",
+            f"an argument of `{kernel.__name__}` cannot be part of a PyTorch graph: {error}",
             help="pass every array as a tensor",
         ) from None
-    _recipes[name] = KERNELS[token], skeleton
+    recipes[name] = kernel, skeleton
     return name
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _record(recipe: str, *values: Any) -> None:
-    kernel, skeleton = _recipes[recipe]
+    kernel, skeleton = recipes[recipe]
+    if torch.jit.is_tracing():  # its graphs drop an operator that has no result
+        raise LaunchError(
+            f"torch.jit.trace cannot record the launch of `{kernel.__name__}`",
+            help="launch inside kt.torch.op or a torch.autograd.Function, or trace with torch.export",
+        )
     _specialise_constants(kernel, skeleton, values)
     examples = [_example(value) for value in values]
     _, _, arguments, keywords = put_together(skeleton, examples)
-    changed = kernel._written(arguments, dict(keywords))
-    written = {id(value): value for value, example in zip(values, examples) if id(example) in changed}
+    pairs = [(value, example) for value, example in zip(values, examples) if isinstance(value, torch.Tensor)]
+    accessed = kernel._accessed(arguments, dict(keywords))
+    used, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
+    observers.refuse_writing_arguments(kernel.__name__, stored.values())
     # A tensor that is passed twice is listed once, so that it is still one tensor if PyTorch writes to a copy.
-    read = {id(value): value for value in values if isinstance(value, torch.Tensor) and id(value) not in written}
+    tensors = {id(value): value for value, _ in pairs}
+    entangled = _overlap.entangled(stored.values(), tensors.values())
+    views = {key: tensor for key, tensor in entangled.items() if _overlap.can_rebuild(tensor)}
+    passed = {key: tensor._base if key in views else tensor for key, tensor in tensors.items()}
+    written = {id(passed[key]): passed[key] for key in stored | entangled}
+    read = {key: tensor for key, tensor in tensors.items() if key not in written and key not in views}
     integers = {id(value): value for value in values if isinstance(value, int | torch.SymInt)}
-    floats = {id(value): float(value) for value in values if isinstance(value, float | torch.SymFloat)}
-    order = [*read, *written, *integers, *floats]
-    groups = (list(group.values()) for group in (read, written, integers, floats))
-    torch.ops.kt.launch(recipe, [order.index(id(value)) for value in values], *groups)
-    torch.autograd.graph.increment_version(list(written.values()))  # or a traced backward pass would use the new values
+    floats = {id(value): float(value) for value in values if _is_fixed_float(value)}
+    varying = {
+        id(value): torch.ones((), dtype=torch.float64, device="cpu") * value
+        for value in values
+        if isinstance(value, torch.SymFloat) and id(value) not in floats
+    }
+    places = {key: place for place, key in enumerate([*read, *written, *views, *integers, *floats, *varying])}
+    (torch.ops.kt.launch_varying if varying else torch.ops.kt.launch)(
+        recipe,
+        [places[id(value)] for value in values],
+        list(read.values()),
+        list(written.values()),
+        [number for view in views.values() for number in _overlap.describe(view, places[id(view._base)])],
+        *(list(group.values()) for group in (integers, floats, varying)),
+        *([places[id(passed[key])] for key in group] for group in (used, stored)),
+    )
+
+
+def _is_fixed_float(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, torch.SymFloat) and value.node.expr.is_number)
 
 
 def _specialise_constants(kernel: Kernel, skeleton: Skeleton, values: Sequence[Any]) -> None:
@@ -113,33 +145,3 @@ def _example(value: Any) -> Any:
         number = _ANY_SIZE if value.node.hint is None else value.node.hint
         return int(number) if isinstance(value, torch.SymInt) else float(number)
     return value
-
-
-def _launch(recipe: str, places: Sequence[int], *groups: Sequence[Any]) -> None:
-    if recipe not in _recipes:
-        raise LaunchError(
-            f"this graph launches `{recipe.partition('#')[0]}`, but was traced in another process",
-            help="trace it again here; to ship a graph, wrap its launches in kt.torch.op",
-        )
-    kernel, skeleton = _recipes[recipe]
-    given = [value for group in groups for value in group]
-    form, grid, arguments, keywords = put_together(skeleton, [given[place] for place in places])
-    if form == "declared":
-        launch = kernel.__call__
-    elif form == "over":
-        launch = kernel.over(grid)
-    elif form == "table":
-        named = {*kernel._parameters.names[: len(arguments)], *dict(keywords)}
-        launch = kernel[_grids.row_of(grid, kernel._settings, named)]
-    else:
-        launch = kernel[grid]
-    launch(*arguments, **dict(keywords))
-
-
-_library = torch.library.Library("kt", "FRAGMENT")
-_library.define(
-    "launch(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] integers, float[] floats) -> ()"
-)
-_library.impl("launch", _launch, "CompositeExplicitAutograd")
-_library.impl("launch", torch.library.fallthrough_kernel, "Autograd")  # as outside a graph, it has no derivative
-torch.library.register_fake("kt::launch", lambda *arguments: None, lib=_library)

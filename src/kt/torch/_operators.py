@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from kt._errors import CallError
+from kt.runtime import observers
 
 _OUTPUT = "output"  # the name by which `backward` asks for the result of `forward`
 
@@ -37,12 +39,36 @@ def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, 
             help="annotate each parameter and the result, as in `(x: torch.Tensor, eps: float) -> torch.Tensor`; "
             'a name has the form "library::operator"',
         ) from None
-    operator.register_kernel(None, _refusing_tangents(forward))
-    operator.register_fake(forward)
+    checked = _keeping_arguments(forward)
+    operator.register_kernel(None, _refusing_tangents(checked))
+    operator.register_fake(checked)
     if backward is not None:
         derivative = _Derivative(forward, backward, torch.library.infer_schema(forward, mutates_args=()))
         operator.register_autograd(derivative.apply, setup_context=derivative.save)
     return operator
+
+
+def _keeping_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch takes the schema's word that no argument changes, and would go on with stale values and gradients."""
+    names = list(inspect.signature(forward).parameters)
+
+    @functools.wraps(forward)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        given = [
+            (name, item)
+            for name, value in (*zip(names, arguments, strict=False), *keywords.items())
+            for item in (value if isinstance(value, list | tuple) else (value,))
+            if isinstance(item, torch.Tensor)
+        ]
+        versions = [(name, tensor, tensor._version) for name, tensor in given if not tensor.is_inference()]
+        with observers.running_operator(forward.__name__, [pair for pair in given if pair[1].layout is torch.strided]):
+            result = forward(*arguments, **keywords)
+        for name, tensor, version in versions:  # of PyTorch's own operators, which cannot be stopped in time
+            if tensor._version != version:
+                raise observers.changed_argument(forward.__name__, name, "has changed")
+        return result
+
+    return run
 
 
 def _refusing_tangents(forward: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,88 @@
+"""A launch that is settled but for its stream. All that is left is to see that the arrays are as they were."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kt.runtime import arrays, guards
+from kt.runtime.frames import Frame, Grid
+from kt.runtime.launcher import Launcher
+from kt.runtime.snippets import Snippet
+from kt.runtime.views import View
+
+_MOST_STREAMS = 64  # for which a frame is kept
+
+_SOURCE = """\
+def bound():
+    try:
+        is_usual = {tests}
+    except Exception:
+        is_usual = False
+    if not (is_usual or is_admitted()):
+        return otherwise()
+    stream = current_stream(ordinal)
+    frame = by_stream.get(stream) or new_frame(stream)
+    if status := submit(*frame.call):
+        recover(frame, status)
+    note(label)
+    {mark_written}
+"""
+
+
+def bind(
+    launcher: Launcher,
+    grid: Grid,
+    arguments: Sequence[Any],
+    values: Sequence[Any],
+    views: Mapping[int, View],
+    otherwise: Callable[[], None],
+) -> Callable[[], None]:
+    """Return a function that launches on the stream that is current when it is called.
+
+    It calls `otherwise` instead if an array has changed in anything but its elements, or a tracer is at work.
+    """
+    given = tuple(arguments[index] for index in launcher.tensors)
+    seen = [(peek := arrays.PEEK[type(arguments[i])], arguments[i], peek(arguments[i])) for i in views]
+    # A storage can be freed and made again, smaller, at the same address.
+    storages: list[Any] = list({id(views[i].owner): views[i].owner for i in launcher.tensors}.values())
+    sizes = [(storage.nbytes, storage.nbytes()) for storage in storages]
+    by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
+
+    def new_frame(stream: int) -> Frame:
+        if len(by_stream) >= _MOST_STREAMS:
+            by_stream.clear()
+        frame = by_stream[stream] = launcher.frame(grid, stream, values)
+        return frame
+
+    def is_admitted() -> bool:
+        """PyTorch's guard also fails for what is no change, such as autocast, and observers need more than a test."""
+        try:
+            same = all(peek(array) == was for peek, array, was in seen) and all(now() >= was for now, was in sizes)
+        except Exception:
+            return False
+        return same and (launcher.observers is None or launcher.observers.admit(*given))
+
+    snippet, loaded = Snippet(), launcher.executable.loaded
+    paths = {index: snippet.name(arguments[index]) for index in views}
+    without_grad = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
+    for size, was in sizes:
+        snippet.require("{}() >= {}", size, was)
+    if launcher.observers:
+        snippet.tests.append(f"not {launcher.observers.condition(snippet, paths, without_grad)}")
+    snippet.namespace.update(
+        is_admitted=is_admitted,
+        otherwise=otherwise,
+        current_stream=launcher.current_stream,
+        ordinal=launcher.ordinal,
+        by_stream=by_stream,
+        new_frame=new_frame,
+        submit=loaded.launch,
+        recover=loaded.recover,
+        note=loaded.note,
+        label=loaded.label,
+        mark_written=launcher.announce_writes,
+        written=tuple(arguments[index] for index in launcher.tracked),
+    )
+    mark_written = "mark_written(written)" if launcher.tracked else ""
+    return snippet.define(_SOURCE.format(tests=" and ".join(snippet.tests) or "True", mark_written=mark_written))

@@ -1,0 +1,137 @@
+"""The parts of PyTorch that must hear of a launch, since it changes tensors behind their backs.
+
+| Observer | Would otherwise | So the launch |
+|---|---|---|
+| A tracer | leave the launch out of its graph | is made as the operator `kt::launch` |
+| Autograd | take what it wrote for a constant | leaves a node that refuses backward, and refuses tangents |
+| An operator of `kt.torch.op` | let its caller believe that the arguments are unchanged | is refused if it writes one |
+
+Most launches have none, so generated code first makes the cheap test of `Observers.condition`.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kt._errors import CallError
+from kt.runtime import tensors
+from kt.runtime.snippets import Snippet
+
+
+class _Operator(NamedTuple):
+    name: str
+    arguments: Mapping[int, str]  # the name of the argument that each storage belongs to
+
+
+_operators: dict[int, _Operator] = {}  # by thread: the one whose `forward` is running
+
+
+class Observers:
+    """Tells PyTorch of one variant's launches. Leaves are given by their index, and only tensors are listed."""
+
+    def __init__(self, kernel_name: str, given: Sequence[int], used: Sequence[int], written: Sequence[int]) -> None:
+        """`used` are the tensors whose elements the kernel may read or write."""
+        self.given, self._kernel_name, self._used = given, kernel_name, used
+        self._used_places = [given.index(index) for index in used]
+        self._written_places = [given.index(index) for index in written]
+
+    def admit(self, *given: Any) -> bool:
+        """Do what must precede a launch on these tensors, or raise. Return False if a tracer must have it instead."""
+        if is_recording():
+            return False
+        written = [given[place] for place in self._written_places]
+        refuse_writing_arguments(self._kernel_name, written)
+        torch = sys.modules["torch"]
+        if written and (torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0):
+            used = [given[place] for place in self._used_places]
+            if torch.autograd.forward_ad._current_level >= 0 or any(tensor.requires_grad for tensor in used):
+                from kt.runtime import autograd
+
+                autograd.refuse_tangents(self._kernel_name, used, written)
+                autograd.leave_node(self._kernel_name, used, written)
+        return True
+
+    def condition(self, snippet: Snippet, paths: Mapping[int, str], without_grad: Collection[int]) -> str:
+        """Return an expression that is false if `admit` would do nothing. `without_grad` need not be asked."""
+        torch, name = sys.modules["torch"], snippet.name
+        tests = [
+            f"{name(torch._C._len_torch_dispatch_stack)}()",
+            # The modes of a trace before dispatch are on no stack.
+            f"{name(vars(torch.utils._python_dispatch))}.get('_is_in_torch_dispatch_mode')",
+            f"{name(torch._C._is_tracing)}()",
+            f"{name(torch.autograd.forward_ad)}._current_level >= 0",
+            name(_operators),
+        ]
+        if asked := [f"{paths[index]}.requires_grad" for index in self._used if index not in without_grad]:
+            tests.append(f"{name(torch.is_grad_enabled)}() and ({' or '.join(asked)})")
+        return f"({' or '.join(tests)})"
+
+
+def is_traced(values: Iterable[object]) -> bool:
+    """Return whether a launch on these leaves is to be added to a graph, in place of being made."""
+    given: list[Any] = [value for value in values if tensors.is_tensor(value)]
+    if any(tensors.is_fake(type(tensor)) for tensor in given):
+        return True
+    if threading.get_ident() in _operators and any(tensor.is_meta for tensor in given):
+        return True
+    return bool(given) and is_recording()
+
+
+def is_recording() -> bool:
+    """Return whether a tracer on this thread sees operators, even if their tensors are real."""
+    torch = sys.modules["torch"]
+    if torch._C._is_tracing():
+        return not _is_inside_recorded_function(torch)
+    if torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    kinds = torch._C._TorchDispatchModeKey.__members__.values()
+    is_suspended = torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+    return not is_suspended and any(torch._C._get_dispatch_mode(kind) is not None for kind in kinds)
+
+
+def _is_inside_recorded_function(torch: Any) -> bool:
+    """TorchScript records the call of an `autograd.Function` whole. ONNX opens it, unless it has a `symbolic`."""
+    import traceback
+
+    apply = torch.autograd.Function.apply.__code__
+    callers = [frame.f_locals["cls"] for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is apply]
+    return any(not torch.onnx.is_in_onnx_export() or hasattr(function, "symbolic") for function in callers)
+
+
+@contextmanager
+def running_operator(name: str, arguments: Iterable[tuple[str, Any]]) -> Iterator[None]:
+    """Meanwhile, refuse each launch from this thread that would write the memory of one of these named tensors."""
+    thread = threading.get_ident()
+    outer = _operators.get(thread)
+    _operators[thread] = _Operator(name, {_storage_of(tensor): parameter for parameter, tensor in arguments})
+    try:
+        yield
+    finally:
+        if outer:
+            _operators[thread] = outer
+        else:
+            del _operators[thread]
+
+
+def refuse_writing_arguments(kernel_name: str, written: Iterable[Any]) -> None:
+    if operator := _operators.get(threading.get_ident()):
+        for tensor in written:
+            if parameter := operator.arguments.get(_storage_of(tensor)):
+                raise changed_argument(operator.name, parameter, f"launches `{kernel_name}`, which writes")
+
+
+def changed_argument(operator_name: str, parameter: str, how: str) -> CallError:
+    return CallError(
+        f"the operator `{operator_name}` {how} its argument `{parameter}`, but must change none",
+        help=f"write to `{parameter}.clone()` and return that; to update a tensor in place, launch without kt.torch.op",
+    )
+
+
+def _storage_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)

@@ -1,0 +1,77 @@
+"""Read PyTorch's tensors. PyTorch is never imported here: whoever passes a tensor has done that."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from kt.runtime.views import HOST, BadArray, Library, View, element_dtype, make_geometry
+
+
+@functools.cache
+def library() -> Library:
+    torch = sys.modules["torch"]
+
+    def public_stream(ordinal: int) -> int:
+        return int(torch.cuda.current_stream(ordinal).cuda_stream)
+
+    def mark_each(tensors: tuple[Any, ...]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+    # The private functions are ten times as quick, and PyTorch's own compiler relies on them.
+    try:
+        mark_written = torch._C._increment_version
+        mark_written(())
+    except (AttributeError, TypeError, RuntimeError):
+        mark_written = mark_each
+    return Library("PyTorch", getattr(torch._C, "_cuda_getCurrentRawStream", public_stream), mark_written)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_fake(kind: type) -> bool:
+    """Return whether a type is that of the tensors without memory on which PyTorch traces a program."""
+    return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")
+
+
+def peek(tensor: Any) -> tuple[int, object]:
+    pointer = tensor.data_ptr()
+    alignment = pointer & 15 if pointer else None  # a meta tensor must not share the key of a real one
+    dtype = tensor.dtype
+    lazy = tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
+    return pointer, (dtype, tensor.shape, tensor.stride(), tensor.get_device(), lazy, alignment)
+
+
+def view(tensor: Any) -> View:
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise BadArray(f"is on the device {tensor.device}, which is neither the host nor a CUDA GPU")
+    dtype = element_dtype(tensor.dtype)
+    if tensor.is_neg():
+        raise BadArray("is a lazily negated view, whose memory holds the wrong sign", "pass its .resolve_neg()")
+    if tensor.is_conj():
+        raise BadArray("is a lazily conjugated view, whose memory holds the wrong sign", "pass its .resolve_conj()")
+    if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise BadArray(
+            "is being transformed by torch.func, and has no memory of its own",
+            "launch inside a torch.autograd.Function that has the `backward`, `jvp` or `vmap` that the transform needs",
+        )
+    try:
+        pointer, shape, strides, storage = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.untyped_storage()
+    except RuntimeError as error:
+        raise BadArray(f"is not a dense tensor with memory of its own: {error}") from None
+    strides_bytes = [stride * dtype.itemsize for stride in strides]
+    device = tensor.get_device() if tensor.is_cuda else HOST
+    geometry = make_geometry(pointer, dtype, shape, strides_bytes, device=device, read_only=False, library=library())
+    offset_bytes = tensor.storage_offset() * dtype.itemsize
+    if not geometry.is_empty:
+        help = "if its storage was freed or shrunk, as FSDP does to parameters, restore it before the launch"
+        if pointer <= offset_bytes:
+            raise BadArray(f"is a {type(tensor).__name__} with no memory of its own", help)
+        if (end := offset_bytes + geometry.span()[1]) > storage.nbytes():
+            raise BadArray(f"needs {end} bytes of its storage, which holds only {storage.nbytes()}", help)
+    return View(pointer, geometry, storage)  # `tensor.data = ...` makes the tensor itself let go

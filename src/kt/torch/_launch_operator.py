@@ -1,0 +1,127 @@
+"""The operator `kt::launch`, which makes a launch when a PyTorch graph runs.
+
+| Argument | Holds |
+|---|---|
+| `recipe` | The name under which the kernel and the skeleton of its call are filed |
+| `places` | For each hole of the skeleton, a position among the items of the next six lists |
+| `read`, `written` | The tensors. One that overlaps a written one counts as written, or PyTorch would part them |
+| `views` | Descriptions of views of the written tensors |
+| `integers`, `floats` | The numbers |
+| `varying` | Floats that change, each in a host tensor, since a `float` would tie the graph to its value |
+| `used`, `stored` | The positions of the tensors whose elements the kernel may touch, and may write |
+
+A launch with such floats is `kt::launch_varying`, which PyTorch knows to keep out of CUDA graphs.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kt import _grids
+from kt._errors import LaunchError
+from kt._kernel import Kernel
+from kt._skeletons import Skeleton, put_together
+from kt.runtime import autograd
+from kt.torch import _overlap
+
+_SCHEMA = (
+    "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] views, SymInt[] integers, "
+    "float[] floats, Tensor[] varying, int[] used, int[] stored) -> ()"
+)
+_NOT_IN_CUDA_GRAPHS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
+
+recipes: dict[str, tuple[Kernel, Skeleton]] = {}
+
+
+def _kernel_name(recipe: str) -> str:
+    return recipe.partition("#")[0]
+
+
+def _launch(
+    recipe: str,
+    places: Sequence[int],
+    read: Sequence[Any],
+    written: Sequence[Any],
+    views: Sequence[int],
+    integers: Sequence[int],
+    floats: Sequence[float],
+    varying: Sequence[Any],
+    used: Sequence[int],
+    stored: Sequence[int],
+) -> None:
+    if recipe not in recipes:
+        raise LaunchError(
+            f"this graph launches `{_kernel_name(recipe)}`, but was traced in another process",
+            help="trace it again here; to ship a graph, wrap its launches in kt.torch.op",
+        )
+    kernel, skeleton = recipes[recipe]
+    with torch.no_grad():  # `_launch_under_autograd` leaves the node
+        tensors = [*(_overlap.apart_from(written, tensor) for tensor in read), *written]
+        given = [*tensors, *_overlap.rebuild(views, tensors), *integers, *floats, *(each.item() for each in varying)]
+        form, grid, arguments, keywords = put_together(skeleton, [given[place] for place in places])
+        if form == "declared":
+            launch = kernel.__call__
+        elif form == "over":
+            launch = kernel.over(grid)
+        elif form == "table":
+            named = {*kernel._parameters.names[: len(arguments)], *dict(keywords)}
+            launch = kernel[_grids.row_of(grid, kernel._settings, named)]
+        else:
+            launch = kernel[grid]
+        launch(*arguments, **dict(keywords))
+
+
+def _launch_under_autograd(operator: Any, keys: Any, *arguments: Any) -> None:
+    recipe, _, read, written, *_, used_places, stored_places = arguments
+    tensors, name = [*read, *written], _kernel_name(recipe)
+    used, stored = [tensors[place] for place in used_places], [tensors[place] for place in stored_places]
+    autograd.refuse_tangents(name, used, stored)
+    # PyTorch keeps a write under `no_grad` inside its graph, where an input could not be given a new history.
+    is_tracked = bool(autograd.targets_of(used, stored))
+    with torch.set_grad_enabled(is_tracked), torch._C._AutoDispatchBelowAutograd():
+        operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+    autograd.leave_node(name, used, stored, KtLaunchInGraph)
+    torch.autograd.graph.increment_version(stored)  # or a traced backward pass would use the new values
+
+
+class KtLaunchInGraph(autograd.KtLaunch):
+    """A graph's backward pass is traced even if it will never run, so the error must wait inside an operator."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel_name: str, count: int, *tensors: Any) -> tuple[Any, ...]:
+        ctx.inputs = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+        return autograd.KtLaunch.forward(ctx, kernel_name, count, *tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        if not (given := [gradient for gradient in gradients if gradient is not None]):
+            return (None,) * len(ctx.needs_input_grad)
+        zero = torch.ops.kt.no_derivative(" ".join(ctx.kernel_names), given)
+        return None, None, *(zero.to(device, dtype).expand(shape) for shape, dtype, device in ctx.inputs)
+
+
+def _no_derivative(kernel_names: str, gradients: Sequence[Any]) -> Any:
+    """A graph gets zeros for each output that the loss does not depend on, and their gradient is known."""
+    if any((gradient.float() if gradient.itemsize == 1 else gradient).any() for gradient in gradients):
+        raise autograd.no_derivative(kernel_names.split())
+    return _zero(kernel_names, gradients)
+
+
+def _zero(kernel_names: str, gradients: Sequence[Any]) -> Any:
+    return gradients[0].new_zeros((), dtype=torch.float32)
+
+
+_library = torch.library.Library("kt", "FRAGMENT")
+for _name, _tags in (("launch", []), ("launch_varying", _NOT_IN_CUDA_GRAPHS)):
+    _library.define(_name + _SCHEMA, tags=_tags)
+    _library.impl(_name, _launch, "CompositeExplicitAutograd")
+    _operator = getattr(torch.ops.kt, _name).default
+    _library.impl(_name, functools.partial(_launch_under_autograd, _operator), "Autograd", with_keyset=True)
+    torch.library.register_fake(f"kt::{_name}", lambda *arguments: None, lib=_library)
+_library.define("no_derivative(str kernel_names, Tensor[] gradients) -> Tensor", tags=_NOT_IN_CUDA_GRAPHS)
+_library.impl("no_derivative", _no_derivative, "CompositeExplicitAutograd")
+torch.library.register_fake("kt::no_derivative", _zero, lib=_library)
