@@ -27,7 +27,7 @@ class _Operator(NamedTuple):
     arguments: Mapping[int, str]  # the name of the argument that each storage belongs to
 
 
-_operators: dict[int, _Operator] = {}  # by thread: the one whose `forward` is running
+_operators: dict[int, _Operator] = {}  # by thread: the one whose function is running
 
 
 class Observers:

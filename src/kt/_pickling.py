@@ -46,7 +46,7 @@ class Traveller:
 
     def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
         function, parts = self._pyfunc, self._parts()
-        cloudpickle = _cloudpickle_in(sys._getframe().f_back)
+        cloudpickle = cloudpickle_in(sys._getframe().f_back)
         by_value = cloudpickle and is_among(function.__module__, _registry_of(cloudpickle))
         named = None if by_value else find(function.__module__, function.__qualname__)
         if not (isinstance(named, Traveller) and named._pyfunc is function):
@@ -100,7 +100,7 @@ def find(module: str, name: str) -> object:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 
-def _cloudpickle_in(caller: FrameType | None) -> Any:
+def cloudpickle_in(caller: FrameType | None) -> Any:
     """Return the copy of cloudpickle whose `dump` this frame runs, if any. A pickler tells an object nothing else."""
     name = caller.f_globals.get("__name__", "") if caller else ""
     return sys.modules.get(name.rpartition(".")[0]) if name.split(".")[-2:-1] == ["cloudpickle"] else None

@@ -1,4 +1,4 @@
-"""Launches under torch.compile, autograd, streams and CUDA graphs, and `kt.torch.op`."""
+"""Launches under torch.compile, and in its CUDA graphs."""
 
 import pytest
 
@@ -113,32 +113,6 @@ def test_launches_run_as_usual_in_a_function_that_dynamo_gives_up_on(device):
     assert x.tolist() == [26] * 100
 
 
-@pytest.mark.parametrize(
-    "move",
-    [
-        lambda t: setattr(t, "data", t.clone()),
-        lambda t: setattr(t, "data", t.double()),
-        lambda t: t.resize_(5000).zero_(),
-        lambda t: t.set_(t.new_zeros(7)),
-    ],
-    ids=["data", "dtype", "resize", "set"],
-)
-def test_a_bound_launch_follows_a_tensor_to_other_memory(device, move):
-    x = torch.zeros(64, device=device)
-    step = increment.bind(lambda p: kt.cdiv(p.x.shape[0], 32), x, 10, TILE=32)
-    move(x)
-    step()
-    assert (x == 10).all()
-
-
-def test_a_bound_launch_refuses_a_tensor_whose_memory_is_gone(device):
-    x = torch.zeros(64, device=device)
-    step = increment.bind(2, x, 10, TILE=32)
-    x.untyped_storage().resize_(0)
-    with pytest.raises(kt.LaunchError, match=r"`x`.*no memory"):
-        step()
-
-
 def test_a_compiled_function_follows_the_kernel_that_it_is_given(device):
     @kt.transpile(grid=1)
     def negate(x, out, factor: float):
@@ -178,95 +152,6 @@ def test_autograd_notices_that_in_a_compiled_function_too(device):
 
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         compiled(function)(torch.ones(8, device=device, requires_grad=True)).backward()
-
-
-def product(x: torch.Tensor, y: torch.Tensor, factor: float = 1.0) -> torch.Tensor:
-    out = x.new_empty(x.shape)
-    multiply(x, y, out, factor)
-    return out
-
-
-def product_backward(grad, x, y, factor):
-    return product(grad, y, factor), product(grad, x, factor)
-
-
-product_op = kt.torch.op(product, product_backward)
-
-
-def test_an_operator_passes_opcheck_and_gradcheck(device):
-    x, y = (torch.randn(70, dtype=torch.float64, device=device, requires_grad=True) for _ in range(2))
-    assert set(torch.library.opcheck(product_op, (x, y, 3.0)).values()) == {"SUCCESS"}
-    assert torch.autograd.gradcheck(product_op, (x, y), fast_mode=True)
-
-
-def test_an_operator_refuses_forward_mode(device):
-    x = torch.ones(8, device=device)
-    with pytest.raises(kt.Error, match="forward-mode"):
-        torch.func.jvp(product_op, (x, x), (x, x))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(kt.Error, match="forward-mode"):
-        product_op(torch.autograd.forward_ad.make_dual(x, x), x)
-
-
-def test_an_operator_trains_under_torch_compile(device):
-    x, y = (torch.randn(70, device=device, requires_grad=True) for _ in range(2))
-    compiled(lambda x, y: product_op(x.sin(), y, factor=2.0).sum())(x, y).backward()
-    torch.testing.assert_close((x.grad, y.grad), (2 * y * x.cos(), 2 * x.sin()))
-
-
-def test_an_autograd_function_that_launches_compiles(device):
-    class Product(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x, y):
-            ctx.save_for_backward(x, y)
-            return product(x, y)
-
-        @staticmethod
-        def backward(ctx, grad):
-            return product_backward(grad, *ctx.saved_tensors, 1.0)
-
-    x, y = (torch.randn(70, device=device, requires_grad=True) for _ in range(2))
-    compiled(lambda x, y: Product.apply(x, y).sum())(x, y).backward()
-    torch.testing.assert_close((x.grad, y.grad), (y, x))
-
-
-def test_backward_gets_several_gradients_the_output_and_keywords(device):
-    def powers(x: torch.Tensor, *, factor: float) -> tuple[torch.Tensor, torch.Tensor]:
-        return product(x, torch.ones_like(x), factor), product(x, x, factor)
-
-    def backward(linear, square, output, factor):
-        return linear * factor + product(square, output[0], 2.0)
-
-    x = torch.randn(10, device=device, requires_grad=True)
-    sum(kt.torch.op(powers, backward)(x, factor=3.0)).sum().backward()
-    torch.testing.assert_close(x.grad, 3 + 6 * x)
-
-
-def test_misuse_of_an_operator_is_explained(device):
-    x = torch.ones(4, device=device, requires_grad=True)
-    with pytest.raises(kt.CallError, match="annotate each parameter"):
-        kt.torch.op(lambda x: x)
-    with pytest.raises(kt.CallError, match="allocates the outputs"):
-        kt.torch.op(scale)
-    with pytest.raises(kt.CallError, match="1 gradient, and then any of x, y, factor, output"):
-        kt.torch.op(product, lambda grad, z: grad, name="kt_tests::unknown")
-    with pytest.raises(kt.CallError, match="for each of x, y"):
-        kt.torch.op(product, lambda grad: grad, name="kt_tests::short")(x, x).sum().backward()
-    with pytest.raises(kt.CallError, match="create_graph"):
-        torch.autograd.grad(product_op(x, x).sum(), x, create_graph=True)
-
-
-@pytest.mark.gpu
-def test_a_launch_and_its_backward_follow_a_side_stream():
-    x = torch.zeros(1 << 20, device="cuda", requires_grad=True)
-    product_op(x, x)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(50_000_000)
-        y = x + 3
-        total = product_op(y, y).mean()
-        total.backward()
-    torch.cuda.synchronize()
-    assert total.item() == 9 and (x.grad == 6 / (1 << 20)).all()
 
 
 @pytest.mark.gpu

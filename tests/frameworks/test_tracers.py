@@ -225,6 +225,14 @@ def test_arguments_still_overlap_in_an_exported_graph_that_is_compiled(device):
     assert function(x).tolist() == between_overlapping_views(x).tolist()
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_inputs_that_overlap_still_do_in_the_graph(device, backend):
+    x, other = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
+    torch.compile(lambda a, b: flip(a, b), fullgraph=True, backend=backend)(x[:6], x[2:])
+    flip(other[:6], other[2:])
+    assert x.tolist() == other.tolist()
+
+
 def test_two_written_arguments_stay_distinct(device):
     @kt.transpile(grid=1, block=1)
     def bump(first, second):

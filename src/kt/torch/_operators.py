@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import re
+import sys
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from kt import _pickling
 from kt._errors import CallError
 from kt.runtime import observers
 
@@ -30,7 +34,55 @@ def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, 
             f"kt.torch.op takes a Python function, but got {forward!r}",
             help="write a function that allocates the outputs, launches the kernel and returns them",
         )
-    name = name or "kt::" + re.sub(r"[\W_]+", "_", f"op_{forward.__module__}_{forward.__qualname__}", flags=re.ASCII)
+    if name is None:
+        name = "kt::" + re.sub(r"[\W_]+", "_", f"op_{forward.__module__}_{forward.__qualname__}", flags=re.ASCII)
+        return _obtain(name, forward, backward)
+    earlier = _operators.get(name)
+    operator = _define(name, forward, backward)
+    if earlier:  # PyTorch has given its name away, and would run the new functions in its place
+        earlier.__dict__ = _define(_free_name(name), *earlier.functions).__dict__
+    return operator
+
+
+class _Operator(torch.library.CustomOpDef):  # type: ignore[misc]
+    """A custom operator that is copied and pickled as a function is."""
+
+    functions: tuple[Any, Any]
+    identity: str  # the same in each process that it is sent to
+
+    def __copy__(self) -> _Operator:
+        return self
+
+    def __deepcopy__(self, memo: object) -> _Operator:
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
+        forward, _ = self.functions
+        if _pickling.find(forward.__module__, forward.__qualname__) is self:  # `op` decorates it
+            if not _pickling.cloudpickle_in(sys._getframe().f_back):
+                return str(forward.__qualname__)
+        return _obtain, (self._qualname, *self.functions, self.identity)
+
+
+_operators: dict[str, _Operator] = {}  # by name; PyTorch keeps each for good anyway
+
+
+def _obtain(name: str, forward: Any, backward: Any, identity: str | None = None) -> _Operator:
+    """Return the operator for these functions. It takes no other's name: a factory's functions all have the same."""
+    for operator in _operators.values():
+        if operator.identity == identity or (operator.functions, operator._qualname) == ((forward, backward), name):
+            return operator
+    operator = _define(_free_name(name), forward, backward)
+    operator.identity = identity or operator.identity
+    return operator
+
+
+def _free_name(name: str) -> str:
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(each for each in names if each not in _operators)
+
+
+def _define(name: str, forward: Any, backward: Any) -> _Operator:
     try:
         operator = torch.library.custom_op(name, forward, mutates_args=())
     except (ValueError, RuntimeError) as error:
@@ -45,7 +97,10 @@ def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, 
     if backward is not None:
         derivative = _Derivative(forward, backward, torch.library.infer_schema(forward, mutates_args=()))
         operator.register_autograd(derivative.apply, setup_context=derivative.save)
-    return operator
+    operator.__class__, operator.__module__ = _Operator, forward.__module__
+    operator.functions, operator.identity = (forward, backward), uuid.uuid4().hex
+    _operators[name] = operator
+    return _operators[name]
 
 
 def _keeping_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,7 +116,9 @@ def _keeping_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(item, torch.Tensor)
         ]
         versions = [(name, tensor, tensor._version) for name, tensor in given if not tensor.is_inference()]
-        with observers.running_operator(forward.__name__, [pair for pair in given if pair[1].layout is torch.strided]):
+        dense = [(name, tensor) for name, tensor in given if tensor.layout is torch.strided]
+        counting = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
+        with observers.running_operator(forward.__name__, dense), counting:  # a graph stops the count of versions
             result = forward(*arguments, **keywords)
         for name, tensor, version in versions:  # of PyTorch's own operators, which cannot be stopped in time
             if tensor._version != version:
@@ -115,7 +172,8 @@ class _Derivative:
                 help="leave out create_graph=True, or write a torch.autograd.Function for the second derivative",
             )
         leaves = [other if saved is None else saved for saved, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        results = self._backward(*gradients, **torch.utils._pytree.tree_unflatten(leaves, ctx.structure))
+        with observers.running_operator(self._title, ()):  # which lets it take meta tensors
+            results = self._backward(*gradients, **torch.utils._pytree.tree_unflatten(leaves, ctx.structure))
         results = results if isinstance(results, tuple) else (results,)
         if len(results) != len(self._tensors):
             raise CallError(
