@@ -66,18 +66,24 @@ def targets_of(used: Sequence[Any], written: Sequence[Any]) -> list[Any]:
     return [base for base in bases.values() if _is_differentiable(base) and not _is_updated(base, written)]
 
 
-def leave_node(kernel_name: str, used: Sequence[Any], written: Sequence[Any], node: type[KtLaunch] = KtLaunch) -> None:
-    """If a gradient could pass through the launch, make backward raise an error there."""
+def leave_node(
+    kernel_name: str, used: Sequence[Any], written: Sequence[Any], node: type[KtLaunch] = KtLaunch
+) -> list[Any]:
+    """If a gradient could pass through the launch, make backward raise an error there.
+
+    A new node bumps the versions of its tensors. Return the other written ones.
+    """
     if not (targets := targets_of(used, written)):
-        return
+        return list(written)
     if any(target.is_inference() for target in targets):
         raise LaunchError(
             f"`{kernel_name}` uses a tensor that requires grad, but writes one that was made in inference mode",
             help="launch under torch.no_grad() or torch.inference_mode()",
         )
+    marked = set(map(id, targets))
     for tensor in used:
         base = _base_of(tensor)
-        if base is not tensor and (any(base is target for target in targets) or _is_ours(base.grad_fn)):
+        if base is not tensor and (id(base) in marked or _is_ours(base.grad_fn)):
             # PyTorch refuses all use of a view from `unbind`, `split` or `no_grad` once its base has a new history.
             torch._C._autograd._set_creation_meta(tensor, torch._C._autograd.CreationMeta.DEFAULT)
     bases = {id(_base_of(tensor)) for tensor in written}
@@ -86,8 +92,9 @@ def leave_node(kernel_name: str, used: Sequence[Any], written: Sequence[Any], no
         # A loop that writes one buffer, or an optimiser's state, would grow a chain of nodes that say the same.
         for target in targets:
             target.grad_fn.kernel_names[kernel_name] = None
-    else:
-        node.apply(kernel_name, len(targets), *targets, *(s for s in sources if not any(s is t for t in targets)))
+        return list(written)
+    node.apply(kernel_name, len(targets), *targets, *(source for source in sources if id(source) not in marked))
+    return [tensor for tensor in written if id(_base_of(tensor)) not in marked]
 
 
 def _is_differentiable(tensor: Any) -> bool:

@@ -19,14 +19,15 @@ def bound():
         is_usual = {tests}
     except Exception:
         is_usual = False
-    if not (is_usual or is_admitted()):
+    if is_usual:
+        {mark_written}
+    elif not is_admitted():
         return otherwise()
     stream = current_stream(ordinal)
     frame = by_stream.get(stream) or new_frame(stream)
     if status := submit(*frame.call):
         recover(frame, status)
     note(label)
-    {mark_written}
 """
 
 
@@ -68,8 +69,11 @@ def bind(
     without_grad = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
     for size, was in sizes:
         snippet.require("{}() >= {}", size, was)
-    if launcher.observers:
-        snippet.tests.append(f"not {launcher.observers.condition(snippet, paths, without_grad)}")
+    mark_written = "pass"
+    if observers := launcher.observers:
+        snippet.tests.append(f"not {observers.condition(snippet, paths, without_grad)}")
+        written = tuple(arguments[index] for index in observers.written)
+        mark_written = f"{snippet.name(observers.mark_written)}({snippet.name(written)})"
     snippet.namespace.update(
         is_admitted=is_admitted,
         otherwise=otherwise,
@@ -81,8 +85,5 @@ def bind(
         recover=loaded.recover,
         note=loaded.note,
         label=loaded.label,
-        mark_written=launcher.announce_writes,
-        written=tuple(arguments[index] for index in launcher.tracked),
     )
-    mark_written = "mark_written(written)" if launcher.tracked else ""
     return snippet.define(_SOURCE.format(tests=" and ".join(snippet.tests) or "True", mark_written=mark_written))

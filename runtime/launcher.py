@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
-from kt.runtime import frames, reports
+from kt.runtime import frames, reports, tensors
 from kt.runtime.backends import Loaded
 from kt.runtime.frames import Frame, Grid, GridRule
 from kt.runtime.observers import Observers
@@ -71,13 +71,12 @@ class Launcher:
             else:
                 self.fixed.append(None)
 
-        # PyTorch is the only library that wants to hear of writes.
-        self.tensors = [index for index, array in arrays.items() if array.library.mark_written]
-        self.tracked = [index for index in self.written if index in self.tensors]
-        self.announce_writes = arrays[self.tracked[0]].library.mark_written if self.tracked else None
+        # PyTorch is the only library that wants to hear of launches.
+        self.tensors = [index for index, array in arrays.items() if array.library.name == tensors.NAME]
         untouched = with_members(self.program.untouched, members)
         used = [index for index in self.tensors if index not in untouched]
-        self.observers = Observers(kernel_name, self.tensors, used, self.tracked) if self.tensors else None
+        written = [index for index in self.tensors if index in self.written]
+        self.observers = Observers(kernel_name, self.tensors, used, written) if self.tensors else None
         self.current_stream: Callable[[int], int] = _default_stream
         self.ordinal = 0
         for array in arrays.values():
@@ -138,8 +137,6 @@ class Launcher:
         """Tell PyTorch of a launch on these leaves, or raise the error with which it refuses one."""
         if self.observers:
             self.observers.admit(*(arguments[index] for index in self.tensors))
-        if self.announce_writes:
-            self.announce_writes(tuple(arguments[index] for index in self.tracked))
 
 
 def with_members(arguments: Sequence[int], members: Mapping[int, range]) -> tuple[int, ...]:

@@ -3,7 +3,8 @@
 | Observer | Would otherwise | So the launch |
 |---|---|---|
 | A tracer | leave the launch out of its graph | is made as the operator `kt::launch` |
-| Autograd | take what it wrote for a constant | leaves a node that refuses backward, and refuses tangents |
+| Autograd | use saved values that are stale | bumps the version of each tensor that it writes |
+| | take what it wrote for a constant | leaves a node that refuses backward, and refuses tangents |
 | An operator of `kt.torch.op` | let its caller believe that the arguments are unchanged | is refused if it writes one |
 
 Most launches have none, so generated code first makes the cheap test of `Observers.condition`.
@@ -35,7 +36,8 @@ class Observers:
 
     def __init__(self, kernel_name: str, given: Sequence[int], used: Sequence[int], written: Sequence[int]) -> None:
         """`used` are the tensors whose elements the kernel may read or write."""
-        self.given, self._kernel_name, self._used = given, kernel_name, used
+        self.written, self.mark_written = written, tensors.version_counter()
+        self._kernel_name, self._used = kernel_name, used
         self._used_places = [given.index(index) for index in used]
         self._written_places = [given.index(index) for index in written]
 
@@ -46,17 +48,22 @@ class Observers:
         written = [given[place] for place in self._written_places]
         refuse_writing_arguments(self._kernel_name, written)
         torch = sys.modules["torch"]
-        if written and (torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0):
-            used = [given[place] for place in self._used_places]
-            if torch.autograd.forward_ad._current_level >= 0 or any(tensor.requires_grad for tensor in used):
-                from kt.runtime import autograd
+        used = [given[place] for place in self._used_places]
+        if torch.autograd.forward_ad._current_level >= 0 or (
+            torch.is_grad_enabled() and any(each.requires_grad for each in used)
+        ):
+            from kt.runtime import autograd
 
-                autograd.refuse_tangents(self._kernel_name, used, written)
-                autograd.leave_node(self._kernel_name, used, written)
+            autograd.refuse_tangents(self._kernel_name, used, written)
+            written = autograd.leave_node(self._kernel_name, used, written)
+        self.mark_written(tuple(written))
         return True
 
     def condition(self, snippet: Snippet, paths: Mapping[int, str], without_grad: Collection[int]) -> str:
-        """Return an expression that is false if `admit` would do nothing. `without_grad` need not be asked."""
+        """Return an expression that is false if `admit` would only call `mark_written`.
+
+        The tensors of `without_grad` are known not to require grad.
+        """
         torch, name = sys.modules["torch"], snippet.name
         tests = [
             f"{name(torch._C._len_torch_dispatch_stack)}()",

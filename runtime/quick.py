@@ -40,8 +40,9 @@ _BODY = """\
                     pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
     except Exception:
         frame = None
-    if frame is None{or_traced}:
+    if frame is None:
         return {miss}
+{announce}\
     if status := submit(*frame.call):
         recover(frame, status)
     note(label)
@@ -50,7 +51,13 @@ _BODY = """\
             spare.append(frame)
         else:
             keep(key, frame)
-    {mark_written}
+"""
+
+_ANNOUNCE = """\
+    if not {is_observed}:
+        mark_written(({written}))
+    elif not admit({tensors}):
+        return {miss}
 """
 
 _turns = itertools.cycle(range(_KEEP_ONE_IN))
@@ -98,7 +105,6 @@ def body(
         encode=loaded.encode_tensor_map,
         current_stream=launcher.current_stream,
         ordinal=launcher.ordinal,
-        mark_written=launcher.announce_writes,
         derived=rule.exact,
     )
     # An array that the C++ does not take is in the key too, since overlap is refused for it all the same.
@@ -121,13 +127,17 @@ def body(
     if rule.multiple > 1:
         tests.append(f"x % {rule.multiple} == 0")
     current = "current_stream(ordinal)"
-    tracked = "".join(f"{paths[index]}, " for index in launcher.tracked)
-    or_traced = ""
+    announce = ""
     if observers := launcher.observers:
-        admit = f"{snippet.name(observers.admit)}({', '.join(paths[index] for index in launcher.tensors)})"
-        or_traced = f" or {observers.condition(snippet, paths, without_grad)} and not {admit}"
+        snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
+        announce = _ANNOUNCE.format(
+            is_observed=observers.condition(snippet, paths, without_grad),
+            written="".join(f"{paths[index]}, " for index in observers.written),
+            tensors=", ".join(paths[index] for index in launcher.tensors),
+            miss=miss,
+        )
     return _BODY.format(
-        or_traced=or_traced,
+        announce=announce,
         limits=rule.limits,
         tests=" and ".join(snippet.tests) or "True",
         values=", ".join(values.values()),
@@ -136,5 +146,4 @@ def body(
         attribute_count=f"{layout.dependent:d}" + (f" + (x % {cluster} == 0)" if cluster > 1 else ""),
         fields=", ".join(fields),
         miss=miss,
-        mark_written=f"mark_written(({tracked}))" if tracked else "",
     )

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from kt.runtime.views import HOST, BadArray, Library, View, element_dtype, make_geometry
+
+NAME = "PyTorch"
 
 
 @functools.cache
@@ -16,18 +19,26 @@ def library() -> Library:
     def public_stream(ordinal: int) -> int:
         return int(torch.cuda.current_stream(ordinal).cuda_stream)
 
-    def mark_each(tensors: tuple[Any, ...]) -> None:
+    # The private function is ten times as quick, and PyTorch's own compiler relies on it.
+    return Library(NAME, getattr(torch._C, "_cuda_getCurrentRawStream", public_stream))
+
+
+@functools.cache
+def version_counter() -> Callable[[tuple[Any, ...]], object]:
+    """Return the quickest function that bumps the versions of some tensors."""
+    torch = sys.modules["torch"]
+
+    def bump_each(tensors: tuple[Any, ...]) -> None:
         for tensor in tensors:
             if not tensor.is_inference():
                 torch.autograd.graph.increment_version(tensor)
 
-    # The private functions are ten times as quick, and PyTorch's own compiler relies on them.
     try:
-        mark_written = torch._C._increment_version
-        mark_written(())
+        bump_all: Callable[[tuple[Any, ...]], object] = torch._C._increment_version
+        bump_all(())
     except (AttributeError, TypeError, RuntimeError):
-        mark_written = mark_each
-    return Library("PyTorch", getattr(torch._C, "_cuda_getCurrentRawStream", public_stream), mark_written)
+        return bump_each
+    return bump_all
 
 
 def is_tensor(value: object) -> bool:

@@ -33,7 +33,6 @@ class Library:
 
     name: str
     current_stream: Callable[[int], int] | None = None  # of a card
-    mark_written: Callable[[tuple[Any, ...]], object] | None = None  # tells the library that these arrays have changed
 
 
 class Geometry(NamedTuple):

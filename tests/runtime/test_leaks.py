@@ -90,8 +90,9 @@ def refused(s, turn):
 def scene(fake_gpu, monkeypatch):
     fake_gpu.runs_kernels = False
     # What kt remembers on purpose is capped. With these caps it is full at once, and stays the same size.
-    for module, cap in [(_dispatch, "_MOST_GEOMETRIES"), (launcher, "_MOST_KEPT_FRAMES"), (launcher, "_MOST_STREAMS")]:
+    for module, cap in [(_dispatch, "_MOST_GEOMETRIES"), (launcher, "_MOST_KEPT_FRAMES")]:
         monkeypatch.setattr(module, cap, 1)
+    monkeypatch.setattr("kt.runtime.bound._MOST_STREAMS", 1)
     driver.find().trail = failures.Trail(maxlen=1)
     monkeypatch.setenv("KT_CHECK", "0")
     kernel, (x, out) = fresh(scale), vectors()

@@ -84,8 +84,8 @@ def _launch_under_autograd(operator: Any, keys: Any, *arguments: Any) -> None:
     is_tracked = bool(autograd.targets_of(used, stored))
     with torch.set_grad_enabled(is_tracked), torch._C._AutoDispatchBelowAutograd():
         operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
-    autograd.leave_node(name, used, stored, KtLaunchInGraph)
-    torch.autograd.graph.increment_version(stored)  # or a traced backward pass would use the new values
+    # Without new versions, a traced backward pass would use the new values.
+    torch.autograd.graph.increment_version(autograd.leave_node(name, used, stored, KtLaunchInGraph))
 
 
 class KtLaunchInGraph(autograd.KtLaunch):
