@@ -23,7 +23,13 @@ KT_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" 
 
 // Waits for all groups but the latest `Pending`.
 template <int Pending>
-KT_DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
+KT_DEVICE void wgmma_wait() {
+#if __CUDACC_VER_MAJOR__ == 12
+  // This becomes a NOP. ptxas 12.8 and 12.9 put one between fence_async_proxy and a wait, and can crash in doing so.
+  asm volatile("bar.warp.sync -1;" ::: "memory");
+#endif
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
 
 KT_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 KT_DEVICE void pin_register(int& value) { asm volatile("" : "+r"(value)::"memory"); }
