@@ -6,13 +6,14 @@ import functools
 import importlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from kt._abi import Foreign
 from kt._errors import CompileError
-from kt.runtime import cache, temporary
+from kt.runtime import cache, nvrtc_builds, temporary
 
 Files = Mapping[str, str]  # text by absolute path
 
@@ -20,6 +21,8 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])((?<=")[^"\n]+|[^>\n]+)
 _DEFINED_NAME = re.compile(r'^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(["<])([^">\n]+\.\w+)[">]', re.MULTILINE)
 _UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 _NVIDIA_LIBRARIES = ("cccl", "cudart", "curand", "nvcc")
+_WHEELS_OF_CUDA12 = ("cuda_cccl", "cuda_runtime", "curand", "cuda_nvcc")
+_NVIDIA_HEADERS = ("cuda/std/version", "cuda_runtime.h", "curand.h", "crt/host_defines.h")  # one of each
 
 
 def find(name: str, folders: Iterable[str]) -> str | None:
@@ -91,9 +94,22 @@ def with_linked(source: str, sources: Sequence[Foreign], root: str) -> str:
     return source + "".join(f'\n#include "{under(root, path)}"\n' for path in linked)
 
 
-@functools.cache
 def nvidia_dirs() -> tuple[str, ...]:
     """Return the folders of NVIDIA's own headers, from their wheels or else from a toolkit."""
+    return _dirs_of_cuda12() if nvrtc_builds.chosen().release[0] == 12 else _newest_dirs()
+
+
+def _dirs_of_cuda12() -> tuple[str, ...]:
+    """NVRTC 12 cannot compile the headers of CUDA 13. A toolkit's version is that of its NVRTC."""
+    wheels = (os.path.join(entry, "nvidia", name) for entry in sys.path for name in _WHEELS_OF_CUDA12)
+    builds = (build for build in (nvrtc_builds.chosen(), *nvrtc_builds.installed()) if build.release[0] == 12)
+    toolkits = (os.path.dirname(os.path.dirname(os.path.realpath(build.library))) for build in builds)
+    folders = (os.path.abspath(os.path.join(root, "include")) for root in (*wheels, *toolkits))
+    return tuple(dict.fromkeys(folder for folder in folders if any(find(name, [folder]) for name in _NVIDIA_HEADERS)))
+
+
+@functools.cache
+def _newest_dirs() -> tuple[str, ...]:
     pathfinder = importlib.import_module("cuda.pathfinder")
     found = []
     for library in _NVIDIA_LIBRARIES:

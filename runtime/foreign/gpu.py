@@ -112,7 +112,9 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
         culprit = next((each for each in sources if first[1] in map(files.cited, files.reached([each]))), culprit)
     if unopened := re.search(r'open source file "([^"]+)"', log):
         wheel = next((name for start, name in _WHEELS.items() if unopened[1].startswith(start)), None)
-        help = f"pip install {wheel}, or install a toolkit" if wheel else "add its folder to include_dirs="
+        help = f"pip install {_named(wheel)}, or install a toolkit" if wheel else "add its folder to include_dirs="
+    elif first and "/include/cuda/std/detail/libcxx/" in first[1] and first[3].startswith('identifier "__'):
+        help = f"this release of libcu++ is too old for kt: pip install --upgrade {_named(_WHEELS['cuda/'])}"
     elif first and first[3].startswith("unrecognized token") and _visible(shown) != shown:
         help = "delete the characters that are shown as escapes; a terminal or a web page may have put them there"
     elif "Unresolved extern" in log:
@@ -120,6 +122,10 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
     return CompileError(
         "the C++ does not compile:\n" + _cite_inline("\n".join(lines), source, sources), culprit.location, help=help
     )
+
+
+def _named(wheel: str) -> str:
+    return f"{wheel}-cu12" if nvrtc.release()[0] == 12 else wheel
 
 
 def _visible(text: str) -> str:

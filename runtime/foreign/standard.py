@@ -25,9 +25,10 @@ _HOST_ONLY = """
     ATen/ATen.h ATen/cuda/CUDAContext.h c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
     pybind11/pybind11.h torch/all.h torch/extension.h torch/library.h torch/torch.h torch/types.h
 """
-# What <cub/cub.cuh> includes, less the algorithms that the host launches, which NVRTC rejects.
+# What <cub/cub.cuh> includes, less the algorithms that the host launches, which NVRTC rejects. In CUDA 12.8
+# block_load must come first: after any header of Thrust's, it brings in Thrust's iterators, which are host code.
 _CUB = {
-    "block": "adjacent_difference discontinuity exchange histogram load merge_sort radix_sort reduce scan store",
+    "block": "load adjacent_difference discontinuity exchange histogram merge_sort radix_sort reduce scan store",
     "thread": "load operators reduce scan store",
     "warp": "exchange load merge_sort reduce scan store",
 }

@@ -11,6 +11,7 @@ from sample_kernels import fresh, scale
 
 import kt
 from kt.runtime import driver, nvrtc, nvrtc_builds
+from kt.runtime.foreign import files
 from support import needs_nvrtc
 
 X = kt.ArrayLike(kt.float32, 64)
@@ -129,6 +130,18 @@ def test_the_names_and_folders_of_windows(machine, monkeypatch, tmp_path):
     for major, version in [(12, "12.8"), (13, "13.0")]:
         machine(major, "")
         assert nvrtc.version() == version
+
+
+def test_nvrtc_12_gets_only_the_headers_of_cuda_12(machine, tmp_path):
+    machine(12, "12.8 13.0 12.6@toolkit/lib64 13.1@conda/lib")
+    cuda12, cuda13 = (
+        ["site/nvidia/cuda_runtime/include", "toolkit/include"],
+        ["site/nvidia/cu13/include", "conda/include"],
+    )
+    for folder in cuda12 + cuda13:
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "cuda_runtime.h").touch()
+    assert [f for f in files.nvidia_dirs() if f.startswith(str(tmp_path))] == [str(tmp_path / f) for f in cuda12]
 
 
 def test_builds_have_their_own_keys_in_the_cache(machine, monkeypatch, tmp_path):

@@ -19,7 +19,7 @@ import kt
 from kt._errors import Error, SetupError
 from kt._target import OLDEST_ARCH
 from kt.cli.cache import describe
-from kt.runtime import backends, cache, driver, nvrtc, nvrtc_builds, settings
+from kt.runtime import backends, cache, driver, nvrtc, nvrtc_builds, settings, temporary
 
 SUMMARY = "check this machine's set-up"
 
@@ -113,13 +113,11 @@ def _cache() -> Iterator[Finding]:
 
 
 def _temporary_folder() -> Iterator[Finding]:
-    try:
-        tempfile.TemporaryFile().close()
-    except OSError as error:
-        text = f"cannot be written ({error.strerror}), so kernels can neither run on the CPU nor call C++"
-        yield Finding("note" if _runs_on_gpu() else "FAULT", text, "set TMPDIR to a writable directory")
-    else:
-        yield Finding("ok", tempfile.gettempdir())
+    def check() -> str:
+        with temporary.folder_with({"test": "test"}) as folder:
+            return os.path.dirname(folder)
+
+    return _needed(not _runs_on_gpu(), "kernels can neither run on the CPU nor call C++", check)
 
 
 def _frameworks() -> Iterator[Finding]:
