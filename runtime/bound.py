@@ -47,7 +47,7 @@ def bind(
     seen = [(peek := arrays.PEEK[type(arguments[i])], arguments[i], peek(arguments[i])) for i in views]
     # A storage can be freed and made again, smaller, at the same address.
     storages: list[Any] = list({id(views[i].owner): views[i].owner for i in launcher.tensors}.values())
-    sizes = [(storage.nbytes, storage.nbytes()) for storage in storages]
+    sizes = [(storage, len(storage)) for storage in storages]
     by_stream: dict[int, Frame] = {}  # a frame never changes once it is here, so threads can share it
 
     def new_frame(stream: int) -> Frame:
@@ -59,19 +59,19 @@ def bind(
     def is_admitted() -> bool:
         """PyTorch's guard also fails for what is no change, such as autocast, and observers need more than a test."""
         try:
-            same = all(peek(array) == was for peek, array, was in seen) and all(now() >= was for now, was in sizes)
+            same = all(peek(array) == was for peek, array, was in seen) and all(len(each) >= was for each, was in sizes)
         except Exception:
             return False
         return same and (launcher.observers is None or launcher.observers.admit(*given))
 
     snippet, loaded = Snippet(), launcher.executable.loaded
     paths = {index: snippet.name(arguments[index]) for index in views}
-    without_grad = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
-    for size, was in sizes:
-        snippet.require("{}() >= {}", size, was)
+    guarded = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
+    for storage, was in sizes:
+        snippet.require("len({}) >= {}", storage, was)
     mark_written = "pass"
     if observers := launcher.observers:
-        snippet.tests.append(f"not {observers.condition(snippet, paths, without_grad)}")
+        snippet.tests.append(f"not {observers.condition(snippet, paths, guarded)}")
         written = tuple(arguments[index] for index in observers.written)
         mark_written = f"{snippet.name(observers.mark_written)}({snippet.name(written)})"
     snippet.namespace.update(

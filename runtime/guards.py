@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from kt._abi import VECTOR_BYTES
@@ -13,10 +13,10 @@ from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
 
 
-def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
+def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
     """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`.
 
-    Return the tensors that do not require grad if the tests pass.
+    Return the examples that PyTorch's guard compares with.
     """
     guarded: dict[int, int] = {}  # from an object's id to the first index that holds it
     aligned = []
@@ -43,16 +43,17 @@ def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: 
     return _require_guard(snippet, examples, paths)
 
 
-def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str]) -> None:
-    """Add tests that each tensor's storage has memory, and holds all of it. They read `value<index>`."""
+def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], guarded: Collection[int]) -> None:
+    """Add tests that each tensor's storage holds all of it. They read `value<index>`."""
     for index in launcher.tensors:
         if not (geometry := launcher.arrays[index]).is_empty:
-            path = paths[index]
-            snippet.require(f"(offset := {path}.storage_offset() * {{}}) < value{index}", geometry.dtype.itemsize)
-            snippet.require(f"{path}.untyped_storage().nbytes() - offset >= {{}}", geometry.span()[1])
+            offset = f"{paths[index]}.storage_offset() * {geometry.dtype.itemsize}"
+            snippet.require(f"len({paths[index]}.untyped_storage()) - {offset} >= {{}}", geometry.span()[1])
+            if index not in guarded:  # a meta tensor's storage has a size, but is at address zero
+                snippet.require(f"{offset} < value{index}")
 
 
-def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
+def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
     """Do `require_same_geometry` for paths that lead to the examples themselves, and require the same pointers."""
     for index, array in examples.items():
         if _can_guard(array):
@@ -67,13 +68,13 @@ def _can_guard(array: Any) -> bool:
     return type(array) in _plain_tensor_types() and bool(array.data_ptr()) and _tensor_guards() is not None
 
 
-def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> set[int]:
-    guarded = [index for index, array in examples.items() if _can_guard(array)]
+def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
+    guarded = {index: array for index, array in examples.items() if _can_guard(array)}
     distinct = {id(examples[index]): index for index in guarded}.values()
     if distinct and (make := _tensor_guards()):
         check = make(*(examples[index] for index in distinct))
         snippet.require(f"{{}}({', '.join(paths[index] for index in distinct)})", check)
-    return {index for index in guarded if not examples[index].requires_grad}
+    return guarded
 
 
 def _plain_tensor_types() -> tuple[type, ...]:
@@ -86,7 +87,8 @@ def _plain_tensor_types() -> tuple[type, ...]:
 def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
     """Return a maker of tests of type, dtype, device, shape, strides, lazy signs and `requires_grad`, in one C call.
 
-    The class is private to PyTorch, so it is trusted only after it has told apart what it must.
+    The class is private to PyTorch, so it is trusted only after it has told apart what it must. It also
+    tests the dispatch keys that the thread adds, as tracers and autocast do.
     """
     torch = sys.modules["torch"]
 
@@ -107,7 +109,9 @@ def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
             sample.to("meta"),
             sample.detach().requires_grad_(),
         )
+        with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.Tracer):
+            misses_tracer = check(sample)
         with torch.enable_grad():
-            return make if check(sample.detach()) and not any(map(check, unlike)) else None
+            return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None
     except (AttributeError, TypeError, RuntimeError):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from kt._abi import ArrayParameter, ScalarParameter
 from kt.runtime.frames import DERIVED, Frame
@@ -72,7 +72,7 @@ def body(
     snippet: Snippet,
     launcher: Launcher,
     paths: Mapping[int, str],
-    without_grad: Collection[int],
+    guarded: Mapping[int, object],
     *,
     has_stream: bool,
     miss: str,
@@ -80,7 +80,7 @@ def body(
     """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
 
     They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
-    expressions for the arrays themselves, and the tests ensure that the tensors of `without_grad` require none.
+    expressions for the arrays themselves, and `guarded` are the examples that PyTorch's guard compares with.
     """
     executable, rule = launcher.executable, launcher.grid_rule
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
@@ -131,7 +131,7 @@ def body(
     if observers := launcher.observers:
         snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
         announce = _ANNOUNCE.format(
-            is_observed=observers.condition(snippet, paths, without_grad),
+            is_observed=observers.condition(snippet, paths, guarded),
             written="".join(f"{paths[index]}, " for index in observers.written),
             tensors=", ".join(paths[index] for index in launcher.tensors),
             miss=miss,
