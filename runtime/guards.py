@@ -109,7 +109,7 @@ def _tensor_guards() -> Callable[..., Callable[..., bool]] | None:
             sample.to("meta"),
             sample.detach().requires_grad_(),
         )
-        with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.Tracer):
+        with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
             misses_tracer = check(sample)
         with torch.enable_grad():
             return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None

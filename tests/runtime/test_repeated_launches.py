@@ -28,6 +28,12 @@ def every_frame_kept(request, monkeypatch):
         monkeypatch.setattr(guards, "_tensor_guards", lambda: None)
 
 
+def test_pytorchs_guard_passes_its_trial(monkeypatch):
+    """A launch is right without it, so nothing else would show that it has been given up."""
+    monkeypatch.undo()
+    assert guards._tensor_guards() is not None
+
+
 def warm(kernel, *arguments):
     kernel = fresh(kernel)
     for _ in range(3):
