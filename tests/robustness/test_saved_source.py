@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kt
+from kt.runtime import lines
 from support import needs_nvrtc, refused
 
 from .kernels import emitted, kernel_from, result_of
@@ -70,16 +71,19 @@ def test_a_file(path, form):
     check(module.Kernels.kernel)
 
 
-def test_a_latin_1_comment_in_a_file_with_no_coding_line(path):
-    path.write_bytes(CLEAN.encode().replace(b"A comment", b"Un caf\xe9"))
+@pytest.mark.parametrize("first_line", [b"", b"# Jos\xe9\n"])
+def test_a_latin_1_comment_in_a_file_with_no_coding_line(path, first_line):
+    path.write_bytes(first_line + CLEAN.encode().replace(b"A comment", b"Un caf\xe9"))
     namespace = {}
     try:
         exec(compile(path.read_bytes(), str(path), "exec"), namespace)
     except SyntaxError:
         pytest.skip("this Python refuses it")
-    out = np.zeros(1, np.int32)
-    namespace["Kernels"].kernel[1](out, 3)
-    assert out[0] == 18
+    kernel = namespace["Kernels"].kernel
+    assert result_of(kernel, 3) == 18
+    with pytest.raises(kt.CompileError, match='total = "é" and missing'):
+        kernel.emit(np.zeros(1, np.int32), 3, True)
+    assert lines.locate(str(path), kernel._pyfunc.__code__.co_firstlineno).text == "    @kt.transpile"
 
 
 def test_a_notebook_cell_is_split_where_python_splits_it(monkeypatch):
@@ -98,11 +102,11 @@ AWKWARD = ["*/ /*", "50% %s %n %%", "{{ x }} {% raw %} {#", '"quoted" \\', "??/"
 
 @pytest.mark.parametrize("block", [None, 1])
 def test_strings_print_as_they_are(path, block, capfd):
-    lines = [f"print({text!r}, n)\nassert n > 0, {text!r}" for text in AWKWARD]
-    lines += [f"kt.printf('%s|%d\\n', {text!r}, n)" for text in AWKWARD] + ["print('a\\0b', n)"]
+    body = [f"print({text!r}, n)\nassert n > 0, {text!r}" for text in AWKWARD]
+    body += [f"kt.printf('%s|%d\\n', {text!r}, n)" for text in AWKWARD] + ["print('a\\0b', n)"]
     assert (
         result_of(
-            kernel_from(path, "\n".join([*lines, "out[0] = n" if block else "kt.store(out, 0, n)"]), block=block), 7
+            kernel_from(path, "\n".join([*body, "out[0] = n" if block else "kt.store(out, 0, n)"]), block=block), 7
         )
         == 7
     )
