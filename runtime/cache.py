@@ -3,7 +3,7 @@
 An entry is one file, `kt-<digest>.<kind>`: the line `kt cache 1`, a checksum of its name and content, and the content.
 One that is damaged, has another version or cannot be decoded is a miss. No fault of the disk ever reaches the caller.
 
-A warm start only reads, so what changes the directory is in `cache_files`, which is imported when it is needed.
+A warm start only reads, so what changes the directory is in `cache_files` and `cache_locks`, imported at need.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from kt import _forks
 from kt._errors import SetupError
 from kt.runtime import settings
 
@@ -148,10 +149,10 @@ def announce(work: str) -> None:
 @contextlib.contextmanager
 def lock(kind: str, key: str, patience_seconds: float = 60) -> Iterator[None]:
     """Keep others from making the same entry. It only saves work, so where locks fail or stall, go on without."""
-    from kt.runtime import cache_files
+    from kt.runtime import cache_locks
 
     directory = _directory_to_write()
-    with cache_files.locked(directory / _name(kind, key), patience_seconds) if directory else contextlib.nullcontext():
+    with cache_locks.locked(directory / _name(kind, key), patience_seconds) if directory else contextlib.nullcontext():
         yield
 
 
@@ -168,8 +169,9 @@ def save_for_reading(key: str, suffix: str, text: str) -> Path | None:
             cache_files.publish(path, data)
             path.stat()  # a small enough cap evicts it at once
             return path
-    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(prefix="kt-", suffix=suffix, delete=False) as file:
-        file.write(data)
+    with contextlib.suppress(OSError), _forks.brief:  # `tempfile` has a lock
+        with tempfile.NamedTemporaryFile(prefix="kt-", suffix=suffix, delete=False) as file:
+            file.write(data)
         return Path(file.name)
     return None
 

@@ -14,9 +14,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +23,6 @@ from kt.runtime import settings
 _OWN_NAME = re.compile(r"kt-[0-9a-f]{64}\.[\w.]+")  # kt deletes nothing else, whatever directory it is pointed at
 _PASSING_SUFFIXES = (".tmp", ".lock")
 _ABANDONED_AFTER_SECONDS = 3600
-_POLL_SECONDS = 0.01
 
 _bytes_until_trim: dict[Path, int] = {}
 
@@ -44,49 +41,9 @@ def publish(path: Path, data: bytes) -> None:
             file.write(data)
         os.replace(scratch, path)
     except BaseException:
-        _delete(scratch)
+        delete(scratch)
         raise
     _trim(path.parent, len(data))
-
-
-@contextlib.contextmanager
-def locked(path: Path, patience_seconds: float) -> Iterator[None]:
-    """Hold the lock of an entry, or go on without if it cannot be had in time. It is released if its holder dies."""
-    name = f"{path}.lock"
-    descriptor = _acquire(name, time.monotonic() + patience_seconds)
-    try:
-        yield
-    finally:
-        if descriptor is not None:
-            _delete(name)  # this releases it even if a forked child has the descriptor too
-            os.close(descriptor)
-
-
-def _acquire(name: str, deadline: float) -> int | None:
-    if sys.platform == "win32":
-        return None
-    import fcntl
-
-    while True:
-        try:
-            descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        except OSError:
-            return None
-        with contextlib.ExitStack() as unless_acquired:
-            unless_acquired.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.path.samestat(os.fstat(descriptor), os.stat(name)):  # else its last holder has deleted it
-                    unless_acquired.pop_all()
-                    return descriptor
-            except (BlockingIOError, FileNotFoundError):
-                pass
-            except OSError:  # this file system has no locks
-                _delete(name)
-                return None
-        if time.monotonic() >= deadline:
-            return None
-        time.sleep(_POLL_SECONDS)
 
 
 def listed(directory: Path) -> list[File]:
@@ -103,7 +60,7 @@ def listed(directory: Path) -> list[File]:
 
 def clear(directory: Path) -> None:
     for file in listed(directory):
-        _delete(file.path)
+        delete(file.path)
 
 
 def _trim(directory: Path, added_bytes: int) -> None:
@@ -116,17 +73,17 @@ def _trim(directory: Path, added_bytes: int) -> None:
     kept, long_ago = [], time.time() - _ABANDONED_AFTER_SECONDS
     for file in listed(directory):
         if file.path.endswith(_PASSING_SUFFIXES) and file.last_used < long_ago:
-            _delete(file.path)
+            delete(file.path)
         elif file.size_bytes:  # deleting a lock would free nothing
             kept.append(file)
     excess = sum(file.size_bytes for file in kept) - (limit - limit // 16)
     for file in kept:
         if excess <= 0:
             break
-        _delete(file.path)
+        delete(file.path)
         excess -= file.size_bytes
 
 
-def _delete(path: str) -> None:
+def delete(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)

@@ -107,8 +107,15 @@ def _leave_compilations() -> None:
     for compilation in running:
         compilation.cancel()
     if os.name == "posix" and not all(each.finished.wait(_EXIT_PATIENCE_SECONDS) for each in running):
-        # Destroying NVRTC's static objects while it is at work would crash the process. With `_exit` as the C library's
-        # first exit handler, Python ends as usual and the status is kept, but no C++ destructor runs.
-        with suppress(AttributeError):  # only glibc has `on_exit`, and NVRTC needs glibc
-            libc = ctypes.CDLL(None)
-            libc.on_exit(libc._exit, None)
+        skip_destructors()
+
+
+def skip_destructors() -> None:
+    """Destroying NVRTC's static objects in the middle of its work would crash the process as it exits.
+
+    With `_exit` as the C library's first exit handler, Python ends as usual and the status is kept, but no C++
+    destructor runs.
+    """
+    with suppress(AttributeError):  # only glibc has `on_exit`, and NVRTC needs glibc
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)

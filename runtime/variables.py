@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 
+from kt import _forks
 from kt._abi import Foreign, Program
 
 Writer = Callable[[str, bytes], None]  # takes a mangled name, and does nothing if its kernel has no such variable
 
-_lock = threading.Lock()
+_lock = _forks.postponing_lock()
 _contents: defaultdict[object, dict[str, bytes]] = defaultdict(dict)
 _writers: defaultdict[object, list[Writer]] = defaultdict(list)
 

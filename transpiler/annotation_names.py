@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
+from kt import _forks
+
 
 class Name(NamedTuple):
     text: str
@@ -59,7 +61,7 @@ def _in_expression(expression: ast.AST, *, is_evaluated: bool) -> Iterator[Name]
 
 def _parsed(text: str) -> ast.AST:
     try:
-        with warnings.catch_warnings():
+        with _forks.brief, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has shown them already
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):

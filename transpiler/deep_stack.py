@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from kt import _forks
 from kt._errors import TileRecursionError
 
 T = TypeVar("T")
@@ -15,10 +17,27 @@ T = TypeVar("T")
 _FRAMES = 60_000
 _STACK_BYTES = 255 << 20  # address space: only what is used takes memory. Windows allows just under 256 MiB.
 _lock = threading.Lock()  # both limits belong to the whole process
+_outer_frames: int | None = None  # the program's own limit, while it is raised
+
+
+@_forks.in_child
+def _renew() -> None:
+    global _lock
+    _lock = threading.Lock()
+    with contextlib.suppress(RecursionError):  # the user's code has forked from deep inside the transpiler
+        _restore_limit()
+
+
+def _restore_limit() -> None:
+    global _outer_frames
+    if _outer_frames is not None:
+        sys.setrecursionlimit(_outer_frames)
+    _outer_frames = None
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
     """Return `work()`, computed on a thread whose stack is deep enough for anything that the front end accepts."""
+    global _outer_frames
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -30,13 +49,21 @@ def on_deep_stack(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     with _lock:
-        frames, stack_bytes = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
+        _outer_frames = sys.getrecursionlimit()
         try:
-            sys.setrecursionlimit(max(frames, _FRAMES))
-            thread = threading.Thread(target=run, name="kt transpiler", daemon=True)
+            sys.setrecursionlimit(max(_outer_frames, _FRAMES))
+            _started(run).join()
+        finally:
+            _restore_limit()
+    return outcome.result()
+
+
+def _started(run: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=run, name="kt transpiler", daemon=True)
+    with _forks.brief:
+        stack_bytes = threading.stack_size(_STACK_BYTES)
+        try:
             thread.start()
-            thread.join()
         finally:
             threading.stack_size(stack_bytes)
-            sys.setrecursionlimit(frames)
-    return outcome.result()
+    return thread

@@ -12,7 +12,7 @@ import weakref
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from kt import _arrivals, _texts
+from kt import _arrivals, _forks, _texts
 from kt._arrivals import with_nested
 from kt._errors import Location
 from kt.transpiler import annotation_names
@@ -99,7 +99,7 @@ def location_of(function: FunctionType) -> Location:
 
 def _defines(lines: list[str], code: CodeType) -> bool:
     try:
-        with warnings.catch_warnings():
+        with _forks.brief, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has shown them already
             module = compile("".join(lines).removeprefix("\ufeff"), code.co_filename, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from kt import _abi, _host
+from kt import _abi, _forks, _host
 from kt._abi import Options, Program, Signature
 from kt._dtypes import BY_NAME
 from kt._errors import HintError, Location, TileInternalError
@@ -31,13 +31,10 @@ _MOST_READ_LISTS = 32
 _transpiler_lock = threading.RLock()
 
 
+@_forks.in_child
 def _renew_lock() -> None:
     global _transpiler_lock
     _transpiler_lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _pipeline() -> ModuleType:

@@ -18,7 +18,7 @@ import pytest
 from sample_kernels import fresh, scale
 
 import kt
-from kt.runtime import cache, cache_files, cpu, nvrtc, settings
+from kt.runtime import cache, cpu, nvrtc, settings
 from support import needs_nvrtc
 
 KEY = cache.digest("key")
@@ -425,7 +425,7 @@ def test_the_cache_is_cleared_at_each_moment_of_a_launch(cache_dir, monkeypatch,
 
 @posix
 def test_locks_nest_whatever_their_keys_and_leave_no_files(cache_dir, monkeypatch):
-    monkeypatch.setattr(cache_files, "time", types.SimpleNamespace(monotonic=time.monotonic))  # with no `sleep`
+    monkeypatch.delattr(time, "sleep")  # nothing waits
     with cache.lock("test", KEY), cache.lock("test", KEY[:-1] + "x"), cache.lock("other", KEY):
         assert len(list(cache_dir.glob("*.lock"))) == 3
     with pytest.raises(KeyboardInterrupt), cache.lock("test", KEY):

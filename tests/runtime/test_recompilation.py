@@ -163,7 +163,7 @@ SCRIPT = """
     assert not any(name.startswith(("cuda.", "libcst", "jinja2")) for name in sys.modules)
     out = np.zeros(4, np.int32)
     kernel[kt.cdiv(4, 4)](out)
-    print(out[0], "cold" if {"libcst", "jinja2", "kt.transpiler.language"} & set(sys.modules) else "warm")
+    print(out[0], "cold" if {"libcst", "jinja2", "filelock", "kt.transpiler.language"} & set(sys.modules) else "warm")
 """
 
 

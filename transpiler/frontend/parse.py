@@ -15,7 +15,7 @@ from types import CodeType, FunctionType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from kt import _arrivals
+from kt import _arrivals, _forks
 from kt._errors import CompileError, Location, TileSyntaxError
 from kt.transpiler import source
 from kt.transpiler.frontend import limits
@@ -168,13 +168,13 @@ def _lambda_by_code(code: CodeType, text: str, candidates: list[Definition]) -> 
 
 
 def _syntax_tree(text: str) -> ast.Module:
-    with warnings.catch_warnings():
+    with _forks.brief, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the import has shown them already
         return ast.parse(text.removeprefix("\ufeff"))
 
 
 def _compiled(tree: ast.Module) -> CodeType:
-    with warnings.catch_warnings():
+    with _forks.brief, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         code: CodeType = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return code
