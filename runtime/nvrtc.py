@@ -15,7 +15,7 @@ from typing import Any
 
 from kt._errors import SetupError
 from kt._target import OLDEST_ARCH
-from kt.runtime import deadline, driver, nvrtc_builds
+from kt.runtime import deadline, driver, nvrtc_builds, nvrtc_forks
 from kt.runtime.nvrtc_builds import Build
 
 _FLAGS = ("-std=c++17", "-minimal", "--ptxas-options=-v")
@@ -158,6 +158,7 @@ def compile_source(
     return replace(output, log=f"{output.log}{_UNOPTIMISED}{fault}\n")
 
 
+@nvrtc_forks.safe_after_fork
 def _compile_unit(
     source: str, filename: str, headers: Mapping[str, str], options: Sequence[str], wanted: Sequence[str]
 ) -> Output:

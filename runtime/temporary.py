@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from kt import _forks
 from kt._errors import SetupError
 
 
@@ -15,7 +18,9 @@ def folder_with(texts: Mapping[str, str]) -> Iterator[str]:
     """Yield a new folder that holds each text at its relative path, and delete it afterwards."""
     with contextlib.ExitStack() as stack:
         try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kt-", ignore_cleanup_errors=True))
+            with _forks.brief:  # `tempfile` has a lock
+                folder = tempfile.mkdtemp(prefix="kt-")  # a `TemporaryDirectory` is deleted when a forked child exits
+            stack.callback(_delete, folder, os.getpid())
             for name, text in texts.items():
                 path = Path(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -23,6 +28,11 @@ def folder_with(texts: Mapping[str, str]) -> Iterator[str]:
         except OSError as error:
             raise unusable(error.strerror) from None
         yield folder
+
+
+def _delete(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def unusable(reason: str | None) -> SetupError:

@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kt import _forks
 from kt._errors import TileInternalError
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ _LEADING_COMMENT = re.compile(r"(?:[ \t]*//.*\n)*")
 
 def render(name: str, context: object) -> str:
     """Render the template `name`, which sees `context` as `spec`."""
-    return _environment().get_template(name).render(spec=context)
+    environment = _environment()
+    with _forks.brief:  # Jinja's caches have locks
+        return environment.get_template(name).render(spec=context)
 
 
 def headers(source: str, *, host: bool = False) -> dict[str, str]:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import tempfile
-import threading
 
-from kt import templates
+from kt import _forks, templates
 from kt._errors import SetupError
 from kt.runtime import cache, settings, temporary
 from kt.runtime.cpu._toolchain import build_library, toolchain_id
@@ -15,30 +13,36 @@ from kt.runtime.cpu._toolchain import build_library, toolchain_id
 _HOST = templates.ROOT / "host"
 _FLAGS = ("-O2", "-ftree-vectorize", "-fno-semantic-interposition", "-lm", "-pthread")
 
-_lock = threading.Lock()  # the machine runs one launch at a time
+# The machine runs one launch at a time, and a child must not inherit one that is half done.
+_lock = _forks.postponing_lock()
 _library: ctypes.CDLL | None = None
 
 
 def run(request: ctypes.Structure) -> str | None:
     """Run a launch to its end. Return what went wrong, if anything did."""
+    machine = _machine()
     with _lock:
-        fault: bytes | None = _machine().kt_launch(ctypes.byref(request))
+        fault: bytes | None = machine.kt_launch(ctypes.byref(request))
     return None if fault is None else fault.decode(errors="replace")
 
 
 def load_kernel(binary: bytes) -> ctypes.CDLL:
     """Load a shared library whose undefined symbols are the machine's."""
-    with _lock:
-        _machine()
-    return _load_bytes(binary, ctypes.RTLD_LOCAL)
+    _machine()
+    with _forks.brief:
+        return _load_bytes(binary, ctypes.RTLD_LOCAL)
 
 
 def _machine() -> ctypes.CDLL:
     global _library
     if _library is None:
         key = cache.digest(cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu"), toolchain_id())
-        _library = _load_bytes(cache.get_or_make("machine", key, _build_machine), ctypes.RTLD_GLOBAL)
-        _library.kt_launch.restype = ctypes.c_char_p
+        binary: bytes = cache.get_or_make("machine", key, _build_machine)
+        with _forks.brief:
+            if _library is None:
+                library = _load_bytes(binary, ctypes.RTLD_GLOBAL)
+                library.kt_launch.restype = ctypes.c_char_p
+                _library = library
     return _library
 
 
@@ -63,8 +67,3 @@ def _load_bytes(binary: bytes, mode: int) -> ctypes.CDLL:
         f"cannot load a library built for the CPU from {temporary.described()}: {problems[0].strerror or problems[0]}",
         help="set TMPDIR to a writable folder that has room, and from which programs may run",
     )
-
-
-# A child must not inherit a launch that is half done, nor a lock that no thread of its own will release.
-if hasattr(os, "register_at_fork"):  # Windows imports this package, to be refused by it
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

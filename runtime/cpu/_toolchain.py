@@ -16,6 +16,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from kt import _forks
 from kt._errors import SetupError, TileCompilerExecutionError
 from kt.runtime import cache, cpu_support, deadline, lines, temporary
 
@@ -73,15 +74,18 @@ def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
 
 def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
     """Return a compiler's status and messages. It gets a process group, since it does its work in child processes."""
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        env=os.environ | {"TMPDIR": folder, "LANGUAGE": "C"},  # its own files go there too, and kt reads its messages
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
+    with _forks.brief:  # a child that was forked now would keep the pipes open, and they are read to their end
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            # Its own files go there too, and kt reads its messages.
+            env=os.environ | {"TMPDIR": folder, "LANGUAGE": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    with process:
 
         def kill() -> None:
             if process.returncode is None:
