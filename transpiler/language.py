@@ -157,6 +157,3 @@ __all__ = [
     "static_iter", "store", "store_advanced_indexing", "sub", "sum", "tan", "tanh", "topk", "transpose", "truediv",
     "trunc", "unpack_from_bytes", "where", "wrapping_add", "wrapping_mul", "wrapping_sub", "zeros",
 ]  # fmt: skip
-
-for _renamed in (abs, max, min, pow, print, round, sum):
-    _renamed.__qualname__ += "_"  # the name that it has in its own module, where pickle looks for it

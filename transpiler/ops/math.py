@@ -140,6 +140,7 @@ floor = _to_whole("floor", "Return the greatest whole number that is not above `
 ceil = _to_whole("ceil", "Return the least whole number that is not below `x`.")
 trunc = _to_whole("trunc", "Return `x` without its fraction.")
 round_ = _to_whole("round", "Return the whole number nearest to `x`; of two, the even one.", in_cuda="rint")
+round_.__qualname__ = "round_"  # for pickle
 
 
 def _spell_sqrt(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:

@@ -25,6 +25,7 @@ FUNCTION_PARAMETERS: dict[Callable[..., Any], str] = {}
 def builtin(function: F) -> F:
     """Declare a function that kernels can call. It gets constants as Python objects, and the rest as `Value`s."""
 
+    qualname = function.__qualname__
     if not keyword.iskeyword(name := function.__name__.rstrip("_")):  # `sum_` leaves Python its own `sum`
         function.__name__ = function.__qualname__ = name
 
@@ -37,6 +38,8 @@ def builtin(function: F) -> F:
             )
         return function(*args, **kwargs)
 
+    if qualname == f"{name}_":
+        in_kernel.__qualname__ = qualname  # the name that it has in its module, where pickle looks for it
     BUILTINS.add(in_kernel)
     return cast(F, in_kernel)
 
