@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import stat
 import sys
@@ -141,8 +142,6 @@ def refuse_if_cache_only(what: str) -> None:
 
 def announce(work: str) -> None:
     """Tell the logger `kt` of work that the cache could not save."""
-    import logging
-
     logging.getLogger("kt").info("%s", work)
 
 

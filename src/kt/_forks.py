@@ -12,6 +12,7 @@ The child has only the thread that forked, so whatever the others had begun stay
 from __future__ import annotations
 
 import _imp
+import logging  # noqa: F401 (its handler of forks takes a lock that imports need, so it must run after this module's)
 import os
 import sys
 import threading
@@ -90,16 +91,12 @@ def _stacks_in_kt() -> list[list[FrameType]]:
 
 
 def _is_importing(frames: list[FrameType]) -> bool:
-    """filelock does not count. Its own handler of forks stops its import, so the child does without it instead."""
-    is_in_importlib = frames[0].f_code.co_name == "<module>"
-    for frame in frames:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
-            is_in_importlib = True
-        elif is_in_importlib and frame.f_code.co_name == "<module>":
-            if _package(frame) != "filelock":
-                return True
-            is_in_importlib = False
-    return is_in_importlib
+    # filelock's own handler of forks can make its import wait for this very fork. The child then does without it.
+    waiter = next(frame for frame in reversed(frames) if _package(frame) != "threading")
+    if waiter is not frames[-1] and _package(waiter) == "filelock":
+        return False
+    in_importlib = any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames)
+    return in_importlib or frames[0].f_code.co_name == "<module>"
 
 
 def _package(frame: FrameType) -> str:
@@ -107,7 +104,7 @@ def _package(frame: FrameType) -> str:
 
 
 def _excuse_late_handlers() -> None:
-    """A module that came during the wait, such as `logging`, will release a lock that it had no turn to take.
+    """A module that came during the wait, such as filelock, will undo in its handler what it had no turn to do.
 
     That fails and does no harm, but Python would print it. The handler that is registered here runs after theirs.
     """

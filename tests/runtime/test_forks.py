@@ -17,6 +17,7 @@ import kt
 
 PATIENCE = int(os.environ["PATIENCE"])
 signal.alarm(2 * PATIENCE)
+kt._forks._IMPORT_PATIENCE_SECONDS = float("inf")
 warnings.filterwarnings("ignore", ".*fork")
 PARENT, LIMITS = os.getpid(), (sys.getrecursionlimit(), threading.stack_size(), list(warnings.filters))
 SALT = int.from_bytes(os.urandom(3), "little")  # so that no cache has these kernels
@@ -114,11 +115,11 @@ PLACES = {
     """,
     "import of libcst": "hold_import('libcst._nodes.base', forking)",
     "import of the language": "hold_import('kt.transpiler.ops.math', forking)",
-    "import of logging": "hold_import('logging', forking)",
-    "import of filelock": """
+    "import that makes a logger": "import logging; hold_import('filelock', forking)",
+    "import that waits for the fork": """
         def trace(frame, event, argument):
             if frame.f_code.co_name == "__init_subclass__" and "filelock" in frame.f_code.co_filename:
-                hold()
+                hold(forking)
         threading.settrace(trace)
     """,
 }
