@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import linecache
 import os
 import sys
 import traceback
@@ -34,7 +33,7 @@ def _place_of(error: BaseException, path: Path) -> Location | None:
     """Return the line of a syntax error, or else the line of the file that led to the error."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         filename, line, column = error.filename, error.lineno, max(0, (error.offset or 1) - 1)
-        return Location(filename, line, column, column + 1, linecache.getline(filename, line).rstrip())
+        return Location(filename, line, column, column + 1, locate(filename, line).text)
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == str(path)]
     return locate(str(path), lines[-1]) if lines else None
 
