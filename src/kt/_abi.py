@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Protocol
@@ -344,3 +345,42 @@ class Reads(Protocol):
 
     def item(self, owner: Any, key: int | str) -> Any:
         """Return an item of a list or a dict. For its length, the front end reads the attribute `__len__`."""
+
+    def watch(self) -> Watch:
+        """Return a new, empty watch."""
+
+    def include(self, watch: Watch) -> None:
+        """Make the cache depend on a watch's answers. In this process, a guard must look after them."""
+
+    def require(self, guard: Callable[[], bool]) -> None:
+        """Have each launch ask `guard` whether the C++ still holds. It takes the place of any earlier guard."""
+
+    def forbid_storing(self) -> None:
+        """Note that the reads do not settle the C++, so that each process translates the kernel for itself."""
+
+
+class Watch(Protocol):
+    """Reads of all that some Python code could look at. Those that `Reads` has too mean the same."""
+
+    changed: Callable[[], bool]  # whether any answer may be different now; no read may follow its first call
+
+    @property
+    def count(self) -> int: ...
+
+    def variable(self, owner: FunctionType, name: str) -> Any: ...
+
+    def default(self, owner: FunctionType, name: str) -> Any: ...
+
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    def entry(self, owner: Any, name: str) -> Any:
+        """Return what the owner's own `__dict__` has, so that no property runs."""
+
+    def names(self, owner: Any) -> tuple[str, ...]:
+        """Return the keys of the owner's own `__dict__`."""
+
+    def members(self, owner: Any) -> tuple[Any, ...]:
+        """Return what `kt._contents.members_of` does."""
+
+    def contents(self, owner: Any) -> None:
+        """Read the memory of what `kt._contents.as_buffer` accepts."""

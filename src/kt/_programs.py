@@ -85,7 +85,9 @@ def _through_cache(function: FunctionType, signature: Signature, options: Option
         return found
     if None in known:  # nobody can save anyone else this work, so there is nothing to wait for, or to forbid
         return _make(key, function, signature, options)
-    cache.refuse_if_cache_only(f"this variant of `{function.__name__}` for sm_{options.arch}")
+    # An array with other contents often gives the same C++, and then the binary is there.
+    if not any(kind == "contents" for reads in known for kind, _, _ in reads or ()):
+        cache.refuse_if_cache_only(f"this variant of `{function.__name__}` for sm_{options.arch}")
     with cache.lock("reads", key):
         return _look_up(key, _read_lists(key), blank) or _make(key, function, signature, options)
 
