@@ -1,4 +1,4 @@
-"""The record of what a compilation read from the Python world: globals, cells, defaults, attributes and items.
+"""The record of what a compilation read from the Python world: variables, attributes, items and contents.
 
 A read names its owner by the number that `kt._fingerprints` gave it, so another process can repeat the reads without
 the front end:
@@ -8,6 +8,7 @@ the front end:
 | `variable 0 config` | a module | `#1 module config` |
 | `attribute 1 SCALE` | 2 | `int 0x2` |
 | `variable 0 helper` | a function | `#2 function helper <digest of its code and text>` |
+| `contents 3` | what an array holds | `<digest of its bytes> (4,) (8,) dtype('int64')` |
 
 If every fingerprint is the same, the front end would take the same path and emit the same C++.
 """
@@ -16,34 +17,35 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 from kt._abi import Signature
 from kt._dtypes import BY_NAME, DType
-from kt._fingerprints import ABSENT, SPELT_OUT, Fingerprints, is_kts
+from kt._fingerprints import SPELT_OUT, Fingerprints, is_kts
+from kt._watches import Reader, Test, Watch
 from kt.runtime.cache import digest
 from kt.runtime.snippets import Snippet
 
 Read = tuple[str, int, Any]  # the kind of read, the number of its owner, and a name or a key in a form that JSON keeps
-_Test = tuple[str, tuple[object, ...]]  # an expression that turns true when an answer changes, and its operands
 
-_KINDS = ("variable", "default", "attribute", "item")
+_KINDS = ("variable", "default", "attribute", "item", "entry", "names", "members", "contents")
 
 
-class Manifest:
+class Manifest(Reader):
     """Implements `kt._abi.Reads`, and remembers each answer."""
 
     def __init__(self, function: FunctionType, signature: Signature) -> None:
+        super().__init__()
         self._function, self._signature = function, signature
         self._fingerprints = Fingerprints()
         self._found: dict[Read, str] = {}
         self._first_answers: dict[Read, object] = {}
         self._inside_kt: dict[int, object] = {}  # by id: the answers that are not recorded
         self._answers: list[object] = []  # kept alive, so that no id is used twice
-        self._tests: list[_Test] = []
+        self._tested: set[Read] = set()
+        self._guard: Callable[[], bool] | None = None
         self.repeatable = True  # the reads alone settle the C++, and another process can make them
-        self.changed: Callable[[], bool] = self._compile_and_check  # quick, and may raise a false alarm
         self.root = self._fingerprints.of_variant(function, signature)
 
     @property
@@ -82,57 +84,28 @@ class Manifest:
         fresh = self.repeat(self._found) if self.repeatable else None
         if fresh is None or fresh.digest() != self.digest():
             return False
-        self._tests, self._fingerprints.codes = fresh._tests, fresh._fingerprints.codes
+        self._tests, self._guard, self._fingerprints.codes = fresh._tests, None, fresh._fingerprints.codes
         self.changed = fresh._compile()
         return True
 
-    # The reads
+    # Python that runs at compile time
 
-    def variable(self, owner: FunctionType, name: str) -> Any:
-        if name in owner.__code__.co_freevars:
-            assert owner.__closure__ is not None
-            cell = owner.__closure__[owner.__code__.co_freevars.index(name)]
-            value = _in_cell(cell)
-            test: _Test = ("{}.cell_contents is not {}", (cell, value))
-        else:
-            value = owner.__globals__.get(name, ABSENT)
-            test = ("{}.get({}, ABSENT) is not {}", (owner.__globals__, name, value))
-            if value is ABSENT:
-                builtins = owner.__builtins__  # type: ignore[attr-defined, unused-ignore]
-                value = builtins.get(name, ABSENT)
-                if getattr(value, "__module__", None) != "builtins":  # the program put it there, and may again
-                    test = ("{0}.get({1}, {2}.get({1}, ABSENT)) is not {3}", (owner.__globals__, name, builtins, value))
-        self._record("variable", owner, name, value, test)
-        if value is ABSENT:
-            raise LookupError(name)
-        return value
+    def watch(self) -> Watch:
+        return Watch()
 
-    def default(self, owner: FunctionType, name: str) -> Any:
-        value = _default(owner, name)
-        self._record("default", owner, name, value, ("{}({}, {}) is not {}", (_default, owner, name, value)))
-        if value is ABSENT:
-            raise LookupError(name)
-        return value
+    def include(self, watch: Any) -> None:
+        for (kind, _, key), (owner, value) in watch.log.items():
+            self._record(kind, owner, key, value, None)
 
-    def attribute(self, owner: Any, name: str) -> Any:
-        value = getattr(owner, name, ABSENT)
-        if name == "__len__" and isinstance(owner, dict | set):  # who asks this may go on to iterate
-            members = tuple if isinstance(owner, dict) else frozenset
-            self._record("attribute", owner, name, members(owner), ("{}({}) != {}", (members, owner, members(owner))))
-        elif name == "__len__" and value is not ABSENT and not isinstance(owner, type):
-            self._record("attribute", owner, name, len(owner), ("len({}) != {}", (owner, len(owner))))
-        else:
-            differs = "!=" if isinstance(value, MethodType | BuiltinFunctionType) else "is not"  # made anew each time
-            test = (f"getattr({{}}, {{}}, ABSENT) {differs} {{}}", (owner, name, value))
-            self._record("attribute", owner, name, value, test)
-        return getattr(owner, name) if value is ABSENT else value
+    def forbid_storing(self) -> None:
+        self.repeatable = False
 
-    def item(self, owner: Any, key: Any) -> Any:
-        value = _item(owner, key)
-        self._record("item", owner, key, value, ("{}({}, {}) is not {}", (_item, owner, key, value)))
-        return owner[key] if value is ABSENT else value
+    def require(self, guard: Callable[[], bool]) -> None:
+        self._guard = guard
 
-    def _record(self, kind: str, owner: object, key: object, value: object, test: _Test) -> None:
+    # The record
+
+    def _record(self, kind: str, owner: object, key: object, value: Any, test: Test | None) -> None:
         if type(owner) in SPELT_OUT:
             return  # the owner's own fingerprint settles the answer
         number = self._fingerprints.number(owner)
@@ -144,11 +117,13 @@ class Manifest:
         self._answers.append(value)
         if read not in self._found:
             self._first_answers[read] = value
-            self._found[read] = self._fingerprints.of(value)
-            if not is_kts(owner):
-                self._tests.append(test)
+            describe = self._fingerprints.of
+            self._found[read] = f"{digest(value[0])} {value[1:]}" if kind == "contents" else describe(value)
         else:  # a property or a method is a new object at each read
             self._fingerprints.alias(value, self._first_answers[read])
+        if test and read not in self._tested and not is_kts(owner):
+            self._tested.add(read)
+            self._tests.append(test)
 
     def _number(self, value: object) -> int:
         if (number := self._fingerprints.number(value)) is None:
@@ -188,41 +163,8 @@ class Manifest:
     # The check at each launch
 
     def require_unchanged(self, snippet: Snippet) -> None:
-        """Add tests that fail, or raise, if an answer may have changed."""
-        snippet.namespace["ABSENT"] = ABSENT
         for function, code in self._fingerprints.codes.items():
             snippet.require("{}.__code__ is {}", function, code)
-        for template, operands in self._tests:
-            snippet.require(f"not ({template})", *operands)
-
-    def _compile_and_check(self) -> bool:
-        self.changed = self._compile()
-        return self.changed()
-
-    def _compile(self) -> Callable[[], bool]:
-        snippet = Snippet()
-        self.require_unchanged(snippet)
-        holds = " and ".join(snippet.tests) or "True"
-        return snippet.define(f"def changed():\n try:\n  return not ({holds})\n except Exception:\n  return True")
-
-
-def _in_cell(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
-
-
-def _item(owner: Any, key: object) -> object:
-    try:
-        return owner[key]
-    except LookupError:
-        return ABSENT
-
-
-def _default(function: FunctionType, name: str) -> object:
-    code = function.__code__
-    positional = zip(
-        reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False
-    )
-    return {**dict(positional), **(function.__kwdefaults__ or {})}.get(name, ABSENT)
+        super().require_unchanged(snippet)
+        if self._guard:
+            snippet.require("{}()", self._guard)

@@ -118,7 +118,7 @@ CHANGES = {
     "an entry under a dtype": ("K = {kt.float64: 1}", "K[out.dtype]", "K[kt.float64] = 2"),
 }
 
-# What no read can see into: the text above the kernel, whose hole gets 1 and then 2, and what `static_eval` evaluates.
+# What no attribute shows: the text above the kernel, whose hole gets 1 and then 2, and what `static_eval` evaluates.
 UNSEEN = {
     "an array": ("K = np.array([?])", "int(K[0])"),
     "a set": ("K = {?}", "sum(K)"),
@@ -170,7 +170,7 @@ def test_an_edit_is_a_miss_and_no_edit_is_a_hit(case, load, transpiled):
 
 
 @pytest.mark.parametrize("case", UNSEEN)
-def test_what_no_read_can_see_into_is_never_taken_from_the_cache(case, load, cache_dir, monkeypatch):
+def test_what_lies_inside_an_object_or_outside_the_program_is_never_stale(case, load, cache_dir, monkeypatch):
     monkeypatch.setenv("CASE", "")
     above, expression = UNSEEN[case]
     first, manifest = cached(load(above.replace("?", "1"), f"kt.static_eval({expression})"))
@@ -184,7 +184,7 @@ def test_a_change_between_launches_is_noticed(case, load, transpiled):
     above, expression, change = CHANGES[case]
     module = load(above, expression)
     (first, compiled), (_, repeated) = cached(module), cached(module)
-    assert len(transpiled) == 1 + (case in ("a set that keeps its size", "an array that is rebound"))
+    assert len(transpiled) == 1
     assert not compiled.changed() and not repeated.changed()
     exec(change, vars(module))
     assert not compiled.still_holds() and not repeated.still_holds()

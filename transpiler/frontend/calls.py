@@ -72,7 +72,7 @@ def call(frame: Frame, function: Any, positional: list[Any], keywords: dict[str,
             positional = list(map(expressions.computed, positional))
             keywords = {name: expressions.computed(item) for name, item in keywords.items()}
         if function in _FORMATTERS:
-            frame.outside.watch(tuple(positional))
+            frame.outside.watch(positional)
             positional = [strings.shown(frame, each, quoted=function is repr) for each in positional]
         if function in OVERLOADS:
             return _call_overloaded(function, positional, keywords)

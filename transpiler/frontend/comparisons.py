@@ -42,16 +42,14 @@ def truth(frame: Frame, item: Any) -> bool | Value:
             return truth(frame, calls.call(frame, method, [], {}))
     if exports_dlpack(item):
         raise TileTypeError(f"{describe(item)} is neither true nor false")
-    return bool(_for_python(frame, item))
+    return bool(_asked(frame, bool, item))
 
 
-def _for_python(frame: Frame, item: Any) -> Any:
-    """An object of which Python itself is about to be asked."""
-    if isinstance(item, Range):
-        return item.constant("a test")
-    if not isinstance(item, tuple | Dict | Record | type | FunctionType | ModuleType | enum.Enum):
-        frame.outside.watch(item)
-    return item
+def _asked(frame: Frame, question: Callable[..., Any], *items: Any) -> Any:
+    """Python's own answer to a question about the truth or the equality of some objects."""
+    items = tuple(each.constant("a test") if isinstance(each, Range) else each for each in items)
+    settled = tuple, Dict, Record, type, FunctionType, ModuleType, enum.Enum
+    return frame.outside.evaluated(lambda: question(*items), [each for each in items if not isinstance(each, settled)])
 
 
 def condition(frame: Frame, item: Any) -> bool | Value:
@@ -95,7 +93,7 @@ def equal(frame: Frame, left: Any, right: Any) -> Any:
         if exports_dlpack(each):
             raise TileTypeError(f"{describe(each)} cannot be compared", help="pass it to the kernel as an argument")
     if not values_in((left, right)):
-        return truth(frame, _for_python(frame, left) == _for_python(frame, right))
+        return truth(frame, _asked(frame, lambda a, b: a == b, left, right))
     if classes.python_class(left) is classes.python_class(right):
         raise TileTypeError(f"`==` cannot compare {describe(left)} with {describe(right)}")
     return False

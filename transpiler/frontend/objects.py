@@ -14,8 +14,8 @@ from kt._dtypes import DType
 from kt._errors import TileTypeError, TileValueError
 from kt.transpiler.frontend import annotated, calls, classes
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.outside import is_generated
 from kt.transpiler.frontend.records import Record, is_named_tuple_class
+from kt.transpiler.frontend.steadiness import is_generated
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Op, ThreadOp, Value
 from kt.transpiler.ir.numbers import NamedFloat, NamedInt, named

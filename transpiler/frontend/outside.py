@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import enum
-import inspect
-import sys
-from collections.abc import Collection, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from kt._abi import Reads
 from kt._dtypes import as_dtype
 from kt._errors import TileValueError
 from kt.transpiler.frontend import limits, steadiness
+from kt.transpiler.frontend.guards import Evaluation, Guard
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass, is_named_tuple
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import typed
-from kt.transpiler.ops.composites import List, Opaque, is_table, parts_of, rebuilt, values_in
-
-_LIBRARIES = sys.stdlib_module_names | {"kt", "numpy", "ml_dtypes", "torch"}  # taken not to change
-_IMMUTABLE = (Value, Opaque, int, float, complex, str, bytes, range, frozenset, type(None))
+from kt.transpiler.ops.composites import List, Opaque, is_table, parts_of, rebuilt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +33,7 @@ class Outside:
         self.reads = reads
         # By id. Each holds on to the object, so that no other gets that id.
         self._imported: dict[int, tuple[Any, Any]] = {}
-        self._watched: dict[tuple[int, frozenset[str]], Any] = {}
+        self._guard = Guard(reads)
 
     def imported(self, item: Any) -> Any:
         """Return an object as kernels see it: lists and dataclasses as copies, and NumPy's scalars as constants."""
@@ -50,10 +44,12 @@ class Outside:
         if type(item).__module__ in ("numpy", "ml_dtypes") and getattr(item, "shape", None) == ():
             if type(item).__name__ == "ndarray" or not hasattr(item, "item"):
                 return item
+            if type(item).__name__ in ("void", "record"):  # a view of its array
+                self.watch([item])
             number, dtype = item.item(), as_dtype(item.dtype)
             return typed(number, dtype) if dtype and type(number) in (int, float) else number
-        if _is_users_scalar(item) and not isinstance(item, enum.Enum):
-            self.watch(item)  # constants are folded by its own operators
+        if steadiness.is_users_scalar(item) and not isinstance(item, enum.Enum):
+            self.watch([item])  # constants are folded by its own operators
         return item
 
     def _copy(self, item: Any) -> Any:
@@ -80,113 +76,42 @@ class Outside:
     def is_subclass(self, own: type, kind: type) -> bool:
         """Where a metaclass decides, as after `ABC.register`, each process and each launch must ask it again."""
         answer = issubclass(own, kind)
-        is_pythons_own = answer and own.__module__ == "builtins" and _is_library(kind)  # as an int is a Number
+        is_pythons_own = answer and own.__module__ == "builtins" and steadiness.is_library(kind)  # an int is a Number
         if is_pythons_own or kind in own.__mro__ or not steadiness.decides_membership(kind):
             return answer
         return bool(self.reads.attribute(_Membership(own, kind), "holds"))
 
-    def watch(self, item: Any, names: Collection[str] = ()) -> None:
-        """Read all that Python code which mentions `names` could learn from `item`."""
-        key = id(item), frozenset(names)
-        if (isinstance(item, _IMMUTABLE) and not _is_users_scalar(item)) or is_table(item) or key in self._watched:
-            return
-        self._watched[key] = item
-        if steadiness.may_ask_a_metaclass(item, names):
-            self._forbid_storing()
-        if isinstance(item, Record):
-            found = [item.original] if item.original is not None else [item.kind, item.items]
-        elif (parts := parts_of(item)) is not None:
-            found = list(parts)
-            if is_named_tuple(item):  # one that holds run-time values is the kernel's own, and no read led to it
-                found.append(type(item) if values_in(item) else self.reads.attribute(item, "__class__"))
-        elif isinstance(item, list | dict):
-            self.reads.attribute(item, "__len__")
-            found = [self.reads.item(item, key) for key in (item if isinstance(item, dict) else range(len(item)))]
-        elif isinstance(item, MethodType):
-            found = [item.__func__, item.__self__]
-            names = names_in(item.__func__.__code__) if isinstance(item.__func__, FunctionType) else names
-        elif _is_library(item):
-            if isinstance(item, set):
-                self.reads.attribute(item, "__len__")
-            if not (type(item) is FunctionType and is_generated(item)) and not steadiness.is_steady(item, names):
-                self._forbid_storing()
-            return
-        elif isinstance(item, FunctionType):
-            found, names = list(self._captured_by(item)), list(dict.fromkeys((*names_in(item.__code__), *names)))
-            if steadiness.imports(item):
-                self._forbid_storing()
-        else:
-            names = _reachable_members(item, names)
-            present = set(dir(item))
-            found = [self._member(item, name) for name in names if name in present]
-            found += [] if isinstance(item, ModuleType | type) else self._seen_by_libraries(item)
-        for each in found:
-            self.watch(each, names)
+    def watch(self, items: Iterable[Any]) -> None:
+        """Notice any change in what Python's own operators and formatting could learn from `items`."""
+        self._guard.cover(self._objects_in(items), ())
 
-    def _captured_by(self, function: FunctionType) -> Iterator[Any]:
-        code = function.__code__
-        for read, keys in ((self.reads.variable, names_in(code)), (self.reads.default, code.co_varnames)):
-            for key in keys:
-                with contextlib.suppress(LookupError):
-                    yield read(function, key)
+    def evaluated(self, run: Callable[[], Any], items: Iterable[Any], names: Collection[str] = ()) -> Any:
+        """Return the result of Python code that starts from `items` and mentions `names`, and notice if it changes."""
+        evaluations = self._guard.cover(self._objects_in(items), names)
+        result = run()
+        if evaluations is not None:
+            evaluations.append(Evaluation(run, result))
+        return result
 
-    def _member(self, item: Any, name: str) -> Any:
-        found = self.reads.attribute(item, name)
-        return self.reads.attribute(found, "fget") if isinstance(found, property) else found
+    def finish(self) -> None:
+        """Start to look for changes. Those that the compilation itself made do not count."""
+        self._guard.start()
 
-    def _seen_by_libraries(self, item: Any) -> list[Any]:
-        """What an instance shows to methods that the user did not write, such as a dataclass's `__eq__`."""
-        if not all(steadiness.hides_nothing(base) for base in type(item).__mro__ if _is_library(base)):
-            self._forbid_storing()
-        if dataclasses.is_dataclass(item):
-            names = [field.name for field in dataclasses.fields(item)]
-            return [self.reads.attribute(item, name) for name in names if hasattr(item, name)]
-        return [self.reads.attribute(item, "__dict__")] if isinstance(item, SimpleNamespace) else []
-
-    def _forbid_storing(self) -> None:
-        """Make a read that no other process can repeat, so that each translates the kernel for itself."""
-        self.reads.attribute(object(), "__class__")
-
-
-def names_in(code: CodeType) -> list[str]:
-    """The globals, captured variables and attributes that compiled code mentions."""
-    nested = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
-    return list(dict.fromkeys((*code.co_names, *code.co_freevars, *nested)))
-
-
-def _reachable_members(item: Any, names: Collection[str]) -> list[str]:
-    """`names`, the special methods that the user wrote for the class of `item`, and all that such methods mention."""
-    kind = item if isinstance(item, type) else type(item)
-    listed = [name for name in dir(kind) if not name.startswith("__annotate")]  # Python writes those, from 3.14 on
-    members = {name: inspect.getattr_static(kind, name, None) for name in listed}
-    functions = {name: getattr(each, "fget", getattr(each, "__func__", each)) for name, each in members.items()}
-    methods = {name: f for name, f in functions.items() if isinstance(f, FunctionType) and not _is_library(f)}
-    reached = list(dict.fromkeys((*names, "__wrapped__", *(name for name in methods if name.startswith("__")))))
-    for name in reached:  # it grows
-        reached += [each for each in names_in(methods[name].__code__) if each not in reached] if name in methods else []
-    return reached
-
-
-def is_generated(function: FunctionType) -> bool:
-    """Whether `dataclass` or `namedtuple` wrote it."""
-    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
-    # cloudpickle may have dropped the name of the file.
-    is_dataclasses = getattr(code, "co_qualname", "").startswith("__create_fn__.")
-    is_namedtuples = str(function.__globals__.get("__name__")).startswith("namedtuple_") and code.co_name == "<lambda>"
-    return code.co_filename == "<string>" or is_dataclasses or is_namedtuples
-
-
-def _is_users_scalar(item: Any) -> bool:
-    return isinstance(item, int | float | str) and not _is_library(type(item))
-
-
-def _is_library(item: Any) -> bool:
-    """Whether this is a library's module, function, class or container, or an object with no attributes of its own."""
-    if isinstance(item, ModuleType):
-        return item.__name__.partition(".")[0] in _LIBRARIES
-    if isinstance(item, FunctionType) and is_generated(item):
-        return True
-    is_named = isinstance(item, FunctionType | type)
-    home = str((item if is_named else type(item)).__module__).partition(".")[0]
-    is_plain = home in ("kt", "numpy") or isinstance(item, Collection) or not hasattr(item, "__dict__")
-    return home in _LIBRARIES and (is_named or is_plain)
+    def _objects_in(self, items: Iterable[Any]) -> list[Any]:
+        """Python's own objects among these, and inside those that the kernel made."""
+        found, pending = [], list(items)
+        seen: set[int] = set()
+        for item in pending:  # it grows
+            if id(item) in seen or isinstance(item, Value | Opaque) or steadiness.is_atom(item):
+                continue
+            seen.add(id(item))
+            if isinstance(item, Record):
+                found.append(item.kind if item.original is None else item.original)
+                pending += item.items if item.original is None else ()
+            elif (parts := parts_of(item)) is not None:
+                pending += () if is_table(item) else parts
+                if isinstance(item, tuple) and not steadiness.is_library(type(item)):
+                    found.append(item if getattr(item, "__dict__", None) else type(item))
+            else:
+                found.append(item)
+        return found

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import sys
@@ -12,12 +14,47 @@ from kt._errors import TileStaticEvalError
 from kt.transpiler.frontend import calls, classes, limits, objects, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass
+from kt.transpiler.frontend.results import Diverged, frozen
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
+
+_tape: contextvars.ContextVar[Tape] = contextvars.ContextVar("tape")
+
+
+class Tape:
+    """What the proxies of one evaluation answered. When it is made again, after the compilation, they answer alike."""
+
+    def __init__(self) -> None:
+        self._answers: list[tuple[object, Any]] = []
+        self._is_finished = False
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[None]:
+        """Record the first run, and replay it to each later one. Each must have a context of its own."""
+        if self._is_finished:
+            _tape.set(replay := Tape())
+            replay._answers, replay._is_finished = self._answers[::-1], True
+        else:
+            _tape.set(self)
+        yield
+        self._is_finished = True
+
+    def answer(self, question: object, compute: Callable[[], Any]) -> Any:
+        if not self._is_finished:
+            self._answers.append((frozen(question), answer := compute()))
+            return answer
+        asked, answer = self._answers.pop() if self._answers else (None, None)
+        if asked != frozen(question):
+            raise Diverged
+        return answer
+
+
+def _answer(question: object, compute: Callable[[], Any]) -> Any:
+    return tape.answer(question, compute) if (tape := _tape.get(None)) else compute()
 
 
 class Proxy:
@@ -27,8 +64,11 @@ class Proxy:
         self._frame, self._item, self._builder = frame, item, builder()
 
     def _run(self, function: Callable[..., Any], *items: Any) -> Any:
-        with self._builder.activated():
-            return to_python(self._frame, function(self._frame, *from_python(self._frame, items)))
+        def compute() -> Any:
+            with self._builder.activated():
+                return to_python(self._frame, function(self._frame, *from_python(self._frame, items)))
+
+        return _answer((function, items), compute)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -69,8 +109,11 @@ class Proxy:
         return int(number)
 
     def _number(self) -> Number:
-        with self._builder.activated():
-            number = required_number(self._item)
+        def compute() -> Number | None:
+            with self._builder.activated():
+                return required_number(self._item)
+
+        number: Number | None = _answer((required_number, self), compute)
         if number is None:
             raise TileStaticEvalError(f"the value of {describe(self._item)} is not known at compile time")
         return number

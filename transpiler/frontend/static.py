@@ -11,10 +11,9 @@ from typing import Any
 import libcst as cst
 
 from kt._errors import TileError, TileStaticEvalError, TileSyntaxError
-from kt.transpiler.frontend import calls, limits, proxies
+from kt.transpiler.frontend import bytecode, calls, limits, proxies
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outline import identifier
-from kt.transpiler.frontend.outside import names_in
 from kt.transpiler.ops import static
 from kt.transpiler.ops.elementwise import known_number
 
@@ -45,21 +44,24 @@ def _evaluate(frame: Frame, node: cst.BaseExpression, *, iterate: bool) -> Any:
     text = cst.Module([]).code_for_node(node)
     limits.visit(len(text))
     code = compile(f"({text}\n)", frame.parsed.filename, "eval")
-    names, namespace = names_in(code), {}
-    for name in names:
-        with contextlib.suppress(TileError):  # if it is more than an attribute, Python will say that it is missing
-            namespace[name] = frame.find(name)
-    for name, item in namespace.items():
-        frame.outside.watch(item, names)
-        namespace[name] = proxies.to_python(frame, item) if frame.is_local(name) else item
+    found = {}
+    for name in bytecode.variables_in(code):
+        with contextlib.suppress(TileError):  # Python will say that it is missing
+            found[name] = frame.find(name)
+    namespace = {name: proxies.to_python(frame, item) if frame.is_local(name) else item for name, item in found.items()}
+    tape = proxies.Tape()
 
     def run() -> Any:
-        result = eval(code, namespace)
-        return tuple(itertools.islice(result, static.MOST_UNROLLED + 1)) if iterate else result
+        with tape.playing():
+            result = eval(code, namespace)
+            return tuple(itertools.islice(result, static.MOST_UNROLLED + 1)) if iterate else result
+
+    def run_as_on_the_host() -> Any:
+        return contextvars.Context().run(run)  # or kt's functions would hand it values with no proxy
 
     frame.focus(node)
     try:
-        result = contextvars.Context().run(run)  # as on the host: kt's functions would hand it values with no proxy
+        result = frame.outside.evaluated(run_as_on_the_host, found.values(), bytecode.names_in(code))
     except TileError:
         raise
     except Exception as error:

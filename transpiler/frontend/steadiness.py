@@ -1,17 +1,24 @@
-"""Which of the libraries' objects give the same answers in every process, as `math.sqrt` does and `os.getenv` does not.
+"""Which objects are a library's, and which of those give the same answers in every process.
 
-No read sees inside a library. So when Python runs at compile time and touches any other, the C++ is not stored.
+`math.sqrt` does and `os.getenv` does not. When Python runs at compile time and touches one that may not, the C++ is not
+stored.
 """
 
 from __future__ import annotations
 
-import dis
+import inspect
+import sys
 from collections.abc import Collection
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from kt._dtypes import as_dtype
 
+# Their functions and classes are taken not to change.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("kt", "numpy", "ml_dtypes", "torch", "cupy", "jax", "jaxlib", "scipy", "pandas", "sympy", "mpmath"),
+}
+_ATOMS = (int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented))
 _NUMERIC = ("numpy", "ml_dtypes")
 _STEADY_PACKAGES = {
     *("kt", "builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "dataclasses", "enum"),
@@ -37,7 +44,7 @@ def is_steady(item: Any, names: Collection[str]) -> bool:
         return True
     if not (callable(item) and hasattr(item, "__name__")):
         return False
-    if not isinstance(getattr(item, "__self__", None), ModuleType | type | None):  # such as `table.get`
+    if item is not super and not isinstance(getattr(item, "__self__", None), ModuleType | type | None):  # `table.get`
         return False
     home = str(getattr(item, "__module__", None) or kind.__module__)
     is_listed = _package(home) in _STEADY_PACKAGES and _UNSTEADY_MEMBERS.isdisjoint((item.__name__, *home.split(".")))
@@ -46,7 +53,7 @@ def is_steady(item: Any, names: Collection[str]) -> bool:
 
 def hides_nothing(base: type) -> bool:
     """Whether the instances of a library's class keep no state but in their attributes or their plain value."""
-    return base.__name__ in _STATELESS_BASES or base.__module__ == "enum" or base in (int, float, str)
+    return base.__name__ in _STATELESS_BASES or base.__module__ == "enum" or base in (*_ATOMS, tuple, frozenset)
 
 
 def decides_membership(item: Any) -> bool:
@@ -62,12 +69,38 @@ def may_ask_a_metaclass(item: Any, names: Collection[str]) -> bool:
     return ("isinstance" in names or "issubclass" in names) and (has_some or decides_membership(item))
 
 
-def imports(function: FunctionType) -> bool:
-    """Whether a function has an `import` statement, by which it reaches modules that no variable names."""
-    pending = [function.__code__]
-    for code in pending:  # it grows
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return any(each.opname == "IMPORT_NAME" for code in pending for each in dis.get_instructions(code))
+def is_library(item: ModuleType | FunctionType | type) -> bool:
+    home = item.__name__ if isinstance(item, ModuleType) else item.__module__
+    return str(home).partition(".")[0] in _LIBRARIES
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote it."""
+    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    # cloudpickle may have dropped the name of the file.
+    is_dataclasses = getattr(code, "co_qualname", "").startswith("__create_fn__.")
+    is_namedtuples = str(function.__globals__.get("__name__")).startswith("namedtuple_") and code.co_name == "<lambda>"
+    return code.co_filename == "<string>" or is_dataclasses or is_namedtuples
+
+
+def is_users_scalar(item: Any) -> bool:
+    return isinstance(item, int | float | str) and not is_library(type(item))
+
+
+def is_kts_own(kind: type) -> bool:
+    """Whether this is one of kt's classes, other than those that stand for Python's containers."""
+    return _package(kind.__module__) == "kt" and not issubclass(kind, tuple | list | dict)
+
+
+def is_value(kind: Any) -> bool:
+    """Whether a class hashes its instances by what they hold, as a date's does. Python asks that they never change."""
+    is_handle = hasattr(kind, "__dlpack__") or kind.__module__ == "weakref"
+    return kind.__hash__ not in (None, object.__hash__) and not is_handle
+
+
+def is_atom(item: Any) -> bool:
+    """Whether this is a number, a string or the like, which has no parts and never changes."""
+    return type(item) in _ATOMS or (issubclass(type(item), _ATOMS) and is_library(type(item)))
 
 
 def _package(module: object) -> str:

@@ -27,7 +27,7 @@ def _piece(frame: Frame, string: cst.FormattedString, node: cst.BaseFormattedStr
         return str(ast.literal_eval(literal))[:-1].replace("{{", "{").replace("}}", "}")
     assert isinstance(node, cst.FormattedStringExpression)
     item = expressions.evaluate(frame, node.expression)
-    frame.outside.watch(item)
+    frame.outside.watch([item])
     spec = joined(_piece(frame, string, part) for part in node.format_spec or ())
     if not isinstance(spec, str):
         raise TileTypeError("a format must be known at compile time")

@@ -97,6 +97,7 @@ def _translated(
         if statements.run(frame, node.body):
             builder.add(Jump(None))
         limits.check_body(kernel.body)
+        frame.outside.finish()
         return kernel
     return None
 
