@@ -121,5 +121,7 @@ def test_mistakes_are_reported_while_tracing():
         cutile_call((1, 1, 1, 1), scale, (x, like(x), 2.0))
     with pytest.raises(kt.LaunchError, match="which JAX lacks"):
         cutile_call(1, scale, (x, OutputPlaceholder((4,), "float33"), 2.0))
+    with pytest.raises(kt.LaunchError, match="an array that JAX can hold, but got InputOutput"):
+        cutile_call(1, scale, (x, InputOutput(like(x)), 2.0))
     with pytest.raises(kt.CallError, match="a grid, a kernel and a tuple"):
         cutile_call(scale, 1, (x,))
