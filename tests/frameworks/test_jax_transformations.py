@@ -175,6 +175,16 @@ def test_a_tuned_kernel_shares_its_winner_with_plain_launches():
     assert Snapshot.of(increment).kernel._space.problem(given, 90) == increment._space.problem(given, 90)
 
 
+def test_a_kernel_in_cpp_sees_the_constants_that_python_sets(tmp_path):
+    path = tmp_path / "fill.cu"
+    path.write_text("__constant__ int value;\n__global__ void fill(int* out) { *out = value; }")
+    source = kt.load_cuda(path)
+    function = jax.jit(lambda: cutile_call(1, source.kernel("fill", block=1), (OutputPlaceholder((1,), "int32"),)))
+    for value in (3, 4):
+        kt.set_constant(source, "value", value)
+        assert function().tolist() == [value]
+
+
 def test_equal_numbers_of_different_dtypes_are_different_calls():
     @kt.transpile
     def square(out, n):
