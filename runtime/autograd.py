@@ -1,6 +1,6 @@
 """A launch in PyTorch's autograd. It has no derivative, so whatever would need one raises an error.
 
-Each tensor that a launch writes gets a node with an edge to each tensor that it used. Without those edges
+Each tensor that a launch writes gets a node with an edge to each tensor that it read. Without those edges
 `torch.autograd.grad` would pass the node by, and return the other paths' share of the gradient.
 """
 
@@ -10,8 +10,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from torch._functorch import pyfunctorch
 
 from kt._errors import CallError, LaunchError
+from kt.runtime.tensors import base_of
 
 
 class NoDerivativeError(CallError, RuntimeError):
@@ -28,7 +30,18 @@ def no_derivative(kernel_names: Collection[str]) -> NoDerivativeError:
 
 
 class KtLaunch(torch.autograd.Function):  # type: ignore[misc]
-    """Takes the kernel's name, a count, that many tensors which it writes, and then the others that it uses."""
+    """Takes the kernel's name, a count, that many tensors which it writes, and then the others that it reads."""
+
+    @staticmethod
+    def make_ready(kernel_name: str, target: Any) -> None:
+        """Let a tensor take a history, or refuse it."""
+        if target.is_inference():
+            raise LaunchError(
+                f"`{kernel_name}` reads a tensor that requires grad, but writes one that was made in inference mode",
+                help="launch under torch.no_grad() or torch.inference_mode()",
+            )
+        if target.is_leaf and target.requires_grad:
+            target.requires_grad_(False)
 
     @staticmethod
     def forward(ctx: Any, kernel_name: str, count: int, *tensors: Any) -> tuple[Any, ...]:
@@ -44,70 +57,89 @@ class KtLaunch(torch.autograd.Function):  # type: ignore[misc]
         return (None,) * len(ctx.needs_input_grad)
 
 
-def refuse_tangents(kernel_name: str, used: Sequence[Any], written: Sequence[Any]) -> None:
+def refuse_tangents(kernel_name: str, read: Sequence[Any], written: Sequence[Any]) -> None:
     forward_ad = torch.autograd.forward_ad
     if forward_ad._current_level < 0 or not any(map(_is_differentiable, written)):
         return
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in used):
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in (*read, *written)):
         raise LaunchError(
             f"`{kernel_name}` is given a tensor with a tangent, and a launch has no forward-mode derivative",
             help="launch inside a torch.autograd.Function that has a `jvp`, or pass the tensor's .detach()",
         )
 
 
-def targets_of(used: Sequence[Any], written: Sequence[Any]) -> list[Any]:
+def targets_of(read: Sequence[Any], written: Sequence[Any]) -> list[Any]:
     """Return the tensors that a launch gives a history: as in PyTorch, the base of a view has it.
 
-    A leaf that requires grad stays a leaf, as it does when an optimiser updates it under `no_grad`.
+    An optimiser's step gives none to the weights that it updates, nor to their state and their `.grad`.
     """
-    if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in used):
+    if not torch.is_grad_enabled():
         return []
-    bases = {id(base := _base_of(tensor)): base for tensor in written}
-    return [base for base in bases.values() if _is_differentiable(base) and not _is_updated(base, written)]
+    read_bases = {id(base_of(tensor)) for tensor in read}
+    weights = [tensor for tensor in written if _is_weight(tensor, id(base_of(tensor)) in read_bases)]
+    weight_bases = {id(base_of(tensor)) for tensor in weights}
+    sources = [tensor for tensor in read if tensor.requires_grad]
+    is_step = all(id(base_of(tensor)) in weight_bases for tensor in sources)
+    targets = {}
+    for tensor in written:
+        base = base_of(tensor)
+        if not _is_differentiable(base) or any(tensor is weight for weight in weights):
+            continue
+        if is_step:  # what it overwrites loses its history all the same, and a new result depends on the weights
+            is_target = not base.is_leaf or (sources and id(base) not in read_bases and not base.requires_grad)
+        else:
+            is_target = not any(_has_gradient_in(base_of(source), base) for source in sources)
+        if is_target and not (is_step and id(base) in weight_bases):
+            targets[id(base)] = base
+    return list(targets.values())
+
+
+def _is_weight(tensor: Any, is_read: bool) -> bool:
+    """A leaf that is only written is a result, unless it is a `Parameter`, which a graph no longer knows."""
+    base = base_of(tensor)
+    if not base.is_leaf:
+        return False
+    if isinstance(base, torch.nn.Parameter):
+        return True
+    is_unknown = type(base).__name__ == "FunctionalTensor"
+    return bool(tensor.requires_grad) and (is_read or is_unknown or not base.requires_grad)
+
+
+def _has_gradient_in(tensor: Any, base: Any) -> bool:
+    return bool(tensor.is_leaf) and tensor.grad is not None and base_of(tensor.grad) is base
 
 
 def leave_node(
-    kernel_name: str, used: Sequence[Any], written: Sequence[Any], node: type[KtLaunch] = KtLaunch
+    kernel_name: str, read: Sequence[Any], written: Sequence[Any], node: type[KtLaunch] = KtLaunch
 ) -> list[Any]:
     """If a gradient could pass through the launch, make backward raise an error there.
 
     A new node bumps the versions of its tensors. Return the other written ones.
     """
-    if not (targets := targets_of(used, written)):
+    if not (targets := targets_of(read, written)):
         return list(written)
-    if any(target.is_inference() for target in targets):
-        raise LaunchError(
-            f"`{kernel_name}` uses a tensor that requires grad, but writes one that was made in inference mode",
-            help="launch under torch.no_grad() or torch.inference_mode()",
-        )
-    marked = set(map(id, targets))
-    for tensor in used:
-        base = _base_of(tensor)
-        if base is not tensor and (id(base) in marked or _is_ours(base.grad_fn)):
-            # PyTorch refuses all use of a view from `unbind`, `split` or `no_grad` once its base has a new history.
-            torch._C._autograd._set_creation_meta(tensor, torch._C._autograd.CreationMeta.DEFAULT)
-    bases = {id(_base_of(tensor)) for tensor in written}
-    sources = [_source(tensor, bases) for tensor in used if tensor.requires_grad]
+    for target in targets:
+        node.make_ready(kernel_name, target)
+    marked, bases = set(map(id, targets)), {id(base_of(tensor)) for tensor in written}
+    views = [tensor for tensor in (*read, *written) if tensor._base is not None]
+    views = [view for view in views if id(view._base) in marked or _is_ours(view._base.grad_fn)]
+    for view in views:
+        # PyTorch refuses all use of a view from `unbind`, `split` or `no_grad` once its base has a new history.
+        if view.output_nr == 0:
+            torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
+    sources = [_source(tensor, bases) for tensor in read if tensor.requires_grad]
     if all(_leads_to(target.grad_fn, sources) for target in targets):
-        # A loop that writes one buffer, or an optimiser's state, would grow a chain of nodes that say the same.
+        # A loop that writes one buffer would grow a chain of nodes that say the same.
         for target in targets:
             target.grad_fn.kernel_names[kernel_name] = None
         return list(written)
-    node.apply(kernel_name, len(targets), *targets, *(source for source in sources if id(source) not in marked))
-    return [tensor for tensor in written if id(_base_of(tensor)) not in marked]
+    with pyfunctorch.temporarily_clear_interpreter_stack():  # a transform may be at work, on other tensors
+        node.apply(kernel_name, len(targets), *targets, *(source for source in sources if id(source) not in marked))
+    return [tensor for tensor in written if id(base_of(tensor)) not in marked]
 
 
 def _is_differentiable(tensor: Any) -> bool:
     return bool(tensor.dtype.is_floating_point or tensor.dtype.is_complex)
-
-
-def _base_of(tensor: Any) -> Any:
-    return tensor if tensor._base is None else tensor._base
-
-
-def _is_updated(base: Any, written: Sequence[Any]) -> bool:
-    """A view can require grad, as a leaf, although its base does not."""
-    return bool(base.is_leaf) and any(tensor.requires_grad and _base_of(tensor) is base for tensor in written)
 
 
 def _is_ours(node: Any) -> bool:
@@ -116,7 +148,7 @@ def _is_ours(node: Any) -> bool:
 
 def _source(tensor: Any, written_bases: Collection[int]) -> Any:
     """Return the tensor that an edge to this one should lead to: a view loses its node when its base is written."""
-    base = _base_of(tensor)
+    base = base_of(tensor)
     if id(base) in written_bases and base.requires_grad:
         return base
     try:

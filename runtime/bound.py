@@ -66,12 +66,12 @@ def bind(
 
     snippet, loaded = Snippet(), launcher.executable.loaded
     paths = {index: snippet.name(arguments[index]) for index in views}
-    guarded = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
+    guard = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
     for storage, was in sizes:
         snippet.require("len({}) >= {}", storage, was)
     mark_written = "pass"
     if observers := launcher.observers:
-        snippet.tests.append(f"not {observers.condition(snippet, paths, guarded)}")
+        snippet.tests.append(f"not {observers.condition(snippet, paths, guard.examples)}")
         written = tuple(arguments[index] for index in observers.written)
         mark_written = f"{snippet.name(observers.mark_written)}({snippet.name(written)})"
     snippet.namespace.update(
@@ -86,4 +86,6 @@ def bind(
         note=loaded.note,
         label=loaded.label,
     )
-    return snippet.define(_SOURCE.format(tests=" and ".join(snippet.tests) or "True", mark_written=mark_written))
+    return snippet.define(
+        _SOURCE.format(tests=" and ".join(snippet.array_tests + snippet.tests) or "True", mark_written=mark_written)
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from kt._abi import VECTOR_BYTES
 from kt.runtime import arrays
@@ -13,27 +13,33 @@ from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
 
 
-def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
-    """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`.
+class Guard(NamedTuple):
+    """PyTorch's own test of some tensors."""
 
-    Return the examples that PyTorch's guard compares with.
-    """
+    examples: Mapping[int, Any]
+    test: str = ""
+
+
+def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> Guard:
+    """Add tests that the array at each path is like its example, and that leave its pointer in `value<index>`."""
     guarded: dict[int, int] = {}  # from an object's id to the first index that holds it
     aligned = []
     for index, array in examples.items():
         path, value, kind = paths[index], f"value{index}", type(array)
         if not _can_guard(array):
             peek = arrays.PEEK[kind]
-            snippet.require(f"type({path}) is {{}} and (seen := {{}}({path}))[1] == {{}}", kind, peek, peek(array)[1])
-            snippet.require(f"(({value} := seen[0]) or True)")
+            snippet.require_of_arrays(
+                f"type({path}) is {{}} and (seen := {{}}({path}))[1] == {{}}", kind, peek, peek(array)[1]
+            )
+            snippet.require_of_arrays(f"(({value} := seen[0]) or True)")
         elif (first := guarded.setdefault(id(array), index)) != index:  # PyTorch's guard fails on a repeated tensor
-            snippet.require(f"{path} is {paths[first]} and ({value} := value{first})")
+            snippet.require_of_arrays(f"{path} is {paths[first]} and ({value} := value{first})")
         else:
             # PyTorch's guard aborts the process on a tensor that has no strides. `data_ptr` raises for all of those
             # but a nested one.
             if len(guarded) == 1:  # a fake tensor warns when it is asked for its pointer, and comes among its like
-                snippet.require(f"type({path}) is {{}}", kind)
-            snippet.require(f"not {path}.is_nested and ({value} := {path}.data_ptr())")
+                snippet.require_of_arrays(f"type({path}) is {{}}", kind)
+            snippet.require_of_arrays(f"not {path}.is_nested and ({value} := {path}.data_ptr())")
             if misalignment := array.data_ptr() % VECTOR_BYTES:
                 snippet.require_of_pointers(f"{value} % {VECTOR_BYTES} == {misalignment}")
             else:
@@ -48,19 +54,19 @@ def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, st
     for index in launcher.tensors:
         if not (geometry := launcher.arrays[index]).is_empty:
             offset = f"{paths[index]}.storage_offset() * {geometry.dtype.itemsize}"
-            snippet.require(f"len({paths[index]}.untyped_storage()) - {offset} >= {{}}", geometry.span()[1])
+            snippet.require_of_arrays(f"len({paths[index]}.untyped_storage()) - {offset} >= {{}}", geometry.span()[1])
             if index not in guarded:  # a meta tensor's storage has a size, but is at address zero
-                snippet.require(f"{offset} < value{index}")
+                snippet.require_of_arrays(f"{offset} < value{index}")
 
 
-def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
+def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> Guard:
     """Do `require_same_geometry` for paths that lead to the examples themselves, and require the same pointers."""
     for index, array in examples.items():
         if _can_guard(array):
-            snippet.require(f"{paths[index]}.data_ptr() == {{}}", array.data_ptr())
+            snippet.require_of_arrays(f"{paths[index]}.data_ptr() == {{}}", array.data_ptr())
         else:
             peek = arrays.PEEK[type(array)]
-            snippet.require(f"{{}}({paths[index]}) == {{}}", peek, peek(array))
+            snippet.require_of_arrays(f"{{}}({paths[index]}) == {{}}", peek, peek(array))
     return _require_guard(snippet, examples, paths)
 
 
@@ -68,13 +74,14 @@ def _can_guard(array: Any) -> bool:
     return type(array) in _plain_tensor_types() and bool(array.data_ptr()) and _tensor_guards() is not None
 
 
-def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> dict[int, Any]:
+def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> Guard:
     guarded = {index: array for index, array in examples.items() if _can_guard(array)}
     distinct = {id(examples[index]): index for index in guarded}.values()
-    if distinct and (make := _tensor_guards()):
-        check = make(*(examples[index] for index in distinct))
-        snippet.require(f"{{}}({', '.join(paths[index] for index in distinct)})", check)
-    return guarded
+    if not distinct or not (make := _tensor_guards()):
+        return Guard({})
+    check = make(*(examples[index] for index in distinct))
+    snippet.require_of_arrays(f"{{}}({', '.join(paths[index] for index in distinct)})", check)
+    return Guard(guarded, snippet.array_tests[-1])
 
 
 def _plain_tensor_types() -> tuple[type, ...]:

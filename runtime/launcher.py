@@ -9,16 +9,26 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
-from kt.runtime import frames, reports, tensors
+from kt.runtime import frames, reports, tensors, words
 from kt.runtime.backends import Loaded
 from kt.runtime.frames import Frame, Grid, GridRule
 from kt.runtime.observers import Observers
 from kt.runtime.views import Geometry
 
 _MOST_KEPT_FRAMES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """An earlier launch. Its key is that of its frame, with the address of each tensor in place of its pointer."""
+
+    key: object
+    tensors: words.Tensors
+    frame: Frame
 
 
 class Executable:
@@ -31,11 +41,16 @@ class Executable:
         # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
         self.spare_frames: list[Frame] = []
         self.kept_frames: dict[object, Frame] = {}  # of earlier launches; these never change, so threads share them
+        self.repeats: dict[int, Repeat] = {}  # by the address of the last tensor, which is the likeliest to be new
 
-    def keep(self, key: object, frame: Frame) -> None:
+    def keep(self, key: object, frame: Frame, repeat_key: object, given: Sequence[Any]) -> None:
+        """Keep a frame for launches with the same pointers, and for those on the very tensors that are given."""
         if len(self.kept_frames) >= _MOST_KEPT_FRAMES:
             self.kept_frames.clear()
+            self.repeats.clear()
         self.kept_frames[key] = frame
+        if given:
+            self.repeats[given[-1]._cdata] = Repeat(repeat_key, words.Tensors(given), frame)
 
 
 class Launcher:
@@ -73,10 +88,10 @@ class Launcher:
 
         # PyTorch is the only library that wants to hear of launches.
         self.tensors = [index for index, array in arrays.items() if array.library.name == tensors.NAME]
-        untouched = with_members(self.program.untouched, members)
-        used = [index for index in self.tensors if index not in untouched]
+        unread = with_members(self.program.unread, members)
+        read = [index for index in self.tensors if index not in unread]
         written = [index for index in self.tensors if index in self.written]
-        self.observers = Observers(kernel_name, self.tensors, used, written) if self.tensors else None
+        self.observers = Observers(kernel_name, self.tensors, read, written) if self.tensors else None
         self.current_stream: Callable[[int], int] = _default_stream
         self.ordinal = 0
         for array in arrays.values():

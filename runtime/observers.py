@@ -25,7 +25,7 @@ from kt.runtime.snippets import Snippet
 
 class _Operator(NamedTuple):
     name: str
-    arguments: Mapping[int, str]  # the name of the argument that each storage belongs to
+    arguments: Sequence[tuple[str, Any]]  # each tensor, with its parameter's name
 
 
 _operators: dict[int, _Operator] = {}  # by thread: the one whose function is running
@@ -34,11 +34,10 @@ _operators: dict[int, _Operator] = {}  # by thread: the one whose function is ru
 class Observers:
     """Tells PyTorch of one variant's launches. Leaves are given by their index, and only tensors are listed."""
 
-    def __init__(self, kernel_name: str, given: Sequence[int], used: Sequence[int], written: Sequence[int]) -> None:
-        """`used` are the tensors whose elements the kernel may read or write."""
+    def __init__(self, kernel_name: str, given: Sequence[int], read: Sequence[int], written: Sequence[int]) -> None:
         self.written, self.mark_written = written, tensors.version_counter()
-        self._kernel_name, self._used = kernel_name, used
-        self._used_places = [given.index(index) for index in used]
+        self._kernel_name, self._used = kernel_name, sorted({*read, *written})
+        self._read_places = [given.index(index) for index in read]
         self._written_places = [given.index(index) for index in written]
 
     def admit(self, *given: Any) -> bool:
@@ -48,14 +47,13 @@ class Observers:
         written = [given[place] for place in self._written_places]
         refuse_writing_arguments(self._kernel_name, written)
         torch = sys.modules["torch"]
-        used = [given[place] for place in self._used_places]
-        if torch.autograd.forward_ad._current_level >= 0 or (
-            torch.is_grad_enabled() and any(each.requires_grad for each in used)
-        ):
-            from kt.runtime import autograd
+        has_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*given)
+        if has_grad or torch.autograd.forward_ad._current_level >= 0:
+            from kt.runtime import autograd  # which imports PyTorch
 
-            autograd.refuse_tangents(self._kernel_name, used, written)
-            written = autograd.leave_node(self._kernel_name, used, written)
+            read = [given[place] for place in self._read_places]
+            autograd.refuse_tangents(self._kernel_name, read, written)
+            written = autograd.leave_node(self._kernel_name, read, written)
         self.mark_written(tuple(written))
         return True
 
@@ -112,11 +110,11 @@ def _is_inside_recorded_function(torch: Any) -> bool:
 
 
 @contextmanager
-def running_operator(name: str, arguments: Iterable[tuple[str, Any]]) -> Iterator[None]:
+def running_operator(name: str, arguments: Sequence[tuple[str, Any]]) -> Iterator[None]:
     """Meanwhile, refuse each launch from this thread that would write the memory of one of these named tensors."""
     thread = threading.get_ident()
     outer = _operators.get(thread)
-    _operators[thread] = _Operator(name, {_storage_of(tensor): parameter for parameter, tensor in arguments})
+    _operators[thread] = _Operator(name, arguments)
     try:
         yield
     finally:
@@ -129,8 +127,9 @@ def running_operator(name: str, arguments: Iterable[tuple[str, Any]]) -> Iterato
 def refuse_writing_arguments(kernel_name: str, written: Iterable[Any]) -> None:
     if operator := _operators.get(threading.get_ident()):
         for tensor in written:
-            if parameter := operator.arguments.get(_storage_of(tensor)):
-                raise changed_argument(operator.name, parameter, f"launches `{kernel_name}`, which writes")
+            for parameter, argument in operator.arguments:
+                if tensors.share_memory(tensor, argument):
+                    raise changed_argument(operator.name, parameter, f"launches `{kernel_name}`, which writes")
 
 
 def changed_argument(operator_name: str, parameter: str, how: str) -> CallError:
@@ -138,7 +137,3 @@ def changed_argument(operator_name: str, parameter: str, how: str) -> CallError:
         f"the operator `{operator_name}` {how} its argument `{parameter}`, but must change none",
         help=f"write to `{parameter}.clone()` and return that; to update a tensor in place, launch without kt.torch.op",
     )
-
-
-def _storage_of(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from kt._abi import ArrayParameter, ScalarParameter
 from kt.runtime.frames import DERIVED, Frame
+from kt.runtime.guards import Guard
 from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
 
@@ -22,22 +23,25 @@ _BODY = """\
     try:
         if {tests}:
             chosen = {stream}
-            frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
-            if ready is None:
-                y = z = 1
-                if type(grid) is int:
-                    x = grid
-                elif type(grid) is not tuple:
-                    x, y, z = derived if grid is DERIVED else (index(grid), 1, 1)
-                elif len(grid) == 1:
-                    x, = grid
-                else:
-                    x, y, z = grid if len(grid) == 3 else (*grid, 1)
-                    if not (0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
-                        x = 0
-                if {pointer_tests}:
-                    frame = spare.pop() if spare else Frame(layout)
-                    pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
+            if {is_repeat}:
+                frame = ready = again.frame
+            elif {array_tests}:
+                frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
+                if ready is None:
+                    y = z = 1
+                    if type(grid) is int:
+                        x = grid
+                    elif type(grid) is not tuple:
+                        x, y, z = derived if grid is DERIVED else (index(grid), 1, 1)
+                    elif len(grid) == 1:
+                        x, = grid
+                    else:
+                        x, y, z = grid if len(grid) == 3 else (*grid, 1)
+                        if not (0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
+                            x = 0
+                    if {pointer_tests}:
+                        frame = spare.pop() if spare else Frame(layout)
+                        pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
     except Exception:
         frame = None
     if frame is None:
@@ -50,8 +54,14 @@ _BODY = """\
         if next(turns) or not is_fixed(grid):
             spare.append(frame)
         else:
-            keep(key, frame)
+            keep(key, frame, {repeat_key}, ({tensors}))
 """
+
+# Reading the words of the very same tensors is quicker than asking each for its pointer and its storage's size.
+_IS_REPEAT = (
+    "(again := repeats.get({last}._cdata)) and again.key == {key} and again.tensors.then == again.tensors.now "
+    "and {guard}"
+)
 
 _ANNOUNCE = """\
     if not {is_observed}:
@@ -72,7 +82,7 @@ def body(
     snippet: Snippet,
     launcher: Launcher,
     paths: Mapping[int, str],
-    guarded: Mapping[int, object],
+    guard: Guard,
     *,
     has_stream: bool,
     miss: str,
@@ -80,7 +90,7 @@ def body(
     """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
 
     They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
-    expressions for the arrays themselves, and `guarded` are the examples that PyTorch's guard compares with.
+    expressions for the arrays themselves.
     """
     executable, rule = launcher.executable, launcher.grid_rule
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
@@ -91,6 +101,7 @@ def body(
         layout=layout,
         launcher=launcher,
         kept=executable.kept_frames,
+        repeats=executable.repeats,
         keep=executable.keep,
         turns=_turns,
         is_fixed=_is_fixed,
@@ -131,12 +142,23 @@ def body(
     if observers := launcher.observers:
         snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
         announce = _ANNOUNCE.format(
-            is_observed=observers.condition(snippet, paths, guarded),
+            is_observed=observers.condition(snippet, paths, guard.examples),
             written="".join(f"{paths[index]}, " for index in observers.written),
             tensors=", ".join(paths[index] for index in launcher.tensors),
             miss=miss,
         )
+    watched = launcher.tensors if len(launcher.tensors) == len(launcher.arrays) else []
+    addresses = values | {index: f"{paths[index]}._cdata" for index in watched}
+    if watched:
+        del addresses[watched[-1]]  # by which it is looked up
+    repeat_key, is_repeat = f"(launcher, grid, chosen, {', '.join(addresses.values())})", "False"
+    if watched and len(guard.examples) == len(watched):
+        is_repeat = _IS_REPEAT.format(last=paths[watched[-1]], key=repeat_key, guard=guard.test)
     return _BODY.format(
+        is_repeat=is_repeat,
+        repeat_key=repeat_key,
+        tensors="".join(f"{paths[index]}, " for index in watched),
+        array_tests=" and ".join(snippet.array_tests) or "True",
         announce=announce,
         limits=rule.limits,
         tests=" and ".join(snippet.tests) or "True",

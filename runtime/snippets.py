@@ -17,6 +17,7 @@ class Snippet:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {"__builtins__": builtins}
         self.tests: list[str] = []
+        self.array_tests: list[str] = []  # these come next, and the very same tensors need not take them twice
         self.pointer_tests: list[str] = []  # these read only pointers, so the same pointers need not take them twice
 
     def name(self, value: object) -> str:
@@ -28,6 +29,9 @@ class Snippet:
     def require(self, template: str, *operands: object) -> None:
         """Add a test. Each `{}` in the template stands for an operand."""
         self.tests.append(template.format(*map(self.name, operands)))
+
+    def require_of_arrays(self, template: str, *operands: object) -> None:
+        self.array_tests.append(template.format(*map(self.name, operands)))
 
     def require_of_pointers(self, template: str, *operands: object) -> None:
         self.pointer_tests.append(template.format(*map(self.name, operands)))

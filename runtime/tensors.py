@@ -7,9 +7,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kt.runtime.views import HOST, BadArray, Library, View, element_dtype, make_geometry
+from kt.runtime import overlap
+from kt.runtime.views import HOST, BadArray, Geometry, Library, View, element_dtype, make_geometry
 
 NAME = "PyTorch"
+_ANY_SIZE = 16  # stands for a number that depends on a tensor's contents
 
 
 @functools.cache
@@ -78,11 +80,40 @@ def view(tensor: Any) -> View:
     strides_bytes = [stride * dtype.itemsize for stride in strides]
     device = tensor.get_device() if tensor.is_cuda else HOST
     geometry = make_geometry(pointer, dtype, shape, strides_bytes, device=device, read_only=False, library=library())
-    offset_bytes = tensor.storage_offset() * dtype.itemsize
     if not geometry.is_empty:
         help = "if its storage was freed or shrunk, as FSDP does to parameters, restore it before the launch"
-        if pointer <= offset_bytes:
+        if pointer <= offset_bytes(tensor):
             raise BadArray(f"is a {type(tensor).__name__} with no memory of its own", help)
-        if (end := offset_bytes + geometry.span()[1]) > storage.nbytes():
+        if (end := offset_bytes(tensor) + geometry.span()[1]) > storage.nbytes():
             raise BadArray(f"needs {end} bytes of its storage, which holds only {storage.nbytes()}", help)
     return View(pointer, geometry, storage)  # `tensor.data = ...` makes the tensor itself let go
+
+
+# These take fake tensors too, whose sizes may be symbols.
+
+
+def base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def offset_bytes(tensor: Any) -> Any:
+    return tensor.storage_offset() * tensor.itemsize
+
+
+def example_number(number: Any) -> Any:
+    """Return the value that a symbol has in the trace, without tying the graph to it."""
+    if not hasattr(number, "node"):
+        return number
+    return number.node.pytype(_ANY_SIZE if number.node.hint is None else number.node.hint)
+
+
+def example_geometry(tensor: Any) -> Geometry:
+    shape, strides = (tuple(map(example_number, numbers)) for numbers in (tensor.shape, tensor.stride()))
+    return Geometry(tensor.dtype, shape, strides, 0, HOST, False, library())  # only the dtype's size is asked for
+
+
+def share_memory(first: Any, second: Any) -> bool:
+    if first.untyped_storage()._cdata != second.untyped_storage()._cdata:
+        return False
+    distance = example_number(offset_bytes(first)) - example_number(offset_bytes(second))
+    return overlap.overlaps(example_geometry(first), example_geometry(second), distance)

@@ -316,7 +316,7 @@ class Program:
     # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each
     # `ArrayParameter`, so its arrays must be dense and in C order.
     symbol: str = ""
-    untouched: tuple[int, ...] = ()  # arguments of which the kernel reads and writes no element, but only the shape
+    unread: tuple[int, ...] = ()  # the arguments of which the kernel certainly reads no element
     slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
 
     @property

@@ -121,8 +121,8 @@ class Generator:
             elif index not in call.views:
                 snippet.require(f"type(value{index} := {path}) is {{}}", type(value))
         paths = dict(enumerate(leaves.paths))
-        guarded = guards.require_same_geometry(snippet, {i: call.arguments[i] for i in call.views}, paths)
-        guards.require_covered(snippet, placed.launcher, paths, guarded)
+        guard = guards.require_same_geometry(snippet, {i: call.arguments[i] for i in call.views}, paths)
+        guards.require_covered(snippet, placed.launcher, paths, guard.examples)
         environment, variables = settings.raw_environment()
         for variable, setting in zip(variables, call.settings, strict=True):
             if setting is None:
@@ -132,7 +132,7 @@ class Generator:
         placed.require(snippet)
         misses = f"plain(grid, {self._arguments})", f"on_stream(grid, stream, {self._arguments})"
         bodies = [
-            quick.body(snippet, placed.launcher, paths, guarded, has_stream=bool(i), miss=misses[i]) for i in range(2)
+            quick.body(snippet, placed.launcher, paths, guard, has_stream=bool(i), miss=misses[i]) for i in range(2)
         ]
         return self._define(snippet, bodies)
 
@@ -151,7 +151,7 @@ def quick_launch(placed: Placed, count: int) -> QuickLaunch:
     paths = {index: f"leaf{index}" for index in range(count)}
     inputs = ", ".join([*(f"value{index}" for index in paths), *paths.values()])
     guards.require_covered(snippet, placed.launcher, paths, ())
-    body = quick.body(snippet, placed.launcher, paths, {}, has_stream=True, miss="False")
+    body = quick.body(snippet, placed.launcher, paths, guards.Guard({}), has_stream=True, miss="False")
     return snippet.define(f"def run(grid, stream, {inputs}):\n{body}    return True\n")
 
 

@@ -260,14 +260,14 @@ class Kernel(Traveller):
         return example_arguments(self._parameters, given)
 
     def _accessed(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[set[int], set[int]]:
-        """Return the id of each array among example arguments whose elements a launch may use, and may write."""
-        used, written = set[int](), set[int]()
+        """Return the id of each array among example arguments whose elements a launch may read, and may write."""
+        read, written = set[int](), set[int]()
         for program, given in self._possible_programs(self._given(positional, keywords)):
             leaves, values = flatten(self._parameters, given)
-            untouched = with_members(program.untouched, leaves.members)
-            used |= {id(value) for index, value in enumerate(values) if index not in untouched}
+            unread = with_members(program.unread, leaves.members)
+            read |= {id(value) for index, value in enumerate(values) if index not in unread}
             written |= {id(values[index]) for index in with_members(program.written, leaves.members)}
-        return used, written
+        return read, written
 
     # A tuned kernel answers these for its candidates.
 

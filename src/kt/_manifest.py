@@ -24,6 +24,7 @@ from kt._abi import Signature
 from kt._dtypes import BY_NAME, DType
 from kt._fingerprints import SPELT_OUT, Fingerprints, is_kts
 from kt._watches import Reader, Test, Watch
+from kt.runtime import words
 from kt.runtime.cache import digest
 from kt.runtime.snippets import Snippet
 
@@ -164,7 +165,7 @@ class Manifest(Reader):
 
     def require_unchanged(self, snippet: Snippet) -> None:
         for function, code in self._fingerprints.codes.items():
-            snippet.require("{}.__code__ is {}", function, code)
+            words.require_code(snippet, function, code)
         super().require_unchanged(snippet)
         if self._guard:
             snippet.require("{}()", self._guard)

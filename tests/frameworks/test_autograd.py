@@ -173,8 +173,57 @@ def test_an_optimiser_updates_leaves_with_gradients_enabled(device, flat):
         adam(*map(flat, (weight, weight.grad, mean, square)), 0.01)
         m, v = 0.9 * m + 0.1 * 2 * want, 0.99 * v + 0.01 * 4 * want * want
         want = want - 0.01 * m / (v.sqrt() + 1e-8)
-    assert weight.is_leaf and nodes_behind(mean) == 2
+    assert weight.is_leaf and not mean.requires_grad
     torch.testing.assert_close(weight.detach(), want)
+
+
+def test_a_buffer_that_is_written_in_a_loop_has_one_node(device):
+    x, out = leaf(device), torch.zeros(8, device=device)
+    for _ in range(5):
+        scale(x, out.view(-1), 2.0)
+    assert nodes_behind(out) == 2
+
+
+def test_a_result_beside_an_update_takes_a_history(device):
+    x, out = leaf(device), torch.zeros(8, device=device)
+    split[1](Job(x, (x, out)), kt.float32, kt.PaddingMode.ZERO, False)
+    assert x.is_leaf
+    with refused("split"):
+        (x + out).sum().backward()
+
+
+def test_parameters_and_their_gradients_stay_as_they_are(device):
+    weight, copy, average = (torch.nn.Parameter(leaf(device), requires_grad=each) for each in (True, True, False))
+    bucket = torch.zeros(16, device=device)
+    weight.grad = bucket[8:]
+    for target in (copy, average, weight.grad):
+        scale(weight, target, 2.0)
+    assert copy.is_leaf and copy.requires_grad and not average.requires_grad and not bucket.requires_grad
+    (copy * average * weight).sum().backward()
+    assert weight.grad.tolist() == [6] * 8
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_result_that_was_made_to_require_grad_does_not_hide_the_launch(device, compiled):
+    launch, x, out = lambda x, out: scale(x, out[:], 2.0), leaf(device), leaf(device)
+    with pytest.raises((kt.Error, RuntimeError), match="`scale`"):
+        (torch.compile(launch, fullgraph=True, backend="aot_eager") if compiled else launch)(x, out)
+        assert out.tolist() == [2] * 8
+        (x + out).sum().backward()
+
+
+def test_a_launch_on_other_tensors_works_inside_a_transform(device):
+    weight, out = leaf(device), torch.zeros(8, device=device)
+    result = torch.func.vmap(lambda row: (scale(weight, out, 2.0), row * out)[1])(torch.ones(2, 8, device=device))
+    with refused():
+        result.sum().backward()
+
+
+def test_a_written_part_of_a_split_gets_pytorchs_own_refusal(device):
+    _, second = (leaf(device, 16) * 2).chunk(2)
+    increment[1](second, 1)
+    with pytest.raises(RuntimeError, match="is a view and its base"):
+        second * 2
 
 
 def test_a_view_that_is_a_leaf_stays_one(device):

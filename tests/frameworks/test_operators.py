@@ -152,6 +152,16 @@ def test_an_operator_may_not_change_its_argument_in_any_other_way(device):
         compiled(lambda x: operator(x + 1))(torch.ones(8, device=device))
 
 
+def test_an_operator_may_write_memory_beside_its_argument(device):
+    pool = torch.ones(16, device=device)
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        scale(x, pool[8:], 2.0)
+        return pool[8:] + 1
+
+    assert kt.torch.op(forward)(pool[:8]).tolist() == [3] * 8
+
+
 def test_an_operator_takes_meta_tensors():
     x = torch.empty(70, device="meta", requires_grad=True)
     result = product_op(x, x)

@@ -204,6 +204,37 @@ def between_overlapping_views_of_an_input(x):
     return x * 2
 
 
+def between_two_data(x):
+    flip(x.data, x.data)
+    return x * 2
+
+
+def from_a_detached_tensor(x):
+    both = x + 1
+    flip(both.detach()[:6], both[2:])
+    return both * 2
+
+
+def between_detached_columns(x):
+    both = (x + 1).view(4, 2)
+    flip(both[:, 1].detach(), both[:, 1].detach())
+    return (both * 2).flatten()
+
+
+def in_a_detached_part(x):
+    both = x + 1
+    part = both[4:].detach()
+    increment[1](part[:2], 10)
+    bump(part[:1], part[3:])
+    return both * 2
+
+
+def between_interleaved_views(x):
+    both = x + 1
+    flip(both[::2].detach(), both[1::2])
+    return both * 2
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
@@ -211,6 +242,8 @@ def between_overlapping_views_of_an_input(x):
     [
         *(from_a_clone, into_a_clone, from_a_clone_of_a_view, from_a_product_by_one, from_a_copy),
         *(between_equal_tensors, on_itself, between_overlapping_views, between_overlapping_views_of_an_input),
+        *(between_two_data, from_a_detached_tensor, between_detached_columns, in_a_detached_part),
+        between_interleaved_views,
     ],
 )
 def test_arguments_overlap_in_a_graph_just_where_they_do_outside(device, function, backend, dynamic):
@@ -233,12 +266,33 @@ def test_inputs_that_overlap_still_do_in_the_graph(device, backend):
     assert x.tolist() == other.tolist()
 
 
-def test_two_written_arguments_stay_distinct(device):
-    @kt.transpile(grid=1, block=1)
-    def bump(first, second):
-        first[0] += 1
-        second[0] += 10
+def test_make_fx_leaves_overlapping_inputs_together(device):
+    x, other = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
+    make_fx(lambda a, b: flip(a, b), tracing_mode="fake")(x[:6], x[2:])(x[:6], x[2:])
+    flip(other[:6], other[2:])
+    assert x.tolist() == other.tolist()
 
+
+@kt.transpile(grid=1, block=1)
+def bump(first, second):
+    first[0] += 1
+    second[0] += 10
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_writes_through_two_aliases_both_arrive(device, backend):
+    x = torch.zeros(4, device=device)
+    torch.compile(lambda x: bump(x.data[:2], x.data[2:]), fullgraph=True, backend=backend)(x)
+    assert x.tolist() == [1, 0, 10, 0]
+
+
+def test_overlap_that_a_graph_cannot_keep_is_refused(device):
+    function = torch.compile(lambda x: flip(x[:6].detach(), x[2:].detach()), fullgraph=True, backend="aot_eager")
+    with pytest.raises(RuntimeError, match="`flip` writes tensors that overlap"):
+        function(torch.arange(8.0, device=device))
+
+
+def test_two_written_arguments_stay_distinct(device):
     def function(x):
         copy = x.clone()
         bump(copy, x)

@@ -1,6 +1,7 @@
 """The generated launches must notice everything that the slow path would."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from sample_kernels import fresh, scale, shift
 
 import kt
 from kt import _dispatch
-from kt.runtime import guards, quick
+from kt.runtime import guards, quick, words
 
 torch = pytest.importorskip("torch")
 
@@ -28,10 +29,10 @@ def every_frame_kept(request, monkeypatch):
         monkeypatch.setattr(guards, "_tensor_guards", lambda: None)
 
 
-def test_pytorchs_guard_passes_its_trial(monkeypatch):
-    """A launch is right without it, so nothing else would show that it has been given up."""
+def test_the_quick_tests_pass_their_trials(monkeypatch):
+    """A launch is right without them, so nothing else would show that one has been given up."""
     monkeypatch.undo()
-    assert guards._tensor_guards() is not None
+    assert guards._tensor_guards() and words._tensor_spans() and words._code_span()
 
 
 def warm(kernel, *arguments):
@@ -88,6 +89,45 @@ def test_a_lookalike_without_plain_memory_is_refused(make):
     kernel = warm(shift, x, out, 1.0)
     with pytest.raises(kt.LaunchError, match="`x`"):
         kernel[1](make(x), out, 1.0)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 64, 508])
+def test_a_storage_that_shrank_under_the_same_tensor_is_refused(kept_bytes):
+    flat, out = torch.ones(128), torch.zeros(8, 8)
+    x = flat[64:].view(8, 8)
+    kernel = warm(shift, x, out, 1.0)
+    flat.untyped_storage().resize_(0)
+    flat.untyped_storage().resize_(kept_bytes)
+    with pytest.raises(kt.LaunchError, match="`x`.*(no memory|holds only)"):
+        kernel[1](x, out, 1.0)
+
+
+def test_the_same_tensor_is_followed_to_another_offset_or_address():
+    flat, out = torch.arange(128.0), torch.zeros(8, 8)
+    x = flat[:64].view(8, 8)
+    kernel = warm(shift, x, out, 1.0)
+    for move in (
+        lambda: x.as_strided_((8, 8), (8, 1), 64),
+        lambda: flat.untyped_storage().resize_(1 << 20),
+        lambda: flat.share_memory_(),
+        lambda: torch.utils.swap_tensors(x, torch.rand(8, 8)),
+    ):
+        move()
+        x.mul_(2)
+        for _ in range(3):
+            kernel[1](x, out, 1.0)
+            assert torch.equal(out, x + 1)
+
+
+def test_a_repeated_launch_keeps_no_memory_alive():
+    memory = np.ones((8, 8), np.float32)
+    reference, out = weakref.ref(memory), torch.zeros(8, 8)
+    kernel = warm(shift, torch.from_numpy(memory), out, 1.0)
+    del memory
+    assert reference() is None
+    for value in range(20):  # new tensors take the addresses of the old
+        kernel[1](torch.full((8, 8), float(value)), out, 1.0)
+        assert (out == value + 1).all()
 
 
 def test_overlap_is_refused_however_warm_the_kernel():

@@ -101,7 +101,7 @@ def write_program(kernel: Kernel) -> Program:
         target=target,
         parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters) + (ReportParameter(),) * checked,
         written=tuple(sorted(kernel.written())),
-        untouched=tuple(sorted(kernel.untouched())),
+        unread=tuple(sorted(kernel.unread())),
         block=block,
         shared_bytes=shared_bytes,
         cluster=kernel.cluster,

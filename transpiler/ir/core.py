@@ -148,6 +148,7 @@ class Op:
     """The base of every operation."""
 
     has_effect: ClassVar[bool] = False  # it stays even if nothing uses its results
+    only_stores: ClassVar[bool] = False  # unlike an atomic, it does not read what it writes
     # It acquires or releases, so that this block and others may be waiting for each other's writes.
     orders_memory: ClassVar[bool] = False
     # In a thread kernel:

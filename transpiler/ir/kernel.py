@@ -9,7 +9,7 @@ from kt._abi import Options, Ownership, Parameter, Product, SameExtent, Signatur
 from kt._dtypes import DType, float32
 from kt._errors import Location
 from kt._target import WARP, Target
-from kt.transpiler.ir.core import FOREIGN, Access, Block, Value
+from kt.transpiler.ir.core import FOREIGN, Block, Value
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,10 @@ class Kernel:
 
     def written(self) -> set[int]:
         """The arguments that the kernel may write."""
-        return {access.memory for access in self._accesses() if access.writes and isinstance(access.memory, int)}
+        accesses = (access for op in self.body.walk() for access in (*op.accesses(), *(op.synchronises() or ())))
+        return {access.memory for access in accesses if access.writes and isinstance(access.memory, int)}
 
-    def untouched(self) -> set[int]:
-        """The arguments whose memory the kernel neither reads nor writes. A foreign pointer may lead into any."""
-        touched = {access.memory for access in self._accesses()}
-        return set() if FOREIGN in touched else set(range(len(self.signature.arguments))) - touched
-
-    def _accesses(self) -> list[Access]:
-        return [access for op in self.body.walk() for access in (*op.accesses(), *(op.synchronises() or ()))]
+    def unread(self) -> set[int]:
+        """The arguments of which the kernel reads no element. A foreign pointer may lead into any."""
+        read = {access.memory for op in self.body.walk() if not op.only_stores for access in op.accesses()}
+        return set() if FOREIGN in read else set(range(len(self.signature.arguments))) - read

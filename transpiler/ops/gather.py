@@ -153,7 +153,7 @@ class Gather(Indexed):
 
 @dataclass(eq=False)
 class Scatter(Indexed):
-    has_effect = True
+    has_effect = only_stores = True
 
     values: Value
 

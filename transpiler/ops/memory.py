@@ -93,7 +93,7 @@ class Load(Op):
 
 @dataclass(eq=False)
 class Store(Op):
-    has_effect = True
+    has_effect = only_stores = True
 
     array: Value
     index: tuple[Value, ...]

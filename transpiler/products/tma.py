@@ -86,7 +86,7 @@ class Outbox:
 class Send(Op):
     """Store a product's fragments by TMA."""
 
-    has_effect = True
+    has_effect = only_stores = True
 
     argument: int
     map: Value

@@ -182,7 +182,7 @@ class Read(ElementAccess, Query):
 @dataclass(eq=False)
 class Write(ElementAccess):
     kind = "write"
-    has_effect = True
+    has_effect = only_stores = True
 
     value: Value
 

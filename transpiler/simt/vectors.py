@@ -73,7 +73,7 @@ class Component(Expression):
 @dataclass(eq=False)
 class WriteVector(ElementAccess):
     kind = "write"
-    has_effect = True
+    has_effect = only_stores = True
 
     values: tuple[Value, ...]
 

@@ -3,12 +3,12 @@
 | Argument | Holds |
 |---|---|
 | `recipe` | The name under which the kernel and the skeleton of its call are filed |
-| `places` | For each hole of the skeleton, a position among the items of the next six lists |
-| `read`, `written` | The tensors. One that overlaps a written one counts as written, or PyTorch would part them |
-| `views` | Descriptions of views of the written tensors |
+| `places` | For each hole of the skeleton, a position among the items of the next five lists |
+| `read`, `written` | The tensors. Those that overlap a written one are listed as read, and their carrier as written |
 | `integers`, `floats` | The numbers |
 | `varying` | Floats that change, each in a host tensor, since a `float` would tie the graph to its value |
-| `used`, `stored` | The positions of the tensors whose elements the kernel may touch, and may write |
+| `moves` | Where tensors lie in their carriers, as `_overlap` describes |
+| `loaded`, `stored` | The positions of the tensors whose elements the kernel may read, and may write |
 
 A launch with such floats is `kt::launch_varying`, which PyTorch knows to keep out of CUDA graphs.
 """
@@ -29,8 +29,8 @@ from kt.runtime import autograd
 from kt.torch import _overlap
 
 _SCHEMA = (
-    "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] views, SymInt[] integers, "
-    "float[] floats, Tensor[] varying, int[] used, int[] stored) -> ()"
+    "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] integers, float[] floats, "
+    "Tensor[] varying, SymInt[] moves, int[] loaded, int[] stored) -> ()"
 )
 _NOT_IN_CUDA_GRAPHS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
@@ -46,11 +46,11 @@ def _launch(
     places: Sequence[int],
     read: Sequence[Any],
     written: Sequence[Any],
-    views: Sequence[int],
     integers: Sequence[int],
     floats: Sequence[float],
     varying: Sequence[Any],
-    used: Sequence[int],
+    moves: Sequence[int],
+    loaded: Sequence[int],
     stored: Sequence[int],
 ) -> None:
     if recipe not in recipes:
@@ -60,8 +60,7 @@ def _launch(
         )
     kernel, skeleton = recipes[recipe]
     with torch.no_grad():  # `_launch_under_autograd` leaves the node
-        tensors = [*(_overlap.apart_from(written, tensor) for tensor in read), *written]
-        given = [*tensors, *_overlap.rebuild(views, tensors), *integers, *floats, *(each.item() for each in varying)]
+        given = [*_overlap.restored(read, written, moves), *integers, *floats, *(each.item() for each in varying)]
         form, grid, arguments, keywords = put_together(skeleton, [given[place] for place in places])
         if form == "declared":
             launch = kernel.__call__
@@ -76,20 +75,29 @@ def _launch(
 
 
 def _launch_under_autograd(operator: Any, keys: Any, *arguments: Any) -> None:
-    recipe, _, read, written, *_, used_places, stored_places = arguments
+    recipe, _, read, written, *_, loaded_places, stored_places = arguments
     tensors, name = [*read, *written], _kernel_name(recipe)
-    used, stored = [tensors[place] for place in used_places], [tensors[place] for place in stored_places]
-    autograd.refuse_tangents(name, used, stored)
+    loaded, stored = [tensors[place] for place in loaded_places], [tensors[place] for place in stored_places]
+    autograd.refuse_tangents(name, loaded, stored)
     # PyTorch keeps a write under `no_grad` inside its graph, where an input could not be given a new history.
-    is_tracked = bool(autograd.targets_of(used, stored))
+    is_tracked = bool(autograd.targets_of(loaded, stored))
     with torch.set_grad_enabled(is_tracked), torch._C._AutoDispatchBelowAutograd():
         operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
     # Without new versions, a traced backward pass would use the new values.
-    torch.autograd.graph.increment_version(autograd.leave_node(name, used, stored, KtLaunchInGraph))
+    torch.autograd.graph.increment_version(autograd.leave_node(name, loaded, stored, KtLaunchInGraph))
 
 
 class KtLaunchInGraph(autograd.KtLaunch):
     """A graph's backward pass is traced even if it will never run, so the error must wait inside an operator."""
+
+    @staticmethod
+    def make_ready(kernel_name: str, target: Any) -> None:
+        if target.is_leaf and target.requires_grad:  # a graph cannot change that
+            raise LaunchError(
+                f"`{kernel_name}` overwrites a leaf that requires grad, from another tensor that does",
+                help="allocate the result without requires_grad, or launch under torch.no_grad()",
+            )
+        autograd.KtLaunch.make_ready(kernel_name, target)
 
     @staticmethod
     def forward(ctx: Any, kernel_name: str, count: int, *tensors: Any) -> tuple[Any, ...]:

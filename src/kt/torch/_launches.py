@@ -23,12 +23,12 @@ from kt._signatures import constant_key
 from kt._skeletons import Skeleton, put_together, take_apart
 from kt.runtime import cache, observers
 from kt.runtime.arrays import ArrayLike
+from kt.runtime.tensors import example_number
 from kt.torch import _overlap
 from kt.torch._launch_operator import recipes
 from kt.transpiler import source
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
-_ANY_SIZE = 16  # stands for a number that depends on a tensor's contents
 
 _recipe_names: dict[object, str] = {}
 
@@ -94,15 +94,13 @@ def _record(recipe: str, *values: Any) -> None:
     _, _, arguments, keywords = put_together(skeleton, examples)
     pairs = [(value, example) for value, example in zip(values, examples) if isinstance(value, torch.Tensor)]
     accessed = kernel._accessed(arguments, dict(keywords))
-    used, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
+    loaded, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
     observers.refuse_writing_arguments(kernel.__name__, stored.values())
     # A tensor that is passed twice is listed once, so that it is still one tensor if PyTorch writes to a copy.
     tensors = {id(value): value for value, _ in pairs}
-    entangled = _overlap.entangled(stored.values(), tensors.values())
-    views = {key: tensor for key, tensor in entangled.items() if _overlap.can_rebuild(tensor)}
-    passed = {key: tensor._base if key in views else tensor for key, tensor in tensors.items()}
-    written = {id(passed[key]): passed[key] for key in stored | entangled}
-    read = {key: tensor for key, tensor in tensors.items() if key not in written and key not in views}
+    writes = _overlap.Writes(kernel.__name__, stored.values(), tensors.values())
+    written = writes.declared
+    read = {key: tensor for key, tensor in tensors.items() if key not in written}
     integers = {id(value): value for value in values if isinstance(value, int | torch.SymInt)}
     floats = {id(value): float(value) for value in values if _is_fixed_float(value)}
     varying = {
@@ -110,16 +108,15 @@ def _record(recipe: str, *values: Any) -> None:
         for value in values
         if isinstance(value, torch.SymFloat) and id(value) not in floats
     }
-    places = {key: place for place, key in enumerate([*read, *written, *views, *integers, *floats, *varying])}
+    places = {key: place for place, key in enumerate([*read, *written, *integers, *floats, *varying])}
     (torch.ops.kt.launch_varying if varying else torch.ops.kt.launch)(
         recipe,
         [places[id(value)] for value in values],
-        list(read.values()),
-        list(written.values()),
-        [number for view in views.values() for number in _overlap.describe(view, places[id(view._base)])],
-        *(list(group.values()) for group in (integers, floats, varying)),
-        *([places[id(passed[key])] for key in group] for group in (used, stored)),
+        *(list(group.values()) for group in (read, written, integers, floats, varying)),
+        [number for t, to, distance in writes.moves for number in (places[id(t)], places[id(to)], distance)],
+        *([places[key] for key in group] for group in (loaded, stored)),
     )
+    writes.copy_back()
 
 
 def _is_fixed_float(value: object) -> bool:
@@ -140,8 +137,5 @@ def _specialise_constants(kernel: Kernel, skeleton: Skeleton, values: Sequence[A
 def _example(value: Any) -> Any:
     """Return something to compile for, without tying the graph to a size."""
     if isinstance(value, torch.Tensor):
-        return ArrayLike(value.dtype, [_example(extent) for extent in value.shape])
-    if isinstance(value, _SYMBOLIC):
-        number = _ANY_SIZE if value.node.hint is None else value.node.hint
-        return int(number) if isinstance(value, torch.SymInt) else float(number)
-    return value
+        return ArrayLike(value.dtype, map(example_number, value.shape))
+    return example_number(value) if isinstance(value, _SYMBOLIC) else value

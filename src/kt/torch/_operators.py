@@ -115,7 +115,9 @@ def _keeping_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
             for item in (value if isinstance(value, list | tuple) else (value,))
             if isinstance(item, torch.Tensor)
         ]
-        versions = [(name, tensor, tensor._version) for name, tensor in given if not tensor.is_inference()]
+        # A part of a tensor shares its version with the rest, so a change of that proves nothing.
+        whole = [pair for pair in given if pair[1]._base is None or pair[1]._base.numel() == pair[1].numel()]
+        versions = [(name, tensor, tensor._version) for name, tensor in whole if not tensor.is_inference()]
         dense = [(name, tensor) for name, tensor in given if tensor.layout is torch.strided]
         counting = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
         with observers.running_operator(forward.__name__, dense), counting:  # a graph stops the count of versions

@@ -3,70 +3,143 @@
 | When traced | PyTorch would | So |
 |---|---|---|
 | `k(x.clone(), x)` | drop the clone | a tensor that is only read is copied if it meets a written one |
-| `k(x[:6], x[2:])` | give each view its own memory | the graph passes `x`, as written, and the views are made again |
+| `k(x[:6], x[2:])`, `k(x.data, x)` | give each its own memory | the graph writes `x`, and both are moved back into it |
+
+There `x` is the *carrier* of the two: a tensor of the graph that holds all their elements.
 """
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch.fx.experimental import proxy_tensor
 
-
-def entangled(written: Collection[Any], tensors: Collection[Any]) -> dict[int, Any]:
-    """Return, by id, the tensors that may overlap a written one or each other, in a chain that leads to one."""
-    found: dict[int, Any] = {}
-    pending = list(written)
-    while pending:
-        tensor = pending.pop()
-        for other in tensors:
-            if other is not tensor and id(other) not in found and _may_overlap(tensor, other):
-                found[id(other)] = other
-                pending.append(other)
-    return found
+from kt._errors import LaunchError
+from kt.runtime import overlap
+from kt.runtime.tensors import base_of, example_geometry, example_number, offset_bytes, share_memory
 
 
-def can_rebuild(tensor: Any) -> bool:
-    """Return whether a tensor is a view of one that the graph has too. That of an input is not."""
-    base, mode = tensor._base, proxy_tensor.get_proxy_mode()
-    if base is None or base.dtype != tensor.dtype:
+class Writes:
+    """What a graph is told that a launch writes."""
+
+    def __init__(self, kernel_name: str, stored: Collection[Any], tensors: Collection[Any]) -> None:
+        self.declared: dict[int, Any] = {}  # by id
+        self.moves: list[tuple[Any, Any, Any]] = []  # a tensor, its carrier, and the bytes from that one's start
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # by the id of the first: a tensor, and its copy
+        for group in _groups(stored, tensors):
+            if (carrier := _carrier_of(group) if len(group) > 1 else group[0]) is not None:
+                self._declare(carrier, group)
+            elif _is_functional(group[0]):
+                raise LaunchError(
+                    f"`{kernel_name}` writes tensors that overlap, and the graph has no tensor that holds them all",
+                    help="slice them from one tensor inside the compiled function, after any .detach() or .data",
+                )
+            else:  # this graph leaves memory as it is
+                self.declared |= {id(tensor): tensor for tensor in stored if any(tensor is each for each in group)}
+                self.moves += [(tensor, tensor, 0) for tensor in group if id(tensor) not in self.declared]
+
+    def _declare(self, carrier: Any, group: Sequence[Any]) -> None:
+        start = offset_bytes(carrier)
+        if _is_detached_part(base := base_of(carrier)):
+            if id(base) not in self._stand_ins:
+                # With one element more, Inductor cannot take the copy for the original.
+                memory = base.new_empty((_end_bytes(base) - offset_bytes(base)) // base.itemsize + 1)
+                memory.as_strided(base.shape, base.stride()).copy_(base.detach())
+                self._stand_ins[id(base)] = base, memory
+            carrier, start = self._stand_ins[id(base)][1], offset_bytes(base)
+        self.declared[id(carrier)] = carrier
+        self.moves += [(tensor, carrier, offset_bytes(tensor) - start) for tensor in group if tensor is not carrier]
+
+    def copy_back(self) -> None:
+        """Call this after the launch."""
+        for base, memory in self._stand_ins.values():
+            base.detach().copy_(memory.as_strided(base.shape, base.stride()))
+
+
+def _groups(stored: Collection[Any], tensors: Collection[Any]) -> Iterator[list[Any]]:
+    """Yield each stored tensor once, with all those that a graph must keep in one piece of memory with it."""
+    left, is_stored = {id(tensor): tensor for tensor in tensors}, set(map(id, stored))
+
+    def are_tied(first: Any, second: Any) -> bool:
+        if id(first) in is_stored and id(second) in is_stored and base_of(first) is not base_of(second):
+            return share_memory(base_of(first), base_of(second))  # PyTorch would copy each base back whole
+        return (id(first) in is_stored or id(second) in is_stored) and share_memory(first, second)
+
+    for tensor in stored:
+        if id(tensor) in left:
+            group = [left.pop(id(tensor))]
+            for member in group:
+                group += [left.pop(key) for key, other in list(left.items()) if are_tied(member, other)]
+            yield group
+
+
+def _carrier_of(group: Sequence[Any]) -> Any:
+    """Return a member of a group, or the base of one, that holds all of them; or None."""
+    candidates = [tensor._base if _is_in_graph(tensor._base) else tensor for tensor in group]
+    return next((each for each in candidates if all(_holds(each, tensor) for tensor in group)), None)
+
+
+def _is_functional(tensor: Any) -> bool:
+    """Return whether the tracer turns writes into copies."""
+    return type(tensor).__name__ == "FunctionalTensor"
+
+
+def _is_detached_part(base: Any) -> bool:
+    """Return whether a tensor with no base is part of another all the same, as `y[4:].detach()` is.
+
+    Inductor copies such a one before an operator writes it, and reads the wrong elements for that.
+    """
+    if not _is_functional(base) or torch._is_functional_tensor_base(base.elem):
         return False
-    return type(base).__name__ == "FunctionalTensor" or bool(mode and proxy_tensor.has_proxy_slot(base, mode.tracer))
+    return bool(example_number(base.storage_offset())) or not _is_dense(base)
 
 
-def describe(view: Any, base_place: int) -> list[Any]:
-    return [base_place, view.storage_offset() - view._base.storage_offset(), view.ndim, *view.shape, *view.stride()]
+def _is_dense(tensor: Any) -> bool:
+    geometry = example_geometry(tensor)
+    return geometry.span()[1] == math.prod(geometry.shape) * tensor.itemsize and not overlap.overlaps_itself(geometry)
 
 
-def rebuild(descriptions: Sequence[int], tensors: Sequence[Any]) -> Iterator[Any]:
-    """Yield the view for each result of `describe`, which follow each other in one list."""
-    numbers = iter(descriptions)
-    for place in numbers:
-        base, offset, rank = tensors[place], next(numbers), next(numbers)
-        shape, strides = list(itertools.islice(numbers, rank)), list(itertools.islice(numbers, rank))
-        yield base.as_strided(shape, strides, base.storage_offset() + offset)
+def _is_in_graph(base: Any) -> bool:
+    """The base of an input is not."""
+    mode = proxy_tensor.get_proxy_mode()
+    return _is_functional(base) or bool(base is not None and mode and proxy_tensor.has_proxy_slot(base, mode.tracer))
 
 
-def apart_from(written: Sequence[Any], tensor: Any) -> Any:
+def _holds(carrier: Any, tensor: Any) -> bool:
+    if carrier is tensor or carrier is tensor._base:
+        return True
+    if _is_dense(carrier):
+        return bool(offset_bytes(carrier) <= offset_bytes(tensor) and _end_bytes(tensor) <= _end_bytes(carrier))
+    return all(describe(carrier) == describe(tensor) for describe in (offset_bytes, _layout))
+
+
+def _layout(tensor: Any) -> object:
+    return tensor.itemsize, tensor.shape, tensor.stride()
+
+
+def _end_bytes(tensor: Any) -> Any:
+    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return offset_bytes(tensor) + (last + 1) * tensor.itemsize
+
+
+def restored(read: Sequence[Any], written: Sequence[Any], moves: Sequence[int]) -> list[Any]:
+    """Return the tensors to launch on. A move is a tensor's position, its carrier's, and the bytes between them."""
+    tensors = [*read, *written]
+    moved = {}
+    for place, carrier_place, distance in zip(moves[::3], moves[1::3], moves[2::3], strict=True):
+        tensor, carrier = tensors[place], tensors[carrier_place]
+        start = (offset_bytes(carrier) + distance) // tensor.itemsize
+        moved[place] = tensor.new_empty(0).set_(carrier.untyped_storage(), start, tensor.shape, tensor.stride())
+    apart = [moved[place] if place in moved else _apart_from(written, each) for place, each in enumerate(read)]
+    return [*apart, *written]
+
+
+def _apart_from(written: Sequence[Any], tensor: Any) -> Any:
     """Return a tensor, or a copy if it meets a written one. The copy keeps the strides, which kernels can read."""
-    if not any(_may_overlap(tensor, other) for other in written) or not tensor.numel():
+    if not any(share_memory(tensor, other) for other in written):
         return tensor
-    start, end = _span_bytes(tensor)
-    memory = tensor.as_strided(((end - start) // tensor.itemsize,), (1,))
+    memory = tensor.as_strided(((_end_bytes(tensor) - offset_bytes(tensor)) // tensor.itemsize,), (1,))
     return memory.clone().as_strided(tensor.shape, tensor.stride())
-
-
-def _may_overlap(first: Any, second: Any) -> bool:
-    if first.untyped_storage()._cdata != second.untyped_storage()._cdata:
-        return False
-    (first_start, first_end), (second_start, second_end) = _span_bytes(first), _span_bytes(second)
-    # A comparison of symbols gives a symbol, whose truth would tie the graph to these sizes.
-    return (first_end <= second_start) is not True and (second_end <= first_start) is not True
-
-
-def _span_bytes(tensor: Any) -> tuple[Any, Any]:
-    start = tensor.storage_offset()
-    last = start + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return start * tensor.itemsize, (last + 1) * tensor.itemsize
