@@ -229,6 +229,19 @@ def in_a_detached_part(x):
     return both * 2
 
 
+def in_a_clone_of_a_part(x):
+    whole, part = x[4:].clone(), x.view(2, 4)[1].clone().clone()
+    increment[1](whole, 10)
+    bump(part[1:], whole[2:])
+    return torch.cat([whole, part]) * 2
+
+
+def in_a_copy_of_a_part(x):
+    part = torch.empty_like(x[4:]).copy_(x[4:])
+    increment[1](part, 10)
+    return part * 2
+
+
 def between_interleaved_views(x):
     both = x + 1
     flip(both[::2].detach(), both[1::2])
@@ -243,7 +256,7 @@ def between_interleaved_views(x):
         *(from_a_clone, into_a_clone, from_a_clone_of_a_view, from_a_product_by_one, from_a_copy),
         *(between_equal_tensors, on_itself, between_overlapping_views, between_overlapping_views_of_an_input),
         *(between_two_data, from_a_detached_tensor, between_detached_columns, in_a_detached_part),
-        between_interleaved_views,
+        *(between_interleaved_views, in_a_clone_of_a_part, in_a_copy_of_a_part),
     ],
 )
 def test_arguments_overlap_in_a_graph_just_where_they_do_outside(device, function, backend, dynamic):
@@ -252,10 +265,31 @@ def test_arguments_overlap_in_a_graph_just_where_they_do_outside(device, functio
     assert result.tolist() == function(other).tolist() and x.tolist() == other.tolist()
 
 
-def test_arguments_still_overlap_in_an_exported_graph_that_is_compiled(device):
+@pytest.mark.parametrize("function", [between_overlapping_views, in_a_clone_of_a_part])
+def test_an_exported_graph_that_is_compiled_keeps_that_too(device, function):
     x = torch.arange(8.0, device=device)
-    function = torch.compile(TRACERS["export"](between_overlapping_views, x), fullgraph=True)
-    assert function(x).tolist() == between_overlapping_views(x).tolist()
+    assert torch.compile(TRACERS["export"](function, x), fullgraph=True)(x).tolist() == function(x).tolist()
+
+
+def test_a_clone_of_an_input_that_is_a_part_has_its_elements(device):
+    def function(x):
+        copy = x.clone()
+        increment[1](copy, 10)
+        return copy * 2
+
+    assert torch.compile(function, fullgraph=True)(torch.arange(8.0, device=device)[4:]).tolist() == [28, 30, 32, 34]
+
+
+def test_a_clone_of_a_part_is_right_in_training(device):
+    def function(x):
+        copy = x[4:].clone()
+        increment[1](copy, 10)
+        return copy * 2
+
+    result = torch.compile(function, fullgraph=True)(torch.arange(8.0, device=device, requires_grad=True))
+    assert result.tolist() == [28, 30, 32, 34]
+    with pytest.raises(kt.Error, match="no derivative.*`increment`"):
+        result.sum().backward()
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])

@@ -4,13 +4,15 @@
 |---|---|---|
 | `k(x.clone(), x)` | drop the clone | a tensor that is only read is copied if it meets a written one |
 | `k(x[:6], x[2:])`, `k(x.data, x)` | give each its own memory | the graph writes `x`, and both are moved back into it |
+| `k(x[4:].clone())` | drop the clone, and later copy the wrong elements | the graph writes a copy of kt's own |
 
-There `x` is the *carrier* of the two: a tensor of the graph that holds all their elements.
+In the second row `x` is the *carrier* of the two: a tensor of the graph that holds all their elements.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -43,7 +45,7 @@ class Writes:
 
     def _declare(self, carrier: Any, group: Sequence[Any]) -> None:
         start = offset_bytes(carrier)
-        if _is_detached_part(base := base_of(carrier)):
+        if _may_become_a_part(base := base_of(carrier)):
             if id(base) not in self._stand_ins:
                 # With one element more, Inductor cannot take the copy for the original.
                 memory = base.new_empty((_end_bytes(base) - offset_bytes(base)) // base.itemsize + 1)
@@ -56,7 +58,8 @@ class Writes:
     def copy_back(self) -> None:
         """Call this after the launch."""
         for base, memory in self._stand_ins.values():
-            base.detach().copy_(memory.as_strided(base.shape, base.stride()))
+            with torch.no_grad():
+                base.detach().copy_(memory.as_strided(base.shape, base.stride()))
 
 
 def _groups(stored: Collection[Any], tensors: Collection[Any]) -> Iterator[list[Any]]:
@@ -87,14 +90,28 @@ def _is_functional(tensor: Any) -> bool:
     return type(tensor).__name__ == "FunctionalTensor"
 
 
-def _is_detached_part(base: Any) -> bool:
-    """Return whether a tensor with no base is part of another all the same, as `y[4:].detach()` is.
-
-    Inductor copies such a one before an operator writes it, and reads the wrong elements for that.
-    """
-    if not _is_functional(base) or torch._is_functional_tensor_base(base.elem):
+def _may_become_a_part(base: Any) -> bool:
+    """Return whether Inductor may take a tensor that has no base for a part of another, as it does `y[4:].clone()`."""
+    if (mode := proxy_tensor.get_proxy_mode()) is None:
         return False
-    return bool(example_number(base.storage_offset())) or not _is_dense(base)
+    slot = proxy_tensor.get_proxy_slot(base.from_functional() if _is_functional(base) else base, mode.tracer, None)
+    if slot is None:
+        return False
+    node, is_alias = slot.proxy.node, True
+    while (source := _copied_from(node)) is not None:
+        node, is_alias = source, is_alias and getattr(node.target, "is_view", False)
+    value = node.meta.get("val", base)
+    is_part = bool(example_number(value.storage_offset())) or not _is_dense(value)
+    return is_part and not (node.op == "placeholder" and is_alias)
+
+
+def _copied_from(node: Any) -> Any:
+    """Return the node of which this one may be a copy: its one input of the same layout, if it reads that."""
+    inputs = node.all_input_nodes[-1:] if "copy" in str(node.target) else node.all_input_nodes
+    inputs = [each for each in inputs if isinstance(each.meta.get("val"), torch.Tensor)]
+    if len(inputs) != 1 or "val" not in node.meta or re.search(r"_like\b|\.new_", str(node.target)):
+        return None
+    return inputs[0] if example_geometry(inputs[0].meta["val"]) == example_geometry(node.meta["val"]) else None
 
 
 def _is_dense(tensor: Any) -> bool:
