@@ -57,7 +57,8 @@ k(const __grid_constant__ kt::TensorMap a_map, const __grid_constant__ kt::Tenso
     const auto release = [&](int stage) {
       if (thread < cluster) shared.empty[stage].arrive_at(thread);
     };
-    float acc[TN / 2];
+    float acc[TN / 2] = {};  // ptxas 12.8 serialises products whose sums start undefined
+    kt::pin(acc);
     for (int t = blockIdx.x; t < tiles; t += gridDim.x) {
       int previous = 0;
       for (int k = 0; k < K; k += TK, ring.advance()) {
