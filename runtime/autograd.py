@@ -59,7 +59,7 @@ class KtLaunch(torch.autograd.Function):  # type: ignore[misc]
 
 def refuse_tangents(kernel_name: str, read: Sequence[Any], written: Sequence[Any]) -> None:
     forward_ad = torch.autograd.forward_ad
-    if forward_ad._current_level < 0 or not any(map(_is_differentiable, written)):
+    if forward_ad._current_level < 0 or not any(map(_is_float, written)):
         return
     if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in (*read, *written)):
         raise LaunchError(
@@ -68,77 +68,79 @@ def refuse_tangents(kernel_name: str, read: Sequence[Any], written: Sequence[Any
         )
 
 
-def targets_of(read: Sequence[Any], written: Sequence[Any]) -> list[Any]:
-    """Return the tensors that a launch gives a history: as in PyTorch, the base of a view has it.
+def is_weight(tensor: Any, read: Sequence[Any]) -> bool:
+    """Return whether a written tensor is one that an optimiser updates, or the `.grad` of one that the launch reads.
 
-    An optimiser's step gives none to the weights that it updates, nor to their state and their `.grad`.
+    A leaf that the launch only writes is a result, unless it is a `Parameter`.
     """
-    if not torch.is_grad_enabled():
-        return []
-    read_bases = {id(base_of(tensor)) for tensor in read}
-    weights = [tensor for tensor in written if _is_weight(tensor, id(base_of(tensor)) in read_bases)]
-    weight_bases = {id(base_of(tensor)) for tensor in weights}
-    sources = [tensor for tensor in read if tensor.requires_grad]
-    is_step = all(id(base_of(tensor)) in weight_bases for tensor in sources)
-    targets = {}
-    for tensor in written:
-        base = base_of(tensor)
-        if not _is_differentiable(base) or any(tensor is weight for weight in weights):
-            continue
-        if is_step:  # what it overwrites loses its history all the same, and a new result depends on the weights
-            is_target = not base.is_leaf or (sources and id(base) not in read_bases and not base.requires_grad)
-        else:
-            is_target = not any(_has_gradient_in(base_of(source), base) for source in sources)
-        if is_target and not (is_step and id(base) in weight_bases):
-            targets[id(base)] = base
-    return list(targets.values())
-
-
-def _is_weight(tensor: Any, is_read: bool) -> bool:
-    """A leaf that is only written is a result, unless it is a `Parameter`, which a graph no longer knows."""
-    base = base_of(tensor)
+    base, read_bases = base_of(tensor), list(map(base_of, read))
     if not base.is_leaf:
         return False
     if isinstance(base, torch.nn.Parameter):
         return True
-    is_unknown = type(base).__name__ == "FunctionalTensor"
-    return bool(tensor.requires_grad) and (is_read or is_unknown or not base.requires_grad)
+    if tensor.requires_grad:  # a view can be a leaf that does, although its base does not
+        return not base.requires_grad or any(base is each for each in read_bases)
+    return any(each.is_leaf and each.grad is not None and base_of(each.grad) is base for each in read_bases)
 
 
-def _has_gradient_in(tensor: Any, base: Any) -> bool:
-    return bool(tensor.is_leaf) and tensor.grad is not None and base_of(tensor.grad) is base
+def targets_of(read: Sequence[Any], written: Sequence[Any], known_weights: Sequence[Any] = ()) -> list[Any]:
+    """Return the tensors that a launch gives a history: as in PyTorch, the base of a view has it.
+
+    An optimiser's step, whose only sources of a gradient are the weights that it updates, gives none to their state.
+    """
+    if not torch.is_grad_enabled():
+        return []
+    weights = {id(tensor): tensor for tensor in (*known_weights, *(each for each in written if is_weight(each, read)))}
+    weight_bases, read_bases = ({id(base_of(tensor)) for tensor in group} for group in (weights.values(), read))
+    sources = {id(base_of(tensor)) for tensor in read if tensor.requires_grad}
+    bases = {id(base_of(each)): base_of(each) for each in written if id(each) not in weights and _is_float(each)}
+    if not sources <= weight_bases:
+        return list(bases.values())
+    # What a launch overwrites loses its history all the same, and a new result still depends on the weights.
+    return [
+        base
+        for key, base in bases.items()
+        if key not in weight_bases
+        and (not base.is_leaf or (sources and key not in read_bases and not base.requires_grad))
+    ]
 
 
 def leave_node(
-    kernel_name: str, read: Sequence[Any], written: Sequence[Any], node: type[KtLaunch] = KtLaunch
+    kernel_name: str,
+    read: Sequence[Any],
+    written: Sequence[Any],
+    targets: Sequence[Any],
+    node: type[KtLaunch] = KtLaunch,
 ) -> list[Any]:
-    """If a gradient could pass through the launch, make backward raise an error there.
+    """Make backward raise an error where it reaches one of the targets.
 
-    A new node bumps the versions of its tensors. Return the other written ones.
+    They get a new version too. Return the other written tensors.
     """
-    if not (targets := targets_of(read, written)):
+    if not targets:
         return list(written)
     for target in targets:
         node.make_ready(kernel_name, target)
     marked, bases = set(map(id, targets)), {id(base_of(tensor)) for tensor in written}
-    views = [tensor for tensor in (*read, *written) if tensor._base is not None]
+    views = [tensor for tensor in (*read, *written) if tensor._base is not None and tensor.output_nr == 0]
     views = [view for view in views if id(view._base) in marked or _is_ours(view._base.grad_fn)]
     for view in views:
         # PyTorch refuses all use of a view from `unbind`, `split` or `no_grad` once its base has a new history.
-        if view.output_nr == 0:
-            torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
+        torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
     sources = [_source(tensor, bases) for tensor in read if tensor.requires_grad]
     if all(_leads_to(target.grad_fn, sources) for target in targets):
         # A loop that writes one buffer would grow a chain of nodes that say the same.
         for target in targets:
             target.grad_fn.kernel_names[kernel_name] = None
-        return list(written)
-    with pyfunctorch.temporarily_clear_interpreter_stack():  # a transform may be at work, on other tensors
-        node.apply(kernel_name, len(targets), *targets, *(source for source in sources if id(source) not in marked))
+        torch.autograd.graph.increment_version(targets)
+    else:
+        with pyfunctorch.temporarily_clear_interpreter_stack():  # a transform may be at work, on other tensors
+            node.apply(kernel_name, len(targets), *targets, *(each for each in sources if id(each) not in marked))
+    for view in views:
+        view.grad_fn  # noqa: B018  # until this is asked for, the view would pass for a leaf
     return [tensor for tensor in written if id(base_of(tensor)) not in marked]
 
 
-def _is_differentiable(tensor: Any) -> bool:
+def _is_float(tensor: Any) -> bool:
     return bool(tensor.dtype.is_floating_point or tensor.dtype.is_complex)
 
 

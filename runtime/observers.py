@@ -53,7 +53,7 @@ class Observers:
 
             read = [given[place] for place in self._read_places]
             autograd.refuse_tangents(self._kernel_name, read, written)
-            written = autograd.leave_node(self._kernel_name, read, written)
+            written = autograd.leave_node(self._kernel_name, read, written, autograd.targets_of(read, written))
         self.mark_written(tuple(written))
         return True
 

@@ -106,7 +106,8 @@ def test_the_rows_of_a_tensor_can_be_written_one_by_one(device):
     x, out = leaf(device, 3, 8), torch.zeros(3, 8, device=device)
     for source, target in zip(x * 2, out):
         scale(source, target, 2.0)
-    assert out.sum().item() == 96
+        target += 1
+    assert out.sum().item() == 120
     with refused():
         out.sum().backward()
 
@@ -192,12 +193,17 @@ def test_a_result_beside_an_update_takes_a_history(device):
         (x + out).sum().backward()
 
 
-def test_parameters_and_their_gradients_stay_as_they_are(device):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_parameters_and_their_gradients_stay_as_they_are(device, compiled):
     weight, copy, average = (torch.nn.Parameter(leaf(device), requires_grad=each) for each in (True, True, False))
     bucket = torch.zeros(16, device=device)
     weight.grad = bucket[8:]
-    for target in (copy, average, weight.grad):
-        scale(weight, target, 2.0)
+
+    def update():
+        for target in (copy, average, weight.grad):
+            scale(weight, target, 2.0)
+
+    (torch.compile(update, fullgraph=True, backend="aot_eager") if compiled else update)()
     assert copy.is_leaf and copy.requires_grad and not average.requires_grad and not bucket.requires_grad
     (copy * average * weight).sum().backward()
     assert weight.grad.tolist() == [6] * 8
@@ -375,8 +381,24 @@ def test_a_compiled_optimiser_updates_leaves_with_gradients_enabled(device, back
             (weight * weight).sum().backward()
             function(weight, mean, square)
         results.append((weight, mean, square))
-        assert weight.is_leaf
+        assert weight.is_leaf and not mean.requires_grad
     torch.testing.assert_close(*results)
+
+
+def test_a_compiled_optimiser_keeps_its_state_in_one_buffer(device):
+    weights, state = (
+        [torch.nn.Parameter(torch.ones(8, device=device)) for _ in range(2)],
+        torch.zeros(32, device=device),
+    )
+    parts, gradient = state.split(8), torch.ones(8, device=device)
+
+    def step():
+        for i, weight in enumerate(weights):
+            adam(weight, gradient, parts[2 * i], parts[2 * i + 1], 0.5)
+
+    torch.compile(step, fullgraph=True, backend="aot_eager")()
+    torch.testing.assert_close(torch.cat(weights).detach(), torch.full((16,), 0.5, device=device))
+    assert not state.requires_grad
 
 
 @pytest.mark.parametrize("compiled", [False, True])

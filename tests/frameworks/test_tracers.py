@@ -271,6 +271,24 @@ def test_an_exported_graph_that_is_compiled_keeps_that_too(device, function):
     assert torch.compile(TRACERS["export"](function, x), fullgraph=True)(x).tolist() == function(x).tolist()
 
 
+@pytest.mark.parametrize("function", [between_overlapping_views_of_an_input, in_a_clone_of_a_part, from_a_clone])
+def test_overlap_is_kept_in_inference_mode(device, function):
+    with torch.inference_mode():
+        x, other = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
+        assert torch.compile(function, fullgraph=True)(x).tolist() == function(other).tolist()
+
+
+def test_views_come_to_overlap_as_a_symbol_changes(device):
+    def function(x, start):
+        both = x + 1
+        flip(both[:4], both[start : start + 4])
+        return both
+
+    x, compiled = torch.arange(12.0, device=device), torch.compile(function, fullgraph=True, backend="aot_eager")
+    for start in (6, 5, 2):
+        assert compiled(x, start).tolist() == function(x, start).tolist()
+
+
 def test_a_clone_of_an_input_that_is_a_part_has_its_elements(device):
     def function(x):
         copy = x.clone()

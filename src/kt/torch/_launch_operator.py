@@ -9,6 +9,7 @@
 | `varying` | Floats that change, each in a host tensor, since a `float` would tie the graph to its value |
 | `moves` | Where tensors lie in their carriers, as `_overlap` describes |
 | `loaded`, `stored` | The positions of the tensors whose elements the kernel may read, and may write |
+| `weights` | The positions of those that were an optimiser's weights when traced |
 
 A launch with such floats is `kt::launch_varying`, which PyTorch knows to keep out of CUDA graphs.
 """
@@ -30,7 +31,7 @@ from kt.torch import _overlap
 
 _SCHEMA = (
     "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] integers, float[] floats, "
-    "Tensor[] varying, SymInt[] moves, int[] loaded, int[] stored) -> ()"
+    "Tensor[] varying, SymInt[] moves, int[] loaded, int[] stored, int[] weights) -> ()"
 )
 _NOT_IN_CUDA_GRAPHS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
@@ -50,8 +51,7 @@ def _launch(
     floats: Sequence[float],
     varying: Sequence[Any],
     moves: Sequence[int],
-    loaded: Sequence[int],
-    stored: Sequence[int],
+    *for_autograd: Sequence[int],
 ) -> None:
     if recipe not in recipes:
         raise LaunchError(
@@ -75,16 +75,16 @@ def _launch(
 
 
 def _launch_under_autograd(operator: Any, keys: Any, *arguments: Any) -> None:
-    recipe, _, read, written, *_, loaded_places, stored_places = arguments
+    recipe, _, read, written, *_ = arguments
     tensors, name = [*read, *written], _kernel_name(recipe)
-    loaded, stored = [tensors[place] for place in loaded_places], [tensors[place] for place in stored_places]
+    loaded, stored, weights = ([tensors[place] for place in places] for places in arguments[-3:])
     autograd.refuse_tangents(name, loaded, stored)
-    # PyTorch keeps a write under `no_grad` inside its graph, where an input could not be given a new history.
-    is_tracked = bool(autograd.targets_of(loaded, stored))
-    with torch.set_grad_enabled(is_tracked), torch._C._AutoDispatchBelowAutograd():
+    targets = autograd.targets_of(loaded, stored, weights)
+    # PyTorch keeps a write under `no_grad` inside its graph, which is quicker, but gives an input no new history.
+    with torch.set_grad_enabled(bool(targets)), torch._C._AutoDispatchBelowAutograd():
         operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
     # Without new versions, a traced backward pass would use the new values.
-    torch.autograd.graph.increment_version(autograd.leave_node(name, loaded, stored, KtLaunchInGraph))
+    torch.autograd.graph.increment_version(autograd.leave_node(name, loaded, stored, targets, KtLaunchInGraph))
 
 
 class KtLaunchInGraph(autograd.KtLaunch):

@@ -11,6 +11,7 @@ Dynamo traces `trace` itself, and puts `_record` into its graph unopened.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from kt._kernel import KERNELS, Kernel
 from kt._leaves import flatten
 from kt._signatures import constant_key
 from kt._skeletons import Skeleton, put_together, take_apart
-from kt.runtime import cache, observers
+from kt.runtime import autograd, cache, observers
 from kt.runtime.arrays import ArrayLike
 from kt.runtime.tensors import example_number
 from kt.torch import _overlap
@@ -31,6 +32,10 @@ from kt.transpiler import source
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
 _recipe_names: dict[object, str] = {}
+# Dynamo's tensors know whether they are leaves, and those of the next stage do not. For each launch that was traced,
+# this holds the positions among its values of the weights that it updates.
+_weights: dict[int, list[int]] = {}
+_sites = itertools.count()
 
 
 class _Named:
@@ -51,7 +56,7 @@ def trace(kernel: Kernel, form: str, grid: Any, arguments: Sequence[Any], keywor
             grid.append(function(_Named(given)))
     found: list[Any] = []
     call = (form, grid, tuple(arguments), tuple(keywords.items()))
-    _record(_file(kernel._token, take_apart(call, _is_traced, found)), *found)
+    _record(_file(kernel._token, take_apart(call, _is_traced, found)), _new_site(), *found)
 
 
 def _is_traced(value: object) -> bool:
@@ -81,8 +86,13 @@ def _file(token: str, skeleton: Skeleton) -> str:
     return name
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _new_site() -> int:
+    return next(_sites)
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _record(recipe: str, *values: Any) -> None:
+def _record(recipe: str, site: int, *values: Any) -> None:
     kernel, skeleton = recipes[recipe]
     if torch.jit.is_tracing():  # its graphs drop an operator that has no result
         raise LaunchError(
@@ -96,6 +106,9 @@ def _record(recipe: str, *values: Any) -> None:
     accessed = kernel._accessed(arguments, dict(keywords))
     loaded, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
     observers.refuse_writing_arguments(kernel.__name__, stored.values())
+    reads = list(loaded.values())
+    if weights := [i for i, value in enumerate(values) if id(value) in stored and autograd.is_weight(value, reads)]:
+        _weights[site] = weights
     # A tensor that is passed twice is listed once, so that it is still one tensor if PyTorch writes to a copy.
     tensors = {id(value): value for value, _ in pairs}
     writes = _overlap.Writes(kernel.__name__, stored.values(), tensors.values())
@@ -115,6 +128,7 @@ def _record(recipe: str, *values: Any) -> None:
         *(list(group.values()) for group in (read, written, integers, floats, varying)),
         [number for t, to, distance in writes.moves for number in (places[id(t)], places[id(to)], distance)],
         *([places[key] for key in group] for group in (loaded, stored)),
+        [places[id(values[i])] for i in _weights.get(site, ())],
     )
     writes.copy_back()
 

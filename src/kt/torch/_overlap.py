@@ -69,7 +69,10 @@ def _groups(stored: Collection[Any], tensors: Collection[Any]) -> Iterator[list[
     def are_tied(first: Any, second: Any) -> bool:
         if id(first) in is_stored and id(second) in is_stored and base_of(first) is not base_of(second):
             return share_memory(base_of(first), base_of(second))  # PyTorch would copy each base back whole
-        return (id(first) in is_stored or id(second) in is_stored) and share_memory(first, second)
+        if id(first) not in is_stored and id(second) not in is_stored:
+            return False
+        # Views of one tensor may come to overlap at other sizes.
+        return share_memory(first, second) or (first._base is second._base and _is_in_graph(first._base))
 
     for tensor in stored:
         if id(tensor) in left:
@@ -90,14 +93,19 @@ def _is_functional(tensor: Any) -> bool:
     return type(tensor).__name__ == "FunctionalTensor"
 
 
+def _node_of(tensor: Any) -> Any:
+    if tensor is None or (mode := proxy_tensor.get_proxy_mode()) is None:
+        return None
+    plain = tensor.from_functional() if _is_functional(tensor) else tensor
+    slot = proxy_tensor.get_proxy_slot(plain, mode.tracer, None)
+    return slot and slot.proxy.node
+
+
 def _may_become_a_part(base: Any) -> bool:
     """Return whether Inductor may take a tensor that has no base for a part of another, as it does `y[4:].clone()`."""
-    if (mode := proxy_tensor.get_proxy_mode()) is None:
+    if (node := _node_of(base)) is None:
         return False
-    slot = proxy_tensor.get_proxy_slot(base.from_functional() if _is_functional(base) else base, mode.tracer, None)
-    if slot is None:
-        return False
-    node, is_alias = slot.proxy.node, True
+    is_alias = True
     while (source := _copied_from(node)) is not None:
         node, is_alias = source, is_alias and getattr(node.target, "is_view", False)
     value = node.meta.get("val", base)
@@ -121,8 +129,7 @@ def _is_dense(tensor: Any) -> bool:
 
 def _is_in_graph(base: Any) -> bool:
     """The base of an input is not."""
-    mode = proxy_tensor.get_proxy_mode()
-    return _is_functional(base) or bool(base is not None and mode and proxy_tensor.has_proxy_slot(base, mode.tracer))
+    return _is_functional(base) or _node_of(base) is not None
 
 
 def _holds(carrier: Any, tensor: Any) -> bool:
