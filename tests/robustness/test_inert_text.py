@@ -47,6 +47,15 @@ NAME = 'it\'s "50%s" <script> */ {{x}} $(HOME);é??\n\\.py'.replace("/", "\u2044
 BUILD_NAME = "my #1 $x 50% é (a:b)"
 
 
+@pytest.fixture(autouse=True)
+def forget_modules(tmp_path):
+    """A depfile lists every imported file, so one with such a name would make later exports fail."""
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
 def saved(path):
     try:
         path.parent.mkdir(exist_ok=True)

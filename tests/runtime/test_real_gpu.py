@@ -78,7 +78,8 @@ def test_a_launch_from_a_foreign_context_switches_and_restores(torch):
 
     x, out = pair(torch)
     scale[4](x.fill_(1), out, 2.0)
-    status, foreign = driver.cuCtxCreate(None, 0, 0)
+    parameters = [None] if driver.CUDA_VERSION >= 13000 else []
+    status, foreign = driver.cuCtxCreate(*parameters, 0, 0)
     assert not status
     try:
         scale[4](x, out, 3.0)
