@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kt.runtime import arrays, guards
+from kt.runtime import arrays, words
 from kt.runtime.frames import Frame, Grid
 from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
@@ -57,21 +58,28 @@ def bind(
         return frame
 
     def is_admitted() -> bool:
-        """PyTorch's guard also fails for what is no change, such as autocast, and observers need more than a test."""
+        """A tensor's words also change for what does not matter here, and observers need more than a test."""
         try:
-            same = all(peek(array) == was for peek, array, was in seen) and all(len(each) >= was for each, was in sizes)
+            same = all(peek(array) == was for peek, array, was in seen) and all(len(s) >= was for s, was in sizes)
         except Exception:
             return False
         return same and (launcher.observers is None or launcher.observers.admit(*given))
 
     snippet, loaded = Snippet(), launcher.executable.loaded
     paths = {index: snippet.name(arguments[index]) for index in views}
-    guard = guards.require_unchanged(snippet, {index: arguments[index] for index in views}, paths)
-    for storage, was in sizes:
-        snippet.require("len({}) >= {}", storage, was)
+    watch = words.watch(given, are_held=True) if given and len(given) == len(views) else None
+    if watch:
+        snippet.require("{} == {}", watch.then, watch.now)
+        snippet.name(watch)
+    else:
+        for peek, array, was in seen:
+            snippet.require("{}({}) == {}", peek, array, was)
+        for storage, size in sizes:
+            snippet.require("len({}) >= {}", storage, size)
     mark_written = "pass"
     if observers := launcher.observers:
-        snippet.tests.append(f"not {observers.condition(snippet, paths, guard.examples)}")
+        without_grad = list(itertools.compress(launcher.tensors, watch.without_grad if watch else ()))
+        snippet.tests.append(f"not {observers.condition(snippet, paths, without_grad, is_guarded=False)}")
         written = tuple(arguments[index] for index in observers.written)
         mark_written = f"{snippet.name(observers.mark_written)}({snippet.name(written)})"
     snippet.namespace.update(
@@ -86,6 +94,4 @@ def bind(
         note=loaded.note,
         label=loaded.label,
     )
-    return snippet.define(
-        _SOURCE.format(tests=" and ".join(snippet.array_tests + snippet.tests) or "True", mark_written=mark_written)
-    )
+    return snippet.define(_SOURCE.format(tests=" and ".join(snippet.tests) or "True", mark_written=mark_written))

@@ -59,17 +59,6 @@ def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, st
                 snippet.require_of_arrays(f"{offset} < value{index}")
 
 
-def require_unchanged(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> Guard:
-    """Do `require_same_geometry` for paths that lead to the examples themselves, and require the same pointers."""
-    for index, array in examples.items():
-        if _can_guard(array):
-            snippet.require_of_arrays(f"{paths[index]}.data_ptr() == {{}}", array.data_ptr())
-        else:
-            peek = arrays.PEEK[type(array)]
-            snippet.require_of_arrays(f"{{}}({paths[index]}) == {{}}", peek, peek(array))
-    return _require_guard(snippet, examples, paths)
-
-
 def _can_guard(array: Any) -> bool:
     return type(array) in _plain_tensor_types() and bool(array.data_ptr()) and _tensor_guards() is not None
 

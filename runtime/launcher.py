@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
@@ -22,15 +21,6 @@ from kt.runtime.views import Geometry
 _MOST_KEPT_FRAMES = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Repeat:
-    """An earlier launch. Its key is that of its frame, with the address of each tensor in place of its pointer."""
-
-    key: object
-    tensors: words.Tensors
-    frame: Frame
-
-
 class Executable:
     """A loaded kernel, and what all its launches share."""
 
@@ -41,7 +31,8 @@ class Executable:
         # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
         self.spare_frames: list[Frame] = []
         self.kept_frames: dict[object, Frame] = {}  # of earlier launches; these never change, so threads share them
-        self.repeats: dict[int, Repeat] = {}  # by the address of the last tensor, which is the likeliest to be new
+        # By the address of the last tensor, which is the likeliest to be new, and then by the rest of the launch.
+        self.repeats: dict[int, dict[object, tuple[words.Watch, Frame]]] = {}
 
     def keep(self, key: object, frame: Frame, repeat_key: object, given: Sequence[Any]) -> None:
         """Keep a frame for launches with the same pointers, and for those on the very tensors that are given."""
@@ -49,8 +40,8 @@ class Executable:
             self.kept_frames.clear()
             self.repeats.clear()
         self.kept_frames[key] = frame
-        if given:
-            self.repeats[given[-1]._cdata] = Repeat(repeat_key, words.Tensors(given), frame)
+        if given and (watch := words.watch(given, are_held=False)):
+            self.repeats.setdefault(given[-1]._cdata, {})[repeat_key] = watch, frame
 
 
 class Launcher:

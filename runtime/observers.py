@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -57,21 +57,22 @@ class Observers:
         self.mark_written(tuple(written))
         return True
 
-    def condition(self, snippet: Snippet, paths: Mapping[int, str], guarded: Mapping[int, Any]) -> str:
+    def condition(
+        self, snippet: Snippet, paths: Mapping[int, str], without_grad: Collection[int], *, is_guarded: bool
+    ) -> str:
         """Return an expression that is false if `admit` would only call `mark_written`.
 
-        PyTorch's guard has compared some tensors with the examples in `guarded`, and so has seen whether they require
-        grad, and whether this thread is traced as it was.
+        The tensors of `without_grad` are known not to require it. PyTorch's guard, if it has passed, has seen that
+        this thread is traced as it is now.
         """
         torch, name = sys.modules["torch"], snippet.name
         tests = [name(_operators), f"{name(torch.autograd.forward_ad)}._current_level >= 0"]
         # This holds for every thread, as those of a backward pass need, and for modes that are on no stack.
         has_flag = hasattr(torch.utils._python_dispatch, "_is_in_torch_dispatch_mode")
         tests += [f"{name(torch.utils._python_dispatch)}._is_in_torch_dispatch_mode"] * has_flag
-        if not (guarded and has_flag) or torch._C._is_tracing():
+        if not (is_guarded and has_flag) or torch._C._is_tracing():
             tests += f"{name(torch._C._len_torch_dispatch_stack)}()", f"{name(torch._C._is_tracing)}()"
-        unsure = [index for index in self._used if index not in guarded or guarded[index].requires_grad]
-        if asked := " or ".join(f"{paths[index]}.requires_grad" for index in unsure):
+        if asked := " or ".join(f"{paths[index]}.requires_grad" for index in self._used if index not in without_grad):
             tests.append(f"{name(torch.is_grad_enabled)}() and ({asked})")
         return f"({' or '.join(tests)})"
 

@@ -24,7 +24,7 @@ _BODY = """\
         if {tests}:
             chosen = {stream}
             if {is_repeat}:
-                frame = ready = again.frame
+                frame = ready = again[1]
             elif {array_tests}:
                 frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
                 if ready is None:
@@ -59,8 +59,8 @@ _BODY = """\
 
 # Reading the words of the very same tensors is quicker than asking each for its pointer and its storage's size.
 _IS_REPEAT = (
-    "(again := repeats.get({last}._cdata)) and again.key == {key} and again.tensors.then == again.tensors.now "
-    "and {guard}"
+    "(known := repeats.get({last}._cdata)) and (again := known.get({key})) "
+    "and (watch := again[0]).then == watch.now and {guard}"
 )
 
 _ANNOUNCE = """\
@@ -141,8 +141,9 @@ def body(
     announce = ""
     if observers := launcher.observers:
         snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
+        without_grad = [index for index, tensor in guard.examples.items() if not tensor.requires_grad]
         announce = _ANNOUNCE.format(
-            is_observed=observers.condition(snippet, paths, guard.examples),
+            is_observed=observers.condition(snippet, paths, without_grad, is_guarded=bool(guard.test)),
             written="".join(f"{paths[index]}, " for index in observers.written),
             tensors=", ".join(paths[index] for index in launcher.tensors),
             miss=miss,

@@ -2,7 +2,7 @@
 
 | Watched | Asking takes |
 |---|---|
-| A tensor's storage and offset, and the storage's address and size | Five calls into PyTorch |
+| A tensor's geometry and storage, and the storage's address and size | Six calls into PyTorch |
 | A function's code | A call of each audit hook, and `filelock` installs one |
 
 No layout is assumed. The words are found in a sample, by their values, and are watched only if they follow a change.
@@ -16,12 +16,13 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kt.runtime.snippets import Snippet
 
 _WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
-_MOST_WORDS = 24  # a search reads no further than the last word that it wants
+_MOST_AXES = 5  # the extents of more lie outside the tensor
+_MOST_WORDS = 26  # a search reads no further than the last word that it wants
 
 
 def _view(address: int, span: range) -> Any:
@@ -60,36 +61,75 @@ def require_code(snippet: Snippet, function: FunctionType, code: object) -> None
         snippet.require("{}.__code__ is {}", function, code)
 
 
+class _TensorSpans(NamedTuple):
+    address: range  # of the tensor, in its Python object
+    tensor: range
+    autograd: range  # a part of the last, which is zero only if the tensor does not require grad
+    storage: range
+
+
 @functools.cache
-def _tensor_spans() -> tuple[range, range] | None:
-    """Return the bytes to watch in a tensor, and in its storage."""
+def _tensor_spans() -> _TensorSpans | None:
+    try:
+        return _try_out_tensors()
+    except (AttributeError, TypeError, RuntimeError):  # this PyTorch lacks one of the private names
+        return None
+
+
+def _try_out_tensors() -> _TensorSpans | None:
     torch = sys.modules["torch"]
-    storage, other = (torch.UntypedStorage(54321, device="cpu") for _ in range(2))
-    sample = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage, 1234, (7,))
-    in_tensor = _find(
-        sample._cdata,
-        lambda: [sample.untyped_storage()._cdata, sample.storage_offset()],
-        lambda: sample.set_(other, 4321, (7,)),
-    )
-    in_storage = _find(storage._cdata, lambda: [storage.data_ptr(), len(storage)], lambda: storage.resize_(12345))
-    return (in_tensor, in_storage) if in_tensor and in_storage else None
+    storage, other = (torch.UntypedStorage(54320, device="cpu") for _ in range(2))
+    with torch.inference_mode(False):
+        sample, first, second = (torch.empty(0, dtype=torch.float32, device="cpu") for _ in range(3))
+        sample.set_(storage, 1234, (2,) * _MOST_AXES)
+
+        def landmarks() -> list[int]:
+            keys = torch._C._dispatch_keys(sample).raw_repr()
+            return [sample.untyped_storage()._cdata, sample.storage_offset(), keys]
+
+        def changed_by(span: range, change: Callable[[], object]) -> list[int]:
+            before = (words := _view(sample._cdata, span).cast("N")).tolist()
+            change()
+            return [span[i * _WORD_BYTES] for i, word in enumerate(words) if word != before[i]]
+
+        address = _find(id(first), lambda: [first._cdata], lambda: torch._C._swap_tensor_impl(first, second))
+        memory = _find(storage._cdata, lambda: [storage.data_ptr(), len(storage)], lambda: storage.resize_(12345))
+        tensor = _find(sample._cdata, landmarks, lambda: sample.set_(other, 4321, sample.shape))
+        if not (address and tensor and memory) or len(autograd := changed_by(tensor, sample.requires_grad_)) != 1:
+            return None
+        changes = (
+            lambda: sample.requires_grad_(False).as_strided_(sample.shape, (*sample.stride()[:-1], 3)),
+            lambda: sample.as_strided_((*sample.shape[:-1], 3), sample.stride()),
+            lambda: setattr(sample, "data", sample.view(torch.int32)),
+        )
+        if not all(changed_by(tensor, change) for change in changes):
+            return None
+    return _TensorSpans(address, tensor, range(autograd[0], autograd[0] + _WORD_BYTES), memory)
 
 
-class Tensors:
-    """While `then == now`, some tensors lie where they did, in storages as large. This keeps none of them alive.
+class Watch(NamedTuple):
+    """While `then == now`, some tensors have the geometry and the memory that they had."""
 
-    So `now` may be read only once each tensor's `_cdata`, its address, has been seen to be what it was.
+    then: list[bytearray]
+    now: list[memoryview]
+    without_grad: list[bool]  # for each, whether it then cannot require grad either
+    keeps: object
+
+
+def watch(tensors: Sequence[Any], *, are_held: bool) -> Watch | None:
+    """Watch tensors, if that can be done. The result keeps none of them alive.
+
+    Unless the caller holds them, it may read `now` only once each one's `_cdata`, its address, is seen to be the same.
     """
-
-    __slots__ = ("_storages", "now", "then")
-
-    def __init__(self, tensors: Sequence[Any]) -> None:
-        self.then: list[bytearray] = []
-        self.now: list[Any] | None = None
-        if spans := _tensor_spans():
-            # A weak reference keeps a storage's own words readable, and its address from being used again.
-            weak = sys.modules["torch"].multiprocessing.reductions.StorageWeakRef
-            self._storages = [weak(tensor.untyped_storage()) for tensor in tensors]
-            self.now = [_view(tensor._cdata, spans[0]) for tensor in tensors]
-            self.now += [_view(storage.cdata, spans[1]) for storage in self._storages]
-            self.then = list(map(bytearray, self.now))
+    torch = sys.modules["torch"]
+    if not all(type(each) in (torch.Tensor, torch.nn.Parameter) and each.ndim <= _MOST_AXES for each in tensors):
+        return None
+    if (spans := _tensor_spans()) is None:
+        return None
+    # A weak reference keeps a storage's own words readable, and its address from being used again.
+    storages = [torch.multiprocessing.reductions.StorageWeakRef(tensor.untyped_storage()) for tensor in tensors]
+    now = [_view(id(tensor), spans.address) for tensor in tensors if are_held]  # lists are compared in order
+    now += [_view(tensor._cdata, spans.tensor) for tensor in tensors]
+    now += [_view(storage.cdata, spans.storage) for storage in storages]
+    without_grad = [not any(_view(tensor._cdata, spans.autograd)) for tensor in tensors]
+    return Watch(list(map(bytearray, now)), now, without_grad, storages)

@@ -65,11 +65,13 @@ def test_a_launch_that_was_warm_under_no_grad_leaves_its_node(device):
     assert out.requires_grad
 
 
-def test_a_bound_launch_sees_a_tensor_that_has_come_to_require_grad(device):
-    x, out = torch.ones(2, 8, device=device).clone()[0].clone(), torch.zeros(8, device=device)
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[:], lambda t: t.requires_grad_().requires_grad_(False)])
+def test_a_bound_launch_sees_a_tensor_that_has_come_to_require_grad(device, part):
+    whole, out = torch.ones(8, device=device), torch.zeros(8, device=device)
+    x = part(whole)
     step = scale.bind(None, x, out, 2.0)
     step()
-    x.requires_grad_()
+    whole.requires_grad_()
     step()
     with refused():
         out.sum().backward()

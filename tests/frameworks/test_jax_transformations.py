@@ -19,7 +19,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests s
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
-METHODS = ["sequential", "sequential_unrolled", "expand_dims", "broadcast_all", "legacy_vectorized"]
+METHODS = ["sequential", "sequential_unrolled"]
 FACTOR, TILE, TABLE = 2, 8, np.array([1, 2])
 
 
@@ -84,12 +84,13 @@ def test_a_kernel_of_any_rank_covers_the_batch_with_the_grid_of_one_item(method)
     assert_equal(jax.vmap(lambda x: cutile_call(x.size // 8, negate, (x, like(x)), vmap_method=method))(x), -x)
 
 
-def test_other_vmap_methods_are_refused_by_name():
+@pytest.mark.parametrize("method", [None, "expand_dims", "broadcast_all", "legacy_vectorized"])
+def test_other_vmap_methods_are_refused_by_name(method):
     x = jnp.ones((2, 4))
-    assert_equal(doubled(x[0], vmap_method=None), [2] * 4)
-    assert_equal(jax.vmap(lambda y: y + doubled(x[0], vmap_method=None))(x), 3 * x)
-    with pytest.raises(kt.LaunchError, match="`scale`.*vmap_method=None"):
-        jax.vmap(lambda x: doubled(x, vmap_method=None))(x)
+    assert_equal(doubled(x[0], vmap_method=method), [2] * 4)
+    assert_equal(jax.vmap(lambda y: y + doubled(x[0], vmap_method=method))(x), 3 * x)
+    with pytest.raises(kt.LaunchError, match=f"(?s)`scale`.*vmap_method={method!r}.*custom_vmap"):
+        jax.vmap(lambda x: doubled(x, vmap_method=method))(x)
     with pytest.raises(kt.CallError, match="`scale` has vmap_method='parallel'"):
         doubled(x[0], vmap_method="parallel")
 

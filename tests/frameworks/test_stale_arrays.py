@@ -54,6 +54,7 @@ CHANGES = {
     "strided": lambda t: t.as_strided_((4, 4), (8, 2)),
     "shifted": lambda t: t.as_strided_((4, 4), (4, 1), 4),
     "data": lambda t: setattr(t, "data", t.data[:2]),
+    "swapped": lambda t: torch.utils.swap_tensors(t, t.detach().resize_(2, 2)),
     "emptied": lambda t: t.resize_(0, 4),
 }
 
@@ -73,6 +74,32 @@ def test_a_bound_launch_sees_a_tensor_that_changed_at_the_same_address(device, c
         step()
     assert out.flatten().tolist() == list(range(1, out.numel() + 1))
     assert memory.count_nonzero().item() == out.numel()
+
+
+@pytest.mark.parametrize("rank", [5, 6])
+def test_a_bound_launch_sees_the_last_stride_of_many(device, rank):
+    @kt.transpile(grid=1, block=1)
+    def mark(out):
+        out[(0,) * (out.ndim - 1) + (1,)] = 1
+
+    memory = torch.zeros(8, device=device)
+    out = memory.detach().resize_((1,) * (rank - 1) + (2,))
+    step = mark.bind(None, out)
+    out.as_strided_(out.shape, (*out.stride()[:-1], 3))
+    step()
+    assert memory.tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+def test_a_bound_launch_sees_another_dtype_or_sign_at_the_same_address(device):
+    out = torch.zeros(2, 2, device=device)
+    step = count_up.bind(None, out)
+    out.data = out.view(torch.int32)
+    step()
+    assert out.tolist() == [[1, 2], [3, 4]]
+    out.data = out.view(torch.float32)
+    torch._C._set_neg(out, True)
+    with pytest.raises(kt.LaunchError, match="negated"):
+        step()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -52,8 +52,8 @@ def cutile_call(
         kernel: Any kernel, tuned or not.
         args: A JAX array is read only, and an `OutputPlaceholder` or `InputOutput` can be written. Scalars must be
             Python's, and so static under `jax.jit`.
-        vmap_method: Any that `jax.ffi.ffi_call` takes. Under `jax.vmap` each launches once for each item of the batch,
-            but None refuses.
+        vmap_method: Under `jax.vmap`, "sequential" and "sequential_unrolled" launch once for each item of the batch.
+            The other methods of `jax.ffi.ffi_call` raise an error there.
     """
     try:
         import jax

@@ -102,10 +102,11 @@ def _call_back(*inputs: Any, launch: Launch) -> Any:
 
 def _batched(inputs: Sequence[Any], axes: Sequence[int | None], *, launch: Launch) -> tuple[Any, list[int]]:
     """Launch once for each item. The grid and the kernel are those of one item, and nothing says how to widen them."""
-    if launch.vmap_method is None:
+    if launch.vmap_method not in ("sequential", "sequential_unrolled"):
         raise LaunchError(
-            f"`{launch}` is called under jax.vmap, which vmap_method=None forbids",
-            help='leave vmap_method out, or pass "sequential"',
+            f"`{launch}` cannot be called under jax.vmap with vmap_method={launch.vmap_method!r}, "
+            "since its grid and its kernel are those of one item",
+            help='pass "sequential"; for one launch over the whole batch, use jax.custom_batching.custom_vmap',
         )
     stacks = {i: jax.numpy.moveaxis(inputs[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
     batch_spec = PartitionSpec(*jax.typeof(next(iter(stacks.values()))).sharding.spec[:1])
