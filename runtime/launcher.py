@@ -21,6 +21,16 @@ from kt.runtime.views import Geometry
 _MOST_KEPT_FRAMES = 256
 
 
+class Repeat:
+    """An earlier launch, with the watch on its tensors spread over attributes that are quick to read."""
+
+    __slots__ = ("_watch", "frame", "is_without_grad", "now", "then")
+
+    def __init__(self, watch: words.Watch, frame: Frame) -> None:
+        self._watch, self.then, self.now, self.frame = watch, watch.then, watch.now, frame
+        self.is_without_grad = all(watch.without_grad)
+
+
 class Executable:
     """A loaded kernel, and what all its launches share."""
 
@@ -32,7 +42,7 @@ class Executable:
         self.spare_frames: list[Frame] = []
         self.kept_frames: dict[object, Frame] = {}  # of earlier launches; these never change, so threads share them
         # By the address of the last tensor, which is the likeliest to be new, and then by the rest of the launch.
-        self.repeats: dict[int, dict[object, tuple[words.Watch, Frame]]] = {}
+        self.repeats: dict[int, dict[object, Repeat]] = {}
 
     def keep(self, key: object, frame: Frame, repeat_key: object, given: Sequence[Any]) -> None:
         """Keep a frame for launches with the same pointers, and for those on the very tensors that are given."""
@@ -41,7 +51,7 @@ class Executable:
             self.repeats.clear()
         self.kept_frames[key] = frame
         if given and (watch := words.watch(given, are_held=False)):
-            self.repeats.setdefault(given[-1]._cdata, {})[repeat_key] = watch, frame
+            self.repeats.setdefault(given[-1]._cdata, {})[repeat_key] = Repeat(watch, frame)
 
 
 class Launcher:

@@ -71,10 +71,20 @@ class Observers:
         has_flag = hasattr(torch.utils._python_dispatch, "_is_in_torch_dispatch_mode")
         tests += [f"{name(torch.utils._python_dispatch)}._is_in_torch_dispatch_mode"] * has_flag
         if not (is_guarded and has_flag) or torch._C._is_tracing():
-            tests += f"{name(torch._C._len_torch_dispatch_stack)}()", f"{name(torch._C._is_tracing)}()"
+            tests.append(tracer_test(snippet))
         if asked := " or ".join(f"{paths[index]}.requires_grad" for index in self._used if index not in without_grad):
-            tests.append(f"{name(torch.is_grad_enabled)}() and ({asked})")
+            tests.append(f"{grad_test(snippet)} and ({asked})")
         return f"({' or '.join(tests)})"
+
+
+def tracer_test(snippet: Snippet) -> str:
+    """Return an expression that is true if this thread has a dispatch mode, or is traced by TorchScript."""
+    functions = sys.modules["torch"]._C
+    return f"{snippet.name(functions._len_torch_dispatch_stack)}() or {snippet.name(functions._is_tracing)}()"
+
+
+def grad_test(snippet: Snippet) -> str:
+    return f"{snippet.name(sys.modules['torch'].is_grad_enabled)}()"
 
 
 def is_traced(values: Iterable[object]) -> bool:

@@ -11,6 +11,7 @@ from kt._abi import ArrayParameter, ScalarParameter
 from kt.runtime.frames import DERIVED, Frame
 from kt.runtime.guards import Guard
 from kt.runtime.launcher import Launcher
+from kt.runtime.observers import grad_test, tracer_test
 from kt.runtime.snippets import Snippet
 
 # One in this many of the frames that are packed is kept, so that a launch with the same grid, stream, pointers and
@@ -24,7 +25,7 @@ _BODY = """\
         if {tests}:
             chosen = {stream}
             if {is_repeat}:
-                frame = ready = again[1]
+                frame = ready = again.frame
             elif {array_tests}:
                 frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
                 if ready is None:
@@ -57,10 +58,11 @@ _BODY = """\
             keep(key, frame, {repeat_key}, ({tensors}))
 """
 
-# Reading the words of the very same tensors is quicker than asking each for its pointer and its storage's size.
+# Reading the words of the very same tensors is quicker than asking each. What the guard would then add is whether they
+# require grad, and whether this thread is traced.
 _IS_REPEAT = (
-    "(known := repeats.get({last}._cdata)) and (again := known.get({key})) "
-    "and (watch := again[0]).then == watch.now and {guard}"
+    "(known := repeats.get({last}._cdata)) and (again := known.get({key})) and again.then == again.now "
+    "and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {guard})"
 )
 
 _ANNOUNCE = """\
@@ -154,7 +156,13 @@ def body(
         del addresses[watched[-1]]  # by which it is looked up
     repeat_key, is_repeat = f"(launcher, grid, chosen, {', '.join(addresses.values())})", "False"
     if watched and len(guard.examples) == len(watched):
-        is_repeat = _IS_REPEAT.format(last=paths[watched[-1]], key=repeat_key, guard=guard.test)
+        is_repeat = _IS_REPEAT.format(
+            last=paths[watched[-1]],
+            key=repeat_key,
+            is_grad_enabled=grad_test(snippet),
+            is_traced=tracer_test(snippet),
+            guard=guard.test,
+        )
     return _BODY.format(
         is_repeat=is_repeat,
         repeat_key=repeat_key,

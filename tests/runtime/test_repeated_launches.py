@@ -119,6 +119,33 @@ def test_the_same_tensor_is_followed_to_another_offset_or_address():
             assert torch.equal(out, x + 1)
 
 
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[:]])
+def test_the_same_tensor_comes_to_require_grad(part):
+    whole, out = torch.ones(8, 8), torch.zeros(8, 8)
+    x = part(whole)
+    kernel = warm(shift, x, out, 1.0)
+    whole.requires_grad_()
+    with torch.no_grad():
+        kernel[1](x, out, 1.0)
+    assert not out.requires_grad
+    kernel[1](x, out, 1.0)
+    assert out.requires_grad
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_tracers_see_a_launch_on_the_same_tensors(pre_dispatch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, out = torch.ones(8, 8), torch.zeros(8, 8)
+    kernel = warm(shift, x, out, 1.0)
+    graph = make_fx(lambda x, out: kernel[1](x, out, 1.0), pre_dispatch=pre_dispatch)(x, out)
+    graph(x * 5, other := torch.zeros(8, 8))
+    assert (other == 6).all()
+    with pytest.raises(kt.LaunchError, match="torch.jit.trace"):
+        torch.jit.trace(lambda x: (kernel[1](x, out, 1.0), out)[1], x)
+
+
 def test_a_repeated_launch_keeps_no_memory_alive():
     memory = np.ones((8, 8), np.float32)
     reference, out = weakref.ref(memory), torch.zeros(8, 8)
