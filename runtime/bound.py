@@ -65,7 +65,7 @@ def bind(
             return False
         return same and (launcher.observers is None or launcher.observers.admit(*given))
 
-    snippet, loaded = Snippet(), launcher.executable.loaded
+    snippet = Snippet()
     paths = {index: snippet.name(arguments[index]) for index in views}
     watch = words.watch(given, are_held=True) if given and len(given) == len(views) else None
     if watch:
@@ -83,15 +83,10 @@ def bind(
         written = tuple(arguments[index] for index in observers.written)
         mark_written = f"{snippet.name(observers.mark_written)}({snippet.name(written)})"
     snippet.namespace.update(
+        launcher.names_to_submit(),
         is_admitted=is_admitted,
         otherwise=otherwise,
-        current_stream=launcher.current_stream,
-        ordinal=launcher.ordinal,
         by_stream=by_stream,
         new_frame=new_frame,
-        submit=loaded.launch,
-        recover=loaded.recover,
-        note=loaded.note,
-        label=loaded.label,
     )
     return snippet.define(_SOURCE.format(tests=" and ".join(snippet.tests) or "True", mark_written=mark_written))

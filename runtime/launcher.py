@@ -149,6 +149,12 @@ class Launcher:
             loaded.recover(frame, status)
         loaded.note(loaded.label)
 
+    def names_to_submit(self) -> dict[str, object]:
+        """Return what generated code needs to choose the stream, and to do what `submit` does."""
+        loaded = self.executable.loaded
+        names = {"submit": loaded.launch, "recover": loaded.recover, "note": loaded.note, "label": loaded.label}
+        return names | {"current_stream": self.current_stream, "ordinal": self.ordinal}
+
     def announce(self, arguments: Sequence[object]) -> None:
         """Tell PyTorch of a launch on these leaves, or raise the error with which it refuses one."""
         if self.observers:

@@ -97,6 +97,7 @@ def body(
     executable, rule = launcher.executable, launcher.grid_rule
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
     snippet.namespace.update(
+        launcher.names_to_submit(),
         DERIVED=DERIVED,
         Frame=Frame,
         index=operator.index,
@@ -111,13 +112,7 @@ def body(
         pack_into=layout.packer.pack_into,
         block=layout.block,
         attributes=layout.attributes,
-        submit=loaded.launch,
-        recover=loaded.recover,
-        note=loaded.note,
-        label=loaded.label,
         encode=loaded.encode_tensor_map,
-        current_stream=launcher.current_stream,
-        ordinal=launcher.ordinal,
         derived=rule.exact,
     )
     # An array that the C++ does not take is in the key too, since overlap is refused for it all the same.
