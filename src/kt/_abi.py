@@ -362,10 +362,11 @@ class Reads(Protocol):
 class Watch(Protocol):
     """Reads of all that some Python code could look at. Those that `Reads` has too mean the same."""
 
-    changed: Callable[[], bool]  # whether any answer may be different now; no read may follow its first call
-
     @property
     def count(self) -> int: ...
+
+    def compile(self) -> Callable[[], bool]:
+        """Return a function that tells whether any answer so far may be different by then."""
 
     def variable(self, owner: FunctionType, name: str) -> Any: ...
 

@@ -7,6 +7,7 @@ import ctypes
 import gc
 import io
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,14 +22,16 @@ class Buffer(NamedTuple):
 def members_of(owner: Any) -> tuple[Any, ...]:
     """Return a container's items, with a dict's keys before its values, and run no method of a subclass.
 
-    Of any other object, return what the garbage collector sees in it.
+    Of any other object, return what the garbage collector sees in it, in an order that its use does not change.
     """
     for kind in CONTAINERS:
         if isinstance(owner, kind):
             return (*kind.keys(owner), *kind.values(owner)) if isinstance(owner, dict) else tuple(kind.__iter__(owner))
     if isinstance(owner, loaded("numpy", "ndarray")):
         return tuple(sys.modules["numpy"].asarray(owner).ravel().tolist())
-    return tuple(gc.get_referents(owner))
+    if isinstance(owner, weakref.ref):
+        return (weakref.ref.__call__(owner),)
+    return tuple(sorted(gc.get_referents(owner), key=id))
 
 
 def as_buffer(value: Any) -> Buffer | None:
@@ -54,7 +57,7 @@ def loaded(module: str, name: str) -> Any:
 
 
 def _read_array(array: Any) -> tuple[object, ...]:
-    return array.tobytes(), array.shape, array.strides, array.dtype
+    return array.tobytes(), array.shape, array.strides, array.dtype, array.flags.num
 
 
 def _read_derived_array(array: Any) -> tuple[object, ...]:

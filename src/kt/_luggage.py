@@ -25,6 +25,7 @@ from kt.transpiler.annotation_names import Name
 
 _Namespace = dict[str, Any]
 
+_CONTAINERS = frozenset((list, tuple, dict, set, frozenset))
 _VOCABULARY = ("builtins", "collections", "kt", "ml_dtypes", "numpy", "types", "typing")  # every worker has these
 
 
@@ -57,11 +58,15 @@ class _Packer:
         self._left_out: set[int] = set()
 
     def add_reached(self, roots: Iterable[object]) -> None:
-        pending, seen = list(roots), {}
-        while pending:
-            if id(value := pending.pop()) not in seen:
-                seen[id(value)] = value
-                pending += filter(gc.is_tracked, self._visit(value))
+        pending = list(roots)
+        seen: dict[int, object] = {}
+        while pending:  # a level at a time, so that a large container takes few steps of Python
+            level = {key: value for value in pending if (key := id(value)) not in seen}
+            seen.update(level)
+            found = gc.get_referents(*[value for value in level.values() if type(value) in _CONTAINERS])
+            for value in [value for value in level.values() if type(value) not in _CONTAINERS]:
+                found += self._visit(value)
+            pending = list(filter(gc.is_tracked, found))
 
     def _visit(self, value: Any) -> Iterable[object]:
         """Pack what one object needs, and return the objects that it leads to."""

@@ -46,6 +46,7 @@ class Manifest(Reader):
         self._answers: list[object] = []  # kept alive, so that no id is used twice
         self._tested: set[Read] = set()
         self._guard: Callable[[], bool] | None = None
+        self.changed: Callable[[], bool] = self._compile_and_check  # quick, and may raise a false alarm
         self.repeatable = True  # the reads alone settle the C++, and another process can make them
         self.root = self._fingerprints.of_variant(function, signature)
 
@@ -86,7 +87,7 @@ class Manifest(Reader):
         if fresh is None or fresh.digest() != self.digest():
             return False
         self._tests, self._guard, self._fingerprints.codes = fresh._tests, None, fresh._fingerprints.codes
-        self.changed = fresh._compile()
+        self.changed = fresh.compile()
         return True
 
     # Python that runs at compile time
@@ -162,6 +163,10 @@ class Manifest(Reader):
             self._enter_kt(item)
 
     # The check at each launch
+
+    def _compile_and_check(self) -> bool:
+        self.changed = self.compile()
+        return self.changed()
 
     def require_unchanged(self, snippet: Snippet) -> None:
         for function, code in self._fingerprints.codes.items():

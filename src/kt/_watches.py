@@ -19,7 +19,6 @@ class Reader:
 
     def __init__(self) -> None:
         self._tests: list[Test] = []
-        self.changed: Callable[[], bool] = self._compile_and_check  # quick, and may raise a false alarm
 
     def _record(self, kind: str, owner: object, key: object, value: object, test: Test) -> None:
         raise NotImplementedError
@@ -105,11 +104,7 @@ class Reader:
         for template, operands in self._tests:
             snippet.require(f"not ({template})", *operands)
 
-    def _compile_and_check(self) -> bool:
-        self.changed = self._compile()
-        return self.changed()
-
-    def _compile(self) -> Callable[[], bool]:
+    def compile(self) -> Callable[[], bool]:
         snippet = Snippet()
         self.require_unchanged(snippet)
         holds = " and ".join(snippet.tests) or "True"

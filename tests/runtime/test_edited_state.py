@@ -10,12 +10,14 @@ import pytest
 import kt
 from kt import _programs
 from kt.runtime.snippets import Snippet
-from kt.transpiler.frontend import guards
+from kt.transpiler.frontend import copies
 from language.modules import import_text
+
+pytestmark = pytest.mark.filterwarnings("ignore:each launch of")
 
 HEAD = """\
 import argparse, array, collections, copy, ctypes, dataclasses, enum, fractions, functools, hashlib, io, itertools
-import logging, operator, os, random, sys, types, typing, weakref
+import contextvars, logging, operator, os, random, sys, types, typing, weakref
 import ml_dtypes, numpy as np
 import kt
 frozen = dataclasses.dataclass(frozen=True)
@@ -37,6 +39,13 @@ STORED = {
     "an array's shape": ("K = np.zeros((1, 2))", "K.shape[0]", "K.resize((2, 1))"),
     "an array's length": ("K = np.zeros(1)", "len(K)", "K.resize(2, refcheck=False)"),
     "a view, through its base": ("B = np.ones((3, 4), int)\nK = B.T[::-2]", "K[0, 1]", "B[1, 3] = 2"),
+    "an array's base": ("B = np.ones(2, int)\nK = B[:1]", "K.base[1]", "B[1] = 2"),
+    "an array's flags": ("K = np.ones(1)", "2 - K.flags.writeable", "K.flags.writeable = False"),
+    "an array beside fields with the names of its attributes": (
+        "@dataclasses.dataclass\nclass C:\n    base: int = 1\n    flags: int = 0\n    storage: int = 0\n"
+        "K, T = C(), np.ones(1)",
+        *("T[0] * K.base", "T[0] = 2"),
+    ),
     "a read-only view": ("B = np.ones(1, int)\nK = np.broadcast_to(B, (3,))", "K[2]", "B[0] = 2"),
     "an array with no axes": ("K = np.array(1)", "int(K)", "K[...] = 2"),
     "the sign of a zero": ("K = np.zeros(1)", "1 + int(np.signbit(K[0]))", "K[0] = -0.0"),
@@ -47,6 +56,7 @@ STORED = {
     "a parameter's data": (TORCH + "K = torch.nn.Parameter(torch.ones(2))", "int(K[0].item())", "K.data.add_(1)"),
     "a tensor, through NumPy": (TORCH + "K = torch.ones(4, 2).T[:, 1:]", "int(K[1, 2])", "K.numpy()[1, 2] = 2"),
     "a tensor's shape": (TORCH + "K = torch.zeros(1, 2, dtype=torch.bfloat16)", "K.shape[0]", "K.t_()"),
+    "a tensor's gradient": (TORCH + "K = torch.ones(1)\nK.grad = K + 0", "K.grad.item()", "K.grad += 1"),
     "a tensor's storage": (TORCH + "K = torch.ones(2)", "int(K[0])", "K.data = K + 1"),
     "a list": ("K = [1]", "sum(K)", "K.append(1)"),
     "a dict": ("K = {'a': 1}", "K.get('b', 1)", "K['b'] = 2"),
@@ -117,7 +127,6 @@ UNSTORED = {
     "an array of objects": ("K = np.array([Box(1)])", "K[0].n", "K[0].n = 2"),
     "a mask": ("K = np.ma.array([1, 1], mask=[0, 1])", "K.sum()", "K.mask[1] = False"),
     "a record of an array": ("B = np.ones(2, [('a', 'i4')])\nK = B[0]", "K['a']", "B['a'] = 2"),
-    "an array's base": ("B = np.ones(2, int)\nK = B[:1]", "K.base[1]", "B[1] = 2"),
     "an array's method": ("K = np.array([1])\nf = K.sum", "f()", "K[0] = 2"),
     "a vectorised function": ("K = [1]\nf = np.vectorize(lambda i: K[i])", "int(f(0))", "K[0] = 2"),
     "a tensor with no memory": (TORCH + "K = torch.empty(1, device='meta')", "len(K)", "K.resize_(2)"),
@@ -137,11 +146,26 @@ UNSTORED = {
     "a C structure": ("K = (ctypes.c_int * 1)(1)", "K[0]", "K[0] = 2"),
     "text in memory": ("K = io.StringIO('1')", "int(K.getvalue())", "K.write('2')"),
     "a weak reference": ("B = Box(1)\nK = weakref.ref(B)", "K().n", "B.n = 2"),
-    "state that only C sees": ("K = hashlib.md5()", "1 + (K.hexdigest()[:4] != 'd41d')", "K.update(b'a')"),
     "an attribute by a computed name": ("K = Box(1)\nNAME = 'N'", "getattr(K, NAME.lower())", "K.n = 2"),
     "an attribute that appears": ("K = Box(1)", "getattr(K, 'm', 1)", "K.m = 2"),
     "an attribute's getter": ("K = Box(1)\nf = operator.attrgetter('n')", "f(K)", "K.n = 2"),
-    "a global by its name": ("K = 1\ndef f(): return globals()['K']", "f()", "K = 2"),
+    "a function's attribute by its name": ("def f(): pass\nf.t, NAME = [1], 't'", "getattr(f, NAME)[0]", "f.t[0] = 2"),
+    "an array beside `eval`": ("K = np.ones(1)\ndef f(): return K[0] * eval('1')", "f()", "K[0] = 2"),
+    "the last of many objects": ("K = [Box([1]) for _ in range(6000)]", "max(b.n[0] for b in K)", "K[-1].n[0] = 2"),
+    "a registered implementation": (
+        "K = np.ones(1)\n@functools.singledispatch\ndef f(x): return 0\nf.register(int, lambda x: K[0])",
+        *("f(1)", "K[0] = 2"),
+    ),
+    "a subclass": ("class A: pass\nclass B(A):\n    t = np.ones(1)", "A.__subclasses__()[0].t[0]", "B.t[0] = 2"),
+    "a context variable's default": ("B = [1]\nK = contextvars.ContextVar('K', default=B)", "K.get()[0]", "B[0] = 2"),
+    "a library's object": ("B = np.ones(1)\nK = np.poly1d(B)", "K(3)", "K.coeffs[0] = 2"),
+    "a flat view": ("B = np.ones(1)\nK = B.flat", "K[0]", "B[0] = 2"),
+    "a universal function": ("K = [1]\nf = np.frompyfunc(lambda i: K[i], 1, 1)", "f(0)", "K[0] = 2"),
+    "a cache that is cleared": ("K = [1]\n@functools.cache\ndef f(): return K[0]\nf()\nK[0] = 2", "f()",
+                                "f.cache_clear()"),
+    "a cache that is filled again": ("K = [1]\n@functools.lru_cache(4)\ndef f(): return K[0]\nf()\nK[0] = 2", "f()",
+                                     "f.cache_clear(); f()"),
+    "a large array that gives way to a property": (BIG + "\nB = Box(K)", "B.n[0]", "Box.n = property(lambda _: [2])"),
     "an import": ("sys.modules['other'].K = [1]\ndef f():\n    from other import K\n    return K[0]", "f()",
                   "sys.modules['other'].K[0] = 2"),
     "a cached result": ("@functools.cache\ndef f(): return Box(1)", "f().n", "f().n = 2"),
@@ -251,6 +275,8 @@ HARMLESS = {
     "a layer that is trained": (TORCH + "K = torch.nn.Linear(1, 8)", "K.in_features", "K.weight.data.add_(1)"),
     "a tensor that is freed": (TORCH + "K = torch.ones(1, 64)[:, ::2]", "len(K)", "K.untyped_storage().resize_(0)"),
     "a count of steps": ("K = types.SimpleNamespace(n=1, step=0)", "K.n", "K.step += 1"),
+    "a new instance": ("K = np.ones(2)", "Box(K[0])).n * (1", "K[1] += 1"),
+    "a new closure": ("K = np.ones(2)\ndef f(n): return lambda: n", "f(float(K[0])))() * (1", "K[1] += 1"),
     "a helper that counts its calls": ("K = Box(0)\ndef f(b):\n    b.n += 1\n    return 1", "f(K)", ""),
     "a helper that remembers": ("K = {}\ndef f(): return K.setdefault('a', np.ones(1))[0]", "f()", ""),
     "an iterator": ("K = itertools.count(1)", "next(K)", "next(K)"),
@@ -281,24 +307,133 @@ def test_an_edit_is_noticed_after_any_number_that_had_no_effect(load):
     assert launched(module) == 1
 
 
-def test_a_small_table_is_compared_and_its_expression_is_not_run_again(load, capsys):
-    module = load("K = np.ones(256)\ndef f():\n    print('run')\n    return K[0]", "kt.static_eval(f())")
-    assert launched(module) == 1 and capsys.readouterr().out == "run\n"
+def test_an_edit_is_noticed_in_an_object_that_took_the_place_of_an_equal_one(load):
+    module = load("K = [Box(1)]\ndef f(): return K[0]", "kt.static_eval(f()).n")
+    assert launched(module) == 1
+    module.K[0] = module.Box(1)
+    assert launched(module) == 1
+    module.K[0].n = 2
+    assert launched(module) == 2
 
 
-def test_a_number_that_is_drawn_beside_hidden_state_is_kept(load, translations):
-    module = load("K = hashlib.md5()", "kt.static_eval(K.digest_size + random.random())")
-    assert 16 <= launched(module) < 17 and len(translations) == 1
+# The text above the kernel, and an expression that gives 1.
+UNCHANGED = {
+    "a small table": ("K = np.ones(256)", "K[0]"),
+    "a large table": (BIG, "K[0]"),
+    "a field named as an array's attribute": (
+        "@dataclasses.dataclass\nclass C:\n    base: int = 1\nK, T = C(), np.ones(1)",
+        "T[0] * K.base",
+    ),
+    "an array's flags": ("K = np.ones(1)", "K.flags.c_contiguous"),
+    "a global by its name": ("K = 1", "globals()['K']"),
+    "eval": ("", "eval('1')"),
+    "many objects": ("K = [[1] for _ in range(11000)]", "K[0][0]"),
+    "state that only C sees": ("K = hashlib.md5()", "K.digest_size // 16"),
+    "an array of records with objects": ("K = np.ones(2, [('a', 'O')])", "K['a'][0]"),
+    "an object that cannot be looked at": (
+        "class C:\n    __slots__ = ()\n    def __getattr__(self, _): raise ValueError\nK = [1, C()]",
+        "K[0]",
+    ),
+    "a logger": ("K = logging.getLogger('case')", "K.warning('run') or 1"),
+    "a tensor with no memory": (TORCH + "K = torch.empty(1, device='meta')", "len(K)"),
+}
 
 
-def test_a_device_is_not_read_while_a_graph_is_captured_unless_its_tensor_has_changed(load, monkeypatch, capsys):
-    above = TORCH + "K = torch.empty(1, device='meta')\ndef f():\n    print('run')\n    return len(K)"
-    module = load(above, "kt.static_eval(f())")
-    assert launched(module) == 1 and capsys.readouterr().out
-    monkeypatch.setattr(guards, "_is_capturing", lambda: True)
-    assert launched(module) == 1 and not capsys.readouterr().out
+@pytest.mark.parametrize("result", ["kt.static_eval(f()).n", "kt.static_eval(g(f().n))()"])
+@pytest.mark.parametrize("case", UNCHANGED)
+def test_nothing_runs_again_while_nothing_changes(case, result, load, translations, capsys):
+    above, expression = UNCHANGED[case]
+    helpers = f"\ndef f():\n    print('run')\n    return Box(int({expression}))\ndef g(n): return lambda: n"
+    assert launched(load(above + helpers, result)) == 1
+    assert capsys.readouterr().out == "run\n" and len(translations) == 1
+
+
+@pytest.mark.parametrize("above", ["K = np.arange(1 << 16)", "K = np.arange(4)"])
+def test_a_number_is_drawn_once_even_if_another_expression_sees_a_change(above, load, translations):
+    text = "kt.static_eval(int(R.choice(K))) + kt.static_eval(int(T.min()))"
+    module = load(f"{above}\nR, T = np.random.default_rng(0), np.zeros(2)", text)
+    twin = np.random.default_rng(0)
+    drawn = twin.choice(module.K)
+    assert launched(module) == drawn
+    module.T[1] = 1
+    assert launched(module) == drawn and len(translations) == 1 and module.R.random() == twin.random()
+
+
+OUT_OF_SIGHT = {
+    "state that only C sees": ("K = hashlib.md5()", "1 + (K.hexdigest()[:4] != 'd41d')", "K.update(b'a')"),
+    "a global by its name": ("K = 1\ndef f(): return globals()['K']", "f()", "K = 2"),
+}
+
+
+@pytest.mark.parametrize("case", OUT_OF_SIGHT)
+def test_what_is_out_of_sight_keeps_its_first_answer_and_is_not_stored(case, load, translations):
+    above, expression, edit = OUT_OF_SIGHT[case]
+    first, second = (load(above, f"kt.static_eval({expression})") for _ in range(2))
+    assert launched(first) == 1
+    for module in (first, second):
+        exec(edit, vars(module))
+    assert (launched(first), launched(second)) == (1, 2)
+
+
+@pytest.mark.filterwarnings("error:each launch of")
+@pytest.mark.parametrize(
+    ("above", "expression"),
+    [
+        ("K = np.ones((2, 1 << 20))", "int(K[1, -1]) * (K.shape[0] - len(K) + 1)"),
+        ("K = {'a': Box(np.ones(1 << 20))}", "K['a'].n[2:][0].item() > 0"),
+        ("K = [1] * 100_000", "K[-1]"),
+        (TORCH + "K = torch.nn.Linear(2048, 1024)", "K.in_features // K.weight.shape[1]"),
+    ],
+)
+def test_a_plain_look_up_copies_no_large_state(above, expression, load):
+    assert launched(load(above, f"kt.static_eval({expression})")) == 1
+
+
+def test_the_objects_of_a_large_package_are_compared_and_its_own_tables_are_not(load, monkeypatch, recwarn):
+    monkeypatch.setitem(sys.modules, "large", package := types.ModuleType("large"))
+    vars(package).update(__package__="large", TABLE=np.ones(1 << 20))
+    chain = "".join(f"def f{n}(): return f{n + 1}()\n" for n in range(101))
+    text = "def f101(): return TABLE[0]\nclass Config:\n    def size(self): return self.n * f0()"
+    exec(compile(chain + text, "large.py", "exec"), vars(package))
+    module = load("import large\nK = large.Config()\nK.n = 1", "kt.static_eval(K.size())")
+    assert launched(module) == 1 and not recwarn
+    module.K.n = 2
+    assert launched(module) == 2
+
+
+def test_comparing_large_state_warns_once(load):
+    module = load("K = np.ones(1 << 20)", "kt.static_eval(K.min())")
+    with pytest.warns(RuntimeWarning, match="each launch of `kernel` will compare about 8 MB.*`bind`") as caught:
+        assert launched(module) == 1
+        module.K[0] = 2
+        assert launched(module) == 1
+    assert len(caught) == 1
+
+
+def test_a_device_is_not_read_while_a_graph_is_captured(load, monkeypatch):
+    above, expression, edit = CASES["kt's own array"]
+    module = load(above, expression)
+    assert launched(module) == 1
+    exec(edit, vars(module))
+    with monkeypatch.context() as capture:
+        capture.setattr(copies, "_is_capturing", lambda: True)
+        capture.setattr(type(module.K), "numpy", None)
+        assert launched(module) == 1
+    assert launched(module) == 2
+
+
+def test_a_tensor_on_a_device_is_watched_while_a_graph_is_captured(load, monkeypatch):
+    module = load(TORCH + "K = torch.empty(1, device='meta')\ndef f(): return len(K)", "kt.static_eval(f())")
+    assert launched(module) == 1
+    monkeypatch.setattr(copies, "_is_capturing", lambda: True)
     module.K.resize_(2)
     assert launched(module) == 2
+
+
+def test_a_lambda_inside_the_expression_is_for_python_alone(load):
+    assert launched(load("K = 1", "kt.static_eval((lambda: K)())")) == 1
+    with pytest.raises(kt.CompileError, match="can be called only by Python"):
+        launched(load("K = 1", "kt.static_eval(lambda: K)()"))
 
 
 def test_constants_and_steady_libraries_add_no_test_to_a_launch(load):

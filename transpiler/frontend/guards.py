@@ -1,74 +1,50 @@
 """Tells each launch whether the Python that ran at compile time would still give what it gave.
 
-| The state that an evaluation can reach | At each launch |
-|---|---|
-| Is small, or is quicker to compare than to evaluate | It is compared with a copy. After a change, Python evaluates |
-| Is large, or partly out of sight, or keeps changing to no effect | Python evaluates |
-
-The kernel is compiled again only if a result is different.
+1. The state that an expression can reach is compared with a copy. A plain look-up in large state is repeated instead.
+2. Only if that finds a change does Python evaluate the expression again.
+3. Only if the result is different is the kernel compiled again.
 """
 
 from __future__ import annotations
 
-import functools
-import sys
-import time
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
-from kt._abi import Reads, Watch
-from kt._contents import loaded
-from kt.transpiler.frontend.results import Diverged, frozen, is_other_value
-from kt.transpiler.frontend.surveys import Survey
+from kt._abi import Reads
+from kt.transpiler.frontend.copies import copies_of
+from kt.transpiler.frontend.results import Evaluation
+from kt.transpiler.frontend.steadiness import package_of
+from kt.transpiler.frontend.surveys import Survey, survey_of
 
-_MOST_STORED_BYTES = 1 << 16  # each process hashes them, and one that finds the C++ compares them at each launch
-_SMALL_SECONDS = 20e-6
-_FALSE_ALARMS = 3  # after which state counts as always changing
-_SURVEY_SECONDS = 200e-6
-# Rough costs of comparing. They choose between two ways that are both right.
-_SECONDS_PER_READ, _SECONDS_PER_MEMBER, _SECONDS_PER_BYTE = 50e-9, 25e-9, 0.2e-9
+_SMALL_BYTES = 1 << 16  # each process hashes them, and one that finds the C++ compares them at each launch
+_LARGE_BYTES = 1 << 22
+_BYTES_PER_ITEM = 128  # that take as long to compare as an item of a container, or an attribute
 
 
-class Evaluation:
-    def __init__(self, run: Callable[[], Any], result: Any) -> None:
-        self._run, self._result = run, frozen(result)
-
-    def holds(self) -> bool:
-        try:
-            return frozen(self._run()) == self._result
-        except (Exception, Diverged):  # the next compilation reports it
-            return False
-
-    def is_erratic(self) -> bool:
-        """Whether it gives another value although nothing has been edited, as when it draws a random number."""
-        try:
-            return is_other_value(frozen(self._run()), self._result)
-        except (Exception, Diverged):
-            return True
-
-
-@dataclass
+@dataclass(eq=False)
 class _Group:
     """The evaluations that start from the same objects, such as those of an unrolled loop."""
 
     roots: Sequence[Any]
     names: Collection[str]
+    is_cheap: bool  # its state is small, all in sight, and has not changed so far
     evaluations: list[Evaluation] = field(default_factory=list)
-    versions: Watch | None = None  # if it reaches arrays on a GPU: what can be seen of them without waiting
 
     def holds(self) -> bool:
         return bool(self.evaluations) and all(each.holds() for each in self.evaluations)
 
+    def look_ups_differ(self) -> bool:
+        return not (self.evaluations and all(each.look_up_holds() for each in self.evaluations))
+
 
 class Guard:
-    def __init__(self, reads: Reads) -> None:
-        self._reads = reads
+    def __init__(self, reads: Reads, kernel: FunctionType) -> None:
+        self._reads, self._kernel = reads, kernel
         self._groups: dict[object, _Group] = {}
-        self._compared: list[_Group] = []
-        self._evaluated: list[_Group] = []
-        self._watch = reads.watch()
-        self._false_alarms = 0
+        self._alarms: list[tuple[Callable[[], bool], list[_Group]]] = []  # each test for a change, and whom it concerns
         self._has_failed = False
 
     def cover(self, roots: Sequence[Any], names: Collection[str]) -> list[Evaluation] | None:
@@ -77,89 +53,68 @@ class Guard:
             return None
         key = *map(id, roots), frozenset(names)
         if key not in self._groups:
-            self._groups[key] = _Group(roots, names)
-            survey = Survey(watch := self._reads.watch(), roots, names)
-            if self._check_storable(survey):
+            survey = survey_of(self._reads, roots, names, package_of(self._kernel))
+            if is_storable := self._check_storable(survey):
                 for buffer in survey.buffers:
-                    watch.contents(buffer)
-                self._reads.include(watch)
+                    survey.watch.contents(buffer)
+                self._reads.include(survey.watch)
+            is_cheap = is_storable and survey.num_items * _BYTES_PER_ITEM <= _SMALL_BYTES
+            self._groups[key] = _Group(roots, names, is_cheap)
         return self._groups[key].evaluations
 
     def start(self) -> None:
-        self._arrange(list(self._groups.values()))
-        if self._compared or self._evaluated:
+        size_bytes = self._set_alarms()
+        if self._alarms:
             self._reads.require(self.holds)
+        if size_bytes > _LARGE_BYTES:
+            warnings.warn_explicit(
+                f"each launch of `{self._kernel.__name__}` will compare about {size_bytes / 1e6:,.0f} MB of arrays and "
+                "objects with a copy, because Python could read them at compile time. Compute the value into a global "
+                "that the kernel reads, or launch through `bind`",
+                RuntimeWarning,
+                self._kernel.__code__.co_filename,
+                self._kernel.__code__.co_firstlineno,
+            )
 
     def holds(self) -> bool:
-        if self._has_failed:
+        if self._has_failed:  # a launch asks several times on its way to compiling
             return False
-        for group in self._evaluated:
-            # Reading a GPU's memory would spoil the capture of a graph.
-            is_excused = group.versions is not None and _is_capturing() and not group.versions.changed()
-            if not is_excused and not group.holds():
+        changed = [group for has_changed, groups in self._alarms if has_changed() for group in groups]
+        for group in dict.fromkeys(changed):
+            group.is_cheap = False
+            if not group.holds():
+                self._has_failed = True
                 return False
-        if not self._watch.changed():
-            return True
-        if not all(group.holds() for group in self._compared):
-            self._has_failed = True  # a launch asks several times on its way to compiling
-            return False
-        self._false_alarms += 1
-        self._arrange(self._compared)
+        if changed:
+            self._set_alarms()
         return True
 
     def _check_storable(self, survey: Survey) -> bool:
-        is_storable = survey.is_storable and survey.size_bytes <= _MOST_STORED_BYTES
+        is_storable = survey.is_storable and survey.size_bytes <= _SMALL_BYTES
         if not is_storable:
             self._reads.forbid_storing()
         return is_storable
 
-    def _arrange(self, groups: list[_Group]) -> None:
-        """Choose how to look after each group, and copy the state of those that are to be compared."""
-        compared, evaluated = [], list(self._evaluated)
-        for group in groups:
-            survey = Survey(trial := self._reads.watch(), group.roots, group.names)
-            self._check_storable(survey)
-            if self._prefers_evaluating(group, survey, trial.count):
-                group.versions = self._versions_of(survey.on_device)
-                evaluated.append(group)
-            elif trial.count or survey.buffers:
-                compared.append(group)
-        watch = self._reads.watch()
-        buffers = {id(each): each for group in compared for each in Survey(watch, group.roots, group.names).buffers}
-        for buffer in buffers.values():
-            watch.contents(buffer)
-        self._compared, self._evaluated, self._watch = compared, evaluated, watch
-
-    def _prefers_evaluating(self, group: _Group, survey: Survey, num_reads: int) -> bool:
-        if survey.hidden and not group.evaluations:  # the kernel took its text
-            text = functools.partial(_texts, survey.hidden)
-            group.evaluations.append(Evaluation(text, text()))
-        if survey.is_blind:
-            return bool(group.evaluations) and not any(each.is_erratic() for each in group.evaluations)
-        seconds = num_reads * _SECONDS_PER_READ + survey.num_members * _SECONDS_PER_MEMBER
-        seconds += survey.size_bytes * _SECONDS_PER_BYTE + _SURVEY_SECONDS * (self._false_alarms >= _FALSE_ALARMS)
-        if seconds <= _SMALL_SECONDS:
-            return False
-        start = time.thread_time()
-        return group.holds() and time.thread_time() - start < seconds
-
-    def _versions_of(self, arrays: list[Any]) -> Watch | None:
-        if not arrays:
-            return None
-        watch = self._reads.watch()
-        for array in arrays:
-            if isinstance(array, loaded("torch", "Tensor")) and not array.is_inference():
-                watch.attribute(array, "_version")
-        return watch
-
-
-def _texts(items: list[Any]) -> list[tuple[str, str]]:
-    return [(str(each), repr(each)) for each in items]
-
-
-def _is_capturing() -> bool:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return True
-    stream = cupy.cuda.get_current_stream() if cupy else None
-    return bool(stream and stream.ptr and stream.is_capturing())
+    def _set_alarms(self) -> int:
+        """Copy the state as it is now, and return how many bytes' worth each launch must compare."""
+        alarms: list[tuple[Callable[[], bool], list[_Group]]] = []
+        arrays: dict[int, tuple[Any, list[_Group]]] = {}
+        num_items = 0
+        for group in self._groups.values():
+            if not group.is_cheap and not group.look_ups_differ():
+                alarms.append((group.look_ups_differ, [group]))
+                continue
+            # An object may give way to an equal one, and the kernel may have read any attribute of the first.
+            names = {*group.names, *(name for each in group.evaluations for name in each.attributes)}
+            survey = survey_of(self._reads, group.roots, names, package_of(self._kernel))
+            if not survey.is_storable:
+                self._reads.forbid_storing()
+            if survey.watch.count:
+                alarms.append((survey.watch.compile(), [group]))
+            num_items += survey.num_items
+            for array in (*survey.buffers, *survey.on_device):
+                arrays.setdefault(id(array), (array, []))[1].append(group)
+        copies = copies_of([array for array, _ in arrays.values()])
+        alarms += [(copy.changed, groups) for copy, (_, groups) in zip(copies, arrays.values(), strict=True)]
+        self._alarms = alarms
+        return num_items * _BYTES_PER_ITEM + sum(copy.size_bytes for copy in copies)

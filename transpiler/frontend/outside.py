@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Collection, Iterable
+from types import FunctionType
 from typing import Any
 
 from kt._abi import Reads
 from kt._dtypes import as_dtype
 from kt._errors import TileValueError
 from kt.transpiler.frontend import limits, steadiness
-from kt.transpiler.frontend.guards import Evaluation, Guard
+from kt.transpiler.frontend.guards import Guard
 from kt.transpiler.frontend.records import Record, is_frozen_dataclass, is_named_tuple
+from kt.transpiler.frontend.results import Evaluation
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import typed
 from kt.transpiler.ops.composites import List, Opaque, is_table, parts_of, rebuilt
@@ -29,11 +31,11 @@ class _Membership:
 
 
 class Outside:
-    def __init__(self, reads: Reads) -> None:
+    def __init__(self, reads: Reads, kernel: FunctionType) -> None:
         self.reads = reads
         # By id. Each holds on to the object, so that no other gets that id.
         self._imported: dict[int, tuple[Any, Any]] = {}
-        self._guard = Guard(reads)
+        self._guard = Guard(reads, kernel)
 
     def imported(self, item: Any) -> Any:
         """Return an object as kernels see it: lists and dataclasses as copies, and NumPy's scalars as constants."""
@@ -85,12 +87,18 @@ class Outside:
         """Notice any change in what Python's own operators and formatting could learn from `items`."""
         self._guard.cover(self._objects_in(items), ())
 
-    def evaluated(self, run: Callable[[], Any], items: Iterable[Any], names: Collection[str] = ()) -> Any:
+    def evaluated(
+        self,
+        run: Callable[[], Any],
+        items: Iterable[Any],
+        names: Collection[str] = (),
+        look_up: Callable[[], Any] | None = None,
+    ) -> Any:
         """Return the result of Python code that starts from `items` and mentions `names`, and notice if it changes."""
         evaluations = self._guard.cover(self._objects_in(items), names)
         result = run()
         if evaluations is not None:
-            evaluations.append(Evaluation(run, result))
+            evaluations.append(Evaluation(result, run, look_up))
         return result
 
     def finish(self) -> None:

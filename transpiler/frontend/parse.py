@@ -24,6 +24,8 @@ from kt.transpiler.frontend.outline import Outline
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Key = tuple[str, int]  # a function's name and first line
 
+EVALUATED = "<static_eval>"  # among the globals of an expression that Python evaluates at compile time
+
 _STRAY_HELP = "put @kt.function above it, or above the function that defines it, so that cloudpickle sends all it needs"
 
 
@@ -62,6 +64,11 @@ def parse(function: FunctionType) -> Parsed:
 
 def _parse(function: FunctionType) -> Parsed:
     code = function.__code__
+    if EVALUATED in function.__globals__:
+        raise TileSyntaxError(
+            "a lambda that is written inside `static_eval` can be called only by Python",
+            help="call it inside `static_eval`, or write it outside",
+        )
     snapshot = source.snapshot(function)
     is_stray = _arrivals.is_stray(function)
     if snapshot is None and is_stray:

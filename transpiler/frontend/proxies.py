@@ -45,10 +45,10 @@ class Tape:
 
     def answer(self, question: object, compute: Callable[[], Any]) -> Any:
         if not self._is_finished:
-            self._answers.append((frozen(question), answer := compute()))
+            self._answers.append((frozen(question, set()), answer := compute()))
             return answer
         asked, answer = self._answers.pop() if self._answers else (None, None)
-        if asked != frozen(question):
+        if asked != frozen(question, set()):
             raise Diverged
         return answer
 

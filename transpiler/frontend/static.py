@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import contextvars
 import itertools
@@ -11,9 +12,10 @@ from typing import Any
 import libcst as cst
 
 from kt._errors import TileError, TileStaticEvalError, TileSyntaxError
-from kt.transpiler.frontend import bytecode, calls, limits, proxies
+from kt.transpiler.frontend import bytecode, calls, limits, lookups, proxies
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.parse import EVALUATED
 from kt.transpiler.ops import static
 from kt.transpiler.ops.elementwise import known_number
 
@@ -43,27 +45,37 @@ def call(frame: Frame, function: Callable[..., Any], node: cst.Call) -> Any:
 def _evaluate(frame: Frame, node: cst.BaseExpression, *, iterate: bool) -> Any:
     text = cst.Module([]).code_for_node(node)
     limits.visit(len(text))
-    code = compile(f"({text}\n)", frame.parsed.filename, "eval")
+    tree = ast.parse(f"({text}\n)", frame.parsed.filename, "eval")
+    code = compile(tree, frame.parsed.filename, "eval")
     found = {}
     for name in bytecode.variables_in(code):
         with contextlib.suppress(TileError):  # Python will say that it is missing
             found[name] = frame.find(name)
     namespace = {name: proxies.to_python(frame, item) if frame.is_local(name) else item for name, item in found.items()}
+    namespace[EVALUATED] = None
     tape = proxies.Tape()
 
     def run() -> Any:
         with tape.playing():
             result = eval(code, namespace)
-            return tuple(itertools.islice(result, static.MOST_UNROLLED + 1)) if iterate else result
+            return _unrolled(result) if iterate else result
+
+    def look_up() -> Any:
+        result = lookups.evaluate(tree.body, namespace)
+        return _unrolled(lookups.container(result)) if iterate else result
 
     def run_as_on_the_host() -> Any:
         return contextvars.Context().run(run)  # or kt's functions would hand it values with no proxy
 
     frame.focus(node)
     try:
-        result = frame.outside.evaluated(run_as_on_the_host, found.values(), bytecode.names_in(code))
+        result = frame.outside.evaluated(run_as_on_the_host, found.values(), bytecode.names_in(code), look_up)
     except TileError:
         raise
     except Exception as error:
         raise TileStaticEvalError(f"this raised {type(error).__name__}: {error}", frame.locate(node)) from error
     return proxies.from_python(frame, result)
+
+
+def _unrolled(items: Any) -> tuple[Any, ...]:
+    return tuple(itertools.islice(items, static.MOST_UNROLLED + 1))

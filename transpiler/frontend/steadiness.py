@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Collection
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from kt._dtypes import as_dtype
@@ -29,7 +29,8 @@ _UNSTEADY_MEMBERS = {
     *("getattr", "hasattr", "attrgetter", "methodcaller", "vars", "dir", "globals", "eval", "exec", "__import__"),
     *("id", "hash", "open", "input", "random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap"),
 }
-_STATELESS_BASES = ("object", "SimpleNamespace", "Generic", "Protocol", "ABC", "_lru_cache_wrapper")
+_STATELESS_BASES = ("object", "SimpleNamespace", "Generic", "Protocol", "ABC")
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # of `type.__flags__`
 
 
 def is_steady(item: Any, names: Collection[str]) -> bool:
@@ -69,9 +70,18 @@ def may_ask_a_metaclass(item: Any, names: Collection[str]) -> bool:
     return ("isinstance" in names or "issubclass" in names) and (has_some or decides_membership(item))
 
 
+def package_of(item: ModuleType | FunctionType | type) -> str:
+    return str(item.__name__ if isinstance(item, ModuleType) else item.__module__).partition(".")[0]
+
+
 def is_library(item: ModuleType | FunctionType | type) -> bool:
-    home = item.__name__ if isinstance(item, ModuleType) else item.__module__
-    return str(home).partition(".")[0] in _LIBRARIES
+    return package_of(item) in _LIBRARIES
+
+
+def is_native(kind: type) -> bool:
+    """Whether a class is written in C, so that its instances can have state that is in no attribute."""
+    is_pythons = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
+    return not is_pythons or isinstance(vars(kind).get("__new__"), BuiltinFunctionType)
 
 
 def is_generated(function: FunctionType) -> bool:

@@ -7,10 +7,10 @@
 |---|---|
 | The user's function | Its globals, cells, defaults and imports. What it mentions joins the names |
 | The user's module, class or instance | The attributes that are among the names, wherever those were mentioned |
-| A container, or a library's instance | All that it holds |
+| A container, a library's instance, or a library's closure | All that it holds |
 | An array or a buffer | Its bytes |
 
-So it finds more than the code reads, and never less, unless it says that it is blind.
+So it finds more than the code reads. Where it may find less, it says that the result must not be stored.
 """
 
 from __future__ import annotations
@@ -20,17 +20,16 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import gc
 import importlib.util
 import operator
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import (
     BuiltinFunctionType,
     DynamicClassAttribute,
+    FrameType,
     FunctionType,
-    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     MethodWrapperType,
@@ -39,31 +38,31 @@ from types import (
 )
 from typing import Any
 
-from kt._abi import Watch
-from kt._contents import CONTAINERS, as_buffer, loaded
+from kt._abi import Reads
+from kt._contents import CONTAINERS, as_buffer, loaded, members_of
+from kt._fingerprints import is_kts
 from kt.transpiler.frontend import bytecode, steadiness
-from kt.transpiler.frontend.steadiness import is_atom, is_generated, is_library
+from kt.transpiler.frontend.steadiness import is_atom, is_generated, is_library, is_native
 
-_MOST_OBJECTS = 10_000
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # of `type.__flags__`
+_MOST_FUNCTIONS = 100  # of one package, beyond which it counts as a library
 
 # Code that mentions one of these may read an attribute that it does not name, or find that one is missing.
 _REFLECTIVE = {
     *("getattr", "hasattr", "attrgetter", "methodcaller", "vars", "dir", "__dict__", "__getattribute__", "getmembers"),
     *("format", "format_map", "dumps", "__match_args__", "__getattr__", "AttributeError", "Exception"),
 }
-# And with one of these, a variable.
-_DYNAMIC = {"globals", "eval", "exec", "__import__", "import_module", "_getframe"}
-_INNARDS = {"__globals__", "__closure__", "__defaults__", "__kwdefaults__"}  # of a function
-# These learn more of an array than its shape and its elements.
+# And with one of these, what no survey finds.
+_UNSEEN = {"__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__subclasses__"}
+# These learn an array's address or history, or fill it with random numbers.
 _BEYOND_CONTENTS = {
-    *("base", "_base", "obj", "grad", "grad_fn", "flags", "ctypes", "data_ptr", "buffer_info", "__array_interface__"),
-    *("storage", "untyped_storage", "storage_offset", "_version", "shares_memory", "may_share_memory", "addressof"),
+    *("ctypes", "data_ptr", "buffer_info", "__array_interface__", "storage", "untyped_storage", "storage_offset"),
+    *("grad_fn", "_version", "shares_memory", "may_share_memory", "normal_", "uniform_", "random_", "exponential_"),
+    *("bernoulli", "bernoulli_", "multinomial"),
 }
+_LINKS = ("base", "_base", "obj", "grad")  # from one array to another
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 # These make an instance of a class that they do not name.
 _CONSTRUCTING = {"type", "__class__", "replace", "_replace", "copy", "deepcopy"}
-_DRAWS = {"normal_", "uniform_", "random_", "exponential_", "bernoulli", "bernoulli_", "multinomial"}  # of a tensor
 
 # The attributes through which a callable or a descriptor leads on.
 _WRAPPERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
@@ -72,14 +71,13 @@ _WRAPPERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (functools.cached_property, ("func",)),
     (functools.partial | functools.partialmethod, ("func", "args", "keywords")),
 )
-_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _ACCESSORS = ("member_descriptor", "getset_descriptor", "_tuplegetter")  # of a slot, or a named tuple's field
 _ASKING = (operator.attrgetter, operator.methodcaller)
 _PLAIN_BASES = (*CONTAINERS, collections.defaultdict, collections.Counter)
 _PLAIN_BUFFERS = ("ndarray", "Tensor", "TensorBase", "_TensorBase", "Parameter", "bytearray", "array", "memoryview")
 # Using one of their objects changes it, or the world. What was drawn from it is no function of its state.
 _CONSUMED = ("random", "_random", "numpy.random", "logging", "_thread", "threading", "_abc")
-_CACHED = type(functools.cache(len))
+_IMMUTABLE = ("jax", "jaxlib")  # their arrays are
 
 
 class _Registrations:
@@ -91,16 +89,33 @@ class _Registrations:
 _REGISTRATIONS = _Registrations()  # with abstract base classes
 
 
-class Survey:
-    def __init__(self, watch: Watch, roots: Iterable[Any], names: Collection[str]) -> None:
-        self.is_storable = True  # another process that finds the same answers would get the same result
-        self.is_blind = False  # there is state that no read sees
-        self.hidden: list[Any] = []  # the objects that have such state
-        self.on_device: list[Any] = []  # those of them that are arrays
-        self.buffers: list[Any] = []  # the caller reads their contents, if it can afford to
-        self.size_bytes = self.num_members = 0
+class _Strayed(BaseException):
+    """The survey has met a package that is too large to follow."""
 
-        self._watch, self._pending, self._names = watch, collections.deque[Any](), set(names)
+
+def survey_of(reads: Reads, roots: Collection[Any], names: Collection[str], home: str) -> Survey:
+    """`home` is the kernel's own package, which is followed however large it is."""
+    large_packages: set[str] = set()
+    while True:
+        try:
+            return Survey(reads, roots, names, home, large_packages)
+        except _Strayed as error:
+            large_packages.update(error.args)
+
+
+class Survey:
+    def __init__(
+        self, reads: Reads, roots: Iterable[Any], names: Collection[str], home: str, large_packages: set[str]
+    ) -> None:
+        self.watch = reads.watch()
+        self.is_storable = not large_packages  # another process that finds the same answers would get the same result
+        self.buffers: list[Any] = []  # the caller reads their contents
+        self.on_device: list[Any] = []  # the arrays that are no buffers
+        self.size_bytes = self._num_members = 0
+
+        self._large_packages, self._num_functions = large_packages, collections.Counter[str]()
+        self._home = home
+        self._pending, self._names = collections.deque[Any](), set(names)
         self._seen: dict[int, Any] = {}
         self._owners: list[Any] = []  # of attributes
         self._libraries: list[Any] = []  # whose steadiness depends on the names
@@ -109,34 +124,40 @@ class Survey:
         self._add(*roots)
         self._run()
 
+    @property
+    def num_items(self) -> int:
+        """How many variables, attributes and members of containers were read."""
+        return self.watch.count + self._num_members
+
     def _run(self) -> None:
         while self._pending:
             while self._pending:
                 item = self._pending.popleft()
                 if id(item) not in self._seen:
-                    if len(self._seen) == _MOST_OBJECTS:
-                        self._go_blind()
-                        return
                     self._seen[id(item)] = item
-                    self._visit(item)
+                    self._attempt(self._visit, item)
             for owner in self._owners:
-                self._follow_names(owner)
+                self._attempt(self._follow_names, owner)
         if any(steadiness.may_ask_a_metaclass(each, self._names) for each in self._seen.values() if _is_scope(each)):
             self.is_storable = False
-            self._watch.attribute(_REGISTRATIONS, "count")
+            self.watch.attribute(_REGISTRATIONS, "count")
         if not all(steadiness.is_steady(each, self._names) for each in self._libraries):
             self.is_storable = False
-        if self.buffers and not _DRAWS.isdisjoint(self._names):
+        if self._names & _UNSEEN or (self.buffers and self._names & _BEYOND_CONTENTS):
             self.is_storable = False
-        if (self.buffers and self._names & _BEYOND_CONTENTS) or self._names & _INNARDS:
-            self._go_blind()
 
-    def _go_blind(self) -> None:
-        self.is_storable, self.is_blind = False, True
+    def _attempt(self, step: Callable[[Any], None], item: Any) -> None:
+        try:
+            step(item)
+        except Exception:  # a lazy or a mock object can raise anything when it is looked at
+            self.is_storable = False
+
+    def _is_library(self, item: Any) -> bool:
+        return is_library(item) or steadiness.package_of(item) in self._large_packages
 
     def _add(self, *items: Any) -> None:
         makers = (each for each in items if issubclass(type(each), type | classmethod))
-        self._may_construct |= any(isinstance(each, classmethod) or not is_library(each) for each in makers)
+        self._may_construct |= any(isinstance(each, classmethod) or not self._is_library(each) for each in makers)
         self._queue(*items)
 
     def _queue(self, *items: Any) -> None:
@@ -145,18 +166,23 @@ class Survey:
     def _add_attributes(self, owner: Any, *names: str) -> None:
         for name in names:
             with contextlib.suppress(AttributeError):
-                self._add(self._watch.attribute(owner, name))
+                self._add(self.watch.attribute(owner, name))
+
+    def _add_variables(self, function: FunctionType, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(LookupError):
+                self._add(self.watch.variable(function, name))
 
     def _add_members(self, owner: Any) -> None:
-        members = self._watch.members(owner)
-        self.num_members += len(members)
+        members = self.watch.members(owner)
+        self._num_members += len(members)
         self._add(*members)
 
     def _add_entry(self, owner: Any, name: str) -> None:
         if (id(owner), name) not in self._followed:
             self._followed.add((id(owner), name))
             with contextlib.suppress(LookupError):
-                self._add(self._watch.entry(owner, name))
+                self._add(self.watch.entry(owner, name))
 
     # Each object
 
@@ -164,7 +190,7 @@ class Survey:
         kind = type(item)
         if steadiness.is_kts_own(kind):
             if hasattr(kind, "__dlpack__"):
-                self._hide(item)
+                self._visit_device_array(item)
         elif isinstance(item, ModuleType):
             self._visit_module(item)
         elif isinstance(item, type):
@@ -177,65 +203,64 @@ class Survey:
             self._libraries.append(item)
             if not isinstance(item.__self__, ModuleType | type | None):
                 self._add(item.__self__)
-            elif item.__name__ in _DYNAMIC:
-                self._go_blind()
             self._names.add(item.__name__)
         elif names := next((names for kinds, names in _WRAPPERS if isinstance(item, kinds)), None):
             self._add_attributes(item, *names)
-        elif kind is _CACHED:
-            self._visit_cache(item)
         elif kind in (tuple, frozenset):
             self._add(*item)
         elif kind is slice:
             self._add(item.start, item.stop, item.step)
-        elif item is sys.modules:
-            self._go_blind()
+        elif item is sys.modules or kind is FrameType:  # these lead to the whole program
+            self.is_storable = False
         elif kind in (list, dict, set):
             self._add_members(item)
         elif kind is not object and kind.__module__ != "dataclasses" and kind.__name__ not in _ACCESSORS:  # no state
             self._visit_instance(item)
 
     def _visit_module(self, module: ModuleType) -> None:
-        if is_library(module):
+        if self._is_library(module):
             self._libraries.append(module)
-        if not (is_library(module) and steadiness.is_steady(module, ())):
+        if not (self._is_library(module) and steadiness.is_steady(module, ())):
             self._owners.append(module)
 
     def _visit_class(self, kind: type) -> None:
-        if is_library(kind):
+        if self._is_library(kind):
             self._libraries.append(kind)
             return
         self._owners.append(kind)
-        self._watch.names(kind)  # a new method can take the place of one that Python supplies
-        self._queue(*(base for base in (*kind.__bases__, type(kind)) if not is_library(base)))
-        if not is_library(type(kind)):
-            self._watch.attribute(kind, "__class__")
+        self.watch.names(kind)  # a new method can take the place of one that Python supplies
+        self._queue(*(base for base in (*kind.__bases__, type(kind)) if not self._is_library(base)))
+        if not self._is_library(type(kind)):
+            self.watch.attribute(kind, "__class__")
         if "__getattr__" in vars(kind):
             self._names.add("__getattr__")
         if "_member_map_" in vars(kind):  # an enum
             self._names |= {"_member_map_", "_value_"}
-        if dataclasses.is_dataclass(kind):  # its generated methods look at every field
-            self._names |= {field.name for field in dataclasses.fields(kind)}
+        for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+            self._add_entry(kind, field.name)  # an instance may leave it to the class
 
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
-        if is_library(function) and not is_generated(function):
+        if self._is_library(function) and not is_generated(function):
             self._libraries.append(function)
             self._names.add(function.__name__)
             if function is os.getenv:
                 self._add(os.environ)
-            if function.__name__ in _DYNAMIC:
-                self._go_blind()
+            if code.co_freevars and not is_kts(function):  # as `singledispatch` keeps what is registered
+                self.is_storable = False
+                self._add_variables(function, code.co_freevars)
             return
+        if function.__globals__.get("__package__"):
+            self._num_functions[package := steadiness.package_of(function)] += 1
+            if self._num_functions[package] > _MOST_FUNCTIONS and package not in (self._home, *self._large_packages):
+                raise _Strayed(package)
         self._owners.append(function)
-        self._watch.attribute(function, "__code__")
-        variables = code.co_freevars if is_generated(function) else bytecode.variables_in(code)
+        self.watch.attribute(function, "__code__")
+        self._add_variables(function, code.co_freevars if is_generated(function) else bytecode.variables_in(code))
         has_defaults = function.__defaults__ or function.__kwdefaults__
-        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if has_defaults else ()
-        for read, names in ((self._watch.variable, variables), (self._watch.default, parameters)):
-            for name in names:
-                with contextlib.suppress(LookupError):
-                    self._add(read(function, name))
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if has_defaults else ():
+            with contextlib.suppress(LookupError):
+                self._add(self.watch.default(function, name))
         self._names.update(bytecode.names_in(code))
         for module in bytecode.imports_in(code):
             self.is_storable = False
@@ -243,22 +268,9 @@ class Survey:
                 path = importlib.util.resolve_name(module, function.__globals__.get("__package__"))
                 self._add(sys.modules.get(path), sys.modules.get(path.partition(".")[0]))
 
-    def _visit_cache(self, function: Any) -> None:
-        """A function under `functools.cache` returns an object that the program may have edited since."""
-        self._add_attributes(function, "__wrapped__")
-        held = [each for each in gc.get_referents(function) if each is not vars(function)]
-        tables = [each for each in held if type(each) is dict]
-        if function.cache_parameters()["maxsize"] is None:
-            results = [result for table in tables for result in table.values()]
-        else:  # it shows each key beside its result
-            own = {id(each) for table in tables for each in (table, *table) if _is_table_of_links(table)}
-            results = [each for each in held if id(each) not in own]
-            tables = [table for table in tables if id(table) in own]
-        if editable := [each for each in results if _can_be_edited(each)]:
-            self.is_storable = False
-            self._add(*editable)
-            for table in tables:
-                self._watch.members(table)
+    def _visit_device_array(self, array: Any) -> None:
+        self.is_storable = False
+        self.on_device.append(array)
 
     def _visit_instance(self, item: Any) -> None:
         kind = type(item)
@@ -268,57 +280,57 @@ class Survey:
             self.size_bytes += buffer.size_bytes
             if isinstance(item, loaded("numpy", "ndarray")) and item.dtype.hasobject:
                 self.is_storable = False
-                self._add_members(item)
-                self.is_blind |= item.dtype.kind != "O"  # records, whose members are made anew
+                if item.dtype.kind == "O":  # records would be made anew at each look
+                    self._add_members(item)
+        elif isinstance(item, (loaded("torch", "Tensor"), loaded("cupy", "ndarray"))):
+            self._visit_device_array(item)
+            self._owners.append(item)
+            self._queue(kind)
+            return
+        elif kind is loaded("numpy", "flatiter"):
+            self._add(item.base)
         elif _is_consumed(kind):
             self.is_storable = False
             return
-        elif is_library(kind) and (steadiness.is_steady(item, ()) or _is_native_function(item)):
-            self._libraries.append(item)  # a dtype or a function
+        elif self._is_library(kind) and _is_librarys_function(item):
+            self._libraries.append(item)
             if isinstance(item, _ASKING):
                 self._names.add("getattr")
-            inner = [vars(item).get(name) for name in ("__wrapped__", "pyfunc") if hasattr(item, "__dict__")]
-            if users := [each for each in inner if isinstance(each, FunctionType) and not is_library(each)]:
-                self.is_storable = False
-                self._add(*users)
             return
-        elif isinstance(item, CONTAINERS + _VIEWS):
+        elif isinstance(item, CONTAINERS):
             self._add_members(item)
             self._add_attributes(item, *(name for name in ("default_factory", "maxlen") if hasattr(kind, name)))
         elif isinstance(item, tuple | frozenset):
             self._add(*(tuple if isinstance(item, tuple) else frozenset).__iter__(item))  # type: ignore[arg-type]
 
-        foreign = [base for base in kind.__mro__ if is_library(base) or _is_native(base)]
+        foreign = [base for base in kind.__mro__ if self._is_library(base) or is_native(base)]
         known = _PLAIN_BUFFERS if buffer else ()
         unknown = [b for b in foreign if not (steadiness.hides_nothing(b) or b in _PLAIN_BASES or b.__name__ in known)]
-        if not is_library(kind):
-            self._watch.attribute(item, "__class__")
+        if not self._is_library(kind):
+            self.watch.attribute(item, "__class__")
             self._queue(kind)
         self._owners.append(item)
-        if unknown or isinstance(item, SimpleNamespace):  # code that the user did not write can read any attribute
+        # Code that the user did not write can read any attribute.
+        if unknown or isinstance(item, SimpleNamespace) or dataclasses.is_dataclass(kind):
             self._follow_all(item)
         if unknown:
             self.is_storable = False
-            if not buffer and not isinstance(item, _VIEWS) and _has_hidden_state(kind, unknown):
-                self._hide(item)
-
-    def _hide(self, item: Any) -> None:
-        self._go_blind()
-        self.hidden.append(item)
-        if hasattr(type(item), "__dlpack__"):
-            self.on_device.append(item)
+            if not buffer and kind.__module__.partition(".")[0] not in _IMMUTABLE and any(map(is_native, unknown)):
+                self._add_members(item)
 
     # Attributes
 
     def _follow_names(self, owner: Any) -> None:
-        if isinstance(owner, ModuleType) and is_library(owner):
+        if isinstance(owner, ModuleType) and self._is_library(owner):
             self._follow_library(owner)
             return
-        if not _REFLECTIVE.isdisjoint(self._names) and not isinstance(owner, FunctionType):
+        if not _REFLECTIVE.isdisjoint(self._names):
             self._follow_all(owner)
+        if isinstance(owner, type) and "__subclasses__" in self._names:
+            self._add(*type.__subclasses__(owner))
         # An entry that is missing here, but that a class has, would hide the class's if it appeared.
         lineage = owner.__mro__[1:] if isinstance(owner, type) else type(owner).__mro__
-        inherited = [name for base in lineage if not is_library(base) for name in vars(base)]
+        inherited = [name for base in lineage if not self._is_library(base) for name in vars(base)]
         if hasattr(owner, "__dict__"):
             may_construct = self._may_construct or not _CONSTRUCTING.isdisjoint(self._names)
             for name in (*vars(owner), *inherited):
@@ -328,7 +340,9 @@ class Survey:
                 if is_wanted or name == "__wrapped__" or _is_hook(owner, name, self._names):
                     self._add_entry(owner, name)
         if not isinstance(owner, type):
-            self._add_attributes(owner, *(name for name in _slots(type(owner)) if self._is_new(owner, name)))
+            self._add_attributes(
+                owner, *(name for name in (*_slots(type(owner)), *_links(owner)) if self._is_new(owner, name))
+            )
 
     def _is_new(self, owner: Any, slot: str) -> bool:
         """Whether a slot is wanted and has not been followed. It then counts as followed."""
@@ -341,17 +355,17 @@ class Survey:
         if (id(owner), "") in self._followed:
             return
         self._followed.add((id(owner), ""))
-        for name in self._watch.names(owner) if hasattr(owner, "__dict__") else ():
+        for name in self.watch.names(owner) if hasattr(owner, "__dict__") else ():
             if not _is_special(name):
                 self._add_entry(owner, name)
         if not isinstance(owner, type):
             self._add_attributes(owner, *_slots(type(owner)))
 
     def _follow_library(self, module: ModuleType) -> None:
-        """Follow its data, such as `os.environ` and `sys.argv`, and the few functions that a survey knows."""
+        """Follow its data, such as `os.environ` and `sys.argv`, and the function that reads the former."""
         for name in sorted(self._names & vars(module).keys()):
             value = vars(module)[name]
-            if value is os.getenv or (callable(value) and name in _DYNAMIC):
+            if value is os.getenv:
                 self._add(value)
             elif not callable(value) and not isinstance(value, ModuleType) and not _is_special(name):
                 self._add_entry(module, name)
@@ -382,15 +396,22 @@ def _slots(kind: type) -> Iterator[str]:
             yield from (name for name, entry in vars(base).items() if isinstance(entry, MemberDescriptorType))
 
 
-def _is_native(kind: type) -> bool:
-    """Whether a class is written in C, so that its instances can have state that is in no attribute."""
-    is_pythons = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
-    return not is_pythons or isinstance(vars(kind).get("__new__"), BuiltinFunctionType)
+def _links(owner: Any) -> list[str]:
+    if not isinstance(owner, (loaded("numpy", "ndarray"), loaded("torch", "Tensor"), memoryview)):
+        return []
+    return [
+        name for name in _LINKS if hasattr(type(owner), name) and (name != "grad" or getattr(owner, "is_leaf", False))
+    ]
 
 
-def _is_native_function(item: Any) -> bool:
-    is_named = callable(item) and hasattr(item, "__name__") and _is_native(type(item))
-    return is_named or isinstance(item, (operator.itemgetter, *_ASKING))
+def _is_librarys_function(item: Any) -> bool:
+    """Whether an instance of a library's class is a dtype, or a function that wraps none of the user's."""
+    is_named = callable(item) and hasattr(item, "__name__") and is_native(type(item))
+    if not (is_named or steadiness.is_steady(item, ()) or isinstance(item, (operator.itemgetter, *_ASKING))):
+        return False
+    held = (*members_of(item), *getattr(item, "__dict__", {}).values())
+    functions = (each.__func__ if isinstance(each, MethodType) else each for each in held)
+    return not any(isinstance(each, FunctionType | type) and not is_library(each) for each in functions)
 
 
 def _is_consumed(kind: type) -> bool:
@@ -398,23 +419,3 @@ def _is_consumed(kind: type) -> bool:
     is_iterator = hasattr(kind, "__next__") and not hasattr(kind, "__getitem__") and is_library(kind)
     is_listed = any(f"{kind.__module__}.".startswith(f"{home}.") for home in _CONSUMED)
     return is_iterator or is_listed or kind is loaded("torch", "Generator")
-
-
-def _has_hidden_state(kind: type, bases: list[type]) -> bool:
-    if kind.__module__.partition(".")[0] in ("jax", "jaxlib"):  # its arrays are immutable
-        return False
-    return any(map(_is_native, bases)) and not steadiness.is_value(kind) and not hasattr(kind, "__get__")
-
-
-def _is_table_of_links(table: dict[Any, Any]) -> bool:
-    return bool(table) and all(type(each).__name__ == "_lru_list_elem" for each in table.values())
-
-
-def _can_be_edited(result: Any, depth: int = 0) -> bool:
-    kind = type(result)
-    if isinstance(result, tuple | frozenset):
-        return any(_can_be_edited(each, depth) for each in result)
-    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen and depth < 8:  # type: ignore[attr-defined]
-        return any(_can_be_edited(getattr(result, field.name, None), depth + 1) for field in dataclasses.fields(kind))
-    is_code = isinstance(result, type | FunctionType) or kind is object
-    return not (is_atom(result) or is_code or (not as_buffer(result) and steadiness.is_steady(result, ())))

@@ -71,7 +71,7 @@ def _translated(
     node = parsed.node
     if isinstance(node, cst.Lambda):
         raise TileSyntaxError("a kernel cannot be a lambda", parsed.locate(node), help="write it with `def`")
-    frame = Frame(function, parsed, Outside(reads))
+    frame = Frame(function, parsed, Outside(reads, function))
     if node.returns and not _is_none(node.returns.annotation):
         raise TileTypeError(
             "a kernel returns nothing, so its return annotation can only be `None`",
