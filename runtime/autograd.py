@@ -78,8 +78,8 @@ def is_weight(tensor: Any, read: Sequence[Any]) -> bool:
         return False
     if isinstance(base, torch.nn.Parameter):
         return True
-    if tensor.requires_grad:  # a view can be a leaf that does, although its base does not
-        return not base.requires_grad or any(base is each for each in read_bases)
+    if tensor.requires_grad:
+        return any(base is each for each in read_bases)
     return any(each.is_leaf and each.grad is not None and base_of(each.grad) is base for each in read_bases)
 
 
@@ -127,14 +127,14 @@ def leave_node(
         # PyTorch refuses all use of a view from `unbind`, `split` or `no_grad` once its base has a new history.
         torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
     sources = [_source(tensor, bases) for tensor in read if tensor.requires_grad]
-    if all(_leads_to(target.grad_fn, sources) for target in targets):
+    others = [source for source in sources if id(source) not in marked]
+    if len({target.grad_fn for target in targets}) == 1 and _leads_to(targets[0].grad_fn, others):
         # A loop that writes one buffer would grow a chain of nodes that say the same.
-        for target in targets:
-            target.grad_fn.kernel_names[kernel_name] = None
+        targets[0].grad_fn.kernel_names[kernel_name] = None
         torch.autograd.graph.increment_version(targets)
     else:
         with pyfunctorch.temporarily_clear_interpreter_stack():  # a transform may be at work, on other tensors
-            node.apply(kernel_name, len(targets), *targets, *(each for each in sources if id(each) not in marked))
+            node.apply(kernel_name, len(targets), *targets, *others)
     for view in views:
         view.grad_fn  # noqa: B018  # until this is asked for, the view would pass for a leaf
     return [tensor for tensor in written if id(base_of(tensor)) not in marked]
@@ -161,14 +161,12 @@ def _source(tensor: Any, written_bases: Collection[int]) -> Any:
 
 
 def _leads_to(node: Any, sources: Sequence[Any]) -> bool:
-    """Return whether a node is a launch's, and has an edge to each of these tensors that it did not write."""
+    """Return whether a node is a launch's, and has an edge to each of these tensors."""
     if not _is_ours(node):
         return False
     edges = node.next_functions
     leaves = [getattr(following, "variable", None) for following, _ in edges]
     return all(
-        any(leaf is source for leaf in leaves)
-        if source.is_leaf
-        else source.grad_fn is node or (source.grad_fn, source.output_nr) in edges
+        any(leaf is source for leaf in leaves) if source.is_leaf else (source.grad_fn, source.output_nr) in edges
         for source in sources
     )

@@ -76,6 +76,8 @@ def bind(
             snippet.require("{}({}) == {}", peek, array, was)
         for storage, size in sizes:
             snippet.require("len({}) >= {}", storage, size)
+    if not all(launcher.describes(index, arguments[index], values[index]) for index in views):
+        return otherwise  # another thread has changed an array since it was read, perhaps during the compilation
     mark_written = "pass"
     if observers := launcher.observers:
         without_grad = list(itertools.compress(launcher.tensors, watch.without_grad if watch else ()))

@@ -13,10 +13,11 @@ from typing import Any
 
 from kt._abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
 from kt.runtime import frames, reports, tensors, words
+from kt.runtime.arrays import view
 from kt.runtime.backends import Loaded
 from kt.runtime.frames import Frame, Grid, GridRule
 from kt.runtime.observers import Observers
-from kt.runtime.views import Geometry
+from kt.runtime.views import BadArray, Geometry
 
 _MOST_KEPT_FRAMES = 256
 
@@ -44,14 +45,11 @@ class Executable:
         # By the address of the last tensor, which is the likeliest to be new, and then by the rest of the launch.
         self.repeats: dict[int, dict[object, Repeat]] = {}
 
-    def keep(self, key: object, frame: Frame, repeat_key: object, given: Sequence[Any]) -> None:
-        """Keep a frame for launches with the same pointers, and for those on the very tensors that are given."""
+    def keep(self, key: object, frame: Frame) -> None:
         if len(self.kept_frames) >= _MOST_KEPT_FRAMES:
             self.kept_frames.clear()
             self.repeats.clear()
         self.kept_frames[key] = frame
-        if given and (watch := words.watch(given, are_held=False)):
-            self.repeats.setdefault(given[-1]._cdata, {})[repeat_key] = Repeat(watch, frame)
 
 
 class Launcher:
@@ -148,6 +146,24 @@ class Launcher:
         if status := loaded.launch(*frame.call):
             loaded.recover(frame, status)
         loaded.note(loaded.label)
+
+    def keep(self, key: object, frame: Frame, repeat_key: object, given: Sequence[tuple[Any, int]]) -> None:
+        """Keep a frame for launches with the same pointers, and for those on the very tensors that are given.
+
+        Each comes with the pointer that the frame has. Another thread may have moved it since.
+        """
+        self.executable.keep(key, frame)
+        if given and (watch := words.watch([tensor for tensor, _ in given], are_held=False)):
+            if all(self.describes(index, *pair) for index, pair in zip(self.tensors, given, strict=True)):
+                self.executable.repeats.setdefault(given[-1][0]._cdata, {})[repeat_key] = Repeat(watch, frame)
+
+    def describes(self, index: int, array: object, pointer: int) -> bool:
+        """Return whether a leaf's array has this pointer, and the geometry that the launcher is for."""
+        try:
+            found = view(array)
+        except BadArray:
+            return False
+        return found is not None and (found.pointer, found.geometry) == (pointer, self.arrays[index])
 
     def names_to_submit(self) -> dict[str, object]:
         """Return what generated code needs to choose the stream, and to do what `submit` does."""

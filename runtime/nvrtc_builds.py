@@ -97,7 +97,9 @@ def _choose(wanted: tuple[int, ...] | str, driver_major: int | None) -> Choice:
         for build in usable:
             if build.release[: len(wanted)] == wanted:
                 return Choice(build, f"KT_NVRTC is {version}")
-        help = f"unset KT_NVRTC, or {install_help(wanted[0])}" if wanted[0] in PACKAGES else "unset KT_NVRTC"
+        help = "unset KT_NVRTC"
+        if package := PACKAGES.get(wanted[0]):
+            help += f', or run: pip install --target FOLDER "{package}=={version}.*", and set KT_NVRTC=FOLDER'
         raise SetupError(f"KT_NVRTC is {version}, but kt has no such NVRTC to use; {_listed(builds)}", help=help)
     if not usable:
         raise SetupError(f"kt has no NVRTC to compile with; {_listed(builds)}", help=install_help(driver_major))
@@ -148,7 +150,9 @@ def _in(folder: str) -> Iterator[Build]:
 def _at(path: str) -> Build:
     """Return the build that KT_NVRTC names: by its library, its folder, its toolkit or its `pip install --target`."""
     if os.path.isfile(path):
-        builds = [build for build in _in(os.path.dirname(path)) if os.path.samefile(build.library, path)]
+        builds = [
+            build for build in _in(os.path.dirname(os.path.realpath(path))) if os.path.samefile(build.library, path)
+        ]
     else:
         parts = ("", *_LAYOUT.in_prefix, *_LAYOUT.in_site_packages)
         builds = [build for part in parts for build in _in(os.path.abspath(os.path.join(path, part)))]

@@ -105,7 +105,7 @@ def body(
         launcher=launcher,
         kept=executable.kept_frames,
         repeats=executable.repeats,
-        keep=executable.keep,
+        keep=launcher.keep,
         turns=_turns,
         is_fixed=_is_fixed,
         spare=executable.spare_frames,
@@ -161,7 +161,7 @@ def body(
     return _BODY.format(
         is_repeat=is_repeat,
         repeat_key=repeat_key,
-        tensors="".join(f"{paths[index]}, " for index in watched),
+        tensors="".join(f"({paths[index]}, value{index}), " for index in watched),
         array_tests=" and ".join(snippet.array_tests) or "True",
         announce=announce,
         limits=rule.limits,

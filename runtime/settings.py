@@ -35,8 +35,8 @@ def arch() -> int | None:
 def nvrtc() -> tuple[int, ...] | str:
     """Return KT_NVRTC: an absolute path, or the numbers of a version such as 12 or 12.8. Unset, it has no numbers."""
     value = os.environ.get("KT_NVRTC", "").strip()
-    if re.fullmatch(r"([0-9]+(\.[0-9]+)?)?", value):
-        return tuple(int(number) for number in value.split(".") if number)
+    if re.fullmatch(r"([0-9]+(\.[0-9]+)*)?", value):
+        return tuple(int(number) for number in value.split(".")[:2] if number)  # NVRTC does not tell its patch number
     return os.path.abspath(os.path.expanduser(value))
 
 

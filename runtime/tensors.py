@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -110,6 +111,11 @@ def example_number(number: Any) -> Any:
 def example_geometry(tensor: Any) -> Geometry:
     shape, strides = (tuple(map(example_number, numbers)) for numbers in (tensor.shape, tensor.stride()))
     return Geometry(tensor.dtype, shape, strides, 0, HOST, False, library())  # only the dtype's size is asked for
+
+
+def is_dense(tensor: Any) -> bool:
+    geometry = example_geometry(tensor)
+    return geometry.span()[1] == math.prod(geometry.shape) * tensor.itemsize and not overlap.overlaps_itself(geometry)
 
 
 def share_memory(first: Any, second: Any) -> bool:

@@ -71,7 +71,8 @@ class _TensorSpans(NamedTuple):
 @functools.cache
 def _tensor_spans() -> _TensorSpans | None:
     try:
-        return _try_out_tensors()
+        with sys.modules["torch"].utils._python_dispatch._disable_current_modes():
+            return _try_out_tensors()
     except (AttributeError, TypeError, RuntimeError):  # this PyTorch lacks one of the private names
         return None
 

@@ -9,6 +9,7 @@ import io
 import sys
 import weakref
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 CONTAINERS: tuple[Any, ...] = (list, set, collections.deque, collections.OrderedDict, dict)
@@ -91,3 +92,10 @@ def _read_tensor(tensor: Any) -> tuple[object, ...]:
         dense = tensor if is_whole else tensor.detach().contiguous()
         content = bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())) if span else b""
     return content, shape, strides, tensor.dtype, tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
+
+
+def is_kts(value: object) -> bool:
+    """Return whether a module or function is part of kt, whose sources are in every key and are never rebound."""
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] == "kt"
+    return isinstance(value, FunctionType) and is_kts(sys.modules.get(value.__globals__.get("__name__", "")))

@@ -19,11 +19,11 @@ import dataclasses
 import enum
 import os
 import struct
-import sys
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from kt._abi import ArraySpec, ConstantSpec, Group, Node, Signature, extra_attributes
+from kt._contents import is_kts
 from kt._dtypes import DType, StructDType, as_dtype, as_element_dtype
 from kt.runtime.cache import digest
 from kt.transpiler import source
@@ -133,13 +133,6 @@ class Fingerprints:
                 return f"{value.dtype} {value.tobytes().hex()}"
             return str(getattr(value, "__name__", ""))  # NumPy's functions are objects
         return ""
-
-
-def is_kts(value: object) -> bool:
-    """Return whether a module or function is part of kt, whose sources are in every key and are never rebound."""
-    if isinstance(value, ModuleType):
-        return value.__name__.partition(".")[0] == "kt"
-    return isinstance(value, FunctionType) and is_kts(sys.modules.get(value.__globals__.get("__name__", "")))
 
 
 def _describe_code(value: object) -> str:

@@ -21,8 +21,9 @@ from types import FunctionType
 from typing import Any
 
 from kt._abi import Signature
+from kt._contents import is_kts
 from kt._dtypes import BY_NAME, DType
-from kt._fingerprints import SPELT_OUT, Fingerprints, is_kts
+from kt._fingerprints import SPELT_OUT, Fingerprints
 from kt._watches import Reader, Test, Watch
 from kt.runtime import words
 from kt.runtime.cache import digest

@@ -138,6 +138,21 @@ def test_a_buffer_that_is_written_again_leads_to_its_new_source(device):
         torch.autograd.grad((out + second).sum(), second)
 
 
+def test_a_launch_between_two_results_of_another_leads_from_one_to_the_other(device):
+    x, first, second = leaf(device), torch.zeros(8, device=device), torch.zeros(8, device=device)
+    split[1](Job(x, (first, second)), kt.float32, kt.PaddingMode.ZERO, False)
+    scale(second, first, 2.0)
+    with refused():
+        torch.autograd.grad((first + second).sum(), second)
+
+
+def test_a_view_that_was_made_to_require_grad_does_not_hide_the_launch(device):
+    x, out = leaf(device), torch.zeros(2, 4, device=device).view(8).requires_grad_()
+    scale(x, out, 2.0)
+    with refused():
+        (x + out).sum().backward()
+
+
 def test_indices_and_shapes_carry_no_gradient(device):
     x = torch.arange(8.0, device=device, requires_grad=True)
     index, size = torch.zeros(1, dtype=torch.int64, device=device), torch.zeros(1, device=device)

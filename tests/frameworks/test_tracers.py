@@ -242,6 +242,31 @@ def in_a_copy_of_a_part(x):
     return part * 2
 
 
+def in_a_row_of_a_symbolic_length(x):
+    rows = x.new_zeros(2, x.shape[0] // 2)
+    increment[1](rows[1], 10)
+    return rows.flatten()
+
+
+def in_a_clone_and_its_input(x):
+    copy = x.clone()
+    bump(copy, x)
+    return copy
+
+
+def after_a_snapshot(x):
+    increment[1](x, 10)
+    snapshot = x[2:].clone()
+    increment[1](x, 10)
+    return snapshot
+
+
+def in_a_stack_of_one_part(x):
+    stack = torch.stack([(x * 2)[4:]])
+    increment[1](stack[0, 1:], 10)
+    return stack.flatten()
+
+
 def between_interleaved_views(x):
     both = x + 1
     flip(both[::2].detach(), both[1::2])
@@ -257,6 +282,7 @@ def between_interleaved_views(x):
         *(between_equal_tensors, on_itself, between_overlapping_views, between_overlapping_views_of_an_input),
         *(between_two_data, from_a_detached_tensor, between_detached_columns, in_a_detached_part),
         *(between_interleaved_views, in_a_clone_of_a_part, in_a_copy_of_a_part),
+        *(in_a_row_of_a_symbolic_length, in_a_clone_and_its_input, after_a_snapshot, in_a_stack_of_one_part),
     ],
 )
 def test_arguments_overlap_in_a_graph_just_where_they_do_outside(device, function, backend, dynamic):
@@ -287,6 +313,15 @@ def test_views_come_to_overlap_as_a_symbol_changes(device):
     x, compiled = torch.arange(12.0, device=device), torch.compile(function, fullgraph=True, backend="aot_eager")
     for start in (6, 5, 2):
         assert compiled(x, start).tolist() == function(x, start).tolist()
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_slice_of_an_input_is_written_wherever_that_input_lies(device, backend):
+    function = torch.compile(lambda row: increment[1](row[1:3], 1), fullgraph=True, backend=backend)
+    cache = torch.zeros(3, 6, device=device)
+    for layer in (1, 2, 0):
+        function(cache[layer])
+    assert cache.tolist() == [[0, 1, 1, 0, 0, 0]] * 3
 
 
 def test_a_clone_of_an_input_that_is_a_part_has_its_elements(device):

@@ -483,3 +483,20 @@ def test_a_new_process_starts_warm_on_a_table_that_it_has_seen(run_python, cache
     for first, printed in (("1", "1 cold"), ("7", "7 cold"), ("1", "1 warm"), ("7", "7 warm")):
         monkeypatch.setenv("FIRST", first)
         assert run_python(SCRIPT) == printed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_table_on_the_gpu_is_watched(library):
+    module = pytest.importorskip(library)
+    table = module.ones(4, device="cuda") if library == "torch" else module.ones(4)
+
+    @kt.transpile
+    def total(out):
+        out[0] = kt.static_eval(float(table.sum()))
+
+    out = np.zeros(1, np.float32)
+    for value in (1, 1, 5, 7):
+        (table.data if library == "torch" else table)[0] = value
+        total[1](out)
+        assert out[0] == 3 + value

@@ -1,5 +1,6 @@
 """The generated launches must notice everything that the slow path would."""
 
+import functools
 import itertools
 import weakref
 
@@ -144,6 +145,21 @@ def test_tracers_see_a_launch_on_the_same_tensors(pre_dispatch):
     assert (other == 6).all()
     with pytest.raises(kt.LaunchError, match="torch.jit.trace"):
         torch.jit.trace(lambda x: (kernel[1](x, out, 1.0), out)[1], x)
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_tensor_that_moves_just_before_it_is_watched_is_followed(monkeypatch, is_bound):
+    x, out, watch = torch.ones(8, 8), torch.zeros(8, 8), words.watch
+    old = x.data
+
+    def move_first(*arguments, **keywords):  # as another thread can
+        if x.data_ptr() == old.data_ptr():
+            x.data = old * 5
+        return watch(*arguments, **keywords)
+
+    monkeypatch.setattr(words, "watch", move_first)
+    (shift.bind(1, x, out, 1.0) if is_bound else functools.partial(warm(shift, x, out, 1.0)[1], x, out, 1.0))()
+    assert (out == 6).all()
 
 
 def test_a_repeated_launch_keeps_no_memory_alive():

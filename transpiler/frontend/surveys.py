@@ -39,8 +39,7 @@ from types import (
 from typing import Any
 
 from kt._abi import Reads
-from kt._contents import CONTAINERS, as_buffer, loaded, members_of
-from kt._fingerprints import is_kts
+from kt._contents import CONTAINERS, as_buffer, is_kts, loaded, members_of
 from kt.transpiler.frontend import bytecode, steadiness
 from kt.transpiler.frontend.steadiness import is_atom, is_generated, is_library, is_native
 

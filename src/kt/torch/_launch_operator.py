@@ -3,11 +3,11 @@
 | Argument | Holds |
 |---|---|
 | `recipe` | The name under which the kernel and the skeleton of its call are filed |
-| `places` | For each hole of the skeleton, a position among the items of the next five lists |
-| `read`, `written` | The tensors. Those that overlap a written one are listed as read, and their carrier as written |
+| `places` | For each hole of the skeleton, a position among the items of the next six lists |
+| `read`, `written` | The tensors. In place of a written view stands its carrier |
+| `views` | Where views lie in their carriers, as `_overlap` describes |
 | `integers`, `floats` | The numbers |
 | `varying` | Floats that change, each in a host tensor, since a `float` would tie the graph to its value |
-| `moves` | Where tensors lie in their carriers, as `_overlap` describes |
 | `loaded`, `stored` | The positions of the tensors whose elements the kernel may read, and may write |
 | `weights` | The positions of those that were an optimiser's weights when traced |
 
@@ -30,8 +30,8 @@ from kt.runtime import autograd
 from kt.torch import _overlap
 
 _SCHEMA = (
-    "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] integers, float[] floats, "
-    "Tensor[] varying, SymInt[] moves, int[] loaded, int[] stored, int[] weights) -> ()"
+    "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] views, SymInt[] integers, "
+    "float[] floats, Tensor[] varying, int[] loaded, int[] stored, int[] weights) -> ()"
 )
 _NOT_IN_CUDA_GRAPHS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
@@ -47,10 +47,10 @@ def _launch(
     places: Sequence[int],
     read: Sequence[Any],
     written: Sequence[Any],
+    views: Sequence[int],
     integers: Sequence[int],
     floats: Sequence[float],
     varying: Sequence[Any],
-    moves: Sequence[int],
     *for_autograd: Sequence[int],
 ) -> None:
     if recipe not in recipes:
@@ -60,7 +60,7 @@ def _launch(
         )
     kernel, skeleton = recipes[recipe]
     with torch.no_grad():  # `_launch_under_autograd` leaves the node
-        given = [*_overlap.restored(read, written, moves), *integers, *floats, *(each.item() for each in varying)]
+        given = [*_overlap.restored(read, written, views), *integers, *floats, *(each.item() for each in varying)]
         form, grid, arguments, keywords = put_together(skeleton, [given[place] for place in places])
         if form == "declared":
             launch = kernel.__call__

@@ -112,8 +112,9 @@ def _record(recipe: str, site: int, *values: Any) -> None:
     # A tensor that is passed twice is listed once, so that it is still one tensor if PyTorch writes to a copy.
     tensors = {id(value): value for value, _ in pairs}
     writes = _overlap.Writes(kernel.__name__, stored.values(), tensors.values())
-    written = writes.declared
-    read = {key: tensor for key, tensor in tensors.items() if key not in written}
+    written, views = writes.declared, writes.views
+    passed = {key: views[key].sample if key in views else tensor for key, tensor in tensors.items()}
+    read = {id(tensor): tensor for tensor in passed.values() if id(tensor) not in written}
     integers = {id(value): value for value in values if isinstance(value, int | torch.SymInt)}
     floats = {id(value): float(value) for value in values if _is_fixed_float(value)}
     varying = {
@@ -121,14 +122,16 @@ def _record(recipe: str, site: int, *values: Any) -> None:
         for value in values
         if isinstance(value, torch.SymFloat) and id(value) not in floats
     }
-    places = {key: place for place, key in enumerate([*read, *written, *integers, *floats, *varying])}
+    places = {key: place for place, key in enumerate([*read, *written])}
+    holes = {key: place for place, key in enumerate([*read, *written, *views, *integers, *floats, *varying])}
+    for_autograd = loaded, stored, [id(values[index]) for index in _weights.get(site, ())]
     (torch.ops.kt.launch_varying if varying else torch.ops.kt.launch)(
         recipe,
-        [places[id(value)] for value in values],
-        *(list(group.values()) for group in (read, written, integers, floats, varying)),
-        [number for t, to, distance in writes.moves for number in (places[id(t)], places[id(to)], distance)],
-        *([places[key] for key in group] for group in (loaded, stored)),
-        [places[id(values[i])] for i in _weights.get(site, ())],
+        [holes[id(value)] for value in values],
+        *(list(group.values()) for group in (read, written)),
+        [number for view in views.values() for number in view.numbers(places)],
+        *(list(group.values()) for group in (integers, floats, varying)),
+        *([places[id(passed[key])] for key in group] for group in for_autograd),
     )
     writes.copy_back()
 

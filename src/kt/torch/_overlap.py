@@ -3,63 +3,74 @@
 | When traced | PyTorch would | So |
 |---|---|---|
 | `k(x.clone(), x)` | drop the clone | a tensor that is only read is copied if it meets a written one |
-| `k(x[:6], x[2:])`, `k(x.data, x)` | give each its own memory | the graph writes `x`, and both are moved back into it |
-| `k(x[4:].clone())` | drop the clone, and later copy the wrong elements | the graph writes a copy of kt's own |
+| `k(x[:6], x[2:])`, `k(x.data, x)` | give each its own memory | the graph writes `x`, and kt makes both again in it |
+| `k(x[1])` | make the view again, at times at the wrong offset | the same |
 
-In the second row `x` is the *carrier* of the two: a tensor of the graph that holds all their elements.
+There `x` is the *carrier*: a tensor of the graph that holds all their elements.
 """
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch.fx.experimental import proxy_tensor
 
 from kt._errors import LaunchError
-from kt.runtime import overlap
-from kt.runtime.tensors import base_of, example_geometry, example_number, offset_bytes, share_memory
+from kt.runtime.tensors import base_of, is_dense, offset_bytes, share_memory
+from kt.torch import _copies
+
+
+class View(NamedTuple):
+    """An argument that is made again when the graph runs."""
+
+    tensor: Any
+    sample: Any  # what the graph has in its place, for its dtype and for autograd
+    carrier: Any
+    distance_bytes: Any  # from the start of the carrier
+
+    def numbers(self, places: Mapping[int, int]) -> list[Any]:
+        tensor, ends = self.tensor, (places[id(self.sample)], places[id(self.carrier)])
+        return [*ends, self.distance_bytes, tensor.ndim, *tensor.shape, *tensor.stride()]
 
 
 class Writes:
     """What a graph is told that a launch writes."""
 
     def __init__(self, kernel_name: str, stored: Collection[Any], tensors: Collection[Any]) -> None:
-        self.declared: dict[int, Any] = {}  # by id
-        self.moves: list[tuple[Any, Any, Any]] = []  # a tensor, its carrier, and the bytes from that one's start
-        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # by the id of the first: a tensor, and its copy
+        self.declared: dict[int, Any] = {}  # these three are keyed by id
+        self.views: dict[int, View] = {}
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # a tensor, and the copy that is written in its place
         for group in _groups(stored, tensors):
-            if (carrier := _carrier_of(group) if len(group) > 1 else group[0]) is not None:
+            if (carrier := _carrier_of(group)) is not None:
                 self._declare(carrier, group)
-            elif _is_functional(group[0]):
+            elif _copies.is_functional(group[0]):
                 raise LaunchError(
                     f"`{kernel_name}` writes tensors that overlap, and the graph has no tensor that holds them all",
                     help="slice them from one tensor inside the compiled function, after any .detach() or .data",
                 )
             else:  # this graph leaves memory as it is
                 self.declared |= {id(tensor): tensor for tensor in stored if any(tensor is each for each in group)}
-                self.moves += [(tensor, tensor, 0) for tensor in group if id(tensor) not in self.declared]
+                self.views |= {id(t): View(t, t, t, 0) for t in group if id(t) not in self.declared}
 
-    def _declare(self, carrier: Any, group: Sequence[Any]) -> None:
-        start = offset_bytes(carrier)
-        if _may_become_a_part(base := base_of(carrier)):
-            if id(base) not in self._stand_ins:
-                # With one element more, Inductor cannot take the copy for the original.
-                memory = base.new_empty((_end_bytes(base) - offset_bytes(base)) // base.itemsize + 1)
-                memory.as_strided(base.shape, base.stride()).copy_(base.detach())
-                self._stand_ins[id(base)] = base, memory
-            carrier, start = self._stand_ins[id(base)][1], offset_bytes(base)
+    def _declare(self, base: Any, group: Sequence[Any]) -> None:
+        _copies.keep_clones(base)
+        if id(base) not in self._stand_ins and _copies.needs_stand_in(base):
+            self._stand_ins[id(base)] = base, torch.ops.kt.copy(base.detach())
+        _, carrier = self._stand_ins.get(id(base), (base, base))
         self.declared[id(carrier)] = carrier
-        self.moves += [(tensor, carrier, offset_bytes(tensor) - start) for tensor in group if tensor is not carrier]
+        for tensor in group:
+            if tensor is not carrier:
+                has_base = _is_in_graph(tensor._base) and tensor._base.dtype == tensor.dtype
+                distance = offset_bytes(tensor) - offset_bytes(base)
+                self.views[id(tensor)] = View(tensor, tensor._base if has_base else tensor, carrier, distance)
 
     def copy_back(self) -> None:
         """Call this after the launch."""
-        for base, memory in self._stand_ins.values():
+        for base, stand_in in self._stand_ins.values():
             with torch.no_grad():
-                base.detach().copy_(memory.as_strided(base.shape, base.stride()))
+                base.detach().copy_(stand_in)
 
 
 def _groups(stored: Collection[Any], tensors: Collection[Any]) -> Iterator[list[Any]]:
@@ -88,54 +99,15 @@ def _carrier_of(group: Sequence[Any]) -> Any:
     return next((each for each in candidates if all(_holds(each, tensor) for tensor in group)), None)
 
 
-def _is_functional(tensor: Any) -> bool:
-    """Return whether the tracer turns writes into copies."""
-    return type(tensor).__name__ == "FunctionalTensor"
-
-
-def _node_of(tensor: Any) -> Any:
-    if tensor is None or (mode := proxy_tensor.get_proxy_mode()) is None:
-        return None
-    plain = tensor.from_functional() if _is_functional(tensor) else tensor
-    slot = proxy_tensor.get_proxy_slot(plain, mode.tracer, None)
-    return slot and slot.proxy.node
-
-
-def _may_become_a_part(base: Any) -> bool:
-    """Return whether Inductor may take a tensor that has no base for a part of another, as it does `y[4:].clone()`."""
-    if (node := _node_of(base)) is None:
-        return False
-    is_alias = True
-    while (source := _copied_from(node)) is not None:
-        node, is_alias = source, is_alias and getattr(node.target, "is_view", False)
-    value = node.meta.get("val", base)
-    is_part = bool(example_number(value.storage_offset())) or not _is_dense(value)
-    return is_part and not (node.op == "placeholder" and is_alias)
-
-
-def _copied_from(node: Any) -> Any:
-    """Return the node of which this one may be a copy: its one input of the same layout, if it reads that."""
-    inputs = node.all_input_nodes[-1:] if "copy" in str(node.target) else node.all_input_nodes
-    inputs = [each for each in inputs if isinstance(each.meta.get("val"), torch.Tensor)]
-    if len(inputs) != 1 or "val" not in node.meta or re.search(r"_like\b|\.new_", str(node.target)):
-        return None
-    return inputs[0] if example_geometry(inputs[0].meta["val"]) == example_geometry(node.meta["val"]) else None
-
-
-def _is_dense(tensor: Any) -> bool:
-    geometry = example_geometry(tensor)
-    return geometry.span()[1] == math.prod(geometry.shape) * tensor.itemsize and not overlap.overlaps_itself(geometry)
-
-
 def _is_in_graph(base: Any) -> bool:
     """The base of an input is not."""
-    return _is_functional(base) or _node_of(base) is not None
+    return _copies.is_functional(base) or _copies.node_of(base) is not None
 
 
 def _holds(carrier: Any, tensor: Any) -> bool:
     if carrier is tensor or carrier is tensor._base:
         return True
-    if _is_dense(carrier):
+    if is_dense(carrier):
         return bool(offset_bytes(carrier) <= offset_bytes(tensor) and _end_bytes(tensor) <= _end_bytes(carrier))
     return all(describe(carrier) == describe(tensor) for describe in (offset_bytes, _layout))
 
@@ -149,16 +121,18 @@ def _end_bytes(tensor: Any) -> Any:
     return offset_bytes(tensor) + (last + 1) * tensor.itemsize
 
 
-def restored(read: Sequence[Any], written: Sequence[Any], moves: Sequence[int]) -> list[Any]:
-    """Return the tensors to launch on. A move is a tensor's position, its carrier's, and the bytes between them."""
-    tensors = [*read, *written]
-    moved = {}
-    for place, carrier_place, distance in zip(moves[::3], moves[1::3], moves[2::3], strict=True):
-        tensor, carrier = tensors[place], tensors[carrier_place]
-        start = (offset_bytes(carrier) + distance) // tensor.itemsize
-        moved[place] = tensor.new_empty(0).set_(carrier.untyped_storage(), start, tensor.shape, tensor.stride())
-    apart = [moved[place] if place in moved else _apart_from(written, each) for place, each in enumerate(read)]
-    return [*apart, *written]
+def restored(read: Sequence[Any], written: Sequence[Any], descriptions: Sequence[int]) -> list[Any]:
+    """Return the tensors to launch on: those read, those written, and a view for each result of `View.numbers`."""
+    tensors, numbers = [*read, *written], iter(descriptions)
+    views, samples = [], set()
+    for place in numbers:
+        sample, carrier, distance, rank = tensors[place], tensors[next(numbers)], next(numbers), next(numbers)
+        shape, strides = list(itertools.islice(numbers, rank)), list(itertools.islice(numbers, rank))
+        start = (offset_bytes(carrier) + distance) // sample.itemsize
+        views.append(sample.new_empty(0).set_(carrier.untyped_storage(), start, shape, strides))
+        samples.add(place)
+    apart = [tensor if place in samples else _apart_from(written, tensor) for place, tensor in enumerate(read)]
+    return [*apart, *written, *views]
 
 
 def _apart_from(written: Sequence[Any], tensor: Any) -> Any:
