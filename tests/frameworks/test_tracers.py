@@ -267,6 +267,18 @@ def in_a_stack_of_one_part(x):
     return stack.flatten()
 
 
+def in_a_row_of_a_clone(x):
+    copy = (x * 2)[4:].clone()
+    increment[1](copy.view(2, -1)[1], 10)
+    return copy
+
+
+def in_what_only_looks_like_a_copy(x):
+    shifted, floors = torch.nn.functional.pad(x, (1, -1)), torch.div(x / 2, 1, rounding_mode="floor")
+    bump(shifted, floors)
+    return shifted * floors
+
+
 def between_interleaved_views(x):
     both = x + 1
     flip(both[::2].detach(), both[1::2])
@@ -283,6 +295,7 @@ def between_interleaved_views(x):
         *(between_two_data, from_a_detached_tensor, between_detached_columns, in_a_detached_part),
         *(between_interleaved_views, in_a_clone_of_a_part, in_a_copy_of_a_part),
         *(in_a_row_of_a_symbolic_length, in_a_clone_and_its_input, after_a_snapshot, in_a_stack_of_one_part),
+        *(in_a_row_of_a_clone, in_what_only_looks_like_a_copy),
     ],
 )
 def test_arguments_overlap_in_a_graph_just_where_they_do_outside(device, function, backend, dynamic):

@@ -1,8 +1,8 @@
 """Give a written tensor memory that Inductor cannot confuse with another's.
 
 Inductor drops each copy that changes no layout, and then makes writes in place. An operator then writes the wrong
-elements of `x[4:].clone()`, or an input along with its clone. Inductor cannot drop `kt::copy`, so a launch on such a
-tensor writes one of those, which then takes the tensor's place.
+elements of `x[4:].clone()`, or an input along with its clone. So while a launch is traced, such copies of what it
+writes are turned into `kt::copy`, which Inductor cannot drop.
 """
 
 from __future__ import annotations
@@ -12,13 +12,12 @@ from typing import Any
 
 import torch
 from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from kt.runtime.tensors import example_geometry, example_number, is_dense
-from kt.runtime.views import Geometry
+from kt.runtime.tensors import example_number, is_dense
 
 # The operators that may give their last tensor back unchanged, and those that do so with one number.
-_COPIES = {"clone", "contiguous", "copy", "to", "_to_copy", "convert_element_type"}
-_COPIES |= {"cat", "stack", "repeat", "constant_pad_nd", "slice_scatter"}
+_COPIES = {"clone", "copy", "_to_copy", "convert_element_type", "cat", "repeat", "slice_scatter"}
 _NEUTRAL = {"mul": 1, "div": 1, "pow": 1, "add": 0, "sub": 0}
 
 
@@ -34,53 +33,58 @@ def node_of(tensor: Any) -> Any:
     return slot and slot.proxy.node
 
 
-def needs_stand_in(base: Any) -> bool:
-    """Return whether a tensor that has no base is a copy that may be dropped, or a detached part of another."""
-    node = node_of(base)
-    while node is not None and node.op == "call_function":
-        if _is_droppable(node):
-            source = _without_views(node.all_input_nodes[-1])
-            is_stand_in = _name(node) == "copy" and source.target in (operator.getitem, torch.ops.kt.copy.default)
-            return not is_stand_in
-        if not getattr(node.target, "is_view", False):
-            return False
-        if _name(node) not in ("detach", "alias") and (example_number(base.storage_offset()) or not is_dense(base)):
-            return True
-        node = node.all_input_nodes[0]
-    return False
+def keep_copies(base: Any) -> None:
+    """Keep the copy that a tensor comes from, and the copies of what an earlier launch left in it."""
+    if (node := node_of(base)) is None:
+        return
+    origin = _before_views(node)[-1]
+    if _name(origin) != "copy" or _before_views(_tensor_inputs(origin)[-1])[-1].target not in _STAND_INS:
+        _keep(origin)
+    users = list(origin.users) if origin.target is operator.getitem else []
+    for user in users:
+        if _is_view(user):
+            users += user.users
+        elif _name(user) == "clone":
+            _keep(user)
 
 
-def keep_clones(base: Any) -> None:
-    """Make lasting the clones of what an earlier launch left in a tensor, since the next launch may overwrite that."""
-    if (node := node_of(base)) is not None and node.target is operator.getitem:
-        pending = list(node.users)
-        for user in pending:
-            if getattr(user.target, "is_view", False):
-                pending += user.users
-            elif user.target is torch.ops.aten.clone.default and _is_droppable(user):
-                user.target, user.kwargs = torch.ops.kt.copy.default, {}
+def is_detached_part(base: Any) -> bool:
+    """Return whether a tensor with no base is like `y[4:].detach()`, of which Inductor copies the wrong elements."""
+    if (node := node_of(base)) is None or (is_dense(base) and not example_number(base.storage_offset())):
+        return False
+    return any(_name(view) not in ("detach", "alias") for view in _before_views(node)[:-1])
 
 
 def _name(node: Any) -> str:
     return str(getattr(node.target, "_opname", ""))
 
 
-def _without_views(node: Any) -> Any:
-    return _without_views(node.all_input_nodes[0]) if getattr(node.target, "is_view", False) else node
+def _is_view(node: Any) -> bool:
+    return bool(getattr(node.target, "is_view", False))
 
 
-def _is_droppable(node: Any) -> bool:
-    name = _name(node)
-    inputs = [each.meta.get("val") for each in node.all_input_nodes if isinstance(each.meta.get("val"), torch.Tensor)]
-    is_neutral = name in _NEUTRAL and len(inputs) == 1 and node.args[1:] == (_NEUTRAL[name],)
-    if not (inputs and "val" in node.meta and (name in _COPIES or is_neutral)):
-        return False
-    source, result = example_geometry(inputs[-1]), example_geometry(node.meta["val"])
-    return source.dtype == result.dtype and _axes(source) == _axes(result)
+def _tensor_inputs(node: Any) -> list[Any]:
+    return [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), torch.Tensor)]
 
 
-def _axes(geometry: Geometry) -> list[tuple[int, int]]:
-    return [(extent, stride) for extent, stride in zip(geometry.shape, geometry.strides, strict=True) if extent != 1]
+def _before_views(node: Any) -> list[Any]:
+    """Return a node, and each before it down to the first that is no view."""
+    return [node, *_before_views(node.all_input_nodes[0])] if _is_view(node) else [node]
+
+
+def _keep(node: Any) -> None:
+    name, inputs = _name(node), _tensor_inputs(node)
+    is_neutral = name in _NEUTRAL and node.args[1:] == (_NEUTRAL[name],) and not node.kwargs
+    is_neutral |= name == "constant_pad_nd" and not any(node.args[1])
+    if inputs and "val" in node.meta and (name in _COPIES or is_neutral):
+        source, result = inputs[-1].meta["val"], node.meta["val"]
+        if (source.dtype, source.device) == (result.dtype, result.device) and _have_one_layout(source, result):
+            node.target, node.args, node.kwargs = torch.ops.kt.copy.default, (inputs[-1],), {}
+
+
+def _have_one_layout(first: Any, second: Any) -> bool:
+    """Return whether two tensors have one shape and strides, whatever values their symbols take."""
+    return bool(statically_known_true(sym_eq((*first.shape, *first.stride()), (*second.shape, *second.stride()))))
 
 
 def _copy(tensor: Any) -> Any:
@@ -95,3 +99,5 @@ _library = torch.library.Library("kt", "FRAGMENT")
 _library.define("copy(Tensor tensor) -> Tensor")
 _library.impl("copy", _copy, "CompositeExplicitAutograd")
 torch.library.register_fake("kt::copy", _like, lib=_library)
+torch.library.register_autograd("kt::copy", lambda context, gradient: gradient, lib=_library)
+_STAND_INS = operator.getitem, torch.ops.kt.copy.default  # from which `_overlap` copies back

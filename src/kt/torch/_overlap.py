@@ -55,8 +55,8 @@ class Writes:
                 self.views |= {id(t): View(t, t, t, 0) for t in group if id(t) not in self.declared}
 
     def _declare(self, base: Any, group: Sequence[Any]) -> None:
-        _copies.keep_clones(base)
-        if id(base) not in self._stand_ins and _copies.needs_stand_in(base):
+        _copies.keep_copies(base)
+        if id(base) not in self._stand_ins and _copies.is_detached_part(base):
             self._stand_ins[id(base)] = base, torch.ops.kt.copy(base.detach())
         _, carrier = self._stand_ins.get(id(base), (base, base))
         self.declared[id(carrier)] = carrier
