@@ -60,10 +60,27 @@ KT_MMA(signed char, signed char, int) { KT_MMA_INT("s8.s8"); }
 KT_MMA(signed char, unsigned char, int) { KT_MMA_INT("s8.u8"); }
 KT_MMA(unsigned char, signed char, int) { KT_MMA_INT("u8.s8"); }
 KT_MMA(unsigned char, unsigned char, int) { KT_MMA_INT("u8.u8"); }
-KT_MMA(float8_e4m3, float8_e4m3, float) { KT_MMA_32("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f"); }
-KT_MMA(float8_e4m3, float8_e5m2, float) { KT_MMA_32("m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f"); }
-KT_MMA(float8_e5m2, float8_e4m3, float) { KT_MMA_32("m16n8k32.row.col.f32.e5m2.e4m3.f32", "+f"); }
-KT_MMA(float8_e5m2, float8_e5m2, float) { KT_MMA_32("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f"); }
+
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 5 && __CUDA_ARCH__ >= 900
+// sm_90 has no such instruction for 8-bit floats, and what ptxas 12.4 puts in its place drops the accumulator.
+#define KT_WIDEN(type, to, from) asm("cvt.rn.f16x2." type "x2 %0, %1;" : "=r"(to) : "h"((unsigned short)(from)))
+#define KT_MMA_FP8(A, B)                                                  \
+  for (int shift = 0; shift < 32; shift += 16) {                          \
+    unsigned wide_a[4], wide_b[2];                                        \
+    for (int r = 0; r < 4; ++r) KT_WIDEN(A, wide_a[r], a[r] >> shift);    \
+    for (int r = 0; r < 2; ++r) KT_WIDEN(B, wide_b[r], b[r] >> shift);    \
+    float sum[4] = {};                                                    \
+    mma_sync<float16, float16>(sum, wide_a, wide_b);                      \
+    for (int i = 0; i < 4; ++i) acc[i] += sum[i];                         \
+  }
+#else
+#define KT_MMA_FP8(A, B) KT_MMA_32("m16n8k32.row.col.f32." A "." B ".f32", "+f")
+#endif
+
+KT_MMA(float8_e4m3, float8_e4m3, float) { KT_MMA_FP8("e4m3", "e4m3"); }
+KT_MMA(float8_e4m3, float8_e5m2, float) { KT_MMA_FP8("e4m3", "e5m2"); }
+KT_MMA(float8_e5m2, float8_e4m3, float) { KT_MMA_FP8("e5m2", "e4m3"); }
+KT_MMA(float8_e5m2, float8_e5m2, float) { KT_MMA_FP8("e5m2", "e5m2"); }
 
 // acc (8 x 8) += a (8 x 4) * b (4 x 8), on sm_80 and later. A lane holds a at (group, slot), b at (slot, group), and
 // acc[i], i < 2, at (group, 2 * slot + i).
@@ -79,3 +96,5 @@ KT_DEVICE void mma_sync(double* acc, double a, double b) {
 #undef KT_MMA_32
 #undef KT_MMA_16
 #undef KT_MMA_INT
+#undef KT_MMA_FP8
+#undef KT_WIDEN
