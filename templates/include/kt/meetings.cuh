@@ -5,6 +5,13 @@
 #pragma once
 #include "kt/lanes.cuh"
 
+// ptxas before 12.8 crashes for sm_90 where a meeting is inlined.
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8 && __CUDA_ARCH__ >= 900
+#define KT_MEETING inline KT_OUT_OF_LINE
+#else
+#define KT_MEETING KT_DEVICE
+#endif
+
 namespace kt {
 
 enum class At : short {
@@ -107,7 +114,7 @@ KT_DEVICE unsigned next_to_go(const Around& around, unsigned ready, unsigned ali
 }
 
 // Returns the lanes that do this lane's operation with it, or 0 if that has no one answer.
-KT_DEVICE unsigned meet(Meetings& past, MeetingPlace here, unsigned mask, bool has_mask = true) {
+KT_MEETING unsigned meet(Meetings& past, MeetingPlace here, unsigned mask, bool has_mask = true) {
   while (true) {
     const unsigned live = live_lanes();
     unsigned going = live, early = 0;
@@ -149,7 +156,7 @@ KT_DEVICE unsigned meet(Meetings& past, MeetingPlace here, unsigned mask, bool h
 KT_DEVICE unsigned meet(Meetings& past, MeetingPlace here) { return meet(past, here, kAllLanes, false); }
 
 // For a kernel with no like operations and no trips to tell apart, where the earliest lanes can always go first.
-KT_DEVICE unsigned meet(int order) {
+KT_MEETING unsigned meet(int order) {
   while (!match_all(order)) {
     int earliest = order;
     for (unsigned unseen = live_lanes(); unseen;) {
@@ -164,3 +171,5 @@ KT_DEVICE unsigned meet(int order) {
 }
 
 }  // namespace kt
+
+#undef KT_MEETING
