@@ -346,6 +346,42 @@ def test_a_clone_of_an_input_that_is_a_part_has_its_elements(device):
     assert torch.compile(function, fullgraph=True)(torch.arange(8.0, device=device)[4:]).tolist() == [28, 30, 32, 34]
 
 
+def before_snapshots_of_an_input_that_pytorch_overwrites(x):
+    increment[1](x, 10)
+    whole, part, converted = x.clone(), x[2:].clone(), x.to(copy=True)
+    x.add_(1)
+    return whole, part, converted
+
+
+def before_a_snapshot_of_a_scattered_input(x):
+    x[torch.tensor([0], device=x.device)] = x.new_ones(1)
+    increment[1](x[1:], 10)
+    snapshot = x.clone()
+    x.zero_()
+    return (snapshot,)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function", [before_snapshots_of_an_input_that_pytorch_overwrites, before_a_snapshot_of_a_scattered_input]
+)
+def test_a_copy_of_what_a_launch_left_in_an_input_takes_no_later_write(device, function, dynamic):
+    x, other = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
+    results = torch.compile(function, fullgraph=True, dynamic=dynamic)(x)
+    assert [each.tolist() for each in (x, *results)] == [each.tolist() for each in (other, *function(other))]
+
+
+def test_an_input_that_is_copied_from_another_takes_no_later_write(device):
+    def save(x, saved):
+        increment[1](x, 10)
+        saved.copy_(x)
+        x.add_(1)
+
+    x, saved = torch.arange(4.0, device=device), torch.zeros(4, device=device)
+    torch.compile(save, fullgraph=True)(x, saved)
+    assert (x.tolist(), saved.tolist()) == ([11, 12, 13, 14], [10, 11, 12, 13])
+
+
 def test_a_clone_of_a_part_is_right_in_training(device):
     def function(x):
         copy = x[4:].clone()

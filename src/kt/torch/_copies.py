@@ -2,12 +2,14 @@
 
 Inductor drops each copy that changes no layout, and then makes writes in place. An operator then writes the wrong
 elements of `x[4:].clone()`, or an input along with its clone. So while a launch is traced, such copies of what it
-writes are turned into `kt::copy`, which Inductor cannot drop.
+writes are turned into `kt::copy`, which Inductor cannot drop. So are copies of what it leaves in an input, which would
+otherwise take each later write to that input.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -37,15 +39,49 @@ def keep_copies(base: Any) -> None:
     """Keep the copy that a tensor comes from, and the copies of what an earlier launch left in it."""
     if (node := node_of(base)) is None:
         return
+    _finish_with_results(node.graph)
     origin = _before_views(node)[-1]
     if _name(origin) != "copy" or _before_views(_tensor_inputs(origin)[-1])[-1].target not in _STAND_INS:
         _keep(origin)
-    users = list(origin.users) if origin.target is operator.getitem else []
-    for user in users:
+    if origin.target is operator.getitem:
+        for reader in _readers(origin):
+            if _name(reader) == "clone":
+                _keep(reader)
+
+
+def _finish_with_results(graph: Any) -> None:
+    """Have `_keep_results` see the whole graph. A trace has no hook for its end, but makes the output last."""
+
+    def create_node(op: str, *arguments: Any, **keywords: Any) -> Any:
+        if op == "output":
+            del graph.create_node
+            _keep_results(graph)
+        return type(graph).create_node(graph, op, *arguments, **keywords)
+
+    graph.create_node = create_node
+
+
+def _keep_results(graph: Any) -> None:
+    """Keep the copies of each result that Inductor may leave in the memory of an input that the graph writes."""
+    in_inputs = {node.args[0] for node in graph.nodes if _name(node) == "copy_"}
+    for node in graph.nodes:
+        bases = node.args[0].kwargs.get("_all_bases", ()) if node.target is operator.getitem else ()
+        if bases and getattr(node.args[0].args[0], "namespace", None) == "kt":
+            if (None, *bases)[node.args[1]] in in_inputs:  # a launch returns nothing, and then what it wrote
+                in_inputs.add(node)
+                for reader in _readers(node):
+                    _keep(reader)
+        elif node.target is not torch.ops.kt.copy.default and in_inputs.intersection(_tensor_inputs(node)[:1]):
+            in_inputs.add(node)
+
+
+def _readers(node: Any) -> Iterator[Any]:
+    """Yield the nodes whose last tensor is this one or a view of it."""
+    for user in list(node.users):
         if _is_view(user):
-            users += user.users
-        elif _name(user) == "clone":
-            _keep(user)
+            yield from _readers(user)
+        elif _tensor_inputs(user)[-1:] == [node]:
+            yield user
 
 
 def is_detached_part(base: Any) -> bool:
