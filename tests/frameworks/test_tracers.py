@@ -382,6 +382,20 @@ def test_an_input_that_is_copied_from_another_takes_no_later_write(device):
     assert (x.tolist(), saved.tolist()) == ([11, 12, 13, 14], [10, 11, 12, 13])
 
 
+@pytest.mark.parametrize("launches", [1, 2])
+def test_inputs_that_come_to_overlap_keep_program_order(device, launches):
+    def function(source, target):
+        for _ in range(launches):
+            flip(source, target)
+
+    compiled = torch.compile(function, fullgraph=True)
+    compiled(torch.zeros(4, device=device), torch.zeros(4, device=device))
+    x, other = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
+    compiled(x[:4], x[:4])
+    function(other[:4], other[:4])
+    assert x.tolist() == other.tolist()
+
+
 def test_a_clone_of_a_part_is_right_in_training(device):
     def function(x):
         copy = x[4:].clone()

@@ -65,14 +65,21 @@ def _keep_results(graph: Any) -> None:
     """Keep the copies of each result that Inductor may leave in the memory of an input that the graph writes."""
     in_inputs = {node.args[0] for node in graph.nodes if _name(node) == "copy_"}
     for node in graph.nodes:
-        bases = node.args[0].kwargs.get("_all_bases", ()) if node.target is operator.getitem else ()
-        if bases and getattr(node.args[0].args[0], "namespace", None) == "kt":
-            if (None, *bases)[node.args[1]] in in_inputs:  # a launch returns nothing, and then what it wrote
+        if (before := _before_launch(node)) is not None:
+            if before in in_inputs:
                 in_inputs.add(node)
                 for reader in _readers(node):
                     _keep(reader)
         elif node.target is not torch.ops.kt.copy.default and in_inputs.intersection(_tensor_inputs(node)[:1]):
             in_inputs.add(node)
+
+
+def _before_launch(node: Any) -> Any:
+    """Return what a launch overwrote to give this node, or None if no launch gave it."""
+    bases = node.args[0].kwargs.get("_all_bases", ()) if node.target is operator.getitem else ()
+    if bases and getattr(node.args[0].args[0], "namespace", None) == "kt":
+        return (None, *bases)[node.args[1]]  # a launch returns nothing, and then what it wrote
+    return None
 
 
 def _readers(node: Any) -> Iterator[Any]:
@@ -82,6 +89,14 @@ def _readers(node: Any) -> Iterator[Any]:
             yield from _readers(user)
         elif _tensor_inputs(user)[-1:] == [node]:
             yield user
+
+
+def is_input(tensor: Any) -> bool:
+    """Return whether a tensor is an input of the graph, or a view of one, and only launches have written it."""
+    node = node_of(tensor)
+    while node is not None and (origin := _before_views(node)[-1]).op != "placeholder":
+        node = _before_launch(origin)
+    return node is not None
 
 
 def is_detached_part(base: Any) -> bool:

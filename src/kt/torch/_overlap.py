@@ -5,6 +5,7 @@
 | `k(x.clone(), x)` | drop the clone | a tensor that is only read is copied if it meets a written one |
 | `k(x[:6], x[2:])`, `k(x.data, x)` | give each its own memory | the graph writes `x`, and kt makes both again in it |
 | `k(x[1])` | make the view again, at times at the wrong offset | the same |
+| `k(x, y)` on two inputs | not trace again if they come to overlap | neither is copied, since no clone was dropped |
 
 There `x` is the *carrier*: a tensor of the graph that holds all their elements.
 """
@@ -53,6 +54,9 @@ class Writes:
             else:  # this graph leaves memory as it is
                 self.declared |= {id(tensor): tensor for tensor in stored if any(tensor is each for each in group)}
                 self.views |= {id(t): View(t, t, t, 0) for t in group if id(t) not in self.declared}
+        if any(map(_copies.is_input, self.declared.values())):
+            inputs = (t for t in tensors if id(t) not in self.declared | self.views and _copies.is_input(t))
+            self.views |= {id(t): View(t, t, t, 0) for t in inputs}
 
     def _declare(self, base: Any, group: Sequence[Any]) -> None:
         _copies.keep_copies(base)
@@ -128,8 +132,11 @@ def restored(read: Sequence[Any], written: Sequence[Any], descriptions: Sequence
     for place in numbers:
         sample, carrier, distance, rank = tensors[place], tensors[next(numbers)], next(numbers), next(numbers)
         shape, strides = list(itertools.islice(numbers, rank)), list(itertools.islice(numbers, rank))
-        start = (offset_bytes(carrier) + distance) // sample.itemsize
-        views.append(sample.new_empty(0).set_(carrier.untyped_storage(), start, shape, strides))
+        if sample is carrier and not distance and [*sample.shape, *sample.stride()] == shape + strides:
+            views.append(sample)
+        else:
+            start = (offset_bytes(carrier) + distance) // sample.itemsize
+            views.append(sample.new_empty(0).set_(carrier.untyped_storage(), start, shape, strides))
         samples.add(place)
     apart = [tensor if place in samples else _apart_from(written, tensor) for place, tensor in enumerate(read)]
     return [*apart, *written, *views]
