@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from kt._abi import VECTOR_BYTES
+from kt._contents import is_plain_tensor
 from kt.runtime import arrays
 from kt.runtime.launcher import Launcher
 from kt.runtime.snippets import Snippet
@@ -46,7 +47,11 @@ def require_same_geometry(snippet: Snippet, examples: Mapping[int, Any], paths: 
                 aligned.append(value)
     if aligned:
         snippet.require_of_pointers(f"not ({' | '.join(aligned)}) & {VECTOR_BYTES - 1}")
-    return _require_guard(snippet, examples, paths)
+    if not guarded or not (make := _tensor_guards()):
+        return Guard({})
+    check = make(*(examples[index] for index in guarded.values()))
+    snippet.require_of_arrays(f"{{}}({', '.join(paths[index] for index in guarded.values())})", check)
+    return Guard({index: array for index, array in examples.items() if id(array) in guarded}, snippet.array_tests[-1])
 
 
 def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, str], guarded: Collection[int]) -> None:
@@ -60,23 +65,7 @@ def require_covered(snippet: Snippet, launcher: Launcher, paths: Mapping[int, st
 
 
 def _can_guard(array: Any) -> bool:
-    return type(array) in _plain_tensor_types() and bool(array.data_ptr()) and _tensor_guards() is not None
-
-
-def _require_guard(snippet: Snippet, examples: Mapping[int, Any], paths: Mapping[int, str]) -> Guard:
-    guarded = {index: array for index, array in examples.items() if _can_guard(array)}
-    distinct = {id(examples[index]): index for index in guarded}.values()
-    if not distinct or not (make := _tensor_guards()):
-        return Guard({})
-    check = make(*(examples[index] for index in distinct))
-    snippet.require_of_arrays(f"{{}}({', '.join(paths[index] for index in distinct)})", check)
-    return Guard(guarded, snippet.array_tests[-1])
-
-
-def _plain_tensor_types() -> tuple[type, ...]:
-    """A subclass can compute its shape or pointer in Python, where PyTorch's guard does not look."""
-    torch = sys.modules.get("torch")
-    return (torch.Tensor, torch.nn.Parameter) if torch else ()
+    return is_plain_tensor(array) and bool(array.data_ptr()) and _tensor_guards() is not None
 
 
 @functools.cache

@@ -18,6 +18,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from kt._contents import is_tensor
 from kt._errors import CallError
 from kt.runtime import tensors
 from kt.runtime.snippets import Snippet
@@ -89,7 +90,7 @@ def grad_test(snippet: Snippet) -> str:
 
 def is_traced(values: Iterable[object]) -> bool:
     """Return whether a launch on these leaves is to be added to a graph, in place of being made."""
-    given: list[Any] = [value for value in values if tensors.is_tensor(value)]
+    given: list[Any] = [value for value in values if is_tensor(value)]
     if any(tensors.is_fake(type(tensor)) for tensor in given):
         return True
     if threading.get_ident() in _operators and any(tensor.is_meta for tensor in given):

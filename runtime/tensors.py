@@ -44,10 +44,6 @@ def version_counter() -> Callable[[tuple[Any, ...]], object]:
     return bump_all
 
 
-def is_tensor(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def is_fake(kind: type) -> bool:
     """Return whether a type is that of the tensors without memory on which PyTorch traces a program."""
     return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")

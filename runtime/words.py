@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from kt._contents import is_plain_tensor
 from kt.runtime.snippets import Snippet
 
 _WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
@@ -123,7 +124,7 @@ def watch(tensors: Sequence[Any], *, are_held: bool) -> Watch | None:
     Unless the caller holds them, it may read `now` only once each one's `_cdata`, its address, is seen to be the same.
     """
     torch = sys.modules["torch"]
-    if not all(type(each) in (torch.Tensor, torch.nn.Parameter) and each.ndim <= _MOST_AXES for each in tensors):
+    if not all(is_plain_tensor(each) and each.ndim <= _MOST_AXES for each in tensors):
         return None
     if (spans := _tensor_spans()) is None:
         return None

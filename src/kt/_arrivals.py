@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _imp
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, get_type_hints
 
@@ -61,11 +61,11 @@ def origin_of(code: CodeType) -> Origin | None:
     return found[1] if found and found[0]() is code else None
 
 
-def with_nested(code: CodeType) -> Iterator[CodeType]:
-    pending = [code]
-    while pending:
-        yield (current := pending.pop())
-        pending += [constant for constant in current.co_consts if isinstance(constant, CodeType)]
+def with_nested(code: CodeType) -> list[CodeType]:
+    found = [code]
+    for each in found:  # it grows
+        found += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
+    return found
 
 
 def is_stray(function: FunctionType) -> bool:

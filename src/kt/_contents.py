@@ -41,8 +41,8 @@ def as_buffer(value: Any) -> Buffer | None:
         return Buffer(_read_array if type(value) is loaded("numpy", "ndarray") else _read_derived_array, value.nbytes)
     if isinstance(value, loaded("numpy", "generic")):  # a record is a view of its array, and other scalars are fixed
         return Buffer(_read_array, value.nbytes) if value.dtype.kind == "V" else None
-    if isinstance(value, loaded("torch", "Tensor")):
-        return Buffer(_read_tensor, value.nbytes) if _is_plain_tensor(value) else None
+    if is_tensor(value):
+        return Buffer(_read_tensor, value.nbytes) if _is_dense_on_host(value) else None
     if isinstance(value, io.StringIO | io.BytesIO):
         return None if value.closed else Buffer(_read_stream, len(value.getvalue()))
     try:
@@ -55,6 +55,15 @@ def as_buffer(value: Any) -> Buffer | None:
 def loaded(module: str, name: str) -> Any:
     """Return a library's class for `isinstance`, or no class if the library has not been imported."""
     return getattr(sys.modules.get(module), name, ())
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, loaded("torch", "Tensor"))
+
+
+def is_plain_tensor(value: object) -> bool:
+    """Any other subclass can compute its shape, pointer or elements in Python."""
+    return type(value) is loaded("torch", "Tensor") or type(value) is loaded("torch.nn", "Parameter")
 
 
 def _read_array(array: Any) -> tuple[object, ...]:
@@ -75,10 +84,10 @@ def _read_memory(buffer: Any) -> tuple[object, ...]:
         return view.tobytes(), view.shape, view.format
 
 
-def _is_plain_tensor(tensor: Any) -> bool:
+def _is_dense_on_host(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     is_dense = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and is_dense
+    return is_plain_tensor(tensor) and tensor.is_cpu and is_dense
 
 
 def _read_tensor(tensor: Any) -> tuple[object, ...]:

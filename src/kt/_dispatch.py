@@ -7,13 +7,12 @@ Launches that repeat run generated code (`kt._entries`). Whatever is new or unus
 from __future__ import annotations
 
 import itertools
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from kt import _entries, _grids
+from kt import _entries, _forks, _grids
 from kt._abi import Program
 from kt._calls import Call
 from kt._entries import Entries, QuickLaunch
@@ -152,11 +151,8 @@ class Dispatcher:
         call.run(placed.launcher, extents)
 
 
+@_forks.in_child
 def _forget_quick_launches() -> None:
     """Send a forked child down the slow path, which knows that it must not touch the parent's GPU."""
     for dispatcher in _dispatchers:
         dispatcher.forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_quick_launches)

@@ -6,23 +6,19 @@ import dis
 import functools
 from types import CodeType
 
+from kt._arrivals import with_nested
+
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
-def _nested(code: CodeType) -> list[CodeType]:
-    found = [code]
-    for each in found:  # it grows
-        found += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
-    return found
-
-
 def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return [each for part in _nested(code) for each in dis.get_instructions(part) if each.opname != "EXTENDED_ARG"]
+    steps = (each for part in with_nested(code) for each in dis.get_instructions(part))
+    return [step for step in steps if step.opname != "EXTENDED_ARG"]
 
 
 def names_in(code: CodeType) -> list[str]:
     """Its variables and attributes. A `match` statement keeps the latter in tuples among its constants."""
-    parts = _nested(code)
+    parts = with_nested(code)
     listed = (name for part in parts for each in part.co_consts if type(each) is tuple for name in each)
     names = (*(name for part in parts for name in (*part.co_names, *part.co_freevars)), *listed)
     return list(dict.fromkeys(name for name in names if type(name) is str))

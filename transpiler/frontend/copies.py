@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kt._contents import as_buffer, loaded
+from kt._contents import as_buffer, is_plain_tensor, is_tensor, loaded
 
 _MOST_TENSOR_BYTES = 1 << 16  # on a GPU. Beyond that, as for a model's weights, their version counters must do
 
@@ -42,18 +42,13 @@ def copies_of(arrays: Sequence[Any]) -> list[Copy]:
     def copy(array: Any) -> Copy:
         if buffer := as_buffer(array):
             return Copy(array, buffer.read, buffer.size_bytes)
-        return _DeviceCopy(array, readable.get(id(array), 0) if _is_tensor(array) else array.nbytes)
+        return _DeviceCopy(array, readable.get(id(array), 0) if is_tensor(array) else array.nbytes)
 
     return [copy(each) for each in arrays]
 
 
-def _is_tensor(array: Any) -> bool:
-    return isinstance(array, loaded("torch", "Tensor"))
-
-
 def _is_dense_cuda_tensor(array: Any) -> bool:
-    is_plain = type(array) in (loaded("torch", "Tensor"), loaded("torch.nn", "Parameter"))
-    return is_plain and array.is_cuda and _is_strided(array) and not array.is_quantized
+    return is_plain_tensor(array) and array.is_cuda and _is_strided(array) and not array.is_quantized
 
 
 def _is_strided(tensor: Any) -> bool:
@@ -62,7 +57,7 @@ def _is_strided(tensor: Any) -> bool:
 
 def _outline(array: Any) -> object:
     """What can be seen without waiting for the GPU."""
-    if not _is_tensor(array):
+    if not is_tensor(array):
         return array.shape, array.dtype
     version = None if array.is_inference() else array._version
     address = array.data_ptr() if _is_dense_cuda_tensor(array) else None
@@ -70,7 +65,7 @@ def _outline(array: Any) -> object:
 
 
 def _elements(array: Any) -> object:
-    if not _is_tensor(array):
+    if not is_tensor(array):
         return (array.get() if isinstance(array, loaded("cupy", "ndarray")) else array.numpy()).tobytes()
     if not array.untyped_storage().nbytes():  # it has been freed
         return b""

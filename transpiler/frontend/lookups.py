@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from types import MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from kt._contents import loaded
+from kt._contents import is_plain_tensor, loaded
 
 _SCALARS = (int, float, bool, str, type(None), type(...))
 _CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, bytearray, range, collections.deque)
@@ -82,17 +82,13 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def _is_array(value: Any) -> bool:
     kind = type(value)
-    return kind is loaded("numpy", "ndarray") or _is_tensor(value) or kind is loaded("cupy", "ndarray")
-
-
-def _is_tensor(value: Any) -> bool:
-    return type(value) is loaded("torch", "Tensor") or type(value) is loaded("torch.nn", "Parameter")
+    return kind is loaded("numpy", "ndarray") or is_plain_tensor(value) or kind is loaded("cupy", "ndarray")
 
 
 def _on_host(value: Any) -> Any:
     if type(value) is loaded("numpy", "ndarray") and not value.dtype.hasobject:
         return value
-    if _is_tensor(value) and value.is_cpu and value.untyped_storage().nbytes():  # or it has been freed
+    if is_plain_tensor(value) and value.is_cpu and value.untyped_storage().nbytes():  # or it has been freed
         return value
     raise NotPlainError
 
