@@ -29,7 +29,7 @@ def _prepare_kt(name: str) -> Callable[[], bytes]:
     for package in map(importlib.import_module, ["kt.transpiler", "kt.runtime"]):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
-    importlib.import_module("kt.runtime.nvrtc").architectures()  # loads the library
+    importlib.import_module("kt.runtime.cuda.nvrtc").architectures()  # loads the library
 
     shapes, others = KERNELS[name]
     arrays = [kt.ArrayLike(kt.bfloat16, shape) for shape in shapes]

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.candidates import Candidate
 from bench.suite import Problem
-from kt.runtime import nvrtc
+from kt.runtime.cuda import nvrtc
 
 SOURCE = Path(__file__).with_suffix(".cu")
 BLOCKS = {"stencil": (32, 8, 1), "convolution": (32, 8, 1), "sgemm": (16, 16, 1)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from kt._errors import SetupError
+from kt._core.errors import SetupError
 
 
 def require(no_gpu: str | None = None) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kt._errors import SetupError
-from kt._target import OLDEST_ARCH
+from kt._core.errors import SetupError
+from kt._core.target import OLDEST_ARCH
 
 DEFAULT_ARCH = 90
 _DEFAULT_CACHE_MEGABYTES = 1024

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from kt import _forks
-from kt._errors import SetupError
+from kt._core import forks
+from kt._core.errors import SetupError
 
 
 @contextlib.contextmanager
@@ -18,7 +18,7 @@ def folder_with(texts: Mapping[str, str]) -> Iterator[str]:
     """Yield a new folder that holds each text at its relative path, and delete it afterwards."""
     with contextlib.ExitStack() as stack:
         try:
-            with _forks.brief:  # `tempfile` has a lock
+            with forks.brief:  # `tempfile` has a lock
                 folder = tempfile.mkdtemp(prefix="kt-")  # a `TemporaryDirectory` is deleted when a forked child exits
             stack.callback(_delete, folder, os.getpid())
             for name, text in texts.items():

@@ -30,8 +30,8 @@ is new. `python scripts/reference.py` writes this page from the docstrings.
 # The modules whose names each section holds. Names from any other module go in the first.
 SECTIONS = {
     "Kernels and launches": (),
-    "Annotations": ("_annotations",),
-    "Dtypes": ("_dtypes",),
+    "Annotations": ("annotations",),
+    "Dtypes": ("dtypes",),
     "Options": ("enums",),
     "The grid": ("grid",),
     "Tiles": ("tile_class", "factories"),
@@ -39,19 +39,16 @@ SECTIONS = {
     "Atomics": ("atomics",),
     "Shapes": ("shapes", "slicing"),
     "Casts": ("casts", "bitcasts"),
-    "Arithmetic": (
-        "arithmetic",
-        "_host",
-    ),
+    "Arithmetic": ("arithmetic", "cdiv"),
     "Comparisons, bits and selection": ("logic",),
     "Math": ("math",),
-    "Reductions, scans and sorts": ("reduce", "scans", "ordering"),
-    "Matrix products": ("products.functions", "scaled"),
-    "Calling C++": ("_foreign.functions",),
+    "Reductions, scans and sorts": ("reduce", "scans", "sort"),
+    "Matrix products": ("ops.mma", "scaled"),
+    "Calling C++": ("_extern.functions",),
     "Compile time": ("static", "divisibility"),
     "Debugging": ("printing",),
     "Multicast memory": ("multicast",),
-    "Errors": ("_errors",),
+    "Errors": ("errors",),
 }
 
 _GIVEN = (
@@ -185,7 +182,7 @@ def _entries(name: str, thing: Any, section: str) -> Iterator[Entry]:
 
 
 def _section(name: str, thing: Any) -> str:
-    module = "_annotations" if name in _ALIASES else getattr(thing, "__module__", "")
+    module = "annotations" if name in _ALIASES else getattr(thing, "__module__", "")
     found = (title for title, ends in SECTIONS.items() if any(f".{module}".endswith(f".{end}") for end in ends))
     return next(found, next(iter(SECTIONS)))
 

@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kt import _forks
-from kt._errors import TileInternalError
+from kt._core import forks
+from kt._core.errors import TileInternalError
 
 if TYPE_CHECKING:
     import jinja2
@@ -27,7 +27,7 @@ _LEADING_COMMENT = re.compile(r"(?:[ \t]*//.*\n)*")
 def render(name: str, context: object) -> str:
     """Render the template `name`, which sees `context` as `spec`."""
     environment = _environment()
-    with _forks.brief:  # Jinja's caches have locks
+    with forks.brief:  # Jinja's caches have locks
         return environment.get_template(name).render(spec=context)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from kt._errors import TileInternalError
+from kt._core.errors import TileInternalError
 
 _HEADER = re.compile(r"kt/ptx/(wgmma_m64n(\d+)k(\d+)_([a-z0-9]+)_([a-z0-9]+)_([a-z0-9]+))\.cuh")
 # The operand types that may be multiplied together, their K, and their accumulators.

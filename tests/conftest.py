@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "mma.fixtures", "threads.fixtures")
 
 
 def pytest_addoption(parser):
@@ -54,6 +54,6 @@ def pytest_runtest_setup(item):
 
 
 def _nvrtc_lacks_blackwell():
-    from kt.runtime import nvrtc, nvrtc_builds
+    from kt.runtime.cuda import nvrtc, nvrtc_builds
 
     return bool(nvrtc_builds.installed()) and nvrtc.release() < (12, 8)

@@ -13,7 +13,7 @@ import pytest
 
 import kt
 from kt import cli
-from kt.cli.spellings import parse_arch, parse_archs, parse_value
+from kt.cli.parse import parse_arch, parse_archs, parse_value
 from support import needs_nvrtc
 
 KERNELS = """\

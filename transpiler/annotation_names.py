@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from kt import _forks
+from kt._core import forks
 
 
 class Name(NamedTuple):
@@ -61,7 +61,7 @@ def _in_expression(expression: ast.AST, *, is_evaluated: bool) -> Iterator[Name]
 
 def _parsed(text: str) -> ast.AST:
     try:
-        with _forks.brief, warnings.catch_warnings():
+        with forks.brief, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has shown them already
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from kt import _forks
-from kt._errors import TileRecursionError
+from kt._core import forks
+from kt._core.errors import TileRecursionError
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _lock = threading.Lock()  # both limits belong to the whole process
 _outer_frames: int | None = None  # the program's own limit, while it is raised
 
 
-@_forks.in_child
+@forks.in_child
 def _renew() -> None:
     global _lock
     _lock = threading.Lock()
@@ -60,7 +60,7 @@ def on_deep_stack(work: Callable[[], T]) -> T:
 
 def _started(run: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=run, name="kt transpiler", daemon=True)
-    with _forks.brief:
+    with forks.brief:
         stack_bytes = threading.stack_size(_STACK_BYTES)
         try:
             thread.start()

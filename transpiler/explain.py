@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
 
-from kt._abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
-from kt._errors import Location
+from kt._core.abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
+from kt._core.errors import Location
 from kt.transpiler import pipeline
 from kt.transpiler.deep_stack import on_deep_stack
+from kt.transpiler.hw.smem import SWIZZLES, PackOperand, StoreToSmem
 from kt.transpiler.ir.control import Loop, While, enclosing
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.mma.async_loads import row_suits_pipeline
 from kt.transpiler.ops.exchange import ThroughScratch
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.views import underlying
-from kt.transpiler.products.shared import SWIZZLES, Pack, Stage
-from kt.transpiler.products.sources import row_suits_ring
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ def examine(function: FunctionType, signature: Signature, options: Options, read
     return on_deep_stack(run)
 
 
-def _tiles(kernel: Kernel) -> dict[Layout, list[str]]:
+def _tiles(kernel: KernelIR) -> dict[Layout, list[str]]:
     found: dict[Layout, list[str]] = {}
     for op in kernel.body.walk():
         for value in op.results:
-            if value.is_spread and value.layout is not None:
+            if value.is_distributed and value.layout is not None:
                 names = found.setdefault(value.layout, [])
                 name = value.name or (
                     f"the tile of {op.array.name or 'a view'}" if isinstance(op, Load | Gather) else None
@@ -62,7 +62,7 @@ def _tiles(kernel: Kernel) -> dict[Layout, list[str]]:
     return found
 
 
-def _on_thrift(kernel: Kernel) -> Iterator[Remark]:
+def _on_thrift(kernel: KernelIR) -> Iterator[Remark]:
     if kernel.thrift:
         yield Remark(
             kernel.location,
@@ -71,14 +71,14 @@ def _on_thrift(kernel: Kernel) -> Iterator[Remark]:
         )
 
 
-def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
+def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
     """A load that is an operand as it stands, in its product's own loop, and has no ring."""
     if kernel.thrift or not kernel.target.has_async_copy:
         return
     users = kernel.body.users()
     loops = {op: [each for each in path if isinstance(each, Loop)] for op, path in enclosing(kernel.body).items()}
     for op in loops:
-        load = underlying(op.tile).op if isinstance(op, Stage | Pack) else None
+        load = underlying(op.tile).op if isinstance(op, StoreToSmem | PackOperand) else None
         if not (isinstance(load, Load | Gather) and loops[load] and loops[load] == loops[users[op.result][0]]):
             continue
         axis, spec = load.pattern.axis, load.array.spec
@@ -87,7 +87,7 @@ def _on_waiting(kernel: Kernel) -> Iterator[Remark]:
         row_bytes = load.result.shape[axis] * spec.dtype.itemsize
         if not load.pads_with_zeros:
             fix = "Pad it with zeros."
-        elif not spec.aligned or not row_suits_ring(row_bytes):
+        elif not spec.aligned or not row_suits_pipeline(row_bytes):
             fix = f"Give the tile contiguous, aligned rows of a multiple of {SWIZZLES[-1]} bytes."
         elif isinstance(loops[load][-1], While):
             fix = "Loop over a `range`."
@@ -112,7 +112,7 @@ def _remarks(op: Op) -> Iterator[Remark]:
 
 
 def _narrow_access(op: Load | Store | Indexed, tile: Value, verb: str) -> Iterator[Remark]:
-    if not tile.is_spread or tile.layout is None:
+    if not tile.is_distributed or tile.layout is None:
         return
     spec, name, pattern = op.array.spec, f"`{op.array.name or 'the array'}`", op.pattern
     width_bytes = pattern.run(tile.layout) * spec.dtype.itemsize

@@ -101,6 +101,7 @@ from kt.transpiler.ops.math import (
 from kt.transpiler.ops.math import pow_ as pow
 from kt.transpiler.ops.math import round_ as round
 from kt.transpiler.ops.memory import load, num_tiles, store
+from kt.transpiler.ops.mma import matmul, mma
 from kt.transpiler.ops.multicast import (
     MulticastArray,
     multicast_array_from_torch_symmetric_memory,
@@ -112,7 +113,6 @@ from kt.transpiler.ops.multicast import (
     multicast_atomic_store_xor,
     multicast_store,
 )
-from kt.transpiler.ops.ordering import argmax, argmin, argsort, sort, topk
 from kt.transpiler.ops.pointers import foreign_pointer_dtype
 from kt.transpiler.ops.printing import assert_, printf
 from kt.transpiler.ops.printing import print_ as print
@@ -124,10 +124,10 @@ from kt.transpiler.ops.scaled import mma_scaled
 from kt.transpiler.ops.scans import cumprod, cumsum, reduce, scan
 from kt.transpiler.ops.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from kt.transpiler.ops.slicing import astile, cat, extract, insert
+from kt.transpiler.ops.sort import argmax, argmin, argsort, sort, topk
 from kt.transpiler.ops.static import ensure_constant, static_assert, static_eval, static_exception, static_iter
 from kt.transpiler.ops.tile_class import Scalar
 from kt.transpiler.ops.tiled_views import Slice, load_advanced_indexing, store_advanced_indexing
-from kt.transpiler.products.functions import matmul, mma
 from kt.transpiler.simt.owned import load_like
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ import weakref
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from kt import _arrivals, _forks, _texts
-from kt._arrivals import with_nested
-from kt._errors import Location
+from kt._core import arrivals, forks, source_lines
+from kt._core.arrivals import with_nested
+from kt._core.errors import Location
 from kt.transpiler import annotation_names
 
-_MOST_VERSIONS = 8
+_MAX_VERSIONS = 8
 
 
 class Snapshot(NamedTuple):
@@ -37,10 +37,10 @@ def snapshot(function: FunctionType) -> Snapshot | None:
     code, found = function.__code__, _snapshots.get(function)
     if found is not None and found.code is code:
         return found
-    if origin := _arrivals.origin_of(code):
-        _arrivals.add_globals(function, origin.names)
+    if origin := arrivals.origin_of(code):
+        arrivals.add_globals(function, origin.names)
         # A class that a worker sends back replaces its methods at home, so they must not return without their text.
-        vars(function).setdefault("__kt_parcel__", _arrivals.Parcel([(code, origin)]))
+        vars(function).setdefault("__kt_parcel__", arrivals.Parcel([(code, origin)]))
         found = Snapshot(code, _split(origin.text), origin.is_file, origin.filename) if origin.text else None
     else:
         found = snapshot_of_code(code, function.__globals__)
@@ -55,18 +55,18 @@ def _split(text: str) -> list[str]:
 
 
 def filename_of(code: CodeType, namespace: dict[str, Any]) -> str:
-    is_lost = code.co_filename == _arrivals.NO_FILE
+    is_lost = code.co_filename == arrivals.NO_FILE
     return str(is_lost and namespace.get("__file__") or code.co_filename)
 
 
 def snapshot_of_code(code: CodeType, namespace: dict[str, Any]) -> Snapshot | None:
     """Look for the text of code whose globals are `namespace` on this machine."""
     filename = filename_of(code, namespace)
-    lines = _texts.lines_of(filename, namespace)
+    lines = source_lines.lines_of(filename, namespace)
     if filename not in _versions and not os.path.isfile(filename):
         return Snapshot(code, lines, False, filename) if lines else None
     earlier = [version for version in _versions.get(filename, ()) if version != lines]
-    versions = _versions[filename] = [lines, *earlier][:_MOST_VERSIONS]
+    versions = _versions[filename] = [lines, *earlier][:_MAX_VERSIONS]
     if earlier:  # the file has been edited, but another function may have brought in the text that was imported
         lines = next((version for version in versions if _defines(version, code)), lines)
     return Snapshot(code, lines, True, filename) if lines else None
@@ -74,7 +74,7 @@ def snapshot_of_code(code: CodeType, namespace: dict[str, Any]) -> Snapshot | No
 
 def lacking_names(function: FunctionType) -> list[str]:
     """Return the names in the annotations of a function that may have stayed behind in another process."""
-    if not _arrivals.is_stray(function) or (found := snapshot(function)) is None:
+    if not arrivals.is_stray(function) or (found := snapshot(function)) is None:
         return []
     wanted = {name.text for name in annotation_names.in_code(found.code, "".join(found.lines))}
     known = {name for code in with_nested(found.code) for name in (*code.co_freevars, *code.co_varnames)}
@@ -99,7 +99,7 @@ def location_of(function: FunctionType) -> Location:
 
 def _defines(lines: list[str], code: CodeType) -> bool:
     try:
-        with _forks.brief, warnings.catch_warnings():
+        with forks.brief, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the import has shown them already
             module = compile("".join(lines).removeprefix("\ufeff"), code.co_filename, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):

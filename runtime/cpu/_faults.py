@@ -10,12 +10,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from kt._abi import NamedArray, Program, ReportParameter
-from kt._errors import CheckError, Error, LaunchError, Location
-from kt.runtime import reports
+from kt._core.abi import NamedArray, Program, ReportParameter
+from kt._core.errors import CheckError, Error, LaunchError, Location
+from kt.runtime import check_reports
 
 _PLACEHOLDER = re.compile(r"\{(site|shared|global) (-?\d+)\}")
-_MOST_TRIES = 100_000  # in the search for an element of a view whose axes interleave
+_MAX_TRIES = 100_000  # in the search for an element of a view whose axes interleave
 
 
 def is_checked(program: Program) -> bool:
@@ -28,7 +28,7 @@ def raise_recorded(program: Program, parameters: int) -> None:
         place = program.parameters.index(ReportParameter())
         holder = (ctypes.c_size_t * (place + 1)).from_address(parameters)[place]
         if record := ctypes.c_size_t.from_address(holder).value:
-            reports.raise_fault(program, ctypes.string_at(record, len(reports.BLANK)))
+            check_reports.raise_fault(program, ctypes.string_at(record, len(check_reports.BLANK)))
 
 
 def error_for(program: Program, report: str, parameters: int) -> Error:
@@ -103,7 +103,7 @@ def _index_at(offset: int, shape: Sequence[int], strides: Sequence[int]) -> list
     """Return an index whose element lies `offset` elements from the first, if there is one."""
     axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
     index = [0] * len(shape)
-    tries = iter(range(_MOST_TRIES))
+    tries = iter(range(_MAX_TRIES))
 
     def place(rest: int, open_axes: Sequence[int]) -> bool:
         if not open_axes:

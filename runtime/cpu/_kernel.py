@@ -10,11 +10,10 @@ import threading
 from collections.abc import Sequence
 
 from kt import templates
-from kt._abi import Program
-from kt.runtime import variables
-from kt.runtime.cpu import _faults, _machine
+from kt._core.abi import Program
+from kt.runtime import constant_memory
+from kt.runtime.cpu import _faults, _machine, _static_shared
 from kt.runtime.cpu._toolchain import build_library
-from kt.runtime.foreign import static_shared
 
 # The machine and the C library are already in the process, so a kernel is linked against nothing.
 _LINK_FLAGS = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-nostdlib", "-fno-plt")
@@ -80,12 +79,12 @@ def build(program: Program, extra_flags: Sequence[str] = ()) -> bytes:
 
 def load(program: Program, binary: bytes) -> CpuKernel:
     """Load what `build` made of `program`."""
-    key = binary, variables.scopes(program)
+    key = binary, constant_memory.scopes(program)
     if key not in _libraries:
         library = _machine.load_kernel(binary)
-        variables.attach(program, functools.partial(_write_variable, library))
+        constant_memory.attach(program, functools.partial(_write_variable, library))
         _libraries[key] = library
-    return CpuKernel(static_shared.with_room(program), _libraries[key])
+    return CpuKernel(_static_shared.with_room(program), _libraries[key])
 
 
 def _write_variable(library: ctypes.CDLL, symbol: str, content: bytes) -> None:

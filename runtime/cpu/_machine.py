@@ -5,16 +5,18 @@ from __future__ import annotations
 import ctypes
 import tempfile
 
-from kt import _forks, templates
-from kt._errors import SetupError
-from kt.runtime import cache, settings, temporary
+from kt import templates
+from kt._core import forks
+from kt._core.errors import SetupError
+from kt.runtime import settings, temporary
+from kt.runtime.cache import store
 from kt.runtime.cpu._toolchain import build_library, toolchain_id
 
 _HOST = templates.ROOT / "host"
 _FLAGS = ("-O2", "-ftree-vectorize", "-fno-semantic-interposition", "-lm", "-pthread")
 
 # The machine runs one launch at a time, and a child must not inherit one that is half done.
-_lock = _forks.postponing_lock()
+_lock = forks.postponing_lock()
 _library: ctypes.CDLL | None = None
 
 
@@ -29,16 +31,16 @@ def run(request: ctypes.Structure) -> str | None:
 def load_kernel(binary: bytes) -> ctypes.CDLL:
     """Load a shared library whose undefined symbols are the machine's."""
     _machine()
-    with _forks.brief:
+    with forks.brief:
         return _load_bytes(binary, ctypes.RTLD_LOCAL)
 
 
 def _machine() -> ctypes.CDLL:
     global _library
     if _library is None:
-        key = cache.digest(cache.sources_digest("kt.templates"), cache.sources_digest("kt.runtime.cpu"), toolchain_id())
-        binary: bytes = cache.get_or_make("machine", key, _build_machine)
-        with _forks.brief:
+        key = store.digest(store.sources_digest("kt.templates"), store.sources_digest("kt.runtime.cpu"), toolchain_id())
+        binary: bytes = store.get_or_make("machine", key, _build_machine)
+        with forks.brief:
             if _library is None:
                 library = _load_bytes(binary, ctypes.RTLD_GLOBAL)
                 library.kt_launch.restype = ctypes.c_char_p

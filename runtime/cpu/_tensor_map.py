@@ -5,9 +5,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from kt._errors import LaunchError
+from kt._core.errors import LaunchError
 
-_MOST_DIMENSIONS = 5
+_MAX_DIMENSIONS = 5
 _MAGIC = 0x4B544D41
 # `TensorMap` of templates/host/machine/tma.cpp: base, extents, strides, box, itemsize, rank, swizzle, magic, rounds.
 _LAYOUT = struct.Struct("=Q5Q5Q5I5I")
@@ -24,7 +24,7 @@ def encode_tensor_map(
 ) -> bytes:
     """Return a 128-byte tensor map. Dimensions run from the innermost, which is dense and has no stride."""
     rank = len(shape)
-    _require(1 <= rank <= _MOST_DIMENSIONS, f"its rank must be 1 to {_MOST_DIMENSIONS}, not {rank}")
+    _require(1 <= rank <= _MAX_DIMENSIONS, f"its rank must be 1 to {_MAX_DIMENSIONS}, not {rank}")
     _require(len(box) == rank == len(strides_bytes) + 1, f"it needs {rank} box extents and {rank - 1} strides")
     _require(itemsize in (1, 2, 4, 8), f"an element must have 1, 2, 4 or 8 bytes, not {itemsize}")
     _require(pointer != 0 and pointer % 16 == 0, f"the address {pointer:#x} must be a non-zero multiple of 16")
@@ -41,7 +41,7 @@ def encode_tensor_map(
         swizzle_bytes == 0 or row_bytes <= swizzle_bytes,
         f"a row of the box has {row_bytes} bytes, more than the swizzle's {swizzle_bytes}",
     )
-    ones = [1] * (_MOST_DIMENSIONS - rank)
+    ones = [1] * (_MAX_DIMENSIONS - rank)
     dimensions = (*shape, *ones, itemsize, *strides_bytes, *ones, *box, *ones)
     return _LAYOUT.pack(pointer, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, rounds)
 

@@ -16,9 +16,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from kt import _forks
-from kt._errors import SetupError, TileCompilerExecutionError
-from kt.runtime import cache, cpu_support, deadline, lines, temporary
+from kt._core import forks
+from kt._core.errors import SetupError, TileCompilerExecutionError
+from kt.runtime import cpu_support, line_map, temporary, timeout
+from kt.runtime.cache import store
 
 _FLAGS = (
     "-std=c++17",
@@ -38,7 +39,7 @@ _FLAGS = (
     "-U_FORTIFY_SOURCE",  # its longjmp refuses to leave a fiber's stack
 )
 _UNIT = "unit.cpp"
-_MOST_LOG_LINES = 30
+_MAX_LOG_LINES = 30
 
 
 def toolchain_id() -> str:
@@ -62,11 +63,11 @@ def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
     for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
         if reason in complaints:
             raise temporary.unusable(reason)
-    saved = cache.save_for_reading(cache.digest(source), ".cpp", source)
+    saved = store.save_for_reading(store.digest(source), ".cpp", source)
     log = complaints.replace(_UNIT, str(saved or _UNIT)).splitlines()
-    places = (lines.origin_of(source, int(number)) for number in re.findall(rf"{_UNIT}:(\d+):\d+:", complaints))
+    places = (line_map.origin_of(source, int(number)) for number in re.findall(rf"{_UNIT}:(\d+):\d+:", complaints))
     raise TileCompilerExecutionError(
-        "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MOST_LOG_LINES]]),
+        "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MAX_LOG_LINES]]),
         next(filter(None, places), None),
         help=f"the source is saved as {saved}; " * bool(saved) + "if the compiler handles C++17, this is a bug in kt",
     )
@@ -74,7 +75,7 @@ def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
 
 def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
     """Return a compiler's status and messages. It gets a process group, since it does its work in child processes."""
-    with _forks.brief:  # a child that was forked now would keep the pipes open, and they are read to their end
+    with forks.brief:  # a child that was forked now would keep the pipes open, and they are read to their end
         process = subprocess.Popen(
             command,
             cwd=folder,
@@ -93,7 +94,7 @@ def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
                     os.killpg(process.pid, signal.SIGTERM)
 
         try:
-            with deadline.stoppable(kill):
+            with timeout.stoppable(kill):
                 complaints = process.communicate()[1]
         finally:
             kill()

@@ -4,31 +4,31 @@ import importlib as _importlib
 import typing as _typing
 
 from kt import _dynamo  # noqa: F401 (it tells torch.compile how to trace a launch)
-from kt._annotations import Array as Array
-from kt._annotations import ArrayAnnotation as ArrayAnnotation
-from kt._annotations import Constant as Constant
-from kt._annotations import ConstantAnnotation as ConstantAnnotation
-from kt._annotations import Disjoint as Disjoint
-from kt._annotations import In as In
-from kt._annotations import IndexedWithInt64 as IndexedWithInt64
-from kt._annotations import ListAnnotation as ListAnnotation
-from kt._annotations import Out as Out
-from kt._annotations import Partition as Partition
-from kt._annotations import ScalarInt64 as ScalarInt64
-from kt._autotune import TunedKernel as TunedKernel
-from kt._autotune import autotune as autotune
-from kt._dtypes import DType as DType
-from kt._hints import ByTarget as ByTarget
+from kt._arguments.annotations import Array as Array
+from kt._arguments.annotations import ArrayAnnotation as ArrayAnnotation
+from kt._arguments.annotations import Constant as Constant
+from kt._arguments.annotations import ConstantAnnotation as ConstantAnnotation
+from kt._arguments.annotations import Disjoint as Disjoint
+from kt._arguments.annotations import In as In
+from kt._arguments.annotations import IndexedWithInt64 as IndexedWithInt64
+from kt._arguments.annotations import ListAnnotation as ListAnnotation
+from kt._arguments.annotations import Out as Out
+from kt._arguments.annotations import Partition as Partition
+from kt._arguments.annotations import ScalarInt64 as ScalarInt64
+from kt._arguments.options import ByTarget as ByTarget
+from kt._arguments.partitions import partition as partition
+from kt._core.dtypes import DType as DType
 from kt._kernel import CompiledKernel as CompiledKernel
 from kt._kernel import Kernel as Kernel
 from kt._kernel import function as function
 from kt._kernel import launch as launch
 from kt._kernel import transpile as transpile
-from kt._partitions import partition as partition
-from kt.runtime.arrays import ArrayLike as ArrayLike
-from kt.runtime.deadline import compiler_timeout as compiler_timeout
-from kt.runtime.device_arrays import DeviceArray as DeviceArray
-from kt.runtime.device_arrays import to_device as to_device
+from kt._tuning.autotune import TunedKernel as TunedKernel
+from kt._tuning.autotune import autotune as autotune
+from kt.runtime.arrays.recognize import ArrayLike as ArrayLike
+from kt.runtime.launch.device_array import DeviceArray as DeviceArray
+from kt.runtime.launch.device_array import to_device as to_device
+from kt.runtime.timeout import compiler_timeout as compiler_timeout
 from kt.transpiler.ops.enums import MemoryOrder as MemoryOrder
 from kt.transpiler.ops.enums import MemoryScope as MemoryScope
 from kt.transpiler.ops.enums import PaddingMode as PaddingMode
@@ -44,15 +44,15 @@ if _typing.TYPE_CHECKING:
     from kt import simt as simt
     from kt import torch as torch
     from kt import tune as tune
-    from kt._annotations import Scalar as Scalar
-    from kt._bench import Timing as Timing
-    from kt._bench import bench as bench
-    from kt._errors import *  # noqa: F403
-    from kt._foreign import CudaFile as CudaFile
-    from kt._foreign import extern as extern
-    from kt._foreign import load_cuda as load_cuda
-    from kt._foreign import ptx as ptx
-    from kt._foreign import set_constant as set_constant
+    from kt._arguments.annotations import Scalar as Scalar
+    from kt._core.errors import *  # noqa: F403
+    from kt._extern import CudaFile as CudaFile
+    from kt._extern import extern as extern
+    from kt._extern import load_cuda as load_cuda
+    from kt._extern import ptx as ptx
+    from kt._extern import set_constant as set_constant
+    from kt._tuning.bench import Timing as Timing
+    from kt._tuning.bench import bench as bench
     from kt.transpiler.language import *  # noqa: F403
 
     # To a type checker a dtype is the Python number that it holds, so that `scale: kt.float32 = 0.5` passes.
@@ -78,8 +78,9 @@ if _typing.TYPE_CHECKING:
     float8_e5m3fnu: _typing.TypeAlias = float
     float4_e2m1fn: _typing.TypeAlias = float
 else:
-    from kt import _dtypes, _errors
-    from kt._host import cdiv as cdiv
+    from kt._core import dtypes as _dtypes
+    from kt._core import errors as _errors
+    from kt.transpiler.cdiv import cdiv as cdiv
 
     globals().update(_dtypes.BY_NAME)
     globals().update(
@@ -94,8 +95,8 @@ else:
     _FRAMEWORKS = ("jax", "torch")
     _SUBMODULES = ("cli", "compilation", "cutile", "random", "runtime", "simt", "templates", "transpiler", "tune")
     _HOMES = {
-        **dict.fromkeys(("CudaFile", "extern", "load_cuda", "ptx", "set_constant"), "kt._foreign"),
-        **dict.fromkeys(("Timing", "bench"), "kt._bench"),
+        **dict.fromkeys(("CudaFile", "extern", "load_cuda", "ptx", "set_constant"), "kt._extern"),
+        **dict.fromkeys(("Timing", "bench"), "kt._tuning.bench"),
     }
     _LANGUAGE = "kt.transpiler.language"  # the home of every other name
 

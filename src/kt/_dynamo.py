@@ -7,12 +7,14 @@ not traced pay nothing for this, and PyTorch is imported only by a trace.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kt import _host, _kernel, _partitions
-from kt._autotune import TunedKernel
+from kt import _kernel
+from kt._arguments import partitions
 from kt._kernel import Kernel
+from kt._tuning.autotune import TunedKernel
+from kt.transpiler.cdiv import cdiv
 
 
 def _in_place_of(*originals: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -24,10 +26,17 @@ def _in_place_of(*originals: Callable[..., Any]) -> Callable[[Callable[..., Any]
     return register
 
 
-def _trace(kernel: Kernel, form: str, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
+def _add_to_graph(self: Kernel, form: str, grid: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     from kt.torch import _launches
 
-    _launches.trace(kernel, form, grid, arguments, keywords)
+    _launches.trace(self, form, grid, arguments, keywords)
+
+
+def _trace(kernel: Kernel, form: str, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
+    _add_to_graph(kernel, form, grid, arguments, keywords)
+
+
+Kernel._add_to_graph = _add_to_graph
 
 
 @_in_place_of(Kernel.__getitem__)
@@ -50,13 +59,13 @@ def _launch(stream: Any, grid: Any, kernel: Kernel, kernel_args: Sequence[Any], 
     _trace(kernel, "grid", grid, *kernel_args)  # a graph orders its nodes itself, on the stream that it runs on
 
 
-@_in_place_of(_partitions.partition)
-def _partition(array: Any, tile_shape: Any) -> _partitions.Partitioned:
-    made = _partitions.Partitioned()
+@_in_place_of(partitions.partition)
+def _partition(array: Any, tile_shape: Any) -> partitions.Partitioned:
+    made = partitions.Partitioned()
     made.array, made.tile_shape = array, tile_shape
     return made
 
 
-@_in_place_of(_host.cdiv)
+@_in_place_of(cdiv)
 def _cdiv(x: Any, y: Any, /) -> Any:
     return -(-x // y)

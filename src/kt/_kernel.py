@@ -10,24 +10,29 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, TypeVar, overload
 
-from kt import _display, _grids, _programs, templates
-from kt._abi import Options, Product, Program, Signature
-from kt._dispatch import Dispatcher
-from kt._entries import Entries
-from kt._errors import CallError, Error, HintError, LaunchError
-from kt._hints import ByTarget, Hints
-from kt._lazy import lazy
-from kt._leaves import flatten
-from kt._luggage import Luggage
-from kt._parameters import MISSING, Parameters, enclosing_names
-from kt._pickling import Refusal, Traveller
-from kt._signatures import example_arguments, inspect_call
-from kt.runtime import backends, binaries, lines, observers, settings, streams
-from kt.runtime.frames import DERIVED
-from kt.runtime.launcher import with_members
-from kt.runtime.snippets import hide_from_dynamo
+from kt import templates
+from kt._arguments.flatten import flatten
+from kt._arguments.options import ByTarget, Hints
+from kt._arguments.parameters import MISSING, Parameters, enclosing_names
+from kt._arguments.specialize import example_arguments, inspect_call
+from kt._cache import programs
+from kt._core import highlight
+from kt._core.abi import MmaReport, Options, Program, Signature
+from kt._core.errors import CallError, Error, HintError, LaunchError
+from kt._core.lazy import lazy
+from kt._launch import grids
+from kt._launch.dispatch import Dispatcher
+from kt._launch.fast_path import Entries
+from kt._pickle.by_name import Refusal, Traveller
+from kt._pickle.by_value import Luggage
+from kt.runtime import line_map, settings
+from kt.runtime.build import binaries
+from kt.runtime.launch import backends, observers, streams
+from kt.runtime.launch.codegen import hide_from_dynamo
+from kt.runtime.launch.launcher import with_members
+from kt.runtime.launch.param_buffer import DERIVED
 from kt.transpiler import source
 
 if TYPE_CHECKING:
@@ -39,7 +44,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 GridLike = int | Sequence[int] | Callable[[Any], Any]
 
 _STAGES = ("ir", "cu", "ptx")
-_MOST_COVERINGS = 1024
+_MAX_CACHED_GRIDS = 1024
 
 # By `_token`: a tracer can hold a string in its graph, and guard on it, where it cannot hold a kernel.
 KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
@@ -71,13 +76,13 @@ class CompiledKernel:
     shared_bytes: int
     registers: int  # of each thread
     spill_bytes: int
-    products: tuple[Product, ...]  # the tier of each matrix product, and why it got no higher one
+    products: tuple[MmaReport, ...]  # the tier of each matrix product, and why it got no higher one
     log: str = field(repr=False)  # of NVRTC and ptxas
 
     def _repr_html_(self) -> str:
         resources = f"{self.threads} threads, {self.registers} registers, {self.shared_bytes} bytes of shared memory"
         body = self.source.rpartition("// ---- End of kt's headers\n\n")[2]
-        return _display.cell_output(f"{self.name} for {self.target}: {resources}", body)
+        return highlight.cell_output(f"{self.name} for {self.target}: {resources}", body)
 
 
 class Kernel(Traveller):
@@ -95,7 +100,7 @@ class Kernel(Traveller):
         self._hints = dataclasses.replace(hints, location=location if location.text else None)
         self._grid: Any = DERIVED if grid is None else grid
         self._local_names = local_names
-        self._coverings: dict[object, GridLike] = {}
+        self._grid_cache: dict[object, GridLike] = {}
         self._token = f"{function.__name__}#{next(_serials)}"
         KERNELS[self._token] = self
         self._hide_entries()
@@ -145,19 +150,19 @@ class Kernel(Traveller):
         self._install(general)
         general.on_stream(*arguments, **keywords)
 
+    _add_to_graph: ClassVar[Callable[..., None]]  # for PyTorch's tracers; `kt._dynamo` sets it
+
     def _trace(self, grid: Any, given: Sequence[Any]) -> bool:
         """If PyTorch is tracing these arguments, add the launch to its graph. Return whether it is."""
         if "torch" not in sys.modules or not observers.is_traced(flatten(self._parameters, given)[1]):
             return False
-        from kt.torch import _launches
-
         named = {name: value for name, value in zip(self._parameters.names, given) if value is not MISSING}
-        if type(grid) is _grids.Over:
-            _launches.trace(self, "over", grid.shape, (), named)
+        if type(grid) is grids.Over:
+            self._add_to_graph("over", grid.shape, (), named)
         elif grid is self._grid:
-            _launches.trace(self, "declared", None, (), named)
+            self._add_to_graph("declared", None, (), named)
         else:
-            _launches.trace(self, "grid", grid, (), named)
+            self._add_to_graph("grid", grid, (), named)
         return True
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
@@ -180,14 +185,14 @@ class Kernel(Traveller):
 
     def _covering(self, shape: Any) -> GridLike:
         try:
-            return self._coverings[shape]
+            return self._grid_cache[shape]
         except (KeyError, TypeError):
-            x, y, z = _grids.covering(shape, self._hints, self.__name__)
+            x, y, z = grids.covering(shape, self._hints, self.__name__)
         grid = x if y == z == 1 else (x, y, z)
         if all(type(extent) is int for extent in (shape if isinstance(shape, tuple) else (shape,))):
-            if len(self._coverings) >= _MOST_COVERINGS:
-                self._coverings.clear()
-            self._coverings[shape] = grid
+            if len(self._grid_cache) >= _MAX_CACHED_GRIDS:
+                self._grid_cache.clear()
+            self._grid_cache[shape] = grid
         return grid
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
@@ -215,19 +220,19 @@ class Kernel(Traveller):
             raise HintError(f"stage must be one of {', '.join(_STAGES)}, but is {stage!r}")
         signature, options = self._variant(arguments, keywords, arch)
         if stage == "ir":
-            return _programs.dump_ir(self._pyfunc, signature, options)
-        program, _ = _programs.transpile(self._pyfunc, signature, options)
+            return programs.dump_ir(self._pyfunc, signature, options)
+        program, _ = programs.transpile(self._pyfunc, signature, options)
         if stage == "ptx":
-            with lines.citing(self._hints.location):
+            with line_map.citing(self._hints.location):
                 return binaries.cubin(program, program.target, options.opt_level).ptx
         return templates.standalone(program.source) if standalone else program.source
 
     def compile(self, /, *arguments: Any, arch: str | float | None = None, **keywords: Any) -> CompiledKernel:
         """Compile for example arguments, filling the cache that launches use. Needs no GPU."""
         signature, options = self._variant(arguments, keywords, arch)
-        program, _ = _programs.obtain(self._pyfunc, signature, options)
+        program, _ = programs.obtain(self._pyfunc, signature, options)
         flags = backends.LINE_FLAGS if program.line_info else ()
-        with lines.citing(self._hints.location):
+        with line_map.citing(self._hints.location):
             binaries.check_resources(program, options.arch)
             output = binaries.cubin(program, program.target, options.opt_level, flags)
         return CompiledKernel(
@@ -286,7 +291,7 @@ class Kernel(Traveller):
 
     def _possible_programs(self, given: Sequence[Any]) -> Iterator[tuple[Program, Sequence[Any]]]:
         """Yield each program that a launch on example arguments may run, and the arguments that it would get."""
-        yield _programs.obtain(self._pyfunc, *self._variant(given, {}, None))[0], given
+        yield programs.obtain(self._pyfunc, *self._variant(given, {}, None))[0], given
 
     def _newest_program(self) -> Program | None:
         return self._dispatcher.newest_program
@@ -300,7 +305,7 @@ class Kernel(Traveller):
             text = "// The C++ depends on the arguments. Launch the kernel first, or print its .emit(...).\n"
         except Error as error:
             text = "".join(f"// {line}\n" for line in str(error).splitlines())
-        return _display.cell_output(f"kt kernel {self.__name__}", text)
+        return highlight.cell_output(f"kt kernel {self.__name__}", text)
 
     def _parts(self) -> dict[str, Any]:
         grid = None if self._grid is DERIVED else self._grid

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from kt import _trials
-from kt._calls import Call
-from kt._errors import CallError, Error, HintError, LaunchError, TuningError
+from kt._core.errors import CallError, Error, HintError, LaunchError, TuningError
 from kt._kernel import GridLike, Kernel
-from kt.runtime import streams
+from kt._launch.call import Call
+from kt._tuning import measure
+from kt.runtime.launch import streams
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
 
@@ -81,7 +81,7 @@ def exhaustive_search(
         flush_l2: Whether each run starts with a cold L2 cache.
     """
     handle = None if stream is None else streams.handle_of(stream)
-    trials: list[_trials.Trial] = []
+    trials: list[measure.Trial] = []
     failures: list[tuple[_Config, Error]] = []
     for config in search_space:
         chosen = kernel if isinstance(kernel, Kernel) else kernel(config)
@@ -93,17 +93,17 @@ def exhaustive_search(
         except (HintError, LaunchError) as error:
             failures.append((config, error))
         else:
-            trials.append(_trials.Trial(config, chosen, grid_fn(config), call))
+            trials.append(measure.Trial(config, chosen, grid_fn(config), call))
     if not trials:
         raise failures[0][1] if failures else TuningError("the search space is empty")
 
     title = f"`{trials[0].kernel.__name__}`"
-    _trials.compile_all(trials, title, quiet=quiet)
-    if _trials.can_time(trials[0].call):
-        _trials.time_all(trials, title, quiet=quiet, flush_l2=flush_l2, limit_seconds=single_run_timeout_sec)
+    measure.compile_all(trials, title, quiet=quiet)
+    if measure.can_time(trials[0].call):
+        measure.time_all(trials, title, quiet=quiet, flush_l2=flush_l2, limit_seconds=single_run_timeout_sec)
     successes = tuple(_measure(trial) for trial in trials if trial.error is None)
     if not successes:
-        raise _trials.all_failed(trials, title)
+        raise measure.all_failed(trials, title)
     failures += [(trial.config, trial.error) for trial in trials if trial.error]
     result = TuningResult(
         min(successes, key=_speed), successes, tuple((config, type(error), str(error)) for config, error in failures)
@@ -117,7 +117,7 @@ def _speed(measurement: Measurement[Any]) -> float:
     return measurement.mean_us if measurement.num_samples else math.inf
 
 
-def _measure(trial: _trials.Trial) -> Measurement[Any]:
+def _measure(trial: measure.Trial) -> Measurement[Any]:
     samples, count = trial.samples_us, len(trial.samples_us)
     if not samples:
         return Measurement(trial.config, math.nan, 0, math.nan)

@@ -9,7 +9,7 @@ import pytest
 
 import kt
 from kt import simt
-from kt.runtime.foreign import files
+from kt.runtime.sources import files
 from support import assert_equal, needs_nvrtc
 
 pytestmark = needs_nvrtc

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt import _programs
+from kt._cache import programs
 from support import assert_equal, needs_nvrtc
 
 pytestmark = needs_nvrtc
@@ -49,7 +49,7 @@ def test_the_cubin_has_the_symbol_that_a_launch_asks_for(legacy, name):
     kernel = legacy.kernel(name, block=128)
     wide = np.zeros(4, np.int64)
     arguments = (np.zeros(4, np.int32), wide) if name == "total" else (wide, 4, 0)
-    program, _ = _programs.obtain(kernel._pyfunc, *kernel._variant(arguments, {}, "sm_90"))
+    program, _ = programs.obtain(kernel._pyfunc, *kernel._variant(arguments, {}, "sm_90"))
     cubin = kernel.compile(*arguments, arch="sm_90").cubin
     assert f".text.{program.symbol}\0".encode() in cubin and b"\0_ZN7filters7weightsE\0" in cubin
 

@@ -15,8 +15,8 @@ from support import DTYPES, assert_equal, is_float, poisoned
 KT_DTYPES = tuple(getattr(kt, "bool_" if name == "bool" else name) for name in DTYPES)
 FIRST_FLOAT = DTYPES.index("float16")
 UNSIGNED = {16: kt.uint16, 32: kt.uint32, 64: kt.uint64}
-MOST_VALUES = 128
-MOST_AXES = 6
+MAX_VALUES = 128
+MAX_AXES = 6
 
 
 def kt_dtype(name):
@@ -67,8 +67,8 @@ def compiled(function, size=4096):
         _record(types, out, 0, function(*(a, b, c, d)[:COUNT]))
 
     def launch(*arguments):
-        types = np.full((MOST_VALUES, 1 + MOST_AXES), -1, np.int32)
-        out = poisoned((MOST_VALUES, size), "int64")
+        types = np.full((MAX_VALUES, 1 + MAX_AXES), -1, np.int32)
+        out = poisoned((MAX_VALUES, size), "int64")
         run[1](types, out, *(*arguments, 0, 0, 0, 0)[:4], len(arguments))
         return [_decode(*row) for row in zip(types, out) if row[0][0] >= 0]
 

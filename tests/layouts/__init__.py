@@ -1,1 +1,1 @@
-"""The lowerings under layouts that the compiler would never choose, and the quality of those that it does."""
+"""The quality of the layouts that the compiler chooses."""

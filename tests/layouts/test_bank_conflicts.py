@@ -7,9 +7,9 @@ from random import Random
 import numpy as np
 import pytest
 
+from generated.layouts.drawing import fragment_layout, random_layout
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.exchange import Arrangement, arrange
-from layouts.drawing import fragment_layout, random_layout
 
 ITEMSIZES = [1, 2, 4, 8]
 

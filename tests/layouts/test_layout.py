@@ -6,9 +6,9 @@ from random import Random
 import numpy as np
 import pytest
 
+from generated.layouts.drawing import fragment_layout, random_layout
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import Layout, register_bits, thread_bits
-from layouts.drawing import fragment_layout, random_layout
 
 THREADS = 64
 SHAPES = [(128,), (4, 8), (16, 32), (2, 8, 16)]

@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 
 from kt import templates
-from kt._abi import Program, ReportParameter, Site
-from kt._errors import CheckError, LaunchError, Location
-from kt.runtime import backends, binaries, cpu, nvrtc
-from kt.runtime.driver import TensorMapGeometry
+from kt._core.abi import Program, ReportParameter, Site
+from kt._core.errors import CheckError, LaunchError, Location
+from kt.runtime import cpu
+from kt.runtime.build import binaries
+from kt.runtime.cuda import nvrtc
+from kt.runtime.cuda.driver import TensorMapGeometry
+from kt.runtime.launch import backends
 
 HAS_NVRTC = importlib.util.find_spec("cuda") is not None
 

@@ -6,8 +6,8 @@ from checking import checked_kernel
 from hand_written import Map, assert_caught, planted, run
 from test_ptx_pipelines import ATTENTION, MATMUL, check_attention, check_matmul
 
-from kt._abi import NamedArray, SharedBuffer
-from kt._errors import CheckError
+from kt._core.abi import NamedArray, SharedBuffer
+from kt._core.errors import CheckError
 
 # Each thread reads the slot of the thread `partner` away, after a barrier of the kind `sync`.
 NEIGHBOURS = checked_kernel(

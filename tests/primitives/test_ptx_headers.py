@@ -10,8 +10,8 @@ import pytest
 from hand_written import HAS_NVRTC, compile_cleanly, kernel
 
 from kt import templates
-from kt._abi import Program
-from kt._errors import SetupError, TileCompilerExecutionError, TileInternalError
+from kt._core.abi import Program
+from kt._core.errors import SetupError, TileCompilerExecutionError, TileInternalError
 from kt.runtime import cpu
 
 PRIMITIVES = sorted(path.stem for path in (templates.ROOT / "include/kt/ptx").iterdir())

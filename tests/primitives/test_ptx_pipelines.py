@@ -9,7 +9,7 @@ import pytest
 from fragments import values
 from hand_written import Map, planted, run
 
-from kt._errors import LaunchError
+from kt._core.errors import LaunchError
 
 HERE = Path(__file__).parent
 MATMUL, ATTENTION = (

@@ -7,7 +7,7 @@ import pytest
 from fragments import swizzle
 from hand_written import Map, assert_faults, kernel, planted, run
 
-from kt._errors import LaunchError
+from kt._core.errors import LaunchError
 from kt.runtime import cpu
 
 STORAGE = "struct Storage { unsigned char box[16384]; kt::Mbarrier full; };"

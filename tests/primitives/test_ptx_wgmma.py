@@ -8,7 +8,7 @@ from fragments import ACCUMULATORS, TYPES, a_registers, acc_registers, swizzle, 
 from hand_written import assert_faults, kernel, planted, run
 
 from kt import templates
-from kt._errors import TileInternalError
+from kt._core.errors import TileInternalError
 
 STEPS = 4  # along K, of 32 bytes each
 

@@ -12,8 +12,9 @@ from hand_written import kernel, run
 import kt
 from bench import kernels
 from kt import simt, templates
-from kt._abi import Program
-from kt.runtime import binaries, nvrtc, ptxas_faults
+from kt._core.abi import Program
+from kt.runtime.build import binaries
+from kt.runtime.cuda import nvrtc, ptxas_bugs
 from support import assert_equal, needs_nvrtc, poisoned, small_integers
 
 # ptxas finds that `always` holds only after it has fused the two operations.
@@ -75,8 +76,8 @@ def test_a_release_is_spared_the_check_of_minima_only_if_it_leaves_no_such_trace
         ptx = ptx.replace("zero, 0", "zero, 5").replace("least, 0", "least, 5")  # an unsigned 0 would fold
         source = source_of(ptx.replace("setp.eq", f"setp.{test}"))
         cubins.append(nvrtc._compile_unit(source, "k.cu", templates.headers(source), nvrtc.flags(target), ()).cubin)
-    found = [ptxas_faults.find(cubin, nvrtc.release()) for cubin in cubins]
-    assert found == [ptxas_faults.find(cubin, (99, 0)) for cubin in cubins]
+    found = [ptxas_bugs.find(cubin, nvrtc.release()) for cubin in cubins]
+    assert found == [ptxas_bugs.find(cubin, (99, 0)) for cubin in cubins]
     if nvrtc.release() <= (13, 5):
         assert any(found) == ((12, 8) <= nvrtc.release() <= (13, 3))
 

@@ -9,7 +9,7 @@ import kt
 from support import FLOATS, INTEGERS, SIGNED, UNSIGNED, assert_equal
 
 NAN, INF = math.nan, math.inf
-MOST_RESULTS = 16
+MAX_RESULTS = 16
 
 
 def signed(a, b, zero, most):
@@ -104,10 +104,10 @@ def test_arithmetic_and_loops(block, operands, rows):
                     kt.store(out, (row, k, 0), kt.float64(result).reshape((1, 1, -1)))
 
     integers = np.array([[n % 2**64 if isinstance(n, int) else 0 for n in row[2]] for row in rows], np.uint64)
-    out = np.full((len(rows), MOST_RESULTS, 64), 99.0)
+    out = np.full((len(rows), MAX_RESULTS, 64), 99.0)
     kt.transpile(block=block)(kernel)[1](out, integers, np.array([row[2] for row in rows], np.float64))
     for found, (function, name, _, results) in zip(out[..., 0], rows):
-        assert_equal(found, [*results, *[99] * (MOST_RESULTS - len(results))], f"{function.__name__} of {name}")
+        assert_equal(found, [*results, *[99] * (MAX_RESULTS - len(results))], f"{function.__name__} of {name}")
 
 
 def with_tiles(x, out):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt.runtime import lines
+from kt.runtime import line_map
 from support import needs_nvrtc, refused
 
 from .kernels import emitted, kernel_from, result_of
@@ -83,7 +83,7 @@ def test_a_latin_1_comment_in_a_file_with_no_coding_line(path, first_line):
     assert result_of(kernel, 3) == 18
     with pytest.raises(kt.CompileError, match='total = "é" and missing'):
         kernel.emit(np.zeros(1, np.int32), 3, True)
-    assert lines.locate(str(path), kernel._pyfunc.__code__.co_firstlineno).text == "    @kt.transpile"
+    assert line_map.locate(str(path), kernel._pyfunc.__code__.co_firstlineno).text == "    @kt.transpile"
 
 
 def test_a_notebook_cell_is_split_where_python_splits_it(monkeypatch):

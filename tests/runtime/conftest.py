@@ -10,10 +10,13 @@ import pytest
 from fake_cuda import CupyArray, FakeCuda
 
 import kt
-from kt import _dispatch, _programs
-from kt._abi import Program
-from kt._manifest import Manifest
-from kt.runtime import arrays, binaries, driver
+import kt._cache.programs
+from kt._cache.dependencies import Manifest
+from kt._core.abi import Program
+from kt._launch import dispatch
+from kt.runtime.arrays import recognize
+from kt.runtime.build import binaries
+from kt.runtime.cuda import driver
 
 
 @pytest.fixture(scope="session")
@@ -46,10 +49,10 @@ def fake_gpu(monkeypatch, shared_cache):
     monkeypatch.setattr(binaries, "cubin", cubin)
     monkeypatch.setenv("KT_BACKEND", "cuda")
     monkeypatch.delenv("KT_ARCH", raising=False)
-    arrays._cupy_library.cache_clear()
+    recognize._cupy_library.cache_clear()
     yield fake
-    arrays._cupy_library.cache_clear()
-    _dispatch._forget_quick_launches()  # they would go on launching through this driver
+    recognize._cupy_library.cache_clear()
+    dispatch._forget_quick_launches()  # they would go on launching through this driver
     assert not fake.allocations and not fake._event_times
 
 
@@ -67,20 +70,20 @@ def handwritten(monkeypatch):
     def obtain(function, signature, options):
         return programs[function], Manifest(function, signature)
 
-    monkeypatch.setattr(_programs, "obtain", obtain)
+    monkeypatch.setattr(kt._cache.programs, "obtain", obtain)
     return make
 
 
 @pytest.fixture
 def transpiled(monkeypatch, cache_dir):
     """The (signature, options) of each run of the transpiler, from an empty cache."""
-    runs, real = [], _programs.transpile
+    runs, real = [], kt._cache.programs.transpile
 
     def transpile(function, signature, options):
         runs.append((signature, options))
         return real(function, signature, options)
 
-    monkeypatch.setattr(_programs, "transpile", transpile)
+    monkeypatch.setattr(kt._cache.programs, "transpile", transpile)
     return runs
 
 

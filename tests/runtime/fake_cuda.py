@@ -12,7 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from kt.runtime import binaries, cpu
+from kt.runtime import cpu
+from kt.runtime.build import binaries
 
 OK = 0
 NOT_SUPPORTED = 801

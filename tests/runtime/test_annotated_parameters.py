@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import kt
-from kt._abi import ConstantSpec, ScalarSpec
-from kt._signatures import constant_key
+from kt._arguments.specialize import constant_key
+from kt._core.abi import ConstantSpec, ScalarSpec
 from support import ROOT, refused
 
 T = TypeVar("T")

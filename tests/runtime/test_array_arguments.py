@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import as_strided
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt._abi import ArrayParameter, ScalarParameter
-from kt._dtypes import BY_NAME
-from kt.runtime import arrays, overlap
+from kt._core.abi import ArrayParameter, ScalarParameter
+from kt._core.dtypes import BY_NAME
+from kt.runtime.arrays import overlap, recognize
 
 
 class Exported:
@@ -119,7 +119,7 @@ def test_overlap_agrees_with_listing_every_byte():
         itemsize, axes = np.dtype(dtype).itemsize, [(draw(0, 4), draw(-9, 9)) for _ in range(draw(0, 3))]
         array = as_strided(np.zeros(1, dtype), [n for n, _ in axes], [stride * itemsize for _, stride in axes])
         starts = map(sum, itertools.product(*([i * stride * itemsize for i in range(n)] for n, stride in axes)))
-        return arrays.view(array).geometry, [start + byte for start in starts for byte in range(itemsize)]
+        return recognize.view(array).geometry, [start + byte for start in starts for byte in range(itemsize)]
 
     for _ in range(3000):
         (a, a_bytes), (b, b_bytes), distance = random_view(np.int16), random_view(np.int32), 2 * draw(-20, 20)
@@ -144,7 +144,7 @@ def test_overlap_agrees_with_listing_every_byte():
     ],
 )
 def test_the_facts_that_a_variant_is_compiled_for(shape, strides, unit_axis, facts):
-    spec = arrays.view(kt.ArrayLike("float32", shape)).geometry._replace(strides=strides).spec()
+    spec = recognize.view(kt.ArrayLike("float32", shape)).geometry._replace(strides=strides).spec()
     assert spec.unit_axis == unit_axis
     assert {name for name in ("aligned", "whole_vectors", "tensor_map", "wide") if getattr(spec, name)} == facts
 

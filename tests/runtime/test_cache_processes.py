@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sample_kernels import fresh, scale
 
-from kt.runtime import cache
+from kt.runtime.cache import store
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -157,9 +157,9 @@ def test_writers_that_are_killed_harm_nobody_and_are_swept_up_after(run, cache_d
     assert [path.suffix for path in left] == [".lock", ".tmp", ".tmp"]
     for path in left[:2]:
         os.utime(path, (time.time() - 7200,) * 2)
-    cache.put("other", cache.digest("key"), b"content")
+    store.put("other", store.digest("key"), b"content")
     assert [path.exists() for path in left] == [False, False, True]  # a fresh one may belong to a live writer
-    assert cache.get_or_make("test", cache.digest("key"), lambda: b"content") == b"content"
+    assert store.get_or_make("test", store.digest("key"), lambda: b"content") == b"content"
 
 
 def test_a_child_forked_under_a_lock_does_not_keep_it(run):

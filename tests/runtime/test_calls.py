@@ -10,7 +10,7 @@ import pytest
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt import _dispatch
+from kt._launch import dispatch
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_threads_that_start_together_compile_once_and_keep_their_arguments_apart
 
 
 def test_new_lengths_take_few_compilations_and_bounded_memory(transpiled, monkeypatch, x, out):
-    monkeypatch.setattr(_dispatch, "_MOST_GEOMETRIES", 16)
+    monkeypatch.setattr(dispatch, "_MAX_GEOMETRIES", 16)
     kernel = fresh(scale)
     for length in range(1, 200):
         kernel[4](x[:length], out[:length], 2.0)

@@ -13,8 +13,9 @@ import pytest
 from sample_kernels import fresh, scale
 
 import kt
-from kt import _programs
-from kt.runtime import deadline, nvrtc
+from kt._cache import programs
+from kt.runtime import timeout
+from kt.runtime.cuda import nvrtc
 from support import needs_nvrtc, refused
 
 X = kt.ArrayLike(kt.float32, 64)
@@ -35,14 +36,14 @@ def plain(x):
 @pytest.fixture
 def alter(monkeypatch):
     """Return a function that changes the fields of every program, as a bug in kt might."""
-    real = _programs.obtain
+    real = programs.obtain
 
     def install(change):
         def obtain(*arguments):
             program, manifest = real(*arguments)
             return dataclasses.replace(program, **change(program)), manifest
 
-        monkeypatch.setattr(_programs, "obtain", obtain)
+        monkeypatch.setattr(programs, "obtain", obtain)
 
     return install
 
@@ -112,7 +113,7 @@ def test_a_broken_nvrtc_is_no_bug_in_kt(monkeypatch, cache_dir, status, name):
 
 
 def compilations():
-    return [thread for thread in threading.enumerate() if isinstance(thread, deadline._Compilation)]
+    return [thread for thread in threading.enumerate() if isinstance(thread, timeout._Compilation)]
 
 
 @needs_nvrtc
@@ -124,8 +125,8 @@ def test_nvrtc_is_stopped_at_the_default_limit(monkeypatch, cache_dir):
         statuses.append(real(*arguments))
         return statuses[-1]
 
-    assert 60 <= deadline._limit_seconds <= 600
-    monkeypatch.setattr(deadline, "_limit_seconds", 0.01)
+    assert 60 <= timeout._limit_seconds <= 600
+    monkeypatch.setattr(timeout, "_limit_seconds", 0.01)
     replace_compiler(monkeypatch, late)
     try:
         with pytest.raises(kt.TileCompilerTimeoutError, match="`plain` took more than 0.01 s") as caught:

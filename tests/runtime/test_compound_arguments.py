@@ -9,7 +9,7 @@ from fake_cuda import CupyArray
 from sample_kernels import scale
 
 import kt
-from kt._abi import ConstantSpec, Group, ListParameter, ScalarSpec
+from kt._core.abi import ConstantSpec, Group, ListParameter, ScalarSpec
 
 LIKE = kt.ArrayLike(kt.float32, (4, 8))
 

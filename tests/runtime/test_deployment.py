@@ -9,7 +9,8 @@ import pytest
 
 import kt
 from kt import cli
-from kt.runtime import dlpack, nvrtc
+from kt.runtime.arrays import dlpack
+from kt.runtime.cuda import nvrtc
 
 
 def scale(x, out, TILE: kt.Constant[int] = 64):

@@ -18,10 +18,12 @@ import pytest
 from sample_kernels import fresh, scale
 
 import kt
-from kt.runtime import cache, cpu, nvrtc, settings
+from kt.runtime import cpu, settings
+from kt.runtime.cache import store
+from kt.runtime.cuda import nvrtc
 from support import needs_nvrtc
 
-KEY = cache.digest("key")
+KEY = store.digest("key")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and locks")
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -90,7 +92,7 @@ def age(path, seconds):
 
 @needs_nvrtc
 def test_each_input_of_a_compilation_is_in_its_key(monkeypatch, transpiled):
-    runs, like, real = [], kt.ArrayLike(kt.float32, (64,)), cache.sources_digest
+    runs, like, real = [], kt.ArrayLike(kt.float32, (64,)), store.sources_digest
     monkeypatch.setattr(nvrtc, "compile_source", lambda *given: runs.append(given) or nvrtc.Output(b"\x7fELF", "", ""))
 
     def work(arch="sm_90", **hints):
@@ -101,7 +103,7 @@ def test_each_input_of_a_compilation_is_in_its_key(monkeypatch, transpiled):
 
     def after_an_edit_of(edited):
         with monkeypatch.context() as patch:
-            patch.setattr(cache, "sources_digest", lambda name, **how: real(name, **how) + "!" * (name == edited))
+            patch.setattr(store, "sources_digest", lambda name, **how: real(name, **how) + "!" * (name == edited))
             return work()
 
     assert work() == work("sm_80") == work(opt_level=1) == after_an_edit_of("kt.templates") == (True, True)
@@ -123,7 +125,7 @@ def test_kts_sources_count_by_content_wherever_and_whenever_they_were_installed(
         (root / ".#tile.py").write_text(place)
         age(root / name, 1000 * len(place))
         monkeypatch.setitem(sys.modules, "installed", types.SimpleNamespace(__name__="", __path__=[str(root)]))
-        return cache.sources_digest.__wrapped__("installed")
+        return store.sources_digest.__wrapped__("installed")
 
     assert installed("here") == installed("elsewhere")
     assert len({installed("first"), installed("edited", text="two"), installed("renamed", "kt/other.cuh")}) == 3
@@ -133,21 +135,21 @@ def test_kts_sources_count_by_content_wherever_and_whenever_they_were_installed(
 
 
 def test_a_digest_keeps_its_parts_apart():
-    assert cache.digest("ab", "c") != cache.digest("a", "bc")
-    assert cache.digest("\udce9") != cache.digest("\\udce9")
+    assert store.digest("ab", "c") != store.digest("a", "bc")
+    assert store.digest("\udce9") != store.digest("\\udce9")
 
 
 def test_every_cut_and_every_flipped_bit_is_noticed(cache_dir):
-    cache.put("test", KEY, b"content")
+    store.put("test", KEY, b"content")
     path = entry(cache_dir, "test")
     whole = path.read_bytes()
     number = int.from_bytes(whole, "little")
     flipped = [(number ^ 1 << bit).to_bytes(len(whole), "little") for bit in range(8 * len(whole))]
     for damaged in [*flipped, *(whole[:length] for length in range(len(whole))), whole + b"\0", bytes(len(whole))]:
         path.write_bytes(damaged)
-        assert cache.get("test", KEY) is None
+        assert store.get("test", KEY) is None
     path.write_bytes(whole)
-    assert cache.get("test", KEY) == b"content"
+    assert store.get("test", KEY) == b"content"
 
 
 MALFORMED = {
@@ -174,17 +176,17 @@ def test_a_bad_entry_of_any_kind_is_a_miss_and_is_replaced(kind, cache_dir, tran
         path.write_bytes(damaged)
         check()
     for content in (b"", b"\xff", b"[" * 100_000, *MALFORMED[kind]):  # with a right checksum
-        cache.put(kind, key_of(path), content)
+        store.put(kind, key_of(path), content)
         transpiled.clear(), built.clear()
         assert (launch(), cubin()) == expected == (launch(), cubin()) and len(transpiled) + len(built) == 1
     assert expected[0]
 
 
 def test_an_entry_under_another_name_is_a_miss(cache_dir):
-    cache.put("test", KEY, b"content")
-    for kind, key in (("test", cache.digest("other")), ("other", KEY)):
+    store.put("test", KEY, b"content")
+    for kind, key in (("test", store.digest("other")), ("other", KEY)):
         shutil.copy(cache_dir / f"kt-{KEY}.test", cache_dir / f"kt-{key}.{kind}")
-        assert cache.get(kind, key) is None
+        assert store.get(kind, key) is None
 
 
 @pytest.mark.parametrize("version, expected", [(b"kt cache 1\n", b"content"), (b"kt cache 2\n", None), (b"", None)])
@@ -194,12 +196,12 @@ def test_the_layout_of_an_entry_and_that_another_version_is_a_miss(cache_dir, ve
     cache_dir.mkdir(0o700)
     (cache_dir / name).write_bytes(version + hashlib.sha256(version + parts).digest() + b"content")
     (cache_dir / name).chmod(0o644)
-    assert cache.get("test", KEY) == expected
+    assert store.get("test", KEY) == expected
 
 
 def test_releases_with_different_versions_share_a_directory(cache_dir, monkeypatch, built):
     for version in (b"kt cache 1\n", b"kt cache 22\n") * 2:
-        monkeypatch.setattr(cache, "_VERSION", version)
+        monkeypatch.setattr(store, "_VERSION", version)
         assert launch()
     assert len(built) == 2
 
@@ -207,7 +209,7 @@ def test_releases_with_different_versions_share_a_directory(cache_dir, monkeypat
 @needs_nvrtc
 def test_entries_hold_json_and_binaries_and_no_pickles(cache_dir, built, outputs):
     assert launch() and cubin()
-    contents = {path.suffix: cache.get(path.suffix[1:], key_of(path)) for path in cache_dir.iterdir()}
+    contents = {path.suffix: store.get(path.suffix[1:], key_of(path)) for path in cache_dir.iterdir()}
     texts, _, binary = contents.pop(".cubin").partition(b"\n")
     assert binary == cubin() and contents.pop(".host") in outputs.values()
     assert all(map(json.loads, [texts, *contents.values()]))
@@ -229,14 +231,14 @@ def test_a_directory_that_cannot_be_made(tmp_path, monkeypatch, transpiled, buil
     (tmp_path / "loop").symlink_to("loop")
     monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path / place))
     assert runs_from_memory(transpiled, built, "cannot be created")
-    assert cache.usage().entries == 0 and not cache.is_usable()
-    cache.clear()
+    assert store.usage().entries == 0 and not store.is_usable()
+    store.clear()
 
 
 @posix
 def test_a_missing_home_is_not_created(tmp_path, monkeypatch, transpiled, built):
-    monkeypatch.setattr(cache, "_warned", set())
-    monkeypatch.setattr(cache, "_in_memory", {})
+    monkeypatch.setattr(store, "_warned", set())
+    monkeypatch.setattr(store, "_in_memory", {})
     monkeypatch.delenv("KT_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", "relative")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -282,12 +284,12 @@ def test_a_disk_that_fills_in_the_middle_of_a_write(cache_dir):
     with pytest.warns(RuntimeWarning, match="cannot be written"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(content) // 2, limits[1]))
         try:
-            cache.put("test", KEY, content)
+            store.put("test", KEY, content)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert cache.get("test", KEY) == content and not list(cache_dir.iterdir())
-    cache.put("test", KEY, b"there is room again")
-    assert cache.get("test", KEY) == b"there is room again" and entry(cache_dir, "test")
+    assert store.get("test", KEY) == content and not list(cache_dir.iterdir())
+    store.put("test", KEY, b"there is room again")
+    assert store.get("test", KEY) == b"there is room again" and entry(cache_dir, "test")
 
 
 @posix
@@ -299,8 +301,8 @@ def test_other_things_under_the_names_of_entries_and_locks(cache_dir, transpiled
         make(path), make(f"{path}.lock")
     with pytest.warns(RuntimeWarning, match="cannot be written") if make is os.mkdir else contextlib.nullcontext():
         assert launch() and launch() and len(transpiled) == len(built) == 2
-    cache.clear()
-    assert cache.usage().entries == 0 and not (cache_dir / "nowhere").exists()
+    store.clear()
+    assert store.usage().entries == 0 and not (cache_dir / "nowhere").exists()
 
 
 # Trust
@@ -311,19 +313,19 @@ def test_other_things_under_the_names_of_entries_and_locks(cache_dir, transpiled
 def test_whatever_the_umask_others_can_write_nothing(cache_dir, umask):
     before = os.umask(umask)
     try:
-        cache.put("test", KEY, b"content")
+        store.put("test", KEY, b"content")
     finally:
         os.umask(before)
     assert stat.S_IMODE(cache_dir.stat().st_mode) == 0o700
     assert stat.S_IMODE(entry(cache_dir, "test").stat().st_mode) == 0o644 & ~umask
-    assert cache.get("test", KEY) == b"content"
+    assert store.get("test", KEY) == b"content"
 
 
 @posix
 @pytest.mark.parametrize("target", ["directory", "entry"])
 @pytest.mark.parametrize("fault", ["world", "sticky", "group", "owner"])
 def test_what_others_can_write_is_trusted_only_on_request(cache_dir, monkeypatch, target, fault):
-    cache.put("test", KEY, b"content")
+    store.put("test", KEY, b"content")
     path = cache_dir if target == "directory" else entry(cache_dir, "test")
     path.chmod({"world": 0o757, "sticky": 0o1777, "group": 0o775, "owner": 0o755}[fault])
     if fault == "group":
@@ -336,9 +338,9 @@ def test_what_others_can_write_is_trusted_only_on_request(cache_dir, monkeypatch
     elif fault == "owner":
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     with pytest.warns(RuntimeWarning, match="other users.*KT_CACHE_SHARED"):
-        assert cache.get("test", KEY) is None
+        assert store.get("test", KEY) is None
     monkeypatch.setenv("KT_CACHE_SHARED", "1")
-    assert cache.get("test", KEY) == b"content"
+    assert store.get("test", KEY) == b"content"
 
 
 @posix
@@ -353,7 +355,7 @@ def test_nothing_is_written_to_a_directory_that_is_not_trusted(cache_dir, transp
 def test_a_mistyped_setting_is_named(cache_dir, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(kt.SetupError, match=f"{name} is '{value}'"):
-        cache.put("test", KEY, b"content")
+        store.put("test", KEY, b"content")
 
 
 def test_cache_only_creates_nothing(cache_dir, monkeypatch):
@@ -373,20 +375,20 @@ def test_the_least_recently_used_entries_make_room_and_other_files_are_left_alon
     for name in others:
         (cache_dir / name).write_text("mine")
         age(cache_dir / name, 10**7)
-    keys = [cache.digest(str(number)) for number in range(30)]
+    keys = [store.digest(str(number)) for number in range(30)]
     for number, key in enumerate(keys):
-        cache.put("test", key, bytes(100_000))
+        store.put("test", key, bytes(100_000))
         age(cache_dir / f"kt-{key}.test", 10**6 - number)
-        assert cache.get("test", keys[0]) and cache.usage().size_bytes <= 1 << 20
-    assert cache.get("test", keys[1]) is None and cache.get("test", keys[-1]) == bytes(100_000)
-    cache.clear()
+        assert store.get("test", keys[0]) and store.usage().size_bytes <= 1 << 20
+    assert store.get("test", keys[1]) is None and store.get("test", keys[-1]) == bytes(100_000)
+    store.clear()
     assert {path.name for path in cache_dir.iterdir()} == others
 
 
 def test_a_cap_of_nothing(cache_dir, monkeypatch, built):
     monkeypatch.setenv("KT_CACHE_MAX_MB", "0")
     assert launch() and not list(cache_dir.iterdir())
-    saved = cache.save_for_reading(KEY, ".cu", "text")
+    saved = store.save_for_reading(KEY, ".cu", "text")
     assert saved.read_text() == "text"
     saved.unlink()
 
@@ -403,7 +405,7 @@ def test_the_cache_is_cleared_at_each_moment_of_a_launch(cache_dir, monkeypatch,
             nonlocal countdown
             result = real(*arguments, **keywords)
             if str(arguments[0]).startswith(str(cache_dir)) and (countdown := countdown - 1) == 0:
-                shutil.rmtree(cache_dir) if whole_directory else cache.clear()
+                shutil.rmtree(cache_dir) if whole_directory else store.clear()
             return result
 
         return call
@@ -413,7 +415,7 @@ def test_the_cache_is_cleared_at_each_moment_of_a_launch(cache_dir, monkeypatch,
     moment = 0
     while countdown <= 0:
         countdown = 0
-        cache.clear()
+        store.clear()
         assert not warm or launch()
         countdown = moment = moment + 1
         assert launch()
@@ -426,20 +428,20 @@ def test_the_cache_is_cleared_at_each_moment_of_a_launch(cache_dir, monkeypatch,
 @posix
 def test_locks_nest_whatever_their_keys_and_leave_no_files(cache_dir, monkeypatch):
     monkeypatch.delattr(time, "sleep")  # nothing waits
-    with cache.lock("test", KEY), cache.lock("test", KEY[:-1] + "x"), cache.lock("other", KEY):
+    with store.lock("test", KEY), store.lock("test", KEY[:-1] + "x"), store.lock("other", KEY):
         assert len(list(cache_dir.glob("*.lock"))) == 3
-    with pytest.raises(KeyboardInterrupt), cache.lock("test", KEY):
+    with pytest.raises(KeyboardInterrupt), store.lock("test", KEY):
         raise KeyboardInterrupt
     assert not list(cache_dir.iterdir())
 
 
 @posix
 def test_a_holder_that_stalls_is_waited_for_only_so_long(cache_dir):
-    with cache.lock("test", KEY):
-        with cache.lock("test", KEY, patience_seconds=0.05):
-            cache.put("test", KEY, b"content")
+    with store.lock("test", KEY):
+        with store.lock("test", KEY, patience_seconds=0.05):
+            store.put("test", KEY, b"content")
         assert entry(cache_dir, "lock")
-    assert cache.get("test", KEY) == b"content"
+    assert store.get("test", KEY) == b"content"
 
 
 def test_a_file_system_without_locks(cache_dir, monkeypatch, built):
@@ -456,7 +458,7 @@ def test_threads_hold_a_lock_one_at_a_time(cache_dir):
 
     def work():
         for _ in range(10):
-            with cache.lock("test", KEY, patience_seconds=600):
+            with store.lock("test", KEY, patience_seconds=600):
                 inside.append(None)
                 time.sleep(0.001)
                 seen.append(len(inside))

@@ -10,7 +10,7 @@ from fake_cuda import CupyArray, vectors
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt.runtime import failures, nvrtc
+from kt.runtime.cuda import driver_errors, nvrtc
 
 ILLEGAL_ADDRESS = 700
 NOTHING = 'extern "C" __global__ void idle() {}'
@@ -73,7 +73,7 @@ def test_the_sticky_statuses_are_those_of_the_header():
         r"/\*\*((?:(?!\*/).)*)\*/\s*CUDA_ERROR_\w+\s*=\s*(\d+)", header.read_text("latin-1"), re.DOTALL
     )
     fatal = {int(status) for comment, status in entries if "relaunched" in comment and int(status) in range(700, 722)}
-    assert ILLEGAL_ADDRESS in fatal and fatal <= failures._KERNEL_FAULTS
+    assert ILLEGAL_ADDRESS in fatal and fatal <= driver_errors._KERNEL_FAULTS
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kt
-from kt import _programs
-from kt.runtime.snippets import Snippet
+from kt._cache import programs
+from kt.runtime.launch.codegen import GuardBuilder
 from kt.transpiler.frontend import copies
 from language.modules import import_text
 
@@ -215,9 +215,9 @@ def load(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def translations(monkeypatch, shared_cache):
     """The name of each kernel that is translated. Programs go to a cache of this test's own, and binaries do not."""
-    runs, real, salt = [], _programs.transpile, np.random.default_rng().bytes(8).hex()
-    monkeypatch.setattr(_programs, "compiler_digest", lambda: salt)
-    monkeypatch.setattr(_programs, "transpile", lambda *given: runs.append(given[0].__name__) or real(*given))
+    runs, real, salt = [], programs.transpile, np.random.default_rng().bytes(8).hex()
+    monkeypatch.setattr(programs, "compiler_digest", lambda: salt)
+    monkeypatch.setattr(programs, "transpile", lambda *given: runs.append(given[0].__name__) or real(*given))
     return runs
 
 
@@ -232,7 +232,7 @@ def launched(module):
 
 
 def manifest_of(module):
-    return _programs.obtain(module.kernel._pyfunc, *module.kernel._variant((np.zeros(1), module.ARGUMENT), {}, None))[1]
+    return programs.obtain(module.kernel._pyfunc, *module.kernel._variant((np.zeros(1), module.ARGUMENT), {}, None))[1]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -438,7 +438,7 @@ def test_a_lambda_inside_the_expression_is_for_python_alone(load):
 
 def test_constants_and_steady_libraries_add_no_test_to_a_launch(load):
     def tests(expression):
-        manifest_of(load("import math\nN = 4", expression)).require_unchanged(snippet := Snippet())
+        manifest_of(load("import math\nN = 4", expression)).require_unchanged(snippet := GuardBuilder())
         return len(snippet.tests)
 
     assert tests("kt.static_eval(int(math.sqrt(N)))") == tests("kt.int32(int(N)) + (math is None)")

@@ -7,7 +7,8 @@ import pytest
 from sample_kernels import scale
 
 import kt
-from kt.runtime import nvrtc, settings
+from kt.runtime import settings
+from kt.runtime.cuda import nvrtc
 from support import needs_nvrtc
 
 X = kt.ArrayLike(kt.float32, 4096)

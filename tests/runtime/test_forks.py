@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from kt.runtime import nvrtc
+from kt.runtime.cuda import nvrtc
 from support import needs_nvrtc
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -17,7 +17,7 @@ import kt
 
 PATIENCE = int(os.environ["PATIENCE"])
 signal.alarm(2 * PATIENCE)
-kt._forks._IMPORT_PATIENCE_SECONDS = float("inf")
+kt._core.forks._IMPORT_PATIENCE_SECONDS = float("inf")
 warnings.filterwarnings("ignore", ".*fork")
 PARENT, LIMITS = os.getpid(), (sys.getrecursionlimit(), threading.stack_size(), list(warnings.filters))
 SALT = int.from_bytes(os.urandom(3), "little")  # so that no cache has these kernels
@@ -98,7 +98,7 @@ def run(run_python, monkeypatch):
 
 
 PLACES = {
-    "annotations": "hold_in(kt._parameters.Parameters, 'of')",
+    "annotations": "hold_in(kt._arguments.parameters.Parameters, 'of')",
     "transpiler": "from kt.transpiler import pipeline; hold_in(pipeline, 'translate')",
     "parser": "import ast; from kt.transpiler import pipeline; hold_in(ast, 'parse', forking)",
     "jinja": """
@@ -133,7 +133,7 @@ def test_a_child_compiles_the_same_kernel_and_another(run, place):
 def test_a_child_sets_variables(run):
     text = """
         from kt.runtime import variables
-        source = kt._abi.Foreign("", kt._errors.Location("", 1))
+        source = kt._core.abi.Foreign("", kt._core.errors.Location("", 1))
         variables._writers[variables._key(source)].append(lambda *_: hold(forking))
         fork_beside(lambda: variables.assign(source, "v", b"1"), lambda: (variables.assign(source, "v", b"2"), both()))
     """

@@ -9,8 +9,9 @@ from fake_cuda import FIRST_CONTEXT, CupyArray, vectors
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt._abi import ArrayParameter, TensorMapParameter
-from kt.runtime import cpu, driver
+from kt._core.abi import ArrayParameter, TensorMapParameter
+from kt.runtime import cpu
+from kt.runtime.cuda import driver
 
 NOTHING = 'extern "C" __global__ void idle() {}'
 

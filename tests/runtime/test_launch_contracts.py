@@ -5,8 +5,8 @@ import pytest
 from fake_cuda import CupyArray
 
 import kt
-from kt._abi import ArrayParameter, Ownership, ReportParameter, Site
-from kt._errors import Location
+from kt._core.abi import ArrayParameter, Ownership, ReportParameter, Site
+from kt._core.errors import Location
 
 NOTHING = 'extern "C" __global__ void idle() {}'
 

@@ -18,8 +18,9 @@ from fake_cuda import CupyArray, vectors
 from sample_kernels import fresh, scale
 
 import kt
-from kt import _dispatch
-from kt.runtime import driver, failures, launcher
+from kt._launch import dispatch
+from kt.runtime.cuda import driver, driver_errors
+from kt.runtime.launch import launcher
 
 LAUNCHES = int(os.environ.get("KT_LAUNCHES", "5000"))
 ROUNDS = 5
@@ -90,10 +91,10 @@ def refused(s, turn):
 def scene(fake_gpu, monkeypatch):
     fake_gpu.runs_kernels = False
     # What kt remembers on purpose is capped. With these caps it is full at once, and stays the same size.
-    for module, cap in [(_dispatch, "_MOST_GEOMETRIES"), (launcher, "_MOST_KEPT_FRAMES")]:
+    for module, cap in [(dispatch, "_MAX_GEOMETRIES"), (launcher, "_MAX_KEPT_FRAMES")]:
         monkeypatch.setattr(module, cap, 1)
-    monkeypatch.setattr("kt.runtime.bound._MOST_STREAMS", 1)
-    driver.find().trail = failures.Trail(maxlen=1)
+    monkeypatch.setattr("kt._launch.bound._MAX_STREAMS", 1)
+    driver.find().trail = driver_errors.Trail(maxlen=1)
     monkeypatch.setenv("KT_CHECK", "0")
     kernel, (x, out) = fresh(scale), vectors()
     return SimpleNamespace(fake=fake_gpu, kernel=kernel, x=x, out=out, step=kernel.bind(1, x, out, 2.0))

@@ -10,8 +10,8 @@ from fake_cuda import vectors
 from sample_kernels import fresh, scale
 
 import kt
-from kt.runtime import driver, nvrtc, nvrtc_builds
-from kt.runtime.foreign import files
+from kt.runtime.cuda import driver, nvrtc, nvrtc_builds
+from kt.runtime.sources import files
 from support import needs_nvrtc
 
 X = kt.ArrayLike(kt.float32, 64)

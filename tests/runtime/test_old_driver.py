@@ -11,7 +11,7 @@ import pytest
 from fake_cuda import CupyArray
 
 import kt
-from kt.runtime import driver, nvrtc_builds
+from kt.runtime.cuda import driver, nvrtc_builds
 from support import needs_nvrtc
 
 R525, R535, R580 = 12000, 12020, 13000

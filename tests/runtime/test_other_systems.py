@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 
 import kt
-from kt.runtime import backends, cpu, driver
+from kt.runtime import cpu
 from kt.runtime.cpu import _machine
-from kt.runtime.foreign import files
+from kt.runtime.cuda import driver
+from kt.runtime.launch import backends
+from kt.runtime.sources import files
 from support import needs_nvrtc
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt import _arrivals
+from kt._core import arrivals
 from support import needs_nvrtc
 
 HEAD = """\
@@ -500,11 +500,11 @@ def test_a_kernel_that_is_sent_with_every_task_compiles_once_and_is_freed(transp
         return tracemalloc.get_traced_memory()[0]
 
     memory_after(1)
-    arrived, known = weakref.ref(pickle.loads(sent)), len(_arrivals._origins)
+    arrived, known = weakref.ref(pickle.loads(sent)), len(arrivals._origins)
     tracemalloc.start()
     try:
         before, after = memory_after(50), memory_after(100)
     finally:
         tracemalloc.stop()
-    assert len(transpiled) == 1 and arrived() is None and len(_arrivals._origins) <= known
+    assert len(transpiled) == 1 and arrived() is None and len(arrivals._origins) <= known
     assert after - before < 100 * len(sent) / 20

@@ -12,7 +12,7 @@ from fake_cuda import FIRST_CONTEXT, vectors
 from sample_kernels import fresh, scale
 
 import kt
-from kt.runtime import arrays, dlpack
+from kt.runtime.arrays import dlpack, recognize
 
 CPU, CUDA, PINNED, ROCM, MANAGED = 1, 2, 3, 10, 13
 
@@ -81,8 +81,8 @@ class TestDlpack:
         np.testing.assert_array_equal(out, 2 * whole[4:])
 
     def test_an_empty_array_may_have_no_pointer_and_a_scalar_no_shape(self):
-        empty = arrays.view(Producer(np.zeros((3, 0), np.float32), data=None, byte_offset=2))
-        scalar = arrays.view(Producer(np.zeros((), np.float32), shape=None, strides=None))
+        empty = recognize.view(Producer(np.zeros((3, 0), np.float32), data=None, byte_offset=2))
+        scalar = recognize.view(Producer(np.zeros((), np.float32), shape=None, strides=None))
         assert (empty.pointer, empty.geometry.shape, scalar.geometry.shape) == (0, (3, 0), ())
 
     @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ class TestArrayInterface:
 
     def test_records_are_read_from_the_descr(self, fake_gpu):
         host = np.zeros(4, np.dtype([("kind", "u1"), ("mass", "f4")], align=True))
-        assert arrays.view(fake_gpu.interface_array(host)).geometry.dtype is arrays.view(host).geometry.dtype
+        assert recognize.view(fake_gpu.interface_array(host)).geometry.dtype is recognize.view(host).geometry.dtype
 
     @pytest.mark.parametrize(
         ("entries", "message"),
@@ -241,7 +241,7 @@ def test_a_host_array_interface_is_never_taken_for_a_devices():
 
 
 def test_a_field_named_mask_makes_no_masked_array():
-    assert arrays.view(np.zeros(4, [("mask", "i4")]).view(np.recarray)).geometry.shape == (4,)
+    assert recognize.view(np.zeros(4, [("mask", "i4")]).view(np.recarray)).geometry.shape == (4,)
 
 
 def test_each_kind_of_stream_object(fake_gpu):

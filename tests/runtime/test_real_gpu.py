@@ -7,7 +7,7 @@ import pytest
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt._abi import ArrayParameter, TensorMapParameter
+from kt._core.abi import ArrayParameter, TensorMapParameter
 
 pytestmark = pytest.mark.gpu
 

@@ -8,8 +8,9 @@ import pytest
 from sample_kernels import fresh
 
 import kt
-from kt import _variants
-from kt.runtime import binaries, nvrtc
+from kt._launch import variants
+from kt.runtime.build import binaries
+from kt.runtime.cuda import nvrtc
 
 SCALE = 2
 TABLE = {"row": [1, 2]}
@@ -139,7 +140,7 @@ def test_constants_that_compare_equal_are_separate_and_a_nan_is_itself(transpile
 
 
 def test_a_constant_that_keeps_changing_is_named_in_a_warning(monkeypatch):
-    monkeypatch.setattr(_variants, "_SUSPICIOUS_VALUE_COUNT", 3)
+    monkeypatch.setattr(variants, "_SUSPICIOUS_VALUE_COUNT", 3)
 
     @kt.transpile
     def kernel(out, length: kt.Constant[int]):

@@ -9,8 +9,8 @@ import pytest
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt import _dispatch
-from kt.runtime import guards, quick, words
+from kt._launch import dispatch, fast_path_body, tensor_guards
+from kt.runtime.launch import words
 
 torch = pytest.importorskip("torch")
 
@@ -25,15 +25,15 @@ def add_offset(x, out):
 @pytest.fixture(autouse=True, params=["C guard", "Python guard"])
 def every_frame_kept(request, monkeypatch):
     monkeypatch.setenv("KT_BACKEND", "cpu")
-    monkeypatch.setattr(quick, "_turns", itertools.repeat(0))
+    monkeypatch.setattr(fast_path_body, "_turns", itertools.repeat(0))
     if request.param == "Python guard":
-        monkeypatch.setattr(guards, "_tensor_guards", lambda: None)
+        monkeypatch.setattr(tensor_guards, "_tensor_guards", lambda: None)
 
 
 def test_the_quick_tests_pass_their_trials(monkeypatch):
     """A launch is right without them, so nothing else would show that one has been given up."""
     monkeypatch.undo()
-    assert guards._tensor_guards() and words._tensor_spans() and words._code_span()
+    assert tensor_guards._tensor_guards() and words._tensor_spans() and words._code_span()
 
 
 def warm(kernel, *arguments):
@@ -47,7 +47,7 @@ def test_launches_that_repeat_stay_off_the_slow_path(monkeypatch):
     x, out, other = torch.ones(64), torch.zeros(64), torch.zeros(32)
     kernel = warm(scale, x[:32], other, 2.0)
     kernel[1](x, out, 2.0)
-    monkeypatch.setattr(_dispatch, "Call", None)
+    monkeypatch.setattr(dispatch, "Call", None)
     version = out._version
     kernel[np.int64(1)](x + 1, out, factor=3.0)
     kt.launch(0, (1, 1), kernel, (x[32:], other, 4.0))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt import _programs
+from kt._cache import programs
 from language.modules import import_text
 
 HEAD = """# A case.
@@ -151,7 +151,7 @@ def load(tmp_path, monkeypatch):
 def cached(module):
     """The C++ that a launch would get, and its manifest."""
     variant = module.kernel._variant((np.zeros(4), module.ARGUMENT), {}, "sm_90")
-    program, manifest = _programs.obtain(module.kernel._pyfunc, *variant)
+    program, manifest = programs.obtain(module.kernel._pyfunc, *variant)
     return program.source, manifest
 
 
@@ -232,7 +232,7 @@ def test_a_last_line_that_python_optimises_away_still_counts(tmp_path, cache_dir
         path.write_text(f"{HEAD}{KERNEL.format(1)}    assert out[1] < {limit}\n")
         module = types.ModuleType("case")
         exec(compile(path.read_text(), str(path), "exec", optimize=1), vars(module))
-        return _programs.Manifest(module.kernel._pyfunc, kt._abi.Signature(())).root
+        return programs.Manifest(module.kernel._pyfunc, kt._core.abi.Signature(())).root
 
     assert kernel(1) != kernel(2)
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import kt
+from generated.threads import parted
 from kt import simt
 from support import assert_equal, small_integers
-
-from .generated import parted
 
 TWO_READINGS = "could be meant for the lanes that reach it"
 PROGRAMS = range(*map(int, os.environ.get("KT_WARP_PROGRAMS", "6").split(":")))

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from kt.runtime import cache, driver, nvrtc_builds
+from kt.runtime.cache import store
+from kt.runtime.cuda import driver, nvrtc_builds
 from support import needs_nvrtc
 
 
@@ -124,7 +125,7 @@ def test_new_overwrites_nothing(command, tmp_path):
 def test_cache_counts_and_clears_only_its_own_entries(command, monkeypatch, tmp_path):
     monkeypatch.setenv("KT_CACHE_DIR", str(tmp_path))
     (tmp_path / "notes.txt").touch()
-    cache.put("cubin", cache.digest("a"), bytes(1 << 20))
+    store.put("cubin", store.digest("a"), bytes(1 << 20))
     assert command("cache", "info") == (0, f"{tmp_path}: 1 entry, 1.0 MB of at most 1024 MB\n")
     assert "deleted 1 entry" in command("cache", "clear")[1]
     assert "0 entries" in command("cache")[1] and (tmp_path / "notes.txt").exists()

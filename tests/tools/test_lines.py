@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt.runtime import lines
+from kt.runtime import line_map
 from support import needs_nvrtc
 
 SCRIPT = """\
@@ -58,7 +58,7 @@ def test_a_line_without_a_comment_belongs_to_the_next_that_has_one():
         ("}", 7),
         ("// the end", None),
     ]
-    found = lines.origins("\n".join(text for text, _ in source))
+    found = line_map.origins("\n".join(text for text, _ in source))
     assert found == [line and ("a.py", line) for _, line in source]
 
 

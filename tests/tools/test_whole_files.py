@@ -12,7 +12,7 @@ import pytest
 
 import kt
 from kt import cli
-from kt._files import write_whole
+from kt._core.files import write_whole
 from kt.compilation import ArrayConstraint, CallingConvention, KernelSignature, export_kernel
 from support import ROOT, needs_nvrtc
 

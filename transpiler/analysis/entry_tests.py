@@ -17,7 +17,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kt._dtypes import int32, int64
+from kt._core.dtypes import int32, int64
 from kt.transpiler.analysis.linear import Linear, Linears, Symbol, just
 from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.control import For, Loop, Region, jumps_to
@@ -30,7 +30,7 @@ from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.simt.indices import GlobalIndex
 
 _LARGEST_MEANT = 2**24  # a greater limit on a symbol comes from a dtype, and no array is sure to be that long
-_MOST_STEPS = 20_000  # for one kernel, so that a long unrolled one stays quick to compile
+_MAX_STEPS = 20_000  # for one kernel, so that a long unrolled one stays quick to compile
 
 Tests = tuple[Linear, ...]  # known sums, of which none may be negative
 
@@ -76,7 +76,7 @@ class EntryTests:
         if total.last_unknown is None:
             return _Bound(total) if _is_evaluable(total) else None
         key = (total, facts, only_sign)
-        if key not in self._found and len(self._found) < _MOST_STEPS:
+        if key not in self._found and len(self._found) < _MAX_STEPS:
             self._found[key] = None
             options = []
             for option in filter(None, self._options(total, facts, only_sign)):

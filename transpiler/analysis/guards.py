@@ -19,7 +19,7 @@ from kt.transpiler.ops.elementwise import Elementwise
 
 Facts = dict[Value, Interval]
 Comparison = tuple[Value, Value, int | None]  # left + gap <= right; with no gap, left != right
-_MOST_COMPARISONS = 32  # so that a long unrolled kernel stays quick to compile
+_MAX_COMPARISONS = 32  # so that a long unrolled kernel stays quick to compile
 _DEEPEST_LOOPS = 3  # each is visited several times for each visit of the one round it
 
 # Each comparison as (whether its operands swap, the least that the right exceeds the left by).
@@ -52,7 +52,7 @@ class GuardedBounds(Bounds):
     def comparisons_at(self, op: Op) -> list[tuple[Value, Value, int]]:
         """The latest orders that the branches and loops that lead to an operation have found."""
         orders = [(left, right, gap) for left, right, gap in self._comparisons_at[op] if gap is not None]
-        return orders[-_MOST_COMPARISONS:]
+        return orders[-_MAX_COMPARISONS:]
 
     def differences_at(self, op: Op) -> list[tuple[Value, Value]]:
         return [(left, right) for left, right, gap in self._comparisons_at[op] if gap is None]

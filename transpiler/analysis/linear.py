@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from kt._dtypes import DType, int32
+from kt._core.dtypes import DType, int32
 from kt.transpiler.analysis.bounds import is_integer
 from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.control import For, Loop, Region, jumps_to

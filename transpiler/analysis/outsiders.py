@@ -8,7 +8,7 @@ and one thread may wait on behalf of others whose loads stand earlier in the tex
 
 from __future__ import annotations
 
-from kt.transpiler.foreign.calls import ForeignCall
+from kt.transpiler.extern.calls import ForeignCall
 from kt.transpiler.ir.core import Block, Op
 from kt.transpiler.ops import atomics
 from kt.transpiler.ops.atomics import Atomic
@@ -44,5 +44,5 @@ def _can_wait(op: Atomic | ThreadAtomic) -> bool:
 
 def _can_signal(op: Atomic | ThreadAtomic) -> bool:
     """Tile atomics release by default, so one that sums floats, or a whole tile, is not taken for a flag."""
-    accumulates = op.operation.commutes and (op.result.dtype.is_float or op.result.is_spread)
+    accumulates = op.operation.commutes and (op.result.dtype.is_float or op.result.is_distributed)
     return op.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL) and not accumulates

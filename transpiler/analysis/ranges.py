@@ -94,7 +94,7 @@ class Ranges:
             return self._unknown((Length, self.origin(op.arrays)))
         if isinstance(op, GlobalIndex | ThreadIndex | Lane | Warp):
             return self._unknown((type(op).__name__, tuple(op.fields())))
-        if not isinstance(op, Elementwise) or op.function.is_foreign or not all(map(is_integer, op.inputs)):
+        if not isinstance(op, Elementwise) or op.function.is_extern or not all(map(is_integer, op.inputs)):
             return self._unknown(op.result)
         terms = list(map(self.term, op.inputs))
         if not self.bounds.may_overflow(op):

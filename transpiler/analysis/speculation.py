@@ -11,7 +11,7 @@ from kt.transpiler.ops.elementwise import Elementwise
 def is_unchecked(op: Op) -> bool:
     """Whether only the program keeps its operands valid: an address in raw memory, or what the user's C++ takes."""
     if isinstance(op, Elementwise):
-        return op.function.is_foreign
+        return op.function.is_extern
     return any(op.accesses()) and any(isinstance(v.type, ArrayType) and v.type.is_unchecked for v in op.operands())
 
 

@@ -66,5 +66,5 @@ class Uniformity:
         return next((self.varying[value] for value in values if value in self.varying), None)
 
     def _mark(self, value: Value, source: Op | None) -> None:
-        if source and not value.is_spread:
+        if source and not value.is_distributed:
             self.varying.setdefault(value, source)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from kt._target import WARP
+from kt._core.target import WARP
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import arguments_behind
 from kt.transpiler.ir.core import Block, Op, Value

@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kt._abi import Site
-from kt._dtypes import int32
-from kt._errors import TileInternalError
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.bits import axis_names
+from kt._core.abi import Site
+from kt._core.dtypes import int32
+from kt._core.errors import TileInternalError
+from kt.transpiler import cpp
+from kt.transpiler.cpp.bits import axis_names
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.emit.plan import Step
-from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Roles, Scope, To, Versions, While, jumps_to
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Scope, To, Versions, WarpSpecialize, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Bit, Layout, bit_count
 from kt.transpiler.ops.bounds import RequireInside
@@ -65,17 +65,17 @@ def _nested(out: Emitter, block: Block, skip: int = 0) -> list[cpp.Node]:
 
 
 def _hint(out: Emitter, op: Expression) -> str:
-    tiles = [value for value in op.operands() if value.is_spread]
+    tiles = [value for value in op.operands() if value.is_distributed]
     return f"{out.hint(tiles[0])}_{op.name_hint()}".lstrip("_") if tiles else op.name_hint()
 
 
 def _expression(out: Emitter, op: Expression) -> None:
     value = op.result
-    if not value.is_spread:
+    if not value.is_distributed:
         shape = value.layout.shape if value.layout else ()
         out.define(value, op.element(out, Layout.whole(shape)), _hint(out, op))
     elif out.plan.is_fill(op):
-        out.fill(value, op.element(out, value.placed), "filled")
+        out.fill(value, op.element(out, value.assigned_layout), "filled")
     elif not (axes := out.varying_axes(value)):
         out.define(value, op.element(out, positions(value.shape)), _hint(out, op))
     else:
@@ -152,7 +152,7 @@ def _copies(out: Emitter, merges: Iterable[tuple[Value, Value]]) -> list[tuple[V
 def _assign_together(out: Emitter, merges: Iterable[tuple[Value, Value]]) -> None:
     """Assign every destination the value that its source had before any of them was assigned."""
     pending = [
-        (to, out.registers(source) if source.is_spread else out.scalar(source), set(out.plan.variables_in(source)))
+        (to, out.registers(source) if source.is_distributed else out.scalar(source), set(out.plan.variables_in(source)))
         for to, source in _copies(out, merges)
     ]
     for index, (to, source, reads) in enumerate(pending):
@@ -182,7 +182,7 @@ def _reaches_target(op: Jump, path: tuple[Op, ...]) -> bool:
         return False
     if isinstance(op.target, Loop):
         return not any(isinstance(each, Loop) for each in crossed)
-    return not (crossed and isinstance(op.target, If | Roles))
+    return not (crossed and isinstance(op.target, If | WarpSpecialize))
 
 
 def _jump(out: Emitter, op: Jump) -> None:
@@ -298,9 +298,9 @@ def _call(out: Emitter, op: Call) -> None:
     body: list[cpp.Node] = []
     with out.into(body, new_function=True):
         parameters = [f"{out.value_type(value)} {out.name(value)}" for value in op.body.parameters]
-        wishes = out.result_names.setdefault((op.name, len(op.results)), [v.name or "result" for v in op.results])
-        for result, wish in zip(op.results, wishes, strict=True) if len(op.results) > 1 else ():
-            name = out.result_parameters[result] = out.names.local(wish, from_user=True)
+        name_hints = out.result_names.setdefault((op.name, len(op.results)), [v.name or "result" for v in op.results])
+        for result, name_hint in zip(op.results, name_hints, strict=True) if len(op.results) > 1 else ():
+            name = out.result_parameters[result] = out.names.local(name_hint, from_user=True)
             parameters.append(f"{out.value_type(result)}& {name}")
             inputs.append(out.registers(result))
         write_block(out, op.body)
@@ -325,7 +325,7 @@ def _call(out: Emitter, op: Call) -> None:
         out.statement(call)
 
 
-def _roles(out: Emitter, op: Roles) -> None:
+def _roles(out: Emitter, op: WarpSpecialize) -> None:
     out.cooperate()
     with out.repeating_comments():
         others = cpp.Compound(f"if (!{out.group}.has_this_thread())", _nested(out, op.others), op.others_comment)
@@ -341,5 +341,5 @@ _WRITERS: dict[type[Op], Callable[[Emitter, Any], None]] = {
     Scope: _scope,
     Versions: _versions,
     Call: _call,
-    Roles: _roles,
+    WarpSpecialize: _roles,
 }

@@ -6,15 +6,15 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from kt._abi import Foreign, Site
-from kt._dtypes import DType, StructDType
+from kt._core.abi import Foreign, Site
+from kt._core.dtypes import DType, StructDType
+from kt.transpiler import cpp
 from kt.transpiler.analysis.after_writes import find_after_writes
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.analysis.outsiders import meets_outsiders
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.bits import Sources, axis_names, spell_bits
-from kt.transpiler.emit.declarations import (
+from kt.transpiler.cpp.bits import Sources, axis_names, spell_bits
+from kt.transpiler.cpp.declarations import (
     Struct,
     arrangement_struct,
     dimensions,
@@ -22,13 +22,13 @@ from kt.transpiler.emit.declarations import (
     layout_name,
     layout_struct,
 )
-from kt.transpiler.emit.names import Names
+from kt.transpiler.cpp.names import Names
+from kt.transpiler.cpp.shared_memory import SharedMemory
 from kt.transpiler.emit.plan import Plan
-from kt.transpiler.emit.shared_memory import SharedMemory
 from kt.transpiler.emit.variables import Variables
-from kt.transpiler.foreign.calls import ForeignCall
+from kt.transpiler.extern.calls import ForeignCall
 from kt.transpiler.ir.core import Expression, Op, Query, Statement, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
@@ -36,7 +36,7 @@ from kt.transpiler.ops.views import positions, underlying
 
 
 class Emitter:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelIR) -> None:
         self.kernel = kernel
         self.plan = Plan(kernel.body, inline_queries=bool(kernel.options.block) and not kernel.options.checked)
         self.variables = Variables(kernel.body, self.plan)
@@ -98,9 +98,9 @@ class Emitter:
             self.constants[key] = self.names.global_(name, from_user=True)
         return cpp.Expr(self.constants[key])
 
-    def alias(self, wish: str, type: str) -> str:
+    def alias(self, name_hint: str, type: str) -> str:
         if type not in self.aliases:
-            self.aliases[type] = self.names.global_(wish)
+            self.aliases[type] = self.names.global_(name_hint)
         return self.aliases[type]
 
     def layout(self, layout: Layout) -> str:
@@ -144,7 +144,7 @@ class Emitter:
         if isinstance(value.type, ArrayType):
             return self._array_type(value.type)
         if not isinstance(value.type, TileType):
-            return value.type.spell(self)
+            return value.type.to_cpp(self)
         if value.layout is None or value.layout.registers == 1:
             return self.type(value.dtype)
         return f"kt::Tile<{self.type(value.dtype)}, {self.layout(value.layout)}>"
@@ -224,7 +224,7 @@ class Emitter:
 
     def hint(self, value: Value) -> str:
         """A word for a value: its name, or that of the first tile that it was computed from."""
-        tiles = [each for each in self.plan.variables_in(value) if each.is_spread or each is value]
+        tiles = [each for each in self.plan.variables_in(value) if each.is_distributed or each is value]
         return (self.variables[tiles[0]].name or tiles[0].name or "") if tiles else ""
 
     # Statements
@@ -279,8 +279,10 @@ class Emitter:
     def name(self, value: Value, hint: str = "value") -> str:
         """Give the variable of `value` its name in the current scope."""
         variable = self.variables[value]
-        wish = variable.python_name
-        variable.name = self.names.local(wish or self.plan.wishes.get(value) or hint, from_user=wish is not None)
+        name_hint = variable.python_name
+        variable.name = self.names.local(
+            name_hint or self.plan.name_hints.get(value) or hint, from_user=name_hint is not None
+        )
         return variable.name
 
     def refer(self, value: Value, place: cpp.Expr) -> None:
@@ -303,17 +305,17 @@ class Emitter:
         const = "" if mutable or len(variable.values) > 1 else "const "
         self.statement(f"{const}{type} {self.name(value, hint)} = {expression.assigned}")
 
-    def once(self, function: cpp.Expr, wish: str) -> cpp.Expr:
+    def once(self, function: cpp.Expr, name_hint: str) -> cpp.Expr:
         """Name a lambda that captures by reference, unless the same one is in scope already."""
         if function.text not in self._lambdas:
-            self._lambdas[function.text] = name = self.names.local(wish)
+            self._lambdas[function.text] = name = self.names.local(name_hint)
             self.statement(f"const auto {name} = {function}")
         return cpp.Expr(self._lambdas[function.text])
 
     def fill(self, value: Value, scalar: cpp.Expr, hint: str = "value") -> None:
         """Set every register of `value`, which may be updated afterwards."""
-        if value.placed.registers > 1:
-            scalar = cpp.call("kt::full", scalar, template=[self.layout(value.placed)])
+        if value.assigned_layout.registers > 1:
+            scalar = cpp.call("kt::full", scalar, template=[self.layout(value.assigned_layout)])
         self.define(value, scalar, hint, mutable=True)
 
     @contextlib.contextmanager

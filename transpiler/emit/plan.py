@@ -24,7 +24,7 @@ class Plan:
         self.block_of = body.homes()
         self.enclosing = enclosing(body)
         self.inlined: set[Value] = set()
-        self.wishes = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
+        self.name_hints = {underlying(v): name for op in body.walk() for v in op.operands() if (name := op.name_for(v))}
         self._users = body.users()
         self._choose_inlined(body)
         for block in body.walk_blocks() if inline_queries else ():
@@ -61,7 +61,7 @@ class Plan:
         """The layout whose registers the statement visits in turn, if it does."""
         if isinstance(op, PerRegister):
             return op.loop_layout
-        if isinstance(op, Expression) and op.result.is_spread and not self.is_fill(op):
+        if isinstance(op, Expression) and op.result.is_distributed and not self.is_fill(op):
             return op.result.layout
         return None
 
@@ -76,7 +76,7 @@ class Plan:
             value, at = pending.pop()
             if value in self.inlined and isinstance(value.op, Expression):
                 pending += [(operand, value.op.operand_layout(operand, at)) for operand in value.op.operands()]
-            elif not value.is_spread or value.layout is None or value.layout.register_of(at) != own:
+            elif not value.is_distributed or value.layout is None or value.layout.register_of(at) != own:
                 found.add(value)
         return found
 
@@ -136,7 +136,7 @@ class Plan:
             (op,) = self._users[op.result]
             is_strict = op.function.name in _STRICT if isinstance(op, Elementwise) else not isinstance(op, Query)
             is_strict &= not (isinstance(op, Call) and not any(each.has_effect for each in op.walk()))  # it may nest
-            if not op.per_thread or any(v.is_spread for v in op.results) or (is_collective and not is_strict):
+            if not op.per_thread or any(v.is_distributed for v in op.results) or (is_collective and not is_strict):
                 return None
         return None if isinstance(op, Loop) or (isinstance(op, Jump) and len(op.values) > 1) else op
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kt import templates
-from kt._abi import ArrayParameter, ArraySpec, ConstantSpec, NamedArray, Program, ReportParameter
-from kt._dtypes import DType
-from kt._errors import CompileError
-from kt.transpiler.emit import cpp
+from kt._core.abi import ArrayParameter, ArraySpec, ConstantSpec, NamedArray, Program, ReportParameter
+from kt._core.dtypes import DType
+from kt._core.errors import CompileError
+from kt.transpiler import cpp
+from kt.transpiler.cpp.declarations import Struct, dimensions
 from kt.transpiler.emit.body import write_block
-from kt.transpiler.emit.declarations import Struct, dimensions
 from kt.transpiler.emit.emitter import Emitter
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.simt.atomics import ThreadAtomic
@@ -47,7 +47,7 @@ class Unit:
     body: str
 
 
-def write_program(kernel: Kernel) -> Program:
+def write_program(kernel: KernelIR) -> Program:
     out = Emitter(kernel)
     parameters = [_parameter(out, index) for index in range(len(kernel.body.parameters))]
     checked, block = kernel.options.checked, kernel.options.block or (kernel.threads, 1, 1)
@@ -121,7 +121,7 @@ def _declared_axes(block: tuple[int, int, int]) -> tuple[int, ...]:
     return block[: 3 if block[2] > 1 else 2 if block[1] > 1 else 1]
 
 
-def _unread_axes(kernel: Kernel) -> tuple[int, ...]:
+def _unread_axes(kernel: KernelIR) -> tuple[int, ...]:
     """Blocks can also tell each other apart by what an atomic gives them, as when they draw work from a counter."""
     ops, users = list(kernel.body.walk()), kernel.body.users()
     if any(users[result] for op in ops if isinstance(op, Atomic | ThreadAtomic) for result in op.results):
@@ -129,7 +129,7 @@ def _unread_axes(kernel: Kernel) -> tuple[int, ...]:
     return tuple(axis for axis in (1, 2) if not any(reads_grid_axis(op, axis) for op in ops))
 
 
-def _named_arrays(kernel: Kernel) -> Iterator[NamedArray]:
+def _named_arrays(kernel: KernelIR) -> Iterator[NamedArray]:
     for place, value in enumerate(kernel.body.parameters):
         parameter = kernel.parameters[value]
         spec = kernel.signature.arguments[parameter.argument]
@@ -154,14 +154,14 @@ def _signature(name: str, parameters: list[str]) -> str:
     )
 
 
-def _group_type(kernel: Kernel) -> str:
+def _group_type(kernel: KernelIR) -> str:
     group, name = kernel.group, "kt::Warpgroups" if kernel.has_wgmma else "kt::Group"
     if not group.barrier:
         return f"{name}<{group.count}>"
     return f"{name}<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"
 
 
-def _resident_blocks(kernel: Kernel) -> int | None:
+def _resident_blocks(kernel: KernelIR) -> int | None:
     """The `occupancy` hint, cut down to what the card can hold."""
     wanted = kernel.options.occupancy
     return wanted and max(1, min(wanted, 1024 // kernel.threads, 16))
@@ -173,7 +173,7 @@ def _direct_includes(wanted: set[str]) -> list[str]:
     return sorted(name for name in wanted if name not in brought or not name.startswith(_FOUNDATIONS))
 
 
-def _banner(kernel: Kernel, target: str) -> list[str]:
+def _banner(kernel: KernelIR, target: str) -> list[str]:
     specs = zip(kernel.names, kernel.signature.arguments, strict=True)
     constants = ", ".join(f"{name}={_show(spec.value)}" for name, spec in specs if isinstance(spec, ConstantSpec))
     place = f"{os.path.basename(kernel.location.filename)}:{kernel.location.line}"

@@ -22,20 +22,19 @@ from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import DType, as_dtype, float32, int32
-from kt._errors import TileError, TileTypeError
+from kt._core.dtypes import DType, as_dtype, float32, int32
+from kt._core.errors import TileError, TileTypeError
 from kt.transpiler.frontend import objects
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.sizing import ANY_WIDTH, SIZED, Sizing
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, complexes
 from kt.transpiler.ops.arguments import Operand, is_tile
 from kt.transpiler.ops.casts import can_store, cast, check_fits, is_narrow_float, resized, sized
 from kt.transpiler.ops.composites import rebuilt
 from kt.transpiler.ops.constants import unsized_float
 from kt.transpiler.ops.promotion import widened
-from kt.transpiler.simt import complexes
 from kt.transpiler.simt.elements import storable
 from kt.transpiler.simt.indices import in_thread_kernel
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import bool_
-from kt._errors import TileTypeError
+from kt._core.dtypes import bool_
+from kt._core.errors import TileTypeError
 from kt.transpiler import language
 from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.frontend import comparisons, merging

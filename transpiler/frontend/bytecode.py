@@ -6,7 +6,7 @@ import dis
 import functools
 from types import CodeType
 
-from kt._arrivals import with_nested
+from kt._core.arrivals import with_nested
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 

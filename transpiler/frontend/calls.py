@@ -12,8 +12,8 @@ from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import as_dtype
-from kt._errors import TileRecursionError, TileTypeError
+from kt._core.dtypes import as_dtype
+from kt._core.errors import TileRecursionError, TileTypeError
 from kt.transpiler.frontend import (
     annotated,
     closures,
@@ -31,12 +31,11 @@ from kt.transpiler.frontend import (
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Unusable
 from kt.transpiler.frontend.parse import parse
-from kt.transpiler.frontend.records import is_frozen_dataclass, is_named_tuple_class
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, ThreadOp, Value, next_serial
 from kt.transpiler.ir.types import ArrayType, TileType
-from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops import arguments, complexes, rules
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.bounds import RequireInside
@@ -45,9 +44,9 @@ from kt.transpiler.ops.composites import Composite, Dict, Opaque, contents, valu
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.printing import print_
 from kt.transpiler.ops.registry import BUILTINS, FUNCTION_PARAMETERS
-from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Allocate
 from kt.transpiler.simt.overloads import OVERLOADS
+from kt.transpiler.simt.records import is_frozen_dataclass, is_named_tuple_class
 
 _DEEPEST_FUNCTION = 16  # deeper calls are inlined, so that a recursion does not become a tower of functions
 _STEPS_OF_A_CALL = 4

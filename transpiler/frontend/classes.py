@@ -6,20 +6,20 @@ import enum
 from types import FunctionType, MethodType
 from typing import Any
 
-from kt._dtypes import complex128, float64
-from kt._errors import TileTypeError
+from kt._core.dtypes import complex128, float64
+from kt._core.errors import TileTypeError
 from kt.transpiler.frontend import calls, closures
+from kt.transpiler.frontend.host_objects import Outside
 from kt.transpiler.frontend.iterators import Items
-from kt.transpiler.frontend.outside import Outside
-from kt.transpiler.frontend.records import Range, Record, is_named_tuple
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Dict, List, ListOrTuple, is_list
 from kt.transpiler.ops.lists import ListType
-from kt.transpiler.ops.texts import Text
+from kt.transpiler.ops.strings import Text
 from kt.transpiler.ops.tile_class import Tile
+from kt.transpiler.simt.records import Range, Record, is_named_tuple
 
 _STAND_INS: dict[type, type] = {TileType: Tile, ListType: list, List: list, Dict: dict, Range: range, Text: str}
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from kt._errors import TileSyntaxError
+from kt._core.errors import TileSyntaxError
 from kt.transpiler.frontend import expressions
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.frontend.parse import Parsed
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ops.composites import Opaque
 
 _Parameter = inspect.Parameter

@@ -9,23 +9,22 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from kt._abi import exports_dlpack
-from kt._dtypes import DType, bool_
-from kt._errors import TileTypeError
+from kt._core.abi import exports_dlpack
+from kt._core.dtypes import DType, bool_
+from kt._core.errors import TileTypeError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, comprehensions, limits, objects, operators
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, iterate
-from kt.transpiler.frontend.records import Range, Record
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.sizing import Sizing
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, complexes
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.casts import resized
 from kt.transpiler.ops.composites import Dict, are_alike, is_list, is_table, values_in
 from kt.transpiler.ops.elementwise import known_number
-from kt.transpiler.simt import complexes
+from kt.transpiler.simt.records import Range, Record
 
 
 def truth(frame: Frame, item: Any) -> bool | Value:
@@ -59,7 +58,7 @@ def condition(frame: Frame, item: Any) -> bool | Value:
         help = "use kt.where to choose element by element, and `&` and `|` to combine masks"
         raise TileTypeError(
             f"a condition must be a scalar, but this is {describe(scalar)}",
-            help=help if scalar.is_spread else "`.item()` makes a scalar of it",
+            help=help if scalar.is_distributed else "`.item()` makes a scalar of it",
         )
     return truth(frame, scalar)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileTypeError
+from kt._core.errors import TileTypeError
 from kt.transpiler.frontend import branches, comparisons, expressions, limits, python_builtins, targets
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, iterate

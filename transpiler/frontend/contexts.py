@@ -13,7 +13,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileSyntaxError, TileTypeError
+from kt._core.errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import expressions, statements, targets
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.ir.builder import builder

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kt._dtypes import float64, int32, int64, uint32, uint64
+from kt._core.dtypes import float64, int32, int64, uint32, uint64
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.sizing import UNSIZED, Sizing

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kt._contents import as_buffer, is_plain_tensor, is_tensor, loaded
+from kt._core.contents import as_buffer, is_plain_tensor, is_tensor, loaded
 
-_MOST_TENSOR_BYTES = 1 << 16  # on a GPU. Beyond that, as for a model's weights, their version counters must do
+_MAX_TENSOR_BYTES = 1 << 16  # on a GPU. Beyond that, as for a model's weights, their version counters must do
 
 
 class Copy:
@@ -37,7 +37,7 @@ class _DeviceCopy(Copy):
 
 def copies_of(arrays: Sequence[Any]) -> list[Copy]:
     tensors = {id(each): each.nbytes for each in arrays if _is_dense_cuda_tensor(each)}
-    readable = tensors if sum(tensors.values()) <= _MOST_TENSOR_BYTES else {}
+    readable = tensors if sum(tensors.values()) <= _MAX_TENSOR_BYTES else {}
 
     def copy(array: Any) -> Copy:
         if buffer := as_buffer(array):

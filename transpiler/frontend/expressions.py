@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileError, TileRecursionError, TileSyntaxError, TileTypeError
+from kt._core.errors import TileError, TileRecursionError, TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import (
     branches,
     calls,
@@ -26,11 +26,11 @@ from kt.transpiler.frontend import (
 )
 from kt.transpiler.frontend.frame import Frame, notice_float64
 from kt.transpiler.frontend.iterators import Generator, iterate
-from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import Dict, List
-from kt.transpiler.ops.texts import joined
+from kt.transpiler.ops.strings import joined
 
 _KEYWORDS = {"True": True, "False": False, "None": None}
 _ONLY_READ = (cst.Name, cst.Attribute, cst.Subscript, cst.SimpleString)  # these make nothing new

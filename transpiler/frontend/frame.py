@@ -10,11 +10,11 @@ from typing import Any
 
 import libcst as cst
 
-from kt._abi import Reads
-from kt._dtypes import complex128, float64
-from kt._errors import Location, TileSyntaxError, TileTypeError
+from kt._core.abi import Reads
+from kt._core.dtypes import complex128, float64
+from kt._core.errors import Location, TileSyntaxError, TileTypeError
+from kt.transpiler.frontend.host_objects import Outside
 from kt.transpiler.frontend.merging import Exit, Unusable
-from kt.transpiler.frontend.outside import Outside
 from kt.transpiler.frontend.parse import Parsed
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Loop

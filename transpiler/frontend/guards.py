@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from kt._abi import Reads
+from kt._core.abi import Reads
+from kt.transpiler.frontend.cacheability import package_of
 from kt.transpiler.frontend.copies import copies_of
 from kt.transpiler.frontend.results import Evaluation
-from kt.transpiler.frontend.steadiness import package_of
 from kt.transpiler.frontend.surveys import Survey, survey_of
 
 _SMALL_BYTES = 1 << 16  # each process hashes them, and one that finds the C++ compares them at each launch

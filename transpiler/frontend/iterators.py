@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kt._errors import TileTypeError
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import next_serial
 from kt.transpiler.ops.composites import Opaque

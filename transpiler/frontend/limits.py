@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from kt._errors import Location, TileRecursionError, TileValueError
+from kt._core.errors import Location, TileRecursionError, TileValueError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Block
 from kt.transpiler.ir.types import TileType

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from types import MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from kt._contents import is_plain_tensor, loaded
+from kt._core.contents import is_plain_tensor, loaded
 
 _SCALARS = (int, float, bool, str, type(None), type(...))
 _CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, bytearray, range, collections.deque)

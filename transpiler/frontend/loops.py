@@ -9,8 +9,8 @@ from typing import Any
 
 import libcst as cst
 
-from kt._dtypes import int32, int64, uint32
-from kt._errors import TileSyntaxError, TileTypeError, TileValueError
+from kt._core.dtypes import int32, int64, uint32
+from kt._core.errors import TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler.frontend import (
     branches,
     comparisons,
@@ -24,7 +24,6 @@ from kt.transpiler.frontend import (
 from kt.transpiler.frontend.frame import Frame, LoopExits
 from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.merging import Exit, Unusable
-from kt.transpiler.frontend.records import Range
 from kt.transpiler.frontend.slots import Slot
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, While
@@ -34,6 +33,7 @@ from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import Dict, contents
+from kt.transpiler.simt.records import Range
 
 _SPARE_TRIALS = 8  # beyond one for each carried value, since a type may pass along a chain of them
 

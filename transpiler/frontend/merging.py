@@ -11,24 +11,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kt._dtypes import complex128, float64
-from kt._errors import Location
+from kt._core.dtypes import complex128, float64
+from kt._core.errors import Location
 from kt.transpiler.frontend import limits
-from kt.transpiler.frontend.records import Record, is_named_tuple
 from kt.transpiler.frontend.slots import Slot, slot_for
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import Jump, Region, To
 from kt.transpiler.ir.core import Block, Statement, Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.ops import complexes
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.arrays import Generalise
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.composites import List, ListOrTuple, Opaque, are_alike, parts_of, rebuilt
 from kt.transpiler.ops.constants import numpy_dtype
 from kt.transpiler.ops.shapes import broadcast
-from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import Space, buffer_type
+from kt.transpiler.simt.records import Record, is_named_tuple
 
 RESULT = ""  # the name under which the value of an expression or of a call goes through a join
 _VARIABLES_PER_STEP = 64

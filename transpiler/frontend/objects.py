@@ -10,22 +10,21 @@ import inspect
 from types import FunctionType, ModuleType
 from typing import Any
 
-from kt._dtypes import DType
-from kt._errors import TileTypeError, TileValueError
+from kt._core.dtypes import DType
+from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler.frontend import annotated, calls, classes
+from kt.transpiler.frontend.cacheability import is_generated
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import Record, is_named_tuple_class
-from kt.transpiler.frontend.steadiness import is_generated
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Op, ThreadOp, Value
 from kt.transpiler.ir.numbers import NamedFloat, NamedInt, named
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, complexes
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, values_in
 from kt.transpiler.ops.registry import ATTRIBUTES, BUILTINS, METHODS
-from kt.transpiler.simt import complexes
+from kt.transpiler.simt.records import Record, is_named_tuple_class
 
 
 def _type_of(item: Any) -> type | None:

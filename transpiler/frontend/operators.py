@@ -6,14 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from kt._errors import TileTypeError
+from kt._core.errors import TileTypeError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, comparisons, limits, objects
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.ops import arguments
+from kt.transpiler.ops import arguments, complexes
 from kt.transpiler.ops.composites import List, ListOrTuple
-from kt.transpiler.ops.texts import Text, joined
-from kt.transpiler.simt import complexes
+from kt.transpiler.ops.strings import Text, joined
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": language.add,

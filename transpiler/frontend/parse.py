@@ -15,11 +15,11 @@ from types import CodeType, FunctionType
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from kt import _arrivals, _forks
-from kt._errors import CompileError, Location, TileSyntaxError
+from kt._core import arrivals, forks
+from kt._core.errors import CompileError, Location, TileSyntaxError
 from kt.transpiler import source
 from kt.transpiler.frontend import limits
-from kt.transpiler.frontend.outline import Outline
+from kt.transpiler.frontend.syntax_index import Outline
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Key = tuple[str, int]  # a function's name and first line
@@ -70,7 +70,7 @@ def _parse(function: FunctionType) -> Parsed:
             help="call it inside `static_eval`, or write it outside",
         )
     snapshot = source.snapshot(function)
-    is_stray = _arrivals.is_stray(function)
+    is_stray = arrivals.is_stray(function)
     if snapshot is None and is_stray:
         raise CompileError(f"`{code.co_name}` came from another process without its source text", help=_STRAY_HELP)
     if snapshot is None:
@@ -175,13 +175,13 @@ def _lambda_by_code(code: CodeType, text: str, candidates: list[Definition]) -> 
 
 
 def _syntax_tree(text: str) -> ast.Module:
-    with _forks.brief, warnings.catch_warnings():
+    with forks.brief, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the import has shown them already
         return ast.parse(text.removeprefix("\ufeff"))
 
 
 def _compiled(tree: ast.Module) -> CodeType:
-    with _forks.brief, warnings.catch_warnings():
+    with forks.brief, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         code: CodeType = compile(tree, "", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return code

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileSyntaxError, TileTypeError
+from kt._core.errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import (
     branches,
     classes,
@@ -22,7 +22,7 @@ from kt.transpiler.frontend import (
 )
 from kt.transpiler.frontend.branches import Truth
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe, is_tile
 

@@ -10,10 +10,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from kt._errors import TileStaticEvalError
+from kt._core.errors import TileStaticEvalError
 from kt.transpiler.frontend import calls, classes, limits, objects, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import Record, is_frozen_dataclass
 from kt.transpiler.frontend.results import Diverged, frozen
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
@@ -21,6 +20,7 @@ from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque, parts_of, rebuilt
+from kt.transpiler.simt.records import Record, is_frozen_dataclass
 
 _tape: contextvars.ContextVar[Tape] = contextvars.ContextVar("tape")
 

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kt._dtypes import uint64
-from kt._errors import TileTypeError, TileValueError
+from kt._core.dtypes import uint64
+from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import (
     calls,
@@ -27,17 +27,16 @@ from kt.transpiler.frontend import (
 )
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, Items, iterate, lazily
-from kt.transpiler.frontend.records import Range
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
-from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops import arguments, complexes, rules
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.math import PYTHON_MATH
 from kt.transpiler.ops.promotion import common
-from kt.transpiler.ops.static import MOST_UNROLLED
-from kt.transpiler.ops.texts import Text, formatted, joined
-from kt.transpiler.simt import complexes
+from kt.transpiler.ops.static import MAX_UNROLLED
+from kt.transpiler.ops.strings import Text, formatted, joined
+from kt.transpiler.simt.records import Range
 
 
 def _range(first: Any, stop: Any = None, step: Any = 1, /) -> Range:
@@ -80,8 +79,8 @@ def checked_iterable(item: Any, what: str) -> Any:
     """Check for something that can be iterated at compile time."""
     if isinstance(item, Range):
         items = item.constant(what)
-        if len(items[: MOST_UNROLLED + 1]) > MOST_UNROLLED:
-            raise TileValueError(f"{what} is unrolled, so it can have {MOST_UNROLLED:,} items at most")
+        if len(items[: MAX_UNROLLED + 1]) > MAX_UNROLLED:
+            raise TileValueError(f"{what} is unrolled, so it can have {MAX_UNROLLED:,} items at most")
         return tuple(items)
     if not isinstance(item, tuple | Dict | Generator):
         raise TileTypeError(f"{what} needs a tuple, a list or a constant `range`, but got {describe(item)}")

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
-from kt._contents import as_buffer, loaded, members_of
-from kt.transpiler.frontend import steadiness
-from kt.transpiler.frontend.records import is_frozen_dataclass
+from kt._core.contents import as_buffer, loaded, members_of
+from kt.transpiler.frontend import cacheability
+from kt.transpiler.simt.records import is_frozen_dataclass
 
 _DEEPEST = 6  # of the objects that are compared by their attributes, which may lead to the whole program
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 
 
 class Diverged(BaseException):
@@ -62,9 +62,9 @@ def frozen(value: Any, attributes: set[str], inside: tuple[int, ...] = (), depth
         return value
     if issubclass(kind, loaded("numpy", "generic")) and not value.dtype.hasobject:
         return value.dtype, value.tobytes()
-    if steadiness.is_atom(value):
+    if cacheability.is_atom(value):
         return kind, repr(value)
-    if steadiness.is_kts_own(kind) or depth > _DEEPEST or id(value) in inside:
+    if cacheability.is_kts_own(kind) or depth > _DEEPEST or id(value) in inside:
         return _Object(value)
 
     is_copied = issubclass(kind, tuple | list | dict | slice) or is_frozen_dataclass(kind)
@@ -79,7 +79,7 @@ def frozen(value: Any, attributes: set[str], inside: tuple[int, ...] = (), depth
         return parts(value.start, value.stop, value.step)
     if kind is MethodType:
         return parts(value.__func__, value.__self__)
-    if kind is FunctionType and not steadiness.is_library(value):
+    if kind is FunctionType and not cacheability.is_library(value):
         attributes.update(vars(value))
         cells = [members_of(cell) for cell in value.__closure__ or ()]
         state = parts(cells, value.__defaults__, value.__kwdefaults__, value.__annotations__, vars(value))
@@ -90,16 +90,16 @@ def frozen(value: Any, attributes: set[str], inside: tuple[int, ...] = (), depth
         attributes.update(found)
         state = parts(*found, *found.values())
         return state if is_copied else _Object(value, state)
-    if steadiness.is_library(kind) and steadiness.is_value(kind) and kind is not frozenset:
+    if cacheability.is_library(kind) and cacheability.is_value(kind) and kind is not frozenset:
         return kind, repr(value)
     if kind in (set, frozenset):
         return _Object(value, parts(*value))
-    is_small = (buffer := as_buffer(value)) and buffer.size_bytes <= _MOST_BYTES and not getattr(value, "__dict__", 0)
+    is_small = (buffer := as_buffer(value)) and buffer.size_bytes <= _MAX_BYTES and not getattr(value, "__dict__", 0)
     return _Object(value, (kind, buffer.read(value)) if buffer and is_small else None)
 
 
 def _has_only_attributes(kind: type) -> bool:
     """Whether this is a class of the user's, whose instances keep all their state in their `__dict__`."""
     bases = kind.__mro__[:-1]
-    is_foreign = any(steadiness.is_library(base) or steadiness.is_native(base) for base in bases)
+    is_foreign = any(cacheability.is_library(base) or cacheability.is_native(base) for base in bases)
     return bool(bases) and not is_foreign and not any(vars(base).get("__slots__") for base in bases)

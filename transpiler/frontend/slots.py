@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kt._dtypes import DType, bool_
-from kt._errors import TileError
+from kt._core.dtypes import DType, bool_
+from kt._core.errors import TileError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.ir.numbers import plain

@@ -7,7 +7,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileError, TileSyntaxError, TileTypeError
+from kt._core.errors import TileError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
 from kt.transpiler.frontend import (
     annotated,
@@ -23,7 +23,7 @@ from kt.transpiler.frontend import (
 )
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Exit
-from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Jump, escapes
 from kt.transpiler.ir.core import Statement, Value

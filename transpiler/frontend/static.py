@@ -11,11 +11,11 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileError, TileStaticEvalError, TileSyntaxError
+from kt._core.errors import TileError, TileStaticEvalError, TileSyntaxError
 from kt.transpiler.frontend import bytecode, calls, limits, lookups, proxies
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.outline import identifier
 from kt.transpiler.frontend.parse import EVALUATED
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ops import static
 from kt.transpiler.ops.elementwise import known_number
 
@@ -78,4 +78,4 @@ def _evaluate(frame: Frame, node: cst.BaseExpression, *, iterate: bool) -> Any:
 
 
 def _unrolled(items: Any) -> tuple[Any, ...]:
-    return tuple(itertools.islice(items, static.MOST_UNROLLED + 1))
+    return tuple(itertools.islice(items, static.MAX_UNROLLED + 1))

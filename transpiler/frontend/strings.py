@@ -8,13 +8,13 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileTypeError
+from kt._core.errors import TileTypeError
 from kt.transpiler.frontend import calls, expressions, objects
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import Record
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import contents, rebuilt, values_in
-from kt.transpiler.ops.texts import Text, formatted, joined
+from kt.transpiler.ops.strings import Text, formatted, joined
+from kt.transpiler.simt.records import Record
 
 
 def interpolated(frame: Frame, string: cst.FormattedString) -> str | Text:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from kt._abi import exports_dlpack
-from kt._dtypes import int64
-from kt._errors import TileTypeError, TileValueError
+from kt._core.abi import exports_dlpack
+from kt._core.dtypes import int64
+from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import language
 from kt.transpiler.frontend import calls, classes, limits, objects
 from kt.transpiler.frontend.frame import Frame
-from kt.transpiler.frontend.records import unpacked
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments
@@ -22,6 +21,7 @@ from kt.transpiler.ops.composites import Dict, List, values_in
 from kt.transpiler.ops.elementwise import known_number
 from kt.transpiler.ops.selections import branched
 from kt.transpiler.simt.owned import Partition
+from kt.transpiler.simt.records import unpacked
 
 
 def read(frame: Frame, owner: Any, key: Any) -> Any:

@@ -38,12 +38,12 @@ from types import (
 )
 from typing import Any
 
-from kt._abi import Reads
-from kt._contents import CONTAINERS, as_buffer, is_kts, loaded, members_of
-from kt.transpiler.frontend import bytecode, steadiness
-from kt.transpiler.frontend.steadiness import is_atom, is_generated, is_library, is_native
+from kt._core.abi import Reads
+from kt._core.contents import CONTAINERS, as_buffer, is_kts, loaded, members_of
+from kt.transpiler.frontend import bytecode, cacheability
+from kt.transpiler.frontend.cacheability import is_atom, is_generated, is_library, is_native
 
-_MOST_FUNCTIONS = 100  # of one package, beyond which it counts as a library
+_MAX_FUNCTIONS = 100  # of one package, beyond which it counts as a library
 
 # Code that mentions one of these may read an attribute that it does not name, or find that one is missing.
 _REFLECTIVE = {
@@ -137,10 +137,10 @@ class Survey:
                     self._attempt(self._visit, item)
             for owner in self._owners:
                 self._attempt(self._follow_names, owner)
-        if any(steadiness.may_ask_a_metaclass(each, self._names) for each in self._seen.values() if _is_scope(each)):
+        if any(cacheability.may_ask_a_metaclass(each, self._names) for each in self._seen.values() if _is_scope(each)):
             self.is_storable = False
             self.watch.attribute(_REGISTRATIONS, "count")
-        if not all(steadiness.is_steady(each, self._names) for each in self._libraries):
+        if not all(cacheability.is_steady(each, self._names) for each in self._libraries):
             self.is_storable = False
         if self._names & _UNSEEN or (self.buffers and self._names & _BEYOND_CONTENTS):
             self.is_storable = False
@@ -152,7 +152,7 @@ class Survey:
             self.is_storable = False
 
     def _is_library(self, item: Any) -> bool:
-        return is_library(item) or steadiness.package_of(item) in self._large_packages
+        return is_library(item) or cacheability.package_of(item) in self._large_packages
 
     def _add(self, *items: Any) -> None:
         makers = (each for each in items if issubclass(type(each), type | classmethod))
@@ -187,7 +187,7 @@ class Survey:
 
     def _visit(self, item: Any) -> None:
         kind = type(item)
-        if steadiness.is_kts_own(kind):
+        if cacheability.is_kts_own(kind):
             if hasattr(kind, "__dlpack__"):
                 self._visit_device_array(item)
         elif isinstance(item, ModuleType):
@@ -219,7 +219,7 @@ class Survey:
     def _visit_module(self, module: ModuleType) -> None:
         if self._is_library(module):
             self._libraries.append(module)
-        if not (self._is_library(module) and steadiness.is_steady(module, ())):
+        if not (self._is_library(module) and cacheability.is_steady(module, ())):
             self._owners.append(module)
 
     def _visit_class(self, kind: type) -> None:
@@ -250,8 +250,8 @@ class Survey:
                 self._add_variables(function, code.co_freevars)
             return
         if function.__globals__.get("__package__"):
-            self._num_functions[package := steadiness.package_of(function)] += 1
-            if self._num_functions[package] > _MOST_FUNCTIONS and package not in (self._home, *self._large_packages):
+            self._num_functions[package := cacheability.package_of(function)] += 1
+            if self._num_functions[package] > _MAX_FUNCTIONS and package not in (self._home, *self._large_packages):
                 raise _Strayed(package)
         self._owners.append(function)
         self.watch.attribute(function, "__code__")
@@ -304,7 +304,9 @@ class Survey:
 
         foreign = [base for base in kind.__mro__ if self._is_library(base) or is_native(base)]
         known = _PLAIN_BUFFERS if buffer else ()
-        unknown = [b for b in foreign if not (steadiness.hides_nothing(b) or b in _PLAIN_BASES or b.__name__ in known)]
+        unknown = [
+            b for b in foreign if not (cacheability.hides_nothing(b) or b in _PLAIN_BASES or b.__name__ in known)
+        ]
         if not self._is_library(kind):
             self.watch.attribute(item, "__class__")
             self._queue(kind)
@@ -406,7 +408,7 @@ def _links(owner: Any) -> list[str]:
 def _is_librarys_function(item: Any) -> bool:
     """Whether an instance of a library's class is a dtype, or a function that wraps none of the user's."""
     is_named = callable(item) and hasattr(item, "__name__") and is_native(type(item))
-    if not (is_named or steadiness.is_steady(item, ()) or isinstance(item, (operator.itemgetter, *_ASKING))):
+    if not (is_named or cacheability.is_steady(item, ()) or isinstance(item, (operator.itemgetter, *_ASKING))):
         return False
     held = (*members_of(item), *getattr(item, "__dict__", {}).values())
     functions = (each.__func__ if isinstance(each, MethodType) else each for each in held)

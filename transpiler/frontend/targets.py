@@ -7,12 +7,12 @@ from typing import Any
 
 import libcst as cst
 
-from kt._errors import TileSyntaxError, TileTypeError, TileValueError
+from kt._core.errors import TileSyntaxError, TileTypeError, TileValueError
 from kt.transpiler.frontend import annotated, closures, expressions, limits, operators, subscripts
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.merging import Unusable, copied
-from kt.transpiler.frontend.outline import identifier
+from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.composites import List, contents, is_list
 

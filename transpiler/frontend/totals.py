@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import repeat
 from typing import Any
 
-from kt._dtypes import DType
+from kt._core.dtypes import DType
 from kt.transpiler.frontend.slots import Slot
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import TileType

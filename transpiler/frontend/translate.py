@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from kt._abi import (
+from kt._core.abi import (
     ArrayParameter,
     ArraySpec,
     ConstantSpec,
@@ -22,25 +22,25 @@ from kt._abi import (
     ScalarSpec,
     Signature,
 )
-from kt._dtypes import DType, StructDType, complex128, float32, float64
-from kt._errors import TileSyntaxError, TileTypeError
+from kt._core.dtypes import DType, StructDType, complex128, float32, float64
+from kt._core.errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import limits, statements
 from kt.transpiler.frontend.frame import Frame, NeedsFloat64
-from kt.transpiler.frontend.outside import Outside
+from kt.transpiler.frontend.host_objects import Outside
 from kt.transpiler.frontend.parse import parse
-from kt.transpiler.frontend.records import Record
 from kt.transpiler.ir.builder import Builder, build
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.lists import ListType
 from kt.transpiler.simt.owned import as_declared
+from kt.transpiler.simt.records import Record
 
 
-def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Kernel:
+def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> KernelIR:
     """A kernel whose first float64 value turns up in its body is translated again, with unsized floats to match."""
     kernel = _translated(function, signature, options, reads, _unsized_float(signature, options))
     return kernel or _translated(function, signature, options, reads, float64)  # type: ignore[return-value]
@@ -66,7 +66,7 @@ def _fields(dtype: DType) -> list[DType]:
 
 def _translated(
     function: FunctionType, signature: Signature, options: Options, reads: Reads, unsized_float: DType
-) -> Kernel | None:
+) -> KernelIR | None:
     parsed, code = parse(function), function.__code__
     node = parsed.node
     if isinstance(node, cst.Lambda):
@@ -85,7 +85,7 @@ def _translated(
             frame.locate(node.name),
             help="if it wraps the real kernel, put @kt.transpile directly on that",
         )
-    kernel = Kernel(
+    kernel = KernelIR(
         function.__name__, frame.locate(node.name), parsed.doc, signature.names or names, signature, options
     )
     kernel.unsized_float = unsized_float
@@ -106,7 +106,7 @@ def _is_none(annotation: cst.BaseExpression) -> bool:
     return isinstance(annotation, cst.Name | cst.SimpleString) and annotation.value.strip("'\"") == "None"
 
 
-def _argument(frame: Frame, kernel: Kernel, tree: Node) -> Any:
+def _argument(frame: Frame, kernel: KernelIR, tree: Node) -> Any:
     if isinstance(tree, int):
         return _parameter(frame, kernel, tree)
     items = tuple(_argument(frame, kernel, each) for each in tree.items)
@@ -115,7 +115,7 @@ def _argument(frame: Frame, kernel: Kernel, tree: Node) -> Any:
     return Record(tree.kind, tree.fields, items, extras=tree.extras)
 
 
-def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
+def _parameter(frame: Frame, kernel: KernelIR, index: int) -> Any:
     spec = kernel.signature.arguments[index]
     if isinstance(spec, ArraySpec):
         value = Value(ArrayType(spec, frozenset([index])))
@@ -133,7 +133,7 @@ def _parameter(frame: Frame, kernel: Kernel, index: int) -> Any:
     return as_declared(value) if isinstance(spec, ArraySpec) else value
 
 
-def _name_extents(kernel: Kernel) -> None:
+def _name_extents(kernel: KernelIR) -> None:
     """Read each extent variable of the annotations from the first array that has it."""
     named: set[str] = set()
     for array in kernel.body.parameters:

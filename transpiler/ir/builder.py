@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from kt.transpiler.ir.core import Block, Op, OpT, Statement, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.layout.registers import Layout
 
@@ -15,7 +15,7 @@ _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
 
 class Builder:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelIR) -> None:
         self.kernel = kernel
         self.block = kernel.body
         self.location = kernel.location
@@ -59,7 +59,7 @@ class Builder:
 
 
 @contextlib.contextmanager
-def building(kernel: Kernel, origin: Op) -> Iterator[list[Op]]:
+def building(kernel: KernelIR, origin: Op) -> Iterator[list[Op]]:
     """For passes: collect the operations that the language's functions make, with the source position of `origin`."""
     active = Builder(kernel)
     active.block, active.location, active.statement = Block(), origin.location, origin.statement
@@ -67,7 +67,7 @@ def building(kernel: Kernel, origin: Op) -> Iterator[list[Op]]:
         yield active.block.ops
     for op in active.block.ops if kernel.has_layouts else ():
         for result in op.results:
-            if isinstance(result.type, TileType) and not result.is_spread:
+            if isinstance(result.type, TileType) and not result.is_distributed:
                 result.layout = Layout.whole(result.shape)
 
 

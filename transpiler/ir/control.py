@@ -6,8 +6,8 @@ import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kt.transpiler.ir.core import Block, Link, Op, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Block, Convert, Link, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 
 
@@ -17,12 +17,14 @@ class _Merging(Op):
     per_thread = True
 
     def links(self) -> Iterable[Link]:
-        return [Link(source, destination) for destination, source in self.merges() if source.is_spread]
+        return [Link(source, destination) for destination, source in self.merges() if source.is_distributed]
 
     @staticmethod
-    def _provided(destinations: Sequence[Value], sources: Sequence[Value], provide: Provide) -> tuple[Value, ...]:
+    def _converted(destinations: Sequence[Value], sources: Sequence[Value], convert: Convert) -> tuple[Value, ...]:
         pairs = zip(destinations, sources, strict=True)
-        return tuple(provide(value, to.placed, exactly=True) if value.is_spread else value for to, value in pairs)
+        return tuple(
+            convert(value, to.assigned_layout, exactly=True) if value.is_distributed else value for to, value in pairs
+        )
 
 
 class Region(_Merging):
@@ -61,8 +63,8 @@ class Loop(Region):
     def merges(self) -> Iterable[tuple[Value, Value]]:
         return zip(self.carried, self.initial, strict=True)
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        self.initial = self._provided(self.carried, self.initial, provide)
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.initial = self._converted(self.carried, self.initial, convert)
 
 
 @dataclass(eq=False)
@@ -99,8 +101,8 @@ class For(Loop):
         bound = {self.start: "start", self.stop: "end"}.get(operand)
         return bound and f"{self.counter.name or 'trip'}_{bound}"
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        super().settle(kernel, provide)
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        super().resolve_layouts(kernel, convert)
         for result, carried in zip(self.results, self.carried, strict=True):
             result.layout = carried.layout
 
@@ -144,7 +146,7 @@ class Versions(Region):
 
 
 @dataclass(eq=False)
-class Roles(Region):
+class WarpSpecialize(Region):
     """The kernel's group runs `members`, while the other threads of the block run `others`."""
 
     has_effect = True
@@ -180,8 +182,8 @@ class Jump(_Merging):
     def merges(self) -> Iterable[tuple[Value, Value]]:
         return zip(self.destinations, self.values, strict=True)
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        self.values = self._provided(self.destinations, self.values, provide)
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.values = self._converted(self.destinations, self.values, convert)
 
 
 def ending(block: Block) -> Jump | None:
@@ -221,7 +223,7 @@ def escapes(op: Op) -> bool:
     return bool(exits_of(op))
 
 
-def close_calls(body: Block) -> None:
+def capture_call_arguments(body: Block) -> None:
     """Pass each helper the values from outside that a pass has made it use."""
     for op in reversed(list(body.walk())):  # inner ones first
         if isinstance(op, Call):

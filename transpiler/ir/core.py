@@ -12,18 +12,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
-from kt._abi import ArraySpec
-from kt._dtypes import DType
-from kt._errors import Location
+from kt._core.abi import ArraySpec
+from kt._core.dtypes import DType
+from kt._core.errors import Location
 from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout
 
 if TYPE_CHECKING:
-    from kt.transpiler.emit.cpp import Expr
+    from kt.transpiler.cpp import Expr
     from kt.transpiler.emit.emitter import Emitter
-    from kt.transpiler.ir.facts import Interval, Steps
-    from kt.transpiler.ir.kernel import Kernel
+    from kt.transpiler.ir.facts import Interval, Strides
+    from kt.transpiler.ir.kernel import KernelIR
 
 _serials = itertools.count()
 OpT = TypeVar("OpT", bound="Op")
@@ -72,12 +72,12 @@ class Value:
         return self.tile.shape
 
     @property
-    def is_spread(self) -> bool:
+    def is_distributed(self) -> bool:
         """Whether this is a tile of several elements, and not something of which each thread has the whole."""
         return isinstance(self.type, TileType) and self.type.size > 1
 
     @property
-    def placed(self) -> Layout:
+    def assigned_layout(self) -> Layout:
         """The layout, where one must have been assigned."""
         assert self.layout is not None, f"{self.name or self.op} has no layout"
         return self.layout
@@ -136,7 +136,7 @@ class Anchor:
     priority: tuple[int, ...]
 
 
-class Provide(Protocol):
+class Convert(Protocol):
     def __call__(self, value: Value, layout: Layout, *, exactly: bool = False) -> Value:
         """Return `value` such that each thread holds the elements that `layout` gives it, converted if need be.
 
@@ -190,15 +190,15 @@ class Op:
     def links(self) -> Iterable[Link]:
         return ()
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return ()
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         """Fix its own layouts once they have flowed, and take each operand in the layout that it needs."""
 
     def in_registers(self) -> Iterable[Value]:
         """The operands that `emit` takes as variables. The others it reads element by element."""
-        return [value for value in self.operands() if value.is_spread]
+        return [value for value in self.operands() if value.is_distributed]
 
     def name_for(self, operand: Value) -> str | None:
         """A name for an operand that the user did not name."""
@@ -275,9 +275,11 @@ class Expression(Op):
 
     def operand_layout(self, operand: Value, at: Layout) -> Layout:
         """Which element of `operand` the result's element at `at` reads."""
-        return at if operand.is_spread else Layout.whole(operand.shape if isinstance(operand.type, TileType) else ())
+        return (
+            at if operand.is_distributed else Layout.whole(operand.shape if isinstance(operand.type, TileType) else ())
+        )
 
-    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
+    def element_strides(self, of: Callable[[Value], Strides]) -> Strides | None:
         """How its integer result changes from element to element."""
         return None
 

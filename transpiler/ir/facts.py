@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kt._dtypes import DType
+from kt._core.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Strides:
     """By how much a tile of integers grows when one bit of an element's row-major position goes from 0 to 1.
 
-    `5 + 2 * arange(8)` has the steps (2, 4, 8), lowest bit first. A step of 0 means that the tile is constant along
+    `5 + 2 * arange(8)` has the strides (2, 4, 8), lowest bit first. A stride of 0 means that the tile is constant along
     that bit, and None that nothing is known. Steps that are not `proven` hold for most elements only, as after
     `% n` or `minimum(..., n)`: they can choose a layout, but code that relies on them must check them.
     """
@@ -48,13 +48,13 @@ class Steps:
     bits: tuple[int | None, ...]
     proven: bool = True
 
-    def map(self, function: Callable[[int], int | None], proven: bool = True) -> Steps:
-        return Steps(tuple(None if step is None else function(step) for step in self.bits), self.proven and proven)
+    def map(self, function: Callable[[int], int | None], proven: bool = True) -> Strides:
+        return Strides(tuple(None if step is None else function(step) for step in self.bits), self.proven and proven)
 
-    def combine(self, other: Steps, function: Callable[[int, int], int | None], proven: bool = True) -> Steps:
+    def combine(self, other: Strides, function: Callable[[int, int], int | None], proven: bool = True) -> Strides:
         pairs = zip(self.bits, other.bits, strict=True)
         bits = tuple(None if a is None or b is None else function(a, b) for a, b in pairs)
-        return Steps(bits, self.proven and other.proven and proven)
+        return Strides(bits, self.proven and other.proven and proven)
 
     @property
     def is_constant(self) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
-from kt._abi import Options, Ownership, Parameter, Product, SameExtent, Signature
-from kt._dtypes import DType, float32
-from kt._errors import Location
-from kt._target import WARP, Target
+from kt._core.abi import MmaReport, Options, Ownership, Parameter, SameExtent, Signature
+from kt._core.dtypes import DType, float32
+from kt._core.errors import Location
+from kt._core.target import WARP, Target
 from kt.transpiler.ir.core import FOREIGN, Block, Value
 
 
@@ -34,7 +34,7 @@ class Thrift(enum.IntEnum):
 
 
 @dataclass(eq=False)
-class Kernel:
+class KernelIR:
     name: str
     location: Location
     doc: str
@@ -49,7 +49,7 @@ class Kernel:
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     thrift: Thrift = Thrift.NONE
-    products: list[Product] = field(default_factory=list)
+    products: list[MmaReport] = field(default_factory=list)
     unsized_float: DType = float32  # the dtype of literals, of `float` arguments and of what they alone make
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     same_extents: list[SameExtent] = field(default_factory=list)

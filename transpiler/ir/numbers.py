@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kt._dtypes import DType
+from kt._core.dtypes import DType
 
 Number = bool | int | float
 
@@ -27,7 +27,7 @@ class DerivedInt(int):
     terms: int
 
 
-_MOST_TERMS = 4  # longer formulas read worse than their value
+_MAX_TERMS = 4  # longer formulas read worse than their value
 
 
 def named(value: Any, name: str) -> Any:
@@ -57,7 +57,7 @@ def derived(value: Number, symbol: str, left: Number, right: Number) -> Number:
     if not all(isinstance(n, int) and not isinstance(n, bool) and 0 <= n < 2**31 for n in numbers):
         return value
     terms = getattr(left, "terms", 1) + getattr(right, "terms", 1)
-    if (type(left) is int and type(right) is int) or terms > _MOST_TERMS:
+    if (type(left) is int and type(right) is int) or terms > _MAX_TERMS:
         return value
     result = DerivedInt(value)
     result.symbol, result.operands, result.terms = symbol, (left, right), terms  # type: ignore[assignment]

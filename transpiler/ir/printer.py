@@ -8,10 +8,10 @@ from collections import Counter
 from typing import Any
 
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 
 
-def format_kernel(kernel: Kernel) -> str:
+def format_kernel(kernel: KernelIR) -> str:
     printer = _Printer()
     printer.block(kernel.body, f"kernel {kernel.name}", "")
     return "\n".join(printer.lines) + "\n"
@@ -40,7 +40,7 @@ class _Printer:
                     self.block(item, name, indent + "    ")
 
     def _definition(self, value: Value) -> str:
-        layout = f" {value.layout}" if value.layout and value.is_spread else ""
+        layout = f" {value.layout}" if value.layout and value.is_distributed else ""
         return f"{self._item(value)}: {value.type}{layout}"
 
     def _item(self, item: Any) -> str:

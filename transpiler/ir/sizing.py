@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kt._dtypes import DType, bool_
+from kt._core.dtypes import DType, bool_
 
 
 @dataclass(frozen=True)

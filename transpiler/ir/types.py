@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._abi import ArraySpec
-from kt._dtypes import DType
+from kt._core.abi import ArraySpec
+from kt._core.dtypes import DType
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 class Type:
     """Families of operations add their own types, such as views of shared memory."""
 
-    def spell(self, out: Emitter) -> str:
+    def to_cpp(self, out: Emitter) -> str:
         """The C++ type of a family's own type."""
         raise NotImplementedError
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kt._errors import TileInternalError
+from kt._core.errors import TileInternalError
 from kt.transpiler.ir.control import Call, Jump
 from kt.transpiler.ir.core import Block, Expression, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.printer import op_name
 
 
-def verify(kernel: Kernel, after: str) -> None:
+def verify(kernel: KernelIR, after: str) -> None:
     defined: set[Value] = set()
 
     def check(op: Op, holds: bool, rule: str) -> None:
@@ -30,7 +30,7 @@ def verify(kernel: Kernel, after: str) -> None:
                 check(op, len(op.values) == len(op.destinations), "a jump sets every destination")
             for destination, source in op.merges():
                 check(op, destination.type == source.type, "merged values have one type")
-                if kernel.has_layouts and source.is_spread:
+                if kernel.has_layouts and source.is_distributed:
                     check(op, destination.layout == source.layout, "merged tiles have one layout")
             if kernel.has_layouts:
                 _check_layouts(op, check)
@@ -45,10 +45,10 @@ def verify(kernel: Kernel, after: str) -> None:
 
 def _check_layouts(op: Op, check: Callable[[Op, bool, str], None]) -> None:
     for value in (*op.in_registers(), *(() if isinstance(op, Expression) else op.results)):
-        if value.is_spread:
+        if value.is_distributed:
             check(op, value.layout is not None and value.layout.shape == value.shape, "a stored tile has a layout")
-    if isinstance(op, Expression) and op.result.is_spread and op.result.layout:
+    if isinstance(op, Expression) and op.result.is_distributed and op.result.layout:
         for operand in op.operands():
-            if operand.is_spread and operand.layout:
+            if operand.is_distributed and operand.layout:
                 wanted = op.operand_layout(operand, op.result.layout)
                 check(op, operand.layout.serves(wanted), "a thread holds the elements that it reads")

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from kt._abi import VECTOR_BYTES
+from kt._core.abi import VECTOR_BYTES
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Layout, bit_count
 
 _BANK_BYTES = 4

@@ -25,7 +25,7 @@ from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Bit
 
 FRAGMENT_ROWS = 16
 FRAGMENT_COLUMNS = 8
-FEWEST_COLUMNS = 2  # those that one lane holds
+MIN_COLUMNS = 2  # those that one lane holds
 STEP_BYTES = 32  # along K, for one instruction
 
 
@@ -50,7 +50,7 @@ def _fragment(shape: tuple[int, ...], threads: int, row_warps: int, word_element
     return Layout(shape, (*(_take(registers, bit_count(extent)) for extent in batch), rows, columns), "Fragment")
 
 
-def sums_layout(shape: tuple[int, ...], threads: int, row_warps: int) -> Layout:
+def accumulator_layout(shape: tuple[int, ...], threads: int, row_warps: int) -> Layout:
     """`row_warps` warps share the rows, and the others the columns."""
     return _fragment(shape, threads, row_warps, 2, split_columns=True)
 

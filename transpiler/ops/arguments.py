@@ -6,9 +6,9 @@ import enum
 import math
 from typing import Any, TypeVar
 
-from kt._abi import exports_dlpack
-from kt._dtypes import DType, as_dtype
-from kt._errors import Location, TileTypeError, TileValueError
+from kt._core.abi import exports_dlpack
+from kt._core.dtypes import DType, as_dtype
+from kt._core.errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.sizing import Sizing

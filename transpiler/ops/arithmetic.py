@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, int32
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, float32, int32
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder, is_building
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ops import arguments, integers, rules
 from kt.transpiler.ops.casts import apply, cast, sized
 from kt.transpiler.ops.constants import constant_of
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 
-def _operator(name: str, symbol: str, exact: Callable[[int, int], int], steps: Callable[..., Steps | None]) -> Function:
-    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+def _operator(
+    name: str, symbol: str, exact: Callable[[int, int], int], strides: Callable[..., Strides | None]
+) -> Function:
+    def to_cpp(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         if op.dtype.is_integer:
             return integers.arithmetic(out, op, x, symbol, y)
         return rules.rounded(out, name, op, x, y) if op.rounding or op.flush else cpp.binary(x, symbol, y)
@@ -34,21 +36,21 @@ def _operator(name: str, symbol: str, exact: Callable[[int, int], int], steps: C
     def interval(x: Interval, y: Interval) -> Interval:
         return x.corners(y, exact)
 
-    return Function(name, spell, interval, steps, fold=exact)
+    return Function(name, to_cpp, interval, strides, fold=exact)
 
 
-def _sum_steps(op: Elementwise, x: Steps, y: Steps) -> Steps:
+def _sum_steps(op: Elementwise, x: Strides, y: Strides) -> Strides:
     return x.combine(y, operator.add)
 
 
-def _difference_steps(op: Elementwise, x: Steps, y: Steps) -> Steps:
+def _difference_steps(op: Elementwise, x: Strides, y: Strides) -> Strides:
     return x.combine(y, operator.sub)
 
 
-def _product_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
-    for steps, other in ((x, op.inputs[1]), (y, op.inputs[0])):
+def _product_steps(op: Elementwise, x: Strides, y: Strides) -> Strides | None:
+    for strides, other in ((x, op.inputs[1]), (y, op.inputs[0])):
         if isinstance(factor := constant_of(other), int):
-            return steps.map(factor.__mul__)
+            return strides.map(factor.__mul__)
     return None
 
 
@@ -143,7 +145,7 @@ def _spell_floordiv(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> 
     return cpp.call("kt::floor_div", x, y)
 
 
-def _quotient_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+def _quotient_steps(op: Elementwise, x: Strides, y: Strides) -> Strides | None:
     """`i // n` stays the same along most short runs of `i`, unless `n` is short too."""
     divisor = constant_of(op.inputs[1])
     longest = math.inf if divisor is None else divisor
@@ -157,7 +159,7 @@ def _spell_mod(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.E
     return cpp.call("kt::floor_mod", x, y)
 
 
-def _remainder_steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+def _remainder_steps(op: Elementwise, x: Strides, y: Strides) -> Strides | None:
     divisor = constant_of(op.inputs[1])
     longest = math.inf if divisor is None else divisor
     return x.map(lambda step: step if abs(step) < longest else None, proven=False) if y.is_constant else None
@@ -221,7 +223,7 @@ def cdiv(x: Any, y: Any, /) -> Any:
 
 
 def _extremum(name: str, exact: Callable[[int, int], int], propagate_nan: bool) -> Function:
-    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         if op.dtype.is_integer:
             return integers.helper(out, name, x, y)
         out.include("math")
@@ -231,10 +233,10 @@ def _extremum(name: str, exact: Callable[[int, int], int], propagate_nan: bool) 
     def interval(x: Interval, y: Interval) -> Interval:
         return x.corners(y, exact)
 
-    def steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+    def strides(op: Elementwise, x: Strides, y: Strides) -> Strides | None:
         return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None  # a clamp
 
-    return Function(name + "_nan" * propagate_nan, spell, interval, steps, fold=exact)
+    return Function(name + "_nan" * propagate_nan, to_cpp, interval, strides, fold=exact)
 
 
 EXTREMA = {(f.__name__, nan): _extremum(f.__name__, f, nan) for f in (min, max) for nan in (False, True)}
@@ -282,7 +284,7 @@ def _negative_bounds(x: Interval) -> Interval:
     return Interval(-x.high, -x.low)
 
 
-def _negative_steps(op: Elementwise, x: Steps) -> Steps:
+def _negative_steps(op: Elementwise, x: Strides) -> Strides:
     return x.map(operator.neg)
 
 

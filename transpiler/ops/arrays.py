@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import VECTOR_BYTES, ArraySpec
-from kt._dtypes import DType, int32, int64
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.abi import VECTOR_BYTES, ArraySpec
+from kt._core.dtypes import DType, int32, int64
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import FOREIGN, Access, Expression, Value
 from kt.transpiler.ir.facts import Interval

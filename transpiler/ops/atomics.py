@@ -9,14 +9,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import VECTOR_BYTES
-from kt._dtypes import DType, bfloat16, float16, float32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.shared_memory import SCRATCH
+from kt._core.abi import VECTOR_BYTES
+from kt._core.dtypes import DType, bfloat16, float16, float32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
+from kt.transpiler.cpp.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Link, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays
@@ -115,16 +115,16 @@ class Atomic(Indexed):
         values = [Link(value, self.result) for value in self.in_registers()]
         return values + [Link(value, self.result, forward=None) for value in self.addressing]
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.result, kernel.group.count)] if self.shape else []
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.is_used = any(self.result in op.operands() for op in kernel.body.walk())
         if self.shape:
             layout = self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=False)
-            self.provide_addressing(layout, provide)
-            self.values = tuple(provide(value, layout, exactly=True) for value in self.values)
-        self.has_copies = self.result.placed.copies_mask(kernel.group.count) != 0
+            self.convert_addressing(layout, convert)
+            self.values = tuple(convert(value, layout, exactly=True) for value in self.values)
+        self.has_copies = self.result.assigned_layout.copies_mask(kernel.group.count) != 0
 
     def emit(self, out: Emitter) -> None:
         out.include("atomic_tile")
@@ -143,7 +143,7 @@ class Atomic(Indexed):
         if not self.shape:
             inputs = [out.group, array, self.place(out, Layout.whole()), *map(out.scalar, self.values)]
             return cpp.call("kt::atomic_element", *inputs, template=template)
-        layout = self.result.placed
+        layout = self.result.assigned_layout
         inputs = [out.group, array, self.places(out, layout), *map(out.registers, self.values)]
         if (run := self.pattern.run(layout)) > 1 and not self.is_used:
             runs = (cpp.labelled("Run", run), cpp.labelled("Proven", self.runs.proven))
@@ -153,16 +153,16 @@ class Atomic(Indexed):
     def _shared(self, out: Emitter, old: cpp.Expr) -> cpp.Expr:
         if not self._buffer:
             return old
-        dtype, wish, found = self.array.dtype, f"{self.array.name or 'part'}_old", out.names.local("found")
+        dtype, name_hint, found = self.array.dtype, f"{self.array.name or 'part'}_old", out.names.local("found")
         out.statement(f"const auto {found} = {old}")
         if not self.shape:
-            buffer = out.shared.array(wish, out.type(dtype), 1, dtype.itemsize)
+            buffer = out.shared.array(name_hint, out.type(dtype), 1, dtype.itemsize)
             return cpp.call("kt::from_first_thread", out.group, found, buffer)
         out.include("exchange")
         out.comment("Other threads hold copies of these elements, and get them through shared memory.")
         count = min(self.result.tile.size, out.kernel.scratch_bytes // dtype.itemsize)
-        buffer = out.shared.scratch(wish, out.type(dtype), count, count * dtype.itemsize)
-        return cpp.call("kt::reshape", out.group, found, buffer, template=[out.layout(self.result.placed)] * 2)
+        buffer = out.shared.scratch(name_hint, out.type(dtype), count, count * dtype.itemsize)
+        return cpp.call("kt::reshape", out.group, found, buffer, template=[out.layout(self.result.assigned_layout)] * 2)
 
     def name_for(self, operand: Value) -> str | None:
         return "update" if operand in self.values else None

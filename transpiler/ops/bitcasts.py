@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, float64, uint8, uint16, uint32, uint64
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, float32, float64, uint8, uint16, uint32, uint64
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._abi import REPORT_VALUES, Site
-from kt._dtypes import int64
-from kt._errors import Location
-from kt.transpiler.emit import cpp
+from kt._core.abi import REPORT_VALUES, Site
+from kt._core.dtypes import int64
+from kt._core.errors import Location
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import ThreadOp, Value
 from kt.transpiler.ops import arguments
@@ -36,11 +36,11 @@ def spell_site(out: Emitter, kind: str, location: Location, name: str) -> cpp.Ex
 
 
 def _helper(name: str) -> Function:
-    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
         out.include("bounds")
         return cpp.call(f"kt::{name}", *inputs)
 
-    return Function(name, spell)
+    return Function(name, to_cpp)
 
 
 LAST_COUNT, STRAY_INDEX = _helper("last_count"), _helper("stray_index")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
-from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ops import arguments, integers
@@ -74,7 +74,7 @@ def _interval(x: Interval) -> Interval:
     return x
 
 
-def _steps(op: Elementwise, x: Steps) -> Steps | None:
+def _steps(op: Elementwise, x: Strides) -> Strides | None:
     # A run of integers may wrap in the narrower of the two dtypes and not in the other.
     source = op.inputs[0]
     if not (op.dtype.is_integer and source.dtype.is_integer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kt._dtypes import DType
+from kt._core.dtypes import DType
 from kt.transpiler.ir.core import Anchor, Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.layout import blocked

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from kt._errors import TileTypeError
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import spend
 from kt.transpiler.ir.core import Value, next_serial
 from kt.transpiler.ir.numbers import DerivedInt, NamedFloat, NamedInt

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import (
+from kt._core.dtypes import (
     DType,
     bfloat16,
     bool_,
@@ -23,8 +23,8 @@ from kt._dtypes import (
     uint32,
     uint64,
 )
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder, is_building
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, integers

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType, Kind
-from kt.transpiler.emit import cpp
-from kt.transpiler.ir.core import Expression, Link, Provide, Value
-from kt.transpiler.ir.facts import Interval, Steps
-from kt.transpiler.ir.kernel import Kernel
+from kt._core.dtypes import DType, Kind
+from kt.transpiler import cpp
+from kt.transpiler.ir.core import Convert, Expression, Link, Value
+from kt.transpiler.ir.facts import Interval, Strides
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import SIZED, UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Function:
     name: str
-    spell: Callable[..., cpp.Expr]  # (emitter, operation, an expression for each input)
+    to_cpp: Callable[..., cpp.Expr]  # (emitter, operation, an expression for each input)
     interval: Callable[..., Interval | None] | None = None  # (an interval for each integer input)
-    steps: Callable[..., Steps | None] | None = None  # (operation, the steps of each input)
+    strides: Callable[..., Strides | None] | None = None  # (operation, the strides of each input)
     is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
     fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
     converts: bool = False  # it gives its input's value under another dtype
-    is_foreign: bool = False  # the user's C++, which may fault or never end on operands that the program keeps from it
+    is_extern: bool = False  # the user's C++, which may fault or never end on operands that the program keeps from it
 
     def __str__(self) -> str:
         return self.name
@@ -70,7 +70,7 @@ class Elementwise(Expression):
         """That which its inputs of the result's own kind share. A conversion to another kind is unsized."""
         kind = min(self.dtype.kind, Kind.FLOAT)
         alike = [v for v in self.inputs if self.dtype.is_bool or min(v.dtype.kind, Kind.FLOAT) == kind]
-        if self.function.is_foreign or not (alike or self.function.converts):
+        if self.function.is_extern or not (alike or self.function.converts):
             return SIZED
         if all(value.sizing.is_unsized for value in alike):
             return UNSIZED if self.dtype in UNSIZED_DTYPES else SIZED
@@ -79,7 +79,7 @@ class Elementwise(Expression):
         return first.sizing if is_shared and not first.sizing.is_truth else SIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        return self.function.spell(out, self, *(out.element(v, self.operand_layout(v, at)) for v in self.inputs))
+        return self.function.to_cpp(out, self, *(out.element(v, self.operand_layout(v, at)) for v in self.inputs))
 
     @property
     def is_costly(self) -> bool:
@@ -90,10 +90,10 @@ class Elementwise(Expression):
             return None
         return self.function.interval(*map(of, self.inputs))
 
-    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
-        uniform = Steps((0,) * sum(map(bit_count, self.result.shape)))
-        inputs = [of(value) if value.is_spread else uniform for value in self.inputs]
-        known = self.function.steps(self, *inputs) if self.function.steps else None
+    def element_strides(self, of: Callable[[Value], Strides]) -> Strides | None:
+        uniform = Strides((0,) * sum(map(bit_count, self.result.shape)))
+        inputs = [of(value) if value.is_distributed else uniform for value in self.inputs]
+        known = self.function.strides(self, *inputs) if self.function.strides else None
         if known is not None:
             return known
         for each in inputs:  # any function is constant where all its inputs are
@@ -101,11 +101,11 @@ class Elementwise(Expression):
         return uniform
 
     def links(self) -> Iterable[Link]:
-        return [Link(value, self.result) for value in self.inputs if value.is_spread]
+        return [Link(value, self.result) for value in self.inputs if value.is_distributed]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         if (layout := self.result.layout) is not None:
-            self.inputs = tuple(provide(value, layout) if value.is_spread else value for value in self.inputs)
+            self.inputs = tuple(convert(value, layout) if value.is_distributed else value for value in self.inputs)
 
     def name_hint(self) -> str:
         return self.function.name

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.shared_memory import SCRATCH
-from kt.transpiler.ir.core import Access, Op, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler import cpp
+from kt.transpiler.cpp.shared_memory import SCRATCH
+from kt.transpiler.ir.core import Access, Convert, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
@@ -55,7 +55,7 @@ class ThroughScratch(Op):
 
 
 @dataclass(eq=False)
-class Exchange(ThroughScratch):
+class ConvertLayout(ThroughScratch):
     """The same tile, in the layout of the result."""
 
     source: Value
@@ -64,7 +64,7 @@ class Exchange(ThroughScratch):
         return [self.source.type]
 
     def emit(self, out: Emitter) -> None:
-        before, after, itemsize = self.source.placed, self.result.placed, self.source.dtype.itemsize
+        before, after, itemsize = self.source.assigned_layout, self.result.assigned_layout, self.source.dtype.itemsize
         arrangement = arrange(before, after, itemsize)
         runs = (arrangement.run(before, itemsize), arrangement.run(after, itemsize))
         template = (out.layout(before), out.layout(after), out.arrangement(arrangement, *runs))
@@ -87,11 +87,11 @@ class Repack(ThroughScratch):
     def sizing(self, place: int) -> Sizing:
         return self.source.sizing
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
-        self.source = provide(self.source, layout, exactly=True)
+        self.source = convert(self.source, layout, exactly=True)
 
     def emit(self, out: Emitter) -> None:
-        template = (out.layout(self.source.placed), out.layout(self.result.placed))
+        template = (out.layout(self.source.assigned_layout), out.layout(self.result.assigned_layout))
         tile, buffer = out.registers(self.source), self.buffer(out, self.source.tile.size)
         out.define(self.result, cpp.call("kt::reshape", out.group, tile, buffer, template=template), f"{tile}_reshaped")

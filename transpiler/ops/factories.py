@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
-from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
@@ -45,8 +45,8 @@ class Iota(Expression):
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(0, (1 << bit_count(self.size)) - 1)  # the padding counts on
 
-    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
-        return Steps(tuple(1 << bit for bit in range(bit_count(self.size))))
+    def element_strides(self, of: Callable[[Value], Strides]) -> Strides | None:
+        return Strides(tuple(1 << bit for bit in range(bit_count(self.size))))
 
 
 def coordinate(shape: Shape, axis: int) -> Value:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import bool_, int32, int64, uint64
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import bool_, int32, int64, uint64
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Link, Op, Provide, Value
-from kt.transpiler.ir.facts import Interval, Steps
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.facts import Interval, Strides
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout, bit_count
 from kt.transpiler.ops import arguments, arrays, padding_values
@@ -62,25 +62,25 @@ class Indexed(Op):
     @property
     def addressing(self) -> list[Value]:
         """The tiles that say where each element lies."""
-        return [value for value in (*self.indices, self.mask) if value is not None and value.is_spread]
+        return [value for value in (*self.indices, self.mask) if value is not None and value.is_distributed]
 
-    def find_runs(self, of: Callable[[Value], Steps]) -> None:
+    def find_runs(self, of: Callable[[Value], Strides]) -> None:
         unit_axis = self.array.spec.unit_axis
-        if unit_axis is None or not self.indices[unit_axis].is_spread:
+        if unit_axis is None or not self.indices[unit_axis].is_distributed:
             return
         along = of(self.indices[unit_axis])
-        across = [of(index) for axis, index in enumerate(self.indices) if axis != unit_axis and index.is_spread]
+        across = [of(index) for axis, index in enumerate(self.indices) if axis != unit_axis and index.is_distributed]
         for axis, bits in enumerate(positions(self.shape).axes):
             consecutive = [
-                along.bits[bit.number] == 1 << k and all(steps.bits[bit.number] == 0 for steps in across)
+                along.bits[bit.number] == 1 << k and all(strides.bits[bit.number] == 0 for strides in across)
                 for k, bit in enumerate(bits)
             ]
             length = 1 << [*consecutive, False].index(False)
             if length > 1:
-                self.runs = Runs(axis, length, all(steps.proven for steps in (along, *across)))
+                self.runs = Runs(axis, length, all(strides.proven for strides in (along, *across)))
 
-    def provide_addressing(self, layout: Layout, provide: Provide) -> None:
-        provided = {value: provide(value, layout) for value in self.addressing}
+    def convert_addressing(self, layout: Layout, convert: Convert) -> None:
+        provided = {value: convert(value, layout) for value in self.addressing}
         self.indices = tuple(provided.get(index, index) for index in self.indices)
         self.mask = self.mask and provided.get(self.mask, self.mask)
 
@@ -121,13 +121,13 @@ class Gather(Indexed):
     def links(self) -> Iterable[Link]:
         return [Link(value, self.result, forward=None) for value in self.addressing]
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.result, kernel.group.count)] if self.shape else []
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         if self.shape:
             self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=True)
-            self.provide_addressing(self.result.layout, provide)
+            self.convert_addressing(self.result.layout, convert)
 
     @property
     def pads_with_zeros(self) -> bool:
@@ -142,7 +142,7 @@ class Gather(Indexed):
             out.define(self.result, element, f"{self.array.name or 'part'}_item")
             return
         out.include("gather")
-        layout = self.result.placed
+        layout = self.result.assigned_layout
         inputs = (out.group, array, self.places(out, layout), *padding)
         out.define(
             self.result,
@@ -166,14 +166,14 @@ class Scatter(Indexed):
     def links(self) -> Iterable[Link]:
         return [Link(value, self.values, forward=None) for value in self.addressing]
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.values, kernel.group.count)] if self.shape else []
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         if self.shape:
             layout = self.pattern.choose(self.values.layout, kernel.group.count, loads=False)
-            self.provide_addressing(layout, provide)
-            self.values = provide(self.values, layout, exactly=True)
+            self.convert_addressing(layout, convert)
+            self.values = convert(self.values, layout, exactly=True)
 
     def emit(self, out: Emitter) -> None:
         array = out.scalar(self.array)
@@ -183,7 +183,7 @@ class Scatter(Indexed):
             )
             return
         out.include("scatter")
-        layout = self.values.placed
+        layout = self.values.assigned_layout
         inputs = (out.group, array, self.places(out, layout), out.registers(self.values))
         out.statement(cpp.call("kt::scatter", *inputs, template=self.template(out, layout)))
 
@@ -194,7 +194,7 @@ class Scatter(Indexed):
 def _spread(value: Value, shape: Shape, what: str) -> Value:
     """Broadcast to `shape`; a single element becomes a scalar."""
     broadcast_value = broadcast(value, shape, what)
-    return broadcast_value if value.is_spread else reshaped(value, ())
+    return broadcast_value if value.is_distributed else reshaped(value, ())
 
 
 def addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...], Shape, Value | None]:
@@ -240,7 +240,7 @@ def gather(
     arguments.flag(check_bounds, "`check_bounds`")
     arguments.hints(latency)
     padding = _spread(padding_values.rounded(padding_value, source.dtype), shape, "`padding_value`")
-    if not padding.is_spread:
+    if not padding.is_distributed:
         return reshaped(build(Gather(source, places, spread_shape(shape), visible, padding)), shape)
     found = build(Gather(source, places, shape, visible, cast(0, source.dtype)))
     for axis, place in enumerate(places):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
@@ -21,7 +21,7 @@ from kt.transpiler.ops.registry import builtin
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
-_MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+_MAX_BLOCKS = (2**31 - 1, 65535, 65535)
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class BlockIndex(_GridQuery):
         return self._member_of("blockIdx")
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(0, _MOST_BLOCKS[self.axis] - 1)
+        return Interval(0, _MAX_BLOCKS[self.axis] - 1)
 
 
 class BlockCount(_GridQuery):
@@ -53,7 +53,7 @@ class BlockCount(_GridQuery):
         return self._member_of("gridDim")
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(1, _MOST_BLOCKS[self.axis])
+        return Interval(1, _MAX_BLOCKS[self.axis])
 
 
 def _grid_axis(axis: Any) -> int:

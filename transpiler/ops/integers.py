@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType
+from kt.transpiler import cpp
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise

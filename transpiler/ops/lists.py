@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class ListType(Type):
     element: ArrayType
 
-    def spell(self, out: Emitter) -> str:
+    def to_cpp(self, out: Emitter) -> str:
         out.include("list")
         return f"kt::List<{out.value_type(Value(self.element))}>"
 

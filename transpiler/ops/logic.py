@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import BY_NAME, bool_, float32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import BY_NAME, bool_, float32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.facts import Interval, Steps
+from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ir.sizing import SIZED
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments, integers, rules
@@ -61,10 +61,10 @@ def _with_truth(result: Value, *operands: Operand) -> Value:
 
 
 def _comparison(name: str, symbol: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
-    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return cpp.binary(x, symbol, y)
 
-    function = Function(name, spell, fold=fold)
+    function = Function(name, to_cpp, fold=fold)
 
     def compare(x: Any, y: Any, /) -> Any:
         x, y = rules.pair(x, y, f"`{symbol}`")
@@ -103,10 +103,10 @@ def _bit_operands(x: Any, y: Any, symbol: str) -> tuple[arguments.Operand, argum
 def _bitwise(
     name: str, symbol: str, logical: str, fold: Callable[[Any, Any], Any], interval: Callable[..., Interval | None]
 ) -> tuple[Function, Callable[..., Any]]:
-    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         return cpp.binary(x, logical, y) if op.dtype.is_bool else integers.narrowed(op.dtype, cpp.binary(x, symbol, y))
 
-    function = Function(name, spell, interval, fold=fold)
+    function = Function(name, to_cpp, interval, fold=fold)
 
     def combine(x: Any, y: Any, /) -> Any:
         x, y = _bit_operands(x, y, symbol)
@@ -142,7 +142,7 @@ def _shifted(x: Operand, count: Operand) -> Common:
 
 
 def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any]) -> tuple[Function, Callable[..., Any]]:
-    def spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
         value, count = map(out.bounds, op.inputs)
         in_range = count.low >= 0 and count.high < op.dtype.bitwidth
         overflows = symbol == "<<" and op.dtype.signed and (value.low < 0 or out.may_overflow(op))
@@ -153,11 +153,11 @@ def _shift(name: str, symbol: str, helper: str, fold: Callable[[Any, Any], Any])
     def interval(x: Interval, y: Interval) -> Interval | None:
         return x.corners(y, fold) if y.low >= 0 and y.high < 64 else None
 
-    def steps(op: Elementwise, x: Steps, y: Steps) -> Steps | None:
+    def strides(op: Elementwise, x: Strides, y: Strides) -> Strides | None:
         count = constant_of(op.inputs[1])
         return x.map((1 << count).__mul__) if symbol == "<<" and isinstance(count, int) and 0 <= count < 64 else None
 
-    function = Function(helper, spell, interval, steps, fold=lambda x, y: fold(x, y) if 0 <= y < 64 else None)
+    function = Function(helper, to_cpp, interval, strides, fold=lambda x, y: fold(x, y) if 0 <= y < 64 else None)
 
     def shift(x: Any, y: Any, /) -> Any:
         x, y = _bit_operands(x, y, symbol)
@@ -202,7 +202,7 @@ def _where_bounds(condition: Interval, x: Interval, y: Interval) -> Interval:
     return x | y
 
 
-def _where_steps(op: Elementwise, condition: Steps, x: Steps, y: Steps) -> Steps | None:
+def _where_steps(op: Elementwise, condition: Strides, x: Strides, y: Strides) -> Strides | None:
     """`where(inside, i, -1)` follows `i` for most runs."""
     return x.combine(y, operator.add, proven=False) if x.is_constant != y.is_constant else None
 

@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import float32, float64, int32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import float32, float64, int32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 def _function(name: str) -> Function:
     """One of CUDA's functions. `kt::<name>_approx` and `kt::<name>_ftz` are its forms with options."""
 
-    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
         if not (op.rounding or op.flush):
             return rules.libm(out, name, op.dtype, *inputs)
         out.include("math")
         return cpp.call(f"kt::{name}_{'ftz' if op.flush else 'approx'}", *inputs)
 
-    return Function(name, spell, is_costly=True)
+    return Function(name, to_cpp, is_costly=True)
 
 
 def _as_float(x: Any, name: str) -> Value:

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Access, Anchor, Convert, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import THREAD, Layout
 from kt.transpiler.ops import arguments, arrays, atomics, padding_values
@@ -75,16 +75,16 @@ class Load(Op):
         owner = _owner(self.result.layout) if self.is_argument and not self.has_copies else None
         return arrays.accesses(self.array, writes=False, owner=owner)
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.result, kernel.group.count)]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=True)
         self.has_copies = self.result.layout.copies_mask(kernel.group.count) != 0 or None
 
     def emit(self, out: Emitter) -> None:
         out.include("load")
-        layout = self.result.placed
+        layout = self.result.assigned_layout
         padding = [] if self.pads_with_zeros else [padding_values.spell_mode(out, self.padding, self.array.dtype)]
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
@@ -108,16 +108,16 @@ class Store(Op):
     def accesses(self) -> Iterable[Access]:
         return arrays.accesses(self.array, writes=True, owner=_owner(self.tile.layout) if self.is_argument else None)
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.tile, kernel.group.count)]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         layout = self.pattern.choose(self.tile.layout, kernel.group.count, loads=False)
-        self.tile = provide(self.tile, layout, exactly=True)
+        self.tile = convert(self.tile, layout, exactly=True)
 
     def emit(self, out: Emitter) -> None:
         out.include("store")
-        layout = self.tile.placed
+        layout = self.tile.assigned_layout
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), out.registers(self.tile))
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
         out.statement(cpp.call("kt::store", *inputs, template=template))
@@ -256,11 +256,11 @@ def store(
     position = _index(target, index, axes)
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
-    value = permuted(value, inverse(axes)) if value.is_spread else value
+    value = permuted(value, inverse(axes)) if value.is_distributed else value
     if not atomics.is_weak(memory_order, memory_scope):
         places = element_indices(first_element(target, position, value.shape), value.shape)
         atomics.atomic(atomics.STORE, target, places, [value], None, memory_order, memory_scope)
-    elif value.is_spread:
+    elif value.is_distributed:
         builder().add(Store(target, position, value, may_use_tma, is_argument=arrays.is_argument(target)))
     else:
         builder().add(Scatter(target, position, (), None, reshaped(value, ())))

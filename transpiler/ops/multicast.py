@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from kt._errors import TileUnsupportedFeatureError
+from kt._core.errors import TileUnsupportedFeatureError
 from kt.transpiler.ops.registry import host_builtin
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e5m3fnu, float8_e8m0fnu, uint8
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e5m3fnu, float8_e8m0fnu, uint8
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ops import arguments
@@ -71,7 +71,7 @@ def rounded(padding_value: Any, dtype: DType) -> Value:
     """A float scalar of any width rounds to a float dtype. Anything else must be cast to the dtype implicitly."""
     what = "`padding_value`"
     fill = arguments.operand(padding_value, what)
-    if isinstance(fill, Value) and (fill.dtype is dtype or fill.is_spread):
+    if isinstance(fill, Value) and (fill.dtype is dtype or fill.is_distributed):
         return implicit_cast(fill, dtype, what)
     if dtype.is_float and arguments.dtype_of(fill).is_float:
         number = constant_of(fill) or known_number(fill)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import ArraySpec
-from kt._dtypes import DType, PointerDType, int32, int64, pointer_to
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.abi import ArraySpec
+from kt._core.dtypes import DType, PointerDType, int32, int64, pointer_to
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.types import ArrayType, TileType, Type

@@ -8,13 +8,13 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import Site
-from kt._dtypes import bool_
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.abi import Site
+from kt._core.dtypes import bool_
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder, spend
-from kt.transpiler.ir.core import Op, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Convert, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
@@ -24,12 +24,12 @@ from kt.transpiler.ops.exchange import ThroughScratch
 from kt.transpiler.ops.reduce import min_
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
-from kt.transpiler.ops.texts import Text, converted, formatted, joined
+from kt.transpiler.ops.strings import Text, converted, formatted, joined
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
-_MOST_ARGUMENTS = 32  # of one printf on a GPU
+_MAX_ARGUMENTS = 32  # of one printf on a GPU
 _CHARACTERS_PER_STEP = 64
 _C_FIELD = re.compile(r"(%[-+ #0]*\d*(?:\.\d+)?(?:hh?|ll?)?[a-zA-Z%]?)")
 
@@ -63,14 +63,16 @@ class PrintTile(ThroughScratch):
     source: Value
     conversion: str
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
-        self.source = provide(self.source, layout, exactly=True)
+        self.source = convert(self.source, layout, exactly=True)
 
     def emit(self, out: Emitter) -> None:
         out.include("print_tile")
         inputs = (string_literal(self.conversion), out.registers(self.source), self.buffer(out, self.source.tile.size))
-        out.statement(cpp.call("kt::print_tile", out.group, *inputs, template=[out.layout(self.source.placed)]))
+        out.statement(
+            cpp.call("kt::print_tile", out.group, *inputs, template=[out.layout(self.source.assigned_layout)])
+        )
 
 
 @dataclass(eq=False)
@@ -92,7 +94,7 @@ class Assert(Op):
 
 
 def _is_per_thread(*values: Value) -> bool:
-    return builder().kernel.options.block is not None and not any(value.is_spread for value in values)
+    return builder().kernel.options.block is not None and not any(value.is_distributed for value in values)
 
 
 def _write(text: str | Text) -> None:
@@ -111,11 +113,11 @@ def _write(text: str | Text) -> None:
     for piece in text.pieces if isinstance(text, Text) else (text,):
         if isinstance(piece, str):
             format += piece.replace("%", "%%")
-        elif piece.value.is_spread:
+        elif piece.value.is_distributed:
             flush()
             builder().add(PrintTile(piece.value, piece.conversion))
         else:
-            if len(scalars) == _MOST_ARGUMENTS:
+            if len(scalars) == _MAX_ARGUMENTS:
                 flush()
             rank = len(piece.value.shape)
             format += "[" * rank + piece.conversion + "]" * rank
@@ -160,6 +162,6 @@ def assert_(cond: Any, /, message: Any = None) -> None:
         return
     holds = cast(condition, bool_)
     per_thread = _is_per_thread(holds)
-    holds = cast(min_(holds), bool_) if holds.is_spread else reshaped(holds, ())
+    holds = cast(min_(holds), bool_) if holds.is_distributed else reshaped(holds, ())
     location = builder().location
     builder().add(Assert(holds, location.text.strip() if message is None else str(message), per_thread))

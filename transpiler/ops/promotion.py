@@ -17,8 +17,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kt._dtypes import DType, float32, int32, int64, uint32
-from kt._errors import TileError, TileTypeError
+from kt._core.dtypes import DType, float32, int32, int64, uint32
+from kt._core.errors import TileError, TileTypeError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number, plain

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, int32
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.shared_memory import SCRATCH
+from kt._core.dtypes import DType, float32, int32
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
+from kt.transpiler.cpp.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build
-from kt.transpiler.ir.core import Access, Anchor, Link, Op, PerRegister, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, PerRegister, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
@@ -51,14 +51,14 @@ class Combiner:
         low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
         return replace(self, identity={"max": low, "min": high}.get(self.name, self.identity))
 
-    def spell(self, out: Emitter, dtype: DType, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
-        return self.function.spell(out, Elementwise(self.function, (), dtype, self.rounding, self.flush), x, y)
+    def to_cpp(self, out: Emitter, dtype: DType, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
+        return self.function.to_cpp(out, Elementwise(self.function, (), dtype, self.rounding, self.flush), x, y)
 
     def functor(self, out: Emitter, dtype: DType) -> cpp.Expr:
         if self.rounding or self.flush or self.function.name.endswith("_nan"):
             type = out.type(dtype)
             return cpp.Expr(
-                f"[]({type} a, {type} b) {{ return {self.spell(out, dtype, cpp.Expr('a'), cpp.Expr('b'))}; }}"
+                f"[]({type} a, {type} b) {{ return {self.to_cpp(out, dtype, cpp.Expr('a'), cpp.Expr('b'))}; }}"
             )
         return cpp.Expr(f"kt::{self.name.title()}{{}}")
 
@@ -95,14 +95,14 @@ class Fold(PerRegister):
         masks = [Link(self.source, self.mask, backward=None)] if self.mask else []
         return [Link(self.source, self.result, self.reduced, None), *masks]
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         """For a source that is a formula, from which no layout will flow."""
         return [Anchor(self.result, self.reduced(blocked(self.source.shape, kernel.group.count)), (-1,))]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
         self.result.layout = self.reduced(self.layout)
-        self.mask = self.mask and provide(self.mask, self.layout)
+        self.mask = self.mask and convert(self.mask, self.layout)
 
     @property
     def loop_layout(self) -> Layout:
@@ -131,11 +131,11 @@ class Fold(PerRegister):
         if self.mask and (run := self._run()) > 1:  # a test of each element would become a branch for each
             place = out.coordinate(register_bits(*range(bit_count(run))))
             so_far = cpp.ternary(cpp.binary(place, "==", cpp.number(0)), total, self._with_run)
-            out.assign(self._with_run, self.combiner.spell(out, self.result.dtype, so_far, element))
+            out.assign(self._with_run, self.combiner.to_cpp(out, self.result.dtype, so_far, element))
             is_last = cpp.binary(place, "==", cpp.number(run - 1))
             out.assign(total, self._with_run, only_if=cpp.binary(is_last, "&&", out.element(self.mask, at)))
             return
-        combined = self.combiner.spell(out, self.result.dtype, total, element)
+        combined = self.combiner.to_cpp(out, self.result.dtype, total, element)
         padded = [axis for axis in self.axes if not is_power_of_two(at.shape[axis])]
         inside = [cpp.binary(out.coordinate(at.axes[axis]), "<", cpp.number(at.shape[axis])) for axis in padded]
         inside += [out.element(self.mask, at)] if self.mask else []
@@ -159,7 +159,7 @@ class Combine(Op):
 
     @property
     def _memory(self) -> str:
-        size = self.buffer_elements * self.result.placed.registers * self.result.dtype.itemsize
+        size = self.buffer_elements * self.result.assigned_layout.registers * self.result.dtype.itemsize
         return f"reduction {self.result.serial}" if size <= _OWN_BUFFER_BYTES else SCRATCH
 
     def accesses(self) -> Iterable[Access]:
@@ -177,7 +177,9 @@ class Combine(Op):
         if not self.buffer_elements:
             out.define(self.result, cpp.call("kt::reduce_lanes", *inputs, template=[lanes]), str(partial))
             return
-        rows = min(self.result.placed.registers, out.kernel.scratch_bytes // (self.buffer_elements * dtype.itemsize))
+        rows = min(
+            self.result.assigned_layout.registers, out.kernel.scratch_bytes // (self.buffer_elements * dtype.itemsize)
+        )
         count = rows * self.buffer_elements
         allocate = out.shared.scratch if self._memory == SCRATCH else out.shared.array
         buffer = allocate(f"{partial}_parts", out.type(dtype), count, count * dtype.itemsize)

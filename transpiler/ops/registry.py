@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from kt._errors import TileSyntaxError
+from kt._core.errors import TileSyntaxError
 from kt.transpiler.ir.builder import is_building
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Type

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, float64, int32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, float32, float64, int32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number, derived, typed

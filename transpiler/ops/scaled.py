@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from kt._dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e5m3fnu, float8_e8m0fnu, float32
-from kt._errors import TileTypeError
+from kt._core.dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e5m3fnu, float8_e8m0fnu, float32
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, origins
 from kt.transpiler.ops.arithmetic import mul
 from kt.transpiler.ops.casts import cast
+from kt.transpiler.ops.mma import mma
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
-from kt.transpiler.products.functions import mma
 
 _ELEMENTS = (float8_e4m3fn, float8_e5m2, float4_e2m1fn)
 # An element times its scale has 8 significant bits at most, so bfloat16 holds it exactly.

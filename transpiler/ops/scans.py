@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kt._dtypes import DType, float32
-from kt._errors import TileTypeError
+from kt._core.dtypes import DType, float32
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.casts import CAST, apply, cast, implicit_cast, is_narrow_float, resized
+from kt.transpiler.ops.combiners import Reduction, Scan
 from kt.transpiler.ops.constants import constant, held_as
 from kt.transpiler.ops.elementwise import Function, known_number
 from kt.transpiler.ops.enums import DIRECTED
@@ -23,7 +24,6 @@ from kt.transpiler.ops.reduce import reduced_shape, reduction_operand
 from kt.transpiler.ops.registry import builtin, takes_function
 from kt.transpiler.ops.selections import selected
 from kt.transpiler.ops.shapes import broadcast, common_shape, reshaped
-from kt.transpiler.ops.sweeps import Reduction, Scan
 from kt.transpiler.ops.tracing import trace
 
 

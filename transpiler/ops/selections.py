@@ -26,7 +26,7 @@ def branched(condition: Any, x: Any, y: Any) -> Any:
     with builder().recording() as ops:
         chosen = where(condition, x, y)
     for op in ops:
-        if isinstance(op, Elementwise) and op.function is WHERE and op.result.is_spread:
+        if isinstance(op, Elementwise) and op.function is WHERE and op.result.is_distributed:
             op.function = JOIN
     return chosen
 

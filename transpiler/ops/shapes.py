@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kt._dtypes import DType
-from kt._errors import TileTypeError
+from kt._core.dtypes import DType
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape, TileType
@@ -90,7 +90,7 @@ def reshape(x: Any, /, shape: Any) -> Any:
 def item(x: Any, /) -> Any:
     """Return the one element of a tile as a scalar."""
     value = arguments.tile(x, "the tile")
-    if value.is_spread:
+    if value.is_distributed:
         raise TileTypeError(f"`item` needs a tile of one element, but got {describe(x)}")
     return reshaped(value, ())
 

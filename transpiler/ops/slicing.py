@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kt._dtypes import DType, int32
-from kt._errors import TileTypeError, TileValueError
+from kt._core.dtypes import DType, int32
+from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape, TileType
@@ -19,13 +19,13 @@ from kt.transpiler.ops.bounds import require_inside
 from kt.transpiler.ops.casts import cast, implicit_cast, sized
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.factories import coordinate
+from kt.transpiler.ops.formula_slices import is_formula, resampled
 from kt.transpiler.ops.logic import bitwise_and, equal, less, where
 from kt.transpiler.ops.promotion import joinable
 from kt.transpiler.ops.registry import builtin, special
-from kt.transpiler.ops.resampling import is_formula, resampled
-from kt.transpiler.ops.sections import Repeat, Section
 from kt.transpiler.ops.selections import joined
 from kt.transpiler.ops.shapes import broadcast, reshaped
+from kt.transpiler.ops.subtiles import Repeat, Section
 
 
 class _Span(NamedTuple):
@@ -60,7 +60,7 @@ def _section(x: Value, spans: Sequence[_Span], *, may_be_aligned: bool = True) -
 
 
 def _repeated(x: Value, shape: Shape) -> Value:
-    return build(Repeat(x, shape)) if x.is_spread and x.shape != shape else broadcast(x, shape)
+    return build(Repeat(x, shape)) if x.is_distributed and x.shape != shape else broadcast(x, shape)
 
 
 def _placed(x: Value, starts: Sequence[Operand], shape: Shape) -> Value:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from typing import Any, NoReturn
 
-from kt._errors import StaticException, TileStaticAssertionError, TileTypeError, TileValueError
+from kt._core.errors import StaticException, TileStaticAssertionError, TileTypeError, TileValueError
 from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.composites import values_in
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.registry import builtin
 
-MOST_UNROLLED = 1000
+MAX_UNROLLED = 1000
 
 
 @builtin
@@ -40,11 +40,11 @@ def static_assert(condition: Any, message: Any = None, /) -> None:
 def static_iter(iterable: Any) -> Any:
     """Return the items of a Python iterable, for a `for` that is unrolled. There may be up to 1,000."""
     try:
-        items = tuple(itertools.islice(iterable, MOST_UNROLLED + 1))
+        items = tuple(itertools.islice(iterable, MAX_UNROLLED + 1))
     except TypeError:
         raise TileTypeError(f"`static_iter` needs an iterable, but got {describe(iterable)}") from None
-    if len(items) > MOST_UNROLLED:
-        raise TileValueError(f"`static_iter` unrolls {MOST_UNROLLED:,} items at most", help="loop over `range(...)`")
+    if len(items) > MAX_UNROLLED:
+        raise TileValueError(f"`static_iter` unrolls {MAX_UNROLLED:,} items at most", help="loop over `range(...)`")
     return items
 
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int64
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int64
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Expression, Value
-from kt.transpiler.ir.facts import Steps
+from kt.transpiler.ir.facts import Strides
 from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays, integers
@@ -94,11 +94,11 @@ def _spell_from_end(out: Emitter, op: Elementwise, index: cpp.Expr, extent: cpp.
     return index if out.bounds(op.inputs[0]).low >= 0 else integers.helper(out, "from_end", index, extent)
 
 
-def _steps_from_end(op: Elementwise, index: Steps, extent: Steps) -> Steps:
+def _steps_from_end(op: Elementwise, index: Strides, extent: Strides) -> Strides:
     return replace(index, proven=False)
 
 
-FROM_END = Function("index", _spell_from_end, steps=_steps_from_end)
+FROM_END = Function("index", _spell_from_end, strides=_steps_from_end)
 
 
 def from_end(array: Value, axis: int, item: Any) -> Any:

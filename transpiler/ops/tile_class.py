@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kt.transpiler.ir.types import TileType
-from kt.transpiler.ops import arithmetic, bitcasts, casts, math, ordering, reduce, scans, shapes, slicing
+from kt.transpiler.ops import arithmetic, bitcasts, casts, math, reduce, scans, shapes, slicing
 from kt.transpiler.ops.registry import BUILTINS, METHODS
+from kt.transpiler.ops.sort import argmax, argmin, argsort, sort, topk
 
 
 class Tile:
@@ -36,17 +37,17 @@ class Tile:
     extract = slicing.extract
     insert = slicing.insert
 
-    argmax = ordering.argmax
-    argmin = ordering.argmin
-    argsort = ordering.argsort
+    argmax = argmax
+    argmin = argmin
+    argsort = argsort
     cumprod = scans.cumprod
     cumsum = scans.cumsum
     max = reduce.max_
     min = reduce.min_
     prod = reduce.prod
-    sort = ordering.sort
+    sort = sort
     sum = reduce.sum_
-    topk = ordering.topk
+    topk = topk
 
     abs = arithmetic.abs_
     ceil = math.ceil

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from kt._dtypes import int32
-from kt._errors import TileTypeError, TileValueError
+from kt._core.dtypes import int32
+from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import ArrayType, Shape
 from kt.transpiler.ops import arguments, arrays, atomics, memory, padding_values

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType
-from kt._errors import TileSyntaxError, TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType
+from kt._core.errors import TileSyntaxError, TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Call, If, Jump, Region, Scope
 from kt.transpiler.ir.core import Block, Expression, Value
@@ -52,7 +52,7 @@ class Traced:
                 spelt[value] = cpp.Expr(out.names.local(value.name or "x", from_user=True) if uses[value] else "")
             for op in self.ops:
                 inputs = [spelt[value] for value in op.operands()]
-                spelt[op.result] = op.function.spell(out, op, *inputs) if isinstance(op, Elementwise) else inputs[0]
+                spelt[op.result] = op.function.to_cpp(out, op, *inputs) if isinstance(op, Elementwise) else inputs[0]
                 if op.result.name or uses[op.result] > 1:
                     variable = out.names.local(op.result.name or op.name_hint(), from_user=bool(op.result.name))
                     body.append(cpp.Line(f"const {out.type(op.result.dtype)} {variable} = {spelt[op.result]};"))
@@ -90,7 +90,7 @@ def trace(name: str, function: Callable[..., Any], inputs: Sequence[DType], outp
     for op in flat.ops:
         if inner.isdisjoint(op.operands()):  # it is the same at every call, so the kernel computes it once
             active.block.ops.append(op)
-        elif not isinstance(op, Elementwise | View) or op.result.is_spread:
+        elif not isinstance(op, Elementwise | View) or op.result.is_distributed:
             raise TileTypeError("the function of a scan or a reduction can compute only with scalars", op.location)
         else:
             inner.add(op.result)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt.transpiler.emit import cpp
-from kt.transpiler.ir.core import Expression, Link, Provide, Value
-from kt.transpiler.ir.facts import Interval, Steps
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler import cpp
+from kt.transpiler.ir.core import Convert, Expression, Link, Value
+from kt.transpiler.ir.facts import Interval, Strides
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import Bit, Layout, bit_count, is_power_of_two
@@ -42,18 +42,18 @@ class View(Expression):
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return of(self.source)
 
-    def steps(self, of: Callable[[Value], Steps]) -> Steps | None:
+    def element_strides(self, of: Callable[[Value], Strides]) -> Strides | None:
         places = positions(self.result.shape)
         source = of(self.source)
         by_bit = dict(zip(self.source_layout(places).flat, source.bits, strict=True))
-        return Steps(tuple(by_bit.get(bit, 0) for bit in places.flat), source.proven)
+        return Strides(tuple(by_bit.get(bit, 0) for bit in places.flat), source.proven)
 
     def links(self) -> Iterable[Link]:
         return [Link(self.source, self.result, self.result_layout, lambda at: self.source_layout(at).compacted())]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         if self.result.layout is not None:
-            self.source = provide(self.source, self.source_layout(self.result.layout))
+            self.source = convert(self.source, self.source_layout(self.result.layout))
 
 
 def positions(shape: Shape) -> Layout:

@@ -14,19 +14,19 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from kt._dtypes import int32
+from kt._core.dtypes import int32
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.combiners import Reduction, Scan, Sort, Sweep
 from kt.transpiler.ops.elementwise import Elementwise, applies, known_number
 from kt.transpiler.ops.factories import Iota
 from kt.transpiler.ops.logic import LESS, WHERE, where
 from kt.transpiler.ops.reduce import Fold
-from kt.transpiler.ops.sections import Section
 from kt.transpiler.ops.selections import JOIN
-from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
+from kt.transpiler.ops.subtiles import Section
 from kt.transpiler.ops.views import name_value, underlying
 from kt.transpiler.padding.cases import Case, Cases, Choice, always, combined, simplified
 from kt.transpiler.padding.data import Computation, find_data, moved_axes
@@ -52,10 +52,10 @@ from kt.transpiler.padding.running import find_lines, held
 from kt.transpiler.padding.skipping import skip_in_reduction, skip_in_scan, sort_last
 from kt.transpiler.padding.views import Rearrangement, rearranged
 
-_MOST_BOXES = 8  # beyond this they become one mask, so that their number cannot grow with each operation
+_MAX_BOXES = 8  # beyond this they become one mask, so that their number cannot grow with each operation
 
 
-def skip_absent_elements(kernel: Kernel) -> None:
+def skip_absent_elements(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
     if any(isinstance(op, Fold | Sweep) for op in ops) and any(map(pads_by_default, ops)):
         _Flow(kernel).run()
@@ -64,7 +64,7 @@ def skip_absent_elements(kernel: Kernel) -> None:
 class _Flow:
     """A loop's body is visited until what it carries holds still, so the IR changes only after the last visit."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelIR) -> None:
         self._kernel, self._rooms, self._data = kernel, Rooms(), find_data(kernel.body)
         self._lines = find_lines(kernel.body)
         self._cases: dict[Value, Cases] = {}  # where the path decides what data a tile has
@@ -134,8 +134,8 @@ class _Flow:
             self._presence[result], self._nonzero[result] = presence, nonzero
 
     def _follow_cases(self, op: Op) -> None:
-        tiles = [self._cases_of(value) for value in op.operands() if value.is_spread]
-        if isinstance(op, Elementwise) and op.function is JOIN and not op.inputs[0].is_spread:
+        tiles = [self._cases_of(value) for value in op.operands() if value.is_distributed]
+        if isinstance(op, Elementwise) and op.function is JOIN and not op.inputs[0].is_distributed:
             sides = [self._cases_of(value) for value in op.inputs[1:]]
             choice = Choice.of(sides)
             pairs = zip(*(choice.values(side, self._rooms) for side in sides), strict=True)
@@ -168,7 +168,7 @@ class _Flow:
             cases = itertools.product(x[1], y[1])
             found = (box | a.guards | b.guards for a, b in cases for box in beside(x[0], a.axes, y[0], b.axes))
             boxes = union(found, self._rooms.greater)
-            if len(boxes) > _MOST_BOXES:
+            if len(boxes) > _MAX_BOXES:
                 boxes = (frozenset([as_mask(boxes, max((v.shape for v in operands), key=len), self._rooms)]),)
             return boxes, combined(x[1], y[1])
 
@@ -191,14 +191,14 @@ class _Flow:
         except (ArithmeticError, ValueError):
             return WHOLE
         boxes = union([box for value in tiles for box in self._nonzero_of(value)], self._rooms.greater)
-        return boxes if keeps_zeros and 0 < len(boxes) <= _MOST_BOXES else WHOLE
+        return boxes if keeps_zeros and 0 < len(boxes) <= _MAX_BOXES else WHOLE
 
     def _joined(self, op: Elementwise) -> Presence:
         condition, x, y = op.inputs
         sides, shape = [self._of(x), self._of(y)], op.result.shape
         if set(sides[0]) == set(sides[1]):
             return sides[0]
-        if not condition.is_spread:
+        if not condition.is_distributed:
             merge = Merge.of(sides, ())
             slots = [merge.values(side, op.result, self._rooms) for side in sides]
             return merge.presence([where(condition, a, b) for a, b in zip(*slots, strict=True)])
@@ -262,7 +262,7 @@ class _Flow:
         for jump in jumps:
             self._hand_on(jump, merges)
         for place, result in enumerate(region.results):
-            if result.is_spread and jumps:
+            if result.is_distributed and jumps:
                 self._join_cases(region, jumps, place)
 
     def _join_cases(self, region: Region, jumps: Sequence[Jump], place: int) -> None:
@@ -317,6 +317,6 @@ def _varying_axes(formula: Value) -> Axes:
     """The axes along which a formula may change."""
     op = formula.op
     if isinstance(op, Elementwise | Rearrangement):
-        inner = frozenset().union(*(_varying_axes(value) for value in op.operands() if value.is_spread))
+        inner = frozenset().union(*(_varying_axes(value) for value in op.operands() if value.is_distributed))
         return moved_axes(op, inner) & long_axes(formula.shape)
     return long_axes(formula.shape)

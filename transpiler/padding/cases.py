@@ -12,14 +12,14 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kt._dtypes import int32
+from kt._core.dtypes import int32
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.padding.masks import is_present
 from kt.transpiler.padding.presence import Axes, Box, Edge
 from kt.transpiler.padding.rooms import Rooms
 
-_MOST_CASES = 8  # beyond this a tile has data wherever it may have, so that their number cannot grow without end
+_MAX_CASES = 8  # beyond this a tile has data wherever it may have, so that their number cannot grow without end
 
 
 class Case(NamedTuple):
@@ -42,7 +42,7 @@ def simplified(cases: Iterable[Case]) -> Cases:
         for case in distinct
         if not any(other != case and other.guards <= case.guards and other.axes >= case.axes for other in distinct)
     ]
-    return tuple(kept) if len(kept) <= _MOST_CASES else always(frozenset().union(*(case.axes for case in kept)))
+    return tuple(kept) if len(kept) <= _MAX_CASES else always(frozenset().union(*(case.axes for case in kept)))
 
 
 def combined(x: Cases, y: Cases) -> Cases:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from kt.transpiler.ir.control import Call, Jump, Region
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.combiners import Sweep
 from kt.transpiler.ops.exchange import Repack
 from kt.transpiler.ops.reduce import Fold
-from kt.transpiler.ops.sections import Section
-from kt.transpiler.ops.sweeps import Sweep
+from kt.transpiler.ops.subtiles import Section
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape
 from kt.transpiler.padding.presence import Axes, long_axes, reshaped_axes
 

@@ -10,25 +10,25 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 
-from kt._dtypes import bool_, float32, int8, int32
+from kt._core.dtypes import bool_, float32, int8, int32
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL, SUB, abs_, add
 from kt.transpiler.ops.casts import cast, is_narrow_float
+from kt.transpiler.ops.combiners import Scan, Sweep
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.factories import zeros
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import AND, OR, bitwise_and, bitwise_not, bitwise_or, equal, less, not_equal, where
+from kt.transpiler.ops.mma import Mma
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.scans import cumsum
 from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.shapes import reshaped
-from kt.transpiler.ops.sweeps import Scan, Sweep
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.padding.loads import pads_by_default
 from kt.transpiler.padding.masks import any_along
 from kt.transpiler.padding.views import Rearrangement
-from kt.transpiler.products.functions import Mma
 
 Flags = Mapping[Value, Value]  # each has the shape of its value
 
@@ -43,7 +43,7 @@ def both(flag: Value, condition: Value | None) -> Value:
 
 
 def anywhere(flag: Value) -> Value:
-    return reshaped(any_along(flag, range(len(flag.shape))) if flag.is_spread else flag, ())
+    return reshaped(any_along(flag, range(len(flag.shape))) if flag.is_distributed else flag, ())
 
 
 def depends(op: Op, flags: Flags) -> Value:

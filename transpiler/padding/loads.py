@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kt._dtypes import uint64
-from kt.transpiler.emit.bits import axis_names
+from kt._core.dtypes import uint64
+from kt.transpiler.cpp.bits import axis_names
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.ops import arrays

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import bool_, int32
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import bool_, int32
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from kt._dtypes import bool_, int32
+from kt._core.dtypes import bool_, int32
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.casts import cast

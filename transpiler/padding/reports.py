@@ -14,11 +14,11 @@ import functools
 import math
 from collections.abc import Iterable
 
-from kt._dtypes import bool_, uint64
+from kt._core.dtypes import bool_, uint64
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arrays
 from kt.transpiler.ops.casts import cast
@@ -36,7 +36,7 @@ from kt.transpiler.simt.checks import CheckTile, Test, check
 from kt.transpiler.simt.tiles import FromTile, StoreShared
 
 
-def report_padding(kernel: Kernel) -> None:
+def report_padding(kernel: KernelIR) -> None:
     if origins := _find_origins(kernel.body):
         _Reporter(kernel, origins).run()
 
@@ -46,7 +46,7 @@ def _find_origins(body: Block) -> dict[Value, frozenset[str]]:
     origins = {
         op.result: frozenset([op.operands()[0].name or "an array"])
         for op in body.walk()
-        if pads_by_default(op) and op.result.is_spread  # one element outside its array is a fault of its own
+        if pads_by_default(op) and op.result.is_distributed  # one element outside its array is a fault of its own
     }
     changed = bool(origins)
     while changed:
@@ -61,7 +61,7 @@ def _find_origins(body: Block) -> dict[Value, frozenset[str]]:
 
 
 class _Reporter:
-    def __init__(self, kernel: Kernel, origins: dict[Value, frozenset[str]]) -> None:
+    def __init__(self, kernel: KernelIR, origins: dict[Value, frozenset[str]]) -> None:
         self._kernel, self._origins, self._rooms = kernel, origins, Rooms()
         self._flags: dict[Value, Value] = {}
 

@@ -8,8 +8,8 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from kt._dtypes import DType, int32
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, int32
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops.arithmetic import add, maximum, minimum, mul, sub
@@ -27,14 +27,14 @@ _KEY_DEPTH = 6
 def _counting(name: str) -> Function:
     """A function of an array's extent, a tile's place and the tile's extent, which it does not exceed."""
 
-    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
         out.include("room")
         return cpp.call(f"kt::{name}", *inputs)
 
     def interval(extent: Interval, place: Interval, size: Interval) -> Interval:
         return Interval(0, size.high)
 
-    return Function(name, spell, interval)
+    return Function(name, to_cpp, interval)
 
 
 _INSIDE_TILE, _INSIDE_FROM = _counting("elements_inside"), _counting("elements_before_end")

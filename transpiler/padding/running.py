@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from kt.transpiler.ir.control import Jump, Region
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.types import Shape
+from kt.transpiler.ops.combiners import Scan
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.exchange import Repack
 from kt.transpiler.ops.logic import not_equal
 from kt.transpiler.ops.scans import cumsum
-from kt.transpiler.ops.sections import Repeat, Section
 from kt.transpiler.ops.shapes import reshaped
-from kt.transpiler.ops.sweeps import Scan
+from kt.transpiler.ops.subtiles import Repeat, Section
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape
 from kt.transpiler.padding.data import moved_axes, passed
 from kt.transpiler.padding.masks import as_mask, at_best

@@ -6,18 +6,18 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from kt._dtypes import float32, int32
+from kt._core.dtypes import float32, int32
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops.arithmetic import add, sub
 from kt.transpiler.ops.casts import cast, is_narrow_float
+from kt.transpiler.ops.combiners import Reduction, Scan, Sort, Sweep
 from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.logic import bitwise_and, less, where
 from kt.transpiler.ops.reduce import Fold, max_, sum_
 from kt.transpiler.ops.shapes import broadcast
-from kt.transpiler.ops.sweeps import Reduction, Scan, Sort, Sweep
 from kt.transpiler.ops.views import name_value
 from kt.transpiler.padding.masks import is_present, reduced, run_along, taking_part
 from kt.transpiler.padding.presence import Bound, Edge, Mask, Presence, axes_of, bounds_of, union

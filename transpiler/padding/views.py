@@ -8,8 +8,8 @@ from kt.transpiler.ir.builder import build
 from kt.transpiler.layout.registers import bit_count
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.exchange import Repack
-from kt.transpiler.ops.sections import Repeat, Section
 from kt.transpiler.ops.shapes import broadcast
+from kt.transpiler.ops.subtiles import Repeat, Section
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape
 from kt.transpiler.padding.data import moved_axes
 from kt.transpiler.padding.masks import as_mask

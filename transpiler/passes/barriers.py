@@ -17,18 +17,18 @@ from collections import defaultdict
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To, escapes
 from kt.transpiler.ir.core import EACH_THREAD, Access, Block, Op
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.exchange import Barrier
 
 Pending = frozenset[Access]  # what some thread may have done since the last barrier
 
 
-def insert_barriers(kernel: Kernel) -> None:
+def insert_barriers(kernel: KernelIR) -> None:
     _Inserter(kernel).visit(kernel.body, frozenset())
 
 
 class _Inserter:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelIR) -> None:
         self._kernel = kernel
         self._arriving: defaultdict[tuple[Op | None, To], Pending] = defaultdict(frozenset)
         self._divergent = Uniformity(kernel.body).divergent if kernel.options.block else {}

@@ -10,11 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kt.transpiler import cpp
 from kt.transpiler.analysis.dependence import inputs_of
-from kt.transpiler.emit import cpp
-from kt.transpiler.ir.control import While, close_calls
+from kt.transpiler.ir.control import While, capture_call_arguments
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.grid import BlockIndex
@@ -31,7 +31,7 @@ class RowMajorIndex(BlockIndex):
         return cpp.Expr(f"kt::row_major_block().{'xy'[self.axis]}")
 
 
-def order_blocks(kernel: Kernel) -> None:
+def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
     # Blocks that wait for each other may count on the order in which they start.
     if kernel.products or kernel.options.block or any(op.orders_memory or isinstance(op, While) for op in ops):
@@ -42,10 +42,10 @@ def order_blocks(kernel: Kernel) -> None:
     if largest > 1 and all(_runs_along_y(op, axes) for op in accesses if op.pattern.tile.size == largest):
         for axis in (1, 0):
             _reorder(kernel, [op for op in ops if type(op) is BlockIndex and op.axis == axis])
-        close_calls(kernel.body)
+        capture_call_arguments(kernel.body)
 
 
-def _reorder(kernel: Kernel, reads: list[BlockIndex]) -> None:
+def _reorder(kernel: KernelIR, reads: list[BlockIndex]) -> None:
     """Compute an index once, at the start."""
     if reads:
         ordered = RowMajorIndex(reads[0].axis).at(reads[0])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import While
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops import arithmetic
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
@@ -24,7 +24,7 @@ from kt.transpiler.simt.elements import ElementAccess
 _DIVISIONS = (arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV)
 
 
-def insert_checks(kernel: Kernel) -> None:
+def insert_checks(kernel: KernelIR) -> None:
     if not kernel.options.checked:
         return
     ops = list(kernel.body.walk())
@@ -52,7 +52,7 @@ def divisor_of(op: Op) -> Value | None:
     return op.operands()[1] if is_division and not constant_of(op.operands()[1]) else None
 
 
-def _checked(kernel: Kernel, op: Op) -> list[Op]:
+def _checked(kernel: KernelIR, op: Op) -> list[Op]:
     with building(kernel, op) as tests:
         if isinstance(op, Assert):
             check(Test("assert", op.message, ends_thread=True), None, [op.condition])

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from kt.transpiler.ir.control import If, ending
 from kt.transpiler.ir.core import Expression, Op, Query, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.simt.choices import Choice
 
 
-def flatten_choices(kernel: Kernel) -> None:
+def flatten_choices(kernel: KernelIR) -> None:
     if kernel.options.block is None or kernel.options.checked:
         return
     users = kernel.body.users()

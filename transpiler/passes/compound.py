@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from kt._errors import TileTypeError
-from kt.transpiler.ir.kernel import Kernel
+from kt._core.errors import TileTypeError
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 
 
-def refuse_compound_tiles(kernel: Kernel) -> None:
+def refuse_compound_tiles(kernel: KernelIR) -> None:
     for op in kernel.body.walk():
         for value in (*op.operands(), *op.results):
             if isinstance(value.type, TileType) and value.dtype.is_compound and (value.shape or not op.per_thread):

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 
-from kt._errors import TileTypeError, TileValueError
-from kt._target import WARP
+from kt._core.errors import TileTypeError, TileValueError
+from kt._core.target import WARP
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import For, If, Jump, Region
 from kt.transpiler.ir.core import Op
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.simt.barriers import Sync
 
 
-def check_convergence(kernel: Kernel) -> None:
+def check_convergence(kernel: KernelIR) -> None:
     if kernel.options.block is None:
         return
     uniformity, threads = Uniformity(kernel.body), math.prod(kernel.options.block)
@@ -45,7 +45,7 @@ def check_convergence(kernel: Kernel) -> None:
 
 
 def needs_the_block(op: Op) -> bool:
-    has_tiles = any(value.is_spread for value in (*op.operands(), *op.results))
+    has_tiles = any(value.is_distributed for value in (*op.operands(), *op.results))
     return has_tiles or not (op.per_thread or isinstance(op, Gather))
 
 

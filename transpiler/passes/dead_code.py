@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from kt.transpiler.analysis.dependence import Dependences, Node
 from kt.transpiler.ir.control import Call, Jump, Loop, Region, While
 from kt.transpiler.ir.core import Block, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 
 
-def remove_dead_code(kernel: Kernel) -> None:
+def remove_dead_code(kernel: KernelIR) -> None:
     effects = [op for op in kernel.body.walk() if op.has_effect or isinstance(op, While)]
     keep_only(kernel.body, Dependences(kernel.body).slice(effects))
 

@@ -9,19 +9,19 @@ A batch of loads ends where their tiles would crowd the registers. Assumes that 
 
 from __future__ import annotations
 
-from kt._target import REGISTER_FILE
+from kt._core.target import REGISTER_FILE
 from kt.transpiler.ir.core import Expression, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 
-_MOST_REGISTERS = 96  # of one thread, for one batch
+_MAX_REGISTERS = 96  # of one thread, for one batch
 
 
-def start_loads_early(kernel: Kernel) -> None:
-    most_bytes = 4 * min(_MOST_REGISTERS * kernel.group.count, REGISTER_FILE // 2)
+def start_loads_early(kernel: KernelIR) -> None:
+    most_bytes = 4 * min(_MAX_REGISTERS * kernel.group.count, REGISTER_FILE // 2)
     for block in kernel.body.walk_blocks():
         ops: list[Op] = []
         since_load: list[Op] | None = None  # the expressions since the last load, if there was nothing else

@@ -7,12 +7,12 @@ read(x, j)            =>    read(x, i)
 from __future__ import annotations
 
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.casts import before_resizing
 from kt.transpiler.ops.views import name_value
 
 
-def drop_idle_casts(kernel: Kernel) -> None:
+def drop_idle_casts(kernel: KernelIR) -> None:
     sources: dict[Value, Value] = {}
     for value in kernel.body.defined():
         if (source := before_resizing(value)) is not value:

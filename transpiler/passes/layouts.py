@@ -16,27 +16,27 @@ from collections.abc import Callable, Collection
 
 from kt.transpiler.analysis.formulas import find_formulas
 from kt.transpiler.ir.core import Anchor, Block, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.layout import blocked
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.elementwise import COPY, Elementwise
-from kt.transpiler.ops.exchange import Exchange
+from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.views import View, through_views
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.held_formulas import HeldFormulas
 
 
-def assign_layouts(kernel: Kernel) -> None:
+def assign_layouts(kernel: KernelIR) -> None:
     formulas = find_formulas(kernel.body)
     tiles = [value for value in kernel.body.defined() if isinstance(value.type, TileType) and value not in formulas]
     for value in tiles:
-        value.layout = None if value.is_spread else Layout.whole(value.shape)
+        value.layout = None if value.is_distributed else Layout.whole(value.shape)
 
     anchors = [anchor for op in kernel.body.walk() for anchor in op.anchors(kernel)]
     threads = kernel.group.count
-    anchors += [Anchor(v, blocked.blocked(v.shape, threads), (0, v.tile.size)) for v in tiles if v.is_spread]
+    anchors += [Anchor(v, blocked.blocked(v.shape, threads), (0, v.tile.size)) for v in tiles if v.is_distributed]
     _flow(kernel.body, sorted(anchors, key=lambda anchor: anchor.priority, reverse=True), formulas)
     _Settler(kernel, formulas).run()
     kernel.has_layouts = True
@@ -59,7 +59,7 @@ def _flow(body: Block, anchors: list[Anchor], formulas: Collection[Value]) -> No
 
 
 class _Settler:
-    def __init__(self, kernel: Kernel, formulas: Collection[Value]) -> None:
+    def __init__(self, kernel: KernelIR, formulas: Collection[Value]) -> None:
         self._kernel = kernel
         self._users = kernel.body.users()
         self._exchanged: dict[tuple[Value, Layout], Value] = {}
@@ -70,7 +70,7 @@ class _Settler:
     def run(self) -> None:
         for op in self._kernel.body.walk():
             self._user = op
-            op.settle(self._kernel, self._provide)
+            op.resolve_layouts(self._kernel, self._provide)
         for block in self._kernel.body.walk_blocks():
             ops = self._exchanges_of(block.parameters)
             for op in block.ops:
@@ -118,8 +118,8 @@ class _Settler:
     def _exchange(self, value: Value, layout: Layout) -> Value:
         """Convert a tile where it is made, which is once for all its users and outside their loops."""
         if (value, layout) not in self._exchanged:
-            source = self._stored(value, value.placed, at_definition=True)
-            exchange = Exchange(source).at(self._user)
+            source = self._stored(value, value.assigned_layout, at_definition=True)
+            exchange = ConvertLayout(source).at(self._user)
             exchange.result.layout = layout
             self._after[source].append(exchange)
             self._exchanged[value, layout] = exchange.result

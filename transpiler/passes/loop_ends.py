@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kt._dtypes import int32, int64
+from kt._core.dtypes import int32, int64
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.analysis.speculation import can_speculate

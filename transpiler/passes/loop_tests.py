@@ -19,7 +19,7 @@ from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import For, If, Jump, Loop, ending
 from kt.transpiler.ir.core import Block, Op, Statement, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arrays
 from kt.transpiler.ops.arguments import Operand
@@ -34,7 +34,7 @@ from kt.transpiler.passes.subscripts import drop_proven_tests
 from kt.transpiler.simt.elements import ElementAccess, Read, known_extents
 
 
-def hoist_tests_to_loop_ends(kernel: Kernel) -> None:
+def hoist_tests_to_loop_ends(kernel: KernelIR) -> None:
     if loops := _loops_with_tests(kernel):
         ranges = Ranges(kernel.body)
         for loop in loops:
@@ -45,14 +45,14 @@ def hoist_tests_to_loop_ends(kernel: Kernel) -> None:
         drop_proven_tests(kernel)
 
 
-def defer_tests_of_reads(kernel: Kernel) -> None:
+def defer_tests_of_reads(kernel: KernelIR) -> None:
     for loop in _loops_with_tests(kernel):
         tests = _defer_reads(kernel, loop)
         tests = _if_it_runs(kernel, loop, tests, "The loop has skipped any read that was out of range.")
         kernel.body.replace(loop, [loop, *tests])
 
 
-def _loops_with_tests(kernel: Kernel) -> list[For]:
+def _loops_with_tests(kernel: KernelIR) -> list[For]:
     if not kernel.tunes_subscripts:
         return []
     loops = (op for op in kernel.body.walk() if isinstance(op, For))
@@ -63,7 +63,7 @@ def _has_test(op: Op) -> bool:
     return isinstance(op, RequireInside) or (isinstance(op, ElementAccess) and bool(op.tested) and not op.owned)
 
 
-def _if_it_runs(kernel: Kernel, loop: For, ops: list[Op], comment: str) -> list[Op]:
+def _if_it_runs(kernel: KernelIR, loop: For, ops: list[Op], comment: str) -> list[Op]:
     if not ops:
         return []
     with building(kernel, loop) as guarded:
@@ -82,7 +82,7 @@ def _extent(array: Value, axis: int) -> Operand:
     return arrays.extent(array, axis) if known is None else known
 
 
-def _tests_at_ends(kernel: Kernel, loop: For, ranges: Ranges) -> Iterator[Op]:
+def _tests_at_ends(kernel: KernelIR, loop: For, ranges: Ranges) -> Iterator[Op]:
     ends, done = LoopEnds(loop, ranges.bounds), set[object]()
 
     def moved(op: RequireInside | ElementAccess, name: str, index: Value, extent: Operand, key: object) -> bool:
@@ -120,7 +120,7 @@ def _is_proven(op: Op) -> bool:
     return isinstance(op, RequireInside) and len(op.indices) == len(op.excused)
 
 
-def _defer_reads(kernel: Kernel, loop: For) -> list[Op]:
+def _defer_reads(kernel: KernelIR, loop: For) -> list[Op]:
     """Return the tests that follow the loop. It carries an index for each: 0, or the last that was out of range."""
     tests: list[Op] = []
     for op in list(_deferrable(loop)) if constant_of(loop.step) else ():

@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import functools
 
-from kt._dtypes import bool_, int32
+from kt._core.dtypes import bool_, int32
 from kt.transpiler.analysis.ranges import Ranges
 from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, Jump, Loop, Region, Versions
 from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.logic import bitwise_and, less_equal
@@ -28,7 +28,7 @@ from kt.transpiler.simt.elements import ElementAccess
 _COMMENT = "The loop has a faster version for the usual case, in which no index counts from the end."
 
 
-def version_loops(kernel: Kernel) -> None:
+def version_loops(kernel: KernelIR) -> None:
     if not kernel.tunes_subscripts:
         return
     loops = [op for op in kernel.body.walk() if isinstance(op, For) and is_plain(op) and _subscripts_of(op)]
@@ -47,10 +47,10 @@ def _subscripts_of(loop: For) -> list[ElementAccess]:
 def _is_a_threads_own(op: Op) -> bool:
     """Whether threads in different versions can each do it alone."""
     is_alone = isinstance(op, Expression | ElementAccess | RequireInside | Region | Jump) and can_speculate(op)
-    return is_alone and not any(value.is_spread for value in (*op.operands(), *op.results))
+    return is_alone and not any(value.is_distributed for value in (*op.operands(), *op.results))
 
 
-def _version(kernel: Kernel, loop: For, ranges: Ranges) -> None:
+def _version(kernel: KernelIR, loop: For, ranges: Ranges) -> None:
     ends, from_start = LoopEnds(loop, ranges.bounds), Value(TileType(bool_), "from_start")
     tests: dict[object, list[Value]] = {}
     with building(kernel, loop) as ops:

@@ -16,11 +16,11 @@ from collections import defaultdict
 
 from kt.transpiler.analysis.places import Place, Places
 from kt.transpiler.analysis.warp_uniformity import WarpUniformity
-from kt.transpiler.foreign.calls import ForeignCall
+from kt.transpiler.extern.calls import ForeignCall
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import close_calls
+from kt.transpiler.ir.control import capture_call_arguments
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.logic import not_equal
 from kt.transpiler.ops.printing import assert_
 from kt.transpiler.passes.convergence import needs_the_block
@@ -35,7 +35,7 @@ _TWO_READINGS = (
 _NOT_ALL_OF_MASK = "the mask of this warp operation names lanes that do not come to it"
 
 
-def insert_meetings(kernel: Kernel) -> None:
+def insert_meetings(kernel: KernelIR) -> None:
     ops = [op for op in kernel.body.walk() if isinstance(op, WarpOp) and op.waits]
     if kernel.options.block and any(op.mask is None for op in ops):
         uniformity = WarpUniformity(kernel.body, kernel.options.block)
@@ -66,7 +66,7 @@ def _needing_meetings(places: Places) -> list[WarpOp]:
 
 
 class _Meetings:
-    def __init__(self, kernel: Kernel, uniformity: WarpUniformity, places: Places) -> None:
+    def __init__(self, kernel: KernelIR, uniformity: WarpUniformity, places: Places) -> None:
         self._kernel, self._uniformity, self._places = kernel, uniformity, places
         likenesses = dict.fromkeys(place.likeness for place in places.operations)
         self._kinds = {likeness: kind for kind, likeness in enumerate(likenesses, 1)}
@@ -98,7 +98,7 @@ class _Meetings:
                 before[op].append(ForgetMeetings(self._past).at(op))
         for block in list(body.walk_blocks()):
             block.ops = [each for op in block.ops for each in (*before.get(op, ()), op)]
-        close_calls(body)
+        capture_call_arguments(body)
 
     def _settles(self, op: Op) -> bool:
         """Whether even CUDA would let no operation before this one meet one after it."""

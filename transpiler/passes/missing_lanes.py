@@ -18,14 +18,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from kt._dtypes import bool_, uint32
-from kt._target import WARP
+from kt._core.dtypes import bool_, uint32
+from kt._core.target import WARP
+from kt.transpiler import cpp
 from kt.transpiler.analysis.warp_uniformity import WarpUniformity
-from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Expression, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.constants import constant, constant_of
@@ -56,7 +56,7 @@ def _spell_source_test(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.
 _SOURCE_TESTS = {name: Function(f"can_{name}", _spell_source_test) for name in _SOURCES}
 
 
-def check_missing_lanes(kernel: Kernel) -> None:
+def check_missing_lanes(kernel: KernelIR) -> None:
     if kernel.options.block and (kernel.options.check_bounds or kernel.options.checked):
         if shuffles := [op for op in kernel.body.walk() if isinstance(op, Collective) and _is_shuffle(op)]:
             _Flags(kernel, shuffles).insert()
@@ -82,7 +82,7 @@ def _handed_on(op: Op) -> Iterable[tuple[Value, Value]]:
         return op.passed()
     if isinstance(op, Collective) and _is_shuffle(op):
         return [(op.result, op.inputs[0])]
-    if isinstance(op, Expression) and isinstance(op.result.type, TileType) and not op.result.is_spread:
+    if isinstance(op, Expression) and isinstance(op.result.type, TileType) and not op.result.is_distributed:
         return [(op.result, value) for value in op.operands()]
     if isinstance(op, For):  # its results and its carried values go in pairs
         return [*op.merges(), *zip(op.carried, op.results, strict=True)]
@@ -99,7 +99,7 @@ def _consumed(op: Op) -> Sequence[Value]:
 
 
 class _Flags:
-    def __init__(self, kernel: Kernel, shuffles: list[Collective]) -> None:
+    def __init__(self, kernel: KernelIR, shuffles: list[Collective]) -> None:
         assert kernel.options.block
         self._kernel, self._is_ragged = kernel, math.prod(kernel.options.block) % WARP != 0
         has_masks = any(op.mask for op in shuffles)

@@ -11,13 +11,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kt._dtypes import float32, float64, int32
+from kt._core.dtypes import float32, float64, int32
+from kt.transpiler import cpp
 from kt.transpiler.analysis.guards import GuardedBounds
-from kt.transpiler.emit import cpp
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import SIZED
 from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.casts import CAST, cast
@@ -45,7 +45,7 @@ def _spell(out: Emitter, op: Elementwise, x: cpp.Expr, y: cpp.Expr) -> cpp.Expr:
 _TRUE_POWER = Function("pow", _spell, is_costly=True)
 
 
-def compute_negative_powers(kernel: Kernel) -> None:
+def compute_negative_powers(kernel: KernelIR) -> None:
     ops = [op for op in kernel.body.walk() if isinstance(op, Elementwise)]
     if not (powers := [op for op in ops if may_be_fraction(op.result)]):
         return
@@ -60,7 +60,7 @@ def compute_negative_powers(kernel: Kernel) -> None:
     chosen = reached([*meant, *(value for op in users for value in op.inputs)], longer.sources, within=fractions)
     others = [op for op in kernel.body.walk() if op not in users and not meant.isdisjoint(op.operands())]
     # A tile of powers would be slow in float64, which only a result that is compared or truncated needs.
-    is_short = all(op.dtype.is_float and op.dtype is not float64 and op.result.is_spread for op in users)
+    is_short = all(op.dtype.is_float and op.dtype is not float64 and op.result.is_distributed for op in users)
     twins = Twins(kernel, chosen, float32 if is_short and not meant else float64, {INTEGER_POWER: _TRUE_POWER})
     for op in (*users, *others):
         with building(kernel, op) as before:
@@ -80,5 +80,5 @@ def _is_negated(exponent: Value) -> bool:
 def _wants_a_float(op: Elementwise, meant: set[Value]) -> bool:
     if op.function is CAST:
         return not op.dtype.is_integer
-    is_cheap_and_exact = op.inputs[0].dtype is int32 and not op.result.is_spread
+    is_cheap_and_exact = op.inputs[0].dtype is int32 and not op.result.is_distributed
     return op.function in logic.COMPARISONS and (is_cheap_and_exact or not meant.isdisjoint(op.inputs))

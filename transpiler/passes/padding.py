@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.combiners import Sweep
 from kt.transpiler.ops.gather import Indexed
-from kt.transpiler.ops.sweeps import Sweep
 from kt.transpiler.padding.absence import skip_absent_elements
 from kt.transpiler.padding.reports import report_padding
 
 
-def resolve_padding(kernel: Kernel) -> None:
+def resolve_padding(kernel: KernelIR) -> None:
     skip_absent_elements(kernel)
     if kernel.options.checked:
         report_padding(kernel)

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kt.transpiler import cpp
 from kt.transpiler.analysis.uniformity import Uniformity
-from kt.transpiler.emit import cpp
 from kt.transpiler.ir.control import For, To, jumps_to
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.constants import constant_of
@@ -49,7 +49,7 @@ class Spread(Op):
         out.define(self.result, cpp.ternary(others, zero, out.registers(self.whole)), "part")
 
 
-def keep_sums_partial(kernel: Kernel) -> None:
+def keep_sums_partial(kernel: KernelIR) -> None:
     # In a thread kernel a scalar may be each thread's own sum, by its start or its scaling, and no part of the block's.
     own = Uniformity(kernel.body).varying if kernel.options.block else {}
     for loop in reversed([op for op in kernel.body.walk() if isinstance(op, For)]):  # inner loops first
@@ -75,12 +75,12 @@ def _added_combine(loop: For, carried: Value, following: Value, users: dict[Valu
         combine = added.op
         if kept is carried and isinstance(combine, Combine) and combine in loop.body.ops and len(users[added]) == 1:
             is_plain = combine.combiner.function is ADD and not (combine.combiner.rounding or combine.combiner.flush)
-            if is_plain and added.placed.flat == carried.placed.flat:
+            if is_plain and added.assigned_layout.flat == carried.assigned_layout.flat:
                 return combine
     return None
 
 
-def _defer(kernel: Kernel, loop: For, slot: int, combine: Combine) -> None:
+def _defer(kernel: KernelIR, loop: For, slot: int, combine: Combine) -> None:
     loop.body.ops.remove(combine)
     loop.body.replace_uses({combine.result: combine.partial})
     partial, start = loop.results[slot], loop.initial[slot]

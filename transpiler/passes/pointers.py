@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.ops.pointers import AddressOf
 
 
-def alias_pointers(kernel: Kernel) -> None:
+def alias_pointers(kernel: KernelIR) -> None:
     taken = [op.array.type for op in kernel.body.walk() if isinstance(op, AddressOf) and not op.array.spec.read_only]
     arguments = frozenset(argument for type in taken if isinstance(type, ArrayType) for argument in type.arguments)
     if not arguments:

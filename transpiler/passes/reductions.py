@@ -6,12 +6,12 @@ top = fold(scores)    =>    partial = fold(scores); top = combine(partial, threa
 from __future__ import annotations
 
 from kt.transpiler.ir.core import Op
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import LANE_BITS
 from kt.transpiler.ops.reduce import Combine, Fold
 
 
-def split_reductions(kernel: Kernel) -> None:
+def split_reductions(kernel: KernelIR) -> None:
     for block in kernel.body.walk_blocks():
         block.ops = [each for op in block.ops for each in _split(op, kernel.group.count)]
 

@@ -10,15 +10,15 @@ for ...:
 
 from __future__ import annotations
 
-from kt._errors import TileValueError
+from kt._core.errors import TileValueError
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.simt.buffers import Allocate
 from kt.transpiler.simt.clusters import InBlock
 
 
-def refuse_carried_shared_arrays(kernel: Kernel) -> None:
+def refuse_carried_shared_arrays(kernel: KernelIR) -> None:
     for loop in kernel.body.walk() if kernel.options.block else ():
         if isinstance(loop, Loop):
             origins = _origins(list(loop.body.walk()))

@@ -8,13 +8,13 @@ if 0 < i < len(x):                      if 0 < i < len(x):
 from __future__ import annotations
 
 from kt.transpiler.analysis.ranges import Ranges, Term
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.simt.elements import ElementAccess, known_extents
 
 
-def simplify_subscripts(kernel: Kernel) -> None:
+def simplify_subscripts(kernel: KernelIR) -> None:
     if accesses := [op for op in kernel.body.walk() if isinstance(op, ElementAccess)]:
         ranges, is_tested = Ranges(kernel.body), kernel.options.check_bounds and not kernel.options.checked
         for op in accesses:
@@ -23,7 +23,7 @@ def simplify_subscripts(kernel: Kernel) -> None:
     drop_proven_tests(kernel)
 
 
-def drop_proven_tests(kernel: Kernel) -> None:
+def drop_proven_tests(kernel: KernelIR) -> None:
     """Checked mode keeps them, since it reports all the indices of a subscript together."""
     tests = [op for op in kernel.body.walk() if isinstance(op, RequireInside)]
     if tests and not kernel.options.checked:

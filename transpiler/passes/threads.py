@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from kt._target import MAX_THREADS, WARP
+from kt._core.target import MAX_THREADS, WARP
 from kt.transpiler.analysis.formulas import find_formulas
-from kt.transpiler.ir.kernel import Group, Kernel
+from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.layout.registers import bit_count
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.memory import Load, Store
@@ -17,13 +17,13 @@ _USUAL_THREADS = 128  # smaller blocks cannot fill a multiprocessor, which holds
 _ELEMENTS_A_THREAD = 32  # beyond this, registers start to limit how many blocks are resident
 
 
-def choose_threads(kernel: Kernel) -> None:
+def choose_threads(kernel: KernelIR) -> None:
     if block := kernel.options.block:
         _as_declared(kernel, block)
         return
     formulas = find_formulas(kernel.body)
     patterns = [op.pattern for op in kernel.body.walk() if isinstance(op, Load | Store | Indexed)]
-    shapes = [value.shape for value in kernel.body.defined() if value.is_spread and value not in formulas]
+    shapes = [value.shape for value in kernel.body.defined() if value.is_distributed and value not in formulas]
     shapes += [op.source.shape for op in kernel.body.walk() if isinstance(op, Fold)]
     shapes += [pattern.tile.shape for pattern in patterns]
     elements = max((1 << sum(map(bit_count, shape)) for shape in shapes), default=1)
@@ -35,7 +35,7 @@ def choose_threads(kernel: Kernel) -> None:
     kernel.group, kernel.threads = Group(threads), threads
 
 
-def _as_declared(kernel: Kernel, block: tuple[int, int, int]) -> None:
+def _as_declared(kernel: KernelIR, block: tuple[int, int, int]) -> None:
     threads = math.prod(block)
     kernel.group, kernel.threads, kernel.cluster = Group(threads), threads, kernel.options.cluster or 1
     if threads > block[0] and kernel.options.max_tier in (None, "wgmma"):  # warpgroups number their warps along x

@@ -13,18 +13,18 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from kt._dtypes import DType
+from kt._core.dtypes import DType
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, For, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.casts import CAST, cast
 from kt.transpiler.ops.constants import Constant, constant
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.exchange import Repack
 from kt.transpiler.ops.reduce import Fold
-from kt.transpiler.ops.sections import Repeat, Section
+from kt.transpiler.ops.subtiles import Repeat, Section
 from kt.transpiler.ops.views import View
 from kt.transpiler.simt.warps import Collective
 
@@ -74,7 +74,7 @@ def reached(starts: Iterable[Value], *edges: Edges, within: Collection[Value] | 
 class Twins:
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: KernelIR,
         chosen: Collection[Value],
         dtype: DType,
         functions: Mapping[Function, Function] | None = None,

@@ -14,22 +14,22 @@ import math
 
 from kt.transpiler.ir.control import For, Loop
 from kt.transpiler.ir.core import Block, Op
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.simt.elements import Read
 
-_MOST_OPERATIONS = 2000  # once unrolled; a 7 x 7 convolution fits
+_MAX_OPERATIONS = 2000  # once unrolled; a 7 x 7 convolution fits
 
 
-def unroll_small_nests(kernel: Kernel) -> None:
+def unroll_small_nests(kernel: KernelIR) -> None:
     if not kernel.tunes_subscripts:
         return
     for loop in (op for op in kernel.body.walk() if isinstance(op, For)):
         inside = list(loop.body.walk())
         is_nest = any(isinstance(op, For) for op in inside)
         reads = any(isinstance(op, Read) and op.space is None for op in inside)
-        if is_nest and reads and not any(value.is_spread for value in loop.body.defined()):
-            loop.unroll_whole = _unrolled_size(Block([], [loop])) <= _MOST_OPERATIONS
+        if is_nest and reads and not any(value.is_distributed for value in loop.body.defined()):
+            loop.unroll_whole = _unrolled_size(Block([], [loop])) <= _MAX_OPERATIONS
 
 
 def _unrolled_size(block: Block) -> float:

@@ -16,14 +16,14 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from kt._dtypes import DType, bool_, int32, int64
+from kt._core.dtypes import DType, bool_, int32, int64
 from kt.transpiler.analysis.entry_tests import EntryTests, Tests, needed, sides
 from kt.transpiler.analysis.linear import Linear, Symbol
 from kt.transpiler.analysis.ranges import MAX, MIN, Ranges
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import Call, Jump, Loop, Versions, enclosing, ending
 from kt.transpiler.ir.core import Block, Op, Statement, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import logic
 from kt.transpiler.ops.arithmetic import ADD, MUL, SUB
@@ -34,13 +34,13 @@ from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.simt.elements import ElementAccess
 
 _FEWEST_ACCESSES = 4  # outside loops, that are worth a second version
-_MOST_TESTS = 32  # since every thread makes them all
+_MAX_TESTS = 32  # since every thread makes them all
 _COMMENT = "Where this holds, the subscripts that are marked `in_range` need no test and do not count from the end."
 
 
-def version_kernel(kernel: Kernel) -> None:
+def version_kernel(kernel: KernelIR) -> None:
     ops = [op for op in kernel.body.walk() if isinstance(op, RequireInside | ElementAccess) and _costly_axes(op)]
-    if not ops or not kernel.tunes_subscripts or any(value.is_spread for value in kernel.body.defined()):
+    if not ops or not kernel.tunes_subscripts or any(value.is_distributed for value in kernel.body.defined()):
         return
     entry, paths = EntryTests(kernel.body, Ranges(kernel.body)), enclosing(kernel.body)
     in_loops = {op for op in ops if any(isinstance(outer, Loop) for outer in paths[op])}
@@ -48,7 +48,7 @@ def version_kernel(kernel: Kernel) -> None:
     tests: list[Linear] = []
     for op in sorted(ops, key=lambda op: op not in in_loops):
         found = dict(_tests_by_axis(op, entry))
-        if len({test.terms for test in itertools.chain(tests, *found.values())}) > _MOST_TESTS:
+        if len({test.terms for test in itertools.chain(tests, *found.values())}) > _MAX_TESTS:
             covered = {} if in_loops.isdisjoint(covered) else covered
             break
         if isinstance(op, ElementAccess):
@@ -81,7 +81,9 @@ def _tests_by_axis(op: RequireInside | ElementAccess, entry: EntryTests) -> Iter
             yield axis, tests
 
 
-def _split(kernel: Kernel, covered: dict[RequireInside | ElementAccess, tuple[int, ...]], tests: list[Linear]) -> None:
+def _split(
+    kernel: KernelIR, covered: dict[RequireInside | ElementAccess, tuple[int, ...]], tests: list[Linear]
+) -> None:
     in_range = Value(TileType(bool_), "in_range")
     for op, axes in covered.items():
         op.unless, op.excused = in_range, axes

@@ -11,14 +11,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kt._dtypes import int32, int64, uint64
-from kt._target import WARP
+from kt._core.dtypes import int32, int64, uint64
+from kt._core.target import WARP
 from kt.transpiler.analysis.guards import GuardedBounds
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Region
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.facts import Interval
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arithmetic, logic
 from kt.transpiler.ops.bounds import RequireInside
@@ -47,7 +47,7 @@ _FUNCTIONS = (
 )
 
 
-def widen_integers(kernel: Kernel) -> None:
+def widen_integers(kernel: KernelIR) -> None:
     wanted = [value for op in kernel.body.walk() for value in _wanted_wide(op) if _is_unsized(value)]
     if not wanted:
         return
@@ -60,12 +60,12 @@ def widen_integers(kernel: Kernel) -> None:
         _use_twins(kernel, chosen, Twins(kernel, chosen, int64))
 
 
-def unsized_flow(kernel: Kernel, excluded: Iterable[Value] = ()) -> Flow:
+def unsized_flow(kernel: KernelIR, excluded: Iterable[Value] = ()) -> Flow:
     left_out = set(excluded)
     return Flow(kernel.body, _FUNCTIONS, lambda value: _is_unsized(value) and value not in left_out)
 
 
-def may_wrap(kernel: Kernel, flow: Flow) -> set[Value]:
+def may_wrap(kernel: KernelIR, flow: Flow) -> set[Value]:
     """The unsized integers that may be other in int32 than they are in Python."""
     bounds = GuardedBounds(kernel.body)
     return reached((value for value in flow.sources if _may_overflow(value.op, bounds)), flow.results)
@@ -101,7 +101,7 @@ def _wanted_wide(op: Op) -> Iterable[Value]:
     return indices_of(op) if is_huge else ()
 
 
-def _use_twins(kernel: Kernel, chosen: set[Value], twins: Twins) -> None:
+def _use_twins(kernel: KernelIR, chosen: set[Value], twins: Twins) -> None:
     for block in kernel.body.walk_blocks():
         ops: list[Op] = []
         for op in block.ops:

@@ -9,10 +9,10 @@ Assumes that `widen_integers` has run, so that such an index is one into an arra
 
 from __future__ import annotations
 
-from kt._dtypes import int64
+from kt._core.dtypes import int64
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import For
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import equal
@@ -23,7 +23,7 @@ from kt.transpiler.simt.checks import Test, check
 _TEST = Test("assert", "an index wrapped round in int32; make one of its factors a `kt.int64`")
 
 
-def check_wrapped_indices(kernel: Kernel) -> None:
+def check_wrapped_indices(kernel: KernelIR) -> None:
     if not kernel.options.checked:
         return
     ops = list(kernel.body.walk())

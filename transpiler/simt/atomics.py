@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import TileType, Type

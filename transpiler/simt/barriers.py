@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Access, ThreadOp
 from kt.transpiler.ops import arguments

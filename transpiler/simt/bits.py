@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, int32, uint32
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, int32, uint32
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ops import arguments, rules
 from kt.transpiler.ops.casts import apply, cast, sized
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 
 def _function(name: str, interval: Callable[..., Interval] | None = None) -> Function:
-    def spell(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, *inputs: cpp.Expr) -> cpp.Expr:
         out.include("ptx/bits")
         return cpp.call(f"kt::{name}", *inputs)
 
-    return Function(name, spell, interval)
+    return Function(name, to_cpp, interval)
 
 
 def _word(dtype: DType, name: str) -> DType:

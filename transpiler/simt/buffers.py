@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, as_element_dtype, int32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, as_element_dtype, int32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import ThreadOp, Value
 from kt.transpiler.ir.types import Shape, Type
@@ -22,7 +22,7 @@ from kt.transpiler.simt.indices import block_shape
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
-_MOST_LOCAL_BYTES = 512 * 1024  # CUDA's limit for one thread
+_MAX_LOCAL_BYTES = 512 * 1024  # CUDA's limit for one thread
 
 
 class Space(enum.Enum):
@@ -46,7 +46,7 @@ class BufferType(Type):
     def brackets(self, out: Emitter) -> str:
         return "".join(f"[{spell_number(out, extent, int32)}]" for extent in self.shape)
 
-    def spell(self, out: Emitter) -> str:
+    def to_cpp(self, out: Emitter) -> str:
         out.include("subscript")
         return f"kt::Pointer<{out.type(self.dtype)}{self.brackets(out)}>"
 
@@ -86,7 +86,7 @@ def _type(function: str, shape: Any, dtype: Any, space: Space) -> BufferType:
         raise TileValueError(f"`shape` needs one or more positive extents, but it is {tuple(numbers)}")
     spelt = tuple(item if isinstance(item, int) else number for item, number in zip(items, numbers, strict=True))
     type = BufferType(as_element_dtype(dtype) or arguments.dtype(dtype), spelt, space)
-    if type.size_bytes > _MOST_LOCAL_BYTES:
+    if type.size_bytes > _MAX_LOCAL_BYTES:
         raise TileValueError(f"a {type} takes {type.size_bytes:,} bytes, which no card has", help="make it smaller")
     return type
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import REPORT_VALUES, Site
-from kt._dtypes import bool_, int64
-from kt.transpiler.emit import cpp
+from kt._core.abi import REPORT_VALUES, Site
+from kt._core.dtypes import bool_, int64
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import PerRegister, Provide, ThreadOp, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Convert, PerRegister, ThreadOp, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import Layout, is_power_of_two
@@ -45,7 +45,7 @@ class Test:
     def __str__(self) -> str:
         return self.kind
 
-    def spell(self, out: Emitter, array: Value | None, inputs: Sequence[cpp.Expr]) -> cpp.Expr:
+    def to_cpp(self, out: Emitter, array: Value | None, inputs: Sequence[cpp.Expr]) -> cpp.Expr:
         out.include("check")
         name, rank = (array.name or "array", min(len(inputs), REPORT_VALUES)) if array else ("", 0)
         site = cpp.labelled("site", out.site(Site(self.kind, out.op.location, name, rank, self.message)))
@@ -72,7 +72,7 @@ class Check(ThreadOp):
         return [TileType(bool_)]
 
     def emit(self, out: Emitter) -> None:
-        call = self.test.spell(out, self.array, list(map(out.scalar, self.inputs)))
+        call = self.test.to_cpp(out, self.array, list(map(out.scalar, self.inputs)))
         if out.plan.is_used(self.result):
             out.define(self.result, cpp.binary(out.scalar(self.mask), "&&", call) if self.mask else call, "is_inside")
         else:
@@ -92,11 +92,11 @@ class CheckTile(PerRegister):
     shape: Shape
     layout: Layout | None = None
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        tiles = [value for value in self.operands() if value.is_spread]
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        tiles = [value for value in self.operands() if value.is_distributed]
         offered = (v.layout.compacted() for v in tiles if v.layout and v.layout.shape == self.shape)
         self.layout = next(offered, None) or blocked(self.shape, kernel.group.count)
-        self.replace_operands({value: provide(value, self.layout) for value in tiles})
+        self.replace_operands({value: convert(value, self.layout) for value in tiles})
 
     @property
     def loop_layout(self) -> Layout:
@@ -111,7 +111,7 @@ class CheckTile(PerRegister):
         padded = [axis for axis, extent in enumerate(self.shape) if not is_power_of_two(extent)]
         wanted = [cpp.binary(out.coordinate(at.axes[axis]), "<", cpp.number(self.shape[axis])) for axis in padded]
         wanted += [out.element(self.mask, at)] if self.mask else []
-        call = self.test.spell(out, self.array, [out.element(value, at) for value in self.inputs])
+        call = self.test.to_cpp(out, self.array, [out.element(value, at) for value in self.inputs])
         out.statement(f"if ({cpp.chain('&&', wanted, '')}) {call}" if wanted else call)
 
 

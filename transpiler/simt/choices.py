@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt.transpiler.emit import cpp
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Op, Query, Value
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt._errors import TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt._core.errors import TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval

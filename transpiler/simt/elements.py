@@ -6,21 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from kt._dtypes import DType, StructDType, int32
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, StructDType, int32
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import EACH_THREAD, Access, Query, ThreadOp, Value
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops import arguments, arrays, subarrays  # noqa: F401 (it registers the subscripts of arrays)
+from kt.transpiler.ops import arguments, arrays, complexes, subarrays  # noqa: F401 (it registers the subscripts of arrays)
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.bounds import spell_site
 from kt.transpiler.ops.casts import can_store, cast, check_fits
 from kt.transpiler.ops.constants import constant_of, spell_number
 from kt.transpiler.ops.registry import METHODS, special
-from kt.transpiler.simt import complexes
 from kt.transpiler.simt.buffers import BufferType, Space, buffer_type
 from kt.transpiler.simt.indices import in_thread_kernel
 from kt.transpiler.simt.overloads import overload

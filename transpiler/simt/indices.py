@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import int32
-from kt._errors import TileSyntaxError, TileValueError
-from kt._target import WARP
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import int32
+from kt._core.errors import TileSyntaxError, TileValueError
+from kt._core.target import WARP
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.facts import Interval
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 BlockShape = tuple[int, int, int]
 AXES = "xyz"
-MOST_THREADS_ALONG_AXIS = 2**31 - 1  # a launch refuses more, so that their indices and their count fit int32
+MAX_THREADS_ALONG_AXIS = 2**31 - 1  # a launch refuses more, so that their indices and their count fit int32
 
 
 def in_thread_kernel() -> bool:
@@ -89,7 +89,7 @@ class GlobalIndex(_Position):
         return cpp.from_unsigned("int", cpp.binary(first, "+", cpp.Expr(f"threadIdx.{name}")))
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(0, MOST_THREADS_ALONG_AXIS // self.threads * self.threads - 1)
+        return Interval(0, MAX_THREADS_ALONG_AXIS // self.threads * self.threads - 1)
 
     def name_hint(self) -> str:
         return f"index_{AXES[self.axis]}"
@@ -124,7 +124,7 @@ class BoundedBlockIndex(BlockIndex):
     threads: int
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(0, MOST_THREADS_ALONG_AXIS // self.threads - 1)
+        return Interval(0, MAX_THREADS_ALONG_AXIS // self.threads - 1)
 
 
 @dataclass(eq=False)
@@ -132,7 +132,7 @@ class BoundedBlockCount(BlockCount):
     threads: int
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(1, MOST_THREADS_ALONG_AXIS // self.threads)
+        return Interval(1, MAX_THREADS_ALONG_AXIS // self.threads)
 
 
 def reads_grid_axis(op: Op, axis: int) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import uint32
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import uint32
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Query, ThreadOp, Value
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
@@ -31,7 +31,7 @@ class At(enum.Enum):
 class MeetingsType(Type):
     """What a lane remembers of its meetings."""
 
-    def spell(self, out: Emitter) -> str:
+    def to_cpp(self, out: Emitter) -> str:
         return "kt::Meetings&"
 
     def __str__(self) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from kt._abi import Ownership, SameExtent
-from kt._dtypes import DType
-from kt._errors import TileTypeError
+from kt._core.abi import Ownership, SameExtent
+from kt._core.dtypes import DType
+from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import escapes
 from kt.transpiler.ir.core import Value

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, float32, float64, int64, uint32, uint64
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, float32, float64, int64, uint32, uint64
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import apply, cast
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 
 def _function(name: str) -> Function:
-    def spell(out: Emitter, op: Elementwise, seed: cpp.Expr, counter: cpp.Expr) -> cpp.Expr:
+    def to_cpp(out: Emitter, op: Elementwise, seed: cpp.Expr, counter: cpp.Expr) -> cpp.Expr:
         out.include("random")
         return cpp.call(f"kt::random_{name}", seed, counter)
 
-    return Function(name, spell)
+    return Function(name, to_cpp)
 
 
 _BITS, _NORMAL = _function("bits"), _function("normal")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._dtypes import StructDType
-from kt.transpiler.emit import cpp
-from kt.transpiler.emit.names import identifier
+from kt._core.dtypes import StructDType
+from kt.transpiler import cpp
+from kt.transpiler.cpp.names import identifier
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import VECTOR_BYTES
-from kt._dtypes import int32
-from kt._errors import TileTypeError
-from kt.transpiler.emit import cpp
+from kt._core.abi import VECTOR_BYTES
+from kt._core.dtypes import int32
+from kt._core.errors import TileTypeError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Op, Provide, Value
-from kt.transpiler.ir.kernel import Kernel
+from kt.transpiler.ir.core import Access, Anchor, Convert, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked, longest_run
@@ -60,7 +60,7 @@ class LoadShared(_SharedWindow):
 
     def emit(self, out: Emitter) -> None:
         padding = padding_values.spell_mode(out, self.padding, self.result.dtype)
-        tile = self.call(out, "load_window", self.result.placed, padding)
+        tile = self.call(out, "load_window", self.result.assigned_layout, padding)
         out.define(self.result, tile, f"{self.array.name or 'part'}_tile")
 
 
@@ -73,11 +73,11 @@ class StoreShared(_SharedWindow):
     def accesses(self) -> Iterable[Access]:
         return [Access(str(self.array.type), writes=True)]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        self.tile = provide(self.tile, self.tile.layout or blocked(self.tile.shape, kernel.group.count), exactly=True)
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.tile = convert(self.tile, self.tile.layout or blocked(self.tile.shape, kernel.group.count), exactly=True)
 
     def emit(self, out: Emitter) -> None:
-        out.statement(self.call(out, "store_window", self.tile.placed, out.registers(self.tile)))
+        out.statement(self.call(out, "store_window", self.tile.assigned_layout, out.registers(self.tile)))
 
     def name_for(self, operand: Value) -> str | None:
         return f"{self.array.name or 'part'}_tile" if operand is self.tile else None
@@ -130,10 +130,10 @@ class ToTile(Op):
     def sizing(self, place: int) -> Sizing:
         return self.scalar.sizing
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [Anchor(self.result, _one_each(self.threads), (0, self.threads, True, VECTOR_BYTES))]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.result.layout = _one_each(self.threads)
 
     def emit(self, out: Emitter) -> None:
@@ -152,11 +152,11 @@ class FromTile(Op):
     def sizing(self, place: int) -> Sizing:
         return self.tile.sizing
 
-    def anchors(self, kernel: Kernel) -> Iterable[Anchor]:
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [Anchor(self.tile, _one_each(kernel.group.count), (0, kernel.group.count, True, VECTOR_BYTES))]
 
-    def settle(self, kernel: Kernel, provide: Provide) -> None:
-        self.tile = provide(self.tile, _one_each(kernel.group.count), exactly=True)
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.tile = convert(self.tile, _one_each(kernel.group.count), exactly=True)
 
     def emit(self, out: Emitter) -> None:
         out.define(self.result, out.registers(self.tile), "mine")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._abi import VECTOR_BYTES
-from kt._dtypes import DType, StructDType, int32, int64
-from kt._errors import TileTypeError, TileValueError
-from kt.transpiler.emit import cpp
+from kt._core.abi import VECTOR_BYTES
+from kt._core.dtypes import DType, StructDType, int32, int64
+from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.types import TileType, Type
@@ -35,7 +35,7 @@ class VectorType(Type):
     dtype: DType
     count: int
 
-    def spell(self, out: Emitter) -> str:
+    def to_cpp(self, out: Emitter) -> str:
         return f"kt::Registers<{out.type(self.dtype)}, {self.count}>"
 
     def __str__(self) -> str:

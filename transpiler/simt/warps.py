@@ -12,22 +12,21 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kt._dtypes import DType, bool_, float32, int32, uint32
-from kt._errors import TileValueError
-from kt._target import WARP
-from kt.transpiler.emit import cpp
+from kt._core.dtypes import DType, bool_, float32, int32, uint32
+from kt._core.errors import TileValueError
+from kt._core.target import WARP
+from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Query, ThreadOp, Value
 from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops import arguments, rules
+from kt.transpiler.ops import arguments, complexes, rules
 from kt.transpiler.ops.casts import cast, is_narrow_float
 from kt.transpiler.ops.composites import parts_of, rebuilt
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.promotion import as_terms
 from kt.transpiler.ops.registry import builtin
-from kt.transpiler.simt import complexes
 from kt.transpiler.simt.indices import block_shape
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kt._target import REGISTER_FILE, WARP, Target
+from kt._core.target import REGISTER_FILE, WARP, Target
 
 _QUARTERS = 4  # of the register file; a warp's registers lie in one
 _REGISTER_GRAIN, _SHARED_GRAIN_BYTES = 256, 128

@@ -13,14 +13,17 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from kt import _display, _programs
-from kt._abi import Options, Program, SharedBuffer
+from kt._cache import programs
+from kt._cache.dependencies import Manifest
+from kt._core import highlight
+from kt._core.abi import Options, Program, SharedBuffer
+from kt._core.target import Target
 from kt._explain.occupancy import Occupancy, occupancy
 from kt._explain.pictures import Picture, draw
 from kt._kernel import Kernel
-from kt._manifest import Manifest
-from kt._target import Target
-from kt.runtime import binaries, lines, nvrtc
+from kt.runtime import line_map
+from kt.runtime.build import binaries
+from kt.runtime.cuda import nvrtc
 from kt.transpiler import explain, source
 
 MARK = ": kt explain</title>"  # which every page has
@@ -68,7 +71,7 @@ class Page:
 def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
     """Return the page for example arguments. Needs NVRTC, but no GPU."""
     function, (signature, options) = kernel._pyfunc, kernel._variant(arguments, {}, arch)
-    program, manifest = _programs.transpile(function, signature, options)
+    program, manifest = programs.transpile(function, signature, options)
     if program.symbol:  # written by hand, so kt decided nothing
         findings = explain.Findings({}, (), [])
     else:
@@ -77,8 +80,8 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
     threads = program.block[0] * program.block[1] * program.block[2]
     fit = occupancy(options.arch, threads, built.registers, program.shared_bytes)
 
-    origins = [f"{origin[0]}:{origin[1]}" if origin else "" for origin in lines.origins(program.source)]
-    code = _display.highlighted_lines(program.source, "cuda")
+    origins = [f"{origin[0]}:{origin[1]}" if origin else "" for origin in line_map.origins(program.source)]
+    code = highlight.highlighted_lines(program.source, "cuda")
     remarks = (
         Advice(f"{_cited(remark.location.filename)}:{remark.location.line}", remark.problem, remark.fix)
         for remark in findings.remarks
@@ -99,7 +102,7 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
         pictures=[draw(layout, names) for layout, names in findings.tiles.items()],
         shared_buffers=findings.shared_buffers,
         shared_limit_bytes=Target(options.arch).shared_bytes,
-        colours=Markup(_display.colours(".code", "friendly")),
+        colours=Markup(highlight.colours(".code", "friendly")),
     )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -121,7 +124,7 @@ def _cited(path: str) -> str:
 def _listing(function: FunctionType, origins: set[str], is_kernel: bool) -> Iterator[Listing]:
     """Yield the kernel's own lines, or those of a helper from which some C++ came."""
     name, first = _cited(function.__code__.co_filename), function.__code__.co_firstlineno
-    code = _display.highlighted_lines(source.text_of(function) or "", "python")
+    code = highlight.highlighted_lines(source.text_of(function) or "", "python")
     found = [Line(n, Markup(text), f"{name}:{n}" * (f"{name}:{n}" in origins)) for n, text in enumerate(code, first)]
     if is_kernel or any(line.origin for line in found):
         yield Listing(f"{function.__name__} in {name}", found)

@@ -6,10 +6,10 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from kt._target import WARP
+from kt._core.target import WARP
 from kt.transpiler.layout.registers import REGISTER, THREAD, Layout
 
-_MOST_ROWS, _MOST_COLUMNS = 24, 64
+_MAX_ROWS, _MAX_COLUMNS = 24, 64
 _HUE_STEP = 137  # the golden angle, which keeps any few warps' colours apart
 
 
@@ -42,8 +42,8 @@ class Picture:
 def draw(layout: Layout, names: list[str]) -> Picture:
     """The last axis that is longer than 1 runs across. A tile that has only that one is wrapped like text."""
     extents, size = [extent for extent in layout.shape if extent > 1], math.prod(layout.shape)
-    pitch = extents[-1] if len(extents) > 1 else min(size, _MOST_COLUMNS)
-    rows, columns = min(-(-size // pitch), _MOST_ROWS), min(pitch, _MOST_COLUMNS)
+    pitch = extents[-1] if len(extents) > 1 else min(size, _MAX_COLUMNS)
+    rows, columns = min(-(-size // pitch), _MAX_ROWS), min(pitch, _MAX_COLUMNS)
     runs, shown = [], 0
     for row in range(rows):
         cells = [_element(position, layout.shape) for position in range(row * pitch, min(row * pitch + columns, size))]

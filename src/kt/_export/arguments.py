@@ -6,13 +6,12 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from kt import _dtypes
-from kt._abi import ArraySpec, ConstantSpec, ListSpec, Program, ScalarParameter, ScalarSpec, Signature
-from kt._annotations import DeclaredArray
-from kt._dtypes import DType, StructDType
-from kt._errors import Error
-from kt._parameters import Parameters
-from kt.transpiler.emit.names import Names, identifier
+from kt._arguments.annotations import DeclaredArray
+from kt._arguments.parameters import Parameters
+from kt._core.abi import ArraySpec, ConstantSpec, ListSpec, Program, ScalarParameter, ScalarSpec, Signature
+from kt._core.dtypes import BY_NAME, DType, StructDType, int32
+from kt._core.errors import Error
+from kt.transpiler.cpp.names import Names, identifier
 
 # The type that CUDA programs hold each dtype in, where it is not kt's own, and its header.
 _CUDA_TYPES = {
@@ -41,11 +40,11 @@ def host_type(dtype: DType) -> str:
         if dtype.record is None:
             raise Error(f"the struct {dtype} has no name for C++", help="annotate its array with a frozen dataclass")
         return identifier(dtype.title, is_global=True)
-    if dtype.is_integer and dtype is not _dtypes.int32:
+    if dtype.is_integer and dtype is not int32:
         return f"std::{'' if dtype.signed else 'u'}int{dtype.bitwidth}_t"
     if dtype.name in _CUDA_TYPES:
         return _CUDA_TYPES[dtype.name][0]
-    if _dtypes.BY_NAME.get(dtype.name) is not dtype or "::" in dtype.cpp:
+    if BY_NAME.get(dtype.name) is not dtype or "::" in dtype.cpp:
         raise Error(f"a launcher cannot take {dtype}, which has no type in CUDA's headers", help="pass its parts apart")
     return dtype.cpp
 

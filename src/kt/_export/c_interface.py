@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kt._dtypes import StructDType
+from kt._core.dtypes import StructDType
 from kt._export.arguments import Argument, host_type
 from kt._export.text import listed
-from kt.transpiler.emit.names import Names
+from kt.transpiler.cpp.names import Names
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kt._abi import ArraySpec, Program, TensorMapParameter
+from kt._core.abi import ArraySpec, Program, TensorMapParameter
 from kt._export.arguments import Argument
 from kt._export.variants import Variant
 

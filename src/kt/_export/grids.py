@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from kt import _grids
-from kt._abi import ConstantSpec, Node, Signature
-from kt._errors import Error
+from kt._core.abi import ConstantSpec, Node, Signature
+from kt._core.errors import Error
 from kt._export.arguments import Argument
 from kt._kernel import Kernel
-from kt.transpiler.emit import cpp
+from kt._launch import grids
+from kt.transpiler import cpp
 
-_MOST_COMPARISONS = 6
+_MAX_COMPARISONS = 6
 _HELP = "build it from extents, integer parameters, kt.cdiv, min, max and + - * // %; or export with --explicit-grid"
 
 
@@ -29,8 +29,8 @@ class _Trace:
     def ask(self, question: cpp.Expr) -> bool:
         if question not in self.questions:
             self.questions.append(question)
-        if len(self.questions) > _MOST_COMPARISONS:
-            raise TypeError(f"it makes more than {_MOST_COMPARISONS} comparisons")
+        if len(self.questions) > _MAX_COMPARISONS:
+            raise TypeError(f"it makes more than {_MAX_COMPARISONS} comparisons")
         place = self.questions.index(question)
         return place >= len(self.answers) or self.answers[place]
 
@@ -139,7 +139,7 @@ def declared(kernel: Kernel, signature: Signature, arguments: Sequence[Argument]
     def explore(answers: list[bool]) -> list[cpp.Expr]:
         trace = _Trace(answers, divisors)
         stand_ins = [_stand_in(node, signature, by_index, trace) for node in signature.nodes]
-        grid = _grids.evaluate(kernel._grid, kernel._parameters, stand_ins, kernel._hints)
+        grid = grids.evaluate(kernel._grid, kernel._parameters, stand_ins, kernel._hints)
         extents = [_spell(extent) for extent in (grid if isinstance(grid, tuple | list) else (grid,))]
         if len(extents) > 3:
             raise TypeError(f"it has {len(extents)} axes")

@@ -13,18 +13,19 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from kt import _programs, templates
-from kt._abi import ConstantSpec, Group, Options, Program, ScalarSpec, Signature
-from kt._dtypes import DType, as_dtype
-from kt._errors import CompileError, Error, LaunchError, Location
+from kt import templates
+from kt._arguments.parameters import Parameters
+from kt._arguments.specialize import example_arguments, inspect_call
+from kt._cache import programs
+from kt._core.abi import ConstantSpec, Group, Options, Program, ScalarSpec, Signature
+from kt._core.dtypes import DType, as_dtype
+from kt._core.errors import CompileError, Error, LaunchError, Location
 from kt._export import text
 from kt._export.request import Request
 from kt._export.variants import Pieces
-from kt._parameters import Parameters
-from kt._signatures import example_arguments, inspect_call
-from kt.runtime.foreign.host_code import masked
-from kt.transpiler.emit.names import Names
-from kt.transpiler.foreign.delivery import deliver
+from kt.runtime.sources.host_code import masked
+from kt.transpiler.cpp.names import Names
+from kt.transpiler.extern.device_function import deliver
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def _device_function(function: Any, keywords: Any, dtypes: Any, references: Any,
 
 def _transpile(function: FunctionType, signature: Signature, arch: int) -> Program:
     try:
-        return _programs.transpile(typing.cast(FunctionType, _device_function), signature, Options(arch))[0]
+        return programs.transpile(typing.cast(FunctionType, _device_function), signature, Options(arch))[0]
     except CompileError as error:
         code = function.__code__
         error.loc = _in_users_code(error.loc) or Location(code.co_filename, code.co_firstlineno)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kt import templates
-from kt._abi import ArraySpec, Parameter, TensorMapParameter
-from kt._errors import Error
+from kt._arguments.flatten import flatten
+from kt._arguments.specialize import inspect_call
+from kt._core.abi import ArraySpec, Parameter, TensorMapParameter
+from kt._core.errors import Error
 from kt._export import checks, grids, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
 from kt._export.c_interface import CInterface, c_interface
@@ -20,10 +22,8 @@ from kt._export.request import Request
 from kt._export.structs import HostStruct, structs_of
 from kt._export.variants import Pieces, Variant
 from kt._kernel import Kernel
-from kt._leaves import flatten
-from kt._signatures import inspect_call
-from kt.runtime.frames import DERIVED
-from kt.transpiler.emit.names import Names
+from kt.runtime.launch.param_buffer import DERIVED
+from kt.transpiler.cpp.names import Names
 
 _OUTCOME = (
     "Returns without waiting for the kernel. cudaErrorInvalidValue means that the call broke one of these rules, and "

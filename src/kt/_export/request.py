@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kt._errors import HintError
-from kt.transpiler.emit.names import identifier
+from kt._core.errors import HintError
+from kt.transpiler.cpp.names import identifier
 
 
 @dataclass(frozen=True)

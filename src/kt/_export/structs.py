@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kt._abi import Program
-from kt._dtypes import StructDType
-from kt._errors import Error
+from kt._core.abi import Program
+from kt._core.dtypes import StructDType
+from kt._core.errors import Error
 from kt._export.arguments import Argument, host_type, types_in
-from kt.runtime.foreign.files import reached
-from kt.runtime.foreign.host_code import masked
-from kt.transpiler.emit.names import identifier
+from kt.runtime.sources.files import reached
+from kt.runtime.sources.host_code import masked
+from kt.transpiler.cpp.names import identifier
 
 
 @dataclass(frozen=True)

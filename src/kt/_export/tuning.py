@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kt._autotune import TunedKernel
-from kt._errors import LaunchError
+from kt._core.errors import LaunchError
 from kt._kernel import Kernel
+from kt._tuning.autotune import TunedKernel
 
 
 def untuned(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, Mapping[str, Any]]:

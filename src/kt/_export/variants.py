@@ -19,11 +19,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kt import _programs
-from kt._abi import ArraySpec, Program, Signature
-from kt._errors import CompileError, TileInternalError
+from kt._cache import programs
+from kt._core.abi import ArraySpec, Program, Signature
+from kt._core.errors import CompileError, TileInternalError
+from kt._core.target import OLDEST_ARCH, Target
 from kt._kernel import Kernel
-from kt._target import OLDEST_ARCH, Target
 
 _AMPERE, _ADA = 80, 89
 _FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later cards, so what fits it fits them all
@@ -147,7 +147,7 @@ def _generalise(signature: Signature, disjoint: bool, *, keeps_unit_axis: bool) 
 
 
 def _translate(kernel: Kernel, signature: Signature, arch: int, is_general: bool) -> Variant:
-    program, _ = _programs.obtain(kernel._pyfunc, signature, kernel._hints.options(arch, checked=False))
+    program, _ = programs.obtain(kernel._pyfunc, signature, kernel._hints.options(arch, checked=False))
     return Variant(signature, program, _AMPERE if _AMPERE <= arch < _ADA else arch, is_general)
 
 

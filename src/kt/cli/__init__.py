@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kt._errors import Error, HintError, LaunchError
+from kt._core.errors import Error, HintError, LaunchError
 from kt.cli import cache, doctor, emit, explain, export, new, run, terminal
 from kt.cli.status import Status, UsageError
 

@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kt._errors import Error
+from kt._core.errors import Error
 
 
 def rule(target: Path, inputs: Iterable[Path]) -> str:

@@ -16,10 +16,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import kt
-from kt._errors import Error, SetupError
-from kt._target import OLDEST_ARCH
+from kt._core.errors import Error, SetupError
+from kt._core.target import OLDEST_ARCH
 from kt.cli.cache import describe
-from kt.runtime import backends, cache, driver, nvrtc, nvrtc_builds, settings, temporary
+from kt.runtime import settings, temporary
+from kt.runtime.cache import store
+from kt.runtime.cuda import driver, nvrtc, nvrtc_builds
+from kt.runtime.launch import backends
 
 SUMMARY = "check this machine's set-up"
 
@@ -99,8 +102,8 @@ def _host_compiler() -> Iterator[Finding]:
 
 
 def _cache() -> Iterator[Finding]:
-    usage, fix = cache.usage(), "set KT_CACHE_DIR to a private, writable directory"
-    if not cache.is_usable():
+    usage, fix = store.usage(), "set KT_CACHE_DIR to a private, writable directory"
+    if not store.is_usable():
         yield Finding("FAULT", f"{usage.directory} cannot be created, or other users can write it", fix)
         return
     try:

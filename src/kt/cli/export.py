@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kt import templates
-from kt._errors import Error
+from kt._core.errors import Error
 from kt.cli import depfile, output, selection
-from kt.cli.spellings import parse_archs
+from kt.cli.parse import parse_archs
 from kt.cli.status import UsageError
 from kt.runtime import settings
 

@@ -11,9 +11,9 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from kt._errors import Error, Location, TileError
+from kt._core.errors import Error, Location, TileError
 from kt.cli.status import UsageError
-from kt.runtime.lines import locate
+from kt.runtime.line_map import locate
 
 _NOT_PYTHON = {
     ".ipynb": "put the kernel in a .py file, or call its `emit` in the notebook",

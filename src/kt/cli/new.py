@@ -10,7 +10,7 @@ import re
 import shlex
 from pathlib import Path
 
-from kt._errors import Error
+from kt._core.errors import Error
 from kt.cli import output
 from kt.cli.status import UsageError
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from kt._errors import Error
-from kt._files import write_whole
+from kt._core.errors import Error
+from kt._core.files import write_whole
 from kt.cli.status import UsageError
 
 

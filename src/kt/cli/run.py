@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from kt import cutile
-from kt._errors import SetupError
+from kt._core.errors import SetupError
 from kt.cli.status import UsageError
 
 SUMMARY = "run a cuTile program on kt"

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from kt import _hints
-from kt._autotune import TunedKernel
+from kt._arguments.options import NAMES
 from kt._kernel import Kernel
+from kt._tuning.autotune import TunedKernel
 from kt.cli.importing import import_file
-from kt.cli.spellings import parse_arch, parse_assignments, suggestion
+from kt.cli.parse import parse_arch, parse_assignments, suggestion
 from kt.cli.status import UsageError
 
 
@@ -82,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def with_hints(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
     """Return the kernel with the hints among `given` applied, and the arguments that are left."""
     values = dict(given)
-    hints = {name: values.pop(name) for name in _hints.NAMES if name in values and name not in kernel._parameters.names}
+    hints = {name: values.pop(name) for name in NAMES if name in values and name not in kernel._parameters.names}
     if hints and isinstance(kernel, TunedKernel):  # whose candidates' own hints would prevail
         kernel = TunedKernel(kernel._untuned, [each | hints for each in kernel._candidates], kernel._key, kernel._prune)
     return (kernel.replace_hints(**hints) if hints else kernel), values

@@ -2,7 +2,7 @@
 
 import enum
 
-from kt._errors import Error
+from kt._core.errors import Error
 
 
 class Status(enum.IntEnum):

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import TextIO
 
-from kt._errors import Error, TileError
+from kt._core.errors import Error, TileError
 
 _BOLD_RED, _BOLD_CYAN, _RESET = "\x1b[1;31m", "\x1b[1;36m", "\x1b[0m"
 _ERROR_STYLES = {r"\berror:|(?<= )\^+$": _BOLD_RED, r"\bnote:|^help:": _BOLD_CYAN}

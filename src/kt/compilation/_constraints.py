@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kt._dtypes import DType, as_dtype, int32, int64
-from kt._errors import HintError, TileUnsupportedFeatureError
-from kt._parameters import is_frozen_dataclass
-from kt._signatures import constant_key
+from kt._arguments.parameters import is_frozen_dataclass
+from kt._arguments.specialize import constant_key
+from kt._core.dtypes import DType, as_dtype, int32, int64
+from kt._core.errors import HintError, TileUnsupportedFeatureError
 
 ConstantValue = bool | int | float | str | None | enum.Enum | DType
 

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from kt import _programs
-from kt._abi import VECTOR_BYTES, ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, Program, ScalarSpec, Signature
-from kt._annotations import Access, DeclaredArray, DeclaredScalar
-from kt._dtypes import DType, int64
-from kt._errors import CallError, HintError, TileUnsupportedFeatureError
-from kt._files import write_whole
+from kt._arguments.annotations import Access, DeclaredArray, DeclaredScalar
+from kt._arguments.flatten import Leaves, flatten
+from kt._cache.programs import obtain
+from kt._core.abi import VECTOR_BYTES, ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, Program, ScalarSpec, Signature
+from kt._core.dtypes import DType, int64
+from kt._core.errors import CallError, HintError, TileUnsupportedFeatureError
+from kt._core.files import write_whole
 from kt._kernel import Kernel
-from kt._leaves import Leaves, flatten
 from kt.compilation._constraints import (
     ArrayConstraint,
     ConstantConstraint,
@@ -28,7 +28,8 @@ from kt.compilation._constraints import (
     walk,
 )
 from kt.compilation._signature import KernelSignature, mangle_kernel_name
-from kt.runtime import binaries, settings
+from kt.runtime import settings
+from kt.runtime.build import binaries
 
 _DEBUG_FLAGS = {"line": ("-lineinfo",), "full": ("--device-debug",), "none": ()}
 _INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
@@ -94,7 +95,7 @@ def export_kernel(
         if symbol in programs or not (symbol.isidentifier() and symbol.isascii()):
             raise HintError(f"the symbol `{symbol}` is used twice, or is not a C identifier")
         signature = _signature(kernel, given)
-        program = programs[symbol] = _programs.obtain(kernel._pyfunc, signature, options)[0]
+        program = programs[symbol] = obtain(kernel._pyfunc, signature, options)[0]
         binaries.check_resources(program, options.arch)
         names = tuple(signature.names[parameter.argument] for parameter in program.parameters)
         exported.append(ExportedKernel(symbol, program.block, program.shared_bytes, program.cluster, names))

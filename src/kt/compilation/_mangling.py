@@ -16,8 +16,8 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kt._dtypes import BY_NAME, DType, int32, int64
-from kt._errors import HintError
+from kt._core.dtypes import BY_NAME, DType, int32, int64
+from kt._core.errors import HintError
 from kt.compilation._constraints import (
     ArrayConstraint,
     ConstantConstraint,

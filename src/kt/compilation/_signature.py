@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kt._abi import VECTOR_BYTES, ArraySpec, ConstantSpec, Group, ListSpec, Node
-from kt._dtypes import int32, int64
-from kt._errors import HintError
+from kt._arguments.flatten import flatten
+from kt._arguments.specialize import signature_of, view_of
+from kt._core.abi import VECTOR_BYTES, ArraySpec, ConstantSpec, Group, ListSpec, Node
+from kt._core.dtypes import int32, int64
+from kt._core.errors import HintError
 from kt._kernel import Kernel
-from kt._leaves import flatten
-from kt._signatures import signature_of, view_of
 from kt.compilation import _mangling
 from kt.compilation._constraints import (
     ArrayConstraint,
@@ -23,7 +23,8 @@ from kt.compilation._constraints import (
     TupleConstraint,
     as_constraint,
 )
-from kt.runtime import overlap, staging
+from kt.runtime.arrays import overlap
+from kt.runtime.launch import staging
 
 
 @dataclass(frozen=True)

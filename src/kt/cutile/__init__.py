@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from kt._errors import SetupError
+from kt._core.errors import SetupError
 
 __all__ = ["install"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kt.runtime import backends
+from kt.runtime.launch import backends
 
 
 def get_compute_capability(device_id: int = 0) -> tuple[int, int]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from kt import _dtypes
-from kt._dtypes import DType as DType
+from kt._core import dtypes
+from kt._core.dtypes import DType as DType
 
-globals().update(_dtypes.BY_NAME)
+globals().update(dtypes.BY_NAME)
 
-default_int_type = _dtypes.int32
-default_float_type = _dtypes.float32
+default_int_type = dtypes.int32
+default_float_type = dtypes.float32
 
 
 def is_boolean(dtype: DType) -> bool:

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from kt._annotations import DeclaredScalar
-from kt._dtypes import DType
-from kt._errors import CallError, LaunchError, SetupError
+from kt._arguments.annotations import DeclaredScalar
+from kt._arguments.flatten import flatten
+from kt._arguments.pytree import flatten_tree, unflatten_tree
+from kt._arguments.specialize import constant_key
+from kt._core.dtypes import DType
+from kt._core.errors import CallError, LaunchError, SetupError
 from kt._kernel import GridLike, Kernel
-from kt._leaves import flatten
-from kt._signatures import constant_key
-from kt._skeletons import put_together, take_apart
 from kt.jax._snapshots import Snapshot
-from kt.runtime import frames
-from kt.runtime.arrays import ArrayLike
+from kt.runtime.arrays.recognize import ArrayLike
+from kt.runtime.launch import param_buffer
 
 __all__ = ["InputOutput", "OutputPlaceholder", "cutile_call"]
 
@@ -75,7 +75,7 @@ def cutile_call(
         )
     arrays: list[Any] = []
     kinds = jax.Array, numpy.ndarray, OutputPlaceholder, InputOutput
-    skeleton = take_apart(tuple(args), lambda value: isinstance(value, kinds), arrays)
+    skeleton = flatten_tree(tuple(args), lambda value: isinstance(value, kinds), arrays)
 
     given = {i: _array_of(jax, a) for i, a in enumerate(arrays) if not isinstance(a, OutputPlaceholder)}
     examples = [
@@ -84,9 +84,9 @@ def cutile_call(
     ]
     declared = [index for index, array in enumerate(arrays) if isinstance(array, OutputPlaceholder | InputOutput)]
     snapshot = Snapshot.of(kernel)
-    kinds_of_leaves = _check(snapshot, put_together(skeleton, examples), {id(examples[index]) for index in declared})
+    kinds_of_leaves = _check(snapshot, unflatten_tree(skeleton, examples), {id(examples[index]) for index in declared})
     shapes = [jax.ShapeDtypeStruct(each.shape, _dtype_in(jax, each.dtype)) for each in examples]
-    grids = _grids_of(kernel, kernel._grid if grid is None else grid, put_together(skeleton, shapes))
+    grids = _grids_of(kernel, kernel._grid if grid is None else grid, unflatten_tree(skeleton, shapes))
 
     inputs = list(given)
     places = [len(inputs) + declared.index(i) if i in declared else inputs.index(i) for i in range(len(arrays))]
@@ -122,16 +122,16 @@ def _dtype_in(jax: Any, dtype: object) -> Any:
 
 def _grids_of(kernel: Kernel, grid: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Call a grid function now, so that it sees what the trace sees, and its errors are not XLA's."""
-    if grid is frames.DERIVED:
+    if grid is param_buffer.DERIVED:
         if not any(leaf.partition for leaf in flatten(kernel._parameters, kernel._given(arguments, {}))[0]):
             raise LaunchError(f"`{kernel.__name__}` declares no grid, so cutile_call needs one in place of None")
         return (grid,)
     if not callable(grid):
-        return (frames.normalize_grid(grid),)
+        return (param_buffer.normalize_grid(grid),)
     named = dict(zip(kernel._parameters.names, arguments, strict=False))
     grids = [grid(SimpleNamespace(**(each | named))) for each in kernel._settings()]
     if len(grids) == 1:
-        return (frames.normalize_grid(grids[0]),)
+        return (param_buffer.normalize_grid(grids[0]),)
     return tuple(tuple(each) if isinstance(each, list) else each for each in grids)  # a pruned one may be invalid
 
 

@@ -13,10 +13,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
-from kt import _grids
-from kt._errors import LaunchError
+from kt._arguments.pytree import TreeSpec, unflatten_tree
+from kt._core.errors import LaunchError
 from kt._kernel import Kernel
-from kt._skeletons import Skeleton, put_together
+from kt._launch import grids
 
 _GPU_DEVICE_TYPE = 2  # DLPack's
 
@@ -28,7 +28,7 @@ class Launch:
     kernel: Kernel
     grids: tuple[Any, ...]  # for each candidate of the kernel, or one for all
     key: object
-    skeleton: Skeleton = field(compare=False)
+    skeleton: TreeSpec = field(compare=False)
     places: tuple[int, ...]  # of each hole's buffer, among the inputs and then the outputs
     outputs: tuple[tuple[tuple[int, ...], Any], ...]  # the shape and the dtype of each
     aliases: tuple[tuple[int, int], ...]  # each input that is updated, with its output
@@ -36,9 +36,9 @@ class Launch:
 
     def __call__(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         buffers = [*inputs, *outputs]
-        arguments = put_together(self.skeleton, [buffers[place] for place in self.places])
+        arguments = unflatten_tree(self.skeleton, [buffers[place] for place in self.places])
         stream = context.stream if outputs[0].__dlpack_device__()[0] == _GPU_DEVICE_TYPE else None
-        grid = _grids.row_of(self.grids, self.kernel._settings, self.kernel._parameters.names[: len(arguments)])
+        grid = grids.row_of(self.grids, self.kernel._settings, self.kernel._parameters.names[: len(arguments)])
         self.kernel._launch(grid, stream, *arguments)
 
     def __repr__(self) -> str:

@@ -13,15 +13,15 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from kt import _programs
-from kt._abi import Options, Program, Signature
-from kt._autotune import TunedKernel
-from kt._errors import LaunchError
+from kt._arguments.specialize import signature_key
+from kt._cache import programs
+from kt._cache.dependencies import Manifest
+from kt._core.abi import Options, Program, Signature
+from kt._core.errors import LaunchError
 from kt._kernel import Kernel
-from kt._manifest import Manifest
-from kt._signatures import signature_key
+from kt._tuning.autotune import TunedKernel
 
-_MOST_PROGRAMS = 64  # each call checks them all
+_MAX_PROGRAMS = 64  # each call checks them all
 
 _newest: weakref.WeakKeyDictionary[Kernel, Snapshot] = weakref.WeakKeyDictionary()
 
@@ -44,7 +44,7 @@ class Snapshot:
     def of(kernel: Kernel) -> Snapshot:
         """Return the same snapshot for as long as nothing changes, so that JAX can reuse what it has compiled."""
         known = _newest.get(kernel)
-        if known is None or len(known._programs) > _MOST_PROGRAMS or not known._is_current():
+        if known is None or len(known._programs) > _MAX_PROGRAMS or not known._is_current():
             known = _newest[kernel] = Snapshot(kernel)
         return known
 
@@ -68,5 +68,5 @@ class Snapshot:
                     "it compiled in has changed since JAX traced the call",
                     help="call jax.clear_caches(), so that JAX traces it again",
                 )
-            self._programs[key] = _programs.obtain(self._function, signature, options)
+            self._programs[key] = programs.obtain(self._function, signature, options)
         return self._programs[key][0]

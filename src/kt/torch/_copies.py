@@ -16,7 +16,7 @@ import torch
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from kt.runtime.tensors import example_number, is_dense
+from kt.runtime.arrays.tensors import example_number, is_dense
 
 # The operators that may give their last tensor back unchanged, and those that do so with one number.
 _COPIES = {"clone", "copy", "_to_copy", "convert_element_type", "cat", "repeat", "slice_scatter"}

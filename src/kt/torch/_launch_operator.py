@@ -22,11 +22,11 @@ from typing import Any
 
 import torch
 
-from kt import _grids
-from kt._errors import LaunchError
+from kt._arguments.pytree import TreeSpec, unflatten_tree
+from kt._core.errors import LaunchError
 from kt._kernel import Kernel
-from kt._skeletons import Skeleton, put_together
-from kt.runtime import autograd
+from kt._launch import grids
+from kt.runtime.launch import autograd
 from kt.torch import _overlap
 
 _SCHEMA = (
@@ -35,7 +35,7 @@ _SCHEMA = (
 )
 _NOT_IN_CUDA_GRAPHS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
-recipes: dict[str, tuple[Kernel, Skeleton]] = {}
+recipes: dict[str, tuple[Kernel, TreeSpec]] = {}
 
 
 def _kernel_name(recipe: str) -> str:
@@ -61,14 +61,14 @@ def _launch(
     kernel, skeleton = recipes[recipe]
     with torch.no_grad():  # `_launch_under_autograd` leaves the node
         given = [*_overlap.restored(read, written, views), *integers, *floats, *(each.item() for each in varying)]
-        form, grid, arguments, keywords = put_together(skeleton, [given[place] for place in places])
+        form, grid, arguments, keywords = unflatten_tree(skeleton, [given[place] for place in places])
         if form == "declared":
             launch = kernel.__call__
         elif form == "over":
             launch = kernel.over(grid)
         elif form == "table":
             named = {*kernel._parameters.names[: len(arguments)], *dict(keywords)}
-            launch = kernel[_grids.row_of(grid, kernel._settings, named)]
+            launch = kernel[grids.row_of(grid, kernel._settings, named)]
         else:
             launch = kernel[grid]
         launch(*arguments, **dict(keywords))

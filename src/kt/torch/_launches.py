@@ -17,14 +17,15 @@ from typing import Any
 
 import torch
 
-from kt._errors import LaunchError
+from kt._arguments.flatten import flatten
+from kt._arguments.pytree import TreeSpec, flatten_tree, unflatten_tree
+from kt._arguments.specialize import constant_key
+from kt._core.errors import LaunchError
 from kt._kernel import KERNELS, Kernel
-from kt._leaves import flatten
-from kt._signatures import constant_key
-from kt._skeletons import Skeleton, put_together, take_apart
-from kt.runtime import autograd, cache, observers
-from kt.runtime.arrays import ArrayLike
-from kt.runtime.tensors import example_number
+from kt.runtime.arrays.recognize import ArrayLike
+from kt.runtime.arrays.tensors import example_number
+from kt.runtime.cache import store
+from kt.runtime.launch import autograd, observers
 from kt.torch import _overlap
 from kt.torch._launch_operator import recipes
 from kt.transpiler import source
@@ -56,7 +57,7 @@ def trace(kernel: Kernel, form: str, grid: Any, arguments: Sequence[Any], keywor
             grid.append(function(_Named(given)))
     found: list[Any] = []
     call = (form, grid, tuple(arguments), tuple(keywords.items()))
-    _record(_file(kernel._token, take_apart(call, _is_traced, found)), _new_site(), *found)
+    _record(_file(kernel._token, flatten_tree(call, _is_traced, found)), _new_site(), *found)
 
 
 def _is_traced(value: object) -> bool:
@@ -71,10 +72,10 @@ def _settings(token: str) -> tuple[Any, ...]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _file(token: str, skeleton: Skeleton) -> str:
+def _file(token: str, skeleton: TreeSpec) -> str:
     kernel = KERNELS[token]
     # A graph may be saved, and must not find some other launch under this name in the process that loads it.
-    content = cache.digest(source.text_of(kernel._pyfunc) or "", repr(kernel._hints), repr(skeleton))[:12]
+    content = store.digest(source.text_of(kernel._pyfunc) or "", repr(kernel._hints), repr(skeleton))[:12]
     try:
         name = _recipe_names.setdefault((token, constant_key(skeleton)), f"{token}.{len(_recipe_names)}.{content}")
     except TypeError as error:
@@ -101,7 +102,7 @@ def _record(recipe: str, site: int, *values: Any) -> None:
         )
     _specialise_constants(kernel, skeleton, values)
     examples = [_example(value) for value in values]
-    _, _, arguments, keywords = put_together(skeleton, examples)
+    _, _, arguments, keywords = unflatten_tree(skeleton, examples)
     pairs = [(value, example) for value, example in zip(values, examples) if isinstance(value, torch.Tensor)]
     accessed = kernel._accessed(arguments, dict(keywords))
     loaded, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
@@ -140,13 +141,13 @@ def _is_fixed_float(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, torch.SymFloat) and value.node.expr.is_number)
 
 
-def _specialise_constants(kernel: Kernel, skeleton: Skeleton, values: Sequence[Any]) -> None:
+def _specialise_constants(kernel: Kernel, skeleton: TreeSpec, values: Sequence[Any]) -> None:
     """Make the graph hold only for the present value of each `Constant`, on which the written arrays may depend."""
-    _, _, arguments, keywords = put_together(skeleton, values)
+    _, _, arguments, keywords = unflatten_tree(skeleton, values)
     symbols: list[Any] = []
     for leaf, value in zip(*flatten(kernel._parameters, kernel._given(arguments, dict(keywords))), strict=True):
         if leaf.is_constant:
-            take_apart(value, lambda part: isinstance(part, _SYMBOLIC), symbols)
+            flatten_tree(value, lambda part: isinstance(part, _SYMBOLIC), symbols)
     for symbol in symbols:
         (int if isinstance(symbol, torch.SymInt) else float)(symbol)
 

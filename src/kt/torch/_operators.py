@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from kt import _pickling
-from kt._errors import CallError
-from kt.runtime import observers
+from kt._core.errors import CallError
+from kt._pickle import by_name
+from kt.runtime.launch import observers
 
 _OUTPUT = "output"  # the name by which `backward` asks for the result of `forward`
 
@@ -58,8 +58,8 @@ class _Operator(torch.library.CustomOpDef):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
         forward, _ = self.functions
-        if _pickling.find(forward.__module__, forward.__qualname__) is self:  # `op` decorates it
-            if not _pickling.cloudpickle_in(sys._getframe().f_back):
+        if by_name.find(forward.__module__, forward.__qualname__) is self:  # `op` decorates it
+            if not by_name.cloudpickle_in(sys._getframe().f_back):
                 return str(forward.__qualname__)
         return _obtain, (self._qualname, *self.functions, self.identity)
 

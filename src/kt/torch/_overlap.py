@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kt._errors import LaunchError
-from kt.runtime.tensors import base_of, is_dense, offset_bytes, share_memory
+from kt._core.errors import LaunchError
+from kt.runtime.arrays.tensors import base_of, is_dense, offset_bytes, share_memory
 from kt.torch import _copies
 
 

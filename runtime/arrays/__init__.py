@@ -1,0 +1,1 @@
+"""Reads the arrays of PyTorch, CuPy, NumPy and the exchange protocols."""

@@ -1,0 +1,71 @@
+"""Whether strided arrays share memory. Views that only interleave, such as `a[::2]` and `a[1::2]`, do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kt.runtime.array_view import Geometry, as_numpy
+
+# The exact question is a bounded Diophantine equation. NumPy solves real cases in a few steps; past this many, the
+# answer is taken to be yes, which is the safe one.
+_MAX_STEPS = 100_000
+_ORIGIN = 1 << 60  # any address serves, since no memory is read
+
+
+class Window(NamedTuple):
+    """The byte ranges of two arguments meet when `low < values[first] - values[second] < high`."""
+
+    first: int
+    second: int
+    low: int
+    high: int
+
+
+def distances(windows: Sequence[Window], values: Sequence[Any]) -> tuple[int | None, ...]:
+    """Return for each window how far apart its pointers are, or None if its arrays do not meet."""
+    return tuple(gap if low < (gap := values[a] - values[b]) < high else None for a, b, low, high in windows)
+
+
+def window(first: Geometry, second: Geometry) -> tuple[int, int]:
+    """Return the open interval of `first`'s pointer minus `second`'s in which their byte ranges meet."""
+    if first.is_empty or second.is_empty or first.device != second.device:
+        return 0, 0
+    (first_low, first_high), (second_low, second_high) = first.span(), second.span()
+    return second_low - first_high, second_high - first_low
+
+
+def overlaps(first: Geometry, second: Geometry, distance_bytes: int) -> bool:
+    """Return whether two arrays share a byte when `first`'s pointer lies this far after `second`'s."""
+    low, high = window(first, second)
+    if not low < distance_bytes < high:
+        return False
+    if distance_bytes == 0:
+        return True
+    import numpy
+
+    try:
+        arrays = as_numpy(_ORIGIN + distance_bytes, first), as_numpy(_ORIGIN, second)
+        return bool(numpy.shares_memory(*arrays, _MAX_STEPS))  # type: ignore[arg-type, unused-ignore]
+    except (RuntimeError, OverflowError):  # TooHardError
+        return True
+
+
+def overlaps_itself(array: Geometry) -> bool:
+    """Return whether two elements of an array have one address."""
+    if array.is_empty:
+        return False
+    axes = sorted(
+        (abs(stride), extent) for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1
+    )
+    reach = 0
+    for count, (stride, extent) in enumerate(axes):
+        if stride <= reach:
+            # This axis does not step clear of the ones inside it: does its first slice meet any of its others?
+            strides, shape = tuple(s for s, _ in axes[:count]), tuple(n for _, n in axes[:count])
+            first = array._replace(shape=shape, strides=strides)
+            others = array._replace(shape=(*shape, extent - 1), strides=(*strides, stride))
+            if overlaps(others, first, stride * array.dtype.itemsize):
+                return True
+        reach += stride * (extent - 1)
+    return False

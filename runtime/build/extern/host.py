@@ -1,0 +1,53 @@
+"""Builds the user's C++ for the CPU back end, where it is portable."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import re
+
+from kt import templates
+from kt._core.abi import Program
+from kt._core.errors import TileCompilerExecutionError, TileUnsupportedFeatureError
+from kt.runtime import cpu, temporary
+from kt.runtime.cuda import nvrtc
+from kt.runtime.sources import files
+from kt.runtime.build.extern import gpu, standard
+from kt.runtime.cpu import _static_shared
+from kt.runtime.build.extern.conflicts import refuse_conflicts
+
+
+def build(program: Program) -> bytes:
+    refuse_conflicts(program.foreign)
+    texts: files.Files = files.reached(program.foreign)
+    if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
+        wanted = [program.name] if program.symbol else []
+        texts = gpu.compile_unit(program.source, program.foreign, nvrtc.flags(program.target), wanted).device_files
+    # An exported helper has copies of kt's primitive headers, which their host twins must replace.
+    twins = [name for path in sorted(texts) for name in re.findall(r"/(kt/ptx/\w+\.cuh)$", path)]
+    source = "".join(f'#include "{name}"\n' for name in ("kt/host/cuda.h", *twins)) + program.source
+    for each in program.foreign:
+        source = source.replace(each.preamble, _static_shared.in_arena(each.preamble))
+    # The unit has kt's headers pasted in, so these files must not bring them again.
+    pasted = templates.headers(source, host=True)
+    headers = {name: "" if name in pasted else text for name, text in standard.headers(host=True).items()}
+    with files.mirrored({path: _static_shared.in_arena(text) for path, text in texts.items()}) as root:
+        with temporary.folder_with(headers) as supplied:
+            folders = [supplied, *(files.under(root, folder) for folder in files.include_dirs(program.foreign))]
+            flags = [
+                *(f"-I{f}" for f in folders),
+                *(f"-D{templates.guard(name)}" for name in pasted),
+                "-D__CUDACC__",
+                f"-DKT_STATIC_START={_static_shared.start_of(program)}",
+            ]
+            try:
+                return cpu.build(
+                    dataclasses.replace(program, source=files.with_linked(source, program.foreign, root)), flags
+                )
+            except TileCompilerExecutionError as error:
+                causes = [line.replace(root, "") for line in error.message.splitlines() if "error" in line.lower()]
+                raise TileUnsupportedFeatureError(
+                    "\n".join([f"`{program.name}` uses C++ that cannot run on the CPU back end:", *causes[:5]]),
+                    program.foreign[0].location,
+                    help="run it on a GPU; PTX, NVIDIA's own headers and the rarer intrinsics have no CPU form",
+                ) from None

@@ -1,0 +1,339 @@
+"""The CUDA driver, typed. No other module touches `cuda.bindings.driver`; handles and addresses are plain integers."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kt._core.errors import SetupError
+from kt.runtime.array_view import BadArray
+from kt.runtime.cuda import driver_errors
+from kt.runtime.cuda.driver_errors import DriverError
+
+TENSOR_MAP_BYTES = 128
+OLDEST_RELEASE = "r535"
+
+_OLDEST_VERSION = 12020  # of CUDA, which that release supports
+_TRAIL_LENGTH = 256
+_EVENT_DISABLE_TIMING = 2
+_LEGACY_STREAM_ENTRY_POINT = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
+_UPGRADE_HELP = (
+    f"install NVIDIA's driver {OLDEST_RELEASE} or later; with KT_BACKEND=cpu, kernels run on the CPU instead"
+)
+_SPAWN_HELP = 'start child processes with multiprocessing.get_context("spawn"), or fork before the first launch'
+
+
+class TensorMapGeometry(NamedTuple):
+    """A tensor map, but for its pointer. Dimensions run from the innermost; the innermost has no stride."""
+
+    itemsize: int
+    shape: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    rounds: bool = False  # to tfloat32
+
+
+class Card(NamedTuple):
+    """One GPU, and its primary context, which kt shares with PyTorch, CuPy and JAX."""
+
+    ordinal: int
+    name: str
+    arch: int
+    shared_bytes: int  # the most that one block can opt into
+    l2_bytes: int
+    has_memory_pools: bool  # fractional vGPUs have none, nor has Windows in TCC mode
+    context: int
+
+
+class Driver:
+    """An initialised driver. Methods that name no card act on the calling thread's current context."""
+
+    def __init__(self, api: Any) -> None:
+        self._api = api
+        self._pid = os.getpid()
+        self.trail = driver_errors.Trail(maxlen=_TRAIL_LENGTH)
+        self.version: int = self._call("cuDriverGetVersion")
+        self.device_count: int = self._call("cuDeviceGetCount")
+        # cuLaunchKernelEx(config, function, parameters, None) -> status. It is called through ctypes, which takes a
+        # frame's memory as it lies; cuda.bindings would need a configuration object built for each launch.
+        self.launch = self._entry_point("cuLaunchKernelEx")
+        self._elapsed = self._entry_point("cuEventElapsedTime")  # cuda.bindings 13 knows only the form of CUDA 12.8
+
+    @property
+    def version_text(self) -> str:
+        return _version_text(self.version)
+
+    def _entry_point(self, name: str) -> Callable[..., int]:
+        """Return a function of the driver in the form that it has in the oldest version."""
+        address = self._call("cuGetProcAddress", name.encode(), _OLDEST_VERSION, _LEGACY_STREAM_ENTRY_POINT)
+        if not address:
+            raise SetupError(f"the NVIDIA driver is too old: it lacks {name}", help=_UPGRADE_HELP)
+        return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        self.refuse_forked_child()
+        try:
+            status, *results = getattr(self._api, name)(*arguments)
+        except RuntimeError as error:  # the bindings raise for a function that the driver lacks
+            raise SetupError(f"the NVIDIA driver is too old: {error}", help=_UPGRADE_HELP) from None
+        if int(status):
+            raise self.error(int(status), name)
+        return results[0] if results else None
+
+    @property
+    def is_own_process(self) -> bool:
+        return os.getpid() == self._pid
+
+    def refuse_forked_child(self) -> None:
+        if not self.is_own_process:
+            raise SetupError("CUDA cannot be used in a process that was forked after its first use", help=_SPAWN_HELP)
+
+    def error(self, status: int, what: str, *, launching: str | None = None) -> DriverError:
+        """Return the error to raise for a status that `what` returned."""
+        try:
+            code = self._api.CUresult(status)
+            reason = f"{code.name} ({(self._api.cuGetErrorString(code)[1] or b'no description').decode()})"
+        except ValueError:  # the driver is newer than the bindings
+            reason = f"CUDA error {status}"
+        return driver_errors.error(status, reason, what, self.trail, launching)
+
+    # Cards and contexts
+
+    def card(self, ordinal: int) -> Card:
+        device = self._call("cuDeviceGet", ordinal)
+
+        def attribute(name: str) -> int:
+            code = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(self._call("cuDeviceGetAttribute", code, device))
+
+        return Card(
+            ordinal,
+            self.name(ordinal),
+            self.arch(ordinal),
+            attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            attribute("L2_CACHE_SIZE"),
+            bool(attribute("MEMORY_POOLS_SUPPORTED")),
+            int(self._call("cuDevicePrimaryCtxRetain", device)),
+        )
+
+    def name(self, ordinal: int) -> str:
+        padded: bytes = self._call("cuDeviceGetName", 256, self._call("cuDeviceGet", ordinal))
+        return padded.partition(b"\0")[0].decode(errors="replace").strip()
+
+    def arch(self, ordinal: int) -> int:
+        """Return a card's compute capability times ten, without creating a context on it."""
+        device, codes = self._call("cuDeviceGet", ordinal), self._api.CUdevice_attribute
+        major = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        minor = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+        return int(major) * 10 + int(minor)
+
+    def current_ordinal(self) -> int:
+        """Return the card that is current on this thread, or 0 if none is."""
+        return int(self._call("cuCtxGetDevice")) if int(self._call("cuCtxGetCurrent")) else 0
+
+    def ordinal_of(self, pointer: int) -> int:
+        code = self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(self._call("cuPointerGetAttribute", code, pointer))
+
+    @contextmanager
+    def using(self, card: Card) -> Iterator[None]:
+        """Make a card current on this thread, and restore the caller's afterwards."""
+        current = int(self._call("cuCtxGetCurrent"))
+        if not current and card.ordinal == 0:
+            # To the CUDA runtime a thread with no context is on card 0 already, so this one can stay.
+            self._call("cuCtxSetCurrent", card.context)
+            current = card.context
+        if current == card.context:
+            yield
+            return
+        self._call("cuCtxPushCurrent", card.context)
+        try:
+            yield
+        finally:
+            self._api.cuCtxPopCurrent()
+
+    # Kernels
+
+    def load_function(self, cubin: bytes, name: str, shared_bytes: int, cluster: int) -> int:
+        """Load a kernel for good: a captured graph may launch it at any later time."""
+        function = self._call("cuModuleGetFunction", self._call("cuModuleLoadData", cubin), name.encode())
+        codes = self._api.CUfunction_attribute
+        if shared_bytes:
+            self._call(
+                "cuFuncSetAttribute", function, codes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
+            )
+        if cluster > 8:
+            self._call("cuFuncSetAttribute", function, codes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+        return int(function)
+
+    def write_variable(self, function: int, symbol: str, content: bytes) -> None:
+        """Set a variable of a kernel's module, if it has one so named, between the work before and the work after."""
+        module = self._call("cuFuncGetModule", function)
+        status, pointer, _ = self._api.cuModuleGetGlobal(module, symbol.encode())
+        if int(status) == driver_errors.NOT_FOUND:
+            return
+        if int(status):
+            raise self.error(int(status), "cuModuleGetGlobal")
+        self.synchronize_card()
+        self._call("cuMemcpyHtoD", pointer, content, len(content))
+        self.synchronize_card()
+
+    def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
+        api = self._api
+        # Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
+        name = "TFLOAT32" if geometry.rounds else f"UINT{geometry.itemsize * 8}"
+        data_type = getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
+        swizzle = f"{geometry.swizzle_bytes}B" if geometry.swizzle_bytes else "NONE"
+        encoded = self._call(
+            "cuTensorMapEncodeTiled",
+            data_type,
+            len(geometry.shape),
+            pointer,
+            [api.cuuint64_t(extent) for extent in geometry.shape],
+            # Rank 1 has no strides, but the driver refuses a null list of them.
+            [api.cuuint64_t(stride) for stride in geometry.strides_bytes or (16,)],
+            [api.cuuint32_t(extent) for extent in geometry.box],
+            [api.cuuint32_t(1) for _ in geometry.box],
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+    # Memory
+
+    @contextmanager
+    def memory(self, size_bytes: int) -> Iterator[int]:
+        """Lend device memory, aligned to 256 bytes. Freeing it waits for the work that uses it."""
+        pointer = int(self._call("cuMemAlloc", size_bytes))
+        try:
+            yield pointer
+        finally:
+            self._api.cuMemFree(pointer)  # fails only after a fault, which is being reported already
+
+    @contextmanager
+    def stream_memory(self, size_bytes: int, stream: int) -> Iterator[int]:
+        """Lend device memory to the work that is put on a stream meanwhile. The host does not wait for that work."""
+        pointer = int(self._call("cuMemAllocAsync", size_bytes, stream))
+        try:
+            yield pointer
+        finally:
+            self._api.cuMemFreeAsync(pointer, stream)
+
+    def copy(self, destination: int, source: int, size_bytes: int, stream: int) -> None:
+        """Queue a copy. Addresses are unified, so either side may be on the host."""
+        self._call("cuMemcpyAsync", destination, source, size_bytes, stream)
+
+    def zero(self, pointer: int, size_bytes: int, stream: int) -> None:
+        self._call("cuMemsetD8Async", pointer, 0, size_bytes, stream)
+
+    # Streams and events
+
+    def synchronize(self, stream: int) -> None:
+        self._call("cuStreamSynchronize", stream)
+
+    def synchronize_card(self) -> None:
+        self._call("cuCtxSynchronize")
+
+    def is_capturing(self, stream: int) -> bool:
+        self.refuse_forked_child()
+        status, capture = self._api.cuStreamIsCapturing(stream)
+        if int(status) == driver_errors.CAPTURE_IMPLICIT:  # the legacy stream, while one that it waits for is captured
+            return True
+        if int(status):
+            raise self.error(int(status), "cuStreamIsCapturing")
+        return int(capture) != 0
+
+    def order(self, *, first: int, then: int) -> None:
+        """Make the stream `then` wait for the work that is on the stream `first` now."""
+        with self.event(timed=False) as event:
+            self.record(event, first)
+            self._call("cuStreamWaitEvent", then, event, 0)
+
+    @contextmanager
+    def event(self, *, timed: bool) -> Iterator[int]:
+        event = int(self._call("cuEventCreate", 0 if timed else _EVENT_DISABLE_TIMING))
+        try:
+            yield event
+        finally:
+            self._api.cuEventDestroy(event)
+
+    def record(self, event: int, stream: int) -> None:
+        self._call("cuEventRecord", event, stream)
+
+    def elapsed_us(self, start: int, end: int) -> float:
+        self.refuse_forked_child()
+        milliseconds = ctypes.c_float()
+        if status := self._elapsed(ctypes.byref(milliseconds), ctypes.c_void_p(start), ctypes.c_void_p(end)):
+            raise self.error(status, "cuEventElapsedTime")
+        return milliseconds.value * 1000
+
+
+def _version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+@functools.cache
+def _installed_version() -> int | None:
+    """Return the version of CUDA that the driver supports. That initialises nothing, so the process may still fork."""
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    return None if library.cuDriverGetVersion(ctypes.byref(version)) else version.value  # a toolkit's stub fails
+
+
+def cuda_major() -> int | None:
+    """Return the major version of CUDA that the driver supports, or None if there is no driver that kt can use."""
+    version = _installed_version() or 0
+    return version // 1000 if version >= _OLDEST_VERSION else None
+
+
+@functools.cache
+def find() -> Driver | str:
+    """Return the driver, or the reason why there is no GPU. The first call initialises CUDA."""
+    try:
+        api = importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        return "the cuda-bindings package is not installed"
+    if (version := _installed_version()) and version < _OLDEST_VERSION:
+        return f"the NVIDIA driver is older than {OLDEST_RELEASE}, and supports only CUDA {_version_text(version)}"
+    try:
+        (status,) = api.cuInit(0)
+    except (RuntimeError, OSError):  # the bindings raise when there is no library to load
+        return "no NVIDIA driver is installed"
+    if int(status) == driver_errors.NOT_INITIALIZED:
+        raise SetupError("CUDA failed to start, as it does in a process forked after its first use", help=_SPAWN_HELP)
+    if int(status):
+        return f"the NVIDIA driver reports {status.name}"
+    driver = Driver(api)
+    return driver if driver.device_count else "the NVIDIA driver sees no GPU"
+
+
+def require() -> Driver:
+    """Return the driver, or raise an error that says why there is none."""
+    found = find()
+    if isinstance(found, str):
+        raise SetupError(
+            f"there is no GPU to launch on: {found}",
+            help=f"kt needs NVIDIA's driver {OLDEST_RELEASE} or later; KT_BACKEND=cpu runs host arrays on the CPU",
+        )
+    return found
+
+
+def card_holding(pointer: int) -> int:
+    """Return the card of an array whose protocol does not name it. Raises BadArray."""
+    try:
+        return require().ordinal_of(pointer)
+    except DriverError as error:
+        if error.status != driver_errors.INVALID_VALUE:
+            raise
+        raise BadArray(f"points to {pointer:#x}, which CUDA does not know") from None

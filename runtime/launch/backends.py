@@ -1,0 +1,202 @@
+"""The two places where a kernel can run, behind one calling convention: that of `cuLaunchKernelEx`."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kt._core.abi import Program
+from kt._core.errors import Error, LaunchError, SetupError
+from kt._core.target import OLDEST_ARCH
+from kt.runtime import constant_memory, cpu_support, settings
+from kt.runtime.build import binaries
+from kt.runtime.cuda import driver, driver_errors, nvrtc, nvrtc_builds
+from kt.runtime.cuda.driver import Driver, TensorMapGeometry
+from kt.runtime.launch import param_buffer
+from kt.runtime.launch.scratch import DeviceScratch, HostScratch, Scratch
+
+LINE_FLAGS = ("-lineinfo",)
+
+_MAX_TENSOR_MAPS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A kernel that is ready to launch, as `launch(*frame.call)`.
+
+    That returns a status. If it is not zero, `recover(frame, status)` either completes the launch or raises. Then
+    `note(label)` leaves the trail by which a fault that CUDA reports later is traced to its kernel.
+    """
+
+    program: Program
+    launch: Callable[..., int]
+    handle: object
+    recover: Callable[[param_buffer.ParamBuffer, int], None]
+    encode_tensor_map: Callable[[int, TensorMapGeometry], bytes]
+    scratch: Scratch
+    note: Callable[[str], object] = len  # does nothing, since the CPU reports a fault at once
+    label: str = ""
+
+
+class Backend(Protocol):
+    name: str
+
+    def arch(self) -> int:
+        """Return the architecture to generate code for."""
+
+    def load(self, program: Program, arch: int, opt_level: int) -> Loaded:
+        """Compile and load a program that was generated for `arch`."""
+
+
+class Cpu:
+    name = "CPU"
+
+    def arch(self) -> int:
+        return settings.arch() or settings.DEFAULT_ARCH
+
+    def load(self, program: Program, arch: int, opt_level: int) -> Loaded:
+        from kt.runtime import cpu
+
+        binaries.check_resources(program, arch)
+        kernel = cpu.load(program, binaries.host_library(program))
+
+        def launch(config: Any, handle: object, parameters: Any, extra: None) -> int:
+            grid, _, clustered = param_buffer.read_config(config)
+            kernel.launch(
+                grid, program.cluster if clustered else 1, ctypes.cast(parameters, ctypes.c_void_p).value or 0
+            )
+            return 0  # the CPU back end raises its own errors
+
+        def encode(pointer: int, geometry: TensorMapGeometry) -> bytes:
+            return cpu.encode_tensor_map(pointer, *geometry)
+
+        return Loaded(program, launch, None, lambda frame, status: None, encode, HostScratch())
+
+
+class Gpu:
+    def __init__(self, cuda: Driver, ordinal: int) -> None:
+        self.driver = cuda
+        self.card = cuda.card(ordinal)
+        self.name = self.card.name
+        self._functions: dict[object, int] = {}
+        self._encode_tensor_map = functools.lru_cache(_MAX_TENSOR_MAPS)(self._encode)
+        if self.card.arch < OLDEST_ARCH:
+            raise SetupError(
+                f"the {self.name} is sm_{self.card.arch}, but kt needs sm_{OLDEST_ARCH} or later",
+                help="with KT_BACKEND=cpu, kernels run on the CPU instead",
+            )
+
+    def arch(self) -> int:
+        chosen = settings.arch() or self.card.arch
+        if chosen > self.card.arch:
+            raise SetupError(
+                f"KT_ARCH is sm_{chosen}, but the {self.name} is only sm_{self.card.arch}",
+                help="unset KT_ARCH, or set KT_BACKEND=cpu, which runs the code of any architecture",
+            )
+        return chosen
+
+    def load(self, program: Program, arch: int, opt_level: int) -> Loaded:
+        cuda, card = self.driver, self.card
+        binaries.check_resources(program, card.arch, card.shared_bytes)
+        if arch != card.arch and program.target.endswith("a"):
+            raise SetupError(
+                f"with KT_ARCH=sm_{arch}, `{program.name}` uses instructions that the {self.name} lacks",
+                help="unset KT_ARCH",
+            )
+        nvrtc_builds.require_loadable(cuda)
+        target = program.target if arch == card.arch else f"sm_{card.arch}"
+        cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
+        handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), driver_errors.label(program)
+
+        def recover(frame: param_buffer.ParamBuffer, status: int) -> None:
+            # A function belongs to one context, and the driver refuses to launch it from another or from none. Trying
+            # first and switching on failure saves every other launch the cost of asking.
+            cuda.refuse_forked_child()
+            if status in driver_errors.WRONG_CONTEXT:
+                with cuda.using(card):
+                    status = cuda.launch(*frame.call)
+            if status:
+                error = cuda.error(status, f"launching `{program.name}`", launching=label)
+                if status in driver_errors.WRONG_CONTEXT:
+                    error.help = f"the stream must be a live one of GPU {card.ordinal}"
+                raise error
+
+        scratch = DeviceScratch(cuda, card)
+        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, scratch, cuda.trail.append, label)
+
+    def _function(self, program: Program, cubin: bytes) -> int:
+        """Return a kernel's handle. Kernel objects come and go, but the same code is loaded only once."""
+        cuda, symbol = self.driver, program.symbol or program.name  # the cubin of a CUDA file holds all its kernels
+        key = cubin, symbol, program.shared_bytes, program.cluster, constant_memory.scopes(program)
+        if key not in self._functions:
+            with cuda.using(self.card):
+                try:
+                    function = cuda.load_function(cubin, symbol, program.shared_bytes, program.cluster)
+                except driver_errors.DriverError as error:
+                    raise self._load_error(program, error) from None
+
+            def write_variable(name: str, content: bytes) -> None:
+                with cuda.using(self.card):
+                    cuda.write_variable(function, name, content)
+
+            constant_memory.attach(program, write_variable)
+            self._functions[key] = function
+        return self._functions[key]
+
+    def _load_error(self, program: Program, error: driver_errors.DriverError) -> Error:
+        problem = f"`{program.name}` cannot be loaded on the {self.name}: {error.message}"
+        if error.status in driver_errors.BAD_BINARY:
+            versions = f"NVRTC is {nvrtc.version()}, and the driver supports CUDA {self.driver.version_text}"
+            help = "update NVIDIA's driver, or set KT_NVRTC to an NVRTC that is no newer than the driver's CUDA"
+            return SetupError(f"{problem}\n{versions}", help=help)
+        if error.status == driver_errors.INVALID_VALUE and program.shared_bytes:
+            limit = self.card.shared_bytes
+            help = f"its {program.shared_bytes} bytes of dynamic shared memory, with any static, must fit in {limit}"
+            return LaunchError(problem, help=help)
+        return LaunchError(problem, help=error.help)
+
+    def _encode(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
+        with self.driver.using(self.card):
+            return self.driver.encode_tensor_map(pointer, geometry)
+
+
+_CPU = Cpu()
+_gpu = functools.cache(Gpu)
+
+
+@functools.cache
+def _announce_cpu(reason: str) -> None:
+    print(f"kt: running kernels on the CPU, as {reason} (KT_BACKEND=cpu silences this)", file=sys.stderr)
+
+
+def choose(ordinal: int | None) -> Cpu | Gpu:
+    """Return the back end for arrays on a card, or for a launch whose arrays name none."""
+    wanted = settings.backend()
+    if wanted == "cpu":
+        cpu_support.require()
+        return _CPU
+    if wanted == "auto" and ordinal is None and isinstance(reason := driver.find(), str):
+        cpu_support.require(no_gpu=reason)
+        _announce_cpu(reason)
+        return _CPU
+    return gpu(ordinal)
+
+
+def gpu(ordinal: int | None) -> Gpu:
+    """Return the back end of a card, or of the current one."""
+    cuda = driver.require()
+    cuda.refuse_forked_child()
+    return _gpu(cuda, cuda.current_ordinal() if ordinal is None else ordinal)
+
+
+def default_arch(ordinal: int | None = None) -> int:
+    """Return the architecture for `emit` and `compile`: KT_ARCH, or else the card's, or else sm_90."""
+    if chosen := settings.arch():
+        return chosen
+    if settings.backend() == "cpu" or isinstance(cuda := driver.find(), str):
+        return settings.DEFAULT_ARCH
+    return cuda.arch(cuda.current_ordinal() if ordinal is None else ordinal)

@@ -1,0 +1,190 @@
+"""Launch one loaded kernel on arrays of known geometry.
+
+A launch is given `values`: for each leaf, an array's pointer or a scalar. `Launcher` is the plain way to do it;
+`kt._launch.fast_path_body` writes the same steps out for the launches that repeat.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from kt._core.abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
+from kt.runtime import check_reports
+from kt.runtime.array_view import BadArray, Geometry
+from kt.runtime.arrays import tensors
+from kt.runtime.arrays.recognize import view
+from kt.runtime.launch import param_buffer, words
+from kt.runtime.launch.backends import Loaded
+from kt.runtime.launch.observers import Observers
+from kt.runtime.launch.param_buffer import Grid, GridRule, ParamBuffer
+
+_MAX_KEPT_FRAMES = 256
+
+
+class Repeat:
+    """An earlier launch, with the watch on its tensors spread over attributes that are quick to read."""
+
+    __slots__ = ("_watch", "frame", "is_without_grad", "now", "then")
+
+    def __init__(self, watch: words.Watch, frame: ParamBuffer) -> None:
+        self._watch, self.then, self.now, self.frame = watch, watch.then, watch.now, frame
+        self.is_without_grad = all(watch.without_grad)
+
+
+class Executable:
+    """A loaded kernel, and what all its launches share."""
+
+    def __init__(self, loaded: Loaded, signature: Signature, *, dependent: bool) -> None:
+        self.loaded = loaded
+        self.program = loaded.program
+        self.layout = param_buffer.ParamLayout(loaded.program, signature, loaded.handle, dependent=dependent)
+        # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
+        self.spare_frames: list[ParamBuffer] = []
+        self.kept_frames: dict[
+            object, ParamBuffer
+        ] = {}  # of earlier launches; these never change, so threads share them
+        # By the address of the last tensor, which is the likeliest to be new, and then by the rest of the launch.
+        self.repeats: dict[int, dict[object, Repeat]] = {}
+
+    def keep(self, key: object, frame: ParamBuffer) -> None:
+        if len(self.kept_frames) >= _MAX_KEPT_FRAMES:
+            self.kept_frames.clear()
+            self.repeats.clear()
+        self.kept_frames[key] = frame
+
+
+class Launcher:
+    """An executable, and the geometry of its array arguments. `members` gives the leaves that each list holds."""
+
+    def __init__(
+        self,
+        kernel_name: str,
+        executable: Executable,
+        geometries: Sequence[Geometry | None],
+        members: Mapping[int, range],
+        grid_rule: GridRule,
+    ) -> None:
+        self.executable, self.program, self.grid_rule = executable, executable.program, grid_rule
+        self.written = with_members(self.program.written, members)
+        arrays = {index: geometry for index, geometry in enumerate(geometries) if geometry is not None}
+        self.arrays = arrays
+        tail = executable.layout.array_tail
+
+        # For each C++ parameter: the bytes after an array's pointer, a scalar's conversion, a map's geometry, or the
+        # bytes after each pointer of a list.
+        self.fixed: list[Any] = []
+        for parameter in self.program.parameters:
+            index = parameter.argument
+            if isinstance(parameter, ArrayParameter):
+                self.fixed.append(tail(index, arrays[index]))
+            elif isinstance(parameter, ScalarParameter):
+                self.fixed.append(param_buffer.scalar_format(parameter.dtype)[1])
+            elif isinstance(parameter, TensorMapParameter):
+                self.fixed.append(param_buffer.tensor_map_geometry(parameter, arrays[index]))
+            elif isinstance(parameter, ListParameter):
+                self.fixed.append({member: tail(index, arrays[member]) for member in members[index]})
+            else:
+                self.fixed.append(None)
+
+        # PyTorch is the only library that wants to hear of launches.
+        self.tensors = [index for index, array in arrays.items() if array.library.name == tensors.NAME]
+        unread = with_members(self.program.unread, members)
+        read = [index for index in self.tensors if index not in unread]
+        written = [index for index in self.tensors if index in self.written]
+        self.observers = Observers(kernel_name, self.tensors, read, written) if self.tensors else None
+        self.current_stream: Callable[[int], int] = _default_stream
+        self.ordinal = 0
+        for array in arrays.values():
+            if array.device >= 0 and array.library.current_stream:
+                self.current_stream, self.ordinal = array.library.current_stream, array.device
+                break
+
+    def run(self, grid: Grid, stream: int, values: Sequence[Any]) -> None:
+        """Launch. A checked kernel is waited for, and its fault raised, unless a graph is being captured."""
+        scratch = self.executable.loaded.scratch
+        with self.with_tables(values, stream) as complete:
+            if ReportParameter() not in self.program.parameters or scratch.is_capturing(stream):
+                self.submit(self.frame(grid, stream, complete))
+                return
+            with scratch.lend(check_reports.BLANK, stream) as report:
+                self.submit(self.frame(grid, stream, complete, report))
+                record = scratch.read(report, len(check_reports.BLANK), stream)
+        check_reports.raise_fault(self.program, record)
+
+    @contextmanager
+    def with_tables(self, values: Sequence[Any], stream: int) -> Iterator[list[Any]]:
+        """Yield the values with the address of a table of its arrays in place of each list."""
+        complete = list(values)
+        with ExitStack() as stack:
+            for parameter, tails in zip(self.program.parameters, self.fixed, strict=True):
+                if isinstance(parameter, ListParameter):
+                    table = b"".join(struct.pack("<Q", values[member]) + tail for member, tail in tails.items())
+                    lent = self.executable.loaded.scratch.lend(table, stream)
+                    complete[parameter.argument] = stack.enter_context(lent)
+            yield complete
+
+    def frame(self, grid: Grid, stream: int, values: Sequence[Any], report: int = 0) -> ParamBuffer:
+        """Return a new frame that holds one launch."""
+        layout, cluster = self.executable.layout, self.program.cluster
+        fields: list[object] = []
+        for parameter, fixed in zip(self.program.parameters, self.fixed, strict=True):
+            value = report if isinstance(parameter, ReportParameter) else values[parameter.argument]
+            if isinstance(parameter, ArrayParameter):
+                fields += value, fixed
+            elif isinstance(parameter, ListParameter):
+                fields += value, len(fixed)
+            elif isinstance(parameter, TensorMapParameter):
+                fields.append(self.executable.loaded.encode_tensor_map(value, fixed))
+            else:
+                fields.append(fixed(value) if fixed else value)
+        frame = ParamBuffer(layout)
+        count = layout.dependent + (cluster > 1 and grid[0] % cluster == 0)
+        layout.packer.pack_into(frame.data, 0, *grid, layout.block, stream, layout.attributes, count, *fields)
+        return frame
+
+    def submit(self, frame: ParamBuffer) -> None:
+        loaded = self.executable.loaded
+        if status := loaded.launch(*frame.call):
+            loaded.recover(frame, status)
+        loaded.note(loaded.label)
+
+    def keep(self, key: object, frame: ParamBuffer, repeat_key: object, given: Sequence[tuple[Any, int]]) -> None:
+        """Keep a frame for launches with the same pointers, and for those on the very tensors that are given.
+
+        Each comes with the pointer that the frame has. Another thread may have moved it since.
+        """
+        self.executable.keep(key, frame)
+        if given and (watch := words.watch([tensor for tensor, _ in given], are_held=False)):
+            if all(self.describes(index, *pair) for index, pair in zip(self.tensors, given, strict=True)):
+                self.executable.repeats.setdefault(given[-1][0]._cdata, {})[repeat_key] = Repeat(watch, frame)
+
+    def describes(self, index: int, array: object, pointer: int) -> bool:
+        """Return whether a leaf's array has this pointer, and the geometry that the launcher is for."""
+        try:
+            found = view(array)
+        except BadArray:
+            return False
+        return found is not None and (found.pointer, found.geometry) == (pointer, self.arrays[index])
+
+    def names_to_submit(self) -> dict[str, object]:
+        """Return what generated code needs to choose the stream, and to do what `submit` does."""
+        loaded = self.executable.loaded
+        names = {"submit": loaded.launch, "recover": loaded.recover, "note": loaded.note, "label": loaded.label}
+        return names | {"current_stream": self.current_stream, "ordinal": self.ordinal}
+
+    def announce(self, arguments: Sequence[object]) -> None:
+        """Tell PyTorch of a launch on these leaves, or raise the error with which it refuses one."""
+        if self.observers:
+            self.observers.admit(*(arguments[index] for index in self.tensors))
+
+
+def with_members(arguments: Sequence[int], members: Mapping[int, range]) -> tuple[int, ...]:
+    """Return these leaves, with each list replaced by all the arrays that it holds."""
+    return tuple(leaf for index in arguments for leaf in members.get(index, (index,)))
+
+
+def _default_stream(ordinal: int) -> int:
+    return 0

@@ -1,0 +1,221 @@
+"""The bytes of one launch, laid out so that a single `struct.pack_into` fills in all that changes.
+
+| Part | Holds | Written |
+|---|---|---|
+| `CUlaunchConfig` | grid, block, shared memory, stream, and how many of the attributes to use | at each launch |
+| parameters | each of the C++ kernel's, aligned | at each launch |
+| `void*` table | the address of each parameter | once |
+"""
+
+from __future__ import annotations
+
+import cmath
+import ctypes
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kt._core.abi import (
+    VECTOR_BYTES,
+    ArrayParameter,
+    ArraySpec,
+    ListParameter,
+    ListSpec,
+    Program,
+    ReportParameter,
+    ScalarParameter,
+    Signature,
+    TensorMapParameter,
+)
+from kt._core.dtypes import DType
+from kt._core.errors import LaunchError
+from kt.runtime.array_view import Geometry
+from kt.runtime.cuda.driver import TENSOR_MAP_BYTES, TensorMapGeometry
+
+Grid = tuple[int, int, int]
+
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+DERIVED: Any = object()  # in place of a grid that the arguments are to settle
+_PACKING_ERRORS = (struct.error, OverflowError)
+
+# grid[3], {block[3], shared bytes}, stream, address of the attributes, number of attributes
+_CONFIG = struct.Struct("<3I16s4xQQI4x")
+_ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
+_CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+_DEPENDENT_LAUNCH = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+_SCALAR_FORMATS = {
+    **{"float16": "e", "float32": "f", "tfloat32": "f", "float64": "d"},
+    **{
+        "int8": "b",
+        "int16": "h",
+        "int32": "i",
+        "int64": "q",
+        "uint8": "B",
+        "uint16": "H",
+        "uint32": "I",
+        "uint64": "Q",
+    },
+}
+
+
+class GridRule(NamedTuple):
+    """The grids that a kernel may be launched on."""
+
+    limits: Grid
+    multiple: int  # of x
+    exact: Grid | None  # the only one, if its arguments settle it
+
+
+def normalize_grid(grid: Any) -> Grid:
+    """Return an integer or a sequence of up to three as (x, y, z)."""
+    try:
+        extents = [operator.index(extent) for extent in (grid if isinstance(grid, tuple | list) else (grid,))]
+    except TypeError:
+        raise LaunchError(
+            f"the grid is {grid!r}, but must be an integer or a tuple of them", help="kt.cdiv(n, tile) rounds up"
+        ) from None
+    if len(extents) > 3:
+        raise LaunchError(f"the grid {grid!r} has {len(extents)} axes, but can have 3 at most")
+    x, y, z = extents + [1] * (3 - len(extents))
+    for axis, (extent, limit) in enumerate(zip((x, y, z), GRID_LIMITS, strict=True)):
+        if not 0 <= extent <= limit:
+            raise LaunchError(
+                f"axis {axis} of the grid is {extent}, but must be from 0 to {limit}",
+                help="put the longest extent on axis 0" if axis and extent > 0 else None,
+            )
+    return x, y, z
+
+
+def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], object] | None]:
+    """Return a scalar's `struct` format, and the conversion that comes first if `struct` alone would not do."""
+    if dtype.is_bool:
+        return "?", _zero_or_one
+    if dtype.name in _SCALAR_FORMATS:
+        return _SCALAR_FORMATS[dtype.name], None
+    scalar_type, is_complex = dtype.to_numpy().type, dtype.to_numpy().kind == "c"
+
+    def convert(value: Any) -> bytes:
+        converted = scalar_type(complex(value) if is_complex else float(value))
+        if cmath.isfinite(value) and not cmath.isfinite(converted):
+            raise OverflowError  # a finite value has become an infinity or a NaN
+        return bytes(converted.tobytes())
+
+    return f"{dtype.itemsize}s", convert
+
+
+def _zero_or_one(value: Any) -> object:
+    if value not in (0, 1):
+        raise OverflowError
+    return value
+
+
+def fits(value: object, dtype: DType) -> bool:
+    """Return whether a number is within the range of a dtype."""
+    code, convert = scalar_format(dtype)
+    try:
+        struct.pack(f"<{code}", convert(value) if convert else value)
+    except _PACKING_ERRORS:
+        return False
+    return True
+
+
+class ParamBuffer:
+    """The memory of one launch. The driver copies it before the launch returns, so it can then be used again."""
+
+    __slots__ = ("call", "data")
+
+    def __init__(self, layout: ParamLayout) -> None:
+        table_offset = _round_up(layout.packer.size, 8)
+        table = struct.Struct(f"<{len(layout.offsets)}Q")
+        memory = ctypes.create_string_buffer(table_offset + table.size + TENSOR_MAP_BYTES)
+        skip = -ctypes.addressof(memory) % TENSOR_MAP_BYTES
+        base = ctypes.addressof(memory) + skip
+        self.data = memoryview(memory).cast("B")[skip:]
+        # The arguments of `cuLaunchKernelEx`. ctypes takes this tuple and what `byref` returns as they are, where it
+        # would convert a `c_void_p` at each call.
+        self.call = ctypes.byref(memory, skip), layout.handle, ctypes.byref(memory, skip + table_offset), None
+        table.pack_into(self.data, table_offset, *(base + offset for offset in layout.offsets))
+
+
+class ParamLayout:
+    """Where each part of a program's launch lies in a frame.
+
+    `packer` takes x, y, z, `block`, the stream, `attributes`, how many of those to use, and then for each parameter:
+    an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length; or a report's
+    address. The cluster is the last attribute, so that a count can leave it out.
+    """
+
+    def __init__(self, program: Program, signature: Signature, handle: object, *, dependent: bool) -> None:
+        self.handle = handle
+        self.block = struct.pack("<4I", *program.block, program.shared_bytes)
+        self.dependent = dependent
+        attributes = _ATTRIBUTE.pack(_DEPENDENT_LAUNCH, 1, 0, 0) if dependent else b""
+        attributes += _ATTRIBUTE.pack(_CLUSTER_DIMENSION, program.cluster, 1, 1)
+        self._attributes = ctypes.create_string_buffer(attributes)
+        self.attributes = ctypes.addressof(self._attributes)
+        self.offsets: list[int] = []
+        self._tails: dict[int, struct.Struct] = {}
+        formats = _CONFIG.format
+        for parameter in () if program.slots else program.parameters:
+            if isinstance(parameter, ArrayParameter | ListParameter):
+                spec = signature.arguments[parameter.argument]
+                array = spec.element if isinstance(spec, ListSpec) else spec
+                assert isinstance(array, ArraySpec)
+                tail = self._tails[parameter.argument] = _tail_format(array)
+                code, alignment = "Qi4x" if isinstance(parameter, ListParameter) else f"Q{tail.size}s", 8
+            elif isinstance(parameter, ReportParameter):
+                code, alignment = "Q", 8
+            elif isinstance(parameter, ScalarParameter):
+                code, alignment = scalar_format(parameter.dtype)[0], max(8, parameter.dtype.itemsize)
+            else:
+                code, alignment = f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_BYTES
+            end = struct.calcsize(formats)
+            self.offsets.append(_round_up(end, alignment))
+            formats += f"{self.offsets[-1] - end}x{code}"
+        members = iter(program.parameters)
+        for slot in program.slots:
+            self.offsets.append(start := _round_up(struct.calcsize(formats), VECTOR_BYTES))
+            for offset in slot.offsets:
+                if isinstance(member := next(members), ScalarParameter):
+                    code = scalar_format(member.dtype)[0]
+                else:
+                    pointee = signature.arguments[member.argument]
+                    assert isinstance(pointee, ArraySpec)
+                    self._tails[member.argument], code = _tail_format(pointee), "Q0s"  # the tail is cut off
+                formats += f"{start + offset - struct.calcsize(formats)}x{code}"
+            formats += f"{start + slot.size_bytes - struct.calcsize(formats)}x"
+        self.packer = struct.Struct(formats)
+
+    def array_tail(self, argument: int, geometry: Geometry) -> bytes:
+        """Return what follows the pointer in an array parameter: its extents and strides."""
+        return self._tails[argument].pack(*(geometry.shape or (1,)), *(geometry.strides or (1,)))
+
+
+def _tail_format(spec: ArraySpec) -> struct.Struct:
+    rank = max(spec.rank, 1)
+    if spec.index64:
+        return struct.Struct(f"<{2 * rank}q")
+    return struct.Struct(f"<{rank}i{rank % 2 * 4}x{rank}q" if spec.wide else f"<{2 * rank}i")
+
+
+def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> TensorMapGeometry:
+    itemsize = array.dtype.itemsize
+    shape = tuple(array.shape[axis] for axis in parameter.axes)
+    strides = []
+    reach = shape[0] * itemsize
+    for axis in parameter.axes[1:]:
+        # The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
+        strides.append(array.strides[axis] * itemsize if array.shape[axis] > 1 else _round_up(reach, VECTOR_BYTES))
+        reach = strides[-1] * array.shape[axis]
+    return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, parameter.swizzle_bytes, parameter.rounds)
+
+
+def read_config(config: Any) -> tuple[Grid, int, bool]:
+    """Return the grid and the stream of a frame, and whether it asks for a cluster."""
+    x, y, z, _, stream, _, attribute_count = _CONFIG.unpack(ctypes.string_at(config, _CONFIG.size))
+    return (x, y, z), stream, bool(attribute_count)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

@@ -1,0 +1,1 @@
+"""Reads the user's C++ files, for both back ends."""

@@ -1,0 +1,133 @@
+"""Flatten a call's tuples, dataclasses, lists and partitions into the arrays, scalars and constants inside them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from kt._arguments.annotations import DeclaredArray, DeclaredTuple, ListAnnotation
+from kt._arguments.parameters import Parameter, Parameters, fields_of, is_frozen_dataclass
+from kt._arguments.partitions import Partitioned
+from kt._core.abi import Group, Node, extra_attributes
+from kt._core.errors import LaunchError
+
+_DEEPEST = 32
+
+
+class Leaves(Parameters):
+    """A parameter for each leaf of one call. After the leaves of the signature come the arrays of its lists."""
+
+    tree: tuple[Node, ...]
+    members: dict[int, range]  # for each list, the leaves that are its arrays
+    # How to reach each leaf from `argument0`, `argument1` and so on, and the tests that make those paths valid.
+    paths: list[str]
+    structure: list[tuple[str, tuple[object, ...]]]
+
+    @property
+    def in_signature(self) -> int:
+        """The number of leaves that the compiler sees."""
+        return len(self) - sum(map(len, self.members.values()))
+
+    @property
+    def key(self) -> object:
+        """All that the leaves' own values do not tell of the call."""
+        return self.tree, tuple(self.members.values()), tuple(leaf.partition for leaf in self)
+
+
+def flatten(parameters: Parameters, arguments: Sequence[Any]) -> tuple[Leaves, list[Any]]:
+    """Return a call's leaves, and the value of each."""
+    walk = _Walk(parameters.kernel_name)
+    pairs = enumerate(zip(parameters, arguments, strict=True))
+    tree = tuple(walk.visit(parameter, argument, f"argument{index}", 0) for index, (parameter, argument) in pairs)
+    members = {index: walk.add_members(index) for index in walk.lists}
+    leaves = Leaves(walk.found)
+    leaves.kernel_name, leaves.tree, leaves.members = parameters.kernel_name, tree, members
+    leaves.paths, leaves.structure = walk.paths, walk.structure
+    return leaves, walk.values
+
+
+def is_compound(value: object) -> bool:
+    """Return whether a value that is passed at run time is more than its own leaf."""
+    return isinstance(value, tuple | list | Partitioned) or _is_record(value)
+
+
+def _is_record(value: object) -> bool:
+    return is_frozen_dataclass(value) and not any(hasattr(value, n) for n in ("__dlpack__", "__cuda_array_interface__"))
+
+
+class _Walk:
+    def __init__(self, kernel_name: str) -> None:
+        self._kernel_name = kernel_name
+        self.found: list[Parameter] = []
+        self.values: list[Any] = []
+        self.paths: list[str] = []
+        self.structure: list[tuple[str, tuple[object, ...]]] = []
+        self.lists: list[int] = []
+
+    def visit(self, parameter: Parameter, value: Any, path: str, depth: int) -> Node:
+        annotation = parameter.annotation
+        if parameter.is_constant or not is_compound(value):
+            return self._leaf(parameter, value, path)
+        if depth > _DEEPEST:
+            raise self._error(parameter, f"is nested more than {_DEEPEST} deep")
+        self.structure.append((f"type({path}) is {{}}", (type(value),)))
+        if isinstance(value, Partitioned):
+            self.structure.append((f"{path}.tile_shape == {{}}", (value.tile_shape,)))
+            return self._leaf(dataclasses.replace(parameter, partition=value.tile_shape), value.array, f"{path}.array")
+        if isinstance(value, list) and isinstance(annotation, ListAnnotation | None):
+            if not value:
+                raise self._error(parameter, "is an empty list, which has no dtype or rank", "pass one array at least")
+            self.lists.append(len(self.found))
+            return self._leaf(parameter, value, path)
+        if isinstance(value, tuple) and isinstance(annotation, DeclaredTuple | None):
+            return self._tuple(parameter, value, path, depth)
+        if annotation is not None:
+            return self._leaf(parameter, value, path)  # its annotation refuses it
+        kind: type = type(value)
+        declared = fields_of(kind)
+        items = [
+            self.visit(
+                dataclasses.replace(field, name=f"{parameter.name}.{name}"),
+                getattr(value, name),
+                f"{path}.{name}",
+                depth + 1,
+            )
+            for name, field in declared.items()
+        ]
+        if hasattr(value, "__dict__"):
+            self.structure.append((f"{path}.__dict__.keys() == {{}}", (frozenset(vars(value)),)))
+        return Group(kind, tuple(items), tuple(declared), tuple(extra_attributes(value)))
+
+    def _tuple(self, parameter: Parameter, value: tuple[Any, ...], path: str, depth: int) -> Group:
+        self.structure.append((f"len({path}) == {len(value)}", ()))
+        kind: type = type(value)
+        named = fields_of(kind) if hasattr(value, "_fields") else {}
+        declared: Sequence[Parameter] = list(named.values()) or [Parameter("")] * len(value)
+        if isinstance(annotation := parameter.annotation, DeclaredTuple):
+            declared = annotation.items * len(value) if annotation.repeats else annotation.items
+            if len(declared) != len(value):
+                raise self._error(parameter, f"has {len(value)} items, but its annotation says {len(declared)}")
+        suffixes = [f".{name}" for name in named] or [f"[{position}]" for position in range(len(value))]
+        items = [
+            self.visit(dataclasses.replace(item, name=parameter.name + suffix), value[i], f"{path}[{i}]", depth + 1)
+            for i, (item, suffix) in enumerate(zip(declared, suffixes, strict=True))
+        ]
+        return Group(kind if named else tuple, tuple(items), tuple(named))
+
+    def add_members(self, index: int) -> range:
+        parameter, start = self.found[index], len(self.found)
+        element = parameter.annotation.element if isinstance(parameter.annotation, ListAnnotation) else None
+        for position, array in enumerate(self.values[index]):
+            member = Parameter(f"{parameter.name}[{position}]", annotation=element or DeclaredArray())
+            self._leaf(member, array, f"{self.paths[index]}[{position}]")
+        return range(start, len(self.found))
+
+    def _leaf(self, parameter: Parameter, value: object, path: str) -> int:
+        self.found.append(parameter)
+        self.values.append(value)
+        self.paths.append(path)
+        return len(self.found) - 1
+
+    def _error(self, parameter: Parameter, problem: str, help: str | None = None) -> LaunchError:
+        return LaunchError(f"argument `{parameter.name}` of `{self._kernel_name}` {problem}", help=help)

@@ -1,0 +1,160 @@
+"""Get a kernel's C++: from the cache if all that it was made from is unchanged, and from the transpiler if not.
+
+Two kinds of entry lead to a program. Under a key for the kernel, its signature and its options lie the lists of reads
+that earlier compilations made. Repeating one of those gives the key of the program itself.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from kt._cache.dependencies import Manifest, Read
+from kt._core import abi, forks
+from kt._core.abi import Options, Program, Signature
+from kt._core.dtypes import BY_NAME
+from kt._core.errors import HintError, Location, TileInternalError
+from kt.runtime import line_map, settings
+from kt.runtime.cache import store
+
+_ReadList = tuple[Read, ...] | None  # None stands for a compilation that its reads do not settle
+
+_MAX_READ_LISTS = 32
+
+# The transpiler is pure Python, so threads would gain nothing by running it together.
+_transpiler_lock = threading.RLock()
+
+
+@forks.in_child
+def _renew_lock() -> None:
+    global _transpiler_lock
+    _transpiler_lock = threading.RLock()
+
+
+def _pipeline() -> ModuleType:
+    """Import the transpiler, and with it the language, libcst and Jinja."""
+    from kt.transpiler import pipeline
+
+    return pipeline
+
+
+def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    """Run the transpiler."""
+    if hand_written := getattr(function, "__kt_program__", None):  # from `kt.load_cuda`
+        return hand_written(signature, options), Manifest(function, signature)
+    with _transpiler_lock:
+        manifest = Manifest(function, signature)
+        program: Program = _pipeline().transpile(function, signature, options, manifest)
+    if options.block not in (None, program.block) or options.cluster not in (None, program.cluster):
+        raise TileInternalError(
+            f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
+            "which is not what it declares"
+        )
+    return program, manifest
+
+
+def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
+    if hasattr(function, "__kt_program__"):
+        raise HintError(f"`{function.__name__}` is written in C++, so it has no IR", help="ask for the stage ptx")
+    with _transpiler_lock:
+        return str(_pipeline().dump_ir(function, signature, options, Manifest(function, signature)))
+
+
+def obtain(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    """Return a variant's program, and the manifest that tells when it goes out of date."""
+    if hasattr(function, "__kt_program__"):
+        program, manifest = transpile(function, signature, options)
+        return dataclasses.replace(program, line_info=settings.line_info()), manifest
+    program, manifest = _through_cache(function, signature, options)
+    return line_map.with_python_lines(program, manifest.source_files()) if settings.line_info() else program, manifest
+
+
+def _through_cache(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    blank = Manifest(function, signature)
+    key = store.digest(blank.root, repr(options), compiler_digest())
+    known = _read_lists(key)
+    if found := _look_up(key, known, blank):
+        return found
+    if None in known:  # nobody can save anyone else this work, so there is nothing to wait for, or to forbid
+        return _make(key, function, signature, options)
+    # An array with other contents often gives the same C++, and then the binary is there.
+    if not any(kind == "contents" for reads in known for kind, _, _ in reads or ()):
+        store.refuse_if_cache_only(f"this variant of `{function.__name__}` for sm_{options.arch}")
+    with store.lock("reads", key):
+        return _look_up(key, _read_lists(key), blank) or _make(key, function, signature, options)
+
+
+def _make(key: str, function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
+    store.announce(f"compiling `{function.__name__}` for sm_{options.arch}")
+    program, manifest = transpile(function, signature, options)
+    reads = manifest.reads if manifest.repeatable else None
+    if manifest.repeatable:
+        store.put("program", store.digest(key, manifest.digest()), _encode(program))
+    known = _read_lists(key)
+    if manifest.repeatable or None not in known:
+        newest_first = [reads, *(other for other in known if other != reads)]
+        store.put("reads", key, json.dumps(newest_first[:_MAX_READ_LISTS]).encode())
+    return program, manifest
+
+
+def compiler_digest() -> str:
+    """Return a digest of everything that turns Python into C++."""
+    return store.digest(
+        sys.implementation.cache_tag or sys.version,
+        store.sources_digest("kt", but=("runtime", "templates", "transpiler")),
+        store.sources_digest("kt.transpiler"),
+        store.sources_digest("kt.templates"),
+    )
+
+
+def _read_lists(key: str) -> list[_ReadList]:
+    def decode(content: bytes) -> list[_ReadList]:
+        lists = _decode(json.loads(content), {})
+        return [None if reads is None else tuple((kind, n, key) for kind, n, key in reads) for reads in lists]
+
+    return store.get("reads", key, decode) or []
+
+
+def _look_up(key: str, known: list[_ReadList], blank: Manifest) -> tuple[Program, Manifest] | None:
+    for reads in known:
+        if reads is not None and (manifest := blank.repeat(reads)):
+            decode = functools.partial(_decode_program, manifest.source_files())
+            if program := store.get("program", store.digest(key, manifest.digest()), decode):
+                return program, manifest
+    return None
+
+
+def _decode_program(files: Mapping[str, str], content: bytes) -> Program | None:
+    program = _decode(json.loads(content), files)
+    return program if isinstance(program, Program) else None
+
+
+_RECORDS: dict[str, Any] = {name: kind for name, kind in vars(abi).items() if dataclasses.is_dataclass(kind)}
+
+
+def _encode(program: Program) -> bytes:
+    def plain(value: Any) -> dict[str, Any]:
+        if not dataclasses.is_dataclass(value):
+            return {"dtype": value.name}
+        return {type(value).__name__: [getattr(value, field.name) for field in dataclasses.fields(value)]}
+
+    return json.dumps(program, default=plain).encode()
+
+
+def _decode(value: Any, files: Mapping[str, str]) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, files) for item in value)
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    record = BY_NAME[content] if kind == "dtype" else _RECORDS[kind](*_decode(content, files))
+    if isinstance(record, Location):  # the entry may have been made from a copy of the sources in another directory
+        return dataclasses.replace(record, filename=files.get(os.path.basename(record.filename), record.filename))
+    return record

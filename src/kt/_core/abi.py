@@ -1,0 +1,387 @@
+"""What the transpiler and the runtime agree on: a `Signature` goes in, and a `Program` comes out."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, Protocol
+
+from kt._core.dtypes import DType
+from kt._core.errors import Location
+
+VECTOR_BYTES = 16  # the widest access that one thread can make
+REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """The facts about an array argument that a variant is compiled for. Never a size itself."""
+
+    dtype: DType
+    rank: int
+    # The axis whose stride is one element. The last axis wins a tie, but an axis of extent 1 yields to a longer one.
+    unit_axis: int | None
+    # The pointer, and the stride of every other axis that is longer than 1, are multiples of VECTOR_BYTES.
+    aligned: bool
+    # `aligned`, and the extent of the unit axis is a multiple of VECTOR_BYTES too.
+    whole_vectors: bool
+    # Some stride, or some element's offset from the pointer, does not fit int32.
+    wide: bool = False
+    # `aligned` with a unit axis, not empty, of rank 5 at most, and each other stride is from 1 to 2**40 - 1 bytes.
+    tensor_map: bool = False
+    # From the annotation: declared `In`; and for each axis a literal extent, the name of its variable, or None.
+    read_only: bool = False
+    extents: tuple[int | str | None, ...] = ()  # an axis of `static_shape_dims` has its extent here too
+    # Empty, or for each axis its stride in elements if `static_stride_dims` lists it, and None if not.
+    strides: tuple[int | None, ...] = ()
+    # `index_dtype=int64`: `shape` and `strides` are int64, in the kernel and in its parameter. Implies `wide`.
+    index64: bool = False
+    # A `Partition`: the shape of one block's piece, with an extent for each axis. The grid has exactly one block for
+    # each piece, ragged ones included. Piece (i, j, k) belongs to the block with x = i, y = j and z = k. Above rank 3,
+    # z counts the pieces of axis 2 and all later axes in C order.
+    partition: tuple[int, ...] | None = None
+    # Declared `Disjoint`: each thread may touch only its own index. `Program.ownership` says which that is.
+    per_thread: bool = False
+
+
+@dataclass(frozen=True)
+class ScalarSpec:
+    """A run-time scalar argument."""
+
+    dtype: DType
+    # One of Python's own numbers. A float is passed as float64 to a kernel whose unsized floats are.
+    is_unsized: bool = False
+
+
+@dataclass(frozen=True)
+class ConstantSpec:
+    """An argument that is compiled in: a `Constant`, or None for an optional argument."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class ListSpec:
+    """A list of arrays, never empty, whose length is known only at run time. `element` is true of every one.
+
+    A signature with a list is never `disjoint`, and its elements have no `tensor_map`.
+    """
+
+    element: ArraySpec
+
+
+ArgumentSpec = ArraySpec | ScalarSpec | ConstantSpec | ListSpec
+
+
+@dataclass(frozen=True)
+class Group:
+    """A tuple or a frozen dataclass that is passed at run time. One that is a `Constant` is a single leaf instead."""
+
+    kind: type  # `tuple`, a named tuple's class or the dataclass; `Reads` accepts it as an owner
+    items: tuple[Node, ...]
+    fields: tuple[str, ...] = ()  # the name of each item; empty for a plain tuple
+    extras: tuple[str, ...] = ()  # see `extra_attributes`; these are not passed
+
+
+def extra_attributes(record: Any) -> dict[str, Any]:
+    """What an instance of a dataclass holds besides its fields and the values of cached properties."""
+    kind, names = type(record), {field.name for field in dataclasses.fields(record)}
+    own = ((name, value) for name, value in getattr(record, "__dict__", {}).items() if name not in names)
+    return {name: value for name, value in own if not isinstance(getattr(kind, name, None), functools.cached_property)}
+
+
+def exports_dlpack(value: object) -> bool:
+    """Whether a value is an array with DLPack. NumPy's scalars have the methods too from 2.6 on, but are numbers."""
+    numpy_scalar = getattr(sys.modules.get("numpy"), "generic", ())
+    return hasattr(value, "__dlpack__") and not isinstance(value, (type, numpy_scalar))
+
+
+Node = int | Group  # an integer is a leaf: an index into Signature.arguments
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One variant of a kernel. Its `arguments` are the leaves of the Python arguments, depth first.
+
+    Wherever this module speaks of an argument by number, it means a leaf. For `f(x, pair)` with `pair=(y, (1, 2.0))`:
+
+    | | |
+    |---|---|
+    | `arguments` | `ArraySpec, ArraySpec, ScalarSpec, ScalarSpec` |
+    | `names` | `"x", "pair[0]", "pair[1][0]", "pair[1][1]"`; a field reads `"config.scale"` |
+    | `tree` | `0, Group(tuple, (1, Group(tuple, (2, 3))))` |
+    """
+
+    arguments: tuple[ArgumentSpec, ...]
+    # No array that the kernel writes overlaps another argument or itself.
+    disjoint: bool = True
+    tree: tuple[Node, ...] = ()  # a node for each Python parameter; empty if each is one leaf
+    names: tuple[str, ...] = ()  # of each leaf, as a Python expression; empty when `tree` is
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """A node for each Python parameter, whether or not any is a group."""
+        return self.tree or tuple(range(len(self.arguments)))
+
+
+@dataclass(frozen=True)
+class Options:
+    """The target and the hints of one compilation."""
+
+    arch: int  # compute capability times ten: 90 for sm_90
+    num_ctas: int | None = None
+    occupancy: int | None = None
+    opt_level: int = 3
+    num_worker_warps: int | None = None
+    fast_math: bool = False
+    check_bounds: bool = True  # test the subscripts that may be out of range; checked mode does so in any case
+    max_tier: str | None = None  # the highest tier that products may use: "fma", "mma.sync" or "wgmma"
+    # A thread kernel: the body is one thread's code, and `Program.block` must be this (x, y, z).
+    block: tuple[int, int, int] | None = None
+    # A thread kernel's blocks in a cluster, along x; `Program.cluster` must be this. Only from sm_90 is it above 1.
+    # A launch whose grid it does not divide is refused, so the kernel never runs alone.
+    cluster: int | None = None
+    checked: bool = False  # KT_CHECK=1: test what can go wrong, and report through a `ReportParameter`
+
+
+@dataclass(frozen=True)
+class ArrayParameter:
+    """`struct { T* data; int shape[R]; Offset strides[R]; }`, where R is the rank, or 1 for rank 0.
+
+    Strides are in elements. Offset is `long long` if the argument is `wide`, else `int`. If it is `index64`,
+    `shape` is `long long` too.
+    """
+
+    argument: int  # index into Signature.arguments
+
+
+@dataclass(frozen=True)
+class ScalarParameter:
+    argument: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class TensorMapParameter:
+    """A 128-byte `CUtensorMap` of an argument, with no interleave, that reads zeros outside the array."""
+
+    argument: int
+    axes: tuple[int, ...]  # the array axis of each of the map's dimensions, innermost (the unit axis) first
+    box: tuple[int, ...]  # in elements, in the same order
+    swizzle_bytes: int  # 0, 32, 64 or 128
+    rounds: bool = False  # loads round the array's float32 to tfloat32
+
+
+@dataclass(frozen=True)
+class ListParameter:
+    """`struct { const Array* items; int size; }`, where Array is the `ArrayParameter` struct of the list's element.
+
+    The items lie in global memory, aligned to 8 bytes, until the kernel ends.
+    """
+
+    argument: int
+
+
+@dataclass(frozen=True)
+class ReportParameter:
+    """`Report*`: where a checked kernel records its first fault. The record is in global memory, and starts as zeros.
+
+        struct Report {
+          unsigned site;  // 1 + an index into Program.sites; the thread whose atomicCAS from 0 wins writes the rest
+          unsigned block[3], thread[3], unused;
+          long long index[REPORT_VALUES], extent[REPORT_VALUES];  // the first Site.rank of each are read
+        };
+
+    The pointer is null where nobody can read the record, as under graph capture. Either way the kernel must skip the
+    faulty operation and end without a trap, so that the context stays usable.
+    """
+
+    argument: int = -1  # it belongs to none
+
+
+Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParameter | ReportParameter
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One C++ parameter of a hand-written kernel. It holds the next few of `Program.parameters`, and zeros between."""
+
+    size_bytes: int
+    offsets: tuple[int, ...]  # of each, rising. Of an array it holds only the pointer
+
+
+@dataclass(frozen=True)
+class Site:
+    """One test that a kernel makes."""
+
+    # "read", "write" or "atomic" for an access out of bounds; "division"; "assert"; "padding"; or "statement" for a
+    # site that never reports, and that only `kt::at_site` names.
+    kind: str
+    location: Location
+    array: str = ""  # the accessed array's name in the Python source
+    rank: int = 0  # how many indices, and extents, the fault records
+    message: str = ""  # an assertion's own, or the arrays whose padding it is
+
+
+@dataclass(frozen=True)
+class SharedBuffer:
+    """A named part of a block's shared memory. Buffers that take turns in one place are all listed."""
+
+    name: str
+    offset_bytes: int
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class NamedArray:
+    """How to read an `ArrayParameter`, so that an address can be cited as an element."""
+
+    parameter: int  # index into Program.parameters
+    name: str
+    rank: int
+    itemsize: int
+    wide: bool = False
+    index64: bool = False
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """The thread's own index by which a kernel subscripts a `Disjoint` argument.
+
+    A launch is refused if it has several threads along an axis that is not listed, since they would share an index.
+    """
+
+    argument: int
+    axes: tuple[int, ...]  # for each leading axis of the array, the axis of the global thread index: 0 is x
+
+
+@dataclass(frozen=True)
+class SameExtent:
+    """An axis of an argument that `load_like` reads, and the axis of a `Partition` whose extent it must have."""
+
+    argument: int
+    axis: int
+    partition: int
+    partition_axis: int
+
+
+@dataclass(frozen=True)
+class MmaReport:
+    """How one matrix product of a kernel was compiled."""
+
+    line: str  # "matmul.py:14"
+    tier: str  # "fma", "mma.sync" or "wgmma"
+    reason: str  # why no higher tier took it; empty for the highest
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """C++ of the user's that a program brings in."""
+
+    preamble: str  # its part of `Program.source`: the defines, then an `#include` line or the inline source
+    location: Location  # the Python line that declares it
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()  # as `NAME VALUE`
+    link: tuple[str, ...] = ()  # files that define what it only declares
+
+
+@dataclass(frozen=True)
+class Program:
+    """Generated C++, and all that a launch must know about it."""
+
+    name: str  # of the `extern "C"` kernel
+    source: str  # includes kt's headers, and those of `foreign`
+    target: str  # NVRTC's name: "sm_80", "sm_90a"
+    parameters: tuple[Parameter, ...]  # of the C++ kernel, in order; an argument may have none, or several
+    written: tuple[int, ...]  # the arguments that the kernel may write
+    block: tuple[int, int, int]
+    shared_bytes: int = 0  # all of it dynamic
+    # Blocks along x that the kernel can use as a cluster. It also runs alone, as it must on other grids.
+    cluster: int = 1
+    cooperative: bool = True  # False if no thread ever waits for another, so threads can run one after the other
+    # Of a thread kernel: those of y (1) and z (2) along which every block would only repeat the first one's work.
+    unread_axes: tuple[int, ...] = ()
+    products: tuple[MmaReport, ...] = ()
+    sites: tuple[Site, ...] = ()  # a `ReportParameter`'s record names one by number, and a failed test by its line
+    ownership: tuple[Ownership, ...] = ()  # for each `per_thread` argument that the kernel subscripts
+    same_extents: tuple[SameExtent, ...] = ()
+    shared_buffers: tuple[SharedBuffer, ...] = ()
+    arrays: tuple[NamedArray, ...] = ()  # what a checked kernel's faults call the memory that they concern
+    line_info: bool = False  # `source` has `#line` directives, and is to be built with a table of lines
+    foreign: tuple[Foreign, ...] = ()
+    # A hand-written kernel: `name` is its C++ name and this its mangled one. It reads only the pointer of each
+    # `ArrayParameter`, so its arrays must be dense and in C order.
+    symbol: str = ""
+    unread: tuple[int, ...] = ()  # the arguments of which the kernel certainly reads no element
+    slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
+
+    @property
+    def own_source(self) -> str:
+        """The source without the user's C++."""
+        text = self.source
+        for preamble in sorted({each.preamble for each in self.foreign}, key=len, reverse=True):
+            text = text.replace(f"\n{preamble}\n", "", 1)
+        return text
+
+
+class Reads(Protocol):
+    """How the front end looks at the Python world, so that a cache can tell when its answers change.
+
+    Every `owner` is the kernel's function, a constant argument, the result of an earlier read, or an item of a tuple
+    among those. Each method raises LookupError or AttributeError where there is no such thing.
+    """
+
+    def variable(self, owner: FunctionType, name: str) -> Any:
+        """Return a closure cell, a global or a builtin, in that order, as `owner` sees them."""
+
+    def default(self, owner: FunctionType, name: str) -> Any:
+        """Return the default of a parameter."""
+
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    def item(self, owner: Any, key: int | str) -> Any:
+        """Return an item of a list or a dict. For its length, the front end reads the attribute `__len__`."""
+
+    def watch(self) -> Watch:
+        """Return a new, empty watch."""
+
+    def include(self, watch: Watch) -> None:
+        """Make the cache depend on a watch's answers. In this process, a guard must look after them."""
+
+    def require(self, guard: Callable[[], bool]) -> None:
+        """Have each launch ask `guard` whether the C++ still holds. It takes the place of any earlier guard."""
+
+    def forbid_storing(self) -> None:
+        """Note that the reads do not settle the C++, so that each process translates the kernel for itself."""
+
+
+class Watch(Protocol):
+    """Reads of all that some Python code could look at. Those that `Reads` has too mean the same."""
+
+    @property
+    def count(self) -> int: ...
+
+    def compile(self) -> Callable[[], bool]:
+        """Return a function that tells whether any answer so far may be different by then."""
+
+    def variable(self, owner: FunctionType, name: str) -> Any: ...
+
+    def default(self, owner: FunctionType, name: str) -> Any: ...
+
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    def entry(self, owner: Any, name: str) -> Any:
+        """Return what the owner's own `__dict__` has, so that no property runs."""
+
+    def names(self, owner: Any) -> tuple[str, ...]:
+        """Return the keys of the owner's own `__dict__`."""
+
+    def members(self, owner: Any) -> tuple[Any, ...]:
+        """Return what `kt._core.contents.members_of` does."""
+
+    def contents(self, owner: Any) -> None:
+        """Read the memory of what `kt._core.contents.as_buffer` accepts."""

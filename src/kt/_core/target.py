@@ -1,0 +1,97 @@
+"""What kt knows about each architecture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kt._core.errors import TileUnsupportedFeatureError
+
+WARP = 32
+WARPGROUP = 128
+MAX_THREADS = 1024
+REGISTER_FILE = 65536  # 32-bit registers of one multiprocessor
+MAX_REGISTERS = 255  # of one thread
+
+OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
+
+
+class Multiprocessor(NamedTuple):
+    shared_kib: int  # that one block can opt into
+    most_warps: int
+    most_blocks: int
+
+
+# From the table of compute capabilities in NVIDIA's Programming Guide.
+_MULTIPROCESSORS = {
+    75: Multiprocessor(64, 32, 16),
+    80: Multiprocessor(163, 64, 32),
+    86: Multiprocessor(99, 48, 16),
+    87: Multiprocessor(163, 48, 16),
+    88: Multiprocessor(99, 48, 16),
+    89: Multiprocessor(99, 48, 24),
+    90: Multiprocessor(227, 64, 32),
+    100: Multiprocessor(227, 64, 32),
+    110: Multiprocessor(227, 48, 24),
+    120: Multiprocessor(99, 48, 24),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: int  # compute capability times ten
+
+    def __post_init__(self) -> None:
+        if self.arch < OLDEST_ARCH:
+            raise TileUnsupportedFeatureError(f"kt needs sm_{OLDEST_ARCH} or later, but the target is {self}")
+
+    @property
+    def multiprocessor(self) -> Multiprocessor:
+        """An architecture without a row takes the first of its generation's, or else the smallest."""
+        first = _MULTIPROCESSORS.get(self.arch // 10 * 10, _MULTIPROCESSORS[OLDEST_ARCH])
+        return _MULTIPROCESSORS.get(self.arch, first)
+
+    @property
+    def shared_bytes(self) -> int:
+        return 1024 * self.multiprocessor.shared_kib
+
+    @property
+    def reserved_bytes(self) -> int:
+        """The shared memory that the driver takes for each block."""
+        return 1024 if self.arch >= 80 else 0
+
+    @property
+    def has_async_copy(self) -> bool:
+        return self.arch >= 80
+
+    @property
+    def has_float8_products(self) -> bool:
+        return self.arch >= 89
+
+    @property
+    def mma_sync_truncates_float8_sums(self) -> bool:
+        """Ada's instruction keeps 13 bits of a sum's fraction, as Hopper's wgmma does.
+
+        From sm_90 to sm_110 ptxas makes float16 products and float32 additions of it, and NVIDIA's libraries have a
+        fast mode of accumulation only for Ada and Hopper.
+        """
+        return self.arch == 89
+
+    @property
+    def has_clusters(self) -> bool:
+        return self.arch >= 90
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        return self.arch >= 90
+
+    @property
+    def has_vector_atomics(self) -> bool:
+        return self.arch >= 90
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.arch == 90
+
+    def __str__(self) -> str:
+        return f"sm_{self.arch}"

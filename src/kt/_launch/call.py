@@ -1,0 +1,111 @@
+"""One call of a kernel, resolved: its arrays read, and its back end and stream chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kt._arguments.flatten import flatten
+from kt._arguments.parameters import Parameters
+from kt._arguments.specialize import view_of
+from kt.runtime import settings
+from kt.runtime.array_view import HOST
+from kt.runtime.arrays import recognize
+from kt.runtime.launch import backends, staging, streams
+from kt.runtime.launch.backends import Gpu
+from kt.runtime.launch.launcher import Launcher
+from kt.runtime.launch.param_buffer import Grid
+
+
+class Call:
+    """`parameters` and `arguments` are the leaves, and `given` has an argument for each Python parameter."""
+
+    def __init__(self, declared: Parameters, given: Sequence[Any], stream: int | None) -> None:
+        self.given = given
+        self.settings, self.checked = settings.snapshot(), settings.checked()
+        parameters, arguments = flatten(declared, given)
+        self.parameters, self.arguments = parameters, arguments
+        # A DLPack producer must be told the stream, which the other arrays decide.
+        exported = [index for index, argument in enumerate(arguments) if recognize.uses_dlpack(argument)]
+        found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}
+        self.stream, self.other_streams = streams.choose(filter(None, found.values()), stream)
+        found.update({index: view_of(parameters, index, arguments[index], self.stream) for index in exported})
+
+        self.views = {index: view for index, view in sorted(found.items()) if view is not None}
+        self.geometries = [self.views[i].geometry if i in self.views else None for i in range(len(arguments))]
+        self.values = [self.views[i].pointer if i in self.views else value for i, value in enumerate(arguments)]
+        self.backend = backends.choose(self._ordinal())
+        on_gpu = isinstance(self.backend, Gpu)
+        self.staged = {index: view for index, view in self.views.items() if on_gpu and view.geometry.device == HOST}
+        # With no array and no stream the caller has nothing to wait on, and the kernel's prints would never show.
+        self.must_wait = on_gpu and not self.views and stream is None
+
+    def _ordinal(self) -> int | None:
+        """Return the card that the arrays are on, or None if they name none. Refuse arrays that are apart."""
+        error, names = self.parameters.error, self.parameters.names
+        on_cards = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
+        first = next(iter(on_cards), None)
+        for index, view in self.views.items():
+            device = view.geometry.device
+            if isinstance(self.arguments[index], recognize.ArrayLike):
+                raise error(index, "is an ArrayLike, which has no memory", "it serves only `emit` and `compile`")
+            if first is None or view.geometry.library is recognize.NUMPY:
+                continue
+            if device == HOST or 0 <= device != on_cards[first]:
+                place = "the host" if device == HOST else f"GPU {device}"
+                problem = f"is on {place}, but `{names[first]}` is on GPU {on_cards[first]}"
+                raise error(index, problem, "move the arrays to one device")
+        if first is None:
+            return None
+        if settings.backend() == "cpu":
+            raise error(first, "is on a GPU, but KT_BACKEND is cpu", "pass host arrays, or unset KT_BACKEND")
+        return on_cards[first]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether launching takes nothing but the launch, on the current stream of one library at most."""
+        if self.checked or self.parameters.members or self.must_wait:
+            return False
+        # An array that comes through a protocol is exported for each launch, which is also what orders the streams.
+        if self.staged or not all(recognize.is_direct(self.arguments[index]) for index in self.views):
+            return False
+        return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
+
+    def run(self, launcher: Launcher, grid: Grid) -> None:
+        if 0 in grid:
+            return
+        if self.parameters.members and launcher.executable.loaded.scratch.is_capturing(self.stream):
+            problem = "is a list, whose table cannot be copied while a CUDA graph is being captured"
+            raise self.parameters.error(next(iter(self.parameters.members)), problem, "pass the arrays as a tuple")
+        launcher.announce(self.arguments)  # first, since a checked kernel that faults has written too
+        if isinstance(self.backend, Gpu) and (self.staged or self.other_streams or self.must_wait):
+            with self.ordered(self.backend):
+                self._run_staged(self.backend, launcher, grid)
+        else:
+            launcher.run(grid, self.stream, self.values)
+
+    @contextmanager
+    def ordered(self, gpu: Gpu) -> Iterator[None]:
+        """Make the card current, and put work after what the arrays' other streams hold and before what they get."""
+        with gpu.driver.using(gpu.card):
+            # A graph cannot depend on work outside it, and asking it to would spoil the capture.
+            others = () if self.other_streams and gpu.driver.is_capturing(self.stream) else self.other_streams
+            for other in others:
+                gpu.driver.order(first=other, then=self.stream)
+            yield
+            for other in others:
+                gpu.driver.order(first=self.stream, then=other)
+
+    def _run_staged(self, gpu: Gpu, launcher: Launcher, grid: Grid) -> None:
+        if not self.staged:
+            launcher.run(grid, self.stream, self.values)
+            if self.must_wait and not gpu.driver.is_capturing(self.stream):
+                gpu.driver.synchronize(self.stream)
+            return
+        if gpu.driver.is_capturing(self.stream):
+            problem = "is on the host, and cannot be copied while a CUDA graph is being captured"
+            raise self.parameters.error(next(iter(self.staged)), problem, "pass an array that is on the GPU")
+        with staging.staged(gpu.driver, self.staged, launcher.written, self.stream) as pointers:
+            values = [pointers.get(index, value) for index, value in enumerate(self.values)]
+            launcher.run(grid, self.stream, values)

@@ -1,0 +1,175 @@
+"""The steps of `Launcher`, written out as straight-line Python for the launches that repeat."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import operator
+from collections.abc import Mapping
+
+from kt._core.abi import ArrayParameter, ScalarParameter
+from kt._launch.tensor_guards import Guard
+from kt.runtime.launch.codegen import GuardBuilder
+from kt.runtime.launch.launcher import Launcher
+from kt.runtime.launch.observers import grad_test, tracer_test
+from kt.runtime.launch.param_buffer import DERIVED, ParamBuffer
+
+# One in this many of the frames that are packed is kept, so that a launch with the same grid, stream, pointers and
+# scalars can use it as it is. Keeping them all would make launches that never repeat pay for a new frame each.
+_KEEP_ONE_IN = 127
+
+# Anything unusual is a miss, and so goes to the code that can say what is wrong.
+_BODY = """\
+    frame = ready = None
+    try:
+        if {tests}:
+            chosen = {stream}
+            if {is_repeat}:
+                frame = ready = again.frame
+            elif {array_tests}:
+                frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
+                if ready is None:
+                    y = z = 1
+                    if type(grid) is int:
+                        x = grid
+                    elif type(grid) is not tuple:
+                        x, y, z = derived if grid is DERIVED else (index(grid), 1, 1)
+                    elif len(grid) == 1:
+                        x, = grid
+                    else:
+                        x, y, z = grid if len(grid) == 3 else (*grid, 1)
+                        if not (0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
+                            x = 0
+                    if {pointer_tests}:
+                        frame = spare.pop() if spare else Frame(layout)
+                        pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
+    except Exception:
+        frame = None
+    if frame is None:
+        return {miss}
+{announce}\
+    if status := submit(*frame.call):
+        recover(frame, status)
+    note(label)
+    if ready is None:
+        if next(turns) or not is_fixed(grid):
+            spare.append(frame)
+        else:
+            keep(key, frame, {repeat_key}, ({tensors}))
+"""
+
+# Reading the words of the very same tensors is quicker than asking each. What the guard would then add is whether they
+# require grad, and whether this thread is traced.
+_IS_REPEAT = (
+    "(known := repeats.get({last}._cdata)) and (again := known.get({key})) and again.then == again.now "
+    "and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {guard})"
+)
+
+_ANNOUNCE = """\
+    if not {is_observed}:
+        mark_written(({written}))
+    elif not admit({tensors}):
+        return {miss}
+"""
+
+_turns = itertools.cycle(range(_KEEP_ONE_IN))
+
+
+def _is_fixed(grid: object) -> bool:
+    """Whether a grid will always stand for the same extents, as a tensor would not."""
+    return grid is DERIVED or all(isinstance(n, numbers.Integral) for n in (grid if type(grid) is tuple else (grid,)))
+
+
+def body(
+    snippet: GuardBuilder,
+    launcher: Launcher,
+    paths: Mapping[int, str],
+    guard: Guard,
+    *,
+    has_stream: bool,
+    miss: str,
+) -> str:
+    """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
+
+    They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
+    expressions for the arrays themselves.
+    """
+    executable, rule = launcher.executable, launcher.grid_rule
+    loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
+    snippet.namespace.update(
+        launcher.names_to_submit(),
+        DERIVED=DERIVED,
+        Frame=ParamBuffer,
+        index=operator.index,
+        layout=layout,
+        launcher=launcher,
+        kept=executable.kept_frames,
+        repeats=executable.repeats,
+        keep=launcher.keep,
+        turns=_turns,
+        is_fixed=_is_fixed,
+        spare=executable.spare_frames,
+        pack_into=layout.packer.pack_into,
+        block=layout.block,
+        attributes=layout.attributes,
+        encode=loaded.encode_tensor_map,
+        derived=rule.exact,
+    )
+    # An array that the C++ does not take is in the key too, since overlap is refused for it all the same.
+    fields, values = [], {index: f"value{index}" for index in launcher.arrays}
+    for position, (parameter, fixed) in enumerate(zip(launcher.program.parameters, launcher.fixed, strict=True)):
+        value, name = f"value{parameter.argument}", f"fixed{position}"
+        snippet.namespace[name] = fixed
+        if isinstance(parameter, ArrayParameter):
+            fields.append(f"{value}, {name}")
+        elif isinstance(parameter, ScalarParameter):
+            fields.append(f"{name}({value})" if fixed else value)
+            if parameter.dtype.is_float:
+                values[parameter.argument] = f"{value} or repr({value})"  # 0.0 equals -0.0
+            else:
+                values[parameter.argument] = value if parameter.dtype.is_integer else f"repr({value})"
+        else:
+            fields.append(f"encode({value}, {name})")
+
+    tests = [*snippet.pointer_tests, "(x, y, z) == derived" if rule.exact else f"0 < x <= {rule.limits[0]}"]
+    if rule.multiple > 1:
+        tests.append(f"x % {rule.multiple} == 0")
+    current = "current_stream(ordinal)"
+    announce = ""
+    if observers := launcher.observers:
+        snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
+        without_grad = [index for index, tensor in guard.examples.items() if not tensor.requires_grad]
+        announce = _ANNOUNCE.format(
+            is_observed=observers.condition(snippet, paths, without_grad, is_guarded=bool(guard.test)),
+            written="".join(f"{paths[index]}, " for index in observers.written),
+            tensors=", ".join(paths[index] for index in launcher.tensors),
+            miss=miss,
+        )
+    watched = launcher.tensors if len(launcher.tensors) == len(launcher.arrays) else []
+    addresses = values | {index: f"{paths[index]}._cdata" for index in watched}
+    if watched:
+        del addresses[watched[-1]]  # by which it is looked up
+    repeat_key, is_repeat = f"(launcher, grid, chosen, {', '.join(addresses.values())})", "False"
+    if watched and len(guard.examples) == len(watched):
+        is_repeat = _IS_REPEAT.format(
+            last=paths[watched[-1]],
+            key=repeat_key,
+            is_grad_enabled=grad_test(snippet),
+            is_traced=tracer_test(snippet),
+            guard=guard.test,
+        )
+    return _BODY.format(
+        is_repeat=is_repeat,
+        repeat_key=repeat_key,
+        tensors="".join(f"({paths[index]}, value{index}), " for index in watched),
+        array_tests=" and ".join(snippet.array_tests) or "True",
+        announce=announce,
+        limits=rule.limits,
+        tests=" and ".join(snippet.tests) or "True",
+        values=", ".join(values.values()),
+        pointer_tests=" and ".join(tests),
+        stream=f"{current} if stream is None else stream" if has_stream else current,
+        attribute_count=f"{layout.dependent:d}" + (f" + (x % {cluster} == 0)" if cluster > 1 else ""),
+        fields=", ".join(fields),
+        miss=miss,
+    )

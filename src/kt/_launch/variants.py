@@ -1,0 +1,189 @@
+"""The compiled variants of one kernel, and the choice among them for arrays that may overlap."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+from kt._arguments.annotations import DeclaredArray
+from kt._arguments.options import Hints
+from kt._arguments.specialize import check_scalars, constant_key, signature_key, signature_of
+from kt._cache import programs
+from kt._cache.dependencies import Manifest
+from kt._core.abi import ConstantSpec, Options, Program, ScalarParameter, ScalarSpec, Signature
+from kt._core.dtypes import DType
+from kt._core.target import Target
+from kt._launch import grids
+from kt._launch.call import Call
+from kt.runtime.arrays import overlap
+from kt.runtime.arrays.overlap import Window
+from kt.runtime.launch.backends import Backend, Gpu
+from kt.runtime.launch.codegen import GuardBuilder
+from kt.runtime.launch.launcher import Executable, Launcher, with_members
+
+_MAX_VARIANTS = 1024
+_MAX_PLACEMENTS = 64
+_SUSPICIOUS_VALUE_COUNT = 64  # more values of one constant than tuning would try
+
+
+@dataclass(frozen=True)
+class Variant:
+    signature: Signature
+    executable: Executable
+    manifest: Manifest
+    scalar_dtypes: dict[int, DType]
+
+
+@dataclass(frozen=True)
+class AliasVariant:
+    """A launcher for arrays that lie in one way: for each window, at this distance or else clear of each other."""
+
+    variant: Variant
+    launcher: Launcher
+    windows: Sequence[Window]
+    distances: tuple[int | None, ...]
+
+    def require(self, snippet: GuardBuilder) -> None:
+        """Add the tests that pointers still lie so, and that the program is not out of date."""
+        for (first, second, low, high), distance in zip(self.windows, self.distances, strict=True):
+            if distance is None:
+                snippet.require_of_pointers(f"not {{}} < value{first} - value{second} < {{}}", low, high)
+            else:
+                snippet.require_of_pointers(f"value{first} - value{second} == {{}}", distance)
+        self.variant.manifest.require_unchanged(snippet)
+
+
+class Variants:
+    def __init__(self, function: FunctionType, kernel_name: str, hints: Hints) -> None:
+        self._function, self._kernel_name, self.hints = function, kernel_name, hints
+        self._known: dict[object, Variant] = {}
+        self._locks: dict[object, threading.Lock] = {}
+        self._constants_seen: dict[str, set[object]] = {}
+        self.newest: Program | None = None
+
+    def get(self, signature: Signature, backend: Backend, options: Options) -> Variant:
+        """Return an up-to-date variant. Of the threads that want a new one together, one compiles it."""
+        key = signature_key(signature), backend, options
+        variant = self._known.get(key)
+        if variant is not None and variant.manifest.still_holds():
+            return variant
+        if len(self._locks) >= _MAX_VARIANTS:
+            self._known.clear()
+            self._locks.clear()
+        with self._locks.setdefault((key, os.getpid()), threading.Lock()):  # a forked child may inherit a held lock
+            variant = self._known.get(key)
+            if variant is None or not variant.manifest.still_holds():
+                variant = self._known[key] = self._build(signature, backend, options)
+                self.newest = variant.executable.program
+                self._watch_constants(signature)
+            return variant
+
+    def _build(self, signature: Signature, backend: Backend, options: Options) -> Variant:
+        program, manifest = programs.obtain(self._function, signature, options)
+        dependent = self.hints.dependent and isinstance(backend, Gpu) and Target(options.arch).has_dependent_launch
+        executable = Executable(backend.load(program, options.arch, options.opt_level), signature, dependent=dependent)
+        dtypes = {i: spec.dtype for i, spec in enumerate(signature.arguments) if isinstance(spec, ScalarSpec)}
+        passed = [parameter for parameter in program.parameters if isinstance(parameter, ScalarParameter)]
+        dtypes.update({p.argument: p.dtype for p in sorted(passed, key=lambda p: -p.dtype.bitwidth)})
+        return Variant(signature, executable, manifest, dtypes)
+
+    def _watch_constants(self, signature: Signature) -> None:
+        for name, spec in zip(signature.names, signature.arguments, strict=True):
+            seen = self._constants_seen.setdefault(name, set())
+            if isinstance(spec, ConstantSpec) and len(seen) < _SUSPICIOUS_VALUE_COUNT:
+                seen.add(constant_key(spec.value))
+                if len(seen) == _SUSPICIOUS_VALUE_COUNT:
+                    warnings.warn(
+                        f"`{self._kernel_name}` has been compiled for {len(seen)} values of the Constant "
+                        f"`{name}`. Pass it as a run-time scalar, or round it to a few values.",
+                        RuntimeWarning,
+                        stacklevel=2,
+                    )
+
+
+class LaunchPlan:
+    """How to launch on arguments of one geometry. All that is left open is where the arrays lie."""
+
+    def __init__(self, variants: Variants, call: Call, arch: int) -> None:
+        self._variants, self._parameters, self._backend = variants, call.parameters, call.backend
+        self._options = variants.hints.options(arch, checked=call.checked)
+        self._geometries = call.geometries
+        self._arrays = {index: view.geometry for index, view in call.views.items()}
+        self._exclusive = {
+            index: annotation.access.value
+            for index in self._arrays
+            if isinstance(annotation := call.parameters[index].annotation, DeclaredArray)
+            and annotation.access.is_exclusive
+        }
+        self._exclusive.update({index: "Partition" for index in self._arrays if call.parameters[index].partition})
+        signature = signature_of(call.parameters, call.arguments, call.geometries)
+        self._derived = grids.derive(call.parameters, call.geometries)
+        # Only a compiled program can tell which arrays are written, and so whether they are disjoint.
+        self._first = variants.get(signature, call.backend, self._options)
+        for index, array in self._arrays.items() if self._first.executable.program.symbol else ():
+            if not array.is_c_ordered:
+                problem = f"has shape {array.shape} and strides {array.strides}, but the kernel takes a bare pointer"
+                raise call.parameters.error(index, problem, "pass a contiguous copy")
+        for same in self._first.executable.program.same_extents:
+            shape, wanted = self._arrays[same.argument].shape, self._arrays[same.partition].shape
+            if shape[same.axis] != wanted[same.partition_axis]:
+                name = call.parameters[same.partition].name
+                problem = f"has shape {shape}, but `load_like` reads it like `{name}`, which has shape {wanted}"
+                help = "to broadcast it, leave out its leading axes of extent 1, or declare them as in kt.In[T, 1, int]"
+                raise call.parameters.error(same.argument, problem, help)
+        self._written = with_members(self._first.executable.program.written, call.parameters.members)
+        for index in self._written:
+            if self._arrays[index].read_only:
+                raise call.parameters.error(index, "is read-only, but the kernel writes it", "pass a writable array")
+
+        guarded = {*(self._written if signature.disjoint else ()), *self._exclusive}
+        self._folded = [index for index in sorted(guarded) if overlap.overlaps_itself(self._arrays[index])]
+        self._windows = [
+            Window(first, second, *overlap.window(self._arrays[first], self._arrays[second]))
+            for first in sorted(guarded)
+            for second in self._arrays
+            if second not in guarded or second > first
+        ]
+        self._placed: dict[tuple[int | None, ...], AliasVariant] = {}
+
+    def is_current(self) -> bool:
+        variants = [self._first, *(placed.variant for placed in list(self._placed.values()))]
+        return all(variant.manifest.still_holds() for variant in variants)
+
+    def place(self, values: Sequence[Any]) -> AliasVariant:
+        """Return how to launch on these pointers and scalars, or raise the error that refuses them."""
+        distances = overlap.distances(self._windows, values)
+        if (placed := self._placed.get(distances)) is None:
+            variant = self._first
+            if not self._is_disjoint(distances):
+                variant = self._variants.get(replace(variant.signature, disjoint=False), self._backend, self._options)
+            rule = grids.rule_of(variant.executable.program, self._variants.hints, self._derived)
+            launcher = Launcher(
+                self._parameters.kernel_name, variant.executable, self._geometries, self._parameters.members, rule
+            )
+            if len(self._placed) >= _MAX_PLACEMENTS:
+                self._placed.clear()
+            placed = self._placed[distances] = AliasVariant(variant, launcher, self._windows, distances)
+        check_scalars(self._parameters, placed.variant.scalar_dtypes, values)
+        return placed
+
+    def _is_disjoint(self, distances: tuple[int | None, ...]) -> bool:
+        clashes = [(index, index) for index in self._folded]
+        for (first, second, _, _), distance in zip(self._windows, distances, strict=True):
+            if distance is not None and overlap.overlaps(self._arrays[first], self._arrays[second], distance):
+                clashes += (first, second), (second, first)
+        for index, other in clashes:
+            if index in self._exclusive:
+                array = self._arrays[index]
+                what = f"`{self._parameters[other].name}`"
+                if other == index:
+                    what = f"itself (shape {array.shape}, strides {array.strides})"
+                help = "pass memory of its own, or annotate it as kt.Array, which may overlap"
+                kind = "an Out" if self._exclusive[index] == "Out" else f"a {self._exclusive[index]}"
+                raise self._parameters.error(index, f"is {kind}, but overlaps {what}", help)
+        return not clashes

@@ -1,0 +1,1 @@
+"""Sends kernels to other processes, by name or by value."""

@@ -1,0 +1,1 @@
+"""Times kernels, and chooses among the candidates of a search."""

@@ -1,0 +1,214 @@
+"""`kt.autotune`: a kernel that picks its own constants and hints, by timing them on first use."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from kt._arguments.flatten import flatten, is_compound
+from kt._arguments.options import Hints
+from kt._arguments.parameters import MISSING, Parameters
+from kt._arguments.specialize import constant_key
+from kt._core.abi import Options, Program, Signature
+from kt._core.errors import CallError, CompileError, TuningError
+from kt._core.lazy import lazy
+from kt._kernel import GridLike, Kernel
+from kt._launch import fast_path, grids
+from kt._tuning.space import OPEN, Candidate, Rule, Space, listed
+from kt.runtime import settings
+from kt.runtime.arrays import recognize
+from kt.runtime.launch import backends
+
+_MAX_CHOICES = 1024
+
+
+class TunedKernel(Kernel):
+    """A kernel whose tuned constants are left out of each call. Passing one fixes it for that call."""
+
+    def __init__(self, kernel: Kernel, candidates: Sequence[Candidate], key: Rule | None, prune: Rule | None) -> None:
+        super().__init__(kernel._pyfunc, kernel._hints, kernel._grid, kernel._local_names)
+        self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
+        self._last_chosen, self._has_new_hints = kernel, kernel._has_new_hints
+        self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
+        self._forwards: dict[object, tuple[fast_path.QuickLaunch]] = {}  # and in front of that, for flat arguments
+
+    def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
+        """Return the candidate that this launch would use, tuning if need be. Changes no array."""
+        grid = self._grid if grid is None else grid
+        return dict(self._choose(grid, None, self._given(arguments, keywords))[1])
+
+    def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
+        """Tune if need be, and then do `Kernel.bind` for the winner."""
+        grid = self._grid if grid is None else grid
+        kernel, filled = self._resolve(grid, self._given(arguments, keywords))
+        return kernel.bind(grid, *filled)
+
+    def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
+        """Do `Kernel.over`, with the block size of whichever candidate runs."""
+        return functools.partial(self._launch, grids.Over(shape), None)
+
+    def replace_hints(self, **hints: Any) -> TunedKernel:
+        """Return a separate tuned kernel with the same candidates and some hints changed."""
+        return self._with(self._hints.replace(hints))
+
+    def _with(self, hints: Hints) -> TunedKernel:
+        return TunedKernel(self._untuned._with(hints), self._candidates, self._key, self._prune)
+
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+        parameters = Parameters(
+            dataclasses.replace(p, default=self._space.open.get(p.name, p.default)) for p in self._parameters
+        )
+        parameters.kernel_name = self._parameters.kernel_name
+        generator = fast_path.Generator(parameters, None, calls_grid=False)  # the grid may depend on the choice
+        by_scalars = bool(self._key or self._prune)
+        general = generator.general(self._forwards, itertools.repeat(1), self._launch_slowly, by_scalars=by_scalars)
+        self._install(general)
+        general.on_stream(*arguments, **keywords)
+
+    def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any], flat_key: object) -> None:
+        if self._trace(grid, [MISSING if value is OPEN else value for value in given]):
+            return
+        try:
+            key = self._describe(given)
+            choice = self._choices.get(key)
+        except Exception:  # the slow way names what is wrong, if anything is
+            key = choice = None
+        kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
+        filled = self._space.fill(given, candidate)
+
+        def cover(over: grids.Over) -> Any:
+            return kernel._covering(over.shape)
+
+        passed = (value for parameter, value in zip(self._parameters, given, strict=True) if not parameter.is_constant)
+        flat = all(isinstance(value, int | float | None) or recognize.is_direct(value) for value in passed)
+        if flat and flat_key is not None and key in self._choices:
+            if len(self._forwards) >= _MAX_CHOICES:
+                self._forwards.clear()
+            chosen = {index: filled[index] for index, value in enumerate(given) if value is OPEN}
+            self._forwards[flat_key] = (fast_path.forwarding(kernel, len(given), chosen, cover),)
+        kernel._launch(cover(grid) if type(grid) is grids.Over else grid, stream, *filled)
+
+    def _describe(self, given: Sequence[Any]) -> object:
+        """Return a key that is equal for calls that get the same candidate, or None if there is no quick one."""
+        parameters, structure = self._parameters, None
+        values, key = fast_path.peek(parameters, given)
+        kinds = [kind for kind in key if isinstance(kind, type)]
+        if kinds and any(map(is_compound, values)):
+            parameters, given = flatten(parameters, given)
+            structure = parameters.key
+            values, key = fast_path.peek(parameters, given)
+            kinds = [kind for kind in key if isinstance(kind, type) and kind is not list]
+        if not all(issubclass(kind, int | float | None) for kind in kinds):
+            return None  # its type does not say enough
+        if not (self._key or self._prune):
+            return structure, key
+        scalars = (value for value, kind in zip(values, key) if isinstance(kind, type) and kind is not list)
+        return structure, key, *map(constant_key, scalars)
+
+    def _variant(
+        self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
+    ) -> tuple[Signature, Options]:
+        given = self._given(positional, keywords)
+        first, *_ = self._space.applicable(given).values()
+        _, options = self._space.kernel_for(first)._variant(self._space.fill(given, first), {}, arch)
+        candidate = self._untimed(given, options.arch)
+        return self._space.kernel_for(candidate)._variant(self._space.fill(given, candidate), {}, options.arch)
+
+    def _example_arguments(self, given: dict[str, object]) -> dict[str, object]:
+        examples = super()._example_arguments({**self._space.open, **given})
+        return {name: value for name, value in examples.items() if value is not OPEN}
+
+    def _given(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        return self._parameters.bind(positional, keywords, self._space.open)
+
+    def _resolve(self, grid: GridLike, given: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        kernel, candidate = self._choose(grid, None, given)
+        return kernel, self._space.fill(given, candidate)
+
+    def _settings(self) -> list[dict[str, Any]]:
+        space = self._space
+        return [
+            space.kernel_for(each)._settings()[0] | {name: each[name] for name in space.open if name in each}
+            for each in self._candidates
+        ]
+
+    def _possible_programs(self, given: Sequence[Any]) -> Iterator[tuple[Program, Sequence[Any]]]:
+        candidates, errors = list(self._space.applicable(given).values()), []
+        if settings.cache_only():
+            candidates = [self._untimed(given, backends.default_arch())]
+        for candidate in candidates:
+            try:
+                yield from self._space.kernel_for(candidate)._possible_programs(self._space.fill(given, candidate))
+            except CompileError as error:  # tuning will skip it
+                errors.append(error)
+        if len(errors) == len(candidates):
+            raise errors[0]
+
+    def _newest_program(self) -> Program | None:
+        return self._last_chosen._newest_program()
+
+    def _parts(self) -> dict[str, Any]:
+        tuning = {"candidates": self._candidates, "key": self._key, "prune": self._prune}
+        return self._untuned._parts() | tuning
+
+    def _assemble(self, parts: Mapping[str, Any]) -> None:
+        if "candidates" not in parts:
+            raise CallError(f"`{parts['function'].__name__}` was tuned where it was pickled, but is not here")
+        untuned = Kernel.__new__(Kernel)
+        untuned._assemble(parts)
+        TunedKernel.__init__(self, untuned, parts["candidates"], parts["key"], parts["prune"])
+
+    @lazy
+    def _space(self) -> Space:
+        return Space(self._untuned, self._candidates, self._key, self._prune)
+
+    # Timing is imported when it is needed, so that a program with no tuned kernel starts without it.
+
+    def _untimed(self, given: Sequence[Any], arch: int) -> Candidate:
+        from kt._tuning import results
+
+        return results.untimed(self._space, given, arch)
+
+    def _choose(
+        self, grid: GridLike, stream: int | None, given: Sequence[Any], remember_as: object = None
+    ) -> tuple[Kernel, Candidate]:
+        from kt._tuning import results
+
+        winner, is_final = results.choose(self._space, grid, stream, given)
+        if is_final and remember_as is not None:
+            if len(self._choices) >= _MAX_CHOICES:
+                self._choices.clear()
+            self._choices[remember_as] = winner.kernel, winner.config
+        self._last_chosen = winner.kernel
+        return winner.kernel, winner.config
+
+
+def autotune(
+    space: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    /,
+    *,
+    key: Callable[[Any], object] | None = None,
+    prune: Callable[[Any], object] | None = None,
+) -> Callable[[Kernel], TunedKernel]:
+    """Make a kernel time its candidates on first use, and keep the winner on disk. Put it above `@kt.transpile`.
+
+    Args:
+        space: For each constant or hint its values, of which every combination is tried; or a list of exact candidates.
+        key: Given the other parameters as attributes, returns what tells one problem from another. By default that is
+            the arrays' extents, rounded up to powers of two.
+        prune: Given the parameters and hints of a candidate as attributes, returns True to drop it.
+    """
+    candidates = listed(space)
+    for name, option in (("key", key), ("prune", prune)):
+        if option is not None and not callable(option):
+            raise TuningError(f"`{name}` must be a function of one object, but is {option!r}")
+
+    def decorate(kernel: Kernel) -> TunedKernel:
+        if type(kernel) is not Kernel:
+            raise CallError(f"kt.autotune takes a kernel, but got {kernel!r}", help="put it right above @kt.transpile")
+        return TunedKernel(kernel, candidates, key, prune)
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Generators of programs, each with the oracle that it is compared with."""

@@ -1,0 +1,1 @@
+"""Every lowering, under layouts that the compiler would never choose."""

@@ -1,0 +1,1 @@
+"""Generated programs on ragged tiles, compared with NumPy on the unpadded arrays."""

@@ -1,0 +1,1 @@
+"""Generated loops of MMAs, shaped so that the pipelining passes apply."""

@@ -1,0 +1,28 @@
+"""Generated loops of products give the model's results on every tier.
+
+By default a few fixed ones run. `KT_PIPELINES=500` runs the first 500, and `KT_PIPELINES=123:124` just one.
+"""
+
+import functools
+import os
+
+import pytest
+
+from generated.pipelines.programs import launches
+from kt.transpiler import pipeline
+from kt.transpiler.ir.kernel import Thrift
+
+SEEDS = range(*map(int, os.environ.get("KT_PIPELINES", "5").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
+    if seed % 4 == 3:  # the CPU then looks for races too
+        monkeypatch.setenv("KT_CHECK", "1")
+    if seed % 5 >= 3:  # as if its operands did not fit in shared memory
+        monkeypatch.setattr(pipeline, "lower", functools.partial(pipeline.lower, thrift=Thrift(seed % 5 - 2)))
+    for program, expected in launches(f"{seed} {arch}"):
+        try:
+            program.check(tmp_path, expected)
+        except Exception as fault:
+            raise AssertionError(f"this program fails:\n{program.shrunk(tmp_path, fault)!r}") from fault

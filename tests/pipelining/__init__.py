@@ -1,0 +1,1 @@
+"""Loops whose loads, MMAs and stores overlap."""

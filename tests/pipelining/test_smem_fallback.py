@@ -1,0 +1,74 @@
+"""Kernels whose operands would not fit in shared memory if each had its own."""
+
+import numpy as np
+import pytest
+
+import kt
+from mma.operands import Int, operands, product, tile
+from support import assert_equal, poisoned
+
+M, N, K = 64, 64, 128  # a pair of operands takes 32 KB, so eight pairs fit on no card
+
+
+def step(a, b, k, acc):
+    return kt.mma(tile(a, (0, k), (M, K)), tile(b, (k, 0), (K, N)), acc)
+
+
+def test_products_unrolled_inside_a_loop(launch):
+    @kt.transpile
+    def taps(a, b, out, trips):
+        acc = kt.zeros((M, N), kt.float32)
+        for k in range(trips):
+            for tap in kt.static_iter(range(8)):
+                acc = step(a, b, k * 8 + tap, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((M, 16 * K), (16 * K, N)), poisoned((M, N))
+    launch(taps, 1, a, b, out, 2)
+    assert_equal(out, product(a, b))
+
+
+def test_an_operand_outlives_the_loops_that_take_turns_round_it(launch):
+    @kt.transpile
+    def phases(a, b, out, trips):
+        kept, acc = tile(b, (0, 0), (K, N)), kt.zeros((M, N), kt.float32)
+        for phase in kt.static_iter(range(8)):
+            for k in range(trips):
+                acc = step(a, b, phase * 2 + k, acc)
+            acc = kt.mma(tile(a, (0, phase), (M, K)), kept, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((M, 16 * K), (16 * K, N)), poisoned((M, N))
+    launch(phases, 1, a, b, out, 2)
+    assert_equal(out, product(a, b) + product(a[:, : 8 * K], np.tile(b[:K], (8, 1))))
+
+
+@kt.transpile
+def unrolled(a, b, out, STEPS: Int):
+    acc = kt.zeros((M, N), kt.float32)
+    for k in kt.static_iter(range(STEPS)):
+        acc = step(a, b, k, acc)
+    kt.store(out, (0, 0), acc)
+
+
+def test_unrolled_loads_go_through_one_ring_and_the_source_says_what_was_given_up():
+    arrays = [kt.ArrayLike(dtype, (4096, 4096)) for dtype in (kt.float16, kt.float16, kt.float32)]
+    few, many = (unrolled.emit(*arrays, steps, arch="sm_90", standalone=False) for steps in (2, 40))
+    assert "To fit in shared memory" not in few
+    assert "To fit in shared memory, its products run one at a time" in many and many.count("kt::tma_ring<") == 1
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_operands_that_are_multiplied_in_the_reverse_of_their_loads(arch):
+    @kt.transpile
+    def multiply(a, b, out, trips):
+        acc = kt.zeros((128, N), kt.float32)
+        for k in range(trips):
+            right = tile(b, (k, 0), (K, N))
+            for left in reversed([tile(a, (m, k), (128, K)) * 2 for m in range(8)]):
+                acc = kt.mma(left, right, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((8 * 128, 2 * K), (2 * K, N)), poisoned((128, N))
+    multiply[1](a, b, out, 2)  # eight tiles crowd the registers too, so only the value is checked
+    assert_equal(out, 2 * product(a, b).reshape(8, 128, N).sum(0))

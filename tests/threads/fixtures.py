@@ -1,0 +1,55 @@
+"""Fixtures that choose the mode and the back end, and a check that NVRTC takes every kernel that a test compiles."""
+
+import importlib.util
+import re
+from dataclasses import replace
+
+import pytest
+
+from kt import templates
+from kt.runtime.cuda import nvrtc
+from kt.transpiler import pipeline
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    monkeypatch.setenv("KT_CHECK", "1")
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+    monkeypatch.setenv("KT_ARCH", "sm_90")
+
+
+@pytest.fixture
+def clusters(card_arch, request):
+    """Runs on the GPU if that has clusters."""
+    if (card_arch or 0) < 90:
+        request.getfixturevalue("on_cpu")
+
+
+@pytest.fixture
+def nvrtc_is_strict():
+    """Whether a kernel must draw no warning, and compile for the oldest card too."""
+    return True
+
+
+@pytest.fixture(autouse=True)
+def nvrtc_accepts(monkeypatch, card_arch, nvrtc_is_strict):
+    """With no GPU, nothing else would show a kernel that only the host's compiler takes."""
+    transpile = pipeline.transpile
+
+    def transpile_and_compile(function, signature, options, reads):
+        program = transpile(function, signature, options, reads)
+        has_oldest = nvrtc_is_strict and (options.cluster or 1) == 1
+        oldest = [transpile(function, signature, replace(options, arch=75), reads)] if has_oldest else []
+        for each in (program, *oldest):
+            log = nvrtc.compile_source(
+                each.source, "k.cu", templates.headers(each.source), nvrtc.flags(each.target)
+            ).log
+            assert not (nvrtc_is_strict and re.search(r"\bwarning\b|C75\d\d", log, re.IGNORECASE)), log
+        return program
+
+    if card_arch is None and importlib.util.find_spec("cuda"):
+        monkeypatch.setattr(pipeline, "transpile", transpile_and_compile)

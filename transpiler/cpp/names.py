@@ -1,0 +1,104 @@
+"""C++ identifiers for Python's names."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import unicodedata
+from collections import ChainMap
+from collections.abc import Container, Iterable, Iterator, MutableMapping
+from importlib import resources
+
+_SPELLINGS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "ł": "l", "đ": "d"})
+
+
+def _word_list(name: str) -> frozenset[str]:
+    text = resources.files("kt.templates").joinpath(name).read_text(encoding="utf-8")
+    return frozenset(re.sub(r"#.*", "", text).split())
+
+
+_RESERVED = _word_list("reserved_words.txt")
+_GLOBAL = _word_list("global_names.txt")
+
+
+def identifier(name: str, *, is_global: bool = False) -> str:
+    """Spell a name in ASCII, clear of C++'s keywords, of macros, and of what CUDA declares."""
+    ascii_name = "".join(map(_spell, unicodedata.normalize("NFKD", name.translate(_SPELLINGS))))
+    if re.match(r"_[A-Z_]", ascii_name) or (is_global and ascii_name.startswith("_")):  # these are the compiler's
+        ascii_name = ascii_name.lstrip("_") + "_"
+    ascii_name = re.sub("__+", "_", ascii_name)
+    ascii_name = ascii_name if ascii_name.strip("_")[:1].isalpha() else f"v{ascii_name}".rstrip("_")
+    is_library = is_global and (ascii_name in _GLOBAL or (ascii_name[-1] in "fl" and ascii_name[:-1] in _GLOBAL))
+    taken = (
+        ascii_name in _RESERVED
+        or is_library
+        or re.match(r"(KT|CUDA|CU|M|FLT|DBL|FP)_[A-Z0-9_]+$|cuda[A-Z]", ascii_name)
+    )
+    return f"{ascii_name}_" if taken else ascii_name
+
+
+def _spell(character: str) -> str:
+    if character.isascii():
+        return character if character.isalnum() else "_"
+    if unicodedata.combining(character):
+        return ""
+    words = unicodedata.name(character, "").split()
+    if words[:1] == ["GREEK"]:
+        return words[-1].title() if character.isupper() else words[-1].lower()
+    return f"u{ord(character):04x}"
+
+
+class Names:
+    """Hands out names so that none hides another. A user's name is never given to something else."""
+
+    def __init__(self, users_names: Iterable[str]) -> None:
+        self._users = set(users_names)
+        self._globals: set[str] = set()
+        self._ever_local: set[str] = set()
+        self._locals: ChainMap[str, None] = ChainMap()
+        self._numbers: ChainMap[str, int] = ChainMap()  # for each stem, the least suffix that may be free
+        self._global_numbers: dict[str, int] = {}
+
+    @contextlib.contextmanager
+    def scope(self, *, new_function: bool = False) -> Iterator[None]:
+        outer = self._locals, self._numbers
+        self._locals = ChainMap() if new_function else self._locals.new_child()
+        self._numbers = ChainMap() if new_function else self._numbers.new_child()
+        try:
+            yield
+        finally:
+            self._locals, self._numbers = outer
+
+    def local(self, *name_hints: str, from_user: bool = False) -> str:
+        """Return the first of `name_hints` that is free, or else the last with a number."""
+        name = self._first_free(name_hints, from_user, self._locals, self._numbers, is_global=False)
+        self._locals[name] = None
+        self._ever_local.add(name)
+        return name
+
+    def global_(self, name_hint: str, *, from_user: bool = False) -> str:
+        name = self._first_free([name_hint], from_user, self._ever_local, self._global_numbers, is_global=True)
+        self._globals.add(name)
+        return name
+
+    def _first_free(
+        self,
+        name_hints: Iterable[str],
+        from_user: bool,
+        locals_: Container[str],
+        numbers: MutableMapping[str, int],
+        is_global: bool,
+    ) -> str:
+        def is_taken(name: str) -> bool:
+            return name in locals_ or name in self._globals
+
+        for name_hint in name_hints:
+            name = identifier(name_hint, is_global=is_global)
+            if not is_taken(name) and (name not in self._users or (from_user and name == name_hint)):
+                return name
+        stem = name.rstrip("_")
+        number = numbers.get(stem, 2)
+        while is_taken(f"{stem}_{number}") or f"{stem}_{number}" in self._users:
+            number += 1
+        numbers[stem] = number
+        return f"{stem}_{number}"

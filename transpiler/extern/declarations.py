@@ -1,0 +1,74 @@
+"""What `kt.extern` and `kt.ptx` have been told about a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from kt._core.abi import Foreign
+from kt._core.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of an array's first element."""
+
+    dtype: DType
+    is_written: bool
+    struct: Struct | None = None  # what C++ calls the elements, if they are structs
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A plain C++ struct, which a frozen dataclass stands for."""
+
+    name: str  # in C++
+    fields: tuple[tuple[str, DType | Struct], ...]
+    kind: type = field(repr=False)
+
+    def leaves(self) -> Iterator[tuple[str, DType]]:
+        """Yield each scalar inside it, with its path: `position.x`."""
+        for name, type in self.fields:
+            if isinstance(type, Struct):
+                yield from ((f"{name}.{path}", dtype) for path, dtype in type.leaves())
+            else:
+                yield name, type
+
+    @property
+    def alignment(self) -> int:
+        return max(dtype.itemsize for _, dtype in self.leaves())
+
+    def layout(self) -> tuple[list[int], int]:
+        """Return the offset of each field and the size of the whole, in bytes, as C lays them out."""
+        offsets, end = [], 0
+        for _, type in self.fields:
+            size, alignment = (type.layout()[1], type.alignment) if isinstance(type, Struct) else (type.itemsize,) * 2
+            offsets.append(end + -end % alignment)
+            end = offsets[-1] + size
+        return offsets, end + -end % self.alignment
+
+
+ValueType = DType | Struct
+ParameterType = DType | Struct | Pointer
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str  # in Python
+    callee: str  # in C++
+    parameters: tuple[tuple[str, ParameterType], ...]
+    results: tuple[ValueType, ...]
+    # The results are a tuple, which C++ hands back through its last parameters.
+    returns_tuple: bool
+    source: Foreign
+    may_order_memory: bool = True  # it may wait for another kernel, or signal to one
+
+    @property
+    def result_dtypes(self) -> list[DType]:
+        return [dtype for result in self.results for _, dtype in leaves_of("", result)]
+
+
+def leaves_of(name: str, type: ValueType) -> list[tuple[str, DType]]:
+    if isinstance(type, Struct):
+        return [(f"{name}.{path}", dtype) for path, dtype in type.leaves()]
+    return [(name, type)]

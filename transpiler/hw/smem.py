@@ -1,0 +1,243 @@
+"""Operands of products: tiles in shared memory, and left operands packed in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from kt._core.abi import VECTOR_BYTES
+from kt._core.dtypes import DType
+from kt.transpiler import cpp
+from kt.transpiler.ir.core import Access, Anchor, Convert, Expression, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.types import Shape, TileType, Type
+from kt.transpiler.layout import blocked
+from kt.transpiler.layout.registers import Layout, bit_count
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+SWIZZLES = (128, 64, 32)
+ATOM_ROWS = 8  # a swizzle repeats after this many
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+@dataclass(frozen=True)
+class SharedType(Type):
+    """A row-major matrix, or `planes` of them, in the swizzled form that TMA, `ldmatrix` and `wgmma` all know.
+
+    The extents are those of the storage, which covers whatever a product reads of the tile's padding.
+    """
+
+    dtype: DType
+    rows: int
+    columns: int
+    swizzle_bytes: int
+    planes: int = 1
+
+    @staticmethod
+    def covering(dtype: DType, rows: int, columns: int, filled_columns: int, planes: int = 1) -> SharedType:
+        """The swizzle is the widest whose boxes make up `filled_columns` exactly."""
+        filled_bytes = round_up(filled_columns * dtype.itemsize, SWIZZLES[-1])
+        swizzle = next(width for width in SWIZZLES if filled_bytes % width == 0)
+        return SharedType(
+            dtype, round_up(rows, ATOM_ROWS), round_up(columns, swizzle // dtype.itemsize), swizzle, planes
+        )
+
+    @staticmethod
+    def dense(dtype: DType, rows: int, columns: int, planes: int) -> SharedType:
+        """For many small matrices that only FMA loops read, which whole atoms would blow up many times over."""
+        assert planes % ATOM_ROWS == 0  # so the size is a multiple of the alignment
+        row_bytes = max(2, dtype.itemsize << bit_count(columns))
+        if row_bytes < SWIZZLES[-1]:
+            return SharedType(dtype, rows, row_bytes // dtype.itemsize, row_bytes, planes)
+        return replace(SharedType.covering(dtype, rows, columns, columns, planes), rows=rows)
+
+    @property
+    def box_columns(self) -> int:
+        return self.swizzle_bytes // self.dtype.itemsize
+
+    @property
+    def size_bytes(self) -> int:
+        return self.planes * self.rows * self.columns * self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return ATOM_ROWS * self.swizzle_bytes
+
+    def to_cpp(self, out: Emitter) -> str:
+        out.include("shared_tile")
+        parts = [out.type(self.dtype), self.rows, self.columns, cpp.labelled("Swizzle", self.swizzle_bytes)]
+        planes = [cpp.labelled("Planes", self.planes)] * (self.planes > 1)
+        return f"kt::SharedTile<{', '.join(map(str, parts + planes))}>"
+
+    def __str__(self) -> str:
+        return f"shared {self.dtype}[{f'{self.planes}, ' * (self.planes > 1)}{self.rows}, {self.columns}]"
+
+
+def vector_run(layout: Layout, dtype: DType) -> int:
+    """How many registers of `layout` one access to a row of a shared tile can move."""
+    return min(layout.run(-1), VECTOR_BYTES // dtype.itemsize)
+
+
+def along_rows(tile: TileType, threads: int) -> Layout:
+    run = blocked.longest_run(tile.shape[-1], VECTOR_BYTES // tile.dtype.itemsize)
+    return blocked.blocked(tile.shape, threads, len(tile.shape) - 1, run)
+
+
+def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False) -> None:
+    """Write the padding of a buffer too. The whole block does so only before a barrier of its own."""
+    out.include("clear")
+    count = out.kernel.threads if by_whole_block else out.kernel.group.count
+    thread = "threadIdx.x" if by_whole_block else f"{out.group}.thread"
+    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_wgmma)]
+    out.note(cpp.call("kt::clear", buffer, thread, template=template), "products read the padding too")
+    if not by_whole_block:
+        out.statement(f"{out.group}.sync()")
+
+
+def reads_of(operand: Value) -> list[Access]:
+    """A product's use of an operand, where barriers must guard it. Rings and pairs of buffers guard their own."""
+    return (
+        [Access(operand.op.memory, writes=False)] if isinstance(operand.op, StoreToSmem) and not operand.op.turn else []
+    )
+
+
+@dataclass(eq=False)
+class StoreToSmem(Op):
+    """Write a tile from registers to shared memory, with zeros for its padding."""
+
+    tile: Value
+    type: SharedType
+    for_wgmma: bool
+    transposes: bool  # the tile's rows were columns where it came from
+    pads_depth: bool  # a product reads some of those zeros
+    repeats: int = 1  # times that its rows are written, each below the last
+    turn: Value | None = None  # which of two buffers it writes, if it has two
+    place: str | None = None  # the memory in which it takes turns with other operands, if it has none of its own
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    @property
+    def memory(self) -> str:
+        return self.place or f"operand {self.result.serial}"
+
+    def accesses(self) -> Iterable[Access]:
+        return [] if self.turn else [Access(self.memory, writes=True)]
+
+    @property
+    def size_bytes(self) -> int:
+        return self.type.size_bytes * (2 if self.turn else 1)
+
+    def _preferred(self, threads: int) -> Layout:
+        layout = along_rows(self.tile.tile, threads)
+        if not self.transposes or len(self.tile.shape) != 2:
+            return layout
+        # Runs along a row, and lanes down the rows: free of bank conflicts both here and where it is read from.
+        rows, columns = layout.axes
+        run_bits = layout.run(1).bit_length() - 1
+        rest = columns[run_bits:] + rows
+        return Layout(layout.shape, (rest[: len(rows)], columns[:run_bits] + rest[len(rows) :]))
+
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
+        return [Anchor(self.tile, self._preferred(kernel.group.count), (0, self.tile.tile.size, False, 1))]
+
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.tile = convert(self.tile, self.tile.layout or self._preferred(kernel.group.count), exactly=True)
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.tile]
+
+    def emit(self, out: Emitter) -> None:
+        out.cooperate()
+        tile, layout = out.registers(self.tile), self.tile.assigned_layout
+        type = f"kt::Alternating<{self.type.to_cpp(out)}>" if self.turn else self.type.to_cpp(out)
+        buffer = out.shared.object(str(tile), type, self.size_bytes, self.type.alignment, self.place)
+        if self.turn:
+            chosen = cpp.subscript(buffer, out.scalar(self.turn))
+            buffer = cpp.Expr(out.names.local(f"{tile}_buffer"))
+            out.statement(f"auto& {buffer} = {chosen}")
+        out.refer(self.result, buffer)
+        if out.kernel.options.checked and self.type.size_bytes > self.tile.tile.size * self.tile.dtype.itemsize:
+            clear(out, buffer)
+        template = [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
+        template += [cpp.labelled("Repeats", self.repeats)] * (self.repeats > 1)
+        out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
+        if self.for_wgmma:
+            out.include("ptx/proxy_fence")
+            out.note("kt::fence_async_proxy()", "wgmma reads shared memory by another path")
+
+
+@dataclass(eq=False)
+class LoadFromSmem(Op):
+    """Read a tile from shared memory into registers, in any layout."""
+
+    source: Value
+    shape: Shape
+
+    def result_types(self) -> Sequence[Type]:
+        assert isinstance(self.source.type, SharedType)
+        return [TileType(self.source.type.dtype, self.shape)]
+
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
+        tile = self.result.tile
+        return [Anchor(self.result, along_rows(tile, kernel.group.count), (0, tile.size, False, 0))]
+
+    def emit(self, out: Emitter) -> None:
+        layout = self.result.assigned_layout
+        template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.result.dtype)))
+        out.define(
+            self.result, cpp.call("kt::unstage", out.group, out.registers(self.source), template=template), "tile"
+        )
+
+
+@dataclass(frozen=True)
+class PackedType(Type):
+    dtype: DType
+    layout: Layout
+
+    def to_cpp(self, out: Emitter) -> str:
+        out.include("left_operand")
+        return f"kt::LeftOperand<{out.type(self.dtype)}, {out.layout(self.layout)}>"
+
+    def __str__(self) -> str:
+        return f"packed {self.dtype}{list(self.layout.shape)}"
+
+
+@dataclass(eq=False)
+class PackOperand(Op):
+    """A left operand as the 32-bit registers that tensor cores read, with zeros for its padding."""
+
+    tile: Value
+    type: PackedType
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
+        return [Anchor(self.tile, self.type.layout, (1, 0))]
+
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        self.tile = convert(self.tile, self.type.layout, exactly=True)
+
+    def emit(self, out: Emitter) -> None:
+        out.include("left_operand")
+        call = cpp.call(
+            "kt::left_operand", out.group, out.registers(self.tile), template=[out.layout(self.type.layout)]
+        )
+        out.define(self.result, call, "packed", mutable=True)
+
+    def name_for(self, operand: Value) -> str | None:
+        return "narrowed"
+
+
+def packing_for(user: Op, ops: list[Op], users: dict[Value, list[Op]]) -> set[Op]:
+    """Those of `ops` that pack an operand for `user` alone, each with the expression that it alone packs."""
+    packs = [op for op in ops if isinstance(op, PackOperand) and users[op.result] == [user]]
+    makers = [op.tile.op for op in packs if users[op.tile] == [op]]
+    return {*packs, *(op for op in makers if isinstance(op, Expression))}

@@ -1,0 +1,190 @@
+"""Operations that call a function along the axes of several tiles at once: scans, custom reductions and sorts.
+
+Each works in whatever layout its tiles have. An axis is a path through the bits of registers, lanes and warps, and
+each kind of step has its own way to bring two elements together: none, a shuffle, or shared memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kt.transpiler import cpp
+from kt.transpiler.cpp.shared_memory import SCRATCH
+from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.sizing import Sizing
+from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.layout.blocked import blocked
+from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout
+from kt.transpiler.ops.tracing import Traced, together
+
+if TYPE_CHECKING:
+    from kt.transpiler.emit.emitter import Emitter
+
+_WORD_BYTES = 4
+
+
+def _step(bit: Bit) -> tuple[str, int]:
+    if bit.source == REGISTER:
+        return "InRegisters", bit.number
+    return ("AcrossLanes", bit.number) if bit.number < LANE_BITS else ("AcrossWarps", bit.number - LANE_BITS)
+
+
+def _path(bits: Sequence[Bit], *, renumbers: bool) -> str:
+    """With `renumbers`, each step counts only the register bits that the earlier ones have left."""
+    steps: list[tuple[str, int, int]] = []
+    for position, bit in enumerate(bits):
+        kind, number = _step(bit)
+        if position and _step(bits[position - 1]) == (kind, number - 1):
+            steps[-1] = (kind, steps[-1][1], steps[-1][2] + 1)
+            continue
+        gone = [each for each in bits[:position] if each.source == bit.source == REGISTER and each < bit]
+        steps.append((kind, number - len(gone) * renumbers, 1))
+    return f"kt::Path<{', '.join(f'kt::{kind}<{first}, {count}>' for kind, first, count in steps)}>"
+
+
+@dataclass(eq=False)
+class Sweep(Op):
+    """The tiles have one shape. Their padding along `axes` takes part, so it must hold something harmless."""
+
+    sources: tuple[Value, ...]
+    axes: tuple[int, ...]
+    function: Traced
+    captured: tuple[Value, ...]
+    # For each source, the harmless value, until `resolve_padding` has put it in place of the absent elements.
+    fillers: tuple[Value, ...] = field(default=(), kw_only=True)
+    layout: Layout | None = field(default=None, kw_only=True)  # in which it reads the sources
+
+    def result_types(self) -> Sequence[Type]:
+        return [source.type for source in self.sources]
+
+    def sizing(self, place: int) -> Sizing:
+        return self.sources[place].sizing
+
+    def links(self) -> Iterable[Link]:
+        return [Link(self.sources[0], other) for other in (*self.sources[1:], *self.results)]
+
+    def result_layout(self, layout: Layout) -> Layout:
+        return layout
+
+    def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
+        shape = self.sources[0].shape
+        offered = [value.layout for value in (*self.sources, *self.results) if value.layout and value.shape == shape]
+        self.layout = layout = offered[0] if offered else blocked(shape, kernel.group.count)
+        self.sources = tuple(convert(source, layout, exactly=True) for source in self.sources)
+        for result in self.results:
+            result.layout = self.result_layout(layout)
+
+    @property
+    def bits(self) -> list[Bit]:
+        assert self.layout is not None
+        return [bit for axis in reversed(self.axes) for bit in self.layout.axes[axis]]
+
+    @property
+    def crosses_warps(self) -> bool:
+        return self.layout is not None and self.layout.thread_mask(self.axes) >> LANE_BITS != 0
+
+    def accesses(self) -> Iterable[Access]:
+        return [Access(SCRATCH, writes=True)] if self.crosses_warps else []
+
+    def synchronises(self) -> Iterable[Access] | None:
+        return [Access(SCRATCH, writes=False)] if self.crosses_warps else None
+
+    def shared_elements(self, threads: int) -> tuple[int, int]:
+        """How many threads write to shared memory at the first step that crosses warps, and how many registers each."""
+        assert self.layout is not None
+        registers = self.layout.registers
+        for kind, _ in map(_step, self.bits):
+            if kind == "AcrossWarps":
+                break
+            threads, registers = (threads, registers // 2) if kind == "InRegisters" else (threads // 2, registers)
+        return threads, registers
+
+    def call(self, out: Emitter, name: str, path: str, *more: object, options: Sequence[str] = ()) -> None:
+        """Write the call of a C++ function on the tiles, and take the results out of what it returns."""
+        assert self.layout is not None
+        out.cooperate()
+        function, tiles = self.function.define(out, self.captured), [out.registers(v) for v in self.sources]
+        zipped = tiles[0] if len(tiles) == 1 else cpp.call("kt::zip", *tiles, template=[out.layout(self.layout)])
+        inputs = [out.group, zipped, function, *more]
+        if self.crosses_warps:
+            writers, registers = self.shared_elements(out.kernel.group.count)
+            row = writers * sum(-(-source.dtype.itemsize // _WORD_BYTES) for source in self.sources)
+            count = row * max(1, min(registers, out.kernel.scratch_bytes // (row * _WORD_BYTES)))
+            inputs.append(out.shared.scratch(f"{tiles[0]}_parts", "unsigned", count, count * _WORD_BYTES))
+        call = cpp.call(f"kt::{name}", *inputs, template=[out.alias("Along", path), *options])
+        hint = f"{tiles[0]}_{type(self).__name__.lower()}"
+        if len(tiles) == 1:
+            out.define(self.result, call, hint)
+            return
+        tuples, used = out.names.local("tuples"), {v for op in out.kernel.body.walk() for v in op.operands()}
+        out.statement(f"const auto {tuples} = {call}")
+        for position, result in enumerate(self.results):
+            layout = result.assigned_layout
+            taken = ("kt::unzip", [out.layout(layout), position]) if layout.registers > 1 else ("kt::get", [position])
+            if result in used:
+                out.define(result, cpp.call(taken[0], tuples, template=taken[1]), hint)
+
+    def name_for(self, operand: Value) -> str | None:
+        if operand not in self.sources:
+            return None
+        return "indices" if operand is not self.sources[0] and operand.dtype.is_integer else "values"
+
+
+@dataclass(eq=False)
+class Scan(Sweep):
+    identities: tuple[Value, ...]
+    reverse: bool
+
+    def emit(self, out: Emitter) -> None:
+        out.include("scan")
+        identity = together([out.scalar(value) for value in self.identities])
+        options = [cpp.labelled("Reverse", True)] * self.reverse
+        self.call(out, "scan", _path(self.bits, renumbers=True), identity, options=options)
+
+
+@dataclass(eq=False)
+class Reduction(Sweep):
+    """Reduce `axes` to an extent of 1."""
+
+    commutes: bool
+
+    def result_types(self) -> Sequence[Type]:
+        shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.sources[0].shape))
+        return [TileType(source.dtype, shape) for source in self.sources]
+
+    def result_layout(self, layout: Layout) -> Layout:
+        return layout.projected(self.results[0].shape).compacted()
+
+    def links(self) -> Iterable[Link]:
+        among = [Link(self.sources[0], other) for other in self.sources[1:]]
+        return among + [Link(source, r, self.result_layout, None) for source in self.sources for r in self.results]
+
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
+        """For sources that are formulas, from which no layout will flow."""
+        layout = self.result_layout(blocked(self.sources[0].shape, kernel.group.count))
+        return [Anchor(result, layout, (-1,)) for result in self.results]
+
+    @property
+    def bits(self) -> list[Bit]:
+        """Where the order is free, the cheapest steps go first, and leave the least for the others to move."""
+        bits = super().bits
+        return sorted(bits, key=lambda bit: (bit.source != REGISTER, bit.number)) if self.commutes else bits
+
+    def emit(self, out: Emitter) -> None:
+        out.include("scan")
+        self.call(out, "reduce_along", _path(self.bits, renumbers=True))
+
+
+class Sort(Sweep):
+    """The function says whether one element must come before another."""
+
+    def shared_elements(self, threads: int) -> tuple[int, int]:
+        assert self.layout is not None
+        return threads, self.layout.registers
+
+    def emit(self, out: Emitter) -> None:
+        out.include("sort")
+        self.call(out, "sort", _path(self.bits, renumbers=False))

@@ -1,0 +1,37 @@
+"""Gives the case of no trips a path of its own, for passes that move work out of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import For, If, Jump, To, ending, escapes
+from kt.transpiler.ir.core import Block, Op, Statement, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.logic import less
+
+
+def counts_up(loop: For) -> bool:
+    step = constant_of(loop.step)
+    return step is not None and step > 0
+
+
+def runs_every_iteration(loop: For) -> bool:
+    """Whether the whole body runs for every count that is less than the stop."""
+    last = ending(loop.body)
+    goes_on = last is not None and last.target is loop and last.to is To.NEXT
+    return counts_up(loop) and goes_on and not any(map(escapes, loop.body.ops[:-1]))
+
+
+def replace_if_it_runs(kernel: KernelIR, loop: For, ops: list[Op], results: Sequence[Value], comment: str) -> None:
+    """Replace a loop that counts up by `ops`, which need it to make at least one trip, and which may include it."""
+    with building(kernel, loop) as before:
+        runs = less(loop.start, loop.stop)
+    guard = If(runs, Block(), Block()).at(loop)
+    guard.statement = Statement(loop.statement.location, ["", comment], loop.statement)
+    guard.set_results(value.like() for value in loop.results)
+    guard.otherwise.ops.append(Jump(guard, To.END, loop.initial).at(guard))
+    kernel.body.replace(loop, [*before, guard])
+    kernel.body.replace_uses(dict(zip(loop.results, guard.results, strict=True)))
+    guard.then.ops = [*ops, Jump(guard, To.END, tuple(results)).at(guard)]

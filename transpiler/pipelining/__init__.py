@@ -1,0 +1,1 @@
+"""Overlaps loads, MMAs and stores."""

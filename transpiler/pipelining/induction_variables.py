@@ -1,0 +1,63 @@
+"""Computes from the counter each integer that a loop of products only advances, so that its loads can run ahead.
+
+    for k in range(n) carrying (at):              for k in range(n):
+        mma(gather(a, at), ...)           =>          at = first + k * 64
+        next (at + 64)                                mma(gather(a, at), ...)
+
+Integers wrap, so the two agree whatever overflows. Other loops stay as they were written.
+"""
+
+from __future__ import annotations
+
+from kt._core.dtypes import uint32, uint64
+from kt.transpiler.analysis.bounds import is_integer
+from kt.transpiler.analysis.dependence import feeding
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import For, To, ending, jumps_to
+from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, floordiv, sub
+from kt.transpiler.ops.casts import apply, cast
+from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import applies
+from kt.transpiler.ops.mma import Mma
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.passes.loop_utils import counts_up
+
+
+def rewrite_induction_variables(kernel: KernelIR) -> None:
+    loops = [op for op in kernel.body.walk() if isinstance(op, For) and any(isinstance(x, Mma) for x in op.body.ops)]
+    for loop in loops:
+        jump = ending(loop.body)
+        goes_on = [each for each in jumps_to(loop) if each.to is To.NEXT]
+        if jump and goes_on == [jump] and counts_up(loop):
+            for carried, first, following in zip(loop.carried, loop.initial, jump.values, strict=True):
+                _close(kernel, loop, carried, first, following)
+    if loops:
+        remove_dead_code(kernel)
+
+
+def _close(kernel: KernelIR, loop: For, carried: Value, first: Value, following: Value) -> None:
+    advance = applies(following, ADD) or applies(following, SUB)
+    if advance is None or not is_integer(carried) or carried not in advance.inputs[: 1 + (advance.function is ADD)]:
+        return
+    stride = advance.inputs[advance.inputs[0] is carried]
+    making = feeding([stride], loop.body.ops)
+    needed = {stride, *(value for op in making for value in op.operands())}
+    if not needed.isdisjoint(loop.body.parameters) or not all(isinstance(op, Expression) for op in making):
+        return
+    twins: dict[Value, Value] = {}
+    ops: list[Op] = [op.clone(twins) for op in making]
+    with building(kernel, advance) as closing:
+        distance = apply(MUL, carried.dtype, cast(_trips_made(loop), carried.dtype), twins.get(stride, stride))
+        closed = apply(advance.function, carried.dtype, first, distance)
+    closed.name = carried.name
+    loop.body.replace_uses({carried: closed})
+    loop.body.ops[:0] = [*ops, *closing]
+
+
+def _trips_made(loop: For) -> Value:
+    distance = loop.counter
+    if constant_of(loop.start) != 0:  # the difference may be too large for the counter's dtype
+        distance = cast(sub(distance, loop.start), uint64 if distance.dtype.bitwidth == 64 else uint32)
+    return distance if constant_of(loop.step) == 1 else floordiv(distance, cast(loop.step, distance.dtype))

@@ -1,0 +1,110 @@
+"""Runs a loop's `cp.async` copies some trips ahead of their use. Assumes that stages have been counted.
+
+                                 for k in range(2): copy(a, k); commit
+for k in range(n):               for k in range(n):
+    copy(a, k)           =>          tile = acquire
+    tile = acquire                   if k + 2 < n: copy(a, k + 2)
+    ...                              commit
+                                     ...
+                                 drain
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.analysis.speculation import can_speculate
+from kt.transpiler.hw.mma import WgmmaWait
+from kt.transpiler.hw.pipeline import ConsumerWait, Copy, CopyKind, DeclarePipeline, Pipeline, ProducerAcquire, Signal
+from kt.transpiler.ir.builder import builder, building
+from kt.transpiler.ir.control import For, If, Jump, To, ending, exits_of
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.mma.async_loads import slice_of_iteration
+from kt.transpiler.ops.arithmetic import add, mul
+from kt.transpiler.ops.constants import constant, constant_of
+from kt.transpiler.ops.logic import bitwise_and, less, less_equal
+from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
+from kt.transpiler.passes.loop_utils import counts_up
+
+
+def prefetch_copies(kernel: KernelIR) -> None:
+    loops = [op for op in kernel.body.walk() if isinstance(op, For)]
+    found = [
+        (loop, op)
+        for loop in loops
+        for op in loop.body.ops
+        if isinstance(op, ConsumerWait) and op.ring.engine is CopyKind.CP_ASYNC
+    ]
+    homes = kernel.body.homes()
+    for loop, acquire in found:
+        _prefetch(kernel, homes[loop], loop, acquire)
+    if found:
+        remove_dead_code(kernel)
+
+
+def _take_copies(loop: For, ring: Pipeline) -> list[Op]:
+    """Remove the ring's copies from the loop, and return them with all that they need within a trip."""
+
+    def fills(op: Op) -> bool:
+        return isinstance(op, ProducerAcquire | Copy) and op.ring is ring
+
+    mapping: dict[Value, Value] = {}
+    filling = Block([], [op.clone(mapping) for op in loop.body.ops])
+    keep_only(filling, slice_of_iteration(filling, [op for op in filling.walk() if fills(op)]))
+    assert not any(isinstance(op, ConsumerWait) for op in filling.walk()), "a copy needs the tile of a ring"
+    for branch in [op for op in filling.walk() if isinstance(op, If)]:
+        for block in branch.blocks():
+            if ending(block) is None:  # it ended the trip
+                block.ops.append(Jump(branch).at(branch))
+    for block in loop.body.walk_blocks():
+        block.ops = [op for op in block.ops if not fills(op)]
+    return filling.ops
+
+
+def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) -> None:
+    ring, dtype = acquire.ring, loop.counter.dtype
+    ahead = ring.stages - ring.held
+    filling = _take_copies(loop, ring)
+
+    def fill(base: Value, trips: Value | int) -> None:
+        """Fill the stage of the trip that comes `trips` after `base`."""
+        step = constant_of(loop.step)
+        offset = trips if step == 1 else mul(loop.step, trips)
+        counter = offset if isinstance(offset, Value) and constant_of(base) == 0 else add(base, offset)
+        counter.name = counter.name or f"{loop.counter.name or 'trip'}_ahead"
+        mapping = {loop.counter: counter}
+        ops = [op.clone(mapping) for op in filling]
+        if counts_up(loop):
+            comes = less(counter, loop.stop)
+            if not all(map(can_speculate, ops)):  # the counter may have wrapped
+                comes = bitwise_and(comes, less_equal(base, counter))
+            guard = builder().add(If(comes, Block([], ops), Block()))
+            for side in guard.blocks():
+                side.ops.append(Jump(guard).at(guard))
+        else:
+            builder().block.ops += ops
+        builder().add(Signal(ring, "commit"))
+
+    trip = Value(loop.counter.type, "early")
+    trip.layout = Layout.whole()
+    with building(kernel, acquire) as first:
+        fill(loop.start, trip)
+    with building(kernel, loop) as before:
+        builder().add(DeclarePipeline(ring))
+        start, stop, step = (constant(number, dtype) for number in (0, ahead, 1))
+        warm_up = builder().add(For(start, stop, step, (), Block([trip], first)))
+    first.append(Jump(warm_up, To.NEXT).at(warm_up))
+    with building(kernel, acquire) as later:
+        fill(loop.counter, ahead)
+    opening = [acquire, *later]
+    if not ahead:  # there is room for no stage beside those in use
+        before, opening = before[:1], [Signal(ring, "drain", with_group=True).at(acquire), *later, acquire]
+    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire)]
+
+    # The stages are free again once the last products have read them and the last copies have landed.
+    for jump in exits_of(loop):
+        loop.body.replace(jump, [Signal(ring, "drain", with_group=True).at(loop), jump])
+    place = block.ops.index(loop)
+    end = place + 1 + isinstance(block.ops[place + 1], WgmmaWait)
+    block.ops.insert(end, Signal(ring, "drain", with_group=True).at(loop))
+    block.ops[place:place] = before
