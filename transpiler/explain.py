@@ -72,7 +72,7 @@ def _on_thrift(kernel: KernelIR) -> Iterator[Remark]:
 
 
 def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
-    """A load that is an operand as it stands, in its product's own loop, and has no ring."""
+    """A load that is an operand as it stands, in its product's own loop, and has no pipeline."""
     if kernel.thrift or not kernel.target.has_async_copy:
         return
     users = kernel.body.users()

@@ -36,7 +36,7 @@ KT_DEVICE float call_quick_exp2(float x) {
 }  // namespace shade_detail
 
 extern "C" __global__ void __launch_bounds__(128)
-shade(kt::Global<const float, 1, kt::WholeVectors<0>> x, kt::Global<float, 1, kt::WholeVectors<0>> out) {
+shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
 
   const auto x_tile = kt::load<Blocked512, /*Run=*/4>(block, x, {int(blockIdx.x)});  // extern_call.py:17

@@ -13,9 +13,7 @@ struct Blocked128 : kt::Layout<kt::Shape<128>, /*Registers=*/4> {
 }  // namespace max_detail
 
 extern "C" __global__ void __launch_bounds__(32)
-max_(kt::Global<const float, 1, kt::WholeVectors<0>> new_,
-     kt::Global<float, 1, kt::WholeVectors<0>> double_2,
-     float grosse) {
+max_(kt::Global<const float, 1, kt::Aligned16<0>> new_, kt::Global<float, 1, kt::Aligned16<0>> double_2, float grosse) {
   const kt::Group<32> block;
 
   // a comment that ends in a backslash \ .

@@ -24,7 +24,7 @@ KT_DEVICE int collatz_steps(int n) {
 }  // namespace walk_detail
 
 extern "C" __global__ void __launch_bounds__(32)
-walk(kt::Global<const int, 1, kt::WholeVectors<0>> seeds, kt::Global<int, 1, kt::WholeVectors<0>> out, int rounds) {
+walk(kt::Global<const int, 1, kt::Aligned16<0>> seeds, kt::Global<int, 1, kt::Aligned16<0>> out, int rounds) {
   const kt::Group<32> block;
 
   const int i = blockIdx.x;  // control_flow.py:23

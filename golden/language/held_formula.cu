@@ -22,7 +22,7 @@ struct Blocked16x1 : kt::Layout<kt::Shape<16, 1>, /*Registers=*/8> {
 
 // Sum each pixel with the two to its right.
 extern "C" __global__ void __launch_bounds__(128)
-pool(kt::Global<const float, 3, kt::WholeVectors<2>> x, kt::Global<float, 3, kt::WholeVectors<2>> out) {
+pool(kt::Global<const float, 3, kt::Aligned16<2>> x, kt::Global<float, 3, kt::Aligned16<2>> out) {
   const kt::Group<128> block;
 
   const auto pixel = [=](int row) { return int(blockIdx.x * 16 + row); };  // held_formula.py:8

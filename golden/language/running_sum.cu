@@ -23,7 +23,7 @@ struct Shared {
 
 // Scale each row to unit length, in place.
 extern "C" __global__ void __launch_bounds__(128)
-normalise(kt::Global<float, 2, kt::WholeVectors<1>> x, float eps) {
+normalise(kt::Global<float, 2, kt::Aligned16<1>> x, float eps) {
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 

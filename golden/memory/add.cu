@@ -13,9 +13,9 @@ struct Blocked1024 : kt::Layout<kt::Shape<1024>, /*Registers=*/8> {
 }  // namespace add_detail
 
 extern "C" __global__ void __launch_bounds__(128)
-add(kt::Global<const float, 1, kt::WholeVectors<0>> x,
-    kt::Global<const float, 1, kt::WholeVectors<0>> y,
-    kt::Global<float, 1, kt::WholeVectors<0>> out) {
+add(kt::Global<const float, 1, kt::Aligned16<0>> x,
+    kt::Global<const float, 1, kt::Aligned16<0>> y,
+    kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
 
   const int i = blockIdx.x;  // kernels.py:18

@@ -26,9 +26,9 @@ struct Shared {
 }  // namespace rms_norm_detail
 
 extern "C" __global__ void __launch_bounds__(256)
-rms_norm(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> x,
-         kt::Global<const kt::bfloat16, 1, kt::WholeVectors<0>> weight,
-         kt::Global<kt::bfloat16, 2, kt::WholeVectors<1>> out,
+rms_norm(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x,
+         kt::Global<const kt::bfloat16, 1, kt::Aligned16<0>> weight,
+         kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> out,
          float eps) {
   const kt::Group<256> block;
   Shared& shared = kt::shared_memory<Shared>();

@@ -22,8 +22,7 @@ struct Shared {
 }  // namespace softmax_detail
 
 extern "C" __global__ void __launch_bounds__(128)
-softmax(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> x,
-        kt::Global<kt::bfloat16, 2, kt::WholeVectors<1>> out) {
+softmax(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> out) {
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 

@@ -19,9 +19,9 @@ struct Blocked2048 : kt::Layout<kt::Shape<2048>, /*Registers=*/16> {
 
 // Addresses by gather and scatter, as kernels ported from Triton do.
 extern "C" __global__ void __launch_bounds__(128)
-swiglu(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> gate,
-       kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> up,
-       kt::Global<kt::bfloat16, 2, kt::WholeVectors<1>> out) {
+swiglu(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> gate,
+       kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> up,
+       kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> out) {
   const kt::Group<128> block;
 
   const int block_x = kt::row_major_block().x;  // kernels.py:52

@@ -8,9 +8,9 @@
 #include "kt/ptx/wgmma_m64n128k16_f32_bf16_bf16.cuh"
 #include "kt/reduce.cuh"
 #include "kt/shared_tile.cuh"
-#include "kt/tma_ring.cuh"
+#include "kt/tma_pipeline.cuh"
 #include "kt/tma_store.cuh"
-#include "kt/warpgroup_product.cuh"
+#include "kt/warpgroup_mma.cuh"
 
 inline namespace attention_detail {
 
@@ -37,7 +37,7 @@ struct Shared {
   kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> queries;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> keys;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> values;
-  kt::Outbox<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> outbox;
+  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> store_buffer;
 };
 
 }  // namespace attention_detail
@@ -45,7 +45,7 @@ struct Shared {
 // Flash attention on [batch * heads, seq, D] arrays.
 extern "C" __global__ void __launch_bounds__(384, 1)
 attention(const __grid_constant__ kt::TensorMap q_map,
-          kt::Global<const kt::bfloat16, 3, kt::WholeVectors<2>> k,
+          kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> k,
           const __grid_constant__ kt::TensorMap k_map,
           const __grid_constant__ kt::TensorMap v_map,
           const __grid_constant__ kt::TensorMap out_map,
@@ -53,53 +53,58 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  auto queries_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.queries);  // kernels.py:95
-  auto keys_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.keys);  // kernels.py:103
-  auto values_ring = kt::tma_ring</*Bytes=*/32768, /*Warps=*/8>(shared.values);  // kernels.py:113
-  kt::start_rings(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
+  auto queries_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.queries);  // kernels.py:95
+  auto keys_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.keys);  // kernels.py:103
+  auto values_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.values);  // kernels.py:113
+  kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
   if (!block.has_this_thread()) {  // the producer starts every load
-    kt::release_registers<24>();  // for the consumers
+    kt::setmaxnreg_dec<24>();  // for the consumers
     if (kt::is_producer()) {  // kernels.py:88
       const int head = blockIdx.y;  // kernels.py:90
       // the longest causal rows start first
       const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
       const int seq = k.shape[1];  // kernels.py:92
-      queries_ring.claim();  // kernels.py:95
-      queries_ring.fetch<128, 128>(queries_ring.claimed(), q_map, kt::tile_at(head, m, 0));  // kernels.py:95
+      queries_pipeline.producer_acquire();  // kernels.py:95
+      queries_pipeline.load<128, 128>(queries_pipeline.producer_stage(), q_map,
+          kt::tile_at(head, m, 0));  // kernels.py:95
       const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
       const int j_end = kt::cdiv(end, TN);  // kernels.py:102
 
-      // The loop is rotated: each trip's last product runs under the next trip's vector work.
+      // The loop is rotated: each iteration's last product runs under the next iteration's vector work.
       if (0 < j_end) {  // kernels.py:102
         int last_j;
-        {  // the first trip, but for its last product
+        {  // the first iteration, but for its last product
           const int j = 0;  // kernels.py:102
-          keys_ring.claim();  // kernels.py:103
-          keys_ring.fetch<128, 128>(keys_ring.claimed(), k_map, kt::tile_at(head, j, 0));  // kernels.py:103
+          keys_pipeline.producer_acquire();  // kernels.py:103
+          keys_pipeline.load<128, 128>(keys_pipeline.producer_stage(), k_map,
+              kt::tile_at(head, j, 0));  // kernels.py:103
           last_j = j;  // kernels.py:102
         }
         #pragma unroll 1
         for (int j = 1; j < j_end; ++j) {  // kernels.py:102
-          keys_ring.claim();  // kernels.py:103
-          keys_ring.fetch<128, 128>(keys_ring.claimed(), k_map, kt::tile_at(head, j, 0));  // kernels.py:103
-          values_ring.claim();  // kernels.py:113
-          values_ring.fetch<128, 128>(values_ring.claimed(), v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
+          keys_pipeline.producer_acquire();  // kernels.py:103
+          keys_pipeline.load<128, 128>(keys_pipeline.producer_stage(), k_map,
+              kt::tile_at(head, j, 0));  // kernels.py:103
+          values_pipeline.producer_acquire();  // kernels.py:113
+          values_pipeline.load<128, 128>(values_pipeline.producer_stage(), v_map,
+              kt::tile_at(head, last_j, 0));  // kernels.py:113
           last_j = j;  // kernels.py:102
         }
-        values_ring.claim();  // kernels.py:113
-        values_ring.fetch<128, 128>(values_ring.claimed(), v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
+        values_pipeline.producer_acquire();  // kernels.py:113
+        values_pipeline.load<128, 128>(values_pipeline.producer_stage(), v_map,
+            kt::tile_at(head, last_j, 0));  // kernels.py:113
       }
     }
   } else {  // the consumers compute
-    kt::claim_registers<240>();  // from the producer
+    kt::setmaxnreg_inc<240>();  // from the producer
     const int head = blockIdx.y;  // kernels.py:90
     // the longest causal rows start first
     const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
     const int seq = k.shape[1];  // kernels.py:92
     const float scale_log2 = scale * LOG2_E;  // kernels.py:93
     const auto rows = [=](int row) { return int(unsigned(m) * TM + row); };  // kernels.py:94
-    const auto& queries = queries_ring.wait();  // kernels.py:95
+    const auto& queries = queries_pipeline.consumer_wait();  // kernels.py:95
     const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
     const int unmasked = kt::floor_div(kt::min(seq, int(unsigned(m) * TM)), TN);  // kernels.py:101
     const int j_end = kt::cdiv(end, TN);  // kernels.py:102
@@ -108,18 +113,18 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
     auto top = kt::full<Fragment128x1>(-kt::inf);  // kernels.py:97
 
-    // The loop is rotated: each trip's last product runs under the next trip's vector work.
+    // The loop is rotated: each iteration's last product runs under the next iteration's vector work.
     if (0 < j_end) {  // kernels.py:102
       kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
-      {  // the first trip, but for its last product
+      {  // the first iteration, but for its last product
         const int j = 0;  // kernels.py:102
-        const auto& keys = keys_ring.wait();  // kernels.py:103
+        const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128, kt::Onto::Zero>(block, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(block, scores,
             queries, kt::transposed(keys));  // kernels.py:104
-        kt::wait_for_products</*Pending=*/0>(scores);  // kernels.py:104
-        keys_ring.release();  // kernels.py:104
+        kt::wgmma_wait</*Pending=*/0>(scores);  // kernels.py:104
+        keys_pipeline.consumer_release();  // kernels.py:104
         if (j >= unmasked) {  // kernels.py:105
           const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
           const auto visible = [=](int row, int col) {
@@ -177,20 +182,19 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       }
       #pragma unroll 1
       for (int j = 1; j < j_end; ++j) {  // kernels.py:102
-        const auto& keys = keys_ring.wait();  // kernels.py:103
+        const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128, kt::Onto::Zero>(block, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(block, scores,
             queries, kt::transposed(keys));  // kernels.py:104
 
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
         }
-        const auto& values = values_ring.wait();  // kernels.py:113
-        kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed,
-            values);  // kernels.py:114
-        kt::wait_for_products</*Pending=*/1>(scores);  // kernels.py:104
-        keys_ring.release();  // kernels.py:104
+        const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114
+        kt::wgmma_wait</*Pending=*/1>(scores);  // kernels.py:104
+        keys_pipeline.consumer_release();  // kernels.py:104
         if (j >= unmasked) {  // kernels.py:105
           const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
           const auto visible = [=](int row, int col) {
@@ -237,9 +241,9 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           total[i] = total[i] * alpha[i] + weights_sum[i];  // kernels.py:112
         }
-        kt::finish_first(total, new_top);  // so that it runs under the product
-        kt::wait_for_products</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
-        values_ring.release();  // kernels.py:114
+        kt::fence_operands(total, new_top);  // so that it runs under the product
+        kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
+        values_pipeline.consumer_release();  // kernels.py:114
 
         kt::Tile<kt::bfloat16, Fragment128x128> narrowed;
         #pragma unroll
@@ -254,12 +258,12 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
         acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
       }
-      const auto& values = values_ring.wait();  // kernels.py:113
-      kt::start_product<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114
-      kt::wait_for_products</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
-      values_ring.release();  // kernels.py:114
+      const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
+      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114
+      kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
+      values_pipeline.consumer_release();  // kernels.py:114
     }
-    queries_ring.release();  // kernels.py:102
+    queries_pipeline.consumer_release();  // kernels.py:102
     total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});  // kernels.py:112
 
     kt::Tile<kt::bfloat16, Fragment128x128> out_tile;
@@ -267,8 +271,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
       out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
     }
-    kt::send<Fragment128x128, 128, 128>(block, out_map, kt::tile_at(head, m, 0), out_tile,
-        shared.outbox);  // kernels.py:116
-    kt::finish_sending();  // shared memory must outlive the stores that read it
+    kt::tma_store_tile<Fragment128x128, 128, 128>(block, out_map, kt::tile_at(head, m, 0), out_tile,
+        shared.store_buffer);  // kernels.py:116
+    kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

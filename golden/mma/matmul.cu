@@ -6,9 +6,9 @@
 #include "kt/ptx/wgmma_m64n256k16_f32_bf16_bf16.cuh"
 #include "kt/range.cuh"
 #include "kt/shared_tile.cuh"
-#include "kt/tma_ring.cuh"
+#include "kt/tma_pipeline.cuh"
 #include "kt/tma_store.cuh"
-#include "kt/warpgroup_product.cuh"
+#include "kt/warpgroup_mma.cuh"
 
 inline namespace persistent_matmul_detail {
 
@@ -34,7 +34,7 @@ struct Fragment128x256 : kt::Layout<kt::Shape<128, 256>, /*Registers=*/128> {
 // The block's shared memory: 230,400 bytes, which a launch must ask for.
 struct Shared {
   kt::TmaStages<Stage, 4> stages;
-  kt::Outbox<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> outbox;
+  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> store_buffer;
 };
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
@@ -49,21 +49,21 @@ KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n
 }  // namespace persistent_matmul_detail
 
 extern "C" __global__ void __launch_bounds__(384, 1)
-persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
+persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
                   const __grid_constant__ kt::TensorMap a_map,
                   const __grid_constant__ kt::TensorMap b_map,
-                  kt::Global<kt::bfloat16, 2, kt::WholeVectors<1>> c,
+                  kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> c,
                   const __grid_constant__ kt::TensorMap c_map) {
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const bool paired = kt::has_neighbour_in_step(int(blockIdx.x), int(blockIdx.x ^ 1),
+  const bool paired = kt::peer_has_same_trip_count(int(blockIdx.x), int(blockIdx.x ^ 1),
       int(unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN)), int(gridDim.x));  // kernels.py:82
-  auto ring = kt::tma_ring</*Bytes=*/49152, /*Warps=*/8>(shared.stages, paired);  // kernels.py:69
-  kt::start_rings</*InCluster=*/true>(a_map, b_map);  // both blocks' barriers are set up
+  auto pipeline = kt::tma_pipeline</*Bytes=*/49152, /*Warps=*/8>(shared.stages, paired);  // kernels.py:69
+  kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // both blocks' barriers are set up
 
   if (!block.has_this_thread()) {  // the producer starts every load
-    kt::release_registers<40>();  // for the consumers
+    kt::setmaxnreg_dec<40>();  // for the consumers
     if (kt::is_producer()) {  // kernels.py:81
       const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
       #pragma unroll 1
@@ -77,21 +77,22 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
         grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);  // kernels.py:66
         const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
 
-        // The products stay in flight between trips.
+        // The products stay in flight between iterations.
         if (0 < k_end) {  // kernels.py:68
           #pragma unroll 1
           for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-            ring.claim();  // kernels.py:69
-            ring.fetch<128, 64, /*BoxRows=*/64>(ring.claimed().lhs, a_map, kt::tile_at(m, k),
-                m == their_m);  // kernels.py:69
-            ring.fetch<64, 256>(ring.claimed().rhs, b_map, kt::tile_at(k, n), n == their_n);  // kernels.py:70
+            pipeline.producer_acquire();  // kernels.py:69
+            pipeline.load<128, 64, /*BoxRows=*/64>(pipeline.producer_stage().lhs, a_map,
+                kt::tile_at(m, k), m == their_m);  // kernels.py:69
+            pipeline.load<64, 256>(pipeline.producer_stage().rhs, b_map, kt::tile_at(k, n),
+                n == their_n);  // kernels.py:70
           }
         }
       }
-      ring.drain();  // kernels.py:69
+      pipeline.producer_tail();  // kernels.py:69
     }
   } else {  // the consumers compute
-    kt::claim_registers<232>();  // from the producer
+    kt::setmaxnreg_inc<232>();  // from the producer
     const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
     #pragma unroll 1
     for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {  // kernels.py:83
@@ -102,19 +103,19 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
       const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
       auto acc = kt::full<Fragment128x256>(0.0f);  // kernels.py:67
 
-      // The products stay in flight between trips.
+      // The products stay in flight between iterations.
       if (0 < k_end) {  // kernels.py:68
-        kt::settle(acc);  // kernels.py:68
+        kt::fence_accumulator(acc);  // kernels.py:68
         #pragma unroll 1
         for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-          const auto& stage = ring.wait();  // kernels.py:69
-          kt::start_product<Fragment128x256, Wgmma64x256, /*K=*/64, kt::Onto::Running>(block, acc,
+          const auto& stage = pipeline.consumer_wait();  // kernels.py:69
+          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(block, acc,
               stage.lhs, stage.rhs);  // kernels.py:71
-          kt::wait_for_products</*Pending=*/1>();  // kernels.py:71
-          ring.release_previous();  // kernels.py:71
+          kt::wgmma_wait</*Pending=*/1>();  // kernels.py:71
+          pipeline.consumer_release_previous();  // kernels.py:71
         }
-        kt::wait_for_products</*Pending=*/0>(acc);  // kernels.py:71
-        ring.release();  // kernels.py:71
+        kt::wgmma_wait</*Pending=*/0>(acc);  // kernels.py:71
+        pipeline.consumer_release();  // kernels.py:71
       }
 
       kt::Tile<kt::bfloat16, Fragment128x256> c_tile;
@@ -122,8 +123,9 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::WholeVectors<1>> a,
       for (int i = 0; i < Fragment128x256::kRegisters; ++i) {
         c_tile[i] = kt::bfloat16(acc[i]);  // kernels.py:72
       }
-      kt::send<Fragment128x256, 128, 256>(block, c_map, kt::tile_at(m, n), c_tile, shared.outbox);  // kernels.py:72
+      kt::tma_store_tile<Fragment128x256, 128, 256>(block, c_map, kt::tile_at(m, n), c_tile,
+          shared.store_buffer);  // kernels.py:72
     }
-    kt::finish_sending();  // shared memory must outlive the stores that read it
+    kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

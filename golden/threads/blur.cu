@@ -8,9 +8,9 @@ inline namespace blur_detail {
 
 template <bool in_range>
 KT_DEVICE void
-blur_version(kt::Global<const float, 1, kt::WholeVectors<0>> x,
-             kt::Global<const float, 1, kt::WholeVectors<0>> weights,
-             kt::Global<float, 1, kt::WholeVectors<0>> out,
+blur_version(kt::Global<const float, 1, kt::Aligned16<0>> x,
+             kt::Global<const float, 1, kt::Aligned16<0>> weights,
+             kt::Global<float, 1, kt::Aligned16<0>> out,
              int n) {
   kt::assume_block<128>();
 
@@ -31,9 +31,9 @@ blur_version(kt::Global<const float, 1, kt::WholeVectors<0>> x,
 }  // namespace blur_detail
 
 extern "C" __global__ void __launch_bounds__(128)
-blur(kt::Global<const float, 1, kt::WholeVectors<0>> x,
-     kt::Global<const float, 1, kt::WholeVectors<0>> weights,
-     kt::Global<float, 1, kt::WholeVectors<0>> out,
+blur(kt::Global<const float, 1, kt::Aligned16<0>> x,
+     kt::Global<const float, 1, kt::Aligned16<0>> weights,
+     kt::Global<float, 1, kt::Aligned16<0>> out,
      int n) {
   // Where this holds, the subscripts that are marked `in_range` need no test and do not count from the end.
   const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];  // blur.py:7

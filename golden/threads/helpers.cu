@@ -9,8 +9,8 @@
 inline namespace sparse_rows_detail {
 
 // A warp sums one row.
-KT_DEVICE float row_product(kt::Global<const int, 1, kt::WholeVectors<0>> columns,
-    kt::Global<const float, 1, kt::WholeVectors<0>> x, int start, int stop) {
+KT_DEVICE float row_product(kt::Global<const int, 1, kt::Aligned16<0>> columns,
+    kt::Global<const float, 1, kt::Aligned16<0>> x, int start, int stop) {
   const int k_start = start + threadIdx.x % 32;  // helpers.py:9
   // The loop's subscripts are tested here, at their ends.
   if (k_start < stop) {  // helpers.py:9
@@ -25,9 +25,9 @@ KT_DEVICE float row_product(kt::Global<const int, 1, kt::WholeVectors<0>> column
     total = 0.0f;  // helpers.py:9
     x_stray_index = 0;  // helpers.py:9
     for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
-      const int columns_item = columns[kt::from_end(k, columns.shape[0], from_start)];  // helpers.py:10
+      const int columns_item = columns[kt::wrap_negative(k, columns.shape[0], from_start)];  // helpers.py:10
       x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
-      total += kt::read_or_zero(x, kt::from_end(columns_item, x.shape[0]));  // helpers.py:10
+      total += kt::read_or_zero(x, kt::wrap_negative(columns_item, x.shape[0]));  // helpers.py:10
     }
   });
   // The loop has skipped any read that was out of range.
@@ -43,10 +43,10 @@ KT_DEVICE float row_product(kt::Global<const int, 1, kt::WholeVectors<0>> column
 }  // namespace sparse_rows_detail
 
 extern "C" __global__ void __launch_bounds__(128)
-sparse_rows(kt::Global<const int, 1, kt::WholeVectors<0>> starts,
-            kt::Global<const int, 1, kt::WholeVectors<0>> columns,
-            kt::Global<const float, 1, kt::WholeVectors<0>> x,
-            kt::Global<float, 1, kt::WholeVectors<0>> out) {
+sparse_rows(kt::Global<const int, 1, kt::Aligned16<0>> starts,
+            kt::Global<const int, 1, kt::Aligned16<0>> columns,
+            kt::Global<const float, 1, kt::Aligned16<0>> x,
+            kt::Global<float, 1, kt::Aligned16<0>> out) {
   kt::assume_block<128>();
 
   const int row = int(blockIdx.x * 128 + threadIdx.x) / 32;  // helpers.py:20

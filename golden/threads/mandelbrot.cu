@@ -6,7 +6,7 @@
 #include "kt/subscript.cuh"
 
 extern "C" __global__ void __launch_bounds__(256)
-escape(kt::Global<const kt::complex64, 2, kt::WholeVectors<1>> points, kt::Global<int, 2, kt::WholeVectors<1>> steps) {
+escape(kt::Global<const kt::complex64, 2, kt::Aligned16<1>> points, kt::Global<int, 2, kt::Aligned16<1>> steps) {
   kt::assume_block<32, 8>();
 
   const int row = blockIdx.y * 8 + threadIdx.y;  // mandelbrot.py:8

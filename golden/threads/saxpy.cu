@@ -4,7 +4,7 @@
 #include "kt/subscript.cuh"
 
 extern "C" __global__ void __launch_bounds__(256)
-saxpy(float a, kt::Global<const float, 1, kt::WholeVectors<0>> x, kt::Global<float, 1, kt::WholeVectors<0>> y) {
+saxpy(float a, kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> y) {
   kt::assume_block<256>();
 
   const int N = x.shape[0];  // saxpy.py:11

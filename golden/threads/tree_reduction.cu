@@ -17,7 +17,7 @@ struct Shared {
 }  // namespace total_detail
 
 extern "C" __global__ void __launch_bounds__(256)
-total(kt::Global<const float, 1, kt::WholeVectors<0>> x, kt::Global<float, 1, kt::WholeVectors<0>> out) {
+total(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {
   kt::assume_block<256>();
   Shared& shared = kt::shared_memory<Shared>();
 

@@ -62,18 +62,18 @@ def test_loop_variables(operands):
         i = -1
         for i in range(n):
             pass
-        trips, total, limit = 0, 0, n
+        iterations, total, limit = 0, 0, n
         for j in range(limit):
             j += 10
             limit -= 1
-            trips, total = trips + 1, total + j
+            iterations, total = iterations + 1, total + j
         shadowing = 0
         for k in range(3):
             shadowing += k
         for j in range(2):
             for j in range(3):
                 total += j
-        return i, trips, total, limit, shadowing
+        return i, iterations, total, limit, shadowing
 
     check_against_python(loops, [(4,), (0,), (1,)], operands)
 

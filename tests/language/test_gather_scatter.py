@@ -184,11 +184,11 @@ def test_reversal_in_place(size):
 @pytest.mark.parametrize("width", [7, 1, 0, -3])
 def test_indices_from_divisions_in_branches_and_loops(width):
     @kt.transpile
-    def unfold(x, out, turned, width, trips):
+    def unfold(x, out, turned, width, iterations):
         item, column = arange(64)[:, None] - 5, arange(32)[None, :]
         plane, row = item // width, item % width
         total = kt.zeros((64, 32), kt.int32) + row
-        for k in range(trips):
+        for k in range(iterations):
             if k % 2:
                 total += kt.gather(x, (plane + k, row, column))
             else:

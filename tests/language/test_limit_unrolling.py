@@ -32,8 +32,8 @@ def in_a_while_loop(x):
 
 
 def in_a_branch(x):
-    for trip in range(48):
-        if trip != 5:
+    for iteration in range(48):
+        if iteration != 5:
             x = x**2 + 1
     return x
 

@@ -155,7 +155,7 @@ def test_the_headers_that_a_function_includes_count(tmp_path, inner, is_constant
 @needs_nvrtc
 @pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
 @pytest.mark.parametrize("place", ["before", "inside"])
-def test_no_ring_runs_ahead_of_a_wait(arch, place):
+def test_no_pipeline_runs_ahead_of_a_wait(arch, place):
     @kt.transpile
     def product(a: kt.In, b: kt.In, c: kt.Out):
         acc = kt.zeros((64, 64), kt.float32)

@@ -75,9 +75,9 @@ def assignment_expressions(x, y):
     chosen = (kept := x + 10) if y else (other := x + 20)
     seen = 0
     both = x > 0 and (seen := y + 1) > 1
-    trips, rest = 0, x
+    iterations, rest = 0, x
     while (rest := rest - 2) > 0:
-        trips += rest
+        iterations += rest
     total = 0
     sums = [(total := total + each) for each in (x, y, 3)]
     last = -1
@@ -86,7 +86,7 @@ def assignment_expressions(x, y):
             break
     inside = (lambda: (total := 9) + total)()
     found = any((witness := each) > 1 for each in (x, y))
-    return first, kept, other, chosen, seen, both, trips, rest, *sums, total, last, inside, found, witness
+    return first, kept, other, chosen, seen, both, iterations, rest, *sums, total, last, inside, found, witness
 
 
 def _classify(subject):

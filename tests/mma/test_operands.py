@@ -137,7 +137,7 @@ def test_a_computed_right_operand_lies_as_its_load_does(launch, along_k):
     launch(dequantize, 1, a, b, scales, out)
     assert_equal(out, product(a, (b - 1.0) * scales.repeat(64, axis=0)))
     source = dequantize.emit(a, b, scales, out, arch="sm_90", standalone=False)
-    assert re.search(r"kt::unstage<\w+, /\*Run=\*/8>", source) and ("kt::transposed(" in source) == along_k
+    assert re.search(r"kt::load_from_smem<\w+, /\*Run=\*/8>", source) and ("kt::transposed(" in source) == along_k
 
 
 @pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
@@ -337,4 +337,6 @@ def test_codes_that_are_looked_up_run_ahead(launch, arch):
     codes, (table, b), out = small_integers((64, 192), "uint8", limit=15), operands(16, (192, 32)), poisoned((64, 32))
     launch(looked_up, 1, codes, table, b, out)
     assert_equal(out, product(table[codes], b))
-    assert ("kt::unstage" in looked_up.emit(codes, table, b, out, arch=arch, standalone=False)) == (arch != "sm_75")
+    assert ("kt::load_from_smem" in looked_up.emit(codes, table, b, out, arch=arch, standalone=False)) == (
+        arch != "sm_75"
+    )

@@ -47,7 +47,7 @@ def test_each_orientation(launch, orders):
     arguments = check_matmul(launch, orders, (64, 128, 32))
     source = matmul.emit(*arguments, arch="sm_90", standalone=False)
     assert "kt::tfloat32(" not in source
-    assert ("kt::stage<" in source) == (orders == "FC")  # only then is neither operand contiguous along K
+    assert ("kt::store_to_smem<" in source) == (orders == "FC")  # only then is neither operand contiguous along K
 
 
 @pytest.mark.parametrize("arch", ["sm_90"], indirect=True)

@@ -217,7 +217,7 @@ def test_a_masked_reduction_leaves_a_product_its_pipeline():
 
     a, out = kt.ArrayLike(kt.float16, (1000, 1000)), kt.ArrayLike(kt.float32, (1000, 1000))
     source = scaled.emit(a, a, kt.ArrayLike(kt.float32, (1000,)), out, arch="sm_90", standalone=False)
-    assert "tma_ring.cuh" in source and "room.cuh" in source
+    assert "tma_pipeline.cuh" in source and "room.cuh" in source
 
 
 def test_deeply_nested_loops_that_each_replace_a_tile(tmp_path):

@@ -50,7 +50,7 @@ def test_a_helper_that_reads_the_block_index(launch, arch):
     (a, b), out = operands((256, 96), (96, 192)), poisoned((256, 192))
     launch(multiply, (6, 2), a, b, out)
     assert_equal(out, product(a, b))
-    assert ("kt::is_spare_block()" in multiply.emit(a, b, out, arch=arch, standalone=False)) == (arch == "sm_90")
+    assert ("kt::is_idle_cta()" in multiply.emit(a, b, out, arch=arch, standalone=False)) == (arch == "sm_90")
 
 
 def test_a_count_that_the_block_then_overwrites(launch, monkeypatch):
@@ -85,13 +85,13 @@ def test_an_index_that_the_neighbour_overwrites(launch, monkeypatch):
     monkeypatch.setenv("KT_CHECK", "1")
     (a, b), rows, out = operands((192, 64), (64, 64)), np.int32([0, 1, 1, 2]), poisoned((256, 64))
     expected = np.vstack([partial(a, b, [(m, 0), (m, 1)]) for m in rows])
-    assert "tma_ring" in advance.emit(a, b, rows, rows.copy(), out, arch="sm_90", standalone=False)
+    assert "tma_pipeline" in advance.emit(a, b, rows, rows.copy(), out, arch="sm_90", standalone=False)
     launch(advance, 4, a, b, rows, rows, out)
     assert_equal(out, expected)
 
 
 @pytest.mark.parametrize("blocks", [1, 2, 3, 4])
-def test_a_search_in_each_trip_of_a_strided_loop(launch, blocks):
+def test_a_search_in_each_iteration_of_a_strided_loop(launch, blocks):
     @kt.transpile
     def multiply(a, b, ends, out, count):
         acc = kt.zeros((64, 64), kt.float32)

@@ -9,7 +9,7 @@ from kt.transpiler.pipelining import persistent
 from mma.operands import operands, product, tile
 from support import assert_equal, poisoned
 
-STEPS = 21  # more than twice the stages of any ring
+STEPS = 21  # more than twice the stages of any pipeline
 
 
 def step(a, b, k, acc):
@@ -252,7 +252,7 @@ def test_loops_in_a_row_share_their_stages(launch):
         launch(parts, 2, a, b, out, *stops, 3)
         expected = sum(partial(a, b, range(part, stops[part % 2])) * 2 ** (3 - part) for part in range(3))
         assert_equal(out, np.vstack([expected] * 3), f"stops {stops}")
-    assert parts.emit(a, b, out, *stops, 3, arch="sm_90", standalone=False).count("kt::tma_ring<") == 1
+    assert parts.emit(a, b, out, *stops, 3, arch="sm_90", standalone=False).count("kt::tma_pipeline<") == 1
 
 
 def test_attention_loops_in_a_row_share_their_stages(launch):
@@ -271,15 +271,15 @@ def test_attention_loops_in_a_row_share_their_stages(launch):
         launch(phases, 1, q, k, v, out, middle, end)
         signs = np.where(np.arange(64 * end) < 64 * middle, 1, -1)
         assert_equal(out, (product(q, k[: 64 * end].T) * signs > 0) @ v[: 64 * end].astype(np.float64))
-    assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_ring<") == 3
+    assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_pipeline<") == 3
 
 
 def test_products_that_are_added_to_the_sums_afterwards(launch):
     @kt.transpile
-    def added(a, b, out, last, trips):
+    def added(a, b, out, last, iterations):
         zeros = kt.zeros((64, 64), kt.float32)
         acc, other, kept = zeros + 1, zeros, zeros
-        for k in range(trips):
+        for k in range(iterations):
             acc = step(a, b, k, zeros) + acc * -1 + step(a, b, k + 1, zeros)
             kept = step(a, b, k, zeros)  # used twice, so it keeps its own sums
             other += kept
@@ -297,9 +297,9 @@ def test_products_that_are_added_to_the_sums_afterwards(launch):
 
 def test_an_added_product_stays_in_flight_unless_that_would_change_its_sums():
     @kt.transpile
-    def added(a, b, out, trips):
+    def added(a, b, out, iterations):
         acc = kt.zeros((64, 64), out.dtype)
-        for k in range(trips):
+        for k in range(iterations):
             left, right = tile(a, (0, k), (64, 64)), tile(b, (0, k), (64, 64)).T
             acc += kt.mma(left, right, kt.zeros((64, 64), out.dtype), use_fast_acc=True)
         kt.store(out, (0, 0), acc)
@@ -344,12 +344,12 @@ def by_offsets(a, b, out, ends, width, start, stop):
 
 def test_offsets_that_advance_round_the_loop(launch):
     a, b = long_operands()
-    for start, trips in ((5, 9), (0, 0), (2**31 - 8, 2), (-4, 3)):
+    for start, iterations in ((5, 9), (0, 0), (2**31 - 8, 2), (-4, 3)):
         out, ends = poisoned((64, 64)), poisoned(1, "int32")
-        launch(by_offsets, 1, a.ravel(), b.ravel(), out, ends, a.shape[1], start, start + 3 * trips)
-        terms = [product(a[:, 32 * k : 32 * k + 32], b[32 * (20 - k) : 32 * (21 - k)]) for k in range(trips)]
-        assert_equal(out, sum(terms, np.zeros((64, 64))) + (100 + 50 * np.arange(trips)).astype(np.int8).sum())
-        assert ends[0] == 63 * a.shape[1] + 31 + 32 * trips + 2**trips
+        launch(by_offsets, 1, a.ravel(), b.ravel(), out, ends, a.shape[1], start, start + 3 * iterations)
+        terms = [product(a[:, 32 * k : 32 * k + 32], b[32 * (20 - k) : 32 * (21 - k)]) for k in range(iterations)]
+        assert_equal(out, sum(terms, np.zeros((64, 64))) + (100 + 50 * np.arange(iterations)).astype(np.int8).sum())
+        assert ends[0] == 63 * a.shape[1] + 31 + 32 * iterations + 2**iterations
 
 
 def test_offsets_that_advance_do_not_keep_gathers_from_running_ahead():
@@ -392,7 +392,7 @@ def test_a_return_that_every_block_takes(launch, arch, where):
         out = poisoned((6 * 64, 64))
         launch(leaving, 6, a, b, out, stop, where)
         assert_equal(out, np.tile(expected, (6, 1)), f"stop={stop}")
-    is_persistent = "kt::is_spare_block()" in leaving.emit(a, b, out, 1, where, arch=arch, standalone=False)
+    is_persistent = "kt::is_idle_cta()" in leaving.emit(a, b, out, 1, where, arch=arch, standalone=False)
     assert is_persistent == (arch == "sm_90" and where in ("a branch", "a helper's loop"))
 
 

@@ -16,9 +16,9 @@ def step(a, b, k, acc):
 
 def test_products_unrolled_inside_a_loop(launch):
     @kt.transpile
-    def taps(a, b, out, trips):
+    def taps(a, b, out, iterations):
         acc = kt.zeros((M, N), kt.float32)
-        for k in range(trips):
+        for k in range(iterations):
             for tap in kt.static_iter(range(8)):
                 acc = step(a, b, k * 8 + tap, acc)
         kt.store(out, (0, 0), acc)
@@ -30,10 +30,10 @@ def test_products_unrolled_inside_a_loop(launch):
 
 def test_an_operand_outlives_the_loops_that_take_turns_round_it(launch):
     @kt.transpile
-    def phases(a, b, out, trips):
+    def phases(a, b, out, iterations):
         kept, acc = tile(b, (0, 0), (K, N)), kt.zeros((M, N), kt.float32)
         for phase in kt.static_iter(range(8)):
-            for k in range(trips):
+            for k in range(iterations):
                 acc = step(a, b, phase * 2 + k, acc)
             acc = kt.mma(tile(a, (0, phase), (M, K)), kept, acc)
         kt.store(out, (0, 0), acc)
@@ -51,19 +51,19 @@ def unrolled(a, b, out, STEPS: Int):
     kt.store(out, (0, 0), acc)
 
 
-def test_unrolled_loads_go_through_one_ring_and_the_source_says_what_was_given_up():
+def test_unrolled_loads_go_through_one_pipeline_and_the_source_says_what_was_given_up():
     arrays = [kt.ArrayLike(dtype, (4096, 4096)) for dtype in (kt.float16, kt.float16, kt.float32)]
     few, many = (unrolled.emit(*arrays, steps, arch="sm_90", standalone=False) for steps in (2, 40))
     assert "To fit in shared memory" not in few
-    assert "To fit in shared memory, its products run one at a time" in many and many.count("kt::tma_ring<") == 1
+    assert "To fit in shared memory, its products run one at a time" in many and many.count("kt::tma_pipeline<") == 1
 
 
 @pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
 def test_operands_that_are_multiplied_in_the_reverse_of_their_loads(arch):
     @kt.transpile
-    def multiply(a, b, out, trips):
+    def multiply(a, b, out, iterations):
         acc = kt.zeros((128, N), kt.float32)
-        for k in range(trips):
+        for k in range(iterations):
             right = tile(b, (k, 0), (K, N))
             for left in reversed([tile(a, (m, k), (128, K)) * 2 for m in range(8)]):
                 acc = kt.mma(left, right, acc)

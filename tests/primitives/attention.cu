@@ -60,7 +60,7 @@ k(const __grid_constant__ kt::TensorMap q_map, const __grid_constant__ kt::Tenso
   kt::sync_block();
 
   if (group == 0) {
-    kt::release_registers<24>();
+    kt::setmaxnreg_dec<24>();
     if (threadIdx.x == 0) {
       const auto load = [&](char* tile, const kt::TensorMap& map, int step, kt::Mbarrier& full) {
         full.arrive_expecting(2 * BOX);
@@ -78,7 +78,7 @@ k(const __grid_constant__ kt::TensorMap q_map, const __grid_constant__ kt::Tenso
       }
     }
   } else {
-    kt::claim_registers<240>();
+    kt::setmaxnreg_inc<240>();
     const int thread = threadIdx.x % 128, half = group - 1;
     char* my_q = shared.q + half * BOX / 2;
     float s[64], o[64] = {};
@@ -120,7 +120,7 @@ k(const __grid_constant__ kt::TensorMap q_map, const __grid_constant__ kt::Tenso
       softmax.step(s, scale_log2);
     };
     const auto finish_pv = [&](int step) {
-      kt::wgmma_wait<0>();
+      kt::wgmma_wait_group<0>();
       kt::pin(o), kt::pin(p);
       if (thread == 0) shared.values.empty[step % STAGES].arrive();
     };
@@ -132,11 +132,11 @@ k(const __grid_constant__ kt::TensorMap q_map, const __grid_constant__ kt::Tenso
     };
 
     shared.q_full.wait(0);
-    start_qk(0), kt::wgmma_wait<0>(), finish_qk(0), rescale_and_pack();
+    start_qk(0), kt::wgmma_wait_group<0>(), finish_qk(0), rescale_and_pack();
     #pragma unroll 1
     for (int j = 1; j < steps; ++j) {
       start_qk(j), start_pv(j - 1);
-      kt::wgmma_wait<1>(), finish_qk(j);
+      kt::wgmma_wait_group<1>(), finish_qk(j);
       finish_pv(j - 1), rescale_and_pack();
     }
     start_pv(steps - 1), finish_pv(steps - 1);

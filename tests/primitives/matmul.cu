@@ -33,7 +33,7 @@ k(const __grid_constant__ kt::TensorMap a_map, const __grid_constant__ kt::Tenso
 
   Ring ring;
   if (group == 0) {
-    kt::release_registers<40>();
+    kt::setmaxnreg_dec<40>();
     if (threadIdx.x == 0) {
       for (int t = blockIdx.x; t < tiles; t += gridDim.x) {
         for (int k = 0; k < K; k += TK, ring.advance()) {
@@ -52,7 +52,7 @@ k(const __grid_constant__ kt::TensorMap a_map, const __grid_constant__ kt::Tenso
       for (int s = 0; s < STAGES; ++s, ring.advance()) shared.empty[ring.stage].wait(ring.phase ^ 1);
     }
   } else {
-    kt::claim_registers<232>();
+    kt::setmaxnreg_inc<232>();
     const int thread = threadIdx.x % 128, half = group - 1;
     const auto release = [&](int stage) {
       if (thread < cluster) shared.empty[stage].arrive_at(thread);
@@ -71,11 +71,11 @@ k(const __grid_constant__ kt::TensorMap a_map, const __grid_constant__ kt::Tenso
           kt::wgmma_m64n256k16_f32_bf16_bf16<kt::Major::K, kt::Major::MN>(acc, a + 32 * j, b + 2048 * j, k + j > 0);
         }
         kt::wgmma_commit();
-        kt::wgmma_wait<1>();  // one product stays in flight; the stage before it is free
+        kt::wgmma_wait_group<1>();  // one product stays in flight; the stage before it is free
         if (k > 0) release(previous);
         previous = ring.stage;
       }
-      kt::wgmma_wait<0>();
+      kt::wgmma_wait_group<0>();
       kt::pin(acc);
       release(previous);
 

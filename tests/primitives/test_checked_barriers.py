@@ -204,7 +204,10 @@ def test_whole_hopper_pipelines_raise_nothing():
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("kt::wgmma_wait<1>();", "kt::wgmma_wait<2>();"), ("kt::sync_named(group, 128);  // the box is free", "")],
+    [
+        ("kt::wgmma_wait_group<1>();", "kt::wgmma_wait_group<2>();"),
+        ("kt::sync_named(group, 128);  // the box is free", ""),
+    ],
 )
 def test_faults_in_a_pipeline_are_check_errors(right, wrong):
     with pytest.raises(CheckError, match="overwrites|race"):

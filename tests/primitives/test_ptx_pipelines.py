@@ -56,7 +56,7 @@ def test_attention(causal):
         ("init(2 * cluster)", "init(cluster)", "overwrites|deadlock"),
         ("init(2 * cluster)", "init(4 * cluster)", "deadlock"),
         ("expecting(6 * BOX)", "expecting(5 * BOX)", "in flight"),
-        ("kt::wgmma_wait<1>();", "kt::wgmma_wait<2>();", "tma_load overwrites"),
+        ("kt::wgmma_wait_group<1>();", "kt::wgmma_wait_group<2>();", "tma_load overwrites"),
         ("kt::wgmma_fence();", "", "wgmma_fence"),
         ("kt::pin(acc);", "", "never pinned"),
         ("if (thread == 0) kt::tma_store_wait<1>();", "", "stmatrix overwrites"),
@@ -65,7 +65,7 @@ def test_attention(causal):
         ("kt::fence_async_proxy();", "", "fence_async_proxy"),
         ("if (thread == 0) kt::tma_store_wait<0>();", "", "TMA store .* in flight"),
         ("for (int s = 0; s < STAGES; ++s, ring.advance())", "if (false)", "left its cluster early"),
-        ("claim_registers<232>", "claim_registers<240>", "(?s)deadlock.*claim_registers"),
+        ("setmaxnreg_inc<232>", "setmaxnreg_inc<240>", "(?s)deadlock.*setmaxnreg_inc"),
     ],
 )
 def test_faults_in_matmul(right, wrong, message):
@@ -79,7 +79,7 @@ def test_faults_in_matmul(right, wrong, message):
         ("shared.q_full.wait(0);", "", "in flight"),
         ("kt::wgmma_fence();  // before P V", "", "wgmma_fence"),
         ("finish_pv(j - 1), rescale_and_pack();", "rescale_and_pack(), finish_pv(j - 1);", "were written|was written"),
-        ("kt::wgmma_wait<1>(), finish_qk(j);", "finish_qk(j);", "was written"),
+        ("kt::wgmma_wait_group<1>(), finish_qk(j);", "finish_qk(j);", "was written"),
     ],
 )
 def test_faults_in_attention(right, wrong, message):

@@ -71,7 +71,7 @@ def prepare(case):
               {b_operand.replace("START", f"shared + {a_bytes.size}")}, j >= {int(not case.accumulate)});
         }}
         kt::wgmma_commit();
-        kt::wgmma_wait<0>();
+        kt::wgmma_wait_group<0>();
         kt::pin(acc);  // now it may be read
         #pragma unroll
         for (int i = 0; i < {count}; ++i) c[threadIdx.x * {count} + i] = acc[i];""",
@@ -133,7 +133,7 @@ def test_faults(right, wrong, message):
 
 def test_an_accumulator_read_in_flight_is_nan():
     source, arguments, options, _ = prepare(Case(16))
-    source = planted(source, "kt::wgmma_wait<0>();", "const float early = acc[0]; kt::wgmma_wait<0>();")
+    source = planted(source, "kt::wgmma_wait_group<0>();", "const float early = acc[0]; kt::wgmma_wait_group<0>();")
     run(planted(source, "= acc[i];", "= early;"), *arguments, on_cpu=True, **options)
     assert np.isnan(arguments[2]).all()
 

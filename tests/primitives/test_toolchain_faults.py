@@ -104,7 +104,7 @@ def test_the_first_true_and_the_first_false(arch):
 def test_a_wait_for_products_straight_after_a_proxy_fence_does_not_crash_ptxas():
     a, b, c = np.zeros((128, 128), np.float16), np.zeros((128, 129), np.float16), np.zeros((128, 128), np.float32)
     built = kernels.matmul.compile(a, b[:, 1:], c, 64, 64, 32, arch="sm_90")  # threads copy b, and TMA copies a
-    assert re.search(r"fence_async_proxy\(\);.*\n *kt::wait_for_products", built.source) and "C75" not in built.log
+    assert re.search(r"fence_async_proxy\(\);.*\n *kt::wgmma_wait", built.source) and "C75" not in built.log
 
 
 def test_only_volatile_assembly_reads_and_writes_one_operand():

@@ -79,7 +79,7 @@ def test_barriers_stand_wherever_all_threads_agree(checked):
     assert_equal(x, [14, 13] + [12] * 62)
 
 
-def test_a_counter_stays_the_same_in_threads_that_skip_the_rest_of_a_trip(checked):
+def test_a_counter_stays_the_same_in_threads_that_skip_the_rest_of_a_iteration(checked):
     @kt.transpile(block=32)
     def count(x, left: int):
         while left > 0:
@@ -173,10 +173,10 @@ def counted_on_one_path(x):
 
 
 def after_an_uneven_count(x):
-    trips = 0
+    iterations = 0
     for _ in range(simt.lane()):
-        trips += 1
-    if trips:
+        iterations += 1
+    if iterations:
         simt.sync()  # <-
 
 
@@ -203,7 +203,7 @@ def scalar_store(x):
         (before_a_break, r"if x\[simt.index\(\)\] > k"),
         (through_a_variable, "if late"),
         (counted_on_one_path, "while left > 0"),
-        (after_an_uneven_count, "if trips"),
+        (after_an_uneven_count, "if iterations"),
         (in_a_helper, "if simt.atomic_add"),
         (scalar_store, r"if simt.index\(\) == 3"),
     ],
@@ -246,10 +246,10 @@ def test_tile_operations_need_one_block_wide_meaning(function, block, message):
 
 def test_each_thread_keeps_its_own_running_sum_of_the_blocks_sums():
     @kt.transpile(block=64)
-    def running(x, out, trips):
+    def running(x, out, iterations):
         t = simt.index()
         started, scaled = kt.float32(t), 0.0
-        for k in range(trips):
+        for k in range(iterations):
             started += kt.sum(kt.load(x, k, 64))
             scaled = scaled * t + kt.sum(kt.load(x, k, 64))
         out[t, 0], out[t, 1] = started, scaled

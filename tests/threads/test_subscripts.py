@@ -187,14 +187,14 @@ def test_sizes_logarithms_and_angles():
 
 def test_a_loop_near_the_greatest_int_ends():
     @kt.transpile(block=32)
-    def trips(out, stop: int):
+    def iterations(out, stop: int):
         count = 0
         for _ in range(simt.index(), max(stop, 0), 2**30):
             count += 1
         out[simt.index()] = count
 
     out = poisoned(32, "int32")
-    trips[1](out, 2**31 - 1)
+    iterations[1](out, 2**31 - 1)
     assert_equal(out, [2] * 32)
 
 
@@ -339,7 +339,7 @@ def reversed_copy(old):
     return new
 
 
-def shared_array_of_an_earlier_trip(x):
+def shared_array_of_an_earlier_iteration(x):
     row = simt.shared(32, kt.float32)
     for k in range(len(x)):
         if k % 2:
@@ -364,7 +364,7 @@ def too_much_shared_memory(x):  # <-
         (odd_vector, "power of two"),
         (vector_from_the_end, "cannot count from the end"),
         (chosen_local_array, "different local array"),
-        (shared_array_of_an_earlier_trip, "same memory on every trip"),
+        (shared_array_of_an_earlier_iteration, "same memory on every iteration"),
         (too_much_shared_memory, "400,000 bytes"),
     ],
 )

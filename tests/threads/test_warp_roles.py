@@ -96,7 +96,7 @@ def a_sync_waits_for_an_arm_that_first_sums(i, n, s):
 
 
 @gives(496)
-def lanes_that_break_on_different_trips(i, n, s):
+def lanes_that_break_on_different_iterations(i, n, s):
     t = 0
     for k in range(n):
         if k == i % 3:
@@ -157,7 +157,7 @@ def a_full_mask_in_one_arm(i, n, s):
 
 
 @gives(32)
-def full_masks_on_different_trips(i, n, s):
+def full_masks_on_different_iterations(i, n, s):
     t = 0
     for half in range(2):
         if i // 16 == half:

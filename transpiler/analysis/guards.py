@@ -104,7 +104,7 @@ class GuardedBounds(Bounds):
         first = {to: self(value) for to, value in zip(op.carried, op.initial, strict=True) if is_integer(value)}
         again = [jump for jump in jumps_to(op) if jump.to is To.NEXT]
 
-        def after_a_trip(assumed: Facts) -> Facts:
+        def after_a_iteration(assumed: Facts) -> Facts:
             self._known.update(assumed)
             Bounds._visit_region(self, op)
             found = dict(first)
@@ -114,13 +114,13 @@ class GuardedBounds(Bounds):
 
         assumed = first
         while True:
-            found = after_a_trip(assumed)
+            found = after_a_iteration(assumed)
             widened = {value: _widened(assumed[value], found[value], value) for value in first}
             if widened == assumed:
                 break
             assumed = widened
         if found != assumed:
-            after_a_trip(found)
+            after_a_iteration(found)
         if not isinstance(op, For):
             self._join(op.results, [jump for jump in jumps_to(op) if jump.to is To.END])
 

@@ -12,7 +12,7 @@ only if both numbers grow: from A to C, but not to B. An arm that jumps away com
 `first` is where the place's own branch starts: lanes from there on are bound to come, while those at A may skip C.
 
 Besides the operations, the places are those where a lane could otherwise keep the rest waiting: before anything else
-that may wait, and at the end of a loop's trip.
+that may wait, and at the end of a loop's iteration.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Places:
             self._branches[op.likeness].add(self._innermost_branch(op))
         self._jumping: defaultdict[tuple[Region | None, To], list[Place]] = defaultdict(list)  # by where they jump to
         self._ends: dict[_Branch, Place] = {}
-        self.trip_ends: dict[Place, Loop] = {}
+        self.iteration_ends: dict[Place, Loop] = {}
 
         orders = _Orders()
         self._visit_branch(body, (), orders)
@@ -186,7 +186,7 @@ class Places:
         if isinstance(op, Loop) and op in self._with_parted:
             repeats: list[Op] = [jump for jump in jumps_to(op) if jump.to is To.NEXT]
             if len(repeats) > 1 or (repeats and any(map(self._parts, body.walk()))):
-                self.trip_ends[orders.add(Place(At.REJOIN, repeats, branch))] = op
+                self.iteration_ends[orders.add(Place(At.REJOIN, repeats, branch))] = op
         orders.plain += self._jumping[op, To.END]
         return is_apart
 
@@ -200,7 +200,7 @@ class Places:
             branches = (place.branch[:depth] for depth in range(len(place.branch) + 1))
             for key in (*branches, *self._paths[place.before[0]]):
                 starts.setdefault(key, place.order)
-            place.first = starts[self.trip_ends.get(place, place.branch)]
+            place.first = starts[self.iteration_ends.get(place, place.branch)]
 
     def _find_lasts(self) -> set[Place]:
         """Return the ends of branches at which the lanes that skip two like polls must show themselves."""

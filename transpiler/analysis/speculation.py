@@ -1,4 +1,4 @@
-"""Which operations a pass may run where the program would not have: for a trip that never comes, or another block."""
+"""Which operations a pass may run where the program would not have, as for another iteration or block."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ class Uniformity:
         return None if op.collects else op if op.varies else self._source(*op.operands())
 
     def _rejoins(self, jump: Jump, place: int) -> bool:
-        """Whether all threads start a loop's next trip together, and bring this value whichever way they come."""
+        """Whether all threads start a loop's next iteration together, and bring this value whichever way they come."""
         loop = jump.target
         if not isinstance(loop, Loop) or jump.to is not To.NEXT or loop.body.ops[0] in self.divergent:
             return False

@@ -230,7 +230,7 @@ def _for(out: Emitter, op: For) -> None:
     stops, steps, dtype = out.bounds(op.stop), out.bounds(op.step), op.counter.dtype
     low, high = dtype.limits
     with out.names.scope():
-        counter = cpp.Expr(out.name(op.counter, "trip"))
+        counter = cpp.Expr(out.name(op.counter, "iteration"))
         first = f"{dtype.cpp} {counter} = {start.assigned}"
         advance = {"1": f"++{counter}", "-1": f"--{counter}"}.get(step.text, f"{counter} += {step}")
         if steps.low > 0 and stops.high - 1 + steps.high <= high:

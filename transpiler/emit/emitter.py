@@ -153,7 +153,7 @@ class Emitter:
         self.include("global")
         spec = type.spec
         is_const = self.is_read_only(Value(type))
-        promise = "WholeVectors" if spec.whole_vectors else "Aligned" if spec.aligned else "Contiguous"
+        promise = "Aligned16" if spec.whole_vectors else "Aligned" if spec.aligned else "Contiguous"
         parts = ["const " * is_const + self.type(spec.dtype), spec.rank]
         parts.append("kt::Strided" if spec.unit_axis is None else f"kt::{promise}<{spec.unit_axis}>")
         return f"kt::Global<{', '.join(map(str, parts + ['long long'] * (spec.wide + spec.index64)))}>"

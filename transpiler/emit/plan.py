@@ -66,7 +66,7 @@ class Plan:
         return None
 
     def reads_elsewhere(self, op: Op) -> set[Value]:
-        """The variables of which a loop's trip `i` reads some other register than `i`."""
+        """The variables of which a loop's iteration `i` reads some other register than `i`."""
         layout = self.loop_layout(op)
         assert layout is not None
         own = register_bits(*range(bit_count(layout.registers)))

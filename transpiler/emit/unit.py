@@ -162,7 +162,7 @@ def _group_type(kernel: KernelIR) -> str:
 
 
 def _resident_blocks(kernel: KernelIR) -> int | None:
-    """The `occupancy` hint, cut down to what the card can hold."""
+    """The `occupancy` hint, cut down to what the GPU can hold."""
     wanted = kernel.options.occupancy
     return wanted and max(1, min(wanted, 1024 // kernel.threads, 16))
 

@@ -22,7 +22,7 @@ class Variable:
     values: list[Value]
     conflicts: set[Value]
     name: str | None = None  # in the C++, once it is declared
-    is_loop_local: bool = False  # one element of it lives for one trip of a loop over registers
+    is_loop_local: bool = False  # one element of it lives for one iteration of a loop over registers
 
     @property
     def python_name(self) -> str | None:
@@ -83,7 +83,7 @@ class Variables:
         return set(always)
 
     def _conflict_within_loop(self, step: Step) -> None:
-        """A loop writes register `i` while later trips have yet to read theirs."""
+        """A loop writes register `i` while later iterations have yet to read theirs."""
         if self._plan.loop_layout(step[0]) is None:
             return
         made = [result for op in step for result in op.results]

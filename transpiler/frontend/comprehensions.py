@@ -15,7 +15,7 @@ from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.ir.core import Value
 
 
-def trips(frame: Frame, node: cst.BaseComp, first: Any = None) -> Iterator[Frame]:
+def iterations(frame: Frame, node: cst.BaseComp, first: Any = None) -> Iterator[Frame]:
     """Yield the comprehension's own frame once for each item, with its variables set for that item."""
     inner = frame.nested()
     return (inner for _ in _run(inner, node.for_in, _source(frame, node.for_in) if first is None else first))
@@ -23,7 +23,7 @@ def trips(frame: Frame, node: cst.BaseComp, first: Any = None) -> Iterator[Frame
 
 def items(frame: Frame, node: cst.GeneratorExp | cst.ListComp, first: Any = None) -> Iterator[Any]:
     """Each item is evaluated when it is asked for."""
-    return (expressions.evaluate(inner, node.elt) for inner in trips(frame, node, first))
+    return (expressions.evaluate(inner, node.elt) for inner in iterations(frame, node, first))
 
 
 def generator(frame: Frame, node: cst.GeneratorExp) -> Generator:

@@ -78,7 +78,7 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.ListComp():
             return List(comprehensions.items(frame, node))
         case cst.DictComp():
-            return Dict(_entry(inner, node) for inner in comprehensions.trips(frame, node))
+            return Dict(_entry(inner, node) for inner in comprehensions.iterations(frame, node))
         case cst.Dict():
             return _dict(frame, node)
         case cst.Lambda():

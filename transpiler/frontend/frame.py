@@ -36,7 +36,7 @@ def notice_float64(item: Any) -> None:
 
 @dataclass
 class LoopExits:
-    """The ways out of one trip round a loop, with the variables at each."""
+    """The ways out of one iteration round a loop, with the variables at each."""
 
     loop: Loop | None  # None for an unrolled loop
     block: Block  # of its body

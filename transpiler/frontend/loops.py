@@ -245,7 +245,7 @@ def _settle(
         if holds_still:
             break
     else:
-        raise TileTypeError("the variables of this loop change their types on every trip", loop.location)
+        raise TileTypeError("the variables of this loop change their types on every iteration", loop.location)
     for carried, final in zip(loop.carried, merging.instantiate(patterns)[1], strict=True):
         carried.sizing = final.sizing
 

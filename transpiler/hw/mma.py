@@ -85,12 +85,12 @@ class MmaAtom(Op):
 
 class Fma(MmaAtom):
     def emit(self, out: Emitter) -> None:
-        out.include("fma_product")
+        out.include("fma_mma")
         self._start_at_zero(out)
         patch = (registers_along(self.layout, -2), registers_along(self.layout, -1))
         runs = (_leading_run(self.layout, -2), _leading_run(self.layout, -1))
         shape = f"kt::Patch<{', '.join(map(str, patch + runs))}>"
-        self._multiply(out, "kt::fma_product", shape, cpp.labelled("K", self.depth))
+        self._multiply(out, "kt::fma_mma", shape, cpp.labelled("K", self.depth))
 
 
 def _leading_run(layout: Layout, axis: int) -> int:
@@ -103,13 +103,13 @@ class MmaSync(MmaAtom):
     promotes: bool = False  # each instruction starts from zero, and its result is added to the sums in float32
 
     def emit(self, out: Emitter) -> None:
-        out.include("warp_product")
+        out.include("warp_mma")
         self._start_at_zero(out)
         held = (warp_rows(self.layout), warp_columns(self.layout))
         used = [self.columns] * (self.columns != held[1])
         self._multiply(
             out,
-            "kt::warp_product",
+            "kt::warp_mma",
             f"kt::WarpTile<{', '.join(map(str, (*held, *used)))}>",
             cpp.labelled("K", self.depth),
             *[cpp.labelled("Promote", "true")] * self.promotes,
@@ -120,7 +120,7 @@ class MmaSync(MmaAtom):
 class Wgmma(MmaAtom):
     """Only starts the product: its result is whole after a `WgmmaWait`."""
 
-    stays_in_flight: bool = False  # into the next trip of its loop
+    stays_in_flight: bool = False  # into the next iteration of its loop
 
     @property
     def instruction(self) -> str:
@@ -128,7 +128,7 @@ class Wgmma(MmaAtom):
         return f"m64n{self.columns}k{STEP_BYTES // a.itemsize}_{_PTX_NAMES[self.dtype]}_{_PTX_NAMES[a]}_{_PTX_NAMES[b]}"
 
     def instruction_to_cpp(self, out: Emitter) -> str:
-        out.include("warpgroup_product")
+        out.include("warpgroup_mma")
         out.include(f"ptx/wgmma_{self.instruction}")
         return out.alias(f"Wgmma64x{self.columns}", f"kt::Wgmma_{self.instruction}")
 
@@ -137,9 +137,9 @@ class Wgmma(MmaAtom):
             out.declare(self.result, "sums")
         elif self.stays_in_flight and out.variables[self.acc] is not out.variables[self.result]:
             raise TileInternalError("the sums of a product would be copied while it is in flight", self.location)
-        onto = ["kt::Onto::Zero"] if self.acc is None else ["kt::Onto::Running"] if self.stays_in_flight else []
+        onto = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] if self.stays_in_flight else []
         options = [cpp.labelled("K", self.depth), *onto]
-        self._multiply(out, "kt::start_product", self.instruction_to_cpp(out), *options)
+        self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options)
 
 
 @dataclass(eq=False)
@@ -169,7 +169,7 @@ class WgmmaWait(Op):
             tile = out.registers(value)
             kept.append(tile if used == held else cpp.call("kt::first_columns", tile, template=[used, held]))
         kept += [out.registers(source) for source in self.sources if isinstance(source.type, PackedType)]
-        out.statement(cpp.call("kt::wait_for_products", *kept, template=[cpp.labelled("Pending", self.pending)]))
+        out.statement(cpp.call("kt::wgmma_wait", *kept, template=[cpp.labelled("Pending", self.pending)]))
         for result, value in self.updates():
             out.define(result, out.registers(value), "sums")
 
@@ -199,7 +199,11 @@ class InitAccumulator(Op):
 
     def emit(self, out: Emitter) -> None:
         out.define(self.result, out.registers(self.sums), "sums", mutable=True)
-        out.statement(cpp.call("kt::settle" if self.is_constant else "kt::start_from", out.registers(self.result)))
+        out.statement(
+            cpp.call(
+                "kt::fence_accumulator" if self.is_constant else "kt::init_accumulator", out.registers(self.result)
+            )
+        )
 
 
 @dataclass(eq=False)
@@ -211,7 +215,7 @@ class SchedulingFence(Op):
     done: tuple[Value, ...]
 
     def emit(self, out: Emitter) -> None:
-        out.note(cpp.call("kt::finish_first", *map(out.registers, self.done)), "so that it runs under the product")
+        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), "so that it runs under the product")
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:

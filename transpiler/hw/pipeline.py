@@ -1,8 +1,8 @@
-"""Rings: stages of shared memory that background copies fill ahead of the products that read them.
+"""Pipelines: stages of shared memory that background copies fill ahead of the products that read them.
 
-A load that goes through a ring becomes `ProducerAcquire`, a copy for each tile of the stage, and `ConsumerWait`. At
+A load that goes through a pipeline becomes `ProducerAcquire`, a copy for each tile of the stage, and `ConsumerWait`. At
 first these stand together, where the load stood. Later passes move the claim and the copies to the producer, or some
-trips ahead.
+iterations ahead.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class Pipeline:
     slots: list[Slot] = field(default_factory=list)
     stages: int = 1
     held: int = 1  # stages that the products may be reading at once
-    place: str | None = None  # the memory in which it takes turns with other rings, if it has none of its own
+    place: str | None = None  # the memory in which it takes turns with other pipelines, if it has none of its own
     pads_depth: bool = False  # products add up some of the padding, so it must hold zeros
     variable: str = ""  # in the C++, once it is declared
 
@@ -71,7 +71,7 @@ class Pipeline:
 
     def next_tile(self, slot: int) -> cpp.Expr:
         """The tile that is being filled."""
-        stage = f"{self.variable}.claimed()"
+        stage = f"{self.variable}.producer_stage()"
         return cpp.Expr(f"{stage}.{self.slots[slot].name}" if len(self.slots) > 1 else stage)
 
     def __str__(self) -> str:
@@ -82,7 +82,7 @@ class Pipeline:
 class PipelineOp(Op):
     has_effect = True
 
-    ring: Pipeline
+    pipeline: Pipeline
 
 
 @dataclass(eq=False)
@@ -90,30 +90,34 @@ class DeclarePipeline(PipelineOp):
     paired: Value | None = None  # whether the two blocks of the cluster go round it in step
 
     def emit(self, out: Emitter) -> None:
-        ring = self.ring
+        pipeline = self.pipeline
         out.cooperate()
-        out.include("tma_ring" if ring.engine is CopyKind.TMA else "async_ring")
+        out.include("tma_pipeline" if pipeline.engine is CopyKind.TMA else "cp_async_pipeline")
         stage = self._stage_type(out)
-        filled = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in ring.slots)
-        is_single = len(ring.slots) == 1
-        ring.variable = out.names.local(f"{ring}_ring" if is_single else "ring")
-        if ring.engine is CopyKind.TMA:
-            storage = f"kt::TmaStages<{stage}, {ring.stages}>"
+        filled = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
+        is_single = len(pipeline.slots) == 1
+        pipeline.variable = out.names.local(f"{pipeline}_pipeline" if is_single else "pipeline")
+        if pipeline.engine is CopyKind.TMA:
+            storage = f"kt::TmaStages<{stage}, {pipeline.stages}>"
             options = [cpp.labelled("Bytes", filled), cpp.labelled("Warps", out.kernel.group.count // WARP)]
         else:
-            storage = f"kt::AsyncStages<{stage}, {ring.stages}>"
-            options = [cpp.labelled("Ahead", ring.stages - ring.held)]
+            storage = f"kt::CpAsyncStages<{stage}, {pipeline.stages}>"
+            options = [cpp.labelled("Ahead", pipeline.stages - pipeline.held)]
         member = out.shared.object(
-            str(ring) if is_single else "stages", storage, ring.size_bytes(ring.stages), ring.alignment, ring.place
+            str(pipeline) if is_single else "stages",
+            storage,
+            pipeline.size_bytes(pipeline.stages),
+            pipeline.alignment,
+            pipeline.place,
         )
-        if ring.pads_depth or (out.kernel.options.checked and filled < ring.stage_bytes):
-            clear(out, f"{member}.stages", by_whole_block=ring.engine is CopyKind.TMA)
+        if pipeline.pads_depth or (out.kernel.options.checked and filled < pipeline.stage_bytes):
+            clear(out, f"{member}.stages", by_whole_block=pipeline.engine is CopyKind.TMA)
         inputs = [member, *([out.scalar(self.paired)] if self.paired else [])]
-        function = "kt::tma_ring" if ring.engine is CopyKind.TMA else "kt::async_ring"
-        out.statement(f"auto {ring.variable} = {cpp.call(function, *inputs, template=options)}")
+        function = "kt::tma_pipeline" if pipeline.engine is CopyKind.TMA else "kt::cp_async_pipeline"
+        out.statement(f"auto {pipeline.variable} = {cpp.call(function, *inputs, template=options)}")
 
     def _stage_type(self, out: Emitter) -> str:
-        slots, names = self.ring.slots, Names(())
+        slots, names = self.pipeline.slots, Names(())
         for slot in slots:
             slot.name = names.local(slot.name)
         if len(slots) == 1:
@@ -128,7 +132,7 @@ class ProducerAcquire(PipelineOp):
     """Take the next stage to fill, once its last tiles have been used."""
 
     def emit(self, out: Emitter) -> None:
-        out.statement(f"{self.ring.variable}.claim()")
+        out.statement(f"{self.pipeline.variable}.producer_acquire()")
 
 
 @dataclass(eq=False)
@@ -138,24 +142,26 @@ class ConsumerWait(PipelineOp):
     for_wgmma: bool = False
 
     def result_types(self) -> Sequence[Type]:
-        return [slot.type for slot in self.ring.slots]
+        return [slot.type for slot in self.pipeline.slots]
 
     def synchronises(self) -> Iterable[Access] | None:
-        return () if self.ring.engine is CopyKind.CP_ASYNC else None
+        return () if self.pipeline.engine is CopyKind.CP_ASYNC else None
 
     def emit(self, out: Emitter) -> None:
-        ring = self.ring
-        inputs = [] if ring.engine is CopyKind.TMA else [out.group]
-        template = [cpp.labelled("ForWgmma", True)] * (self.for_wgmma and ring.engine is CopyKind.CP_ASYNC)
-        name = out.names.local("stage") if len(ring.slots) > 1 else out.name(self.result, "stage")
-        out.statement(f"const auto& {name} = {cpp.call(f'{ring.variable}.wait', *inputs, template=template)}")
-        for result, slot in zip(self.results, ring.slots, strict=True):
-            out.refer(result, cpp.Expr(f"{name}.{slot.name}" if len(ring.slots) > 1 else name))
+        pipeline = self.pipeline
+        inputs = [] if pipeline.engine is CopyKind.TMA else [out.group]
+        template = [cpp.labelled("ForWgmma", True)] * (self.for_wgmma and pipeline.engine is CopyKind.CP_ASYNC)
+        name = out.names.local("stage") if len(pipeline.slots) > 1 else out.name(self.result, "stage")
+        out.statement(
+            f"const auto& {name} = {cpp.call(f'{pipeline.variable}.consumer_wait', *inputs, template=template)}"
+        )
+        for result, slot in zip(self.results, pipeline.slots, strict=True):
+            out.refer(result, cpp.Expr(f"{name}.{slot.name}" if len(pipeline.slots) > 1 else name))
 
 
 @dataclass(eq=False)
 class Signal(PipelineOp):
-    """One of a ring's other methods: `commit`, `release`, `release_previous` or `drain`."""
+    """One of a pipeline's other methods: `commit`, `release`, `consumer_release_previous` or `drain`."""
 
     method: str
     with_group: bool = False  # and then it has a barrier
@@ -164,13 +170,13 @@ class Signal(PipelineOp):
         return () if self.with_group else None
 
     def emit(self, out: Emitter) -> None:
-        out.statement(cpp.call(f"{self.ring.variable}.{self.method}", *([out.group] if self.with_group else [])))
+        out.statement(cpp.call(f"{self.pipeline.variable}.{self.method}", *([out.group] if self.with_group else [])))
 
 
 class Copy:
     """An operation that fills one tile of the claimed stage."""
 
-    ring: Pipeline
+    pipeline: Pipeline
     slot: int
 
 
@@ -187,7 +193,7 @@ class CopyTile(PipelineOp, Copy):
 
     def emit(self, out: Emitter) -> None:
         index = cpp.braces(map(out.scalar, self.index))
-        inputs = (out.group, self.ring.next_tile(self.slot), out.scalar(self.array), index)
+        inputs = (out.group, self.pipeline.next_tile(self.slot), out.scalar(self.array), index)
         out.statement(cpp.call("kt::copy_async", *inputs, template=_copy_template(out, self.layout, self.axes)))
 
 
@@ -199,7 +205,7 @@ def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, int]) -> list[
 class CopyGathered(Indexed, Copy):
     has_effect = True
 
-    ring: Pipeline
+    pipeline: Pipeline
     slot: int
     axes: tuple[int, int]  # of the gathered tile
     layout: Layout
@@ -218,7 +224,7 @@ class CopyGathered(Indexed, Copy):
 
     def emit(self, out: Emitter) -> None:
         out.include("async_gather")
-        inputs = (out.group, self.ring.next_tile(self.slot), out.scalar(self.array), self.places(out, self.layout))
+        inputs = (out.group, self.pipeline.next_tile(self.slot), out.scalar(self.array), self.places(out, self.layout))
         template = _copy_template(out, self.layout, self.axes) + [cpp.labelled("Proven", False)] * (
             not self.runs.proven
         )
@@ -226,5 +232,5 @@ class CopyGathered(Indexed, Copy):
 
 
 def pipelines_of(kernel: KernelIR, engine: CopyKind | None = None) -> list[Pipeline]:
-    found = dict.fromkeys(op.ring for op in kernel.body.walk() if isinstance(op, ConsumerWait))
-    return [ring for ring in found if engine in (None, ring.engine)]
+    found = dict.fromkeys(op.pipeline for op in kernel.body.walk() if isinstance(op, ConsumerWait))
+    return [pipeline for pipeline in found if engine in (None, pipeline.engine)]

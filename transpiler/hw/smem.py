@@ -101,7 +101,7 @@ def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False)
 
 
 def reads_of(operand: Value) -> list[Access]:
-    """A product's use of an operand, where barriers must guard it. Rings and pairs of buffers guard their own."""
+    """A product's use of an operand, where barriers must guard it. Pipelines and pairs of buffers guard their own."""
     return (
         [Access(operand.op.memory, writes=False)] if isinstance(operand.op, StoreToSmem) and not operand.op.turn else []
     )
@@ -167,7 +167,7 @@ class StoreToSmem(Op):
             clear(out, buffer)
         template = [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
         template += [cpp.labelled("Repeats", self.repeats)] * (self.repeats > 1)
-        out.statement(cpp.call("kt::stage", out.group, buffer, tile, template=template))
+        out.statement(cpp.call("kt::store_to_smem", out.group, buffer, tile, template=template))
         if self.for_wgmma:
             out.include("ptx/proxy_fence")
             out.note("kt::fence_async_proxy()", "wgmma reads shared memory by another path")
@@ -192,7 +192,9 @@ class LoadFromSmem(Op):
         layout = self.result.assigned_layout
         template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.result.dtype)))
         out.define(
-            self.result, cpp.call("kt::unstage", out.group, out.registers(self.source), template=template), "tile"
+            self.result,
+            cpp.call("kt::load_from_smem", out.group, out.registers(self.source), template=template),
+            "tile",
         )
 
 

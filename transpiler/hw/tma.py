@@ -56,15 +56,15 @@ class TmaLoad(PipelineOp, Copy):
     shared: Value | None = None  # whether the other block of the cluster wants the same tile
 
     def emit(self, out: Emitter) -> None:
-        rows, columns = self.ring.slots[self.slot].matrix
+        rows, columns = self.pipeline.slots[self.slot].matrix
         inputs = [
-            self.ring.next_tile(self.slot),
+            self.pipeline.next_tile(self.slot),
             out.registers(self.map),
             cpp.call("kt::tile_at", *map(out.scalar, self.index)),
         ]
         inputs += [out.scalar(self.shared)] if self.shared else []
         template = [rows, columns, *[cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != rows)]
-        out.statement(cpp.call(f"{self.ring.variable}.fetch", *inputs, template=template))
+        out.statement(cpp.call(f"{self.pipeline.variable}.load", *inputs, template=template))
 
 
 @dataclass(eq=False)
@@ -93,7 +93,7 @@ class TmaStore(Op):
     index: tuple[Value, ...]
     tile: Value
     layout: Layout  # of the tile as a matrix
-    outbox: StoreBuffer
+    store_buffer: StoreBuffer
 
     def accesses(self) -> Iterable[Access]:
         return [Access(self.argument, writes=True, owner=self.layout)]
@@ -103,13 +103,16 @@ class TmaStore(Op):
 
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")
-        outbox, threads = self.outbox, out.kernel.group.count
-        if outbox.member is None:
-            type = f"kt::Outbox<{outbox.box.to_cpp(out)}, {cpp.labelled('Warps', threads // WARP)}, {outbox.boxes}>"
-            outbox.member = out.shared.object("outbox", type, outbox.size_bytes(threads), outbox.box.alignment)
+        store_buffer, threads = self.store_buffer, out.kernel.group.count
+        if store_buffer.member is None:
+            warps = cpp.labelled("Warps", threads // WARP)
+            type = f"kt::StoreBuffer<{store_buffer.box.to_cpp(out)}, {warps}, {store_buffer.boxes}>"
+            store_buffer.member = out.shared.object(
+                "store_buffer", type, store_buffer.size_bytes(threads), store_buffer.box.alignment
+            )
         index = cpp.call("kt::tile_at", *map(out.scalar, self.index))
-        inputs = (out.group, out.registers(self.map), index, out.registers(self.tile), outbox.member)
-        out.statement(cpp.call("kt::send", *inputs, template=[out.layout(self.layout), *self.layout.shape]))
+        inputs = (out.group, out.registers(self.map), index, out.registers(self.tile), store_buffer.member)
+        out.statement(cpp.call("kt::tma_store_tile", *inputs, template=[out.layout(self.layout), *self.layout.shape]))
 
 
 @dataclass(eq=False)

@@ -99,7 +99,7 @@ class For(Loop):
 
     def name_for(self, operand: Value) -> str | None:
         bound = {self.start: "start", self.stop: "end"}.get(operand)
-        return bound and f"{self.counter.name or 'trip'}_{bound}"
+        return bound and f"{self.counter.name or 'iteration'}_{bound}"
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         super().resolve_layouts(kernel, convert)

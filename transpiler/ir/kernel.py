@@ -45,7 +45,7 @@ class KernelIR:
     parameters: dict[Value, Parameter] = field(default_factory=dict)  # what a launch passes for each of the body's
     group: Group = Group(WARP)
     threads: int = WARP  # of the block: the group, and any others
-    resident_blocks: int | None = None  # that a multiprocessor must have registers for
+    resident_blocks: int | None = None  # that an SM must have registers for
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
     thrift: Thrift = Thrift.NONE

@@ -1,4 +1,4 @@
-"""Which loads can go through a ring, and by which engine."""
+"""Which loads can go through a pipeline, and by which engine."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class AsyncLoads:
         self._dependences = Dependences(kernel.body)
         self._users = kernel.body.users()
         self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, MmaAtom)}
-        self._inside, self._trip = functools.cache(self._hazards_inside), functools.cache(_IterationDependences)
+        self._inside, self._iteration = functools.cache(self._hazards_inside), functools.cache(_IterationDependences)
         self._up_to = dict(self._running_hazards(kernel.body.walk()))
         self._all_writes = _Hazards(next(reversed(self._up_to.values())).written)
 
@@ -166,7 +166,7 @@ class AsyncLoads:
         return all(self._can_cross(n, self._all_writes) for n in needed if isinstance(n, Op) and n is not op)
 
     def _can_run_ahead(self, op: Load | Gather) -> bool:
-        """Whether a later trip's address, and any condition round the load, follow from the loop's counter."""
+        """Whether a later iteration's address, and any condition round the load, follow from the loop's counter."""
         loop = self._loop_of(op)
         if not (self._kernel.target.has_async_copy and isinstance(loop, For)) or loop not in self._loops_with_products:
             return False
@@ -174,13 +174,13 @@ class AsyncLoads:
             return False
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False
-        needed = self._trip(loop.body).slice([op])
+        needed = self._iteration(loop.body).slice([op])
         ops = [n for n in needed if isinstance(n, Op)]
-        # For a trip that never comes, a search might not end, and an address might be wild.
+        # For an iteration that never comes, a search might not end, and an address might be wild.
         if any(isinstance(n, Loop) for n in ops) or (any(map(is_unchecked, ops)) and not runs_every_iteration(loop)):
             return False
         if any(n is not op and isinstance(n, Load | Gather) and len(_long_axes(n)) == 2 for n in ops):
-            return False  # that one may get a ring too, which has its tile only when its trip comes
+            return False  # that one may get a pipeline too, which has its tile only when its iteration comes
         return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in ops)
 
 
@@ -195,5 +195,5 @@ class _IterationDependences(Dependences):
 
 
 def slice_of_iteration(body: Block, roots: list[Op]) -> set[Node]:
-    """What `roots` need within one trip round a loop, supposing that nothing ends the trip before them."""
+    """What `roots` need within one iteration round a loop, supposing that nothing ends the iteration before them."""
     return _IterationDependences(body).slice(roots)

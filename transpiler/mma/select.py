@@ -30,7 +30,7 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.passes.dead_code import remove_dead_code
 
 _CLASSES: dict[Tier, type[MmaAtom]] = {Tier.FMA: Fma, Tier.MMA_SYNC: MmaSync, Tier.WGMMA: Wgmma}
-_SCRATCH_BYTES = 16 * 1024  # leaves the more for rings
+_SCRATCH_BYTES = 16 * 1024  # leaves the more for pipelines
 _FMA_RUN = 4
 
 

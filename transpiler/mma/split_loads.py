@@ -1,4 +1,4 @@
-"""Loads the slices of a tile one by one where only products use them, so that each can go through a ring.
+"""Loads the slices of a tile one by one where only products use them, so that each can go through a pipeline.
 
     keys = load(k, (j, 0), (64, 128))            first = load(k, (j, 0), (64, 64))
     s = mma(q, keys[:, :64].T, ...)       =>     second = load(k, (j, 1), (64, 64))

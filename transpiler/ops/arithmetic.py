@@ -59,7 +59,7 @@ SUB = _operator("sub", "-", operator.sub, _difference_steps)
 MUL = _operator("mul", "*", operator.mul, _product_steps)
 
 
-def _ring_operation(
+def _pipeline_operation(
     function: Function, fold: Callable[..., Any], name: str, x: Any, y: Any, mode: Any, flush: Any
 ) -> Any:
     x, y = rules.number_pair(x, y, name)
@@ -75,19 +75,19 @@ def _ring_operation(
 @builtin
 def add(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
     """Return `x + y`. Integers wrap."""
-    return _ring_operation(ADD, operator.add, "`+`", x, y, rounding_mode, flush_to_zero)
+    return _pipeline_operation(ADD, operator.add, "`+`", x, y, rounding_mode, flush_to_zero)
 
 
 @builtin
 def sub(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
     """Return `x - y`. Integers wrap."""
-    return _ring_operation(SUB, operator.sub, "`-`", x, y, rounding_mode, flush_to_zero)
+    return _pipeline_operation(SUB, operator.sub, "`-`", x, y, rounding_mode, flush_to_zero)
 
 
 @builtin
 def mul(x: Any, y: Any, /, *, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
     """Return `x * y`. Integers wrap."""
-    return _ring_operation(MUL, operator.mul, "`*`", x, y, rounding_mode, flush_to_zero)
+    return _pipeline_operation(MUL, operator.mul, "`*`", x, y, rounding_mode, flush_to_zero)
 
 
 def _wrapping(function: Function, symbol: str) -> Callable[..., Any]:

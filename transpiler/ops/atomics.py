@@ -158,7 +158,7 @@ class Atomic(Indexed):
         if not self.shape:
             buffer = out.shared.array(name_hint, out.type(dtype), 1, dtype.itemsize)
             return cpp.call("kt::from_first_thread", out.group, found, buffer)
-        out.include("exchange")
+        out.include("convert_layout")
         out.comment("Other threads hold copies of these elements, and get them through shared memory.")
         count = min(self.result.tile.size, out.kernel.scratch_bytes // dtype.itemsize)
         buffer = out.shared.scratch(name_hint, out.type(dtype), count, count * dtype.itemsize)

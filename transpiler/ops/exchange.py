@@ -45,7 +45,7 @@ class ThroughScratch(Op):
 
     def buffer(self, out: Emitter, elements: int) -> cpp.Expr:
         """A tile that is larger than the scratch memory goes through it in several rounds."""
-        out.include("exchange")
+        out.include("convert_layout")
         out.cooperate()
         dtype = self.source.dtype
         count = min(elements, out.kernel.scratch_bytes // dtype.itemsize)
@@ -71,7 +71,9 @@ class ConvertLayout(ThroughScratch):
         tile = out.registers(self.source)
         buffer = self.buffer(out, 1 << sum(map(bit_count, self.source.shape)))
         out.comment(f"Other threads need these elements of `{tile}`, so they go through shared memory.")
-        out.define(self.result, cpp.call("kt::exchange", out.group, tile, buffer, template=template), f"{tile}_moved")
+        out.define(
+            self.result, cpp.call("kt::convert_layout", out.group, tile, buffer, template=template), f"{tile}_moved"
+        )
 
 
 @dataclass(eq=False)

@@ -277,7 +277,7 @@ class _Flow:
             self._added[jump] += ops
 
     def _visit_loop(self, loop: Loop) -> None:
-        # The results of a `For` are its carried values, so its exits set the same slots as its next trips.
+        # The results of a `For` are its carried values, so its exits set the same slots as its next iterations.
         jumps = [jump for jump in jumps_to(loop) if jump.to is To.NEXT or isinstance(loop, For)]
         # Starting from what changed on an earlier visit keeps the visits of nested loops from doubling at each level.
         changed, inner = self._changed.get(loop) or ([[] for _ in loop.initial], set[Value]())

@@ -3,7 +3,7 @@
     bias = load(b, ...) if flag else zeros(...)        along no axis; and along axis 0 if `flag`
 
 Each case says that the tile has data along at least its axes while its guards hold. So several may hold at once, and
-none needs the negation of another's guard. A tile that a loop carries has data wherever it has on some trip.
+none needs the negation of another's guard. A tile that a loop carries has data wherever it has on some iteration.
 """
 
 from __future__ import annotations

@@ -23,12 +23,12 @@ _LINKS_OF_A_POWER = 6  # the most that `kt::integer_pow` unrolls
 def limit_unrolling(kernel: KernelIR) -> None:
     for loop in reversed([op for op in kernel.body.walk() if isinstance(op, Loop)]):  # inner ones first
         links = dict.fromkeys(loop.carried, 0)
-        _follow(loop.body, links, _unrolled_trips(loop))
+        _follow(loop.body, links, _unrolled_iterations(loop))
         if any(links[value] > _LONGEST_CHAIN for value in loop.carried):
             loop.unroll = False
 
 
-def _unrolled_trips(loop: Loop) -> int:
+def _unrolled_iterations(loop: Loop) -> int:
     if not loop.unroll:
         return 1
     bounds = [known_number(value) for value in (loop.start, loop.stop, loop.step)] if isinstance(loop, For) else []
@@ -38,7 +38,7 @@ def _unrolled_trips(loop: Loop) -> int:
     return _LONGEST_CHAIN + 1  # NVRTC may know the count, where kt does not
 
 
-def _follow(block: Block, links: dict[Value, int], trips: int) -> None:
+def _follow(block: Block, links: dict[Value, int], iterations: int) -> None:
     """Give each value that follows from those in `links` the length of the longest chain that leads to it."""
 
     def reach(value: Value, length: int) -> None:
@@ -49,13 +49,13 @@ def _follow(block: Block, links: dict[Value, int], trips: int) -> None:
             handed = op.passed() if isinstance(op, Call) else zip(op.carried, op.initial)
             links.update((inner, links[outer]) for inner, outer in handed if outer in links)
         for inner_block in op.blocks():
-            _follow(inner_block, links, trips * (_unrolled_trips(op) if isinstance(op, Loop) else 1))
+            _follow(inner_block, links, iterations * (_unrolled_iterations(op) if isinstance(op, Loop) else 1))
         for destination, source in op.merges():
             if source in links:
                 reach(destination, links[source])
         if reached := [links[value] for value in op.operands() if value in links]:
             for result in op.results:
-                reach(result, max(reached) + trips * _links_in(op, len(reached)))
+                reach(result, max(reached) + iterations * _links_in(op, len(reached)))
 
 
 def _links_in(op: Op, chained_operands: int) -> int:

@@ -1,4 +1,4 @@
-"""Computes, before a counted loop, what an index that moves in equal steps is on the first and the last trip."""
+"""Computes, before a counted loop, what an index that moves in equal steps is on the first and the last iteration."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _STEEPEST = 2**31  # so that a slope times a loop's length fits int64
 
 
 def is_plain(loop: For) -> bool:
-    """Whether every trip is made to its end, and nothing that the user would see could come before a failure."""
+    """Whether every iteration is made to its end, and nothing that the user would see could come before a failure."""
     last = ending(loop.body)
     if last is None or (last.target, last.to) != (loop, To.NEXT) or any(map(escapes, loop.body.ops[:-1])):
         return False
@@ -51,7 +51,7 @@ class LoopEnds:
         self._last: Value | None = None
 
     def of(self, index: Value) -> list[Value] | None:
-        """The values between which it lies on every trip. If it may wrap on the way, the last is in int64."""
+        """The values between which it lies on every iteration. If it may wrap on the way, the last is in int64."""
         slope = self._slope(index) if index.dtype in (int32, int64) or index not in self.changing else None
         if not self._step or slope is None or slope.most > _STEEPEST:
             return None
@@ -70,11 +70,11 @@ class LoopEnds:
                 self._last = sub(loop.stop, 1) if self._step > 0 else add(loop.stop, 1)
             else:
                 self._last = build(Elementwise(LAST_COUNT, (loop.start, loop.stop, loop.step), int32))
-            self._last.name = f"{loop.counter.name or 'trip'}_last"
+            self._last.name = f"{loop.counter.name or 'iteration'}_last"
         return self._last
 
     def copy(self, value: Value, count: Value | None = None) -> Value:
-        """Compute a value of the loop outside it, as on the trip with this count."""
+        """Compute a value of the loop outside it, as on the iteration with this count."""
         mapping = {self._loop.counter: count} if count else {}
         for op in feeding([value], self._loop.body.ops):
             builder().block.ops.append(twin := op.clone(mapping))

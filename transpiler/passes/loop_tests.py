@@ -6,8 +6,8 @@ for k in range(n):                      for k in range(n):
     s += read(x, j, tested)                 s += read_or_zero(x, j); stray = j if j is outside else stray
                                         if n > 0: require(stray, len(x))
 
-An index that moves in equal steps is tested on the first and the last trip, before the loop. Any other read in a loop
-that changes nothing but its own variables is skipped if it is out of range, and reported after the loop.
+An index that moves in equal steps is tested on the first and the last iteration, before the loop. Any other read in a
+loop that changes nothing but its own variables is skipped if it is out of range, and reported after the loop.
 """
 
 from __future__ import annotations

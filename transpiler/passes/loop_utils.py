@@ -1,4 +1,4 @@
-"""Gives the case of no trips a path of its own, for passes that move work out of a loop."""
+"""Gives the case of no iterations a path of its own, for passes that move work out of a loop."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def runs_every_iteration(loop: For) -> bool:
 
 
 def replace_if_it_runs(kernel: KernelIR, loop: For, ops: list[Op], results: Sequence[Value], comment: str) -> None:
-    """Replace a loop that counts up by `ops`, which need it to make at least one trip, and which may include it."""
+    """Replace a loop that counts up by `ops`, which need it to run at least once, and which may include it."""
     with building(kernel, loop) as before:
         runs = less(loop.start, loop.stop)
     guard = If(runs, Block(), Block()).at(loop)

@@ -78,7 +78,9 @@ class _Meetings:
         places = self._places
         has_like = len(self._kinds) < len(places.operations) and not self._are_together
         has_masks = any(place.served[0].mask for place in places.operations)
-        return has_like or has_masks or bool(places.trip_ends) or any(place.doing is At.SPIN for place in places.all)
+        return (
+            has_like or has_masks or bool(places.iteration_ends) or any(place.doing is At.SPIN for place in places.all)
+        )
 
     def insert(self) -> None:
         body, before = self._kernel.body, defaultdict[Op, list[Op]](list)

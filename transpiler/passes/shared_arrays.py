@@ -1,6 +1,6 @@
-"""Refuses a shared array that is kept for the next trip of the loop that declares it. Assumes no dead code.
+"""Refuses a shared array that is kept for the next iteration of the loop that declares it. Assumes no dead code.
 
-Python would make a new array on each trip, while a block has only one for each declaration.
+Python would make a new array on each iteration, while a block has only one for each declaration.
 
 for ...:
     new = simt.shared(...)
@@ -24,7 +24,7 @@ def refuse_carried_shared_arrays(kernel: KernelIR) -> None:
             origins = _origins(list(loop.body.walk()))
             if origin := next((origins[value] for value in loop.carried if value in origins), None):
                 raise TileValueError(
-                    "this shared array is the same memory on every trip of the loop, so none can keep it for the next",
+                    "this shared array is the same memory on every iteration, so none can keep it for the next",
                     origin.location,
                     help="declare two before the loop, and swap them as in `old, new = new, old`",
                     notes=[(loop.location, "this loop hands it on")],

@@ -13,7 +13,7 @@ from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.reduce import Fold
 
-_USUAL_THREADS = 128  # smaller blocks cannot fill a multiprocessor, which holds only so many
+_USUAL_THREADS = 128  # smaller blocks cannot fill an SM, which holds only so many
 _ELEMENTS_A_THREAD = 32  # beyond this, registers start to limit how many blocks are resident
 
 

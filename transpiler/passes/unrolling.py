@@ -33,10 +33,10 @@ def unroll_small_nests(kernel: KernelIR) -> None:
 
 
 def _unrolled_size(block: Block) -> float:
-    return sum(1 + _trips(op) * sum(map(_unrolled_size, op.blocks())) for op in block.ops)
+    return sum(1 + _iterations(op) * sum(map(_unrolled_size, op.blocks())) for op in block.ops)
 
 
-def _trips(op: Op) -> float:
+def _iterations(op: Op) -> float:
     match [constant_of(end) for end in (op.start, op.stop, op.step)] if isinstance(op, For) else []:
         case [int(start), int(stop), int(step)] if step:
             return max((stop - start) / step, 1)

@@ -49,14 +49,14 @@ def _close(kernel: KernelIR, loop: For, carried: Value, first: Value, following:
     twins: dict[Value, Value] = {}
     ops: list[Op] = [op.clone(twins) for op in making]
     with building(kernel, advance) as closing:
-        distance = apply(MUL, carried.dtype, cast(_trips_made(loop), carried.dtype), twins.get(stride, stride))
+        distance = apply(MUL, carried.dtype, cast(_iterations_made(loop), carried.dtype), twins.get(stride, stride))
         closed = apply(advance.function, carried.dtype, first, distance)
     closed.name = carried.name
     loop.body.replace_uses({carried: closed})
     loop.body.ops[:0] = [*ops, *closing]
 
 
-def _trips_made(loop: For) -> Value:
+def _iterations_made(loop: For) -> Value:
     distance = loop.counter
     if constant_of(loop.start) != 0:  # the difference may be too large for the counter's dtype
         distance = cast(sub(distance, loop.start), uint64 if distance.dtype.bitwidth == 64 else uint32)

@@ -40,4 +40,6 @@ def insert_proxy_fences(kernel: KernelIR) -> None:
 def _reads_a_stage(op: Op) -> bool:
     if isinstance(op, Wgmma) or not isinstance(op, LoadFromSmem | MmaAtom):
         return False
-    return any(isinstance(value.op, ConsumerWait) and value.op.ring.engine is CopyKind.TMA for value in op.operands())
+    return any(
+        isinstance(value.op, ConsumerWait) and value.op.pipeline.engine is CopyKind.TMA for value in op.operands()
+    )

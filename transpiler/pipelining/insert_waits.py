@@ -5,7 +5,7 @@
     m = max(s)                           s = wait(pending=1, s); release k
     ...                                  m = max(s)
 
-Assumes layouts. Products that stay in flight between trips have their waits already.
+Assumes layouts. Products that stay in flight between iterations have their waits already.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _wait_at_first_use(block: Block, *, one_at_a_time: bool) -> None:
     if not any(isinstance(op, Wgmma) for op in block.ops):
         return
     users = block.users()
-    # The next trip's left operand goes into the registers that this trip's product is still reading.
+    # The next iteration's left operand goes into the registers that this iteration's product is still reading.
     repacking = packing_for(block.ops[-1], block.ops, users)
     in_flight: list[Wgmma] = []
     ops: list[Op] = []
@@ -78,7 +78,9 @@ def _wait_at_first_use(block: Block, *, one_at_a_time: bool) -> None:
 
 def _release_after_last_uses(block: Block) -> None:
     acquires = [
-        op for op in block.ops if isinstance(op, ConsumerWait) and op.ring.engine is CopyKind.TMA and op.ring.held == 1
+        op
+        for op in block.ops
+        if isinstance(op, ConsumerWait) and op.pipeline.engine is CopyKind.TMA and op.pipeline.held == 1
     ]
     if not acquires:
         return
@@ -89,6 +91,6 @@ def _release_after_last_uses(block: Block) -> None:
         last = max(last_uses[tile] for tile in acquire.results)
         for op in ops[places[acquire] + 1 : last + 1]:
             for jump in exits_of(op):
-                block.replace(jump, [Signal(acquire.ring, "release").at(acquire), jump])
+                block.replace(jump, [Signal(acquire.pipeline, "consumer_release").at(acquire), jump])
         if last + 1 < len(ops):
-            block.replace(ops[last], [ops[last], Signal(acquire.ring, "release").at(ops[last])])
+            block.replace(ops[last], [ops[last], Signal(acquire.pipeline, "consumer_release").at(ops[last])])

@@ -1,11 +1,11 @@
-"""Sends the loads that feed products through rings. Runs before layouts.
+"""Sends the loads that feed products through pipelines. Runs before layouts.
 
     lhs = stage(load(a))                 claim; copy(a); copy(b)
     rhs = stage(load(b))          =>     lhs, rhs = acquire
     acc = wgmma(lhs, rhs, acc)           acc = wgmma(lhs, rhs, acc)
 
 A load that is staged just as it lies never passes through registers. One that an operand is computed from is read out
-of its ring, so that it too arrives ahead of its use.
+of its pipeline, so that it too arrives ahead of its use.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def pipeline_loads(kernel: KernelIR) -> None:
     replaced: dict[Value, Value] = {}
     for (block, product), group in groups.items():
         for part in _uninterrupted(block, group, feeds) if product else [group]:
-            replaced |= _make_ring(kernel, block, part)
+            replaced |= _make_pipeline(kernel, block, part)
     kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
 
@@ -83,12 +83,12 @@ def _find_feeds(kernel: KernelIR, *, with_tma: bool) -> dict[Op, PipelinedLoad]:
 
 
 def _can_fill(source: AsyncLoad, stage: StoreToSmem) -> bool:
-    """A ring that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
+    """A pipeline that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
     return stage.repeats == 1 and (not stage.pads_depth or source.engine is CopyKind.CP_ASYNC)
 
 
 def _uninterrupted(block: Block, group: list[PipelinedLoad], fed: Container[Op]) -> list[list[PipelinedLoad]]:
-    """Cut a group wherever control flow, or another ring or product, comes between two of its loads."""
+    """Cut a group wherever control flow, or another pipeline or product, comes between two of its loads."""
     parts = [[group[0]]]
     for before, feed in itertools.pairwise(group):
         between = block.ops[block.ops.index(before.source.op) + 1 : block.ops.index(feed.source.op)]
@@ -99,22 +99,22 @@ def _uninterrupted(block: Block, group: list[PipelinedLoad], fed: Container[Op])
     return parts
 
 
-def _make_ring(kernel: KernelIR, block: Block, group: list[PipelinedLoad]) -> dict[Value, Value]:
+def _make_pipeline(kernel: KernelIR, block: Block, group: list[PipelinedLoad]) -> dict[Value, Value]:
     """Return what takes the place of each load and staged operand."""
     loads = [feed.source.op for feed in group]
-    ring = Pipeline(
+    pipeline = Pipeline(
         group[0].source.engine, pads_depth=any(stage.pads_depth for feed in group for stage in feed.replaces)
     )
     for feed, load in zip(group, loads, strict=True):
         name = feed.source.tile.name or f"{load.array.name or 'array'}_tile"
-        ring.slots.append(Slot(name, feed.type, feed.source.matrix))
-    copies = [_copy(kernel, ring, slot, feed.source) for slot, feed in enumerate(group)]
-    acquire = ConsumerWait(ring, kernel.has_wgmma).at(loads[0])
-    claim = ProducerAcquire(ring).at(loads[0])
-    if ring.engine is CopyKind.TMA:  # it is acquired where its first load stood, and filled where its last did
+        pipeline.slots.append(Slot(name, feed.type, feed.source.matrix))
+    copies = [_copy(kernel, pipeline, slot, feed.source) for slot, feed in enumerate(group)]
+    acquire = ConsumerWait(pipeline, kernel.has_wgmma).at(loads[0])
+    claim = ProducerAcquire(pipeline).at(loads[0])
+    if pipeline.engine is CopyKind.TMA:  # it is acquired where its first load stood, and filled where its last did
         block.replace(loads[0], [acquire, loads[0]])
         block.replace(loads[-1], [claim, *copies, loads[-1]])
-    else:  # every trip takes a stage, and each copy keeps the conditions round its load
+    else:  # every iteration takes a stage, and each copy keeps the conditions round its load
         block.ops[:0] = [acquire, claim]
         for load, copy in zip(loads, copies, strict=True):
             block.replace(load, [copy, load])
@@ -132,9 +132,11 @@ def _make_ring(kernel: KernelIR, block: Block, group: list[PipelinedLoad]) -> di
     return replaced
 
 
-def _copy(kernel: KernelIR, ring: Pipeline, slot: int, source: AsyncLoad) -> Op:
+def _copy(kernel: KernelIR, pipeline: Pipeline, slot: int, source: AsyncLoad) -> Op:
     op = source.op
     layout = op.pattern.preferred(kernel.group.count)
     if isinstance(op, Load):
-        return CopyTile(ring, slot, op.array, op.index, source.axes, layout).at(op)
-    return CopyGathered(op.array, op.indices, op.shape, op.mask, ring, slot, source.axes, layout, runs=op.runs).at(op)
+        return CopyTile(pipeline, slot, op.array, op.index, source.axes, layout).at(op)
+    return CopyGathered(op.array, op.indices, op.shape, op.mask, pipeline, slot, source.axes, layout, runs=op.runs).at(
+        op
+    )

@@ -1,9 +1,9 @@
 """Lets the two blocks of a cluster share the tiles that both want, each loading half and sending it to both.
 
 Which blocks want the same tile depends on run-time sizes, so the producer computes its neighbour's tile index beside
-its own and compares them at each load. That needs the two to go round their rings in step: all the producer's control
-flow must be the same for neighbouring blocks, but for the start of one outermost loop, as in a persistent grid. That
-loop's trip counts are compared when the kernel starts, and blocks whose counts differ each load alone.
+its own and compares them at each load. That needs the two to go round their pipelines in step: all the producer's
+control flow must be the same for neighbouring blocks, but for the start of one outermost loop, as in a persistent grid.
+That loop's trip counts are compared when the kernel starts, and blocks whose counts differ each load alone.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class NeighbourIndex(BlockIndex):
 
 @dataclass(eq=False)
 class PeerHasSameTripCount(Expression):
-    """Whether the block has a neighbour in its cluster; and, given a loop's bounds, one that makes as many trips."""
+    """Whether the block has a neighbour in its cluster; and, given a loop's bounds, one with the same trip count."""
 
     bounds: tuple[Value, ...] = ()  # its start, its neighbour's start, the stop and the step
 
@@ -53,8 +53,8 @@ class PeerHasSameTripCount(Expression):
         return [TileType(bool_)]
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        out.include("tma_ring")
-        return cpp.call("kt::has_neighbour_in_step", *map(out.scalar, self.bounds))
+        out.include("tma_pipeline")
+        return cpp.call("kt::peer_has_same_trip_count", *map(out.scalar, self.bounds))
 
 
 @dataclass
@@ -177,7 +177,7 @@ def _add_neighbour(
         if isinstance(op, For) and op.counter in varying:
             with building(kernel, op) as first:
                 theirs[op.counter] = add(op.counter, sub(theirs[op.start], op.start))
-            theirs[op.counter].name = f"their_{op.counter.name or 'trip'}"
+            theirs[op.counter].name = f"their_{op.counter.name or 'iteration'}"
             _add_neighbour(kernel, op.body, varying, theirs, pairing, repeated)
             op.body.ops[:0] = first
         elif _has_loads(op):

@@ -1,4 +1,4 @@
-"""Runs a loop's `cp.async` copies some trips ahead of their use. Assumes that stages have been counted.
+"""Runs a loop's `cp.async` copies some iterations ahead of their use. Assumes that stages have been counted.
 
                                  for k in range(2): copy(a, k); commit
 for k in range(n):               for k in range(n):
@@ -33,7 +33,7 @@ def prefetch_copies(kernel: KernelIR) -> None:
         (loop, op)
         for loop in loops
         for op in loop.body.ops
-        if isinstance(op, ConsumerWait) and op.ring.engine is CopyKind.CP_ASYNC
+        if isinstance(op, ConsumerWait) and op.pipeline.engine is CopyKind.CP_ASYNC
     ]
     homes = kernel.body.homes()
     for loop, acquire in found:
@@ -42,19 +42,19 @@ def prefetch_copies(kernel: KernelIR) -> None:
         remove_dead_code(kernel)
 
 
-def _take_copies(loop: For, ring: Pipeline) -> list[Op]:
-    """Remove the ring's copies from the loop, and return them with all that they need within a trip."""
+def _take_copies(loop: For, pipeline: Pipeline) -> list[Op]:
+    """Remove the pipeline's copies from the loop, and return them with all that they need within an iteration."""
 
     def fills(op: Op) -> bool:
-        return isinstance(op, ProducerAcquire | Copy) and op.ring is ring
+        return isinstance(op, ProducerAcquire | Copy) and op.pipeline is pipeline
 
     mapping: dict[Value, Value] = {}
     filling = Block([], [op.clone(mapping) for op in loop.body.ops])
     keep_only(filling, slice_of_iteration(filling, [op for op in filling.walk() if fills(op)]))
-    assert not any(isinstance(op, ConsumerWait) for op in filling.walk()), "a copy needs the tile of a ring"
+    assert not any(isinstance(op, ConsumerWait) for op in filling.walk()), "a copy needs the tile of a pipeline"
     for branch in [op for op in filling.walk() if isinstance(op, If)]:
         for block in branch.blocks():
-            if ending(block) is None:  # it ended the trip
+            if ending(block) is None:  # it ended the iteration
                 block.ops.append(Jump(branch).at(branch))
     for block in loop.body.walk_blocks():
         block.ops = [op for op in block.ops if not fills(op)]
@@ -62,16 +62,16 @@ def _take_copies(loop: For, ring: Pipeline) -> list[Op]:
 
 
 def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) -> None:
-    ring, dtype = acquire.ring, loop.counter.dtype
-    ahead = ring.stages - ring.held
-    filling = _take_copies(loop, ring)
+    pipeline, dtype = acquire.pipeline, loop.counter.dtype
+    ahead = pipeline.stages - pipeline.held
+    filling = _take_copies(loop, pipeline)
 
-    def fill(base: Value, trips: Value | int) -> None:
-        """Fill the stage of the trip that comes `trips` after `base`."""
+    def fill(base: Value, iterations: Value | int) -> None:
+        """Fill the stage of the iteration that comes `iterations` after `base`."""
         step = constant_of(loop.step)
-        offset = trips if step == 1 else mul(loop.step, trips)
+        offset = iterations if step == 1 else mul(loop.step, iterations)
         counter = offset if isinstance(offset, Value) and constant_of(base) == 0 else add(base, offset)
-        counter.name = counter.name or f"{loop.counter.name or 'trip'}_ahead"
+        counter.name = counter.name or f"{loop.counter.name or 'iteration'}_ahead"
         mapping = {loop.counter: counter}
         ops = [op.clone(mapping) for op in filling]
         if counts_up(loop):
@@ -83,28 +83,28 @@ def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) 
                 side.ops.append(Jump(guard).at(guard))
         else:
             builder().block.ops += ops
-        builder().add(Signal(ring, "commit"))
+        builder().add(Signal(pipeline, "producer_commit"))
 
-    trip = Value(loop.counter.type, "early")
-    trip.layout = Layout.whole()
+    iteration = Value(loop.counter.type, "early")
+    iteration.layout = Layout.whole()
     with building(kernel, acquire) as first:
-        fill(loop.start, trip)
+        fill(loop.start, iteration)
     with building(kernel, loop) as before:
-        builder().add(DeclarePipeline(ring))
+        builder().add(DeclarePipeline(pipeline))
         start, stop, step = (constant(number, dtype) for number in (0, ahead, 1))
-        warm_up = builder().add(For(start, stop, step, (), Block([trip], first)))
+        warm_up = builder().add(For(start, stop, step, (), Block([iteration], first)))
     first.append(Jump(warm_up, To.NEXT).at(warm_up))
     with building(kernel, acquire) as later:
         fill(loop.counter, ahead)
     opening = [acquire, *later]
     if not ahead:  # there is room for no stage beside those in use
-        before, opening = before[:1], [Signal(ring, "drain", with_group=True).at(acquire), *later, acquire]
+        before, opening = before[:1], [Signal(pipeline, "producer_tail", with_group=True).at(acquire), *later, acquire]
     loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire)]
 
     # The stages are free again once the last products have read them and the last copies have landed.
     for jump in exits_of(loop):
-        loop.body.replace(jump, [Signal(ring, "drain", with_group=True).at(loop), jump])
+        loop.body.replace(jump, [Signal(pipeline, "producer_tail", with_group=True).at(loop), jump])
     place = block.ops.index(loop)
     end = place + 1 + isinstance(block.ops[place + 1], WgmmaWait)
-    block.ops.insert(end, Signal(ring, "drain", with_group=True).at(loop))
+    block.ops.insert(end, Signal(pipeline, "producer_tail", with_group=True).at(loop))
     block.ops[place:place] = before

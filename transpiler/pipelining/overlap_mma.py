@@ -1,4 +1,4 @@
-"""Keeps products whose results only go round their loop in flight from one trip to the next. Assumes layouts.
+"""Keeps products whose results only go round their loop in flight from one iteration to the next. Assumes layouts.
 
     for k ... carrying (acc):                for k ... carrying (acc):
         a, b = acquire                           a, b = acquire
@@ -6,8 +6,8 @@
                                                  wait(pending=1); release the previous stage
                                              acc = wait(pending=0, acc); release
 
-Where the loop stages an operand, that work runs under the previous trip's product instead. The wait then comes just
-before the next product, and the operand alternates between two buffers:
+Where the loop stages an operand, that work runs under the previous iteration's product instead. The wait then comes
+just before the next product, and the operand alternates between two buffers:
 
     for k ... carrying (acc):                for k ... carrying (acc):
         b = stage(f(load))                       b = stage(f(load), buffer k % 2)
@@ -74,12 +74,12 @@ class _Flight:
         operands = dict.fromkeys(value for op in self._products for value in (op.a, op.b))
         self._outside = [value for value in operands if value.op not in ops]
         makers = dict.fromkeys(value.op for value in operands if value.op in ops)
-        self._rings: list[Pipeline] = [op.ring for op in makers if isinstance(op, ConsumerWait)]
+        self._pipelines: list[Pipeline] = [op.pipeline for op in makers if isinstance(op, ConsumerWait)]
         self._staged = [op for op in makers if isinstance(op, StoreToSmem)]
         self._packs = any(isinstance(op, PackOperand) for op in makers)
 
     def is_possible(self) -> bool:
-        # ptxas does not keep a running product's operand registers alive round a loop's back edge: the next trip
+        # ptxas does not keep a running product's operand registers alive round a loop's back edge: the next iteration
         # would overwrite them, with no warning.
         return not self._packs and (not self._staged or self._can_stage_ahead())
 
@@ -90,28 +90,30 @@ class _Flight:
         return (
             counts_up(self._loop)
             and all(ops.index(op) < first and set(users[op.result]) <= set(self._products) for op in self._staged)
-            and all(op.ring not in self._rings for op in ops[first:] if isinstance(op, ConsumerWait))
+            and all(op.pipeline not in self._pipelines for op in ops[first:] if isinstance(op, ConsumerWait))
             and self._least_bytes() + staged <= self._kernel.target.shared_bytes * 3 // 4
         )
 
     def _least_bytes(self) -> int:
         ops = list(self._kernel.body.walk())
-        rings = sum(op.ring.size_bytes(2) for op in ops if isinstance(op, ConsumerWait))
-        return rings + sum(op.size_bytes for op in ops if isinstance(op, StoreToSmem))
+        pipelines = sum(op.pipeline.size_bytes(2) for op in ops if isinstance(op, ConsumerWait))
+        return pipelines + sum(op.size_bytes for op in ops if isinstance(op, StoreToSmem))
 
     def run(self) -> None:
         loop, origin = self._loop, self._products[-1]
-        for ring in self._rings:
-            ring.held = 2
+        for pipeline in self._pipelines:
+            pipeline.held = 2
         for op in self._products:
             op.stays_in_flight = True
-        released = [ring for ring in self._rings if ring.engine is CopyKind.TMA]
-        releases: list[Op] = [Signal(ring, "release_previous").at(origin) for ring in released]
+        released = [pipeline for pipeline in self._pipelines if pipeline.engine is CopyKind.TMA]
+        releases: list[Op] = [Signal(pipeline, "consumer_release_previous").at(origin) for pipeline in released]
         before: list[Op] = []
-        after: list[Op] = [Signal(ring, "release").at(origin) for ring in released]
+        after: list[Op] = [Signal(pipeline, "consumer_release").at(origin) for pipeline in released]
         if counts_up(loop):
-            # If the path with no trips joined before the wait, ptxas would move sums there, and serialise.
-            replace_if_it_runs(self._kernel, loop, [loop], loop.results, "The products stay in flight between trips.")
+            # If the path with no iterations joined before the wait, ptxas would move sums there, and serialise.
+            replace_if_it_runs(
+                self._kernel, loop, [loop], loop.results, "The products stay in flight between iterations."
+            )
         for slot in self._last_of:
             before.append(InitAccumulator(loop.initial[slot], _is_filled(loop.initial[slot])).at(loop))
             before[-1].results = [loop.initial[slot].like(before[-1])]
@@ -134,5 +136,5 @@ class _Flight:
         loop.body.ops[:0] = choosing
         for stage in self._staged:
             stage.turn = turn
-        barrier = Barrier("this trip's operands are written, and the last trip's are read")
+        barrier = Barrier("this iteration's operands are written, and the last iteration's are read")
         loop.body.replace(first, [WgmmaWait(0).at(first), *releases, barrier.at(first), first])

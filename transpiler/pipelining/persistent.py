@@ -1,10 +1,10 @@
-"""Lets one block on each multiprocessor do the work of many, so that its rings never run dry between them.
+"""Lets one block on each SM do the work of many, so that its pipelines never run dry between them.
 
                                    for block in range(first, blocks, multiprocessors):
     m = bid(0)              =>         m = index_of(block, 0)
     ...                                ...
 
-A block that fills a multiprocessor leaves the tensor cores idle while it starts and ends. In a loop, the next one's
+A block that fills an SM leaves the tensor cores idle while it starts and ends. In a loop, the next one's
 loads run under this one's epilogue. The launch stays as it is, and its further blocks exit at once. Work is dealt out
 in turn, so this applies only where every block has the same amount. Assumes that stages have been counted.
 """
@@ -61,7 +61,7 @@ class ExitIfIdleCta(Op):
 
     def emit(self, out: Emitter) -> None:
         out.include("persistent")
-        out.note("if (kt::is_spare_block()) return", "the first block on each multiprocessor does this one's work")
+        out.note("if (kt::is_idle_cta()) return", "the first block on each SM does this one's work")
 
 
 X_OF_TURN = "block_index<0>"

@@ -1,4 +1,4 @@
-"""Shares a multiprocessor out: how many blocks it holds, and how many stages each ring gets. Assumes waits."""
+"""Shares an SM out: how many blocks it holds, and how many stages each pipeline gets. Assumes waits."""
 
 from __future__ import annotations
 
@@ -29,57 +29,64 @@ PRODUCER_REGISTERS = 24
 
 
 def choose_num_stages(kernel: KernelIR) -> None:
-    """Prefer several blocks on a multiprocessor, so that one's start and end run under the others' products."""
+    """Prefer several blocks on an SM, so that one's start and end run under the others' products."""
     if not kernel.products:
         return
-    rings = pipelines_of(kernel)
-    hot, memory = _hot_rings(kernel, rings), _Memory(kernel, rings)
-    for ring in rings:
-        ring.stages = ring.held + (ring.engine is CopyKind.CP_ASYNC)
-    useful = {ring: max(ring.stages, ring.held + 1) for ring in hot}
+    pipelines = pipelines_of(kernel)
+    hot, memory = _hot_pipelines(kernel, pipelines), _Memory(kernel, pipelines)
+    for pipeline in pipelines:
+        pipeline.stages = pipeline.held + (pipeline.engine is CopyKind.CP_ASYNC)
+    useful = {pipeline: max(pipeline.stages, pipeline.held + 1) for pipeline in hot}
     wanted = kernel.options.occupancy or (1 if is_persistent(kernel) else _MAX_BLOCKS)
     blocks = next((n for n in range(wanted, 1, -1) if memory.fits(n, useful) and _has_registers(kernel, n)), 1)
-    _squeeze(kernel, rings, memory)
+    _squeeze(kernel, pipelines, memory)
     _grow(hot, _ENOUGH_STAGES, memory, blocks)
     if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
-        _grow([ring for ring in rings if ring not in useful], 2, memory, blocks)
+        _grow([pipeline for pipeline in pipelines if pipeline not in useful], 2, memory, blocks)
     _grow(hot, max(_MAX_STAGES.values()), memory, blocks)
-    kernel.resident_blocks = blocks if rings else None
+    kernel.resident_blocks = blocks if pipelines else None
 
 
-def _hot_rings(kernel: KernelIR, rings: list[Pipeline]) -> list[Pipeline]:
+def _hot_pipelines(kernel: KernelIR, pipelines: list[Pipeline]) -> list[Pipeline]:
     """Those that feed an innermost loop, or what was one until it was unrolled."""
     paths = enclosing(kernel.body)
-    nests: dict[Pipeline, list[list[Loop]]] = {ring: [] for ring in rings}  # the loops round each use
+    nests: dict[Pipeline, list[list[Loop]]] = {pipeline: [] for pipeline in pipelines}  # the loops round each use
     for op in paths:
         if isinstance(op, ConsumerWait):
-            nests[op.ring].append([each for each in paths[op] if isinstance(each, Loop)])
-    deepest = {ring: max(nests[ring], key=len) for ring in rings}
+            nests[op.pipeline].append([each for each in paths[op] if isinstance(each, Loop)])
+    deepest = {pipeline: max(nests[pipeline], key=len) for pipeline in pipelines}
     outer = {loop for nest in deepest.values() for loop in nest[:-1]}
-    unrolled = {ring for ring in rings if kernel.thrift and len(nests[ring]) > 1}
-    return [ring for ring in rings if ring in unrolled or (deepest[ring] and deepest[ring][-1] not in outer)]
+    unrolled = {pipeline for pipeline in pipelines if kernel.thrift and len(nests[pipeline]) > 1}
+    return [
+        pipeline
+        for pipeline in pipelines
+        if pipeline in unrolled or (deepest[pipeline] and deepest[pipeline][-1] not in outer)
+    ]
 
 
 class _Memory:
     """An estimate of a block's shared memory, which errs on the high side."""
 
-    def __init__(self, kernel: KernelIR, rings: list[Pipeline]) -> None:
-        self._kernel, self._rings = kernel, rings
+    def __init__(self, kernel: KernelIR, pipelines: list[Pipeline]) -> None:
+        self._kernel, self._pipelines = kernel, pipelines
         ops = list(kernel.body.walk())
         memories = {access.memory for op in ops for access in op.accesses() if isinstance(access.memory, str)}
-        outboxes = {op.outbox for op in ops if isinstance(op, TmaStore)}
+        store_buffers = {op.store_buffer for op in ops if isinstance(op, TmaStore)}
         self._has_scratch = SCRATCH in memories
         self._fixed_bytes = (
             _overlaid_bytes((op.memory, op.size_bytes) for op in ops if isinstance(op, StoreToSmem))
-            + sum(box.size_bytes(kernel.group.count) for box in outboxes)
+            + sum(box.size_bytes(kernel.group.count) for box in store_buffers)
             + sum(op.type.size_bytes + VECTOR_BYTES for op in ops if isinstance(op, Allocate) and op.is_shared)
             + 1024 * sum(name.startswith("reduction") for name in memories)
         )
 
     def fits(self, blocks: int, stages: Mapping[Pipeline, int]) -> bool:
-        """Whether a multiprocessor holds so many blocks, if some of the rings had these `stages` instead."""
-        rings = ((ring.place or ring, ring.size_bytes(stages.get(ring, ring.stages))) for ring in self._rings)
-        needed = _overlaid_bytes(rings) + self._fixed_bytes + self._kernel.scratch_bytes * self._has_scratch
+        """Whether an SM holds so many blocks, if some of the pipelines had these `stages` instead."""
+        pipelines = (
+            (pipeline.place or pipeline, pipeline.size_bytes(stages.get(pipeline, pipeline.stages)))
+            for pipeline in self._pipelines
+        )
+        needed = _overlaid_bytes(pipelines) + self._fixed_bytes + self._kernel.scratch_bytes * self._has_scratch
         target = self._kernel.target
         return needed <= (target.shared_bytes + target.reserved_bytes) // blocks - target.reserved_bytes
 
@@ -93,27 +100,27 @@ def _overlaid_bytes(buffers: Iterable[tuple[Hashable, int]]) -> int:
 
 
 def _grow(chosen: list[Pipeline], most: int, memory: _Memory, blocks: int) -> None:
-    """Add stages to the shortest of the `chosen` rings, while all the rings fit."""
-    while growing := [ring for ring in chosen if ring.stages < min(most, _MAX_STAGES[ring.engine])]:
-        fewest = min(ring.stages for ring in growing)
-        grown = {ring: fewest + 1 for ring in growing if ring.stages == fewest}
+    """Add stages to the shortest of the `chosen` pipelines, while all the pipelines fit."""
+    while growing := [pipeline for pipeline in chosen if pipeline.stages < min(most, _MAX_STAGES[pipeline.engine])]:
+        fewest = min(pipeline.stages for pipeline in growing)
+        grown = {pipeline: fewest + 1 for pipeline in growing if pipeline.stages == fewest}
         if not memory.fits(blocks, grown):
             return
-        for ring in grown:
-            ring.stages += 1
+        for pipeline in grown:
+            pipeline.stages += 1
 
 
-def _squeeze(kernel: KernelIR, rings: list[Pipeline], memory: _Memory) -> None:
+def _squeeze(kernel: KernelIR, pipelines: list[Pipeline], memory: _Memory) -> None:
     """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop copying ahead."""
     while not memory.fits(1, {}) and kernel.scratch_bytes > _MIN_SCRATCH_BYTES:
         kernel.scratch_bytes //= 2
-    for ring in rings:
-        if ring.stages > ring.held and not memory.fits(1, {}):
-            ring.stages = ring.held
+    for pipeline in pipelines:
+        if pipeline.stages > pipeline.held and not memory.fits(1, {}):
+            pipeline.stages = pipeline.held
 
 
 def is_persistent(kernel: KernelIR) -> bool:
-    """A grid that its loop strides over is sized to the card, usually at one block for each multiprocessor."""
+    """A grid that its loop strides over is sized to the GPU, usually at one block for each SM."""
     return any(isinstance(op, For) and isinstance(op.step.op, BlockCount) for op in kernel.body.walk())
 
 
@@ -125,7 +132,7 @@ def member_registers(kernel: KernelIR, blocks: int, producer_registers: int) -> 
 
 
 def _has_registers(kernel: KernelIR, blocks: int) -> bool:
-    """Whether a multiprocessor's registers suffice for so many blocks."""
+    """Whether an SM's registers suffice for so many blocks."""
     ops, has_producer = list(kernel.body.walk()), bool(pipelines_of(kernel, CopyKind.TMA))
     plain = REGISTER_FILE // (blocks * kernel.group.count)
     available = member_registers(kernel, blocks, PRODUCER_REGISTERS) if has_producer else plain

@@ -4,8 +4,8 @@
     b = stage(y); t = wgmma(b, ...); wait      =>     b = stage(y, place 0); ...
 
 It costs barriers, so it is done only for a kernel that would not fit otherwise. `insert_barriers` guards a place as it
-does any buffer. Rings that cp.async fills all share one place: each serves a loop with no other inside, and is drained
-at every way out of that.
+does any buffer. Pipelines that cp.async fills all share one place: each serves a loop with no other inside, and is
+drained at every way out of that.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ class _Place:
 def overlay_operands(kernel: KernelIR) -> None:
     if not kernel.thrift:
         return
-    for ring in pipelines_of(kernel, CopyKind.CP_ASYNC):
-        ring.place = "rings"
+    for pipeline in pipelines_of(kernel, CopyKind.CP_ASYNC):
+        pipeline.place = "pipelines"
     places: list[_Place] = []
     for stage, (start, end) in _lifetimes(kernel.body).items():
         free = [place for place in places if place.busy_until < start]

@@ -1,4 +1,4 @@
-"""Rotates a loop so that its vector work runs under the previous trip's last product.
+"""Rotates a loop so that its vector work runs under the previous iteration's last product.
 
     for j in range(n):                    if 0 < n:
         s = q @ k[j]                          s = q @ k[0];  p = f(s)
@@ -6,7 +6,8 @@
         acc += p @ v[j]                           s = q @ k[j];  acc += p @ v[j - 1];  p = f(s)
                                               acc += p @ v[n - 1]
 
-It applies when the last product's result feeds only the next trip, and not that trip's first product. Assumes layouts.
+It applies when the last product's result feeds only the next iteration, and not that iteration's first product. Assumes
+layouts.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def _find_tail(kernel: KernelIR, loop: For) -> list[Op] | None:
         return None
     if len(products) < 2 or not all(isinstance(op, Wgmma) and op in ops for op in products):
         return None
-    if any(isinstance(op, ConsumerWait) and op.ring.engine is not CopyKind.TMA for op in ops):
+    if any(isinstance(op, ConsumerWait) and op.pipeline.engine is not CopyKind.TMA for op in ops):
         return None
     users, last = loop.body.users(), products[-1]
     if users[last.result] != [jump] or not isinstance(last.a.type, PackedType) or last.acc is None:
@@ -66,11 +67,11 @@ def _find_tail(kernel: KernelIR, loop: For) -> list[Op] | None:
         return [*scaling, last]
     if not isinstance(acquire, ConsumerWait) or any(users[tile] != [last] for tile in acquire.results):
         return None
-    return [*scaling, *(op for op in ops if isinstance(op, PipelineOp) and op.ring is acquire.ring), last]
+    return [*scaling, *(op for op in ops if isinstance(op, PipelineOp) and op.pipeline is acquire.pipeline), last]
 
 
 def _light_scaling(scaling: list[Op], last: MmaAtom, ops: list[Op]) -> list[Op]:
-    """The arithmetic on the last product's sums, if the rest of what it reads is small enough to keep for a trip."""
+    """The arithmetic on the last product's sums, if the rest of what it reads is small enough to carry."""
     made = {op.result for op in scaling}
     read = {underlying(value) for op in scaling for value in op.operands()} - made
     kept = [value for value in read if value.is_distributed and (value.op in ops or value.op is None)]
@@ -117,7 +118,7 @@ class _Rotation:
         for op in filter(_is_free, reversed(self._head)):
             if any(op.result in user.operands() for user in self._tail):
                 self._tail.insert(0, op)
-        # What one trip's head hands to its tail, which now runs a trip later.
+        # What one iteration's head hands to its tail, which now runs an iteration later.
         inside = set(loop.body.defined()) - {value for op in self._tail for value in op.results}
         self._handed = list(dict.fromkeys(value for op in self._tail for value in op.operands() if value in inside))
         self._others = [slot for slot in range(len(jump.values)) if slot != self._slot]
@@ -126,12 +127,12 @@ class _Rotation:
         loop = self._loop
         with building(self._kernel, loop) as ops:
             second = self._second_count()
-        with building(self._kernel, loop) as naming:  # so that the first trip's formulas read as the others' do
+        with building(self._kernel, loop) as naming:  # so that the first iteration's formulas read as the others' do
             counter = build(Elementwise(COPY, (loop.start,), loop.counter.dtype))
             counter.name = loop.counter.name
         first = dict(zip(loop.body.parameters, (counter, *loop.initial), strict=True))
         head = Block([], [*naming, *(op.clone(first) for op in self._head)])
-        peeled = Scope("the first trip, but for its last product", head).at(loop)
+        peeled = Scope("the first iteration, but for its last product", head).at(loop)
         head.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
         rotated = self._rotated(second)
         peeled.set_results(value.like() for value in rotated.carried)
@@ -141,11 +142,11 @@ class _Rotation:
         ops += [peeled, rotated, *(op.clone(final) for op in self._tail)]
         results = rotated.results[: len(self._others)]
         results.insert(self._slot, final[self._last.result])
-        comment = "The loop is rotated: each trip's last product runs under the next trip's vector work."
+        comment = "The loop is rotated: each iteration's last product runs under the next iteration's vector work."
         replace_if_it_runs(self._kernel, loop, ops, results, comment)
 
     def _second_count(self) -> Value:
-        """The counter on the second trip. If that would overflow there is none, and the greatest integer says so."""
+        """The counter on the second iteration. If that would overflow there is none, as the greatest integer says."""
         loop, dtype = self._loop, self._loop.counter.dtype
         start, step, most = constant_of(loop.start), constant_of(loop.step), dtype.limits[1]
         assert step is not None
@@ -155,32 +156,32 @@ class _Rotation:
         second: Value = add(minimum(loop.start, most - step) if overflows else loop.start, loop.step)
         return second
 
-    def _carried_from(self, trip: dict[Value, Value]) -> tuple[Value, ...]:
+    def _carried_from(self, iteration: dict[Value, Value]) -> tuple[Value, ...]:
         values = [*(self._following[slot] for slot in self._others), *self._handed]
-        return tuple(trip.get(value, value) for value in values)
+        return tuple(iteration.get(value, value) for value in values)
 
     def _rotated(self, start: Value) -> For:
         loop = self._loop
         kept = [loop.counter, *(loop.carried[slot] for slot in self._others)]
-        trip = {value: value.like() for value in kept}
+        iteration = {value: value.like() for value in kept}
         previous = {value: value.like() for value in self._handed}
         for value, twin in previous.items():
             twin.name = f"last_{value.name}" if value.name and not value.is_distributed and value.layout else value.name
-        body = Block([*trip.values(), *previous.values()])
+        body = Block([*iteration.values(), *previous.values()])
         rotated = For(start, loop.stop, loop.step, (), body).at(loop)
         rotated.unroll = False
         rotated.set_results(value.like() for value in rotated.carried)
 
         tail = [op.clone(previous) for op in self._tail]
-        trip[loop.carried[self._slot]] = previous[self._last.result]
+        iteration[loop.carried[self._slot]] = previous[self._last.result]
         early, late = self._split_head()
         split = 1 + next(place for place, op in enumerate(early) if isinstance(op, MmaAtom))
-        body.ops = [op.clone(trip) for op in early[:split]] + tail + [op.clone(trip) for op in early[split:]]
+        body.ops = [op.clone(iteration) for op in early[:split]] + tail + [op.clone(iteration) for op in early[split:]]
         if isinstance(self._last, MmaAtom) and self._last.columns > _SHORT_PRODUCT_COLUMNS:
-            done = [trip[value] for value in self._following if value.op in early and _can_be_pinned(value)]
+            done = [iteration[value] for value in self._following if value.op in early and _can_be_pinned(value)]
             body.ops.append(SchedulingFence(tuple(done)).at(self._last))
-        body.ops += [op.clone(trip) for op in late]
-        body.ops.append(Jump(rotated, To.NEXT, self._carried_from(trip)).at(loop))
+        body.ops += [op.clone(iteration) for op in late]
+        body.ops.append(Jump(rotated, To.NEXT, self._carried_from(iteration)).at(loop))
         return rotated
 
     def _split_head(self) -> tuple[list[Op], list[Op]]:

@@ -34,14 +34,14 @@ def store_by_tma(kernel: KernelIR) -> None:
     # Nothing orders these stores for a release, or for another kind of access to the array.
     if any(op.orders_memory for op in kernel.body.walk()):
         return
-    outboxes: dict[SharedType, StoreBuffer] = {}
+    store_buffers: dict[SharedType, StoreBuffer] = {}
     for ops in touching.values():
         matrices = [_fragment_matrix(kernel, op) for op in ops]
         if matrices[0] is not None and len(set(matrices)) == 1:
             for op in ops:
                 assert isinstance(op, Store)
-                _send(kernel, op, *matrices[0], outboxes)
-    if outboxes:
+                _send(kernel, op, *matrices[0], store_buffers)
+    if store_buffers:
         remove_dead_code(kernel)
 
 
@@ -51,7 +51,7 @@ def finish_stores(kernel: KernelIR) -> None:
     if not any(isinstance(op, TmaStore) for op in ops):
         return
     for jump in [op for op in ops if isinstance(op, Jump) and op.target is None]:
-        finish = Intrinsic("kt::finish_sending", "tma_store", "shared memory must outlive the stores that read it")
+        finish = Intrinsic("kt::tma_store_wait_all", "tma_store", "shared memory must outlive the stores that read it")
         kernel.body.replace(jump, [finish.at(jump), jump])
 
 
@@ -89,7 +89,7 @@ def _fragment_matrix(kernel: KernelIR, op: Op) -> tuple[Layout, tuple[int, int]]
 
 
 def _send(
-    kernel: KernelIR, op: Store, layout: Layout, axes: tuple[int, int], outboxes: dict[SharedType, StoreBuffer]
+    kernel: KernelIR, op: Store, layout: Layout, axes: tuple[int, int], store_buffers: dict[SharedType, StoreBuffer]
 ) -> None:
     found = _before_exchange(op.tile)
     assert found is not None
@@ -98,5 +98,5 @@ def _send(
     box = SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns)
     map, index = describe_array(kernel, op.array, op.index, axes, FRAGMENT_ROWS, box)
     argument = kernel.parameters[op.array].argument
-    send = TmaStore(argument, map, index, found[0], layout, outboxes.setdefault(box, StoreBuffer(box)))
+    send = TmaStore(argument, map, index, found[0], layout, store_buffers.setdefault(box, StoreBuffer(box)))
     kernel.body.replace(op, [send.at(op)])

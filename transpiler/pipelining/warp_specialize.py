@@ -1,4 +1,4 @@
-"""Splits a kernel whose rings TMA fills into a producer and consumers. Assumes that stages have been counted.
+"""Splits a kernel whose pipelines TMA fills into a producer and consumers. Assumes that stages have been counted.
 
                                        if producer:                       else:
     for k in range(n):                     for k in range(n):                 for k in range(n):
@@ -7,7 +7,7 @@
         ...
 
 The producer is the backward slice of the copies, with all the control flow round them; scalars are computed in both
-roles. A ring's position lives outside every loop, so the producer runs on into the next trip of an outer one.
+roles. A pipeline's position lives outside every loop, so the producer runs on into the next iteration of an outer one.
 """
 
 from __future__ import annotations
@@ -52,8 +52,8 @@ class IsFirstThread(Expression):
 
 
 def warp_specialize(kernel: KernelIR) -> None:
-    rings = pipelines_of(kernel, CopyKind.TMA)
-    if not rings:
+    pipelines = pipelines_of(kernel, CopyKind.TMA)
+    if not pipelines:
         return
     body, end = kernel.body, kernel.body.ops[-1]
     leaving = [body.ops.pop(0)] if isinstance(body.ops[0], ExitIfIdleCta) else []  # before any set-up
@@ -68,41 +68,51 @@ def warp_specialize(kernel: KernelIR) -> None:
     maps = _describe_arrays(kernel, producer, pairing)
     claims = [op for op in producer.walk() if isinstance(op, ProducerAcquire)]
     for jump in [op for op in producer.walk() if isinstance(op, Jump) and op.target is None] if pairing else ():
-        producer.replace(jump, [*(Signal(ring, "drain").at(claims[0]) for ring in rings), jump])
+        producer.replace(jump, [*(Signal(pipeline, "producer_tail").at(claims[0]) for pipeline in pipelines), jump])
 
     start = end.clone({})
     start.statement = Statement(kernel.location)
     roles = _roles(kernel, producer, consumers, start)
     setup = [*pairing.ops] if pairing else []
-    for ring in rings:
-        declaration = DeclarePipeline(ring, pairing.paired if pairing else None).at(start)
-        declaration.statement = Statement(next(claim for claim in claims if claim.ring is ring).statement.location)
+    for pipeline in pipelines:
+        declaration = DeclarePipeline(pipeline, pairing.paired if pairing else None).at(start)
+        declaration.statement = Statement(
+            next(claim for claim in claims if claim.pipeline is pipeline).statement.location
+        )
         setup.append(declaration)
-    body.ops = [*leaving, *setup, _start_rings(maps, in_cluster=bool(pairing)).at(start), roles, Jump(None).at(start)]
+    body.ops = [
+        *leaving,
+        *setup,
+        _start_pipelines(maps, in_cluster=bool(pairing)).at(start),
+        roles,
+        Jump(None).at(start),
+    ]
     kernel.group = Group(kernel.group.count, first=WARPGROUP, barrier=1)
     kernel.threads = kernel.group.count + WARPGROUP
     remove_dead_code(kernel)
 
 
-def _start_rings(maps: tuple[Value, ...], *, in_cluster: bool) -> Op:
+def _start_pipelines(maps: tuple[Value, ...], *, in_cluster: bool) -> Op:
     if in_cluster:
-        return Intrinsic("kt::start_rings</*InCluster=*/true>", "tma_ring", "both blocks' barriers are set up", maps)
-    return Intrinsic("kt::start_rings", "tma_ring", "the barriers are set up before anyone uses them", maps)
+        return Intrinsic(
+            "kt::init_pipelines</*InCluster=*/true>", "tma_pipeline", "both blocks' barriers are set up", maps
+        )
+    return Intrinsic("kt::init_pipelines", "tma_pipeline", "the barriers are set up before anyone uses them", maps)
 
 
 def _is_producers(op: Op) -> bool:
-    return isinstance(op, ProducerAcquire | CopyTile) and op.ring.engine is CopyKind.TMA
+    return isinstance(op, ProducerAcquire | CopyTile) and op.pipeline.engine is CopyKind.TMA
 
 
 def _describe_arrays(kernel: KernelIR, producer: Block, pairing: multicast.Pairing | None) -> tuple[Value, ...]:
     maps = []
     for op in [op for op in producer.walk() if isinstance(op, CopyTile)]:
-        slot, shared = op.ring.slots[op.slot], pairing.shared.get(op) if pairing else None
+        slot, shared = op.pipeline.slots[op.slot], pairing.shared.get(op) if pairing else None
         is_one_box = slot.matrix[1] == slot.type.box_columns
         rows = tma_box_rows(slot.matrix[0], halved=shared is not None and is_one_box)
         assert rows is not None
         map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type)
-        producer.replace(op, [TmaLoad(op.ring, op.slot, map, index, rows, shared).at(op)])
+        producer.replace(op, [TmaLoad(op.pipeline, op.slot, map, index, rows, shared).at(op)])
         maps.append(map)
     return tuple(dict.fromkeys(maps))
 
@@ -120,9 +130,9 @@ def _roles(kernel: KernelIR, producer: Block, consumers: Block, origin: Op) -> W
     ).at(origin)
     if taken > given and kernel.group.count * blocks > WARPGROUP:  # else every thread has all that it can use
         roles.others.ops.insert(
-            0, Intrinsic(f"kt::release_registers<{given}>", "ptx/roles", "for the consumers").at(origin)
+            0, Intrinsic(f"kt::setmaxnreg_dec<{given}>", "ptx/roles", "for the consumers").at(origin)
         )
-        consumers.ops.insert(0, Intrinsic(f"kt::claim_registers<{taken}>", "ptx/roles", "from the producer").at(origin))
+        consumers.ops.insert(0, Intrinsic(f"kt::setmaxnreg_inc<{taken}>", "ptx/roles", "from the producer").at(origin))
     for block, region in ((producer, alone), (alone.otherwise, alone), (roles.others, roles), (consumers, roles)):
         _end_in(block, region)
     return roles

@@ -1,4 +1,4 @@
-"""The card's instructions on the bits of an integer. They apply to tiles too, element by element."""
+"""The GPU's instructions on the bits of an integer. They apply to tiles too, element by element."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def _type(function: str, shape: Any, dtype: Any, space: Space) -> BufferType:
     spelt = tuple(item if isinstance(item, int) else number for item, number in zip(items, numbers, strict=True))
     type = BufferType(as_element_dtype(dtype) or arguments.dtype(dtype), spelt, space)
     if type.size_bytes > _MAX_LOCAL_BYTES:
-        raise TileValueError(f"a {type} takes {type.size_bytes:,} bytes, which no card has", help="make it smaller")
+        raise TileValueError(f"a {type} takes {type.size_bytes:,} bytes, which no GPU has", help="make it smaller")
     return type
 
 

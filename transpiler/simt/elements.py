@@ -112,7 +112,7 @@ class ElementAccess(ThreadOp):
             if number is not None and spelt[axis].text == str(number):
                 spelt[axis] = cpp.binary(extent, "-", cpp.number(-int(number)))
             else:
-                spelt[axis] = cpp.call("kt::from_end", spelt[axis], extent, *self._excuse(out, axis))
+                spelt[axis] = cpp.call("kt::wrap_negative", spelt[axis], extent, *self._excuse(out, axis))
         return spelt
 
     def place(self, out: Emitter) -> cpp.Expr:

@@ -1,4 +1,4 @@
-"""How many blocks of a kernel fit on one multiprocessor, and which resource settles that."""
+"""How many blocks of a kernel fit on one SM, and which resource settles that."""
 
 from __future__ import annotations
 

@@ -138,9 +138,9 @@ def _on_resources(program: Program, options: Options, built: nvrtc.Output, fit: 
         missed = "wgmma" if Target(options.arch).has_wgmma else "mma.sync"
         if product.reason and product.tier != missed:
             yield Advice(product.line, f"This product missed `{missed}` and uses `{product.tier}`: {product.reason}.")
-    # A kernel with products hides latency by its pipeline, and is meant to fill a multiprocessor with few warps.
+    # A kernel with products hides latency by its pipeline, and is meant to fill an SM with few warps.
     if fit.percent < _LOW_OCCUPANCY_PERCENT and not program.products:
-        problem = f"Only {fit.warps} of {fit.most_warps} warps fit on a multiprocessor, because of {fit.limit}."
+        problem = f"Only {fit.warps} of {fit.most_warps} warps fit on an SM, because of {fit.limit}."
         yield Advice("", problem, "So few may not hide the latency of memory. Try smaller tiles.")
 
 

@@ -61,7 +61,7 @@ bool release_cluster_if_full() {
   return true;
 }
 
-// What each thread starts with, when the block has a multiprocessor's 65,536 registers to itself.
+// What each thread starts with, when the block has an SM's 65,536 registers to itself.
 int registers_at_launch() { return 65536 / ((threads_per_block() + 127) / 128 * 128) / 8 * 8; }
 
 int spare_registers() {
@@ -164,7 +164,7 @@ void set_registers(int count) {
   if (count < 24 || count > 256 || count % 8) fault("a thread cannot have %d registers", count);
   whole_warp("setmaxnreg", nullptr, nullptr);
   while (count - self->warp->registers > spare_registers()) {
-    sleep_among(self->block->register_claims, "claim_registers");
+    sleep_among(self->block->register_claims, "setmaxnreg_inc");
   }
   self->warp->registers = count;
   wake(self->block->register_claims);

@@ -56,10 +56,10 @@ int& my_committed() { return my_warpgroup().committed[warp_in_group()]; }
 void check_untouched(const Loan& loan) {
   for (int i = 0; i < loan.count; ++i) {
     if (loan.accumulator && loan.registers[i] != kInFlight) {
-      fault("register %d of a wgmma's accumulator was written before the wgmma_wait and the pin that follows it", i);
+      fault("register %d of a wgmma's accumulator was written before the wgmma_wait_group and the pin that follows it", i);
     }
     if (!loan.accumulator && loan.registers[i] != loan.values[i]) {
-      fault("a wgmma's A registers were written, or went out of scope, before the wgmma_wait");
+      fault("a wgmma's A registers were written, or went out of scope, before the wgmma_wait_group");
     }
   }
 }
@@ -156,9 +156,9 @@ void perform_commit(Warp&) {
 void finish_groups(int count) {
   Warpgroup& warpgroup = my_warpgroup();
   for (const int& committed : warpgroup.committed) {
-    while (committed < count) sleep_among(warpgroup.sleepers, "wgmma_wait, for the rest of its warpgroup to commit");
+    while (committed < count) sleep_among(warpgroup.sleepers, "wgmma_wait_group, for the rest of its warpgroup to commit");
   }
-  linger("wgmma_wait");
+  linger("wgmma_wait_group");
   Event work = 0;
   for (List<OperandRead>& reads : warpgroup.reads) {
     int done = 0;
@@ -203,8 +203,8 @@ void wgmma(Product product, void* acc, Operand a, Operand b, bool accumulate) {
 
 void wgmma_commit() { whole_warp("wgmma_commit", nullptr, perform_commit); }
 
-void wgmma_wait(int pending) {
-  whole_warp("wgmma_wait", nullptr, nullptr);
+void wgmma_wait_group(int pending) {
+  whole_warp("wgmma_wait_group", nullptr, nullptr);
   Lender& lender = my_lender();
   const int count = my_committed() - pending;
   if (count <= lender.finished) return;
@@ -237,7 +237,7 @@ void check_wgmma_finished() {
       fault("the thread exits with a wgmma in flight: it needs a commit and a wait");
     }
   }
-  if (my_lender().loans.size) fault("a wgmma's accumulator was never pinned after its wgmma_wait");
+  if (my_lender().loans.size) fault("a wgmma's accumulator was never pinned after its wgmma_wait_group");
 }
 
 }  // namespace kt::host

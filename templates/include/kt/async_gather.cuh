@@ -1,6 +1,6 @@
-// Gathering a tile into a stage of a ring.
+// Gathering a tile into a stage of a pipeline.
 #pragma once
-#include "kt/async_ring.cuh"
+#include "kt/cp_async_pipeline.cuh"
 #include "kt/places.cuh"
 
 namespace kt {

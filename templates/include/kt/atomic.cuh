@@ -1,4 +1,4 @@
-// One thread's atomic operations. Those that the card lacks are loops round a compare-and-exchange.
+// One thread's atomic operations. Those that the GPU lacks are loops round a compare-and-exchange.
 #pragma once
 #include "kt/ptx/atomic.cuh"
 

@@ -8,7 +8,7 @@ namespace kt {
 // The place along an axis that an index stands for.
 template <class Int, class Extent>
 KT_DEVICE auto place_along(Int index, Extent extent) {
-  if constexpr (Int(-1) < Int(1)) return from_end(index, extent);
+  if constexpr (Int(-1) < Int(1)) return wrap_negative(index, extent);
   else return index;
 }
 
@@ -26,7 +26,7 @@ KT_DEVICE void check_range(Int index, Extent extent, Where site) {
   if (!is_in_range(index, extent)) stop_at_index(index, extent, site);
 }
 
-// The counter on the last trip of a loop that makes one at least.
+// The counter on the last iteration of a loop that makes one at least.
 KT_DEVICE int last_count(int start, int stop, int step) {
   const unsigned length = step > 0 ? unsigned(stop) - start : unsigned(start) - stop;
   return start + (length - 1) / (step > 0 ? step : 0u - step) * step;

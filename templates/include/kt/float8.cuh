@@ -6,7 +6,7 @@
 
 namespace kt {
 
-// What cvt.rn.satfinite does, for cards that lack it.
+// What cvt.rn.satfinite does, for GPUs that lack it.
 template <int FractionBits, int Bias, unsigned Largest>
 KT_DEVICE unsigned char round_to_float8(float x) {
   constexpr int kDropped = 23 - FractionBits;

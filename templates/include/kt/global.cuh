@@ -9,7 +9,7 @@ namespace kt {
 // What the caller promises about an array's strides.
 struct Strided {  // nothing
   static constexpr int kUnitAxis = -1;
-  static constexpr bool kWholeVectors = false;
+  static constexpr bool kAligned16 = false;
 };
 template <int Axis>
 struct Contiguous : Strided {  // the stride of `Axis` is 1
@@ -18,8 +18,8 @@ struct Contiguous : Strided {  // the stride of `Axis` is 1
 template <int Axis>
 struct Aligned : Contiguous<Axis> {};  // and the pointer and the other strides are multiples of 16 bytes
 template <int Axis>
-struct WholeVectors : Aligned<Axis> {  // and so is the extent of `Axis`
-  static constexpr bool kWholeVectors = true;
+struct Aligned16 : Aligned<Axis> {  // and so is the extent of `Axis`
+  static constexpr bool kAligned16 = true;
 };
 
 template <class T> struct Pointee { using Element = T; using Pointer = T*; static constexpr bool kReadOnly = false; };
@@ -38,7 +38,7 @@ struct Global {
   using Element = typename Pointee<T>::Element;
   using Extent = Size;
   static constexpr int kRank = Rank, kUnitAxis = Promise::kUnitAxis;
-  static constexpr bool kWholeVectors = Promise::kWholeVectors;
+  static constexpr bool kAligned16 = Promise::kAligned16;
 
   typename Pointee<T>::Pointer data;
   Index<Rank, Extent> shape;

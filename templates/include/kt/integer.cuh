@@ -71,7 +71,7 @@ KT_DEVICE Int integer_pow(Int base, Int exponent) {
 
 // A subscript, of which a negative one counts from the end.
 template <class Int>
-KT_DEVICE Int from_end(Int index, Int extent) { return index < 0 ? index + extent : index; }
+KT_DEVICE Int wrap_negative(Int index, Int extent) { return index < 0 ? index + extent : index; }
 
 // A count that is negative, or not less than the width, shifts every bit out.
 template <class Int>

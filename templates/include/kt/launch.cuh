@@ -1,4 +1,4 @@
-// The host's side of an exported kernel: its grid, the card that it needs, and the launch.
+// The host's side of an exported kernel: its grid, the GPU that it needs, and the launch.
 #pragma once
 #include <cuda_runtime.h>
 
@@ -55,7 +55,7 @@ cudaError_t pass(Global<T, Rank, Promise, Offset, Size>& parameter, const Array<
   return cudaSuccess;
 }
 
-// The current card's compute capability times ten, or 0 after an error, which a launch then reports.
+// The current GPU's compute capability times ten, or 0 after an error, which a launch then reports.
 inline int card_arch() {
   int device = 0, major = 0, minor = 0;
   if (cudaGetDevice(&device) || cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device) ||
@@ -73,14 +73,14 @@ class Variant {
   constexpr Variant(void (*kernel)(Parameters...), dim3 block, int shared_bytes, unsigned cluster = 1)
       : kernel_(kernel), block_(block), shared_bytes_(shared_bytes), cluster_(cluster) {}
 
-  // Whether the current card has the shared memory, and the program has the kernel's code for that card.
+  // Whether the current GPU has the shared memory, and the program has the kernel's code for that GPU.
   bool runs_here() { return examine() == cudaSuccess; }
 
   template <class... Arguments>
   cudaError_t launch(Grid grid, cudaStream_t stream, const Arguments&... arguments) {
     cudaError_t error = examine();
     if (error != cudaSuccess) {
-      return refuse("no variant runs on this card, or none was compiled for it: check nvcc's -arch", error);
+      return refuse("no variant runs on this GPU, or none was compiled for it: check nvcc's -arch", error);
     }
     const auto keep = [&](cudaError_t status) { error = error == cudaSuccess ? status : error; };
     if (shared_bytes_ > 48 * 1024) {
@@ -114,7 +114,7 @@ class Variant {
     if (runs_on_ & bit) return cudaSuccess;
     if (lacks_code_on_ & bit) return cudaErrorNoKernelImageForDevice;
 
-    // First, since a smaller card asks this at every launch, and it loads no code.
+    // First, since a smaller GPU asks this at every launch, and it loads no code.
     const auto opt_in = cudaDevAttrMaxSharedMemoryPerBlockOptin;
     if (const cudaError_t error = cudaDeviceGetAttribute(&shared_limit, opt_in, device)) return error;
     if (shared_bytes_ > shared_limit) return cudaErrorLaunchOutOfResources;

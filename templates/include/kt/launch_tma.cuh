@@ -66,7 +66,7 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
   };
   CUresult result = attempt();
   if (int device; result == CUDA_ERROR_INVALID_CONTEXT && !cudaGetDevice(&device) && !cudaSetDevice(device)) {
-    result = attempt();  // this thread had not used the card before
+    result = attempt();  // this thread had not used the GPU before
   }
   if (result != CUDA_SUCCESS) return refuse("the driver refused a tensor map");
   std::memcpy(&parameter, &map, sizeof(map));

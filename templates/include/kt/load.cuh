@@ -17,7 +17,7 @@ KT_DEVICE Tile<T, L> load(Threads group, const Array& array, TileIndex<Array> in
   } else {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) {
-      if constexpr (Array::kWholeVectors) {
+      if constexpr (Array::kAligned16) {
         runs.set(i, [&](int) { return padding; });
         if (window.has(i)) runs[i] = array.template read<Run>(window.address(i));
       } else {

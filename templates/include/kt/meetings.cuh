@@ -155,7 +155,7 @@ KT_MEETING unsigned meet(Meetings& past, MeetingPlace here, unsigned mask, bool 
 
 KT_DEVICE unsigned meet(Meetings& past, MeetingPlace here) { return meet(past, here, kAllLanes, false); }
 
-// For a kernel with no like operations and no trips to tell apart, where the earliest lanes can always go first.
+// For a kernel with no like operations and no iterations to tell apart, where the earliest lanes can always go first.
 KT_MEETING unsigned meet(int order) {
   while (!match_all(order)) {
     int earliest = order;

@@ -1,4 +1,4 @@
-// A grid whose first blocks, one on each multiprocessor, do the work of all its blocks in turn.
+// A grid whose first blocks, one on each SM, do the work of all its blocks in turn.
 #pragma once
 #include "kt/ptx/schedule.cuh"
 #include "kt/ptx/thread.cuh"
@@ -22,8 +22,8 @@ KT_DEVICE int block_index(int number) {
 }
 
 // Even, so that the two blocks of a cluster both work or both exit.
-KT_DEVICE int worker_count() { return multiprocessor_count() < 2 ? 2 : multiprocessor_count() / 2 * 2; }
+KT_DEVICE int worker_count() { return sm_count() < 2 ? 2 : sm_count() / 2 * 2; }
 
-KT_DEVICE bool is_spare_block() { return block_number(blockIdx.x) >= worker_count(); }
+KT_DEVICE bool is_idle_cta() { return block_number(blockIdx.x) >= worker_count(); }
 
 }  // namespace kt

@@ -25,7 +25,7 @@ struct Places {
       for (int i = 0; i < L::kRegisters; i += Run) {
         const auto first = place_of(i);
         all &= first.index[Array::kUnitAxis] % Run == 0;
-        if constexpr (!Array::kWholeVectors) all &= has(i) == has(i + Run - 1);
+        if constexpr (!Array::kAligned16) all &= has(i) == has(i + Run - 1);
         #pragma unroll
         for (int k = 1; k < Run; ++k) {
           const auto next = place_of(i + k);

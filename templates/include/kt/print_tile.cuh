@@ -1,6 +1,6 @@
 // Printing a tile as nested lists.
 #pragma once
-#include "kt/exchange.cuh"
+#include "kt/convert_layout.cuh"
 #include "kt/print.cuh"
 
 namespace kt {

@@ -1,6 +1,6 @@
 // Any regular part of a tile, through shared memory.
 #pragma once
-#include "kt/exchange.cuh"
+#include "kt/convert_layout.cuh"
 
 namespace kt {
 

@@ -67,7 +67,7 @@ KT_DEVICE Index<3> position(int thread, int i) { return {L::plane(thread, i), L:
 // Writes a tile from registers, `Run` to an access. Its padding becomes zeros, so that it adds nothing to a product.
 // A tile of fewer than 8 rows may be written `Repeats` times, to fill as many.
 template <class L, int Run, int Repeats = 1, class Threads, class Shared>
-KT_DEVICE void stage(Threads group, Shared& to, const Tile<typename Shared::Element, L>& tile) {
+KT_DEVICE void store_to_smem(Threads group, Shared& to, const Tile<typename Shared::Element, L>& tile) {
   using T = typename Shared::Element;
   if (group.thread & L::kCopies) return;
   #pragma unroll
@@ -82,7 +82,7 @@ KT_DEVICE void stage(Threads group, Shared& to, const Tile<typename Shared::Elem
 }
 
 template <class L, int Run, class Threads, class Shared, class T = typename Shared::Element>
-KT_DEVICE Tile<T, L> unstage(Threads group, const Shared& from) {
+KT_DEVICE Tile<T, L> load_from_smem(Threads group, const Shared& from) {
   Tile<T, L> tile = {};
   #pragma unroll
   for (int i = 0; i < L::kRegisters; i += Run) {

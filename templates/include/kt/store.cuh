@@ -15,7 +15,7 @@ KT_DEVICE void store(Threads group, const Array& array, TileIndex<Array> index,
   if (window.is_interior) {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) array.write(window.address(i), runs[i]);
-  } else if constexpr (Array::kWholeVectors) {
+  } else if constexpr (Array::kAligned16) {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) {
       if (window.has(i)) array.write(window.address(i), runs[i]);

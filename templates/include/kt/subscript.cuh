@@ -24,7 +24,7 @@ using Pointer = typename FirstRow<Array>::Type;
 
 // Python's subscripts count from the end when they are negative.
 template <class Int, class Extent>
-KT_DEVICE auto from_end(Int index, Extent extent, bool is_excused = false) {
+KT_DEVICE auto wrap_negative(Int index, Extent extent, bool is_excused = false) {
   return !is_excused && index < 0 ? index + extent : index;
 }
 

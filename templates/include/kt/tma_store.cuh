@@ -9,7 +9,7 @@ namespace kt {
 
 // A warp fills one box of 16 rows while the copy engine reads its others.
 template <class Box, int Warps, int Boxes>
-struct Outbox {
+struct StoreBuffer {
   Box boxes[Warps][Boxes];
 };
 
@@ -37,8 +37,8 @@ KT_DEVICE void fill_box(Box& box, const T* values, int lane) {
 
 // Starts storing the tile at `index`. What lies outside the array is skipped.
 template <class L, int Rows, int Columns, class Threads, int Rank, class T, int N, class Box, int Warps, int Boxes>
-KT_DEVICE void send(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
-                    Outbox<Box, Warps, Boxes>& outbox) {
+KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
+                    StoreBuffer<Box, Warps, Boxes>& store_buffer) {
   const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
   const int lane = group.thread % 32, first = group.warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
@@ -50,7 +50,7 @@ KT_DEVICE void send(Threads group, const TensorMap& map, Index<Rank> index, cons
   #pragma unroll
   for (int count = 0; count < 2 * N / Box::kColumns; ++count) {
     const int i = count * Box::kColumns / 2, row = L::row(first, i), col = L::col(first, i);
-    Box& box = outbox.boxes[group.warp][count % Boxes];
+    Box& box = store_buffer.boxes[group.warp][count % Boxes];
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
     if (lane == 0 && count >= Boxes) tma_store_wait<Boxes - 1>();
     sync_warp();
@@ -64,7 +64,7 @@ KT_DEVICE void send(Threads group, const TensorMap& map, Index<Rank> index, cons
   }
 }
 
-KT_DEVICE void finish_sending() {
+KT_DEVICE void tma_store_wait_all() {
   if (threadIdx.x % 32 == 0) tma_store_wait<0>();
 }
 

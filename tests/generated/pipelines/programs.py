@@ -19,8 +19,8 @@ from generated.tiles.programs import Buffer, Program
 from generated.tiles.tiles import Undecided
 from support import poisoned
 
-TILES = 9  # along the axis of an array that loops step through; more than any ring has stages
-MAX_BLOCKS = 6  # the CPU back end has four multiprocessors
+TILES = 9  # along the axis of an array that loops step through; more than any pipeline has stages
+MAX_BLOCKS = 6  # the CPU back end has four SMs
 _ZERO = "padding_mode=kt.PaddingMode.ZERO"
 _DISTURBANCES = ("jump", "return", "search", "store", "rewrite", "peek", "table", "reload", "overwrite", "atomic")
 _OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output", "cursor")
@@ -349,17 +349,21 @@ class Writer:
 
 
 def launches(seed):
-    """Return launches of one program, with its expected results for each. They differ in their grids and trips."""
+    """Return launches of one program, with its expected results for each. They differ in their grids and iterations."""
     for attempt in itertools.count():
         random = Random(f"{seed}/{attempt}")
         writer = Writer(random)
         program = writer.program()
-        trips = [(TILES - 1, 2), (random.randrange(2, 5), MAX_BLOCKS), (random.randrange(2), random.randrange(1, 6))]
+        iterations = [
+            (TILES - 1, 2),
+            (random.randrange(2, 5), MAX_BLOCKS),
+            (random.randrange(2), random.randrange(1, 6)),
+        ]
         programs = [
             dataclasses.replace(
                 program, arguments=program.arguments | {"n": n, "first": first}, grid=writer.grid(blocks)
             )
-            for first, (n, blocks) in zip(random.sample(range(3), 3), trips)
+            for first, (n, blocks) in zip(random.sample(range(3), 3), iterations)
         ]
         with contextlib.suppress(Undecided):  # some sum is too large to be exact
             return [(each, each.expected()) for each in programs]

@@ -120,7 +120,7 @@ void mma_sync(double* acc, double a, double b);
 void wgmma(Product product, void* acc, Operand a, Operand b, bool accumulate);
 void wgmma_fence();
 void wgmma_commit();
-void wgmma_wait(int pending);
+void wgmma_wait_group(int pending);
 void pin(void* registers, int count);
 
 }  // namespace kt::host

@@ -7,9 +7,9 @@ namespace kt {
 using host::elect_one;
 
 template <int Registers>
-KT_DEVICE void release_registers() { host::set_registers(Registers); }
+KT_DEVICE void setmaxnreg_dec() { host::set_registers(Registers); }
 
 template <int Registers>
-KT_DEVICE void claim_registers() { host::set_registers(Registers); }
+KT_DEVICE void setmaxnreg_inc() { host::set_registers(Registers); }
 
 }  // namespace kt

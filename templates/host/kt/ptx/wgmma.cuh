@@ -13,7 +13,7 @@ KT_DEVICE void wgmma_fence() {
 }
 
 template <int Pending>
-KT_DEVICE void wgmma_wait() { host::wgmma_wait(Pending); }
+KT_DEVICE void wgmma_wait_group() { host::wgmma_wait_group(Pending); }
 
 template <int Count, class Register>
 KT_DEVICE void pin(Register* registers) {

@@ -1,6 +1,6 @@
 // What every kt header builds on.
 //
-// An `asm` that is not volatile must have no operand that it both reads and writes. For cards before sm_100, NVRTC
+// An `asm` that is not volatile must have no operand that it both reads and writes. For GPUs before sm_100, NVRTC
 // 13.0 to 13.5 may copy it into the arms of a branch and lose that operand's value.
 #pragma once
 

@@ -14,9 +14,9 @@ KT_DEVICE bool elect_one() {
 // A whole warpgroup lowers or raises its registers a thread to a multiple of 8, from 24 to 256. A claim waits until
 // the block's other warpgroups have released enough.
 template <int Registers>
-KT_DEVICE void release_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers)); }
+KT_DEVICE void setmaxnreg_dec() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers)); }
 
 template <int Registers>
-KT_DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers)); }
+KT_DEVICE void setmaxnreg_inc() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers)); }
 
 }  // namespace kt

@@ -4,7 +4,7 @@
 
 namespace kt {
 
-KT_DEVICE int multiprocessor_count() {
+KT_DEVICE int sm_count() {
   int count;
   asm("mov.u32 %0, %%nsmid;" : "=r"(count));
   return count;

@@ -2,7 +2,7 @@
 //
 //   pin(acc);  wgmma_fence();  wgmma_m64n...(acc, a, b, accumulate); ...  wgmma_commit();
 //   ...
-//   wgmma_wait<0>();  pin(acc);
+//   wgmma_wait_group<0>();  pin(acc);
 //
 // From the first product until its wait, nothing else may touch the accumulator, nor change A's registers or the
 // operands in shared memory. Warp w holds rows 16 * w to 16 * w + 15. With group = lane / 4 and slot = lane % 4:
@@ -23,7 +23,7 @@ KT_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" 
 
 // Waits for all groups but the latest `Pending`.
 template <int Pending>
-KT_DEVICE void wgmma_wait() {
+KT_DEVICE void wgmma_wait_group() {
 #if __CUDACC_VER_MAJOR__ == 12
   // This becomes a NOP. ptxas 12.8 and 12.9 put one between fence_async_proxy and a wait, and can crash in doing so.
   asm volatile("bar.warp.sync -1;" ::: "memory");

@@ -1,4 +1,4 @@
-// A ring of stages in shared memory that all threads fill by cp.async, some trips before they are used.
+// A pipeline of stages in shared memory that all threads fill by cp.async, some iterations before they are used.
 #pragma once
 #include "kt/ptx/cp_async.cuh"
 #include "kt/ptx/proxy_fence.cuh"
@@ -8,23 +8,23 @@
 namespace kt {
 
 template <class Stage, int Stages>
-struct AsyncStages {
+struct CpAsyncStages {
   Stage stages[Stages];
 };
 
-// Each trip waits for one stage and commits one, even an empty one; `Ahead` are committed before the first.
+// Each iteration waits for one stage and commits one, even an empty one; `Ahead` are committed before the first.
 template <int Ahead, class Stage, int Stages>
-struct AsyncRing {
+struct CpAsyncPipeline {
   Stage* stages;
   int filling = Stages - 1, reading = Stages - 1;
 
-  KT_DEVICE void claim() { filling = filling + 1 == Stages ? 0 : filling + 1; }
-  KT_DEVICE Stage& claimed() const { return stages[filling]; }
-  KT_DEVICE void commit() const { cp_async_commit(); }
+  KT_DEVICE void producer_acquire() { filling = filling + 1 == Stages ? 0 : filling + 1; }
+  KT_DEVICE Stage& producer_stage() const { return stages[filling]; }
+  KT_DEVICE void producer_commit() const { cp_async_commit(); }
 
-  // The barrier also says that every thread is done with the stage that is claimed next.
+  // The barrier also says that every thread is done with the stage that is filled next.
   template <bool ForWgmma = false, class Threads>
-  KT_DEVICE const Stage& wait(Threads group) {
+  KT_DEVICE const Stage& consumer_wait(Threads group) {
     cp_async_wait<Ahead ? Ahead - 1 : 0>();
     if constexpr (ForWgmma) fence_async_proxy();
     group.sync();
@@ -33,14 +33,14 @@ struct AsyncRing {
   }
 
   template <class Threads>
-  KT_DEVICE void drain(Threads group) const {
+  KT_DEVICE void producer_tail(Threads group) const {
     cp_async_wait<0>();
     group.sync();
   }
 };
 
 template <int Ahead, class Stage, int Stages>
-KT_DEVICE AsyncRing<Ahead, Stage, Stages> async_ring(AsyncStages<Stage, Stages>& storage) { return {storage.stages}; }
+KT_DEVICE CpAsyncPipeline<Ahead, Stage, Stages> cp_async_pipeline(CpAsyncStages<Stage, Stages>& storage) { return {storage.stages}; }
 
 // Where register i's element goes, if the axes `Rows` and `Columns` of its tile are those of the shared one.
 template <class L, int Rows, int Columns, class Shared>
@@ -65,7 +65,7 @@ KT_DEVICE void copy_async(Threads group, Shared& to, const Array& array, Index<L
   for (int i = 0; i < L::kRegisters; i += kRun) {
     if (!is_element<L>(group.thread, i)) continue;
     const int left = window.room[Columns] - coordinates<L>(0, i)[Columns];
-    const int count = !window.has(i) ? 0 : Array::kWholeVectors || left > kRun ? kRun : left;
+    const int count = !window.has(i) ? 0 : Array::kAligned16 || left > kRun ? kRun : left;
     void* const run = destination<L, Rows, Columns>(to, group.thread, i);
     if (count == 0 || count == kRun) {
       cp_async(run, count ? window.address(i) : array.data, count * kBytes);

@@ -38,11 +38,11 @@ KT_DEVICE Descriptor describe(const Operand& operand, Index<2> mine, Index<2> mo
 }
 
 // What a product adds to: nothing, sums that threads have written, or those of a product that may still be running.
-enum class Onto { Zero, Written, Running };
+enum class ScaleD { Zero, One, OneInFlight };
 
-// Starts sums += a @ b, or sums = a @ b. Until `wait_for_products`, nothing else may touch the sums or the operands.
-template <class L, class Instruction, int K, Onto Start = Onto::Written, class Threads, class Sum, int N, class A, class B>
-KT_DEVICE void start_product(Threads group, Registers<Sum, N>& sums, A&& a, const B& b) {
+// Starts sums += a @ b, or sums = a @ b. Until `wgmma_wait`, nothing else may touch the sums or the operands.
+template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, class Threads, class Sum, int N, class A, class B>
+KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& sums, A&& a, const B& b) {
   using Left = typename Plain<A>::Type;
   constexpr int kStep = 32 / sizeof(typename B::Element);
   constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
@@ -51,12 +51,12 @@ KT_DEVICE void start_product(Threads group, Registers<Sum, N>& sums, A&& a, cons
   if constexpr (is_in_registers<Left>) pin(a.words);
   #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
-    if constexpr (Start == Onto::Written) pin<Instruction::kColumns / 2>(&sums[block * kBlockRegisters]);
+    if constexpr (Start == ScaleD::One) pin<Instruction::kColumns / 2>(&sums[block * kBlockRegisters]);
   }
   wgmma_fence();
   #pragma unroll
   for (int k = 0; k < K; k += kStep) {
-    const bool accumulate = Start != Onto::Zero || k > 0;
+    const bool accumulate = Start != ScaleD::Zero || k > 0;
     const Descriptor right = describe<false>(b, {0, col}, {k, 0});
     #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
@@ -95,28 +95,28 @@ KT_DEVICE void pin_tile(FirstColumns<Used, Held, Sum, N> part) {
 
 // Keeps the compiler from moving uses of these registers past this point, into a stretch where products are running.
 template <class... Tiles>
-KT_DEVICE void settle(Tiles&&... tiles) { (pin_tile(tiles), ...); }
+KT_DEVICE void fence_accumulator(Tiles&&... tiles) { (pin_tile(tiles), ...); }
 
 // Readies sums for a loop of products. Were a load to write their registers itself, ptxas might serialise the loop.
 template <class Sum, int N>
-KT_DEVICE void start_from(Registers<Sum, N>& sums) {
+KT_DEVICE void init_accumulator(Registers<Sum, N>& sums) {
   #pragma unroll
   for (int i = 0; i < N; ++i) sums[i] = bit_cast<Sum>(copy_register(bit_cast<unsigned>(sums[i])));
-  settle(sums);
+  fence_accumulator(sums);
 }
 
 // Finishes computing `tiles` before going on. Within a basic block ptxas would move the next wait up, before that work.
 template <class... Tiles>
-KT_DEVICE void finish_first(Tiles... tiles) {
-  settle(tiles...);
+KT_DEVICE void fence_operands(Tiles... tiles) {
+  fence_accumulator(tiles...);
   end_basic_block();
 }
 
 // Waits for all products but the latest `Pending`. `tiles` are the registers that those were using.
 template <int Pending, class... Tiles>
-KT_DEVICE void wait_for_products(Tiles&&... tiles) {
-  wgmma_wait<Pending>();
-  settle(tiles...);
+KT_DEVICE void wgmma_wait(Tiles&&... tiles) {
+  wgmma_wait_group<Pending>();
+  fence_accumulator(tiles...);
 }
 
 }  // namespace kt

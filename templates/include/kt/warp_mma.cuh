@@ -16,7 +16,7 @@ struct WarpTile {
 // sums += a @ b. An operand in shared memory that is not contiguous along K must have a 16-bit type.
 // With `Promote` the sums never enter the tensor cores, which on Ada keep only 13 bits of them for 8-bit floats.
 template <class L, class W, int K, bool Promote = false, class Threads, class Sum, int N, class A, class B>
-KT_DEVICE void warp_product(Threads group, Registers<Sum, N>& sums, const A& a, const B& b) {
+KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& sums, const A& a, const B& b) {
   constexpr int kHalf = 16 / sizeof(typename B::Element);  // of one instruction's depth
   constexpr int kBlockRegisters = 4 * W::kColumnBlocks;
   const Index<3> warp = position<L>(group.thread & ~31, 0);

@@ -40,7 +40,7 @@ KT_DEVICE unsigned offset_in(Index<Rank> at, Ints... first) {
 
 // Returns the tile in the layout `To`. `Staged` says where each element lies on the way.
 template <class From, class To, class Staged, class Threads, class Part, class T, unsigned Room>
-KT_DEVICE Tile<T, To> exchange(Threads group, const Part& tile, T (&buffer)[Room]) {
+KT_DEVICE Tile<T, To> convert_layout(Threads group, const Part& tile, T (&buffer)[Room]) {
   // Offsets are linear in the bits of thread and register, so the two parts combine by XOR.
   const unsigned writer = offset_in<Staged>(coordinates<From>(group.thread, 0));
   const unsigned reader = offset_in<Staged>(coordinates<To>(group.thread, 0));

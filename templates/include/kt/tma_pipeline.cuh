@@ -1,7 +1,7 @@
-// A ring of stages in shared memory that one producer thread fills by TMA, while the consumer warps use them.
+// A pipeline of stages in shared memory that one producer thread fills by TMA, while the consumer warps use them.
 //
 // Each stage has two barriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every consumer
-// warp has released it. Both sides go round the ring in order, and flip their phase at each lap:
+// warp has released it. Both sides go round the pipeline in order, and flip their phase at each lap:
 //
 //   producer   wait empty[s]  ->  expect the bytes on full[s]  ->  start the loads
 //   consumer   wait full[s]   ->  use the tiles                ->  arrive on empty[s]
@@ -38,10 +38,10 @@ struct LoadBox {
 };
 
 template <int Bytes, int Warps, class Stage, int Stages>
-struct TmaRing {
+struct TmaPipeline {
   TmaStages<Stage, Stages>& shared;
   const bool paired;
-  unsigned stage = Stages - 1, phase = 1;  // of the last one claimed or waited for
+  unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
   bool holds_previous = false, holds_last = false;
 
   KT_DEVICE void advance() {
@@ -50,17 +50,17 @@ struct TmaRing {
 
   // For the producer
 
-  KT_DEVICE void claim() {
+  KT_DEVICE void producer_acquire() {
     advance();
     shared.empty[stage].wait(phase ^ 1);
     shared.full[stage].arrive_expecting(Bytes);
   }
 
-  KT_DEVICE Stage& claimed() const { return shared.stages[stage]; }
+  KT_DEVICE Stage& producer_stage() const { return shared.stages[stage]; }
 
   // Loads a tile box by box. If the neighbour wants the `same` one, each block loads every other box for both.
   template <int Rows, int Columns, int BoxRows = Rows, class Shared, int Rank>
-  KT_DEVICE void fetch(Shared& to, const TensorMap& map, Index<Rank> index, bool same = false) {
+  KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool same = false) {
     constexpr int kDown = Rows / BoxRows, kBoxes = kDown * (Columns / Shared::kBoxColumns);
     const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
     const bool shares = paired && same;
@@ -68,13 +68,13 @@ struct TmaRing {
     for (int box = 0; box < kBoxes; ++box) {
       const int row = box % kDown * BoxRows, col = box / kDown * Shared::kBoxColumns;
       if (shares && box % 2 != cluster_rank()) continue;
-      const LoadBox load{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], shares};
-      with_corner(load, index, first_col + col, first_row + row);
+      const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], shares};
+      with_corner(copy, index, first_col + col, first_row + row);
     }
   }
 
   // A block may not exit while its neighbour can still signal its barriers.
-  KT_DEVICE void drain() {
+  KT_DEVICE void producer_tail() {
     for (int left = paired ? Stages : 0; left > 0; --left) {
       advance();
       shared.empty[stage].wait(phase ^ 1);
@@ -83,7 +83,7 @@ struct TmaRing {
 
   // For the consumers
 
-  KT_DEVICE const Stage& wait() {
+  KT_DEVICE const Stage& consumer_wait() {
     advance();
     holds_previous = holds_last, holds_last = true;
     shared.full[stage].wait(phase);
@@ -91,13 +91,13 @@ struct TmaRing {
   }
 
   // Releases the stage before the last one waited for, if that is still held.
-  KT_DEVICE void release_previous() {
+  KT_DEVICE void consumer_release_previous() {
     if (holds_previous) signal_empty(stage == 0 ? Stages - 1 : stage - 1);
     holds_previous = false;
   }
 
   // Releases the last stage waited for, if that is still held.
-  KT_DEVICE void release() {
+  KT_DEVICE void consumer_release() {
     if (holds_last) signal_empty(stage);
     holds_last = false;
   }
@@ -110,9 +110,9 @@ struct TmaRing {
   }
 };
 
-// Every thread makes its rings, and then calls start_rings. `Bytes` arrive for each stage, and `Warps` release it.
+// Every thread makes its pipelines, and then calls init_pipelines. `Bytes` arrive for each stage, and `Warps` release it.
 template <int Bytes, int Warps, class Stage, int Stages>
-KT_DEVICE TmaRing<Bytes, Warps, Stage, Stages> tma_ring(TmaStages<Stage, Stages>& shared, bool paired = false) {
+KT_DEVICE TmaPipeline<Bytes, Warps, Stage, Stages> tma_pipeline(TmaStages<Stage, Stages>& shared, bool paired = false) {
   if (is_producer()) {
     for (int stage = 0; stage < Stages; ++stage) {
       shared.full[stage].init(1);
@@ -123,7 +123,7 @@ KT_DEVICE TmaRing<Bytes, Warps, Stage, Stages> tma_ring(TmaStages<Stage, Stages>
 }
 
 template <bool InCluster = false, class... Maps>
-KT_DEVICE void start_rings(const Maps&... maps) {
+KT_DEVICE void init_pipelines(const Maps&... maps) {
   if (is_producer()) {
     (prefetch_tensor_map(maps), ...);
     publish_mbarriers();
@@ -131,11 +131,11 @@ KT_DEVICE void start_rings(const Maps&... maps) {
   InCluster ? sync_cluster() : sync_block();
 }
 
-KT_DEVICE bool has_neighbour_in_step() { return cluster_size() == 2; }
+KT_DEVICE bool peer_has_same_trip_count() { return cluster_size() == 2; }
 
 // Whether the neighbour's `range(theirs, stop, step)` is as long as this block's `range(mine, stop, step)`.
 template <class Int>
-KT_DEVICE bool has_neighbour_in_step(Int mine, Int theirs, Int stop, Int step) {
+KT_DEVICE bool peer_has_same_trip_count(Int mine, Int theirs, Int stop, Int step) {
   if (cluster_size() != 2 || step <= 0 || mine < 0 || theirs < 0 || mine >= stop || theirs >= stop) return false;
   return (stop - 1 - mine) / step == (stop - 1 - theirs) / step;
 }

@@ -1,4 +1,4 @@
-// A matrix product by fused multiply-adds: for any shape and dtype, on any card.
+// A matrix product by fused multiply-adds: for any shape and dtype, on any GPU.
 #pragma once
 #include "kt/math.cuh"
 #include "kt/shared_tile.cuh"
@@ -40,7 +40,7 @@ KT_DEVICE int multiply_add(int a, int b, int sum) {
 
 // sums += a @ b
 template <class L, class P, int K, class Threads, class Sums, class A, class B>
-KT_DEVICE void fma_product(Threads group, Sums& sums, const A& a, const B& b) {
+KT_DEVICE void fma_mma(Threads group, Sums& sums, const A& a, const B& b) {
   using Sum = decltype(+*elements(sums));
   constexpr int kDepth = K % 4 == 0 && sizeof(Sum) == 4 ? 4 : K % 2 == 0 ? 2 : 1, kPatch = P::kRows * P::kColumns;
   const Index<3> mine = position<L>(group.thread, 0);
