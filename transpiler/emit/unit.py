@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kt import templates
-from kt._core.abi import ArrayParameter, ArraySpec, ConstantSpec, NamedArray, Program, ReportParameter
+from kt._core.abi import (
+    ArrayParameter,
+    ArraySpec,
+    ConstantSpec,
+    Foreign,
+    NamedArray,
+    Program,
+    ReportParameter,
+    SourceParts,
+)
 from kt._core.dtypes import DType
 from kt._core.errors import CompileError
 from kt.transpiler import cpp
-from kt.transpiler.cpp.declarations import Struct, dimensions
+from kt.transpiler.cpp.declarations import dimensions
 from kt.transpiler.emit.body import write_block
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.ir.kernel import KernelIR
@@ -33,18 +42,21 @@ class OutOfSharedMemory(CompileError):
 class Unit:
     """The context of `kernel.cu.j2`."""
 
-    banner: list[str]
+    banner: Sequence[str]
     includes: list[str]
     foreign: list[str]
-    namespace: str
-    constants: list[str]
-    aliases: list[str]
-    structs: list[Struct]
-    functions: list[str]
-    doc: list[str]
-    launch_bounds: str
-    signature: str
-    body: str
+    kernels: list[tuple[str, SourceParts]]  # each after its signature
+
+
+def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Foreign]) -> str:
+    """Return the source of `extern "C"` kernels that have these names."""
+    unit = Unit(
+        banner=next(iter(kernels.values())).banner,
+        includes=sorted({name for parts in kernels.values() for name in parts.includes}),
+        foreign=list(dict.fromkeys(each.preamble for each in foreign)),
+        kernels=[(signature(name, parts.parameters), parts) for name, parts in kernels.items()],
+    )
+    return templates.render("kernel.cu.j2", unit)
 
 
 def write_program(kernel: KernelIR) -> Program:
@@ -73,31 +85,27 @@ def write_program(kernel: KernelIR) -> Program:
         name, flag, nodes = out.versioned_body
         copies = [parameter.removeprefix(_GRID_CONSTANT) for parameter in parameters]
         body = cpp.render([*preamble, cpp.Line(), *nodes], depth=1)
-        functions.append(f"template <bool {flag}>\nKT_DEVICE void\n{_signature(name, copies)} {{\n{body}\n}}")
+        functions.append(f"template <bool {flag}>\nKT_DEVICE void\n{signature(name, copies)} {{\n{body}\n}}")
         preamble = []
 
     target = f"{kernel.target}{'a' * kernel.has_wgmma}"
     blocks = kernel.resident_blocks or _resident_blocks(kernel)
-    unit = Unit(
-        banner=_banner(kernel, target),
-        includes=_direct_includes(out.includes),
-        foreign=list(dict.fromkeys(each.preamble for each in out.foreign)),
+    parts = SourceParts(
+        banner=tuple(_banner(kernel, target)),
+        includes=tuple(_direct_includes(out.includes)),
         namespace=out.names.global_(f"{out.kernel_name}_detail"),
-        constants=[f"constexpr {type} {name} = {literal};" for (type, _, literal), name in out.constants.items()],
-        aliases=[f"using {name} = {type};" for type, name in out.aliases.items()],
-        structs=[
-            Struct(s.comment, s.header, [x for m in s.members for x in cpp.wrap(m, "", cpp.WIDTH - 2)])
-            for s in out.structs
-        ],
-        functions=functions,
-        doc=cpp.comment_lines(kernel.doc) if kernel.doc else [],
+        declarations="\n\n".join([*_constants_and_types(out), *functions]),
+        declared_names=tuple(_declared_names(out)),
+        doc=tuple(cpp.comment_lines(kernel.doc) if kernel.doc else ()),
         launch_bounds=f"{kernel.threads}, {blocks}" if blocks else str(kernel.threads),
-        signature=_signature(out.kernel_name, parameters),
+        parameters=tuple(parameters),
         body=cpp.render([*preamble, cpp.Line(), *out.nodes], depth=1),
+        uses_group=out.uses_group,
     )
     return Program(
         name=out.kernel_name,
-        source=templates.render("kernel.cu.j2", unit),
+        source=translation_unit({out.kernel_name: parts}, out.foreign),
+        parts=parts,
         target=target,
         parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters) + (ReportParameter(),) * checked,
         written=tuple(sorted(kernel.written())),
@@ -115,6 +123,25 @@ def write_program(kernel: KernelIR) -> Program:
         shared_buffers=out.shared.buffers(),
         arrays=tuple(_named_arrays(kernel)) if checked else (),
     )
+
+
+def _constants_and_types(out: Emitter) -> Iterator[str]:
+    """Yield paragraphs of declarations."""
+    constants = [f"constexpr {type} {name} = {literal};" for (type, _, literal), name in out.constants.items()]
+    aliases = [f"using {name} = {type};" for type, name in out.aliases.items()]
+    yield from ("\n".join(lines) for lines in (constants, aliases) if lines)
+    for struct in out.structs:
+        members = [f"  {line}" for member in struct.members for line in cpp.wrap(member, "", cpp.WIDTH - 2)]
+        yield "\n".join([f"// {struct.comment}", f"struct {struct.header} {{", *members, "};"])
+
+
+def _declared_names(out: Emitter) -> Iterator[str]:
+    yield from out.constants.values()
+    yield from out.aliases.values()
+    yield from (struct.header.partition(" ")[0] for struct in out.structs)
+    yield from (name for name, _ in out.functions.values())
+    if out.versioned_body:
+        yield out.versioned_body[0]
 
 
 def _declared_axes(block: tuple[int, int, int]) -> tuple[int, ...]:
@@ -145,7 +172,7 @@ def _parameter(out: Emitter, index: int) -> str:
     return f"{qualifiers}{out.value_type(value)} {out.name(value)}"
 
 
-def _signature(name: str, parameters: list[str]) -> str:
+def signature(name: str, parameters: Sequence[str]) -> str:
     line = f"{name}({', '.join(parameters)})"
     return (
         line

@@ -290,6 +290,22 @@ class Foreign:
 
 
 @dataclass(frozen=True)
+class SourceParts:
+    """The C++ that kt writes for a kernel. `Program.source` is one arrangement of these, and an export is another."""
+
+    banner: tuple[str, ...]  # comment lines that say what it was made from
+    includes: tuple[str, ...]  # kt's headers, such as "kt/tile.cuh"
+    namespace: str  # a name that is free to enclose `declarations`
+    declarations: str  # the constants, types and functions that stand above the kernel
+    declared_names: tuple[str, ...]  # of those
+    doc: tuple[str, ...]  # comment lines
+    launch_bounds: str
+    parameters: tuple[str, ...]  # a declaration for each of `Program.parameters`
+    body: str
+    uses_group: bool  # the body needs all the threads of a block
+
+
+@dataclass(frozen=True)
 class Program:
     """Generated C++, and all that a launch must know about it."""
 
@@ -318,14 +334,7 @@ class Program:
     symbol: str = ""
     unread: tuple[int, ...] = ()  # the arguments of which the kernel certainly reads no element
     slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
-
-    @property
-    def own_source(self) -> str:
-        """The source without the user's C++."""
-        text = self.source
-        for preamble in sorted({each.preamble for each in self.foreign}, key=len, reverse=True):
-            text = text.replace(f"\n{preamble}\n", "", 1)
-        return text
+    parts: SourceParts | None = None  # what `source` was rendered from; None for a hand-written kernel
 
 
 class Reads(Protocol):

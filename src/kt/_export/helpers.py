@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import inspect
-import itertools
-import re
+import os
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,10 +21,11 @@ from kt._core.dtypes import DType, as_dtype
 from kt._core.errors import CompileError, Error, LaunchError, Location
 from kt._export import text
 from kt._export.request import Request
-from kt._export.variants import Pieces
 from kt.runtime.sources.host_code import masked
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.extern.device_function import deliver
+
+_OWN_TRACE = f"  // {os.path.basename(__file__)}:"  # cites `_device_function`, which means nothing to a reader
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Helper:
     banner: str
     includes: list[str]
     foreign: list[str]
-    details: str
+    declarations: str
+    used_names: list[str]
     doc: list[str]
     head: str
     body: str
@@ -79,27 +80,28 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     tree = (*range(len(fixed)), Group(tuple, tuple(len(fixed) + k for k in range(len(passed)))))
     labels = ("function", "keywords", "dtypes", "references", *own.names)
     program = _transpile(function, Signature((*fixed, *passed), tree=tree, names=labels), min(request.archs))
-    pieces = Pieces.of(program)
-    details, body = re.split(r"^__global__ .*\n" + re.escape(pieces.head) + " \\{\n", pieces.code, flags=re.MULTILINE)
-    if program.shared_bytes or "kt::Group" in masked(body):
+    parts = program.parts
+    assert parts
+    if program.shared_bytes or parts.uses_group:
         problem = f"`{function.__name__}` works on tiles or prints, which takes a whole block"
         raise Error(problem, help="export a kernel instead")
 
-    declared = [each.strip() for each in pieces.head.partition("(")[2].removesuffix(")").split(",")]
-    used = dict(zip((each.argument - len(fixed) for each in program.parameters), declared, strict=False))
+    used = dict(zip((each.argument - len(fixed) for each in program.parameters), parts.parameters, strict=True))
     inputs = [used.get(k, spec.dtype.cpp) for k, spec in enumerate(passed) if isinstance(spec, ScalarSpec)]
     outputs = [f"{dtype.cpp}& {name}" for dtype, name in zip(dtypes, references, strict=False)]
     opening = f"__device__ inline {'void' if references else dtypes[0].cpp} {request.name}("
+    body = "\n".join(line.partition(_OWN_TRACE)[0] for line in parts.body.split("\n"))
     helper = Helper(
         name=request.name,
         namespace=request.namespace,
         banner=text.banner(function),
-        includes=sorted({*pieces.includes, *(f"kt/{d.name.partition('_')[0]}.cuh" for d in dtypes if "::" in d.cpp)}),
+        includes=sorted({*parts.includes, *(f"kt/{d.name.partition('_')[0]}.cuh" for d in dtypes if "::" in d.cpp)}),
         foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
-        details=details.strip("\n"),
+        declarations=parts.declarations,
+        used_names=[name for name in parts.declared_names if name in body],
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
         head=text.listed(opening, [*inputs, *outputs], ")"),
-        body=_qualified(re.sub(r"  // helpers\.py:\d+$", "", body, flags=re.MULTILINE), details, request.name),
+        body=body,
     )
     source = templates.render("export/helper.cuh.j2", helper)
     return {f"{request.name}.cuh": source} | text.relocatable_headers(source)
@@ -111,13 +113,6 @@ def _once(code: str) -> str:
         return code
     macro = f"KT_SOURCE_{hashlib.sha256(code.encode(errors='surrogateescape')).hexdigest()[:16].upper()}_"
     return f"#ifndef {macro}\n#define {macro}\n{code}\n#endif  // {macro}"
-
-
-def _qualified(body: str, details: str, name: str) -> str:
-    """Make the body's uses of what stands above it explicit, since one of those has the function's own name."""
-    above = re.findall(r"^(?:KT_DEVICE|constexpr) [^(=]*?(\w+)(?:\(| =)", details, re.MULTILINE)
-    uses = [word.start() for word in re.finditer(r"(?<![\w:.])\w+", masked(body)) if word[0] in above]
-    return f"{name}_detail::".join(body[start:end] for start, end in itertools.pairwise([0, *uses, len(body)]))
 
 
 def _result_dtypes(function: FunctionType) -> tuple[DType, ...]:

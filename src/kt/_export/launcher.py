@@ -12,7 +12,7 @@ from typing import Any
 from kt import templates
 from kt._arguments.flatten import flatten
 from kt._arguments.specialize import inspect_call
-from kt._core.abi import ArraySpec, Parameter, TensorMapParameter
+from kt._core.abi import ArraySpec, Parameter, SourceParts, TensorMapParameter
 from kt._core.errors import Error
 from kt._export import checks, grids, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
@@ -20,14 +20,15 @@ from kt._export.c_interface import CInterface, c_interface
 from kt._export.checks import Refusal
 from kt._export.request import Request
 from kt._export.structs import HostStruct, structs_of
-from kt._export.variants import Pieces, Variant
+from kt._export.variants import Variant
 from kt._kernel import Kernel
 from kt.runtime.launch.param_buffer import DERIVED
 from kt.transpiler.cpp.names import Names
+from kt.transpiler.emit.unit import signature
 
 _OUTCOME = (
     "Returns without waiting for the kernel. cudaErrorInvalidValue means that the call broke one of these rules, and "
-    "cudaErrorNoKernelImageForDevice that no variant was compiled for the card; kt::last_refusal() says more."
+    "cudaErrorNoKernelImageForDevice that no variant was compiled for the GPU; kt::last_refusal() says more."
 )
 
 
@@ -36,8 +37,8 @@ class WrittenVariant:
     name: str
     comment: str
     guard: str
-    code: str
-    head: str
+    parts: SourceParts
+    signature: str
     stand_in_threads: int
     description: str
 
@@ -99,7 +100,7 @@ class _Writer:
         passed = {each.argument for program in self._programs for each in program.parameters}
         unused = {f"{each.type} {each.name}" for each in arguments if not each.array and each.index not in passed}
         defined = ["[[maybe_unused]] " * (each in unused) + each for each in parameters]
-        includes = {name for program in self._programs for name in Pieces.of(program).includes}
+        includes = {name for variant in self._variants for name in variant.parts.includes}
         has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
         qualified_name = f"{request.namespace}::{request.name}".lstrip(":")
         return Launcher(
@@ -125,7 +126,7 @@ class _Writer:
     def _build_notes(self) -> Iterable[str]:
         for variant in self._variants:
             if variant.is_specific:
-                yield f"The fastest variant is built only if nvcc's targets include {variant.cards}."
+                yield f"The fastest variant is built only if nvcc's targets include {variant.gpus}."
         if (level := self._kernel._hints.for_arch(self._request.archs[0])["opt_level"]) != 3:
             yield f"Python compiles this kernel with -Xptxas=-O{level}."
         linked = {os.path.basename(path) for p in self._programs for each in p.foreign for path in each.link}
@@ -177,7 +178,7 @@ class _Writer:
         return kind if variant is last else f"{kind}_{variant.program.target.replace('_', '')}"
 
     def _written(self, variant: Variant) -> WrittenVariant:
-        program, pieces = variant.program, Pieces.of(variant.program)
+        program = variant.program
         facts = [program.name, f"/*block=*/{{{', '.join(map(str, program.block))}}}"]
         facts += [
             f"/*shared_bytes=*/{program.shared_bytes}",
@@ -186,20 +187,17 @@ class _Writer:
         arrays = self._any_layout() if variant.is_general else "the fast path's arrays"
         return WrittenVariant(
             name=self._name(variant),
-            comment=f"For {arrays}, on {variant.cards}",
+            comment=f"For {arrays}, on {variant.gpus}",
             guard=variant.guard,
-            code=pieces.code,
-            head=pieces.head,
+            parts=variant.parts,
+            signature=signature(program.name, variant.parts.parameters),
             stand_in_threads=1 if math.prod(program.block) > 1 else 64,
             description=text.listed(f"kt::Variant {self._object(variant)}{{", facts, "}"),
         )
 
     def _object(self, variant: Variant) -> str:
         """Name the `kt::Variant`, clear of the kernel's own names."""
-        name = "variant"
-        while f" {name} " in (code := Pieces.of(variant.program).code) or f"{name}(" in code:
-            name += "_"
-        return name
+        return Names([variant.program.name, *variant.parts.declared_names]).global_("variant")
 
     def _path(self, variant: Variant) -> str:
         return f"{self._request.name}_variants::{self._name(variant)}::{self._object(variant)}"
@@ -245,13 +243,13 @@ class _Writer:
             shared.append(self._names.local("is_fast"))
             tests = [" && ".join(group) for group in groups]
             lines.append(text.listed(f"const bool {shared[0]} = ", tests, ";", indent=2, between=" &&"))
-        card = self._names.local("card")
+        arch = self._names.local("arch")
         if any(variant.passed_over_on for variant in preferred):
-            lines.append(f"  const int {card} = kt::card_arch();  // some have a variant of their own further down")
+            lines.append(f"  const int {arch} = kt::gpu_arch();  // some GPUs have a variant of their own further down")
 
         def offer(variant: Variant, conditions: Iterable[str]) -> list[str]:
             tests = [*conditions, *checks.tensor_map_assumptions(variant.program, self._arguments)]
-            tests += [*(f"{card} != {arch}" for arch in variant.passed_over_on), f"{self._path(variant)}.runs_here()"]
+            tests += [*(f"{arch} != {each}" for each in variant.passed_over_on), f"{self._path(variant)}.runs_here()"]
             return [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
 
         lines += [line for each in preferred if not each.is_general for line in offer(each, shared)]

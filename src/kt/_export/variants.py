@@ -1,52 +1,31 @@
 """Which variants of a kernel an export holds, best first.
 
-| Variant | Arrays | Cards |
+| Variant | Arrays | GPUs |
 |---|---|---|
 | `fast_sm90a` | like the examples | Hopper, where the kernel uses `wgmma` |
 | `fast_sm80` and so on | the same | those that have the instructions and the shared memory of that target's code |
 | `fast` | the same | the rest, from the oldest that has its instructions |
 | `general` | strided, unaligned, wide, overlapping | the same |
 
-A card takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
-stays right on later cards: sm_89, whose fp8 instruction truncates its sums, is the first to have that instruction, so
+A GPU takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
+stays right on later GPUs: sm_89, whose fp8 instruction truncates its sums, is the first to have that instruction, so
 no code that trusts it is built for there. Targets that get the same C++ share one variant.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kt._cache import programs
-from kt._core.abi import ArraySpec, Program, Signature
+from kt._core.abi import ArraySpec, Program, Signature, SourceParts
 from kt._core.errors import CompileError, TileInternalError
 from kt._core.target import OLDEST_ARCH, Target
 from kt._kernel import Kernel
 
 _AMPERE, _ADA = 80, 89
-_FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later cards, so what fits it fits them all
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """A program's text, taken apart."""
-
-    includes: list[str]  # kt's headers
-    code: str  # all that stands after them, outside any namespace and without C linkage
-    head: str  # the kernel's name and parameters
-
-    @classmethod
-    def of(cls, program: Program) -> Pieces:
-        text = program.own_source
-        includes = re.findall(r'^#include "(kt/.*)"$', text, re.MULTILINE)
-        text = re.sub(r"\A(//.*\n)*(#include .*\n)*", "", text)
-        text = re.sub(r"^(inline namespace \w+ \{|\}  // namespace \w+)\n\n", "", text, flags=re.MULTILINE)
-        head = re.search(r'^extern "C" __global__ .*\n((?s:.*?)) \{$', text, re.MULTILINE)
-        if head is None:
-            raise TileInternalError(f"the kernel cannot be found in the C++ of `{program.name}`")
-        return cls(includes, text.replace('extern "C" __global__', "__global__").strip("\n"), head[1])
+_FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later GPUs, so what fits it fits them all
 
 
 @dataclass(frozen=True)
@@ -56,6 +35,11 @@ class Variant:
     oldest_arch: int
     is_general: bool
     passed_over_on: tuple[int, ...] = ()  # architectures that could run it, but have their own further on
+
+    @property
+    def parts(self) -> SourceParts:
+        assert self.program.parts, "a hand-written kernel is never exported"
+        return self.program.parts
 
     @property
     def is_specific(self) -> bool:
@@ -70,7 +54,7 @@ class Variant:
         return f"__CUDA_ARCH__ >= {self.oldest_arch * 10}" if self.oldest_arch > OLDEST_ARCH else ""
 
     @property
-    def cards(self) -> str:
+    def gpus(self) -> str:
         if self.is_specific:
             return self.program.target
         fits_all = self.program.shared_bytes <= Target(_FALLBACKS[0]).shared_bytes
@@ -95,7 +79,7 @@ def choose(kernel: Kernel, signature: Signature, archs: Iterable[int]) -> list[V
 
 
 def _fast(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[Variant]:
-    """Give each wanted architecture the code that Python would, and every card from sm_80 up some of its kind."""
+    """Give each wanted architecture the code that Python would, and every GPU from sm_80 up some of its kind."""
     own = {arch: _compile(kernel, signature, arch, is_general=False) for arch in wanted}
     found = list(own.values())
     for arch in _FALLBACKS:
@@ -114,7 +98,7 @@ def _fast(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[V
 
 
 def _general(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[Variant]:
-    """Return as few as serve the cards: usually one, and a second for sm_75, whose code has no tensor cores."""
+    """Return as few as serve the GPUs: usually one, and a second for sm_75, whose code has no tensor cores."""
     found: list[Variant] = []
     for arch in (*_FALLBACKS, *wanted):
         if not any(each.runs_on(arch) for each in found):
@@ -132,7 +116,8 @@ def _ranked(variants: Iterable[Variant]) -> list[Variant]:
 
 
 def _identity(variant: Variant) -> object:
-    return Pieces.of(variant.program).code, variant.program.cluster, variant.is_specific
+    """The code, without the lines above it, which name the target."""
+    return dataclasses.replace(variant.parts, banner=(), includes=()), variant.program.cluster, variant.is_specific
 
 
 def _generalise(signature: Signature, disjoint: bool, *, keeps_unit_axis: bool) -> Signature:
@@ -152,7 +137,7 @@ def _translate(kernel: Kernel, signature: Signature, arch: int, is_general: bool
 
 
 def _compile(kernel: Kernel, signature: Signature, arch: int, *, is_general: bool) -> Variant:
-    """Return the variant for one target, marked as running on every card if the oldest would get the same text."""
+    """Return the variant for one target, marked as running on every GPU if the oldest would get the same text."""
     variant = _translate(kernel, signature, arch, is_general)
     if variant.program.products or arch == OLDEST_ARCH:
         return variant

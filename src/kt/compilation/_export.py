@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
@@ -28,11 +27,10 @@ from kt.compilation._constraints import (
     walk,
 )
 from kt.compilation._signature import KernelSignature, mangle_kernel_name
-from kt.runtime import settings
+from kt.runtime import line_map, settings
 from kt.runtime.build import binaries
 
 _DEBUG_FLAGS = {"line": ("-lineinfo",), "full": ("--device-debug",), "none": ()}
-_INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -81,6 +79,8 @@ def export_kernel(
         )
     if not isinstance(kernel, Kernel):
         raise CallError(f"export_kernel takes a kernel, but got {kernel!r}", help="decorate it with @kt.kernel")
+    if hasattr(kernel._pyfunc, "__kt_program__"):
+        raise CallError(f"`{kernel.__name__}` is C++ already, so there is nothing to export", help="build its own file")
     if output_format != "cubin":
         raise HintError(f'output_format must be "cubin", but is {output_format!r}')
     if debug_info not in _DEBUG_FLAGS:
@@ -90,19 +90,21 @@ def export_kernel(
     options = kernel._hints.options(settings.parse_arch(gpu_code, what="gpu_code"), checked=False)
 
     programs, exported = {}, []
+    files: dict[str, str] = {}
     for given in signatures:
         symbol = given.symbol or mangle_kernel_name(kernel.__name__, given)
         if symbol in programs or not (symbol.isidentifier() and symbol.isascii()):
             raise HintError(f"the symbol `{symbol}` is used twice, or is not a C identifier")
         signature = _signature(kernel, given)
-        program = programs[symbol] = obtain(kernel._pyfunc, signature, options)[0]
+        program, manifest = obtain(kernel._pyfunc, signature, options)
+        programs[symbol] = program
+        files |= manifest.source_files()
         binaries.check_resources(program, options.arch)
         names = tuple(signature.names[parameter.argument] for parameter in program.parameters)
         exported.append(ExportedKernel(symbol, program.block, program.shared_bytes, program.cluster, names))
 
     target = max(program.target for program in programs.values())  # sm_90a if any needs it
-    foreign = tuple(dict.fromkeys(each for program in programs.values() for each in program.foreign))
-    joined = dataclasses.replace(program, source=_join(programs), foreign=foreign)
+    joined = line_map.with_python_lines(_join(programs), files) if program.line_info else _join(programs)
     level = 0 if debug_info == "full" else options.opt_level
     _write(output_file, binaries.cubin(joined, target, level, _DEBUG_FLAGS[debug_info]).cubin)
     return exported
@@ -115,16 +117,13 @@ def _write(file: Any, cubin: bytes) -> None:
         write_whole({os.fsdecode(file): cubin})
 
 
-def _join(programs: dict[str, Program]) -> str:
-    """Return one translation unit. Each variant gets a namespace, since their helpers have the same names."""
-    includes = dict.fromkeys(line for program in programs.values() for line in _INCLUDE.findall(program.own_source))
-    preambles = dict.fromkeys(each.preamble for program in programs.values() for each in program.foreign)
-    parts = ["".join(includes), *preambles]
-    for number, (symbol, program) in enumerate(programs.items()):
-        head = rf'(extern "C" __global__[^{{;]*?\s){re.escape(program.name)}\('
-        body = re.sub(head, rf"\g<1>{symbol}(", _INCLUDE.sub("", program.own_source), count=1)
-        parts.append(f"namespace variant{number} {{\n{body}\n}}\n")
-    return "\n".join(parts)
+def _join(programs: dict[str, Program]) -> Program:
+    """Return one program whose source has a kernel for each symbol."""
+    from kt.transpiler.emit.unit import translation_unit  # which `import kt` does not need
+
+    foreign = tuple(dict.fromkeys(each for program in programs.values() for each in program.foreign))
+    source = translation_unit({symbol: each.parts for symbol, each in programs.items() if each.parts}, foreign)
+    return dataclasses.replace(next(iter(programs.values())), source=source, parts=None, foreign=foreign)
 
 
 def _signature(kernel: Kernel, given: KernelSignature) -> Signature:

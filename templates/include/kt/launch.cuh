@@ -56,7 +56,7 @@ cudaError_t pass(Global<T, Rank, Promise, Offset, Size>& parameter, const Array<
 }
 
 // The current GPU's compute capability times ten, or 0 after an error, which a launch then reports.
-inline int card_arch() {
+inline int gpu_arch() {
   int device = 0, major = 0, minor = 0;
   if (cudaGetDevice(&device) || cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device) ||
       cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device)) {
