@@ -1,8 +1,8 @@
 # cmake -S . -B build -Dkt_DIR="$(kt export --cmake-dir)" && cmake --build build && build/scorer
 cmake_minimum_required(VERSION 3.20)
 
-# sm_90a has Hopper's matrix instructions. The code for sm_80 serves every other card from Ampere on.
-set(CMAKE_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "The cards to compile for")
+# sm_90a has Hopper's matrix instructions. The code for sm_80 serves every other GPU from Ampere on.
+set(CMAKE_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "The GPUs to compile for")
 project(scorer LANGUAGES CXX CUDA)
 
 find_package(CUDAToolkit REQUIRED)

@@ -101,5 +101,13 @@ def smooth(x: float, edge: float, unused: int) -> kt.float32:
     return HALF * x / edge
 
 
+@kt.ptx("add.f16 %0, %1, %1;")
+def doubled(x: kt.float16) -> kt.float16: ...
+
+
+def quadrupled(x: kt.float16) -> kt.float16:
+    return doubled(doubled(x))
+
+
 def divide(a: int, b: int) -> tuple[int, int]:
     return a // b, a % b

@@ -1,4 +1,4 @@
-// Stands in for the CUDA runtime, and prints each launch. The environment says what card and build there are.
+// Stands in for the CUDA runtime, and prints each launch. The environment says what GPU and build there are.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
@@ -55,6 +55,10 @@ void __cudaPopCallConfiguration() {}
 void __cudaGetKernel() {}
 void __cudaLaunchKernel() {}
 
+cudaError_t cudaMallocManaged(void** found, size_t bytes, unsigned) {
+  return *found = std::calloc(bytes, 1), cudaSuccess;
+}
+cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 

@@ -1,4 +1,4 @@
-"""Which variant an exported launcher gives each card, under each list of nvcc's targets. The runtime is a stub."""
+"""Which variant an exported launcher gives each GPU, under each list of nvcc's targets. The runtime is a stub."""
 
 import os
 import re
@@ -38,7 +38,7 @@ int main() { show("wide", wide), show("narrow", narrow), show("spread", spread),
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cards")
+    folder = tmp_path_factory.mktemp("gpus")
     for name, (dtype, width, archs) in EXPORTS.items():
         arguments = [f"--arg=a,b={dtype}[256,256]", "--arg=c=float16[256,256]", f"--arg=TN={width}"]
         assert export(f"{HERE}/exported.py:product", folder, f"--name={name}", f"--arch={archs}", *arguments) == 0
@@ -57,16 +57,16 @@ def compiled(folder, name, target):
     return {text[: int(length)]: text for length, text in entries}
 
 
-def chosen(folder, name, card, target, **settings):
-    """Return the variants that a card runs for aligned arrays and for others, given its code from that target."""
+def chosen(folder, name, gpu, target, **settings):
+    """Return the variants that a GPU runs for aligned arrays and for others, given its code from that target."""
     for variant, ptx in compiled(folder, name, target).items():
         settings[f"THREADS_product_{variant}"] = re.search(r"\.maxntid (\d+)", ptx)[1]
-    settings |= {"ARCH": str(card), "SHARED_BYTES": str(SHARED_KIB[card] * 1024)}
+    settings |= {"ARCH": str(gpu), "SHARED_BYTES": str(SHARED_KIB[gpu] * 1024)}
     return re.findall(rf"^{name}: .*?(\w+) grid=", run(folder / "all", env=os.environ | settings), re.MULTILINE)
 
 
 @pytest.mark.parametrize(
-    ("name", "card", "target", "expected"),
+    ("name", "gpu", "target", "expected"),
     [
         ("wide", 80, "80", "fast_sm80 general"),
         ("wide", 86, "80", "fast general"),
@@ -93,25 +93,25 @@ def chosen(folder, name, card, target, **settings):
         ("fp8", 121, "120", "fast_sm120 general"),
     ],
 )
-def test_a_card_takes_the_best_variant_that_it_can_run(folder, name, card, target, expected):
-    assert chosen(folder, name, card, target) == expected.split()
+def test_a_gpu_takes_the_best_variant_that_it_can_run(folder, name, gpu, target, expected):
+    assert chosen(folder, name, gpu, target) == expected.split()
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-@pytest.mark.parametrize(("card", "target"), [(80, "80"), (86, "80"), (89, "89"), (100, "100"), (120, "120")])
-def test_every_later_card_gets_tensor_cores_and_a_pipeline(folder, name, card, target):
-    fast, general = (compiled(folder, name, target)[each] for each in chosen(folder, name, card, target))
+@pytest.mark.parametrize(("gpu", "target"), [(80, "80"), (86, "80"), (89, "89"), (100, "100"), (120, "120")])
+def test_every_later_gpu_gets_tensor_cores_and_a_pipeline(folder, name, gpu, target):
+    fast, general = (compiled(folder, name, target)[each] for each in chosen(folder, name, gpu, target))
     assert "mma.sync" in fast and "cp.async" in fast and "mma.sync" in general
 
 
-def test_no_code_that_trusts_fp8_sums_is_built_for_sm_89(folder):
+def test_no_code_that_trusts_the_fp8_accumulator_is_built_for_sm_89(folder):
     source = (folder / "fp8.cu").read_text()
     native = [name for name, ptx in compiled(folder, "fp8", "89").items() if ".e4m3.e4m3." in ptx]
     assert native == ["fast_sm89"]
     assert "/*Promote=*/true" in source.partition("namespace fast_sm89 {")[2].partition("// namespace fast_sm89")[0]
 
 
-def test_a_card_without_code_is_refused(folder):
+def test_a_gpu_without_code_is_refused(folder):
     assert all(each.startswith("error") for each in chosen(folder, "wide", 75, "75"))
     assert chosen(folder, "wide", 86, "75") == ["error209"] * 2
 

@@ -1,4 +1,4 @@
-"""Exported launchers on a real card."""
+"""Exported launchers on a real GPU."""
 
 import dataclasses
 import math
@@ -66,7 +66,7 @@ def test_a_launch_can_be_captured(libraries):
 
 
 @pytest.mark.parametrize(("archs", "width"), [("80,90", 256), ("75,80,86", 64)])
-def test_an_export_for_several_cards_is_right_from_older_ptx(archs, width, card_arch, tmp_path):
+def test_an_export_for_several_gpus_is_right_from_older_ptx(archs, width, card_arch, tmp_path):
     if card_arch < 80:
         pytest.skip("needs sm_80 or later")
     options = ["--c-interface", f"--arch={archs}", "--arg=a,b,c=float16[256,256]", f"--arg=TN={width}"]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cpp.tools import STRICT, export, needs_nvcc, run
+from kt.templates import versioned
 
 pytestmark = needs_nvcc
 
@@ -113,7 +114,7 @@ def test_hopper_gets_tensor_maps_and_clusters_that_divide_the_grid(calls, folder
     assert f"cluster={cluster[1] if cluster else 1}" in done["product"] and "cluster=1" in done["odd product"]
 
 
-def test_other_cards_and_builds_fall_back_or_fail(calls):
+def test_other_gpus_and_builds_fall_back_or_fail(calls):
     assert calls(THREADS_matmul_fast_sm90a="1")["product"].startswith("fast ")
     nothing = {f"THREADS_matmul_{variant}": "1" for variant in ("fast_sm90a", "fast", "general")}
     assert calls(**nothing)["product"].startswith("error 209 no variant")
@@ -132,12 +133,14 @@ def test_each_target_gets_code_or_a_stand_in(folder):
 
 def test_overlap_agrees_with_numpy(folder):
     source = folder / "overlap.cpp"
-    source.write_text("""
-        #include "kt/checks.h"
+    source.write_text(
+        f'#include "{versioned.path("kt/checks.h")}"\nnamespace checks = {versioned.namespace()};'
+        + """
         extern "C" int overlaps(void* a, const int64_t* a_axes, void* b, const int64_t* b_axes) {
           const auto x = kt::Array<short, 3>::from(a, a_axes, a_axes + 3);
-          return kt::overlap(x, kt::Array<int, 2>::from(b, b_axes, b_axes + 2)) + 2 * kt::overlaps_itself(x);
-        }""")
+          return checks::overlap(x, kt::Array<int, 2>::from(b, b_axes, b_axes + 2)) + 2 * checks::overlaps_itself(x);
+        }"""
+    )
     run("nvcc", *STRICT, "-O2", "-cudart=none", "-shared", "-Xcompiler=-fPIC", source, "-o", folder / "overlap.so")
     overlaps = ctypes.CDLL(str(folder / "overlap.so")).overlaps
     random, seen = np.random.default_rng(0), set()

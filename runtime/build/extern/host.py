@@ -15,6 +15,7 @@ from kt.runtime.sources import files
 from kt.runtime.build.extern import gpu, standard
 from kt.runtime.cpu import _static_shared
 from kt.runtime.build.extern.conflicts import refuse_conflicts
+from kt.templates import versioned
 
 
 def build(program: Program) -> bytes:
@@ -24,7 +25,8 @@ def build(program: Program) -> bytes:
         wanted = [program.name] if program.symbol else []
         texts = gpu.compile_unit(program.source, program.foreign, nvrtc.flags(program.target), wanted).device_files
     # An exported helper has copies of kt's primitive headers, which their host twins must replace.
-    twins = [name for path in sorted(texts) for name in re.findall(r"/(kt/ptx/\w+\.cuh)$", path)]
+    texts = {path: versioned.without_versions(text) for path, text in texts.items()}
+    twins = [f"kt/{name}" for path in sorted(texts) for name in re.findall(r"/kt/(?:v\w+/)?(ptx/\w+\.cuh)$", path)]
     source = "".join(f'#include "{name}"\n' for name in ("kt/host/cuda.h", *twins)) + program.source
     for each in program.foreign:
         source = source.replace(each.preamble, _static_shared.in_arena(each.preamble))

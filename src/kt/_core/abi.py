@@ -139,7 +139,7 @@ class Options:
     num_worker_warps: int | None = None
     fast_math: bool = False
     check_bounds: bool = True  # test the subscripts that may be out of range; checked mode does so in any case
-    max_tier: str | None = None  # the highest tier that products may use: "fma", "mma.sync" or "wgmma"
+    max_tier: str | None = None  # the highest tier that MMAs may use: "fma", "mma.sync" or "wgmma"
     # A thread kernel: the body is one thread's code, and `Program.block` must be this (x, y, z).
     block: tuple[int, int, int] | None = None
     # A thread kernel's blocks in a cluster, along x; `Program.cluster` must be this. Only from sm_90 is it above 1.
@@ -271,7 +271,7 @@ class SameExtent:
 
 @dataclass(frozen=True)
 class MmaReport:
-    """How one matrix product of a kernel was compiled."""
+    """How one matrix multiplication of a kernel was compiled."""
 
     line: str  # "matmul.py:14"
     tier: str  # "fma", "mma.sync" or "wgmma"
@@ -287,6 +287,7 @@ class Foreign:
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()  # as `NAME VALUE`
     link: tuple[str, ...] = ()  # files that define what it only declares
+    is_ptx: bool = False  # kt wrote `preamble`, as a function round the user's PTX
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from kt._core.errors import CompileError, Error, LaunchError, Location
 from kt._export import text
 from kt._export.request import Request
 from kt.runtime.sources.host_code import masked
+from kt.templates import versioned
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.extern.device_function import deliver
 
@@ -36,6 +37,8 @@ class Helper:
     namespace: str
     banner: str
     includes: list[str]
+    kt_namespace: str
+    kt_types: list[str]  # those in the signature
     foreign: list[str]
     declarations: str
     used_names: list[str]
@@ -91,20 +94,33 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     outputs = [f"{dtype.cpp}& {name}" for dtype, name in zip(dtypes, references, strict=False)]
     opening = f"__device__ inline {'void' if references else dtypes[0].cpp} {request.name}("
     body = "\n".join(line.partition(_OWN_TRACE)[0] for line in parts.body.split("\n"))
+    scalars = [spec.dtype for spec in passed if isinstance(spec, ScalarSpec)]
+    kt_types = [dtype for dtype in (*scalars, *dtypes) if dtype.cpp.startswith("kt::")]
+    includes = sorted({*parts.includes, *map(_header_of, kt_types)})
     helper = Helper(
         name=request.name,
         namespace=request.namespace,
         banner=text.banner(function),
-        includes=sorted({*parts.includes, *(f"kt/{d.name.partition('_')[0]}.cuh" for d in dtypes if "::" in d.cpp)}),
+        includes=[versioned.path(name) for name in includes],
+        kt_namespace=versioned.namespace(),
+        kt_types=sorted({dtype.cpp for dtype in kt_types}),
         foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
-        declarations=parts.declarations,
+        declarations="\n\n".join(filter(None, [*text.ptx_functions([program]), parts.declarations])),
         used_names=[name for name in parts.declared_names if name in body],
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
-        head=text.listed(opening, [*inputs, *outputs], ")"),
+        head=text.listed(_versioned(opening), [_versioned(each) for each in (*inputs, *outputs)], ")"),
         body=body,
     )
-    source = templates.render("export/helper.cuh.j2", helper)
-    return {f"{request.name}.cuh": source} | text.relocatable_headers(source)
+    return {f"{request.name}.cuh": templates.render("export/helper.cuh.j2", helper)} | versioned.copies(includes)
+
+
+def _header_of(dtype: DType) -> str:
+    return f"kt/{'complex' if dtype.is_complex else dtype.name.partition('_')[0]}.cuh"
+
+
+def _versioned(declaration: str) -> str:
+    """The function's signature stands outside the scopes that have an alias for kt's namespace."""
+    return declaration.replace("kt::", f"{versioned.namespace()}::")
 
 
 def _once(code: str) -> str:

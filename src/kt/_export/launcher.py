@@ -23,6 +23,7 @@ from kt._export.structs import HostStruct, structs_of
 from kt._export.variants import Variant
 from kt._kernel import Kernel
 from kt.runtime.launch.param_buffer import DERIVED
+from kt.templates import versioned
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.emit.unit import signature
 
@@ -54,7 +55,9 @@ class Launcher:
     type_headers: list[str]
     structs: list[HostStruct]
     includes: list[str]
+    kt_namespace: str
     foreign: list[str]
+    ptx_functions: list[str]
     constants: list[str]
     doc: list[str]
     declaration: str
@@ -68,9 +71,10 @@ def export_kernel(kernel: Kernel, examples: Mapping[str, Any], request: Request)
     """Return the text of each file of an export, by its path."""
     if hasattr(kernel._pyfunc, "__kt_program__"):
         raise Error(f"`{kernel.__name__}` is C++ already, so there is nothing to export", help="build its own file")
-    launcher = _Writer(kernel, examples, request).launcher()
+    writer = _Writer(kernel, examples, request)
+    launcher = writer.launcher()
     files = {name: templates.render(template, launcher) for name, template in _templates(request).items()}
-    return files | text.relocatable_headers(files[f"{request.name}.cu"])
+    return files | versioned.copies(writer.includes())
 
 
 def _templates(request: Request) -> dict[str, str]:
@@ -93,6 +97,11 @@ class _Writer:
         self._takes_grid = not self._partitions and (kernel._grid is DERIVED or request.explicit_grid)
         self._grid, self._blocks, self._stream = names.local("grid"), names.local("blocks"), names.local("stream")
 
+    def includes(self) -> list[str]:
+        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
+        names = {name for variant in self._variants for name in variant.parts.includes}
+        return sorted({*names, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"})
+
     def launcher(self) -> Launcher:
         request, arguments = self._request, self._arguments
         opening = f"cudaError_t {request.name}("
@@ -100,8 +109,6 @@ class _Writer:
         passed = {each.argument for program in self._programs for each in program.parameters}
         unused = {f"{each.type} {each.name}" for each in arguments if not each.array and each.index not in passed}
         defined = ["[[maybe_unused]] " * (each in unused) + each for each in parameters]
-        includes = {name for variant in self._variants for name in variant.parts.includes}
-        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
         qualified_name = f"{request.namespace}::{request.name}".lstrip(":")
         return Launcher(
             name=request.name,
@@ -110,8 +117,10 @@ class _Writer:
             build_notes=text.comment("\n".join(self._build_notes())),
             type_headers=sorted({header for each in arguments for header in each.headers}),
             structs=list(structs_of(arguments, request.namespace, request.name, self._programs)),
-            includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
+            includes=[versioned.path(name) for name in self.includes()],
+            kt_namespace=versioned.namespace(),
             foreign=text.users_cpp(self._programs, _templates(request)),
+            ptx_functions=text.ptx_functions(self._programs),
             constants=constants_of(self._leaves, self._signature),
             doc=self._doc(),
             declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),

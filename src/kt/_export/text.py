@@ -1,15 +1,12 @@
-"""What the exported files share: their layout, their first line, and their copies of kt's headers."""
+"""What the exported files share: their layout, their first line, and the C++ that they call."""
 
 from __future__ import annotations
 
 import os
-import posixpath
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from types import FunctionType
 
-from kt import templates
 from kt._core.abi import Program
 from kt._core.errors import Error
 from kt.runtime.build.extern.conflicts import refuse_conflicts
@@ -41,22 +38,16 @@ def banner(function: FunctionType) -> str:
 
 
 def users_cpp(programs: Iterable[Program], own_files: Iterable[str]) -> list[str]:
-    """Return the text that brings in the C++ which the programs call."""
+    """Return the text that brings in the C++ which the programs call. It belongs outside any namespace."""
     sources = [each for program in programs for each in program.foreign]
     refuse_conflicts(sources)
-    preambles = list(dict.fromkeys(each.preamble for each in sources))
+    preambles = list(dict.fromkeys(each.preamble for each in sources if not each.is_ptx))
     for name in own_files:
         if any(f'#include "{name}"' in each for each in preambles):
             raise Error(f"the export's {name} would hide the {name} that it includes", help="give it another --name")
     return preambles
 
 
-def relocatable_headers(source: str) -> dict[str, str]:
-    """Return the headers that `source` needs, naming each other by relative paths so that no `-I` is needed."""
-
-    def relocated(name: str, text: str) -> str:
-        folder = posixpath.dirname(name)
-        text = re.sub(r'(?<=#include ")kt/[^"]+', lambda found: posixpath.relpath(found[0], folder), text)
-        return templates.guarded(name, text)
-
-    return {name: relocated(name, text) for name, text in templates.headers(source).items()}
+def ptx_functions(programs: Iterable[Program]) -> list[str]:
+    """Return the functions that hold the user's PTX. They may name kt's types, so they belong below the alias."""
+    return list(dict.fromkeys(each.preamble for program in programs for each in program.foreign if each.is_ptx))

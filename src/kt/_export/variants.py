@@ -8,8 +8,8 @@
 | `general` | strided, unaligned, wide, overlapping | the same |
 
 A GPU takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
-stays right on later GPUs: sm_89, whose fp8 instruction truncates its sums, is the first to have that instruction, so
-no code that trusts it is built for there. Targets that get the same C++ share one variant.
+stays right on later GPUs: sm_89, whose fp8 instruction truncates its accumulator, is the first to have that
+instruction, so no code that trusts it is built for there. Targets that get the same C++ share one variant.
 """
 
 from __future__ import annotations

@@ -88,7 +88,7 @@ def ptx(instructions: str, /) -> _Decorator:
         callee = f"{name}_ptx_{location.line}"
         declaration = dataclasses.replace(declaration, may_order_memory=ordering.ptx_may_order_memory(instructions))
         text = _asm_function(callee, instructions, declaration)
-        return dataclasses.replace(declaration, callee=callee, source=Foreign(text, location))
+        return dataclasses.replace(declaration, callee=callee, source=Foreign(text, location, is_ptx=True))
 
     return lambda function: _declare(function, {}, complete)
 

@@ -12,6 +12,7 @@ from kt.cli import depfile, output, selection
 from kt.cli.parse import parse_archs
 from kt.cli.status import UsageError
 from kt.runtime import settings
+from kt.templates import versioned
 
 SUMMARY = "write a kernel and its launcher as C++ source"
 
@@ -55,8 +56,7 @@ def run(options: argparse.Namespace) -> None:
     texts = {}
     if options.depfile:
         output.spare_python(options.depfile)
-        headers = filter(Path.is_file, (templates.ROOT / "include" / name for name in files))
-        texts[options.depfile] = depfile.rule(folder / own[0], headers)
+        texts[options.depfile] = depfile.rule(folder / own[0], versioned.inputs())
     # A build tool waits for the export's own files to change. The headers are shared, and are best left alone.
     due = {*stale, *(own if options.depfile else ())}
     # The rule's target comes last, so that it is never up to date before the rest is.

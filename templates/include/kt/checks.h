@@ -8,6 +8,11 @@
 
 namespace kt {
 
+// Every version of these headers takes the same arrays. Calls with one are qualified, since an unqualified call would
+// also find the functions that exports without a version have in ::kt.
+using ::kt::Array;
+using ::kt::Axes;
+
 constexpr std::int64_t kInt32Max = 0x7FFFFFFF;
 
 template <class T, int Rank>
@@ -24,7 +29,7 @@ bool is_valid(const Array<T, Rank>& array, std::int64_t longest = kInt32Max) {
     if (array.shape[axis] < 0 || array.shape[axis] > longest) return false;
     reach_bytes += std::abs(double(array.strides[axis])) * std::max(double(array.shape[axis]) - 1, 1.0) * sizeof(T);
   }
-  return reach_bytes < 0x1p60 && (is_empty(array) || (array.data && address_of(array) % alignof(T) == 0));
+  return reach_bytes < 0x1p60 && (kt::is_empty(array) || (array.data && kt::address_of(array) % alignof(T) == 0));
 }
 
 // Every stride, and every element's offset from the pointer, fits an int.
@@ -47,15 +52,15 @@ template <class T, int Rank>
 bool is_aligned(const Array<T, Rank>& array, int unit_axis) {
   for (int axis = 0; axis != Rank; ++axis) {
     const bool steps_by_vectors = array.shape[axis] <= 1 || array.strides[axis] * sizeof(T) % 16 == 0;
-    if (!(axis == unit_axis ? is_contiguous(array, axis) : steps_by_vectors)) return false;
+    if (!(axis == unit_axis ? kt::is_contiguous(array, axis) : steps_by_vectors)) return false;
   }
-  return address_of(array) % 16 == 0;
+  return kt::address_of(array) % 16 == 0;
 }
 
 // Aligned, and the extent of `unit_axis` is a multiple of 16 bytes too.
 template <class T, int Rank>
 bool has_whole_vectors(const Array<T, Rank>& array, int unit_axis) {
-  return is_aligned(array, unit_axis) && array.shape[unit_axis] * sizeof(T) % 16 == 0;
+  return kt::is_aligned(array, unit_axis) && array.shape[unit_axis] * sizeof(T) % 16 == 0;
 }
 
 // Whether a tensor map can describe an aligned array.
@@ -65,7 +70,7 @@ bool fits_tensor_map(const Array<T, Rank>& array) {
     const std::int64_t pitch = array.strides[axis] * std::int64_t(sizeof(T));
     if (array.shape[axis] > kInt32Max || (array.shape[axis] > 1 && (pitch <= 0 || pitch >> 40))) return false;
   }
-  return !is_empty(array);
+  return !kt::is_empty(array);
 }
 
 namespace detail {
@@ -115,19 +120,19 @@ struct Sums {
 // Whether two arrays share a byte. Views that only interleave, such as two blocks of columns, do not.
 template <class T, int Rank, class U, int OtherRank>
 bool overlap(const Array<T, Rank>& a, const Array<U, OtherRank>& b) {
-  if (is_empty(a) || is_empty(b)) return false;
+  if (kt::is_empty(a) || kt::is_empty(b)) return false;
   constexpr std::int64_t kSizeA = sizeof(T), kSizeB = sizeof(U);
   detail::Sums<Rank + OtherRank> offsets;  // of an element of `a`, less that of an element of `b`
   for (int axis = 0; axis != Rank; ++axis) offsets.add(a.strides[axis] * kSizeA, a.shape[axis] - 1);
   for (int axis = 0; axis != OtherRank; ++axis) offsets.add(-b.strides[axis] * kSizeB, b.shape[axis] - 1);
-  const auto gap = static_cast<std::int64_t>(address_of(b) - address_of(a));
+  const auto gap = static_cast<std::int64_t>(kt::address_of(b) - kt::address_of(a));
   return offsets.has(gap - kSizeA + 1, gap + kSizeB - 1);
 }
 
 // Whether two elements of an array have one address.
 template <class T, int Rank>
 bool overlaps_itself(const Array<T, Rank>& array) {
-  if (is_empty(array)) return false;
+  if (kt::is_empty(array)) return false;
   for (int first = 0; first != Rank; ++first) {  // the first axis along which the two differ
     if (array.shape[first] == 1) continue;
     detail::Sums<2 * Rank> offsets;

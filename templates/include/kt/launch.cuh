@@ -12,7 +12,7 @@
 namespace kt {
 
 inline cudaError_t refuse(const char* reason, cudaError_t error = cudaErrorInvalidValue) {
-  detail::refusal = reason;
+  ::kt::detail::refusal = reason;
   return error;
 }
 
@@ -47,7 +47,7 @@ cudaError_t pass(Parameter& parameter, const Scalar& scalar) {
 template <class T, int Rank, class Promise, class Offset, class Size, class U>
 cudaError_t pass(Global<T, Rank, Promise, Offset, Size>& parameter, const Array<U, Rank>& array) {
   static_assert(sizeof(T) == sizeof(U), "the two name one dtype");
-  parameter.data = reinterpret_cast<T*>(address_of(array));
+  parameter.data = reinterpret_cast<T*>(kt::address_of(array));
   for (int axis = 0; axis != std::max(Rank, 1); ++axis) {
     parameter.shape.axes[axis] = Rank ? static_cast<Size>(array.shape[axis]) : 1;
     parameter.strides.axes[axis] = Rank ? static_cast<Offset>(array.strides[axis]) : 1;

@@ -60,8 +60,8 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   const auto attempt = [&] {
-    return encode(&map, type, Rank, reinterpret_cast<void*>(address_of(boxes.array)), shape, pitches + (Rank > 1), box,
-                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    return encode(&map, type, Rank, reinterpret_cast<void*>(kt::address_of(boxes.array)), shape, pitches + (Rank > 1),
+                  box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult result = attempt();

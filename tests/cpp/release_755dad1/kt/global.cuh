@@ -1,0 +1,112 @@
+// An array in global memory, as a kernel's parameter.
+#ifndef KT_GLOBAL_CUH_
+#define KT_GLOBAL_CUH_
+#include "index.cuh"
+#include "ptx/constant_load.cuh"
+#include "ptx/memory.cuh"
+
+namespace kt {
+
+// What the caller promises about an array's strides.
+struct Strided {  // nothing
+  static constexpr int kUnitAxis = -1;
+  static constexpr bool kWholeVectors = false;
+};
+template <int Axis>
+struct Contiguous : Strided {  // the stride of `Axis` is 1
+  static constexpr int kUnitAxis = Axis;
+};
+template <int Axis>
+struct Aligned : Contiguous<Axis> {};  // and the pointer and the other strides are multiples of 16 bytes
+template <int Axis>
+struct WholeVectors : Aligned<Axis> {  // and so is the extent of `Axis`
+  static constexpr bool kWholeVectors = true;
+};
+
+template <class T> struct Pointee { using Element = T; using Pointer = T*; static constexpr bool kReadOnly = false; };
+template <class T> struct Pointee<const T> {
+  using Element = T;
+  using Pointer = const T* __restrict__;
+  static constexpr bool kReadOnly = true;
+};
+
+template <class Int> struct UnsignedOf { using Type = unsigned; };
+template <> struct UnsignedOf<long long> { using Type = unsigned long long; };
+
+// A const T promises that nothing writes the array while the kernel runs. Every element's offset must fit `Offset`.
+template <class T, int Rank, class Promise, class Offset = int, class Size = int>
+struct Global {
+  using Element = typename Pointee<T>::Element;
+  using Extent = Size;
+  static constexpr int kRank = Rank, kUnitAxis = Promise::kUnitAxis;
+  static constexpr bool kWholeVectors = Promise::kWholeVectors;
+
+  typename Pointee<T>::Pointer data;
+  Index<Rank, Extent> shape;
+  Index<Rank, Offset> strides;  // in elements
+
+  // Computed unsigned, since a position outside the array may overflow. Nothing is accessed there.
+  template <class Int>
+  KT_DEVICE Offset offset(Index<Rank, Int> at) const {
+    using Unsigned = typename UnsignedOf<Offset>::Type;
+    Unsigned sum = 0;
+    #pragma unroll
+    for (int axis = 0; axis != Rank; ++axis) sum += Unsigned(at[axis]) * (axis == kUnitAxis ? 1 : strides[axis]);
+    return Offset(sum);
+  }
+
+  // One thread's subscripts, `x[i]` and `u(row, col)`. They must lie inside the array.
+  template <class... Ints>
+  KT_DEVICE T* address(Ints... index) const {
+    [[maybe_unused]] int axis = 0;
+    Offset sum = 0;
+    ((sum += Offset(index) * (axis == kUnitAxis ? 1 : strides[axis]), ++axis), ...);
+    return data + sum;
+  }
+
+  template <class... Ints>
+  KT_DEVICE decltype(auto) operator()(Ints... index) const {
+    if constexpr (Pointee<T>::kReadOnly && kSame<Element, bool>) return unchanged(index...);  // any byte but 0 is true
+    else return *address(index...);
+  }
+
+  // An element of a const array, which the compiler may read before the writes that precede it.
+  template <class... Ints>
+  KT_DEVICE Element unchanged(Ints... index) const { return load_constant(address(index...)); }
+
+  template <class Int>
+  KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }
+
+  template <int N>
+  KT_DEVICE Packet<N * sizeof(T)> read(const T* from) const {
+    if constexpr (Pointee<T>::kReadOnly) return load_readonly<N * sizeof(T)>(from);
+    else return load_global<N * sizeof(T)>(from);
+  }
+
+  KT_DEVICE Element read_one(const T* from) const {
+    Element value;
+    unpack<1>(read<1>(from), &value);
+    return value;
+  }
+
+  template <int Bytes>
+  KT_DEVICE void write(T* to, Packet<Bytes> packet) const { store_global(to, packet); }
+
+  KT_DEVICE void write_one(T* to, Element value) const { write(to, pack<1>(&value)); }
+
+  // The same array, under fewer promises.
+  template <class Other>
+  KT_DEVICE Other as() const {
+    Other other{const_cast<Element*>(data), {}, {}};
+    #pragma unroll
+    for (int axis = 0; axis != Rank; ++axis) {
+      other.shape[axis] = shape[axis];
+      other.strides[axis] = axis == kUnitAxis ? 1 : strides[axis];
+    }
+    return other;
+  }
+};
+
+}  // namespace kt
+
+#endif  // KT_GLOBAL_CUH_

@@ -1,0 +1,79 @@
+// Builds tensor maps on the host. The runtime finds the driver's function, so nothing links to the driver.
+#ifndef KT_LAUNCH_TMA_CUH_
+#define KT_LAUNCH_TMA_CUH_
+#include <cuda.h>
+
+#include "launch.cuh"
+#include "ptx/tma.cuh"
+
+namespace kt {
+
+// The boxes in which TMA moves an array. `axes` and `box` start with the contiguous axis.
+template <class T, int Rank>
+struct Boxes {
+  Array<T, Rank> array;
+  Axes<Rank> axes, box;
+  int swizzle_bytes;
+  bool rounds;  // to tfloat32
+};
+
+template <class T, int Rank>
+Boxes<T, Rank> tensor_map(const Array<T, Rank>& array, decltype(array.shape) axes, decltype(array.shape) box,
+                          int swizzle_bytes, bool rounds = false) {
+  return {array, axes, box, swizzle_bytes, rounds};
+}
+
+inline auto tensor_map_encoder() {
+  static void* const found = [] {
+    void* address = nullptr;
+    const cudaError_t error =
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &address, 12000, cudaEnableDefault, nullptr);
+    return error == cudaSuccess ? address : nullptr;
+  }();
+  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
+}
+
+template <class T, int Rank>
+cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
+  const auto encode = tensor_map_encoder();
+  if (!encode) return refuse("the driver cannot build tensor maps", cudaErrorInsufficientDriver);
+
+  cuuint64_t shape[Rank], pitches[Rank], reach = 0;
+  cuuint32_t box[Rank], steps[Rank];
+  for (int k = 0; k != Rank; ++k) {
+    const int axis = int(boxes.axes[k]);
+    shape[k] = cuuint64_t(boxes.array.shape[axis]);
+    // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
+    pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
+    reach = pitches[k] * shape[k];
+    box[k] = cuuint32_t(boxes.box[k]);
+    steps[k] = 1;
+  }
+  // Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
+  const auto type = boxes.rounds     ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                    : sizeof(T) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                    : sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                    : sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                     : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  const auto swizzle = boxes.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : boxes.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                       : boxes.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                   : CU_TENSOR_MAP_SWIZZLE_NONE;
+  CUtensorMap map;
+  const auto attempt = [&] {
+    return encode(&map, type, Rank, reinterpret_cast<void*>(address_of(boxes.array)), shape, pitches + (Rank > 1), box,
+                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult result = attempt();
+  if (int device; result == CUDA_ERROR_INVALID_CONTEXT && !cudaGetDevice(&device) && !cudaSetDevice(device)) {
+    result = attempt();  // this thread had not used the card before
+  }
+  if (result != CUDA_SUCCESS) return refuse("the driver refused a tensor map");
+  std::memcpy(&parameter, &map, sizeof(map));
+  return cudaSuccess;
+}
+
+}  // namespace kt
+
+#endif  // KT_LAUNCH_TMA_CUH_

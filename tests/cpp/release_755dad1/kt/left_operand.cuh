@@ -1,0 +1,44 @@
+// The left operand of a tensor-core product, held in registers.
+#ifndef KT_LEFT_OPERAND_CUH_
+#define KT_LEFT_OPERAND_CUH_
+#include "packet.cuh"
+#include "tile.cuh"
+
+namespace kt {
+
+// Four words make up the 16 rows and 32 bytes that one instruction reads.
+template <class T, class L>
+struct LeftOperand {
+  using Element = T;
+  static constexpr int kWords = L::kRegisters * sizeof(T) / 4;
+
+  unsigned words[kWords];
+
+  // The words of step `step` along K, for block `block` of a warp's `Blocks` blocks of rows.
+  template <int Blocks>
+  KT_DEVICE const unsigned* fragment(int block, int step) const { return words + block * (kWords / Blocks) + 4 * step; }
+};
+
+// The padding becomes zeros, so that it adds nothing to a product.
+template <class L, class Threads, class T, int N>
+KT_DEVICE LeftOperand<T, L> left_operand(Threads group, const Registers<T, N>& tile) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  LeftOperand<T, L> operand;
+  #pragma unroll
+  for (int word = 0; word < operand.kWords; ++word) {
+    T values[kPerWord];
+    #pragma unroll
+    for (int k = 0; k < kPerWord; ++k) {
+      values[k] = is_element<L>(group.thread, word * kPerWord + k) ? tile[word * kPerWord + k] : T{};
+    }
+    operand.words[word] = pack<kPerWord>(values).words[0];
+  }
+  return operand;
+}
+
+template <class Operand> constexpr bool is_in_registers = false;
+template <class T, class L> constexpr bool is_in_registers<LeftOperand<T, L>> = true;
+
+}  // namespace kt
+
+#endif  // KT_LEFT_OPERAND_CUH_

@@ -1,0 +1,34 @@
+// Loading a tile from global memory into registers.
+#ifndef KT_LOAD_CUH_
+#define KT_LOAD_CUH_
+#include "packed_tile.cuh"
+#include "window.cuh"
+
+namespace kt {
+
+// Loads the tile at `index`, `Run` registers to an access. What lies outside the array is `padding`.
+template <class L, int Run, class Threads, class Array, class T = typename Array::Element>
+KT_DEVICE Tile<T, L> load(Threads group, const Array& array, TileIndex<Array> index,
+                          typename Array::Element padding = {}) {
+  const Window<L, Array> window(array, index, group.thread);
+  PackedTile<T, L, Run> runs;
+  if (window.is_interior) {
+    #pragma unroll
+    for (int i = 0; i < L::kRegisters; i += Run) runs[i] = array.template read<Run>(window.address(i));
+  } else {
+    #pragma unroll
+    for (int i = 0; i < L::kRegisters; i += Run) {
+      if constexpr (Array::kWholeVectors) {
+        runs.set(i, [&](int) { return padding; });
+        if (window.has(i)) runs[i] = array.template read<Run>(window.address(i));
+      } else {
+        runs.set(i, [&](int k) { return window.has(i + k) ? array.read_one(window.address(i + k)) : padding; });
+      }
+    }
+  }
+  return runs.unpacked();
+}
+
+}  // namespace kt
+
+#endif  // KT_LOAD_CUH_

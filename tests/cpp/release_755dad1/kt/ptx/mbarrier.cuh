@@ -1,0 +1,46 @@
+// A barrier in shared memory that counts arrivals and the bytes of background copies, on sm_90 and later.
+//
+// It goes through phases 0, 1, 2, ... A phase ends when all its arrivals have come and all the bytes that they
+// announced have landed. A waiter names the phase by its parity, so it must not fall two phases behind.
+#ifndef KT_PTX_MBARRIER_CUH_
+#define KT_PTX_MBARRIER_CUH_
+#include "thread.cuh"
+
+namespace kt {
+
+struct Mbarrier {
+  unsigned long long state;
+
+  // One thread initialises, then calls publish_mbarriers; the block, or the cluster, then synchronises.
+  KT_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+
+  KT_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // Arrives, and announces `bytes` that must land before the phase can end.
+  KT_DEVICE void arrive_expecting(unsigned bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
+  }
+
+  // Arrives at this barrier's twin in block `rank` of the cluster. That block must not exit before it has seen this.
+  KT_DEVICE void arrive_at(unsigned rank) {
+    asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
+                 ::"r"(shared_address(this)), "r"(rank) : "memory");
+  }
+
+  // Waits for the end of the phase of this parity. On a fresh barrier, parity 1 returns at once.
+  KT_DEVICE void wait(unsigned parity) {
+    asm volatile("{ .reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W; }"
+                 ::"r"(shared_address(this)), "r"(parity) : "memory");
+  }
+};
+
+KT_DEVICE void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+}  // namespace kt
+
+#endif  // KT_PTX_MBARRIER_CUH_

@@ -1,0 +1,84 @@
+// A warp's matrix product on the tensor cores: acc (16 x 8) += a (16 x K) * b (K x 8), where K elements are 32 bytes.
+//
+// With group = lane / 4 and slot = lane % 4, a lane holds:
+//   a[r], r < 4     row group + 8 * (r % 2), and along K the 4 bytes at 4 * slot + 16 * (r / 2)
+//   b[r], r < 2     column group, and along K the 4 bytes at 4 * slot + 16 * r
+//   acc[i], i < 4   row group + 8 * (i / 2), column 2 * slot + i % 2
+// A float16 accumulator is two `unsigned`, each a packed pair. Integer sums saturate.
+#ifndef KT_PTX_MMA_SYNC_CUH_
+#define KT_PTX_MMA_SYNC_CUH_
+#include "base.cuh"
+
+namespace kt {
+
+struct float16;
+struct bfloat16;
+struct tfloat32;
+struct float8_e4m3;
+struct float8_e5m2;
+
+// A and B are the element types. float16 and the integers need sm_75, the 8-bit floats sm_89, and the others sm_80.
+template <class A, class B = A, class Acc>
+KT_DEVICE void mma_sync(Acc* acc, const unsigned* a, const unsigned* b) = delete;
+
+#define KT_MMA_AB "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])
+#define KT_MMA(A, B, Acc) template <> KT_DEVICE void mma_sync<A, B>(Acc* acc, const unsigned* a, const unsigned* b)
+#define KT_MMA_32(op, c)                                                                                 \
+  asm volatile("mma.sync.aligned." op " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : c(acc[0]), c(acc[1]), c(acc[2]), c(acc[3]) : KT_MMA_AB)
+#define KT_MMA_16(op)                                                                    \
+  asm volatile("mma.sync.aligned." op " {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};" \
+               : "+r"(acc[0]), "+r"(acc[1]) : KT_MMA_AB)
+
+#if __CUDA_ARCH__ >= 800
+#define KT_MMA_INT(types) KT_MMA_32("m16n8k32.row.col.satfinite.s32." types ".s32", "+r")
+
+KT_MMA(float16, float16, float) { KT_MMA_32("m16n8k16.row.col.f32.f16.f16.f32", "+f"); }
+KT_MMA(float16, float16, unsigned) { KT_MMA_16("m16n8k16.row.col.f16.f16.f16.f16"); }
+#else
+// sm_75 has the same products in halves and quarters.
+#define KT_MMA_INT(types)                                                                                       \
+  for (int r = 0; r < 4; ++r)                                                                                   \
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.satfinite.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+                 : "+r"(acc[r % 2 * 2]), "+r"(acc[r % 2 * 2 + 1]) : "r"(a[r]), "r"(b[r / 2]))
+
+KT_MMA(float16, float16, float) {
+  for (int k = 0; k < 2; ++k)
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
+                 : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+}
+KT_MMA(float16, float16, unsigned) {
+  for (int k = 0; k < 2; ++k)
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+                 : "+r"(acc[0]), "+r"(acc[1]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+}
+#endif
+
+KT_MMA(bfloat16, bfloat16, float) { KT_MMA_32("m16n8k16.row.col.f32.bf16.bf16.f32", "+f"); }
+KT_MMA(tfloat32, tfloat32, float) { KT_MMA_32("m16n8k8.row.col.f32.tf32.tf32.f32", "+f"); }
+KT_MMA(signed char, signed char, int) { KT_MMA_INT("s8.s8"); }
+KT_MMA(signed char, unsigned char, int) { KT_MMA_INT("s8.u8"); }
+KT_MMA(unsigned char, signed char, int) { KT_MMA_INT("u8.s8"); }
+KT_MMA(unsigned char, unsigned char, int) { KT_MMA_INT("u8.u8"); }
+KT_MMA(float8_e4m3, float8_e4m3, float) { KT_MMA_32("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f"); }
+KT_MMA(float8_e4m3, float8_e5m2, float) { KT_MMA_32("m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f"); }
+KT_MMA(float8_e5m2, float8_e4m3, float) { KT_MMA_32("m16n8k32.row.col.f32.e5m2.e4m3.f32", "+f"); }
+KT_MMA(float8_e5m2, float8_e5m2, float) { KT_MMA_32("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f"); }
+
+// acc (8 x 8) += a (8 x 4) * b (4 x 8), on sm_80 and later. A lane holds a at (group, slot), b at (slot, group), and
+// acc[i], i < 2, at (group, 2 * slot + i).
+KT_DEVICE void mma_sync(double* acc, double a, double b) {
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(acc[0]), "+d"(acc[1]) : "d"(a), "d"(b));
+}
+
+}  // namespace kt
+
+#undef KT_MMA_AB
+#undef KT_MMA
+#undef KT_MMA_32
+#undef KT_MMA_16
+#undef KT_MMA_INT
+
+#endif  // KT_PTX_MMA_SYNC_CUH_

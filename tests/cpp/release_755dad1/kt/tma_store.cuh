@@ -1,0 +1,74 @@
+// Storing a product's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
+#ifndef KT_TMA_STORE_CUH_
+#define KT_TMA_STORE_CUH_
+#include "ptx/stmatrix.cuh"
+#include "ptx/tma.cuh"
+#include "shared_tile.cuh"
+#include "tile_at.cuh"
+
+namespace kt {
+
+// A warp fills one box of 16 rows while the copy engine reads its others.
+template <class Box, int Warps, int Boxes>
+struct Outbox {
+  Box boxes[Warps][Boxes];
+};
+
+struct StoreBox {
+  const TensorMap& map;
+  const void* from;
+
+  template <class... Ints>
+  KT_DEVICE void operator()(Ints... corner) const { tma_store(map, from, corner...); }
+};
+
+// Writes the columns of one box from `values`, which are fragments of 16 x 8 sums.
+template <class Box, class T>
+KT_DEVICE void fill_box(Box& box, const T* values, int lane) {
+  #pragma unroll
+  for (int col = 0; col < Box::kColumns; col += sizeof(T) == 2 ? 16 : 8) {
+    if constexpr (sizeof(T) == 2) {
+      stmatrix<4>(box.at({0, lane % 16, lane / 16 * 8}, {0, 0, col}), pack<8>(values + col / 2).words);
+    } else {
+      store_shared(box.at({0, lane / 4, lane % 4 * 2}, {0, 0, col}), pack<2>(values + col / 2));
+      store_shared(box.at({0, lane / 4, lane % 4 * 2}, {0, 8, col}), pack<2>(values + col / 2 + 2));
+    }
+  }
+}
+
+// Starts storing the tile at `index`. What lies outside the array is skipped.
+template <class L, int Rows, int Columns, class Threads, int Rank, class T, int N, class Box, int Warps, int Boxes>
+KT_DEVICE void send(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
+                    Outbox<Box, Warps, Boxes>& outbox) {
+  const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
+  const int lane = group.thread % 32, first = group.warp * 32;
+  bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
+  #pragma unroll
+  for (int axis = 0; axis < Rank - 2; ++axis) is_outside |= index[axis] < 0;
+  if (is_outside) return;
+  // An earlier store may be to the same place. In a loop over tiles, it finished long ago.
+  if (lane == 0) tma_store_wait_written<0>();
+  #pragma unroll
+  for (int count = 0; count < 2 * N / Box::kColumns; ++count) {
+    const int i = count * Box::kColumns / 2, row = L::row(first, i), col = L::col(first, i);
+    Box& box = outbox.boxes[group.warp][count % Boxes];
+    const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
+    if (lane == 0 && count >= Boxes) tma_store_wait<Boxes - 1>();
+    sync_warp();
+    if (is_wanted) fill_box(box, &tile[i], lane);
+    fence_async_proxy();
+    sync_warp();
+    if (lane == 0) {
+      if (is_wanted) with_corner(StoreBox{map, &box}, index, first_col + col, first_row + row);
+      tma_store_commit();
+    }
+  }
+}
+
+KT_DEVICE void finish_sending() {
+  if (threadIdx.x % 32 == 0) tma_store_wait<0>();
+}
+
+}  // namespace kt
+
+#endif  // KT_TMA_STORE_CUH_

@@ -1,0 +1,64 @@
+// A matrix product on the tensor cores by mma.sync: each warp computes its own part of the sums.
+#ifndef KT_WARP_PRODUCT_CUH_
+#define KT_WARP_PRODUCT_CUH_
+#include "left_operand.cuh"
+#include "ptx/ldmatrix.cuh"
+#include "ptx/mma_sync.cuh"
+#include "shared_tile.cuh"
+
+namespace kt {
+
+// The sums that one warp holds of a matrix. Columns from `UsedColumns` on are padding.
+template <int Rows, int Columns, int UsedColumns = Columns>
+struct WarpTile {
+  static constexpr int kRowBlocks = Rows / 16, kColumnBlocks = Columns / 8, kUsedColumnBlocks = UsedColumns / 8;
+};
+
+// sums += a @ b. An operand in shared memory that is not contiguous along K must have a 16-bit type.
+template <class L, class W, int K, class Threads, class Sum, int N, class A, class B>
+KT_DEVICE void warp_product(Threads group, Registers<Sum, N>& sums, const A& a, const B& b) {
+  constexpr int kHalf = 16 / sizeof(typename B::Element);  // of one instruction's depth
+  constexpr int kBlockRegisters = 4 * W::kColumnBlocks;
+  const Index<3> warp = position<L>(group.thread & ~31, 0);
+  // For ldmatrix, each lane points at line `line` of one of four 8 x 8 matrices, which `low` and `high` choose.
+  const int line = group.thread % 8, low = group.thread / 8 % 2, high = group.thread / 16 % 2;
+  const int pair = W::kColumnBlocks > 1 ? high : 0;
+  const Index<3> b_lane = B::kTransposed ? Index<3>{warp[0], low * kHalf, warp[2] + pair * 8 + line}
+                                         : Index<3>{warp[0], low * 8 + line, warp[2] + pair * 8};
+  #pragma unroll
+  for (int first = 0; first < N; first += W::kRowBlocks * kBlockRegisters) {
+    const int plane = L::plane(0, first);
+    #pragma unroll
+    for (int k = 0; k < K; k += 2 * kHalf) {
+      unsigned left[W::kRowBlocks][4];
+      #pragma unroll
+      for (int m = 0; m < W::kRowBlocks; ++m) {
+        if constexpr (is_in_registers<A>) {
+          #pragma unroll
+          for (int r = 0; r < 4; ++r) left[m][r] = a.template fragment<W::kRowBlocks>(m, k / (2 * kHalf))[r];
+        } else {
+          const Index<3> a_lane = A::kTransposed ? Index<3>{warp[0], warp[1] + low * 8, high * 8 + line}
+                                                 : Index<3>{warp[0], warp[1] + low * 8 + line, high * kHalf};
+          ldmatrix<4, A::kTransposed>(left[m], a.at(a_lane, {plane, L::row(0, m * kBlockRegisters), k}));
+        }
+      }
+      #pragma unroll
+      for (int n = 0; n < W::kUsedColumnBlocks; n += 2) {
+        unsigned right[4];
+        const void* from = b.at(b_lane, {plane, k, 8 * n});
+        if (n + 1 < W::kUsedColumnBlocks) ldmatrix<4, !B::kTransposed>(right, from);
+        else ldmatrix<2, !B::kTransposed>(right, from);
+        #pragma unroll
+        for (int j = 0; j < 2 * W::kRowBlocks; ++j) {
+          if (n + j % 2 == W::kUsedColumnBlocks) continue;
+          Sum* block = &sums[first + j / 2 * kBlockRegisters + 4 * (n + j % 2)];
+          mma_sync<typename A::Element, typename B::Element>(block, left[j / 2], right + j % 2 * 2);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace kt
+
+#endif  // KT_WARP_PRODUCT_CUH_
