@@ -10,6 +10,8 @@ from kt._core.abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
 from kt._core.errors import Location
 from kt.transpiler import pipeline
 from kt.transpiler.deep_stack import on_deep_stack
+from kt.transpiler.emit.unit import write_program
+from kt.transpiler.frontend.translate import translate
 from kt.transpiler.hw.smem import SWIZZLES, PackOperand, StoreToSmem
 from kt.transpiler.ir.control import Loop, While, enclosing
 from kt.transpiler.ir.core import Op, Value
@@ -40,7 +42,8 @@ class Findings:
 
 def examine(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Findings:
     def run() -> Findings:
-        kernel, program = pipeline.lower(function, signature, options, reads)
+        kernel = pipeline.lower(translate(function, signature, options, reads))
+        program = write_program(kernel)
         remarks = [*_on_thrift(kernel), *(remark for op in kernel.body.walk() for remark in _remarks(op))]
         remarks += _on_waiting(kernel)
         return Findings(_tiles(kernel), program.shared_buffers, list(dict.fromkeys(remarks)))
@@ -63,17 +66,17 @@ def _tiles(kernel: KernelIR) -> dict[Layout, list[str]]:
 
 
 def _on_thrift(kernel: KernelIR) -> Iterator[Remark]:
-    if kernel.thrift:
+    if kernel.schedule.concession:
         yield Remark(
             kernel.location,
-            f"The operands of this kernel's products do not all fit in shared memory, so {kernel.thrift.cost}.",
+            f"The operands of this kernel's products do not all fit in shared memory, so {kernel.schedule.concession}.",
             "Use smaller tiles, or a `for` over a `range` where the products are unrolled.",
         )
 
 
 def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
     """A load that is an operand as it stands, in its product's own loop, and has no pipeline."""
-    if kernel.thrift or not kernel.target.has_async_copy:
+    if kernel.schedule.concession or not kernel.target.has_async_copy:
         return
     users = kernel.body.users()
     loops = {op: [each for each in path if isinstance(each, Loop)] for op, path in enclosing(kernel.body).items()}

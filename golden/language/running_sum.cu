@@ -14,7 +14,7 @@ struct Blocked1x1024 : kt::Layout<kt::Shape<1, 1024>, /*Registers=*/8> {
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 512 + thread * 4 + i % 4; }
 };
 
-// The block's shared memory: 16 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   alignas(16) float squares_parts[4];
 };

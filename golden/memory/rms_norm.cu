@@ -18,7 +18,7 @@ struct Blocked8192 : kt::Layout<kt::Shape<8192>, /*Registers=*/32> {
   static KT_DEVICE int col(int thread, int i) { return i / 8 * 2048 + thread * 8 + i % 8; }
 };
 
-// The block's shared memory: 32 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   alignas(16) float values_sum_parts[8];
 };

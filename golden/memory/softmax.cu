@@ -13,7 +13,7 @@ struct Blocked1x4096 : kt::Layout<kt::Shape<1, 4096>, /*Registers=*/32> {
   static KT_DEVICE int col(int thread, int i) { return i / 8 * 1024 + thread * 8 + i % 8; }
 };
 
-// The block's shared memory: 32 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   alignas(16) float values_max_parts[4];
   alignas(16) float weights_sum_parts[4];

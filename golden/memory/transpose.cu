@@ -25,7 +25,7 @@ struct Staged64x64 {
   static KT_DEVICE int offset(int row, int col) { return (row * 64 + col) ^ (row / 8 * 8); }
 };
 
-// The block's shared memory: 8,192 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   alignas(16) kt::bfloat16 x_tile_buffer[4096];
 };

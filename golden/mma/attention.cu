@@ -14,6 +14,9 @@
 
 inline namespace attention_detail {
 
+constexpr int kQueriesStages = 2;
+constexpr int kKeysStages = 2;
+constexpr int kValuesStages = 2;
 constexpr int TM = 128;
 constexpr int TN = 128;
 constexpr float LOG2_E = 1.442695f;
@@ -32,12 +35,12 @@ struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
 };
 
-// The block's shared memory: 232,448 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> queries;
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> keys;
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, 2> values;
-  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> store_buffer;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kQueriesStages> queries;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kKeysStages> keys;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kValuesStages> values;
+  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, /*Boxes=*/2> store_buffer;
 };
 
 }  // namespace attention_detail
@@ -50,54 +53,47 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           const __grid_constant__ kt::TensorMap v_map,
           const __grid_constant__ kt::TensorMap out_map,
           float scale) {
-  const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> block;
+  const kt::Warpgroups<128, /*First=*/0, /*Barrier=*/2> producer;
+  const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
-  auto queries_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.queries);  // kernels.py:95
-  auto keys_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.keys);  // kernels.py:103
-  auto values_pipeline = kt::tma_pipeline</*Bytes=*/32768, /*Warps=*/8>(shared.values);  // kernels.py:113
+  auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);  // kernels.py:88
+  auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);  // kernels.py:88
+  auto values_pipeline = kt::tma_pipeline(shared.values, consumers);  // kernels.py:88
   kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
-  if (!block.has_this_thread()) {  // the producer starts every load
-    kt::setmaxnreg_dec<24>();  // for the consumers
-    if (kt::is_producer()) {  // kernels.py:88
+  if (producer.is_active()) {  // one thread starts every load, ahead of its use
+    kt::setmaxnreg_dec<24>();
+    if (producer.thread == 0) {
       const int head = blockIdx.y;  // kernels.py:90
-      // the longest causal rows start first
       const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
       const int seq = k.shape[1];  // kernels.py:92
-      queries_pipeline.producer_acquire();  // kernels.py:95
-      queries_pipeline.load<128, 128>(queries_pipeline.producer_stage(), q_map,
-          kt::tile_at(head, m, 0));  // kernels.py:95
+      auto& next_queries = queries_pipeline.producer_acquire();  // kernels.py:95
+      queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));  // kernels.py:95
       const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
       const int j_end = kt::cdiv(end, TN);  // kernels.py:102
-
-      // The loop is rotated: each iteration's last product runs under the next iteration's vector work.
       if (0 < j_end) {  // kernels.py:102
         int last_j;
-        {  // the first iteration, but for its last product
+        {  // the first iteration, but for its last MMA
           const int j = 0;  // kernels.py:102
-          keys_pipeline.producer_acquire();  // kernels.py:103
-          keys_pipeline.load<128, 128>(keys_pipeline.producer_stage(), k_map,
-              kt::tile_at(head, j, 0));  // kernels.py:103
+          auto& next_keys = keys_pipeline.producer_acquire();  // kernels.py:103
+          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));  // kernels.py:103
           last_j = j;  // kernels.py:102
         }
         #pragma unroll 1
         for (int j = 1; j < j_end; ++j) {  // kernels.py:102
-          keys_pipeline.producer_acquire();  // kernels.py:103
-          keys_pipeline.load<128, 128>(keys_pipeline.producer_stage(), k_map,
-              kt::tile_at(head, j, 0));  // kernels.py:103
-          values_pipeline.producer_acquire();  // kernels.py:113
-          values_pipeline.load<128, 128>(values_pipeline.producer_stage(), v_map,
-              kt::tile_at(head, last_j, 0));  // kernels.py:113
+          auto& next_keys = keys_pipeline.producer_acquire();  // kernels.py:103
+          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));  // kernels.py:103
+          auto& next_values = values_pipeline.producer_acquire();  // kernels.py:113
+          values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
           last_j = j;  // kernels.py:102
         }
-        values_pipeline.producer_acquire();  // kernels.py:113
-        values_pipeline.load<128, 128>(values_pipeline.producer_stage(), v_map,
-            kt::tile_at(head, last_j, 0));  // kernels.py:113
+        auto& next_values = values_pipeline.producer_acquire();  // kernels.py:113
+        values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
       }
     }
   } else {  // the consumers compute
-    kt::setmaxnreg_inc<240>();  // from the producer
+    kt::setmaxnreg_inc<240>();
     const int head = blockIdx.y;  // kernels.py:90
     // the longest causal rows start first
     const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
@@ -113,15 +109,15 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
     auto top = kt::full<Fragment128x1>(-kt::inf);  // kernels.py:97
 
-    // The loop is rotated: each iteration's last product runs under the next iteration's vector work.
+    // The loop is rotated: each iteration's last MMA runs under the next iteration's vector work.
     if (0 < j_end) {  // kernels.py:102
       kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
-      {  // the first iteration, but for its last product
+      {  // the first iteration, but for its last MMA
         const int j = 0;  // kernels.py:102
         const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(block, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
             queries, kt::transposed(keys));  // kernels.py:104
         kt::wgmma_wait</*Pending=*/0>(scores);  // kernels.py:104
         keys_pipeline.consumer_release();  // kernels.py:104
@@ -132,8 +128,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(block.thread, i),
-                Fragment128x128::col(block.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i),
+                Fragment128x128::col(consumers.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
           }
         }
 
@@ -177,14 +173,14 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
         }
-        weights_packed = kt::left_operand<Fragment128x128>(block, narrowed);  // kernels.py:114
+        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);  // kernels.py:114
         top = new_top;  // kernels.py:102
       }
       #pragma unroll 1
       for (int j = 1; j < j_end; ++j) {  // kernels.py:102
         const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(block, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
             queries, kt::transposed(keys));  // kernels.py:104
 
         #pragma unroll
@@ -192,7 +188,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
         }
         const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
+            values);  // kernels.py:114
         kt::wgmma_wait</*Pending=*/1>(scores);  // kernels.py:104
         keys_pipeline.consumer_release();  // kernels.py:104
         if (j >= unmasked) {  // kernels.py:105
@@ -202,8 +199,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(block.thread, i),
-                Fragment128x128::col(block.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i),
+                Fragment128x128::col(consumers.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
           }
         }
 
@@ -241,7 +238,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           total[i] = total[i] * alpha[i] + weights_sum[i];  // kernels.py:112
         }
-        kt::fence_operands(total, new_top);  // so that it runs under the product
+        kt::fence_operands(total, new_top);  // so that this work runs under the MMA
         kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
         values_pipeline.consumer_release();  // kernels.py:114
 
@@ -250,7 +247,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
         }
-        weights_packed = kt::left_operand<Fragment128x128>(block, narrowed);  // kernels.py:114
+        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);  // kernels.py:114
         top = new_top;  // kernels.py:102
       }
 
@@ -259,7 +256,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
       }
       const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(block, acc, weights_packed, values);  // kernels.py:114
+      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
+          values);  // kernels.py:114
       kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
       values_pipeline.consumer_release();  // kernels.py:114
     }
@@ -271,8 +269,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
       out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
     }
-    kt::tma_store_tile<Fragment128x128, 128, 128>(block, out_map, kt::tile_at(head, m, 0), out_tile,
-        shared.store_buffer);  // kernels.py:116
+    kt::tma_store_tile<Fragment128x128, 128, 128>(consumers, out_map, kt::tile_at(head, m, 0),
+        out_tile, shared.store_buffer);  // kernels.py:116
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

@@ -16,6 +16,7 @@ inline namespace attention_detail {
 
 constexpr float LOG2_E = 1.442695f;
 constexpr int TN = 64;
+constexpr int kStages = 2;
 
 // Which element of a 1 x 64 x 64 tile a thread holds in its register i.
 struct Blocked1x64x64 : kt::Layout<kt::Shape<1, 64, 64>, /*Registers=*/32> {
@@ -53,17 +54,17 @@ struct Staged64x64 {
   static KT_DEVICE int offset(int row, int col) { return (row * 64 + col) ^ (row % 8 * 8); }
 };
 
-// The block's shared memory: 65,536 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   kt::SharedTile<kt::bfloat16, 64, 64, /*Swizzle=*/128> queries;
-  kt::CpAsyncStages<Stage, 3> stages;
+  kt::CpAsyncStages<Stage, kStages> stages;
   alignas(16) kt::bfloat16 acc_cast_buffer[4096];
 };
 
 }  // namespace attention_detail
 
 // Flash attention on [batch * heads, seq, D] arrays.
-extern "C" __global__ void __launch_bounds__(128, 2)
+extern "C" __global__ void __launch_bounds__(128, 3)
 attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
           kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> k,
           kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> v,
@@ -85,27 +86,27 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
   auto acc = kt::full<Fragment64x64>(0.0f);  // kernels.py:99
 
   auto top = kt::full<Fragment64x1>(-kt::inf);  // kernels.py:97
-  auto pipeline = kt::cp_async_pipeline</*Ahead=*/2>(shared.stages);  // kernels.py:102
-  for (int early = 0; early < 2; ++early) {  // kernels.py:102
+  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);  // kernels.py:102
+  for (int early = 0; early < 1; ++early) {  // kernels.py:102
     if (early < j_end) {  // kernels.py:103
-      pipeline.producer_acquire();  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block,
-          pipeline.producer_stage().keys, k, {head, early, 0});  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block,
-          pipeline.producer_stage().values, v, {head, early, 0});  // kernels.py:113
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:103
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k,
+          {head, early, 0});  // kernels.py:103
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v,
+          {head, early, 0});  // kernels.py:113
     }
     pipeline.producer_commit();  // kernels.py:103
   }
   #pragma unroll 1
   for (int j = 0; j < j_end; ++j) {  // kernels.py:102
     const auto& stage = pipeline.consumer_wait(block);  // kernels.py:103
-    const int j_ahead = j + 2;  // kernels.py:103
+    const int j_ahead = j + 1;  // kernels.py:103
     if (j_ahead < j_end) {  // kernels.py:103
-      pipeline.producer_acquire();  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block,
-          pipeline.producer_stage().keys, k, {head, j_ahead, 0});  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block,
-          pipeline.producer_stage().values, v, {head, j_ahead, 0});  // kernels.py:113
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:103
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k,
+          {head, j_ahead, 0});  // kernels.py:103
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v,
+          {head, j_ahead, 0});  // kernels.py:113
     }
     pipeline.producer_commit();  // kernels.py:103
     auto scores = kt::full<Fragment64x64>(0.0f);  // kernels.py:104

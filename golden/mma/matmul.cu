@@ -3,6 +3,7 @@
 #include "kt/bfloat16.cuh"
 #include "kt/global.cuh"
 #include "kt/integer.cuh"
+#include "kt/peer.cuh"
 #include "kt/ptx/wgmma_m64n256k16_f32_bf16_bf16.cuh"
 #include "kt/range.cuh"
 #include "kt/shared_tile.cuh"
@@ -12,6 +13,7 @@
 
 inline namespace persistent_matmul_detail {
 
+constexpr int kStages = 4;
 constexpr int TM = 128;
 constexpr int TN = 256;
 constexpr int group = 16;
@@ -31,10 +33,10 @@ struct Fragment128x256 : kt::Layout<kt::Shape<128, 256>, /*Registers=*/128> {
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
 };
 
-// The block's shared memory: 230,400 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
-  kt::TmaStages<Stage, 4> stages;
-  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, 2> store_buffer;
+  kt::TmaStages<Stage, kStages> stages;
+  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, /*Boxes=*/2> store_buffer;
 };
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
@@ -54,21 +56,23 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
                   const __grid_constant__ kt::TensorMap b_map,
                   kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> c,
                   const __grid_constant__ kt::TensorMap c_map) {
-  const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> block;
+  const kt::Warpgroups<128, /*First=*/0, /*Barrier=*/2> producer;
+  const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const bool paired = kt::peer_has_same_trip_count(int(blockIdx.x), int(blockIdx.x ^ 1),
-      int(unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN)), int(gridDim.x));  // kernels.py:82
-  auto pipeline = kt::tma_pipeline</*Bytes=*/49152, /*Warps=*/8>(shared.stages, paired);  // kernels.py:69
-  kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // both blocks' barriers are set up
+  kt::Peer peer;  // the block with which this one shares loads
+  auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);  // kernels.py:81
+  kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // the barriers are set up before anyone uses them
 
-  if (!block.has_this_thread()) {  // the producer starts every load
-    kt::setmaxnreg_dec<40>();  // for the consumers
-    if (kt::is_producer()) {  // kernels.py:81
+  if (producer.is_active()) {  // one thread starts every load, ahead of its use
+    kt::setmaxnreg_dec<40>();
+    if (producer.thread == 0) {
       const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
+      peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
+          {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
       #pragma unroll 1
       for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {  // kernels.py:83
-        const int their_index = index + ((blockIdx.x ^ 1) - blockIdx.x);  // kernels.py:83
+        const int their_index = index + (kt::Peer::block_index() - blockIdx.x);  // kernels.py:83
         const int tiles_m = kt::cdiv(c.shape[0], TM);  // kernels.py:66
         const int tiles_n = kt::cdiv(c.shape[1], TN);  // kernels.py:66
         int m, n;
@@ -76,24 +80,22 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
         int their_m, their_n;
         grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);  // kernels.py:66
         const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
-
-        // The products stay in flight between iterations.
         if (0 < k_end) {  // kernels.py:68
           #pragma unroll 1
           for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-            pipeline.producer_acquire();  // kernels.py:69
-            pipeline.load<128, 64, /*BoxRows=*/64>(pipeline.producer_stage().lhs, a_map,
-                kt::tile_at(m, k), m == their_m);  // kernels.py:69
-            pipeline.load<64, 256>(pipeline.producer_stage().rhs, b_map, kt::tile_at(k, n),
-                n == their_n);  // kernels.py:70
+            auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
+            pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), m == their_m);  // kernels.py:69
+            pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), n == their_n);  // kernels.py:70
           }
         }
       }
-      pipeline.producer_tail();  // kernels.py:69
+      pipeline.producer_tail();  // kernels.py:81
     }
   } else {  // the consumers compute
-    kt::setmaxnreg_inc<232>();  // from the producer
+    kt::setmaxnreg_inc<232>();
     const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
+    peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
+        {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
     #pragma unroll 1
     for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {  // kernels.py:83
       const int tiles_m = kt::cdiv(c.shape[0], TM);  // kernels.py:66
@@ -103,14 +105,14 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
       const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
       auto acc = kt::full<Fragment128x256>(0.0f);  // kernels.py:67
 
-      // The products stay in flight between iterations.
+      // The MMAs stay in flight between iterations.
       if (0 < k_end) {  // kernels.py:68
         kt::fence_accumulator(acc);  // kernels.py:68
         #pragma unroll 1
         for (int k = 0; k < k_end; ++k) {  // kernels.py:68
           const auto& stage = pipeline.consumer_wait();  // kernels.py:69
-          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(block, acc,
-              stage.lhs, stage.rhs);  // kernels.py:71
+          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(consumers,
+              acc, stage.lhs, stage.rhs);  // kernels.py:71
           kt::wgmma_wait</*Pending=*/1>();  // kernels.py:71
           pipeline.consumer_release_previous();  // kernels.py:71
         }
@@ -123,7 +125,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
       for (int i = 0; i < Fragment128x256::kRegisters; ++i) {
         c_tile[i] = kt::bfloat16(acc[i]);  // kernels.py:72
       }
-      kt::tma_store_tile<Fragment128x256, 128, 256>(block, c_map, kt::tile_at(m, n), c_tile,
+      kt::tma_store_tile<Fragment128x256, 128, 256>(consumers, c_map, kt::tile_at(m, n), c_tile,
           shared.store_buffer);  // kernels.py:72
     }
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it

@@ -12,6 +12,7 @@ constexpr int TM = 128;
 constexpr int TN = 128;
 constexpr int group = 16;
 constexpr int TK = 16;
+constexpr int kStages = 4;
 
 // Which element of a 128 x 128 tile a thread holds in its register i.
 struct Patches128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
@@ -37,9 +38,9 @@ struct Blocked16x128 : kt::Layout<kt::Shape<16, 128>, /*Registers=*/8> {
   static KT_DEVICE int col(int thread, int i) { return thread % 32 * 4 + i % 4; }
 };
 
-// The block's shared memory: 65,536 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
-  kt::CpAsyncStages<Stage, 4> stages;
+  kt::CpAsyncStages<Stage, kStages> stages;
 };
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
@@ -67,14 +68,12 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
   const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
   auto acc = kt::full<Patches128x128>(0.0f);  // kernels.py:67
-  auto pipeline = kt::cp_async_pipeline</*Ahead=*/3>(shared.stages);  // kernels.py:68
+  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);  // kernels.py:68
   for (int early = 0; early < 3; ++early) {  // kernels.py:68
     if (early < k_end) {  // kernels.py:69
-      pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().lhs,
-          a, {m, early});  // kernels.py:69
-      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().rhs,
-          b, {early, n});  // kernels.py:70
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
+      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a, {m, early});  // kernels.py:69
+      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b, {early, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
   }
@@ -83,11 +82,11 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
     const auto& stage = pipeline.consumer_wait(block);  // kernels.py:69
     const int k_ahead = k + 3;  // kernels.py:69
     if (k_ahead < k_end) {  // kernels.py:69
-      pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().lhs,
-          a, {m, k_ahead});  // kernels.py:69
-      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().rhs,
-          b, {k_ahead, n});  // kernels.py:70
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
+      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a,
+          {m, k_ahead});  // kernels.py:69
+      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b,
+          {k_ahead, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
     kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/16>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71

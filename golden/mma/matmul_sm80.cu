@@ -14,6 +14,7 @@ constexpr int TM = 128;
 constexpr int TN = 128;
 constexpr int group = 16;
 constexpr int TK = 32;
+constexpr int kStages = 4;
 
 // Which element of a 128 x 128 tile a thread holds in its register i.
 struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/128> {
@@ -52,9 +53,9 @@ struct Staged128x128 {
   static KT_DEVICE int offset(int row, int col) { return (row * 128 + col) ^ (row % 8 * 8); }
 };
 
-// The block's shared memory: 81,920 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
-  kt::CpAsyncStages<Stage, 4> stages;
+  kt::CpAsyncStages<Stage, kStages> stages;
   alignas(16) kt::bfloat16 acc_cast_buffer[8192];
 };
 
@@ -83,14 +84,12 @@ matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
   grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
   const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
   auto acc = kt::full<Fragment128x128>(0.0f);  // kernels.py:67
-  auto pipeline = kt::cp_async_pipeline</*Ahead=*/3>(shared.stages);  // kernels.py:68
+  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);  // kernels.py:68
   for (int early = 0; early < 3; ++early) {  // kernels.py:68
     if (early < k_end) {  // kernels.py:69
-      pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x32, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().lhs,
-          a, {m, early});  // kernels.py:69
-      kt::copy_async<Blocked32x128, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().rhs,
-          b, {early, n});  // kernels.py:70
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
+      kt::copy_async<Blocked128x32, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a, {m, early});  // kernels.py:69
+      kt::copy_async<Blocked32x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b, {early, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
   }
@@ -99,11 +98,11 @@ matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
     const auto& stage = pipeline.consumer_wait(block);  // kernels.py:69
     const int k_ahead = k + 3;  // kernels.py:69
     if (k_ahead < k_end) {  // kernels.py:69
-      pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x32, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().lhs,
-          a, {m, k_ahead});  // kernels.py:69
-      kt::copy_async<Blocked32x128, /*Rows=*/0, /*Columns=*/1>(block, pipeline.producer_stage().rhs,
-          b, {k_ahead, n});  // kernels.py:70
+      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
+      kt::copy_async<Blocked128x32, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a,
+          {m, k_ahead});  // kernels.py:69
+      kt::copy_async<Blocked32x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b,
+          {k_ahead, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
     kt::warp_mma<Fragment128x128, kt::WarpTile<64, 64>, /*K=*/32>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71

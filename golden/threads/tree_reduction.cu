@@ -9,7 +9,7 @@ inline namespace total_detail {
 
 constexpr int THREADS = 256;
 
-// The block's shared memory: 1,024 bytes, which a launch must ask for.
+// The block's shared memory.
 struct Shared {
   alignas(16) float sums[THREADS];
 };

@@ -11,8 +11,8 @@ from kt import templates
 from kt._core.abi import Program
 from kt._core.errors import TileUnsupportedFeatureError
 from kt._core.target import MAX_THREADS, Target
-from kt.runtime.cache import store
 from kt.runtime import timeout
+from kt.runtime.cache import store
 from kt.runtime.cuda import nvrtc, nvrtc_builds
 
 _ELF = b"\x7fELF"
@@ -85,8 +85,8 @@ def host_library(program: Program) -> bytes:
     sources = [store.sources_digest("kt.templates"), store.sources_digest("kt.runtime.cpu")]
     build: Callable[[Program], bytes] = cpu.build
     if program.foreign:
-        from kt.runtime.sources import files
         from kt.runtime.build.extern import host
+        from kt.runtime.sources import files
 
         build = host.build
         sources += (

@@ -8,8 +8,8 @@ import re
 from kt import templates
 from kt._core.abi import Program
 from kt._core.errors import CompileError, Location, TileCompilerExecutionError, TileUnsupportedFeatureError
-from kt.runtime.cache import store
 from kt.runtime import line_map
+from kt.runtime.cache import store
 from kt.runtime.cuda import nvrtc
 
 _MAX_LOG_LINES = 30

@@ -57,6 +57,7 @@ class _Options(TypedDict, total=False):
     cluster: int | None
     num_ctas: int | ByTarget | None
     occupancy: int | ByTarget | None
+    num_stages: int | ByTarget | None
     opt_level: int | ByTarget
     num_worker_warps: int | ByTarget | None
     fast_math: bool | ByTarget
@@ -333,7 +334,8 @@ def transpile(function: Any = None, /, *, grid: GridLike | None = None, **hints:
         block: Makes a thread kernel, whose body is one thread's code: its threads in a block, as x or (x, y, z).
         cluster: A thread kernel's blocks in a cluster, along x. The grid must be a multiple of it.
         num_ctas: A tile kernel's blocks in a cluster: a power of two up to 16.
-        occupancy: Blocks that should fit on a multiprocessor together: 1 to 32.
+        occupancy: Blocks that should fit on an SM together: 1 to 32.
+        num_stages: The depth of the pipelines that feed a loop of MMAs: 1 to 16.
         opt_level: How hard ptxas optimises: 0 to 3.
         num_worker_warps: Warps that compute: a power of two up to 32.
         fast_math: Whether float math may be approximate.

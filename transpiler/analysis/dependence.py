@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kt.transpiler.ir.control import Call, For, Jump
 from kt.transpiler.ir.core import Block, Op, Value
@@ -14,19 +14,24 @@ Node = Op | Value
 class Dependences:
     def __init__(self, body: Block) -> None:
         self._needs: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._outer: defaultdict[Node, list[Node]] = defaultdict(list)
         self._returns: list[Node] = []
         for op in body.walk():
             self._add(op)
 
-    def slice(self, roots: Iterable[Node]) -> set[Node]:
-        """Return `roots`, the ways out of the kernel, and all that those need."""
+    def slice(self, roots: Iterable[Node], is_given: Callable[[Op], bool] | None = None) -> set[Node]:
+        """Return `roots`, the ways out of the kernel, and all that those need.
+
+        An operation that `is_given` needs only the control flow round it.
+        """
         needed: set[Node] = set()
         pending = [*roots, *self._returns]
         while pending:
             node = pending.pop()
             if node not in needed:
                 needed.add(node)
-                pending += self._needs[node]
+                op = node if isinstance(node, Op) else node.op
+                pending += [op, *self._outer[op]] if is_given and op and is_given(op) else self._needs[node]
         return needed
 
     def _add(self, op: Op) -> None:
@@ -40,6 +45,7 @@ class Dependences:
             inside: list[Node] = [*block.parameters, *block.ops]
             for node in inside:
                 needs[node].append(op)
+                self._outer[node].append(op)
         if isinstance(op, For):
             needs[op] += [op.start, op.stop, op.step, op.counter]
             for result, carried in zip(op.results, op.carried, strict=True):

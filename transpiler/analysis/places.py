@@ -22,6 +22,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from kt.transpiler.analysis.effects import may_acquire
 from kt.transpiler.analysis.warp_uniformity import WarpUniformity
 from kt.transpiler.ir.control import For, If, Jump, Loop, Region, To, While, enclosing, ending, escapes, jumps_to
 from kt.transpiler.ir.core import Block, Op
@@ -96,7 +97,7 @@ class Places:
     def _find_spins(self, body: Block) -> set[Op]:
         """The loops that may go on until an atomic finds what another lane has written."""
         users = body.users()
-        reads = [op for op in body.walk() if op.orders_memory and any(users[result] for result in op.results)]
+        reads = [op for op in body.walk() if may_acquire(op) and any(users[result] for result in op.results)]
         loops = {op for read in reads for op in self._paths[read] if isinstance(op, Loop)}
         return {op for op in loops if isinstance(op, While) or len(jumps_to(op)) > 1 or escapes(op)}
 

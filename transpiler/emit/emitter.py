@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from kt._core.abi import Foreign, Site
 from kt._core.dtypes import DType, StructDType
 from kt.transpiler import cpp
-from kt.transpiler.analysis.after_writes import find_after_writes
 from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.guards import GuardedBounds
-from kt.transpiler.analysis.outsiders import meets_outsiders
 from kt.transpiler.cpp.bits import Sources, axis_names, spell_bits
 from kt.transpiler.cpp.declarations import (
     Struct,
@@ -27,6 +26,7 @@ from kt.transpiler.cpp.shared_memory import SharedMemory
 from kt.transpiler.emit.plan import Plan
 from kt.transpiler.emit.variables import Variables
 from kt.transpiler.extern.calls import ForeignCall
+from kt.transpiler.ir.control import Role, WarpSpecialize
 from kt.transpiler.ir.core import Expression, Op, Query, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
@@ -41,7 +41,7 @@ class Emitter:
         self.plan = Plan(kernel.body, inline_queries=bool(kernel.options.block) and not kernel.options.checked)
         self.variables = Variables(kernel.body, self.plan)
         self.bounds = GuardedBounds(kernel.body) if kernel.options.block else Bounds(kernel.body)
-        self.after_writes = find_after_writes(kernel.body)
+        self.effects = EffectAnalysis(kernel)
         self.may_overflow = self.bounds.may_overflow
         self.names = Names(value.name for value in kernel.body.defined() if value.name)
         self.kernel_name = self.names.global_(kernel.name, from_user=True)
@@ -53,7 +53,11 @@ class Emitter:
         self.aliases: dict[str, str] = {}  # type: name
         self.functions: dict[str, tuple[str, list[cpp.Node]]] = {}  # by their text, without the name
         self.shared = SharedMemory(self.names.local("shared", "smem"))
-        self.group_name = self.names.local("block", "group", "threads")
+        roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
+        self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
+            kernel.group: self.names.local("block", "group", "threads")
+        }
+        self.threads = list(self.group_names)[-1]  # the group that runs the code being written
         self.result_parameters: dict[Value, str] = {}  # by which helpers hand back several results
         self.result_names: dict[tuple[str, int], list[str]] = {}  # the same for every call, so that they share one
         self.versioned_body: tuple[str, str, list[cpp.Node]] | None = None  # a template's name, flag and statements
@@ -65,8 +69,6 @@ class Emitter:
 
         self.nodes: list[cpp.Node] = []
         self.op: Op = kernel.body.ops[-1]  # the one being written
-        self._written = kernel.written()
-        self._knows_writers = kernel.signature.disjoint and not meets_outsiders(kernel.body)
         self._struct_names: dict[object, str] = {}
         self._commented: set[Statement] = set()
         self._lambdas: dict[str, str] = {}
@@ -90,7 +92,13 @@ class Emitter:
     def group(self) -> cpp.Expr:
         self.include("tile")
         self.uses_group = True
-        return cpp.Expr(self.group_name)
+        return cpp.Expr(self.group_names[self.threads])
+
+    @contextlib.contextmanager
+    def running(self, role: Role) -> Iterator[None]:
+        outer, self.threads = self.threads, role.group
+        yield
+        self.threads = outer
 
     def constant(self, name: str, dtype: DType, literal: cpp.Expr) -> cpp.Expr:
         key = (dtype.cpp, name, literal.text)
@@ -107,7 +115,7 @@ class Emitter:
         self.include("tile")
         if layout not in self._struct_names:
             name = self._struct_names[layout] = self.names.global_(layout_name(layout))
-            self.structs.append(layout_struct(name, layout, self.kernel.group.count))
+            self.structs.append(layout_struct(name, layout, self.threads.count))
         return self._struct_names[layout]
 
     def arrangement(self, arrangement: Arrangement, write_run: int, read_run: int) -> str:
@@ -116,6 +124,18 @@ class Emitter:
             name = self._struct_names[key] = self.names.global_(f"Staged{dimensions(arrangement.shape)}")
             self.structs.append(arrangement_struct(name, *key))
         return self._struct_names[key]
+
+    def shared_member(self, op: Op, name_hint: str, type: str, brackets: str = "") -> cpp.Expr:
+        """Declare the buffer that `op` asked for, in the place that it was given."""
+        request = op.shared_memory(self.kernel)
+        assert request is not None and self.kernel.smem is not None
+        place = self.kernel.smem.places[request.buffer]
+        return self.shared.member(place.offset_bytes, request.size_bytes, name_hint, type, brackets)
+
+    def shared_array(self, op: Op, name_hint: str, dtype: DType) -> cpp.Expr:
+        request = op.shared_memory(self.kernel)
+        assert request is not None
+        return self.shared_member(op, name_hint, self.type(dtype), f"[{request.size_bytes // dtype.itemsize}]")
 
     # Types
 
@@ -138,7 +158,7 @@ class Emitter:
     def is_read_only(self, array: Value) -> bool:
         """Whether nothing writes an array while the kernel runs."""
         assert isinstance(array.type, ArrayType)
-        return self._knows_writers and not array.type.is_foreign and array.type.arguments.isdisjoint(self._written)
+        return self.effects.is_constant(array.type)
 
     def value_type(self, value: Value) -> str:
         if isinstance(value.type, ArrayType):
@@ -211,7 +231,7 @@ class Emitter:
             self._sources, self._loop = outer
 
     def at_register(self, layout: Layout, register: cpp.Expr) -> contextlib.AbstractContextManager[None]:
-        thread = (cpp.Expr(f"{self.group_name}.thread"), bit_count(self.kernel.group.count))
+        thread = (cpp.Expr(f"{self.group_names[self.threads]}.thread"), bit_count(self.threads.count))
         return self.with_bits({THREAD: thread, REGISTER: (register, bit_count(layout.registers))}, (layout, register))
 
     @contextlib.contextmanager
@@ -240,13 +260,6 @@ class Emitter:
             self._commented.add(statement)
             self.copy_comments(statement.caller)
             self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
-
-    @contextlib.contextmanager
-    def repeating_comments(self) -> Iterator[None]:
-        """The comments that are written within it are still to come afterwards."""
-        written = set(self._commented)
-        yield
-        self._commented = written
 
     def comment(self, text: str) -> None:
         self.nodes.append(cpp.Comment(text))

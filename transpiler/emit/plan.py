@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from kt.transpiler.analysis.effects import has_side_effect
 from kt.transpiler.analysis.formulas import find_formulas
 from kt.transpiler.ir.control import Call, Jump, Loop, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
@@ -119,7 +120,7 @@ class Plan:
     def _nest_calls(self, statements: list[Op]) -> None:
         following: list[Op] = []  # the next statement, and the calls that are nested in it
         for op in reversed(statements):
-            is_pure = isinstance(op, Call) and not any(each.has_effect for each in op.walk())
+            is_pure = isinstance(op, Call) and not any(map(has_side_effect, op.walk()))
             user = self._statement_for(op) if is_pure and [v.name for v in op.results] == [None] else None
             if user in following and (not isinstance(user, Jump) or isinstance(user.target, Call)):
                 self.nested_calls.add(op)
@@ -135,7 +136,7 @@ class Plan:
                 return None
             (op,) = self._users[op.result]
             is_strict = op.function.name in _STRICT if isinstance(op, Elementwise) else not isinstance(op, Query)
-            is_strict &= not (isinstance(op, Call) and not any(each.has_effect for each in op.walk()))  # it may nest
+            is_strict &= not (isinstance(op, Call) and not any(map(has_side_effect, op.walk())))  # it may nest
             if not op.per_thread or any(v.is_distributed for v in op.results) or (is_collective and not is_strict):
                 return None
         return None if isinstance(op, Loop) or (isinstance(op, Jump) and len(op.values) > 1) else op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,8 @@ from kt.transpiler import cpp
 from kt.transpiler.extern.declarations import Declaration, ParameterType, Pointer, Struct, ValueType
 from kt.transpiler.extern.wrappers import member, wrapper
 from kt.transpiler.ir.builder import builder
-from kt.transpiler.ir.core import EACH_THREAD, Access, ThreadOp, Value
+from kt.transpiler.ir.core import ThreadOp, Value
+from kt.transpiler.ir.effects import GUARDED, MAY_TRAP, Effect, Effects, Kind, Resource, acquires, releases
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.ops import arguments, arrays
 from kt.transpiler.ops.arguments import describe
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
 class ForeignCall(ThreadOp):
     """One thread's call. Nothing is known of what it does, but that it touches only the arrays that it is given."""
 
-    has_effect = True
-    orders_memory = True
     varies = True
 
     declaration: Declaration
@@ -39,12 +38,16 @@ class ForeignCall(ThreadOp):
     def result_types(self) -> Sequence[Type]:
         return [TileType(dtype) for dtype in self.declaration.result_dtypes]
 
-    def accesses(self) -> Iterable[Access]:
-        for value, writes in zip(self.inputs, self.written, strict=True):
+    def effects(self) -> Effects:
+        reach = Resource.OUTSIDERS if self.declaration.may_order_memory else Resource.GRID
+        found = [MAY_TRAP, releases(reach), acquires(reach)]
+        for value, is_written in zip(self.inputs, self.written, strict=True):
+            kinds = (Kind.READ, Kind.WRITE) if is_written else (Kind.READ,)
             if isinstance(value.type, ArrayType):
-                yield from arrays.accesses(value, writes=writes, owner=EACH_THREAD)
-            elif isinstance(value.type, BufferType) and value.type.space is Space.SHARED:
-                yield Access(str(value.type), writes, EACH_THREAD)
+                found += arrays.accesses(value, *kinds, owner=GUARDED)
+            elif isinstance(value.type, BufferType):
+                found += [Effect(kind, value.type.resource, owner=GUARDED) for kind in kinds]
+        return found
 
     def emit(self, out: Emitter) -> None:
         out.cooperate()

@@ -11,6 +11,7 @@ from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import REPORTS, Effects
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.registry import builtin
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Deliver(Op):
-    has_effect = True
-
     values: tuple[Value, ...]
     references: tuple[str, ...]  # the parameters that take them; empty for one result that is returned
+
+    def effects(self) -> Effects:
+        return [REPORTS]
 
     def emit(self, out: Emitter) -> None:
         if not self.references:

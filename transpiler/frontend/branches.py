@@ -11,7 +11,7 @@ import libcst as cst
 from kt._core.dtypes import bool_
 from kt._core.errors import TileTypeError
 from kt.transpiler import language
-from kt.transpiler.analysis.speculation import can_speculate
+from kt.transpiler.analysis.effects import can_speculate
 from kt.transpiler.frontend import comparisons, merging
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.merging import RESULT, Exit, Unusable

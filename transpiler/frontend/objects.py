@@ -12,6 +12,7 @@ from typing import Any
 
 from kt._core.dtypes import DType
 from kt._core.errors import TileTypeError, TileValueError
+from kt.transpiler.analysis.effects import has_side_effect, touches_global_memory
 from kt.transpiler.frontend import annotated, calls, classes
 from kt.transpiler.frontend.cacheability import is_generated
 from kt.transpiler.frontend.frame import Frame
@@ -114,7 +115,7 @@ def _class_member(frame: Frame, owner: Any, kind: type, name: str) -> Any:
 def _can_repeat(op: Op) -> bool:
     if isinstance(op, RequireInside):
         return True
-    return not (op.has_effect or isinstance(op, ThreadOp) or any(access.is_global for access in op.accesses()))
+    return not (has_side_effect(op) or isinstance(op, ThreadOp) or touches_global_memory(op))
 
 
 def special(frame: Frame, item: Any, name: str) -> calls.Method | None:

@@ -9,6 +9,7 @@ import libcst as cst
 
 from kt._core.errors import TileError, TileSyntaxError, TileTypeError
 from kt.transpiler import language
+from kt.transpiler.analysis.effects import has_side_effect
 from kt.transpiler.frontend import (
     annotated,
     branches,
@@ -134,7 +135,7 @@ def _assert(frame: Frame, node: cst.Assert) -> None:
     with builder().recording() as ops:
         message = expressions.evaluate(frame, node.msg) if node.msg else cst.Module([]).code_for_node(node.test)
     frame.focus(node)
-    if isinstance(test, Value) and any(op.has_effect for op in ops):
+    if isinstance(test, Value) and any(map(has_side_effect, ops)):
         help = "put the effect under an `if`, before the `assert`"
         raise TileTypeError("the message of an `assert` is always computed, so it cannot have an effect", help=help)
     if not isinstance(test, Value) and not frame.depth and builder().block is builder().kernel.body:

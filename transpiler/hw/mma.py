@@ -1,4 +1,4 @@
-"""A product on each of the three tiers, once its operands are where that tier reads them."""
+"""An MMA by each kind of instruction, once its operands are where that reads them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from kt._core.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16
 from kt._core.errors import TileInternalError
 from kt.transpiler import cpp
 from kt.transpiler.hw.smem import PackedType, SharedType, reads_of
-from kt.transpiler.ir.core import Access, Anchor, Block, Convert, Op, Value
+from kt.transpiler.ir.core import Anchor, Block, Convert, Op, Value
+from kt.transpiler.ir.effects import Agent, Effects, Queue, acquires
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.ir.types import PendingType, TileType, Type
 from kt.transpiler.layout.fragments import STEP_BYTES, registers_along, warp_columns, warp_rows
 from kt.transpiler.layout.registers import REGISTER, Layout
 
@@ -32,8 +33,8 @@ def _dtype(operand: Value) -> DType:
 
 
 @dataclass(eq=False)
-class MmaAtom(Op):
-    """Adds `a @ b` to `acc` in place. Without `acc`, the sums start at zero."""
+class MmaInstruction(Op):
+    """Adds `a @ b` to `acc` in place. Without `acc`, the accumulator starts at zero."""
 
     a: Value
     b: Value
@@ -47,7 +48,7 @@ class MmaAtom(Op):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype, self.layout.shape)]
 
-    def accesses(self) -> Iterable[Access]:
+    def effects(self) -> Effects:
         return reads_of(self.a) + reads_of(self.b)
 
     def updates(self) -> Iterable[tuple[Value, Value]]:
@@ -66,7 +67,7 @@ class MmaAtom(Op):
     def _multiply(self, out: Emitter, function: str, *template: object) -> None:
         out.cooperate()
         if self.acc:
-            out.define(self.result, out.registers(self.acc), "sums", mutable=True)
+            out.define(self.result, out.registers(self.acc), "acc", mutable=True)
         operands = [
             cpp.call("kt::transposed", out.registers(operand)) if transposed else out.registers(operand)
             for operand, transposed in zip((self.a, self.b), self.transposed, strict=True)
@@ -79,11 +80,11 @@ class MmaAtom(Op):
             out.fill(
                 self.result,
                 cpp.Expr("0.0f" if self.dtype is float32 else "0.0" if self.dtype.is_float else "0"),
-                "sums",
+                "acc",
             )
 
 
-class Fma(MmaAtom):
+class Fma(MmaInstruction):
     def emit(self, out: Emitter) -> None:
         out.include("fma_mma")
         self._start_at_zero(out)
@@ -99,7 +100,7 @@ def _leading_run(layout: Layout, axis: int) -> int:
 
 
 @dataclass(eq=False)
-class MmaSync(MmaAtom):
+class MmaSync(MmaInstruction):
     promotes: bool = False  # each instruction starts from zero, and its result is added to the sums in float32
 
     def emit(self, out: Emitter) -> None:
@@ -117,10 +118,22 @@ class MmaSync(MmaAtom):
 
 
 @dataclass(eq=False)
-class Wgmma(MmaAtom):
-    """Only starts the product: its result is whole after a `WgmmaWait`."""
+class Wgmma(MmaInstruction):
+    """It stands for the whole MMA until a pass makes it asynchronous, and adds a `WgmmaWait` for its pending result."""
 
-    stays_in_flight: bool = False  # into the next iteration of its loop
+    takes_pending = True
+
+    is_async: bool = False
+
+    def result_types(self) -> Sequence[Type]:
+        return [(PendingType if self.is_async else TileType)(self.dtype, self.layout.shape)]
+
+    def effects(self) -> Effects:
+        return *reads_of(self.a, Agent.ASYNC_PROXY), *reads_of(self.b, Agent.ASYNC_PROXY)
+
+    def make_async(self) -> None:
+        self.is_async = True
+        (self.result.type,) = self.result_types()
 
     @property
     def instruction(self) -> str:
@@ -133,89 +146,98 @@ class Wgmma(MmaAtom):
         return out.alias(f"Wgmma64x{self.columns}", f"kt::Wgmma_{self.instruction}")
 
     def emit(self, out: Emitter) -> None:
+        is_in_flight = self.acc is not None and isinstance(self.acc.type, PendingType)
         if self.acc is None:
-            out.declare(self.result, "sums")
-        elif self.stays_in_flight and out.variables[self.acc] is not out.variables[self.result]:
-            raise TileInternalError("the sums of a product would be copied while it is in flight", self.location)
-        onto = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] if self.stays_in_flight else []
-        options = [cpp.labelled("K", self.depth), *onto]
+            out.declare(self.result, "acc")
+        elif is_in_flight and out.variables[self.acc] is not out.variables[self.result]:
+            raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
+        scale_d = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] * is_in_flight
+        options = [cpp.labelled("K", self.depth), *scale_d]
         self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options)
+
+
+TENSOR_CORES = Queue()
 
 
 @dataclass(eq=False)
 class WgmmaWait(Op):
-    """Wait for all products but the latest `pending`. The results are their `sums`, now whole."""
+    """Wait for all MMAs but the latest `pending`. The results are their `accumulators`, now whole."""
 
-    has_effect = True
+    takes_pending = True
 
     pending: int
-    sums: tuple[Value, ...] = ()
-    used: tuple[int, ...] = ()  # for each of the sums, the columns that its product computes
+    accumulators: tuple[Value, ...] = ()
+    used: tuple[int, ...] = ()  # for each accumulator, the columns that its MMA computes
     sources: tuple[Value, ...] = ()  # the operands that were being read until now
 
     def result_types(self) -> Sequence[Type]:
-        return [value.type for value in self.sums]
+        return [TileType(value.dtype, value.shape) for value in self.accumulators]
 
-    def accesses(self) -> Iterable[Access]:
-        return [access for source in self.sources for access in reads_of(source)]
+    def effects(self) -> Effects:
+        return acquires(TENSOR_CORES), *(
+            each for source in self.sources for each in reads_of(source, Agent.ASYNC_PROXY)
+        )
 
     def updates(self) -> Iterable[tuple[Value, Value]]:
-        return zip(self.results, self.sums, strict=True)
+        return zip(self.results, self.accumulators, strict=True)
 
     def emit(self, out: Emitter) -> None:
         kept: list[object] = []
-        for value, used in zip(self.sums, self.used, strict=True):
+        for value, used in zip(self.accumulators, self.used, strict=True):
             held = warp_columns(value.assigned_layout)
             tile = out.registers(value)
             kept.append(tile if used == held else cpp.call("kt::first_columns", tile, template=[used, held]))
         kept += [out.registers(source) for source in self.sources if isinstance(source.type, PackedType)]
         out.statement(cpp.call("kt::wgmma_wait", *kept, template=[cpp.labelled("Pending", self.pending)]))
         for result, value in self.updates():
-            out.define(result, out.registers(value), "sums")
+            out.define(result, out.registers(value), "acc")
 
 
-def wait_for(pending: int, sums: dict[Value, Wgmma], sources: Iterable[Value], users: list[Op]) -> WgmmaWait:
-    """Make a wait for some products' sums, and give its results to those of `users` that used the sums."""
-    products = list(sums.values())
-    wait = WgmmaWait(pending, tuple(sums), tuple(op.columns for op in products), tuple(dict.fromkeys(sources)))
-    for result, value in zip(wait.at(products[-1]).results, sums, strict=True):
+def wait_for(
+    pending: int, accumulators: dict[Value, Wgmma], sources: Iterable[Value], users: list[Op], last: Op
+) -> WgmmaWait:
+    """Make a wait for some MMAs' accumulators, and give its results to those of `users` that used them."""
+    mmas = accumulators.values()
+    wait = WgmmaWait(pending, tuple(accumulators), tuple(op.columns for op in mmas), tuple(dict.fromkeys(sources)))
+    for result, value in zip(wait.at(last).results, accumulators, strict=True):
         result.layout, result.name = value.layout, value.name
-    Block([], users).replace_uses(dict(zip(sums, wait.results, strict=True)))
+    Block([], users).replace_uses(dict(zip(accumulators, wait.results, strict=True)))
     return wait
 
 
 @dataclass(eq=False)
 class InitAccumulator(Op):
-    """Sums in registers of their own, before a loop of products that stay in flight."""
+    """An accumulator in registers of its own, before a loop whose MMAs stay in flight."""
 
-    sums: Value
+    initial: Value
     is_constant: bool
 
     def result_types(self) -> Sequence[Type]:
-        return [self.sums.type]
+        return [PendingType(self.initial.dtype, self.initial.shape)]
+
+    def effects(self) -> Effects:
+        return ()
 
     def updates(self) -> Iterable[tuple[Value, Value]]:
-        return [(self.result, self.sums)]
+        return [(self.result, self.initial)]
 
     def emit(self, out: Emitter) -> None:
-        out.define(self.result, out.registers(self.sums), "sums", mutable=True)
-        out.statement(
-            cpp.call(
-                "kt::fence_accumulator" if self.is_constant else "kt::init_accumulator", out.registers(self.result)
-            )
-        )
+        out.define(self.result, out.registers(self.initial), "acc", mutable=True)
+        function = "kt::fence_accumulator" if self.is_constant else "kt::init_accumulator"
+        out.statement(cpp.call(function, out.registers(self.result)))
 
 
 @dataclass(eq=False)
 class SchedulingFence(Op):
     """Keeps the work that computes `done` before the wait that follows."""
 
-    has_effect = True
-
     done: tuple[Value, ...]
 
+    def effects(self) -> Effects:
+        return ()
+
     def emit(self, out: Emitter) -> None:
-        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), "so that it runs under the product")
+        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), "so that this work runs under the MMA")
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:

@@ -1,24 +1,26 @@
-"""Pipelines: stages of shared memory that background copies fill ahead of the products that read them.
+"""Pipelines: stages of shared memory that background copies fill ahead of the MMAs that read them.
 
-A load that goes through a pipeline becomes `ProducerAcquire`, a copy for each tile of the stage, and `ConsumerWait`. At
-first these stand together, where the load stood. Later passes move the claim and the copies to the producer, or some
-iterations ahead.
+A pipelined load becomes a `ProducerAcquire`, a copy for each tile of the stage, and a `ConsumerWait`. At first these
+stand together, where the load stood. Later passes move the producer's part to a warp of its own, or some iterations
+ahead, and add the `ConsumerRelease`. The names are CUTLASS's.
 """
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._core.target import WARP
+from kt._core.dtypes import int32
 from kt.transpiler import cpp
 from kt.transpiler.cpp.declarations import Struct
 from kt.transpiler.cpp.names import Names
-from kt.transpiler.hw.smem import SharedType, clear, round_up
-from kt.transpiler.ir.core import Access, Anchor, Convert, Op, Value
+from kt.transpiler.hw.smem import SharedTileOp, SharedType, clear, round_up
+from kt.transpiler.ir.core import Anchor, Convert, Op, Value
+from kt.transpiler.ir.effects import BARRIER, GUARDED, Agent, Effect, Effects, Kind, Queue, acquires, releases, writes
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Pool, Request
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arrays
@@ -45,14 +47,14 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Pipeline:
-    engine: CopyKind
-    slots: list[Slot] = field(default_factory=list)
+class Pipeline(Queue):
+    copy_kind: CopyKind
+    slots: list[Slot]
+    pads_depth: bool = False  # MMAs add up some of the padding, so it must hold zeros
     stages: int = 1
-    held: int = 1  # stages that the products may be reading at once
-    place: str | None = None  # the memory in which it takes turns with other pipelines, if it has none of its own
-    pads_depth: bool = False  # products add up some of the padding, so it must hold zeros
+    held: int = 1  # stages that the MMAs may be reading at once
     variable: str = ""  # in the C++, once it is declared
+    filling: str = ""  # and the name there of the stage that was acquired last
 
     @property
     def alignment(self) -> int:
@@ -66,12 +68,15 @@ class Pipeline:
         return round_up(end, self.alignment)
 
     def size_bytes(self, stages: int) -> int:
-        barriers = 2 * _BARRIER_BYTES * stages if self.engine is CopyKind.TMA else 0
+        barriers = 2 * _BARRIER_BYTES * stages if self.copy_kind is CopyKind.TMA else 0
         return round_up(stages * self.stage_bytes + barriers, self.alignment)
 
-    def next_tile(self, slot: int) -> cpp.Expr:
-        """The tile that is being filled."""
-        stage = f"{self.variable}.producer_stage()"
+    @property
+    def request(self) -> Request:
+        pool = Pool.CP_ASYNC if self.copy_kind is CopyKind.CP_ASYNC else None
+        return Request(self, self.size_bytes(self.stages), self.alignment, pool)
+
+    def tile_of(self, stage: str, slot: int) -> cpp.Expr:
         return cpp.Expr(f"{stage}.{self.slots[slot].name}" if len(self.slots) > 1 else stage)
 
     def __str__(self) -> str:
@@ -80,41 +85,47 @@ class Pipeline:
 
 @dataclass(eq=False)
 class PipelineOp(Op):
-    has_effect = True
-
     pipeline: Pipeline
+
+    @property
+    def is_tma(self) -> bool:
+        return self.pipeline.copy_kind is CopyKind.TMA
+
+    def effects(self) -> Effects:
+        return [acquires(self.pipeline)]
+
+    def shared_memory(self, kernel: KernelIR) -> Request:
+        return self.pipeline.request
+
+    def call(self, method: str, *inputs: object, template: Sequence[object] = ()) -> cpp.Expr:
+        return cpp.call(f"{self.pipeline.variable}.{method}", *inputs, template=template)
 
 
 @dataclass(eq=False)
 class DeclarePipeline(PipelineOp):
-    paired: Value | None = None  # whether the two blocks of the cluster go round it in step
+    peer: Value | None = None  # the other block of the cluster, which goes through its own stages in step
 
     def emit(self, out: Emitter) -> None:
-        pipeline = self.pipeline
+        pipeline, is_single = self.pipeline, len(self.pipeline.slots) == 1
         out.cooperate()
-        out.include("tma_pipeline" if pipeline.engine is CopyKind.TMA else "cp_async_pipeline")
-        stage = self._stage_type(out)
-        filled = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
-        is_single = len(pipeline.slots) == 1
+        out.include("tma_pipeline" if self.is_tma else "cp_async_pipeline")
         pipeline.variable = out.names.local(f"{pipeline}_pipeline" if is_single else "pipeline")
-        if pipeline.engine is CopyKind.TMA:
-            storage = f"kt::TmaStages<{stage}, {pipeline.stages}>"
-            options = [cpp.labelled("Bytes", filled), cpp.labelled("Warps", out.kernel.group.count // WARP)]
+        title = "".join(word[:1].upper() + word[1:] for word in str(pipeline).split("_")) * is_single
+        stages = out.constant(f"k{title}Stages", int32, cpp.number(pipeline.stages))
+        storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out)}, {stages}>"
+        member = out.shared_member(self, str(pipeline) if is_single else "stages", storage)
+        filled_bytes = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
+        if pipeline.pads_depth or (out.kernel.options.checked and filled_bytes < pipeline.stage_bytes):
+            clear(out, f"{member}.stages", by_whole_block=self.is_tma)
+        if self.is_tma:
+            template = [cpp.labelled("Bytes", filled_bytes)] * (filled_bytes != pipeline.stage_bytes)
+            inputs = [member, out.group, *([out.registers(self.peer)] if self.peer else [])]
+            made = cpp.call("kt::tma_pipeline", *inputs, template=template)
         else:
-            storage = f"kt::CpAsyncStages<{stage}, {pipeline.stages}>"
-            options = [cpp.labelled("Ahead", pipeline.stages - pipeline.held)]
-        member = out.shared.object(
-            str(pipeline) if is_single else "stages",
-            storage,
-            pipeline.size_bytes(pipeline.stages),
-            pipeline.alignment,
-            pipeline.place,
-        )
-        if pipeline.pads_depth or (out.kernel.options.checked and filled < pipeline.stage_bytes):
-            clear(out, f"{member}.stages", by_whole_block=pipeline.engine is CopyKind.TMA)
-        inputs = [member, *([out.scalar(self.paired)] if self.paired else [])]
-        function = "kt::tma_pipeline" if pipeline.engine is CopyKind.TMA else "kt::cp_async_pipeline"
-        out.statement(f"auto {pipeline.variable} = {cpp.call(function, *inputs, template=options)}")
+            made = cpp.call(
+                "kt::cp_async_pipeline", member, template=[cpp.labelled("Ahead", f"{stages} - {pipeline.held}")]
+            )
+        out.statement(f"auto {pipeline.variable} = {made}")
 
     def _stage_type(self, out: Emitter) -> str:
         slots, names = self.pipeline.slots, Names(())
@@ -132,45 +143,67 @@ class ProducerAcquire(PipelineOp):
     """Take the next stage to fill, once its last tiles have been used."""
 
     def emit(self, out: Emitter) -> None:
-        out.statement(f"{self.pipeline.variable}.producer_acquire()")
+        pipeline = self.pipeline
+        pipeline.filling = out.names.local(f"next_{pipeline}" if len(pipeline.slots) == 1 else "next_stage")
+        out.statement(f"auto& {pipeline.filling} = {self.call('producer_acquire')}")
+
+
+class ProducerCommit(PipelineOp):
+    """End the `cp.async` copies of one stage."""
+
+    def emit(self, out: Emitter) -> None:
+        out.statement(self.call("producer_commit"))
+
+
+class ProducerTail(PipelineOp):
+    """Wait until nothing is under way in the stages, so that the block may exit or use their memory again."""
+
+    def effects(self) -> Effects:
+        return acquires(self.pipeline), *[BARRIER] * (not self.is_tma)
+
+    def emit(self, out: Emitter) -> None:
+        out.statement(self.call("producer_tail", *([] if self.is_tma else [out.group])))
 
 
 @dataclass(eq=False)
-class ConsumerWait(PipelineOp):
-    """Wait for the next stage to be full. The results are its tiles."""
+class ConsumerWait(PipelineOp, SharedTileOp):
+    """Wait for the next stage to be full. The results are its tiles, which are valid until it is released.
 
-    for_wgmma: bool = False
+    With `cp.async`, the barrier of a later wait releases it.
+    """
+
+    for_async_proxy: bool = False
 
     def result_types(self) -> Sequence[Type]:
         return [slot.type for slot in self.pipeline.slots]
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return () if self.pipeline.engine is CopyKind.CP_ASYNC else None
+    def access(self, kind: Kind, agent: Agent = Agent.THREADS) -> Effect:
+        return Effect(kind, self.pipeline, agent, GUARDED)
+
+    def effects(self) -> Effects:
+        return acquires(self.pipeline), *[BARRIER] * (not self.is_tma)
 
     def emit(self, out: Emitter) -> None:
-        pipeline = self.pipeline
-        inputs = [] if pipeline.engine is CopyKind.TMA else [out.group]
-        template = [cpp.labelled("ForWgmma", True)] * (self.for_wgmma and pipeline.engine is CopyKind.CP_ASYNC)
-        name = out.names.local("stage") if len(pipeline.slots) > 1 else out.name(self.result, "stage")
-        out.statement(
-            f"const auto& {name} = {cpp.call(f'{pipeline.variable}.consumer_wait', *inputs, template=template)}"
-        )
-        for result, slot in zip(self.results, pipeline.slots, strict=True):
-            out.refer(result, cpp.Expr(f"{name}.{slot.name}" if len(pipeline.slots) > 1 else name))
+        template = [cpp.labelled("ForAsyncProxy", True)] * (self.for_async_proxy and not self.is_tma)
+        name = out.names.local("stage") if len(self.results) > 1 else out.name(self.result, "stage")
+        wait = self.call("consumer_wait", *([] if self.is_tma else [out.group]), template=template)
+        out.statement(f"const auto& {name} = {wait}")
+        for slot, result in enumerate(self.results):
+            out.refer(result, self.pipeline.tile_of(name, slot))
 
 
 @dataclass(eq=False)
-class Signal(PipelineOp):
-    """One of a pipeline's other methods: `commit`, `release`, `consumer_release_previous` or `drain`."""
+class ConsumerRelease(PipelineOp):
+    """Give the stage that was waited for last back to TMA, or else the `previous` one."""
 
-    method: str
-    with_group: bool = False  # and then it has a barrier
+    previous: bool = False
+    if_held: bool = False  # there is no such stage in a loop's first iteration, or after a loop that had none
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return () if self.with_group else None
+    def effects(self) -> Effects:
+        return [releases(self.pipeline)]
 
     def emit(self, out: Emitter) -> None:
-        out.statement(cpp.call(f"{self.pipeline.variable}.{self.method}", *([out.group] if self.with_group else [])))
+        out.statement(self.call("consumer_release_previous" if self.previous else "consumer_release"))
 
 
 class Copy:
@@ -178,6 +211,14 @@ class Copy:
 
     pipeline: Pipeline
     slot: int
+
+    @property
+    def destination(self) -> cpp.Expr:
+        return self.pipeline.tile_of(self.pipeline.filling, self.slot)
+
+    def copies_from(self, array: Value) -> Effects:
+        agent = Agent.ASYNC_PROXY if self.pipeline.copy_kind is CopyKind.TMA else Agent.THREADS
+        return *arrays.accesses(array, Kind.READ, agent=agent), writes(self.pipeline, GUARDED, agent)
 
 
 @dataclass(eq=False)
@@ -187,13 +228,14 @@ class CopyTile(PipelineOp, Copy):
     index: tuple[Value, ...]
     axes: tuple[int, int]  # of the array, along the rows and the columns
     layout: Layout  # of the whole load, by which the threads share a cp.async copy
+    is_multicast: Value | None = None  # whether the other block of the cluster wants the same tile
 
-    def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=False)
+    def effects(self) -> Effects:
+        return self.copies_from(self.array)
 
     def emit(self, out: Emitter) -> None:
         index = cpp.braces(map(out.scalar, self.index))
-        inputs = (out.group, self.pipeline.next_tile(self.slot), out.scalar(self.array), index)
+        inputs = (out.group, self.destination, out.scalar(self.array), index)
         out.statement(cpp.call("kt::copy_async", *inputs, template=_copy_template(out, self.layout, self.axes)))
 
 
@@ -203,15 +245,13 @@ def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, int]) -> list[
 
 @dataclass(eq=False)
 class CopyGathered(Indexed, Copy):
-    has_effect = True
-
     pipeline: Pipeline
     slot: int
     axes: tuple[int, int]  # of the gathered tile
     layout: Layout
 
-    def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=False)
+    def effects(self) -> Effects:
+        return self.copies_from(self.array)
 
     def in_registers(self) -> Iterable[Value]:
         return ()
@@ -224,13 +264,13 @@ class CopyGathered(Indexed, Copy):
 
     def emit(self, out: Emitter) -> None:
         out.include("async_gather")
-        inputs = (out.group, self.pipeline.next_tile(self.slot), out.scalar(self.array), self.places(out, self.layout))
+        inputs = (out.group, self.destination, out.scalar(self.array), self.places(out, self.layout))
         template = _copy_template(out, self.layout, self.axes) + [cpp.labelled("Proven", False)] * (
             not self.runs.proven
         )
         out.statement(cpp.call("kt::gather_async", *inputs, template=template))
 
 
-def pipelines_of(kernel: KernelIR, engine: CopyKind | None = None) -> list[Pipeline]:
+def pipelines_of(kernel: KernelIR, copy_kind: CopyKind | None = None) -> list[Pipeline]:
     found = dict.fromkeys(op.pipeline for op in kernel.body.walk() if isinstance(op, ConsumerWait))
-    return [pipeline for pipeline in found if engine in (None, pipeline.engine)]
+    return [pipeline for pipeline in found if copy_kind in (None, pipeline.copy_kind)]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from kt._core.abi import VECTOR_BYTES
 from kt._core.dtypes import DType
 from kt.transpiler import cpp
-from kt.transpiler.ir.core import Access, Anchor, Convert, Expression, Op, Value
+from kt.transpiler.ir.core import Anchor, Convert, Expression, Op, Value
+from kt.transpiler.ir.effects import GUARDED, SHARED_PROXY_FENCE, Agent, Effect, Effects, Kind
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Buffer, Pool, Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout import blocked
 from kt.transpiler.layout.registers import Layout, bit_count
@@ -92,47 +95,51 @@ def along_rows(tile: TileType, threads: int) -> Layout:
 def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False) -> None:
     """Write the padding of a buffer too. The whole block does so only before a barrier of its own."""
     out.include("clear")
-    count = out.kernel.threads if by_whole_block else out.kernel.group.count
+    count = out.kernel.threads if by_whole_block else out.threads.count
     thread = "threadIdx.x" if by_whole_block else f"{out.group}.thread"
-    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_wgmma)]
+    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_async_mma)]
     out.note(cpp.call("kt::clear", buffer, thread, template=template), "products read the padding too")
     if not by_whole_block:
         out.statement(f"{out.group}.sync()")
 
 
-def reads_of(operand: Value) -> list[Access]:
-    """A product's use of an operand, where barriers must guard it. Pipelines and pairs of buffers guard their own."""
-    return (
-        [Access(operand.op.memory, writes=False)] if isinstance(operand.op, StoreToSmem) and not operand.op.turn else []
-    )
+class SharedTileOp(Op):
+    """An operation whose results are tiles in shared memory."""
+
+    @abc.abstractmethod
+    def access(self, kind: Kind, agent: Agent = Agent.THREADS) -> Effect:
+        """The effect of an access to those tiles."""
+
+
+def reads_of(operand: Value, agent: Agent = Agent.THREADS) -> list[Effect]:
+    return [operand.op.access(Kind.READ, agent)] if isinstance(operand.op, SharedTileOp) else []
 
 
 @dataclass(eq=False)
-class StoreToSmem(Op):
+class StoreToSmem(SharedTileOp):
     """Write a tile from registers to shared memory, with zeros for its padding."""
 
     tile: Value
     type: SharedType
-    for_wgmma: bool
+    for_async_proxy: bool
     transposes: bool  # the tile's rows were columns where it came from
     pads_depth: bool  # a product reads some of those zeros
     repeats: int = 1  # times that its rows are written, each below the last
     turn: Value | None = None  # which of two buffers it writes, if it has two
-    place: str | None = None  # the memory in which it takes turns with other operands, if it has none of its own
+    buffer: Buffer = field(default_factory=Buffer)
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]
 
-    @property
-    def memory(self) -> str:
-        return self.place or f"operand {self.result.serial}"
+    def access(self, kind: Kind, agent: Agent = Agent.THREADS) -> Effect:
+        return Effect(kind, self.buffer, agent, GUARDED if self.turn else None)
 
-    def accesses(self) -> Iterable[Access]:
-        return [] if self.turn else [Access(self.memory, writes=True)]
+    def effects(self) -> Effects:
+        return self.access(Kind.WRITE), *[SHARED_PROXY_FENCE] * self.for_async_proxy
 
-    @property
-    def size_bytes(self) -> int:
-        return self.type.size_bytes * (2 if self.turn else 1)
+    def shared_memory(self, kernel: KernelIR) -> Request:
+        size_bytes = self.type.size_bytes * (2 if self.turn else 1)
+        return Request(self.buffer, size_bytes, self.type.alignment, None if self.turn else Pool.OPERAND)
 
     def _preferred(self, threads: int) -> Layout:
         layout = along_rows(self.tile.tile, threads)
@@ -157,7 +164,7 @@ class StoreToSmem(Op):
         out.cooperate()
         tile, layout = out.registers(self.tile), self.tile.assigned_layout
         type = f"kt::Alternating<{self.type.to_cpp(out)}>" if self.turn else self.type.to_cpp(out)
-        buffer = out.shared.object(str(tile), type, self.size_bytes, self.type.alignment, self.place)
+        buffer = out.shared_member(self, str(tile), type)
         if self.turn:
             chosen = cpp.subscript(buffer, out.scalar(self.turn))
             buffer = cpp.Expr(out.names.local(f"{tile}_buffer"))
@@ -168,7 +175,7 @@ class StoreToSmem(Op):
         template = [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
         template += [cpp.labelled("Repeats", self.repeats)] * (self.repeats > 1)
         out.statement(cpp.call("kt::store_to_smem", out.group, buffer, tile, template=template))
-        if self.for_wgmma:
+        if self.for_async_proxy:
             out.include("ptx/proxy_fence")
             out.note("kt::fence_async_proxy()", "wgmma reads shared memory by another path")
 
@@ -179,6 +186,9 @@ class LoadFromSmem(Op):
 
     source: Value
     shape: Shape
+
+    def effects(self) -> Effects:
+        return reads_of(self.source)
 
     def result_types(self) -> Sequence[Type]:
         assert isinstance(self.source.type, SharedType)
@@ -217,6 +227,9 @@ class PackOperand(Op):
 
     tile: Value
     type: PackedType
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,23 @@ from kt._core.target import WARP
 from kt.transpiler import cpp
 from kt.transpiler.hw.pipeline import Copy, PipelineOp
 from kt.transpiler.hw.smem import SharedType
-from kt.transpiler.ir.core import Access, Op, Value
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import (
+    BARRIER,
+    GUARDED,
+    SHARED_PROXY_FENCE,
+    Agent,
+    Effect,
+    Effects,
+    Kind,
+    Queue,
+    Resource,
+    acquires,
+    reads,
+    writes,
+)
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
 
@@ -47,36 +61,53 @@ def describe_array(
 
 @dataclass(eq=False)
 class TmaLoad(PipelineOp, Copy):
-    """Start the load of one tile of the claimed stage."""
+    """Start the load of one tile of the acquired stage."""
 
     slot: int
+    argument: int
     map: Value
     index: tuple[Value, ...]
     box_rows: int
-    shared: Value | None = None  # whether the other block of the cluster wants the same tile
+    is_multicast: Value | None = None
+
+    def effects(self) -> Effects:
+        return reads(self.argument, agent=Agent.ASYNC_PROXY), writes(self.pipeline, GUARDED, Agent.ASYNC_PROXY)
 
     def emit(self, out: Emitter) -> None:
-        rows, columns = self.pipeline.slots[self.slot].matrix
-        inputs = [
-            self.pipeline.next_tile(self.slot),
-            out.registers(self.map),
-            cpp.call("kt::tile_at", *map(out.scalar, self.index)),
-        ]
-        inputs += [out.scalar(self.shared)] if self.shared else []
-        template = [rows, columns, *[cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != rows)]
-        out.statement(cpp.call(f"{self.pipeline.variable}.load", *inputs, template=template))
+        slot = self.pipeline.slots[self.slot]
+        inputs = [self.destination, out.registers(self.map), cpp.call("kt::tile_at", *map(out.scalar, self.index))]
+        inputs += [out.scalar(self.is_multicast)] if self.is_multicast else []
+        is_whole = slot.matrix == (slot.type.rows, slot.type.columns)
+        template = [cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != slot.matrix[0] or not is_whole)
+        template += [] if is_whole else list(map(cpp.labelled, ("Rows", "Columns"), slot.matrix))
+        out.statement(self.call("load", *inputs, template=template))
 
 
 @dataclass(eq=False)
-class StoreBuffer:
-    """The shared memory through which each warp sends its results, a box at a time."""
+class InitPipelines(Op):
+    """The whole block, or cluster, meets once the barriers of its pipelines and mailboxes are set up."""
+
+    maps: tuple[Value, ...]  # to prefetch
+    in_cluster: bool
+
+    def effects(self) -> Effects:
+        return [BARRIER]
+
+    def emit(self, out: Emitter) -> None:
+        template = [cpp.labelled("InCluster", True)] * self.in_cluster
+        call = cpp.call("kt::init_pipelines", *map(out.scalar, self.maps), template=template)
+        out.note(call, "the barriers are set up before anyone uses them")
+
+
+@dataclass(frozen=True)
+class StoreBuffer(Queue):
+    """The shared memory through which each warp stores its results, a box at a time."""
 
     box: SharedType
     boxes: int = 2
-    member: cpp.Expr | None = None
 
-    def size_bytes(self, threads: int) -> int:
-        return threads // WARP * self.boxes * self.box.size_bytes
+    def request(self, kernel: KernelIR) -> Request:
+        return Request(self, kernel.group.count // WARP * self.boxes * self.box.size_bytes, self.box.alignment)
 
     def __str__(self) -> str:
         return f"{self.boxes} x {self.box}"
@@ -84,48 +115,72 @@ class StoreBuffer:
 
 @dataclass(eq=False)
 class TmaStore(Op):
-    """Store a product's fragments by TMA."""
-
-    has_effect = only_stores = True
+    """Start the store of an MMA's fragments."""
 
     argument: int
     map: Value
     index: tuple[Value, ...]
     tile: Value
     layout: Layout  # of the tile as a matrix
-    store_buffer: StoreBuffer
+    buffer: StoreBuffer
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(self.argument, writes=True, owner=self.layout)]
+    def effects(self) -> Effects:
+        return writes(self.buffer, GUARDED), writes(self.argument, self.layout, Agent.ASYNC_PROXY)
+
+    def shared_memory(self, kernel: KernelIR) -> Request:
+        return self.buffer.request(kernel)
 
     def name_for(self, operand: Value) -> str | None:
         return f"{(self.map.name or '').removesuffix('_map')}_tile" if operand is self.tile else None
 
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")
-        store_buffer, threads = self.store_buffer, out.kernel.group.count
-        if store_buffer.member is None:
-            warps = cpp.labelled("Warps", threads // WARP)
-            type = f"kt::StoreBuffer<{store_buffer.box.to_cpp(out)}, {warps}, {store_buffer.boxes}>"
-            store_buffer.member = out.shared.object(
-                "store_buffer", type, store_buffer.size_bytes(threads), store_buffer.box.alignment
-            )
+        counts = cpp.labelled("Warps", out.threads.count // WARP), cpp.labelled("Boxes", self.buffer.boxes)
+        type = f"kt::StoreBuffer<{self.buffer.box.to_cpp(out)}, {', '.join(map(str, counts))}>"
         index = cpp.call("kt::tile_at", *map(out.scalar, self.index))
-        inputs = (out.group, out.registers(self.map), index, out.registers(self.tile), store_buffer.member)
-        out.statement(cpp.call("kt::tma_store_tile", *inputs, template=[out.layout(self.layout), *self.layout.shape]))
+        inputs = (
+            out.registers(self.map),
+            index,
+            out.registers(self.tile),
+            out.shared_member(self, "store_buffer", type),
+        )
+        template = [out.layout(self.layout), *self.layout.shape]
+        out.statement(cpp.call("kt::tma_store_tile", out.group, *inputs, template=template))
+
+
+TMA_STORES = Queue()
 
 
 @dataclass(eq=False)
-class Intrinsic(Op):
-    """A call that the compiler adds, with the reason for it."""
+class TmaStoreWait(Op):
+    """Wait until the stores so far have read their shared memory, or further, until they have written their arrays."""
 
-    has_effect = True
+    until_written: bool = False
 
-    function: str
-    header: str
-    reason: str
-    inputs: tuple[Value, ...] = ()
+    def effects(self) -> Effects:
+        return [acquires(TMA_STORES)]
 
     def emit(self, out: Emitter) -> None:
-        out.include(self.header)
-        out.note(cpp.call(self.function, *map(out.scalar, self.inputs)), self.reason)
+        out.include("tma_store")
+        if self.until_written:
+            out.note(
+                cpp.call("kt::tma_store_wait_all", template=[cpp.labelled("Written", True)]),
+                "the release covers the stores too",
+            )
+        else:
+            out.note(cpp.call("kt::tma_store_wait_all"), "shared memory must outlive the stores that read it")
+
+
+@dataclass(eq=False)
+class ProxyFence(Op):
+    """Orders this thread's accesses before those of TMA: to shared memory, or else to global memory."""
+
+    reason: str
+    is_global: bool = False
+
+    def effects(self) -> Effects:
+        return [Effect(Kind.PROXY_FENCE, Resource.GRID) if self.is_global else SHARED_PROXY_FENCE]
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/proxy_fence")
+        out.note(cpp.call(f"kt::fence_async_proxy{'_global' * self.is_global}"), self.reason)

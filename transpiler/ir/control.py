@@ -7,14 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kt.transpiler.ir.core import Block, Convert, Link, Op, Value
-from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.effects import MAY_NOT_END, MAY_TRAP, Effects
+from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.types import Type
 
 
 class _Merging(Op):
     """The values that meet at a join share one variable, and so one layout."""
 
-    per_thread = True
+    per_thread = takes_pending = True
+
+    def effects(self) -> Effects:
+        return ()
 
     def links(self) -> Iterable[Link]:
         return [Link(source, destination) for destination, source in self.merges() if source.is_distributed]
@@ -74,6 +78,9 @@ class While(Loop):
     initial: tuple[Value, ...]
     body: Block
 
+    def effects(self) -> Effects:
+        return [MAY_NOT_END]
+
 
 @dataclass(eq=False)
 class For(Loop):
@@ -85,6 +92,9 @@ class For(Loop):
     initial: tuple[Value, ...]
     body: Block
     unroll_whole = False
+
+    def effects(self) -> Effects:
+        return [MAY_TRAP]
 
     @property
     def counter(self) -> Value:
@@ -145,16 +155,25 @@ class Versions(Region):
     is_whole_kernel: bool = False  # it captures only the kernel's parameters, and nothing follows it
 
 
+@dataclass(eq=False, kw_only=True)
+class Role(Block):
+    """Code that one group of the block's threads runs."""
+
+    name: str
+    group: Group
+    registers: int | None = None  # of each thread, if not those that it was launched with
+    is_single_thread: bool = False  # only the group's first thread runs it
+    comment: str = ""
+
+
 @dataclass(eq=False)
 class WarpSpecialize(Region):
-    """The kernel's group runs `members`, while the other threads of the block run `others`."""
+    """Each thread of the block runs the role whose group it is in."""
 
-    has_effect = True
+    roles: tuple[Role, ...]
 
-    others: Block
-    members: Block
-    others_comment: str = ""
-    members_comment: str = ""
+    def blocks(self) -> list[Block]:
+        return list(self.roles)
 
 
 class To(enum.Enum):

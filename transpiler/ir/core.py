@@ -6,16 +6,19 @@ cloning need no code per operation. Passes learn the rest from the few methods t
 
 from __future__ import annotations
 
+import abc
 import copy
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from kt._core.abi import ArraySpec
 from kt._core.dtypes import DType
 from kt._core.errors import Location
+from kt.transpiler.ir.effects import Effects
 from kt.transpiler.ir.sizing import SIZED, Sizing
+from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.registers import Layout
 
@@ -43,7 +46,7 @@ class Value:
         self.op = op
         self.layout: Layout | None = None  # stays None for a formula, which has no storage
         self.sizing = SIZED
-        self.serial = next_serial()
+        self.serial = self.origin = next_serial()  # its clones keep its origin
 
     def __hash__(self) -> int:
         return self.serial
@@ -85,7 +88,7 @@ class Value:
     def like(self, op: Op | None = None) -> Value:
         """Return a new value with this one's type, name, layout and sizing."""
         twin = Value(self.type, self.name, op)
-        twin.layout, twin.sizing = self.layout, self.sizing
+        twin.layout, twin.sizing, twin.origin = self.layout, self.sizing, self.origin
         return twin
 
 
@@ -97,24 +100,6 @@ class Statement:
     comments: list[str] = field(default_factory=list)
     caller: Statement | None = None
     used: bool = False  # some operation came from it
-
-
-@dataclass(frozen=True)
-class Access:
-    """A read or a write of memory that the threads of a block share."""
-
-    memory: int | str  # a kernel argument, FOREIGN, or the name of a buffer in shared memory
-    writes: bool
-    # Two accesses with the same owner give each address to the same thread, and need no barrier between them.
-    owner: Hashable | None = None
-
-    @property
-    def is_global(self) -> bool:
-        return isinstance(self.memory, int) or self.memory == FOREIGN
-
-
-FOREIGN = "foreign"  # the memory behind foreign pointers, which belongs to no argument
-EACH_THREAD: Hashable = "each thread"  # the owner of a thread kernel's own accesses, which the user synchronises
 
 
 @dataclass(frozen=True)
@@ -144,13 +129,10 @@ class Convert(Protocol):
         """
 
 
-class Op:
+class Op(abc.ABC):
     """The base of every operation."""
 
-    has_effect: ClassVar[bool] = False  # it stays even if nothing uses its results
-    only_stores: ClassVar[bool] = False  # unlike an atomic, it does not read what it writes
-    # It acquires or releases, so that this block and others may be waiting for each other's writes.
-    orders_memory: ClassVar[bool] = False
+    takes_pending: ClassVar[bool] = False  # its operands may be accumulators that an MMA is still writing
     # In a thread kernel:
     per_thread: bool = False  # unless it has a tile, any thread can do it alone
     varies: bool = False  # its result may differ between threads even where its operands do not
@@ -167,12 +149,12 @@ class Op:
         """Who chose the dtype of the result at `place`."""
         return SIZED
 
-    def accesses(self) -> Iterable[Access]:
-        """What it touches; if it `synchronises`, before its first barrier."""
-        return ()
+    @abc.abstractmethod
+    def effects(self) -> Effects:
+        """What it does besides computing its results, in order. What is nested in it speaks for itself."""
 
-    def synchronises(self) -> Iterable[Access] | None:
-        """None if it has no barrier of its own; else what it touches after the last one."""
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        """The buffer that it needs, once layouts are known."""
         return None
 
     def merges(self) -> Iterable[tuple[Value, Value]]:
@@ -195,6 +177,7 @@ class Op:
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         """Fix its own layouts once they have flowed, and take each operand in the layout that it needs."""
+        return
 
     def in_registers(self) -> Iterable[Value]:
         """The operands that `emit` takes as variables. The others it reads element by element."""
@@ -241,6 +224,13 @@ class Op:
         self.results = [Value(type, op=self) for type in self.result_types()]
         return self
 
+    def in_place_of(self: OpT, old: Op) -> OpT:
+        """The same, but it takes over the results of `old`, and so their uses."""
+        self.at(old).results = old.results
+        for result in self.results:
+            result.op = self
+        return self
+
     def clone(self: OpT, mapping: dict[Value, Value], twins: dict[Op, Op] | None = None) -> OpT:
         """Return a deep copy that reads its operands through `mapping`, and add what it defines to `mapping`."""
         twins = {} if twins is None else twins
@@ -269,6 +259,9 @@ class Expression(Op):
 
     per_thread = True
     is_trivial: ClassVar[bool] = False  # as cheap to repeat as a variable's name
+
+    def effects(self) -> Effects:
+        return ()
 
     def element(self, out: Emitter, at: Layout) -> Expr:
         raise NotImplementedError(type(self).__name__)
@@ -367,6 +360,11 @@ class Block:
         block = self.block_of(op)
         place = block.ops.index(op)
         block.ops[place : place + 1] = ops
+
+    def insert_before(self, additions: Mapping[Op, Iterable[Op]]) -> None:
+        """Put operations before others, in this block or those nested in it."""
+        for block in list(self.walk_blocks()) if additions else ():
+            block.ops = [each for op in block.ops for each in (*additions.get(op, ()), op)]
 
     def defined(self) -> list[Value]:
         """Every value that this block or one nested in it defines."""

@@ -7,8 +7,10 @@ import re
 from collections import Counter
 from typing import Any
 
+from kt.transpiler.ir.control import Role
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Buffer
 
 
 def format_kernel(kernel: KernelIR) -> str:
@@ -21,6 +23,12 @@ def op_name(op: Op) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", type(op).__name__).lower()
 
 
+def _is_shown(item: Any) -> bool:
+    """Whether a field says something, and is not printed below its operation."""
+    first = next(iter(item), None) if isinstance(item, tuple) else item
+    return not isinstance(first, Block | Buffer | None) and item is not False
+
+
 class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -31,13 +39,13 @@ class _Printer:
         parameters = ", ".join(map(self._definition, block.parameters))
         self.lines.append(f"{indent}{label}({parameters}):" if parameters else f"{indent}{label}:")
         for op in block.ops:
-            fields = [(name, item) for name, item in op.fields() if not isinstance(item, Block) and item is not None]
-            arguments = ", ".join(f"{name}={self._item(item)}" for name, item in fields if item != ())
+            fields = [(name, item) for name, item in op.fields() if _is_shown(item)]
+            arguments = ", ".join(f"{name}={self._item(item)}" for name, item in fields)
             results = ", ".join(map(self._definition, op.results))
             self.lines.append(f"{indent}  {results}{' = ' if results else ''}{op_name(op)}({arguments})")
-            for name, item in op.fields():
-                if isinstance(item, Block):
-                    self.block(item, name, indent + "    ")
+            labels = {item: name for name, item in op.fields() if isinstance(item, Block)}
+            for nested in op.blocks():
+                self.block(nested, nested.name if isinstance(nested, Role) else labels[nested], indent + "    ")
 
     def _definition(self, value: Value) -> str:
         layout = f" {value.layout}" if value.layout and value.is_distributed else ""

@@ -38,6 +38,13 @@ class TileType(Type):
         return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
 
 
+class PendingType(TileType):
+    """An accumulator that an asynchronous MMA may still be writing. Only a wait or another MMA accepts it."""
+
+    def __str__(self) -> str:
+        return f"pending {super().__str__()}"
+
+
 @dataclass(frozen=True)
 class ArrayType(Type):
     spec: ArraySpec

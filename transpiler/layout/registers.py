@@ -47,6 +47,11 @@ def bit_count(extent: int) -> int:
     return (extent - 1).bit_length()
 
 
+def next_power_of_2(extent: int) -> int:
+    """An extent with its padding."""
+    return 1 << bit_count(extent)
+
+
 def is_power_of_two(number: int) -> bool:
     return number > 0 and number & (number - 1) == 0
 

@@ -1,50 +1,31 @@
-"""Which loads can go through a pipeline, and by which engine."""
+"""Which loads a background copy can bring: TMA, started by a producer, or else `cp.async` some iterations ahead."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from kt._core.abi import VECTOR_BYTES
 from kt.transpiler.analysis.dependence import Dependences, Node
-from kt.transpiler.analysis.speculation import is_unchecked
-from kt.transpiler.hw.mma import MmaAtom
+from kt.transpiler.analysis.effects import EffectAnalysis, may_trap
+from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind
 from kt.transpiler.hw.smem import ATOM_ROWS, SWIZZLES
-from kt.transpiler.ir.control import For, If, Jump, Loop, Region, enclosing
+from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, enclosing, escapes
 from kt.transpiler.ir.core import Block, Expression, Op, Value
-from kt.transpiler.ir.kernel import KernelIR, Thrift
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.types import TileType
 from kt.transpiler.mma.tma_rounding import ROUND, load_behind
-from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.mma import Mma
 from kt.transpiler.passes.loop_utils import runs_every_iteration
-from kt.transpiler.simt.atomics import ThreadAtomic
+from kt.transpiler.schedule import AsyncLoad, Handover
 
 TMA_BOX_LIMIT = 256
 
-
-@dataclass(frozen=True)
-class AsyncLoad:
-    """A load whose tile is a matrix with contiguous rows."""
-
-    op: Load | Gather
-    axes: tuple[int, int]  # of the tile, along the rows and the columns
-    engine: CopyKind
-    loop: Op | None  # the innermost round it
-    tile: Value  # what arrives: the load's result, or that as TMA rounds it
-
-    @property
-    def matrix(self) -> tuple[int, int]:
-        shape = self.op.result.shape
-        return shape[self.axes[0]], shape[self.axes[1]]
-
-
-def can_use_tma(kernel: KernelIR) -> bool:
-    """A thread kernel's block has no room for a producer."""
-    return kernel.has_wgmma and kernel.options.block is None and kernel.thrift < Thrift.NO_RINGS
+_REPEATABLE = Expression | Load | Gather | Region | Jump  # by any thread, with no help from the others
 
 
 def row_suits_pipeline(row_bytes: int) -> bool:
@@ -58,27 +39,20 @@ def tma_box_rows(rows: int, halved: bool = False) -> int | None:
     return next(iter(parts + whole if halved else whole + parts), None)
 
 
-@dataclass(frozen=True)
-class _Hazards:
-    """What some operations do that a load may not run ahead of."""
-
-    written: frozenset[int | str] = frozenset()  # global memories
-    acquires: bool = False
-
-
 class AsyncLoads:
     def __init__(self, kernel: KernelIR, *, with_tma: bool) -> None:
-        self._kernel = kernel
-        self._with_tma = with_tma
-        self._paths = enclosing(kernel.body)
-        self._dependences = Dependences(kernel.body)
-        self._users = kernel.body.users()
-        self._loops_with_products = {self._loop_of(op) for op in kernel.body.walk() if isinstance(op, MmaAtom)}
-        self._inside, self._iteration = functools.cache(self._hazards_inside), functools.cache(_IterationDependences)
-        self._up_to = dict(self._running_hazards(kernel.body.walk()))
-        self._all_writes = _Hazards(next(reversed(self._up_to.values())).written)
+        self._kernel, self._with_tma = kernel, with_tma
+        self._paths, self._users = enclosing(kernel.body), kernel.body.users()
+        self._positions = {op: position for position, op in enumerate(kernel.body.walk())}
+        self._dependences, self._effects = Dependences(kernel.body), EffectAnalysis(kernel)
+        loops = {self._loop_of(op) for op in self._paths if isinstance(op, Mma | MmaInstruction)}
+        self._mma_loops = loops.difference(*(self._paths[loop] for loop in loops if loop))  # the innermost ones
+        self._iteration = functools.cache(_IterationDependences)
+        self._is_consumers = functools.cache(self._only_consumers_can_run)
+        # `select_mmas` asks while it changes the kernel, so the answers are found now.
+        self._found = {op: self._find(op) for op in self._positions}
 
-    def find(self, op: Op | None) -> AsyncLoad | None:
+    def _find(self, op: Op) -> AsyncLoad | None:
         if not isinstance(op, Load | Gather) or not op.pads_with_zeros:
             return None
         shape, spec, pattern = op.result.shape, op.array.spec, op.pattern
@@ -88,22 +62,24 @@ class AsyncLoads:
         row_bytes = shape[pattern.axis] * spec.dtype.itemsize
         if not row_suits_pipeline(row_bytes):
             return None
-        axes = (sum(long_axes) - pattern.axis, pattern.axis)
-        is_whole_boxes = row_bytes % SWIZZLES[-1] == 0  # TMA would fill the rest of a box from the next tile
-        if isinstance(op, Load) and is_whole_boxes and self._suits_tma(op, shape[axes[0]]):
-            rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
-            return AsyncLoad(op, axes, CopyKind.TMA, self._loop_of(op), next(rounded, op.result))
-        return AsyncLoad(op, axes, CopyKind.CP_ASYNC, self._loop_of(op), op.result) if self._can_run_ahead(op) else None
+        axes, loop = (sum(long_axes) - pattern.axis, pattern.axis), self._loop_of(op)
+        # TMA would fill the rest of a box from the next tile.
+        if row_bytes % SWIZZLES[-1] == 0 and self._has_tensor_map(op, shape[axes[0]]):
+            if (handovers := self._handovers(op)) is not None:
+                rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
+                return AsyncLoad(op, axes, CopyKind.TMA, loop, next(rounded, op.result), handovers)
+        return AsyncLoad(op, axes, CopyKind.CP_ASYNC, loop, op.result) if self._can_prefetch(op) else None
 
     def of(self, tile: Value) -> AsyncLoad | None:
-        """The source that brings a tile just as it is."""
-        source = self.find(load_behind(tile))
-        return source if source and source.tile is tile else None
+        """The load that brings a tile just as it is."""
+        op = load_behind(tile)
+        load = self._found.get(op) if op else None
+        return load if load and load.tile is tile else None
 
-    def behind(self, operand: Value, product: MmaAtom) -> list[AsyncLoad]:
-        """The loads of the product's own loop that an operand is computed from, element by element."""
+    def behind(self, operand: Value, mma: MmaInstruction) -> list[AsyncLoad]:
+        """The loads of the MMA's own loop that an operand is computed from, element by element."""
         found, seen, pending = [], set(), [operand]
-        loop = self._loop_of(product)
+        loop = self._loop_of(mma)
         while pending and loop:
             value = pending.pop()
             if value in seen or not value.is_distributed or value.op is None or self._loop_of(value.op) is not loop:
@@ -111,8 +87,8 @@ class AsyncLoads:
             seen.add(value)
             if isinstance(value.op, Expression):
                 pending += value.op.operands()
-            elif source := self.find(value.op):
-                found.append(source)
+            elif load := self._found.get(value.op):
+                found.append(load)
             elif isinstance(value.op, Gather):  # a look-up in a table
                 pending += value.op.addressing
         return found
@@ -120,68 +96,64 @@ class AsyncLoads:
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 
-    def _running_hazards(self, ops: Iterable[Op]) -> Iterator[tuple[Op, _Hazards]]:
-        """For each operation, its hazards and those of all before it."""
-        found = _Hazards()
-        for op in ops:
-            written = {access.memory for access in op.accesses() if access.writes and access.is_global}
-            if written or op.orders_memory:
-                found = _Hazards(found.written | written, found.acquires or self._can_acquire(op))
-            yield op, found
+    # TMA
 
-    def _hazards_inside(self, loop: For) -> _Hazards | None:
-        """The hazards of a loop that has products, or None if a loop inside it has them too."""
-        if any(inner is not loop and inner in self._loops_with_products for inner in loop.walk()):
-            return None
-        return list(self._running_hazards(loop.walk()))[-1][1]
+    def _has_tensor_map(self, op: Load | Gather, rows: int) -> bool:
+        is_whole_array = isinstance(op, Load) and op.allow_tma and op.array in self._kernel.parameters
+        return self._with_tma and is_whole_array and op.array.spec.tensor_map and tma_box_rows(rows) is not None
 
-    def _can_cross(self, op: Op, hazards: _Hazards) -> bool:
-        """Whether `op` only computes or reads, and would give the same if it ran before the operations with these."""
-        if not isinstance(op, Load | Gather):
-            return isinstance(op, Expression | Region | Jump) and not op.has_effect
-        read = {access.memory for access in op.accesses()}
-        may_change = read & hazards.written if self._kernel.signature.disjoint and read else hazards.written
-        return not may_change and not hazards.acquires
+    def _handovers(self, load: Op) -> tuple[Handover, ...] | None:
+        """Where the producer must wait for the consumers, or None if it would wait in every iteration of MMAs."""
+        needed = self._dependences.slice([load], lambda op: op is not load and self._is_consumers(op))
+        values = [n for n in needed if isinstance(n, Value) and n.op and n.op is not load and self._is_consumers(n.op)]
+        found = [Handover(value.op, value) for value in sorted(values, key=hash) if value.op]
+        if not self._effects.can_move(load, self._effects.before(load)):
+            found += map(Handover, self._last_obstacles(self._kernel.body, load))
+        is_rare = all(self._mma_loops.isdisjoint(self._paths[each.after]) for each in found)
+        return tuple(found) if is_rare and all(isinstance(value.type, TileType) for value in values) else None
 
-    def _can_acquire(self, op: Op) -> bool:
-        """An atomic whose result is not used cannot tell the block that anyone else's writes are done."""
-        if isinstance(op, Atomic | ThreadAtomic) and op.results:
-            return op.orders_memory and any(self._users[result] for result in op.results)
-        return op.orders_memory
-
-    def _suits_tma(self, op: Load, rows: int) -> bool:
-        """The producer is one thread that runs ahead of the rest, so all that steers its loads must be scalar."""
-        is_parameter = op.array in self._kernel.parameters
-        if not (self._with_tma and op.allow_tma and is_parameter and op.array.spec.tensor_map and tma_box_rows(rows)):
+    def _only_consumers_can_run(self, op: Op) -> bool:
+        """The producer is one thread, and the consumers do not wait for the scalars that it reads."""
+        if isinstance(op, Call):
+            return any(self._is_consumers(inner) for inner in op.body.walk() if inner.results)
+        if isinstance(op, Region | Jump):
             return False
-        # All that can run before it: what stands earlier, and the rest of any loop round it.
-        last: Op = next((each for each in self._paths[op] if isinstance(each, Loop)), op)
-        while nested := [block for block in last.blocks() if block.ops]:
-            last = nested[-1].ops[-1]
-        earlier = self._up_to[last]
-        needed = self._dependences.slice([op]) - {op.result}
-        if not all(self._can_cross(n, earlier) if isinstance(n, Op) else not n.is_distributed for n in needed):
-            return False
-        # The rest wait for its tiles, but not for the scalars that it reads, so it may read those after any write.
-        return all(self._can_cross(n, self._all_writes) for n in needed if isinstance(n, Op) and n is not op)
+        if not isinstance(op, _REPEATABLE) or any(value.is_distributed for value in (*op.operands(), *op.results)):
+            return True
+        return self._effects.may_be_overwritten(op) or not self._effects.can_move(op, self._effects.before(op))
 
-    def _can_run_ahead(self, op: Load | Gather) -> bool:
+    def _last_obstacles(self, block: Block, load: Op) -> Iterator[Op]:
+        """On each path to the load, the last operation that it may not run ahead of."""
+        outermost = next((each for each in self._paths[load] if isinstance(each, Loop)), load)
+        last: Op | None = None
+        for op in block.ops:
+            if op is load or op in self._paths[load] or escapes(op):
+                yield from [last] if last else ()
+                last = None
+                for inner in op.blocks():
+                    yield from self._last_obstacles(inner, load)
+            elif self._positions[op] < self._positions[load] or outermost in self._paths[op]:
+                last = last if self._effects.can_move(load, self._effects.of([op])) else op
+
+    # cp.async
+
+    def _can_prefetch(self, op: Load | Gather) -> bool:
         """Whether a later iteration's address, and any condition round the load, follow from the loop's counter."""
         loop = self._loop_of(op)
-        if not (self._kernel.target.has_async_copy and isinstance(loop, For)) or loop not in self._loops_with_products:
-            return False
-        if not (inside := self._inside(loop)):
+        if not (self._kernel.target.has_async_copy and isinstance(loop, For) and loop in self._mma_loops):
             return False
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False
         needed = self._iteration(loop.body).slice([op])
         ops = [n for n in needed if isinstance(n, Op)]
+        if not needed.isdisjoint(loop.carried) or not all(isinstance(n, _REPEATABLE) for n in ops):
+            return False
         # For an iteration that never comes, a search might not end, and an address might be wild.
-        if any(isinstance(n, Loop) for n in ops) or (any(map(is_unchecked, ops)) and not runs_every_iteration(loop)):
+        if any(isinstance(n, Loop) for n in ops) or (any(map(may_trap, ops)) and not runs_every_iteration(loop)):
             return False
         if any(n is not op and isinstance(n, Load | Gather) and len(_long_axes(n)) == 2 for n in ops):
             return False  # that one may get a pipeline too, which has its tile only when its iteration comes
-        return needed.isdisjoint(loop.carried) and all(self._can_cross(n, inside) for n in ops)
+        return all(self._effects.can_move(n, self._effects.of([loop])) for n in ops if not n.blocks())
 
 
 def _long_axes(op: Load | Gather) -> list[int]:
@@ -195,5 +167,5 @@ class _IterationDependences(Dependences):
 
 
 def slice_of_iteration(body: Block, roots: list[Op]) -> set[Node]:
-    """What `roots` need within one iteration round a loop, supposing that nothing ends the iteration before them."""
+    """What `roots` need within one iteration of a loop, supposing that nothing ends the iteration before them."""
     return _IterationDependences(body).slice(roots)

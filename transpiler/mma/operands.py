@@ -1,28 +1,30 @@
-"""Brings the operands of products to where their instructions read them: shared memory, or packed registers."""
+"""Brings the operands of MMAs to where their instructions read them: shared memory, or packed registers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from kt._core.dtypes import tfloat32
-from kt.transpiler.hw.mma import Fma, MmaAtom, Wgmma
+from kt.transpiler.hw.atoms import Atom
+from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.smem import ATOM_ROWS, PackedType, PackOperand, SharedType, StoreToSmem
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
+from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
-from kt.transpiler.mma.atoms import Tier, next_power_of_2
 from kt.transpiler.mma.tma_rounding import load_behind
 from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.mma import Mma
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import View, positions, through_views, underlying
 
 
 @dataclass(frozen=True)
 class Route:
-    """How one operand reaches its product."""
+    """How one operand reaches its MMA."""
 
     operand: Value
     left: bool
@@ -42,22 +44,26 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
     return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
 
 
-def choose_route(operand: Value, tier: Tier, sources: AsyncLoads, *, left: bool) -> Route:
-    """An operand keeps the orientation that it has, unless its tier can only read it along K."""
+def choose_routes(op: Mma, atom: Atom, loads: AsyncLoads) -> tuple[Route, Route]:
+    return _route(op.a, atom, loads, left=True), _route(op.b, atom, loads, left=False)
+
+
+def _route(operand: Value, atom: Atom, loads: AsyncLoads, *, left: bool) -> Route:
+    """An operand keeps the orientation that it has, unless its atom can only read it along K."""
     root, axes = matrix_in(operand)
     load = load_behind(root)
     lies_transposed = axes is not None and axes[0] == (load.pattern.axis if load else max(axes))
     if not (left or load) and axes is not None and (along_k := _is_computed_along_k(operand)) is not None:
         lies_transposed = along_k
     if load and operand.dtype is tfloat32:  # a lane reads single elements, so any orientation will do for registers
-        stays_in_registers = lies_transposed or (root.op is not load and not sources.of(root))
+        stays_in_registers = lies_transposed or (root.op is not load and not loads.of(root))
     else:
         stays_in_registers = not (lies_transposed or load)
-    if left and tier is not Tier.FMA and len(operand.shape) == 2 and stays_in_registers:
+    if left and atom.uses_tensor_cores and len(operand.shape) == 2 and stays_in_registers:
         return Route(operand, left, packed=True)
-    if not left and tier is not Tier.FMA and (repeats := FRAGMENT_COLUMNS // next_power_of_2(operand.shape[-1])) > 1:
+    if not left and atom.uses_tensor_cores and (repeats := FRAGMENT_COLUMNS // next_power_of_2(operand.shape[-1])) > 1:
         return Route(operand, left, transposed=True, turned=not lies_transposed, repeats=repeats)
-    transposed = lies_transposed if tier is Tier.FMA or operand.dtype.itemsize == 2 else not left
+    transposed = lies_transposed if not atom.uses_tensor_cores or operand.dtype.itemsize == 2 else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
 
 
@@ -84,26 +90,25 @@ class Operands:
         self._kernel = kernel
         self._delivered: dict[object, Value] = {}
 
-    def deliver(self, product: MmaAtom, route: Route) -> Value:
+    def deliver(self, mma: MmaInstruction, atom: Atom, route: Route) -> Value:
         operand, rank = route.operand, len(route.operand.shape)
-        type = self._packed_type(product, operand) if route.packed else _shared_type(product, route)
-        for_wgmma = isinstance(product, Wgmma)
-        is_padded = not route.packed and product.depth != operand.shape[-1 if route.left else -2]
-        with building(self._kernel, operand.op or product) as ops:
+        type = self._packed_type(mma, operand) if route.packed else _shared_type(mma, atom, route)
+        is_padded = not route.packed and mma.depth != operand.shape[-1 if route.left else -2]
+        with building(self._kernel, operand.op or mma) as ops:
             tile = permuted(operand, (*range(rank - 2), rank - 1, rank - 2)) if route.transposed else operand
             if isinstance(type, PackedType):
                 result = build(PackOperand(tile, type))
                 result.name = f"{_nearest_name(operand)}_packed"
             else:
-                result = build(StoreToSmem(tile, type, for_wgmma, route.turned, is_padded, route.repeats))
-        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, for_wgmma, is_padded, route.repeats)
+                result = build(StoreToSmem(tile, type, atom.is_async, route.turned, is_padded, route.repeats))
+        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, atom.is_async, is_padded, route.repeats)
         if key not in self._delivered:
             self._delivered[key] = result
             self._insert_after(operand, ops)
         return self._delivered[key]
 
-    def _packed_type(self, product: MmaAtom, operand: Value) -> PackedType:
-        threads, row_warps = self._kernel.group.count, fragments.warps_along(product.layout, -2)
+    def _packed_type(self, mma: MmaInstruction, operand: Value) -> PackedType:
+        threads, row_warps = self._kernel.group.count, fragments.warps_along(mma.layout, -2)
         layout = fragments.left_operand_layout(operand.shape, threads, row_warps, operand.dtype.itemsize)
         return PackedType(operand.dtype, layout)
 
@@ -124,15 +129,15 @@ class Operands:
             next(block for block in self._kernel.body.walk_blocks() if root in block.parameters).ops[:0] = ops
 
 
-def _shared_type(product: MmaAtom, route: Route) -> SharedType:
-    """The storage covers all that the product reads."""
+def _shared_type(mma: MmaInstruction, atom: Atom, route: Route) -> SharedType:
+    """The storage covers all that the MMA reads."""
     operand = route.operand
-    m, n = map(next_power_of_2, product.layout.shape[-2:])
-    if not isinstance(product, Fma) and fragments.warps_along(product.layout, -1) == 1:
-        n = product.columns
-    rows, columns = ((m, product.depth) if route.left else (product.depth, n))[:: -1 if route.transposed else 1]
+    m, n = map(next_power_of_2, mma.layout.shape[-2:])
+    if atom.uses_tensor_cores and fragments.warps_along(mma.layout, -1) == 1:
+        n = mma.columns
+    rows, columns = ((m, mma.depth) if route.left else (mma.depth, n))[:: -1 if route.transposed else 1]
     planes = next_power_of_2(operand.shape[0]) if operand.shape[:-2] else 1
-    if isinstance(product, Fma) and planes >= ATOM_ROWS:
+    if not atom.uses_tensor_cores and planes >= ATOM_ROWS:
         return SharedType.dense(operand.dtype, rows, columns, planes)
     return SharedType.covering(operand.dtype, rows, columns, columns, planes)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from kt._core.abi import exports_dlpack
 from kt._core.dtypes import DType, as_dtype
 from kt._core.errors import Location, TileTypeError, TileValueError
+from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import Number, plain
 from kt.transpiler.ir.sizing import Sizing
@@ -189,4 +190,6 @@ def hints(latency: Any, allow_tma: Any = None) -> bool:
     """Check the hints of a memory access, and return whether it may use TMA."""
     if latency is not None and not 1 <= integer(latency, "`latency`") <= 10:
         raise TileValueError(f"`latency` must be from 1 to 10, but it is {describe(latency)}")
+    if latency is not None:
+        builder().kernel.latencies[builder().location] = integer(latency, "`latency`")
     return allow_tma is None or flag(allow_tma, "`allow_tma`")

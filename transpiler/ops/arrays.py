@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,8 @@ from kt._core.dtypes import DType, int32, int64
 from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import FOREIGN, Access, Expression, Value
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.effects import MAY_TRAP, Agent, Effect, Effects, Kind, Resource
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import UNSIZED, Sizing
@@ -157,7 +158,9 @@ def widest_run(spec: ArraySpec) -> int:
     return VECTOR_BYTES // spec.dtype.itemsize if spec.aligned and spec.unit_axis is not None else 1
 
 
-def accesses(array: Value, *, writes: bool, owner: Hashable | None = None) -> Iterable[Access]:
+def accesses(array: Value, *kinds: Kind, owner: Hashable | None = None, agent: Agent = Agent.THREADS) -> Effects:
+    """The effects of reading or writing an array."""
     assert isinstance(array.type, ArrayType)
-    own = [Access(memory, writes, owner) for memory in sorted(array.type.arguments)]
-    return [*own, Access(FOREIGN, writes)] if array.type.is_foreign else own
+    memories = [*sorted(array.type.arguments), *[Resource.UNKNOWN] * array.type.is_foreign]
+    found = [Effect(kind, memory, agent, owner) for kind in kinds for memory in memories]
+    return [MAY_TRAP, *found] if array.type.is_unchecked else found

@@ -6,24 +6,24 @@ A block acts as one thread: a release is preceded by a barrier, and an acquire i
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kt._core.abi import VECTOR_BYTES
 from kt._core.dtypes import DType, bfloat16, float16, float32
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
-from kt.transpiler.cpp.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Value
+from kt.transpiler.ir.core import Anchor, Convert, Link, Value
+from kt.transpiler.ir.effects import BARRIER, Effects, Kind, Resource, acquires, passes_through, releases
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import SCRATCH, Buffer, Request
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops import arguments, arrays
 from kt.transpiler.ops.casts import implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
-from kt.transpiler.ops.exchange import Barrier
 from kt.transpiler.ops.gather import FIRST_THREAD, Indexed, addressing, spread_shape
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, reshaped
@@ -40,8 +40,27 @@ class Operation:
     commutes: bool = False
     orders: tuple[MemoryOrder, ...] = tuple(order for order in MemoryOrder if order is not MemoryOrder.WEAK)
 
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (Kind.READ,) if self is LOAD else (Kind.READ, Kind.WRITE)
+
+    def ordering(self, order: MemoryOrder, scope: MemoryScope, result: Value) -> Effects:
+        """Any atomic whose result is used may be polling a flag, so it counts as an acquire even if it is relaxed.
+
+        Tile atomics release by default, so one that sums floats, or a whole tile, is not taken for a signal to another
+        kernel or to the host.
+        """
+        reach = reach_of(scope)
+        accumulates = self.commutes and (result.dtype.is_float or result.is_distributed)
+        acquire = acquires(reach if self is LOAD or order in _ACQUIRING else Resource.GRID, by_result=True)
+        return *[releases(Resource.GRID if accumulates else reach)] * (order in _RELEASING), acquire
+
     def __str__(self) -> str:
         return self.name
+
+
+def reach_of(scope: MemoryScope) -> Resource:
+    return Resource.GRID if scope in (MemoryScope.BLOCK, MemoryScope.CLUSTER) else Resource.OUTSIDERS
 
 
 def _is_word(dtype: DType) -> bool:
@@ -72,9 +91,6 @@ _RELEASING = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 class Atomic(Indexed):
     """Its result is the old values; for an element that is outside the array or masked, the first of `values`."""
 
-    has_effect = True
-    orders_memory = True
-
     operation: Operation
     values: tuple[Value, ...]
     order: MemoryOrder
@@ -82,6 +98,7 @@ class Atomic(Indexed):
     longest: int = 1  # the elements that one instruction can take
     is_used: bool | None = None  # something reads the result
     has_copies: bool | None = None  # several threads hold each element
+    buffer: Buffer = field(default_factory=Buffer)
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]
@@ -92,21 +109,24 @@ class Atomic(Indexed):
         return replace(pattern, longest=min(pattern.longest, self.longest))
 
     @property
-    def _buffer(self) -> str | None:
+    def _buffer(self) -> Buffer | None:
         """The shared memory through which the threads that hold copies get the result."""
         if not (self.is_used and self.has_copies):
             return None
-        return SCRATCH if self.shape else f"atomic {self.result.serial}"
+        return SCRATCH if self.shape else self.buffer
 
-    def accesses(self) -> Iterable[Access]:
+    def effects(self) -> Effects:
         owner: Hashable | None = None if self.shape else FIRST_THREAD
         if self.shape and self.operation.commutes and not self.is_used:
             owner = self.operation.name  # nothing can tell the order of two of them
-        own = arrays.accesses(self.array, writes=self.operation is not LOAD, owner=owner)
-        return [*own, Access(self._buffer, writes=True)] if self._buffer else own
+        access = arrays.accesses(self.array, *self.operation.kinds, owner=owner)
+        after = passes_through(self._buffer) if self._buffer else [BARRIER] * (self.order in _ACQUIRING)
+        ordering = self.operation.ordering(self.order, self.scope, self.result)
+        return *[BARRIER] * (self.order in _RELEASING), *ordering, *access, *after
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return [Access(self._buffer, writes=False)] if self._buffer else () if self.order in _ACQUIRING else None
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        request = kernel.scratch(self.result.tile.size, self.array.dtype.itemsize)
+        return replace(request, buffer=self._buffer) if self._buffer else None
 
     def in_registers(self) -> Iterable[Value]:
         return self.values if self.shape else ()
@@ -129,6 +149,8 @@ class Atomic(Indexed):
     def emit(self, out: Emitter) -> None:
         out.include("atomic_tile")
         out.cooperate()
+        if self.order in _RELEASING:
+            out.note(cpp.call(f"{out.group}.sync"), "the release waits for every thread's earlier accesses")
         call = self._call(out)
         if self.is_used:
             out.define(self.result, self._shared(out, call), f"{self.array.name or 'part'}_old")
@@ -155,13 +177,11 @@ class Atomic(Indexed):
             return old
         dtype, name_hint, found = self.array.dtype, f"{self.array.name or 'part'}_old", out.names.local("found")
         out.statement(f"const auto {found} = {old}")
+        buffer = out.shared_array(self, name_hint, dtype)
         if not self.shape:
-            buffer = out.shared.array(name_hint, out.type(dtype), 1, dtype.itemsize)
             return cpp.call("kt::from_first_thread", out.group, found, buffer)
         out.include("convert_layout")
         out.comment("Other threads hold copies of these elements, and get them through shared memory.")
-        count = min(self.result.tile.size, out.kernel.scratch_bytes // dtype.itemsize)
-        buffer = out.shared.scratch(name_hint, out.type(dtype), count, count * dtype.itemsize)
         return cpp.call("kt::reshape", out.group, found, buffer, template=[out.layout(self.result.assigned_layout)] * 2)
 
     def name_for(self, operand: Value) -> str | None:
@@ -200,8 +220,6 @@ def atomic(
     what, spread = "the value of an atomic", spread_shape(shape)
     typed = [implicit_cast(arguments.operand(value, what), target.dtype, what) for value in values]
     inputs = tuple(reshaped(broadcast(value, shape, what), spread) for value in typed)
-    if order in _RELEASING:
-        builder().add(Barrier("the release waits for every thread's earlier accesses"))
     longest = _longest_add(target.dtype) if operation is ADD else 1
     return reshaped(build(Atomic(target, places, spread, visible, operation, inputs, order, scope, longest)), shape)
 

@@ -17,6 +17,7 @@ from kt._core.errors import Location
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import ThreadOp, Value
+from kt.transpiler.ir.effects import MAY_TRAP, REPORTS, Effects
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand
 from kt.transpiler.ops.arithmetic import saturated
@@ -32,7 +33,7 @@ def spell_site(out: Emitter, kind: str, location: Location, name: str) -> cpp.Ex
     """The `kt::Site` by which a failed test names its line and its subject."""
     out.site(Site(kind, location, name))
     parts = cpp.braces([string_literal(os.path.basename(location.filename)), location.line, string_literal(name)])
-    return cpp.Expr(f"kt::QuietSite{cpp.braces([parts])}") if out.kernel.has_wgmma else parts
+    return cpp.Expr(f"kt::QuietSite{cpp.braces([parts])}") if out.kernel.has_async_mma else parts
 
 
 def _helper(name: str) -> Function:
@@ -50,8 +51,6 @@ LAST_COUNT, STRAY_INDEX = _helper("last_count"), _helper("stray_index")
 class RequireInside(ThreadOp):
     """Stops the kernel unless each index is in range for its extent."""
 
-    has_effect = True
-
     kind: str  # of its `Site`
     name: str  # of what is subscripted
     indices: tuple[Value, ...]
@@ -59,6 +58,9 @@ class RequireInside(ThreadOp):
     from_end: bool  # negative indices count from the end
     unless: Value | None = None  # where it is true, the `excused` indices are in range
     excused: tuple[int, ...] = ()
+
+    def effects(self) -> Effects:
+        return MAY_TRAP, REPORTS
 
     def emit(self, out: Emitter) -> None:
         indices, extents = ([out.scalar(value) for value in values] for values in (self.indices, self.extents))

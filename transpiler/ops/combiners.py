@@ -10,11 +10,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from kt._core.dtypes import uint32
 from kt.transpiler import cpp
-from kt.transpiler.cpp.shared_memory import SCRATCH
-from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.core import Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.effects import Effects, passes_through
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
+from kt.transpiler.ir.smem import SCRATCH, Request
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout
@@ -22,8 +24,6 @@ from kt.transpiler.ops.tracing import Traced, together
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
-
-_WORD_BYTES = 4
 
 
 def _step(bit: Bit) -> tuple[str, int]:
@@ -86,11 +86,15 @@ class Sweep(Op):
     def crosses_warps(self) -> bool:
         return self.layout is not None and self.layout.thread_mask(self.axes) >> LANE_BITS != 0
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(SCRATCH, writes=True)] if self.crosses_warps else []
+    def effects(self) -> Effects:
+        return passes_through(SCRATCH) if self.crosses_warps else ()
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return [Access(SCRATCH, writes=False)] if self.crosses_warps else None
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        if not self.crosses_warps:
+            return None
+        writers, registers = self.shared_elements(kernel.group.count)
+        words = sum(-(-source.dtype.itemsize // uint32.itemsize) for source in self.sources)
+        return kernel.scratch(registers, writers * words * uint32.itemsize)
 
     def shared_elements(self, threads: int) -> tuple[int, int]:
         """How many threads write to shared memory at the first step that crosses warps, and how many registers each."""
@@ -110,10 +114,7 @@ class Sweep(Op):
         zipped = tiles[0] if len(tiles) == 1 else cpp.call("kt::zip", *tiles, template=[out.layout(self.layout)])
         inputs = [out.group, zipped, function, *more]
         if self.crosses_warps:
-            writers, registers = self.shared_elements(out.kernel.group.count)
-            row = writers * sum(-(-source.dtype.itemsize // _WORD_BYTES) for source in self.sources)
-            count = row * max(1, min(registers, out.kernel.scratch_bytes // (row * _WORD_BYTES)))
-            inputs.append(out.shared.scratch(f"{tiles[0]}_parts", "unsigned", count, count * _WORD_BYTES))
+            inputs.append(out.shared_array(self, f"{tiles[0]}_parts", uint32))
         call = cpp.call(f"kt::{name}", *inputs, template=[out.alias("Along", path), *options])
         hint = f"{tiles[0]}_{type(self).__name__.lower()}"
         if len(tiles) == 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kt._core.dtypes import DType, Kind
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Convert, Expression, Link, Value
+from kt.transpiler.ir.effects import MAY_TRAP, Effects
 from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
@@ -46,6 +47,9 @@ class Elementwise(Expression):
     dtype: DType
     rounding: RoundingMode | None = None
     flush: bool | None = None
+
+    def effects(self) -> Effects:
+        return [MAY_TRAP] if self.function.is_extern else ()
 
     def __post_init__(self) -> None:
         self.known = self._folded()  # for the front end alone: the C++ still computes it, as the user wrote it

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
-from kt.transpiler.cpp.shared_memory import SCRATCH
-from kt.transpiler.ir.core import Access, Convert, Op, Value
+from kt.transpiler.ir.core import Convert, Op, Value
+from kt.transpiler.ir.effects import BARRIER, Effects, passes_through
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
+from kt.transpiler.ir.smem import SCRATCH, Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.exchange import arrange
@@ -22,12 +23,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Barrier(Op):
-    has_effect = True
-
     reason: str
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return ()
+    def effects(self) -> Effects:
+        return [BARRIER]
 
     def emit(self, out: Emitter) -> None:
         out.cooperate()
@@ -37,21 +36,20 @@ class Barrier(Op):
 class ThroughScratch(Op):
     source: Value
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(SCRATCH, writes=True)]
+    def effects(self) -> Effects:
+        return passes_through(SCRATCH)
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return [Access(SCRATCH, writes=False)]
+    @property
+    def elements(self) -> int:
+        return self.source.tile.size
 
-    def buffer(self, out: Emitter, elements: int) -> cpp.Expr:
-        """A tile that is larger than the scratch memory goes through it in several rounds."""
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        return kernel.scratch(self.elements, self.source.dtype.itemsize)
+
+    def buffer(self, out: Emitter) -> cpp.Expr:
         out.include("convert_layout")
         out.cooperate()
-        dtype = self.source.dtype
-        count = min(elements, out.kernel.scratch_bytes // dtype.itemsize)
-        return out.shared.scratch(
-            f"{out.registers(self.source)}_buffer", out.type(dtype), count, count * dtype.itemsize
-        )
+        return out.shared_array(self, f"{out.registers(self.source)}_buffer", self.source.dtype)
 
 
 @dataclass(eq=False)
@@ -63,13 +61,17 @@ class ConvertLayout(ThroughScratch):
     def result_types(self) -> Sequence[Type]:
         return [self.source.type]
 
+    @property
+    def elements(self) -> int:
+        return 1 << sum(map(bit_count, self.source.shape))
+
     def emit(self, out: Emitter) -> None:
         before, after, itemsize = self.source.assigned_layout, self.result.assigned_layout, self.source.dtype.itemsize
         arrangement = arrange(before, after, itemsize)
         runs = (arrangement.run(before, itemsize), arrangement.run(after, itemsize))
         template = (out.layout(before), out.layout(after), out.arrangement(arrangement, *runs))
         tile = out.registers(self.source)
-        buffer = self.buffer(out, 1 << sum(map(bit_count, self.source.shape)))
+        buffer = self.buffer(out)
         out.comment(f"Other threads need these elements of `{tile}`, so they go through shared memory.")
         out.define(
             self.result, cpp.call("kt::convert_layout", out.group, tile, buffer, template=template), f"{tile}_moved"
@@ -95,5 +97,5 @@ class Repack(ThroughScratch):
 
     def emit(self, out: Emitter) -> None:
         template = (out.layout(self.source.assigned_layout), out.layout(self.result.assigned_layout))
-        tile, buffer = out.registers(self.source), self.buffer(out, self.source.tile.size)
+        tile, buffer = out.registers(self.source), self.buffer(out)
         out.define(self.result, cpp.call("kt::reshape", out.group, tile, buffer, template=template), f"{tile}_reshaped")

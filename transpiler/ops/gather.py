@@ -11,7 +11,8 @@ from kt._core.dtypes import bool_, int32, int64, uint64
 from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.core import Anchor, Convert, Link, Op, Value
+from kt.transpiler.ir.effects import Effects, Kind
 from kt.transpiler.ir.facts import Interval, Strides
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape, TileType, Type
@@ -112,8 +113,8 @@ class Gather(Indexed):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]
 
-    def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=False)
+    def effects(self) -> Effects:
+        return arrays.accesses(self.array, Kind.READ)
 
     def in_registers(self) -> Iterable[Value]:
         return ()
@@ -153,12 +154,10 @@ class Gather(Indexed):
 
 @dataclass(eq=False)
 class Scatter(Indexed):
-    has_effect = only_stores = True
-
     values: Value
 
-    def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=True, owner=None if self.shape else FIRST_THREAD)
+    def effects(self) -> Effects:
+        return arrays.accesses(self.array, Kind.WRITE, owner=None if self.shape else FIRST_THREAD)
 
     def in_registers(self) -> Iterable[Value]:
         return [self.values] if self.shape else []

@@ -11,6 +11,7 @@ from kt._core.errors import TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.effects import Effects, Resource, acquires, releases
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.sizing import UNSIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
@@ -77,8 +78,8 @@ def num_blocks(axis: Any) -> Any:
 
 @dataclass(eq=False)
 class WaitForPrerequisites(Op):
-    has_effect = True
-    orders_memory = True
+    def effects(self) -> Effects:
+        return [acquires(Resource.OUTSIDERS)]
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/dependency")
@@ -87,8 +88,8 @@ class WaitForPrerequisites(Op):
 
 @dataclass(eq=False)
 class LaunchDependents(Op):
-    has_effect = True
-    orders_memory = True
+    def effects(self) -> Effects:
+        return [releases(Resource.GRID)]  # it orders no access of this kernel before one of the next
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/dependency")

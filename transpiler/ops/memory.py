@@ -11,7 +11,8 @@ from kt._core.dtypes import int32
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Convert, Op, Value
+from kt.transpiler.ir.core import Anchor, Convert, Op, Value
+from kt.transpiler.ir.effects import Effects, Kind
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.registers import THREAD, Layout
@@ -71,9 +72,9 @@ class Load(Op):
     def pattern(self) -> Pattern:
         return pattern(self.array, self.result.tile)
 
-    def accesses(self) -> Iterable[Access]:
+    def effects(self) -> Effects:
         owner = _owner(self.result.layout) if self.is_argument and not self.has_copies else None
-        return arrays.accesses(self.array, writes=False, owner=owner)
+        return arrays.accesses(self.array, Kind.READ, owner=owner)
 
     def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.result, kernel.group.count)]
@@ -93,8 +94,6 @@ class Load(Op):
 
 @dataclass(eq=False)
 class Store(Op):
-    has_effect = only_stores = True
-
     array: Value
     index: tuple[Value, ...]
     tile: Value
@@ -105,8 +104,8 @@ class Store(Op):
     def pattern(self) -> Pattern:
         return pattern(self.array, self.tile.tile)
 
-    def accesses(self) -> Iterable[Access]:
-        return arrays.accesses(self.array, writes=True, owner=_owner(self.tile.layout) if self.is_argument else None)
+    def effects(self) -> Effects:
+        return arrays.accesses(self.array, Kind.WRITE, owner=_owner(self.tile.layout) if self.is_argument else None)
 
     def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.tile, kernel.group.count)]

@@ -23,6 +23,7 @@ from kt._core.dtypes import (
 from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import Effects
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, origins
@@ -55,6 +56,9 @@ class Mma(Op):
     b: Value
     acc: Value
     fast_acc: bool = False
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         return [self.acc.type]

@@ -14,6 +14,7 @@ from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder, spend
 from kt.transpiler.ir.core import Convert, Op, Value
+from kt.transpiler.ir.effects import MAY_TRAP, REPORTS, Effects
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.ops import arguments
@@ -43,11 +44,12 @@ def string_literal(text: str) -> cpp.Expr:
 
 @dataclass(eq=False)
 class Print(Op):
-    has_effect = True
-
     format: str
     scalars: tuple[Value, ...]
     per_thread: bool = False
+
+    def effects(self) -> Effects:
+        return [REPORTS]
 
     def emit(self, out: Emitter) -> None:
         out.include("print")
@@ -58,10 +60,11 @@ class Print(Op):
 
 @dataclass(eq=False)
 class PrintTile(ThroughScratch):
-    has_effect = True
-
     source: Value
     conversion: str
+
+    def effects(self) -> Effects:
+        return *super().effects(), REPORTS
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         layout = self.source.layout or blocked(self.source.shape, kernel.group.count)
@@ -69,7 +72,7 @@ class PrintTile(ThroughScratch):
 
     def emit(self, out: Emitter) -> None:
         out.include("print_tile")
-        inputs = (string_literal(self.conversion), out.registers(self.source), self.buffer(out, self.source.tile.size))
+        inputs = (string_literal(self.conversion), out.registers(self.source), self.buffer(out))
         out.statement(
             cpp.call("kt::print_tile", out.group, *inputs, template=[out.layout(self.source.assigned_layout)])
         )
@@ -79,11 +82,12 @@ class PrintTile(ThroughScratch):
 class Assert(Op):
     """Every thread that finds it false stops there, so that none goes on to a fault that it was to prevent."""
 
-    has_effect = True
-
     condition: Value  # a scalar
     message: str
     per_thread: bool = False
+
+    def effects(self) -> Effects:
+        return MAY_TRAP, REPORTS
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/debug")

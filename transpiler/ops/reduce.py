@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kt._core.dtypes import DType, float32, int32
 from kt._core.errors import TileValueError
 from kt.transpiler import cpp
-from kt.transpiler.cpp.shared_memory import SCRATCH
 from kt.transpiler.ir.builder import build
-from kt.transpiler.ir.core import Access, Anchor, Convert, Link, Op, PerRegister, Value
+from kt.transpiler.ir.core import Anchor, Convert, Link, Op, PerRegister, Value
+from kt.transpiler.ir.effects import Effects, passes_through
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.sizing import Sizing
+from kt.transpiler.ir.smem import SCRATCH, Buffer, Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, Bit, Layout, bit_count, is_power_of_two, register_bits
@@ -80,6 +81,9 @@ class Fold(PerRegister):
     mask: Value | None = None  # the elements that take part, if not all
     mask_runs: Shape | None = None  # along each axis, so many neighbours are alike in the mask
     layout: Layout | None = None  # in which it reads the source
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.source.shape))
@@ -150,6 +154,7 @@ class Combine(Op):
     combiner: Combiner
     threads: int
     buffer_elements: int = 0  # for each register of the tile, in shared memory
+    buffer: Buffer = field(default_factory=Buffer)
 
     def result_types(self) -> Sequence[Type]:
         return [self.partial.type]
@@ -158,15 +163,20 @@ class Combine(Op):
         return [(self.result, self.partial)]
 
     @property
-    def _memory(self) -> str:
-        size = self.buffer_elements * self.result.assigned_layout.registers * self.result.dtype.itemsize
-        return f"reduction {self.result.serial}" if size <= _OWN_BUFFER_BYTES else SCRATCH
+    def _row_bytes(self) -> int:
+        return self.buffer_elements * self.result.dtype.itemsize
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(self._memory, writes=True)] if self.buffer_elements else []
+    @property
+    def _buffer(self) -> Buffer:
+        return self.buffer if self._row_bytes * self.result.assigned_layout.registers <= _OWN_BUFFER_BYTES else SCRATCH
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return [Access(self._memory, writes=False)] if self.buffer_elements else None
+    def effects(self) -> Effects:
+        return passes_through(self._buffer) if self.buffer_elements else ()
+
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        if not self.buffer_elements:
+            return None
+        return replace(kernel.scratch(self.result.assigned_layout.registers, self._row_bytes), buffer=self._buffer)
 
     def emit(self, out: Emitter) -> None:
         out.include("reduce")
@@ -177,12 +187,7 @@ class Combine(Op):
         if not self.buffer_elements:
             out.define(self.result, cpp.call("kt::reduce_lanes", *inputs, template=[lanes]), str(partial))
             return
-        rows = min(
-            self.result.assigned_layout.registers, out.kernel.scratch_bytes // (self.buffer_elements * dtype.itemsize)
-        )
-        count = rows * self.buffer_elements
-        allocate = out.shared.scratch if self._memory == SCRATCH else out.shared.array
-        buffer = allocate(f"{partial}_parts", out.type(dtype), count, count * dtype.itemsize)
+        buffer = out.shared_array(self, f"{partial}_parts", dtype)
         warps = cpp.labelled("Warps", f"0b{self.threads >> LANE_BITS:b}")
         out.define(
             self.result, cpp.call("kt::reduce", out.group, *inputs, buffer, template=[lanes, warps]), str(partial)

@@ -91,7 +91,7 @@ def slice_(array: Any, /, axis: Any, start: Any, stop: Any) -> Any:
 
 
 def _spell_from_end(out: Emitter, op: Elementwise, index: cpp.Expr, extent: cpp.Expr) -> cpp.Expr:
-    return index if out.bounds(op.inputs[0]).low >= 0 else integers.helper(out, "from_end", index, extent)
+    return index if out.bounds(op.inputs[0]).low >= 0 else integers.helper(out, "wrap_negative", index, extent)
 
 
 def _steps_from_end(op: Elementwise, index: Strides, extent: Strides) -> Strides:

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.cpp.bits import spell_bits
-from kt.transpiler.ir.core import Access, Convert, Expression, Link, Value
+from kt.transpiler.ir.core import Convert, Expression, Link, Value
+from kt.transpiler.ir.effects import Effects
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
+from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
 from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Layout, bit_count
@@ -64,11 +66,15 @@ class Section(ThroughScratch):
         self.source = convert(self.source, layout, exactly=True)
         self.result.layout = self.within_warps(layout) or self.result.layout
 
-    def accesses(self) -> Iterable[Access]:
-        return () if self.within_warps(self.source.layout) else super().accesses()
+    def effects(self) -> Effects:
+        return () if self.within_warps(self.source.layout) else super().effects()
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return None if self.within_warps(self.source.layout) else super().synchronises()
+    @property
+    def elements(self) -> int:
+        return self.result.tile.size
+
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        return None if self.within_warps(self.source.layout) else super().shared_memory(kernel)
 
     def emit(self, out: Emitter) -> None:
         layout, tile = self.source.assigned_layout, out.registers(self.source)
@@ -78,7 +84,7 @@ class Section(ThroughScratch):
         else:
             out.include("section")
             places = cpp.braces(map(out.scalar, self.starts)), cpp.braces(self.steps)
-            inputs = (out.group, tile, *places, self.buffer(out, self.result.tile.size))
+            inputs = (out.group, tile, *places, self.buffer(out))
             part = cpp.call(
                 "kt::section", *inputs, template=[out.layout(layout), out.layout(self.result.assigned_layout)]
             )

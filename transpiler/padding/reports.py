@@ -15,6 +15,7 @@ import math
 from collections.abc import Iterable
 
 from kt._core.dtypes import bool_, uint64
+from kt.transpiler.analysis.effects import has_side_effect
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Op, Value
@@ -123,10 +124,10 @@ class _Reporter:
             inside = is_present(inside_array(op, self._rooms), op.tile.shape, self._rooms)
             written = both(either([self._flags.get(op.tile)]), inside)
             self._report(either([written, *map(self._flags.get, op.index)]), reached)
-        elif isinstance(op, Indexed) and op.has_effect:
+        elif isinstance(op, Indexed) and has_side_effect(op):
             values = [self._flags[value] for value in reached if value not in (*op.indices, op.mask)]
             self._report(either([of_places(op, self._flags), both(either(values), _is_accessed(op))]), reached)
-        elif op.has_effect or not all(isinstance(result.type, TileType) for result in op.results):
+        elif has_side_effect(op) or not all(isinstance(result.type, TileType) for result in op.results):
             self._report(either(anywhere(self._flags[value]) for value in reached), reached)
 
     def _test_control(self, op: Region | Jump) -> None:

@@ -1,6 +1,6 @@
 """Numbers the blocks so that those that run together touch neighbouring memory.
 
-A card starts blocks with x changing fastest. A kernel that takes its row from x and its columns from y would then
+A GPU starts blocks with x changing fastest. A kernel that takes its row from x and its columns from y would then
 read short pieces of many rows at once, which costs DRAM about 4 % of its rate. Such a kernel gets its indices
 from the same sequence with y changing fastest. Every index pair still occurs once.
 """
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.analysis.dependence import inputs_of
-from kt.transpiler.ir.control import While, capture_call_arguments
+from kt.transpiler.analysis.effects import EffectAnalysis
+from kt.transpiler.ir.control import capture_call_arguments
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import Layout
@@ -33,8 +34,7 @@ class RowMajorIndex(BlockIndex):
 
 def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
-    # Blocks that wait for each other may count on the order in which they start.
-    if kernel.products or kernel.options.block or any(op.orders_memory or isinstance(op, While) for op in ops):
+    if kernel.products or kernel.options.block or EffectAnalysis(kernel).orders_blocks:
         return
     accesses = [op for op in ops if isinstance(op, Load | Store | Indexed)]
     largest = max((op.pattern.tile.size for op in accesses), default=1)

@@ -28,8 +28,7 @@ def _flattened(op: Op, users: dict[Value, list[Op]]) -> list[Op]:
     reads = any(isinstance(each, Query) for each in sides)
     if len(jumps) != 2 or not reads or not all(_can_wait(each, users) for each in sides):
         return [op]
-    choice = Choice(op.condition, jumps[0].values[0], jumps[1].values[0], tuple(sides)).at(op)
-    choice.results, op.result.op = op.results, choice
+    choice = Choice(op.condition, jumps[0].values[0], jumps[1].values[0], tuple(sides)).in_place_of(op)
     return [*sides, choice]
 
 

@@ -11,13 +11,14 @@ import itertools
 from collections.abc import Sequence
 
 from kt.transpiler.analysis.dependence import Dependences, Node
-from kt.transpiler.ir.control import Call, Jump, Loop, Region, While
+from kt.transpiler.analysis.effects import must_stay
+from kt.transpiler.ir.control import Call, Jump, Loop, Region
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.ir.kernel import KernelIR
 
 
 def remove_dead_code(kernel: KernelIR) -> None:
-    effects = [op for op in kernel.body.walk() if op.has_effect or isinstance(op, While)]
+    effects = filter(must_stay, kernel.body.walk())
     keep_only(kernel.body, Dependences(kernel.body).slice(effects))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kt._core.dtypes import int32, int64
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import feeding
-from kt.transpiler.analysis.speculation import can_speculate
+from kt.transpiler.analysis.effects import can_speculate
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.control import For, To, While, ending, escapes
 from kt.transpiler.ir.core import Expression, Value

@@ -14,10 +14,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from kt.transpiler.analysis.effects import has_side_effect, may_trap
 from kt.transpiler.analysis.ranges import Ranges
-from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.control import For, If, Jump, Loop, ending
+from kt.transpiler.ir.control import For, If, Jump, ending
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
@@ -110,14 +110,16 @@ def _is_made_in(value: Value, loop: For) -> bool:
 
 
 def _deferrable(loop: For) -> Iterator[Read]:
-    inside = list(loop.body.walk())
-    if not any(op.has_effect or isinstance(op, Loop) or not can_speculate(op) for op in inside if not _is_proven(op)):
+    if all(map(_tolerates_wrong_values, loop.body.walk())):
         reads = (op for op in loop.body.ops if isinstance(op, Read) and _has_test(op) and {*op.tested} - {*op.excused})
         yield from (op for op in reads if op.space is None and not _is_made_in(op.array, loop))
 
 
-def _is_proven(op: Op) -> bool:
-    return isinstance(op, RequireInside) and len(op.indices) == len(op.excused)
+def _tolerates_wrong_values(op: Op) -> bool:
+    """Whether it can go on with the zero of a read whose test is still to come."""
+    if isinstance(op, RequireInside):
+        return len(op.indices) == len(op.excused)
+    return not has_side_effect(op) and (op.has_extents if isinstance(op, ElementAccess) else not may_trap(op))
 
 
 def _defer_reads(kernel: KernelIR, loop: For) -> list[Op]:

@@ -12,8 +12,8 @@ from __future__ import annotations
 import functools
 
 from kt._core.dtypes import bool_, int32
+from kt.transpiler.analysis.effects import may_trap
 from kt.transpiler.analysis.ranges import Ranges
-from kt.transpiler.analysis.speculation import can_speculate
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, Jump, Loop, Region, Versions
 from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
@@ -46,7 +46,8 @@ def _subscripts_of(loop: For) -> list[ElementAccess]:
 
 def _is_a_threads_own(op: Op) -> bool:
     """Whether threads in different versions can each do it alone."""
-    is_alone = isinstance(op, Expression | ElementAccess | RequireInside | Region | Jump) and can_speculate(op)
+    is_subscript = isinstance(op, RequireInside) or (isinstance(op, ElementAccess) and op.has_extents)
+    is_alone = is_subscript or (isinstance(op, Expression | Region | Jump) and not may_trap(op))
     return is_alone and not any(value.is_distributed for value in (*op.operands(), *op.results))
 
 

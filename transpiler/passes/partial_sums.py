@@ -17,6 +17,7 @@ from kt.transpiler import cpp
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import For, To, jumps_to
 from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import Effects
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 from kt.transpiler.ops.arithmetic import ADD, MUL
@@ -35,6 +36,9 @@ class Spread(Op):
 
     whole: Value
     threads: int
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         return [self.whole.type]

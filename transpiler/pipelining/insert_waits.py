@@ -1,96 +1,85 @@
-"""Waits for each `wgmma` as late as possible, and hands each stage back as soon as its last reader is done.
+"""Makes each `wgmma` asynchronous and waits for it as late as possible, and releases each stage as early as possible.
 
     s = wgmma(q, k)                      s = wgmma(q, k)
     o = wgmma(p, v, o)            =>     o = wgmma(p, v, o)
-    m = max(s)                           s = wait(pending=1, s); release k
+    m = max(s)                           s = wgmma_wait(pending=1, s); consumer_release(k)
     ...                                  m = max(s)
 
-Assumes layouts. Products that stay in flight between iterations have their waits already.
+Assumes layouts. MMAs that stay in flight between iterations have their waits already.
 """
 
 from __future__ import annotations
 
 from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.hw.mma import SchedulingFence, Wgmma, wait_for
-from kt.transpiler.hw.pipeline import ConsumerWait, Copy, CopyKind, ProducerAcquire, Signal
+from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, Copy, ProducerAcquire
 from kt.transpiler.hw.smem import LoadFromSmem, PackOperand, packing_for
 from kt.transpiler.ir.control import If, Jump, escapes, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.reduce import Combine, Fold
 
-# What can run while products are in flight without making ptxas serialise them.
-_HARMLESS = (
-    Expression,
-    Fold,
-    Combine,
-    PackOperand,
-    LoadFromSmem,
-    ConsumerWait,
-    ProducerAcquire,
-    Copy,
-    Wgmma,
-    SchedulingFence,
-)
+# What can run while MMAs are in flight without making ptxas serialise them.
+_HARMLESS = Expression | Fold | Combine | PackOperand | LoadFromSmem | Wgmma | SchedulingFence
+_HARMLESS_LOADS = ConsumerWait | ProducerAcquire | Copy
 
 
 def insert_waits(kernel: KernelIR) -> None:
-    for block in list(kernel.body.walk_blocks()):
-        if not any(isinstance(op, Wgmma) and op.stays_in_flight for op in block.ops):
-            _wait_at_first_use(block, one_at_a_time=bool(kernel.thrift))
+    for block in list(kernel.body.walk_blocks()) if kernel.has_async_mma else ():
+        if any(isinstance(op, Wgmma) and not op.is_async for op in block.ops):
+            _wait_at_first_use(block)
         _release_after_last_uses(block)
 
 
 def _is_harmless(op: Op) -> bool:
     if isinstance(op, If) and not escapes(op):
         return all(isinstance(inner, Expression | If | Jump) for inner in op.walk())
-    return isinstance(op, _HARMLESS)
+    return isinstance(op, _HARMLESS | _HARMLESS_LOADS)
 
 
-def _wait_at_first_use(block: Block, *, one_at_a_time: bool) -> None:
-    if not any(isinstance(op, Wgmma) for op in block.ops):
-        return
+def _holds_stage_for(mma: Wgmma, op: Op) -> bool:
+    """Whether an MMA reads the stage that must be released before `op` can have the next one."""
+    waits = (value.op for value in (mma.a, mma.b) if isinstance(value.op, ConsumerWait))
+    return isinstance(op, ConsumerWait) and any(wait.pipeline is op.pipeline for wait in waits)
+
+
+def _wait_at_first_use(block: Block) -> None:
     users = block.users()
-    # The next iteration's left operand goes into the registers that this iteration's product is still reading.
+    # The next iteration's left operand goes into the registers that this iteration's MMA is still reading.
     repacking = packing_for(block.ops[-1], block.ops, users)
     in_flight: list[Wgmma] = []
     ops: list[Op] = []
     for place, op in enumerate(block.ops):
         used = set(inputs_of(op))
         if isinstance(op, Wgmma) and op.acc and len(users.get(op.acc, ())) == 1:
-            used.discard(op.acc)  # products on the same sums run in order
-        if op in repacking:
-            used.update(each.result for each in in_flight if each.a in block.parameters)
-        needs_all = not _is_harmless(op) or (one_at_a_time and isinstance(op, ConsumerWait))
-        needed = [count for count, each in enumerate(in_flight, 1) if needs_all or each.result in used]
-        if needed:
-            done, in_flight = in_flight[: needed[-1]], in_flight[needed[-1] :]
+            used.discard(op.acc)  # MMAs on the same accumulator run in order
+        used.update(each.result for each in in_flight if op in repacking and each.a in block.parameters)
+        used.update(each.result for each in in_flight if _holds_stage_for(each, op) or not _is_harmless(op))
+        if count := max((count for count, each in enumerate(in_flight, 1) if each.result in used), default=0):
+            done, in_flight = in_flight[:count], in_flight[count:]
             continued = {each.acc for each in (*done, *in_flight)}
-            sums = {each.result: each for each in done if each.result not in continued}
+            accumulators = {each.result: each for each in done if each.result not in continued}
             sources = [operand for each in done for operand in (each.a, each.b)]
-            ops.append(wait_for(len(in_flight), sums, sources, block.ops[place:]))
+            ops.append(wait_for(len(in_flight), accumulators, sources, block.ops[place:], done[-1]))
         if isinstance(op, Wgmma):
-            op.stays_in_flight = any(each.result is op.acc for each in in_flight)
+            op.make_async()
             in_flight.append(op)
         ops.append(op)
     block.ops = ops
 
 
 def _release_after_last_uses(block: Block) -> None:
-    acquires = [
-        op
-        for op in block.ops
-        if isinstance(op, ConsumerWait) and op.pipeline.engine is CopyKind.TMA and op.pipeline.held == 1
-    ]
-    if not acquires:
+    released = {op.pipeline for op in block.ops if isinstance(op, ConsumerRelease) and op.previous}
+    waits = [op for op in block.ops if isinstance(op, ConsumerWait) and op.is_tma and op.pipeline not in released]
+    if not waits:
         return
     ops = list(block.ops)
     places = {op: place for place, op in enumerate(ops)}
     last_uses = {value: place for place, op in enumerate(ops) for value in (*inputs_of(op), *op.results)}
-    for acquire in acquires:
-        last = max(last_uses[tile] for tile in acquire.results)
-        for op in ops[places[acquire] + 1 : last + 1]:
+    for wait in waits:
+        last = max(last_uses[tile] for tile in wait.results)
+        for op in ops[places[wait] + 1 : last + 1]:
             for jump in exits_of(op):
-                block.replace(jump, [Signal(acquire.pipeline, "consumer_release").at(acquire), jump])
+                block.replace(jump, [ConsumerRelease(wait.pipeline).at(wait), jump])
         if last + 1 < len(ops):
-            block.replace(ops[last], [ops[last], Signal(acquire.pipeline, "consumer_release").at(ops[last])])
+            block.replace(ops[last], [ops[last], ConsumerRelease(wait.pipeline).at(ops[last])])

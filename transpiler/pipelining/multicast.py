@@ -1,188 +1,129 @@
 """Lets the two blocks of a cluster share the tiles that both want, each loading half and sending it to both.
 
-Which blocks want the same tile depends on run-time sizes, so the producer computes its neighbour's tile index beside
-its own and compares them at each load. That needs the two to go round their pipelines in step: all the producer's
-control flow must be the same for neighbouring blocks, but for the start of one outermost loop, as in a persistent grid.
-That loop's trip counts are compared when the kernel starts, and blocks whose counts differ each load alone.
+    for i in range(bid, n, blocks):            stay_paired_if(the peer's range is as long)
+        m = i // 8                     =>      for i in range(bid, n, blocks):
+        copy(a, m)                                 m = i // 8;  their_m = their_i // 8
+                                                   copy(a, m, is_multicast=m == their_m)
+
+Which blocks want the same tile depends on run-time sizes, so each computes its peer's indices beside its own. That
+needs the two to go through their stages in step, so they also compare each decision that may differ, and part at the
+first that does.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from kt._core.dtypes import bool_, int32
-from kt.transpiler import cpp
-from kt.transpiler.analysis.dependence import feeding, inputs_of
-from kt.transpiler.analysis.speculation import can_speculate
-from kt.transpiler.hw.pipeline import CopyTile, PipelineOp
-from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.control import For, If, Jump, Loop, To, enclosing, escapes
-from kt.transpiler.ir.core import Block, Expression, Op, Value
-from kt.transpiler.ir.facts import Interval
+from kt._core.dtypes import bool_
+from kt.transpiler.analysis.dependence import Node
+from kt.transpiler.analysis.effects import can_speculate
+from kt.transpiler.hw.mailbox import PeersValue, Send
+from kt.transpiler.hw.peer import DeclarePeer, IsPaired, PeerIndex, SameTripCount, StayPairedIf
+from kt.transpiler.hw.persistent import ExitIfIdleCta
+from kt.transpiler.hw.pipeline import CopyTile
+from kt.transpiler.ir.builder import build, builder, building
+from kt.transpiler.ir.control import For, If, Jump, Loop, Region, To
+from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ir.types import TileType, Type
-from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.arithmetic import add, sub
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.ops.logic import bitwise_and, equal
-from kt.transpiler.pipelining.persistent import X_OF_TURN, GridQuery
-
-if TYPE_CHECKING:
-    from kt.transpiler.emit.emitter import Emitter
+from kt.transpiler.passes.dead_code import keep_only
+from kt.transpiler.pipelining.producer import PeerAnalysis, decided_by, is_control, reads_block_x
 
 
-class NeighbourIndex(BlockIndex):
-    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        return cpp.from_unsigned("int", cpp.binary(cpp.Expr("blockIdx.x"), "^", cpp.number(1)))
-
-    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return Interval(0, int32.limits[1])
-
-
-@dataclass(eq=False)
-class PeerHasSameTripCount(Expression):
-    """Whether the block has a neighbour in its cluster; and, given a loop's bounds, one with the same trip count."""
-
-    bounds: tuple[Value, ...] = ()  # its start, its neighbour's start, the stop and the step
-
-    def result_types(self) -> Sequence[Type]:
-        return [TileType(bool_)]
-
-    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        out.include("tma_pipeline")
-        return cpp.call("kt::peer_has_same_trip_count", *map(out.scalar, self.bounds))
+def multicast_loads(kernel: KernelIR) -> None:
+    if kernel.schedule.multicasts and (analysis := PeerAnalysis(kernel.body)).shared_copies:
+        declaration = DeclarePeer().at(kernel.body.ops[0])
+        declaration.statement = Statement(kernel.location)
+        _Pairing(kernel, analysis, declaration.result).visit(kernel.body)
+        kernel.body.ops.insert(isinstance(kernel.body.ops[0], ExitIfIdleCta), declaration)
+        kernel.cluster = 2
 
 
-@dataclass
-class Pairing:
-    ops: list[Op]  # that every thread runs first, to find `paired`
-    paired: Value
-    shared: dict[Op, Value] = field(default_factory=dict)  # for each copy, whether the neighbour's is the same
+class _Pairing:
+    def __init__(self, kernel: KernelIR, analysis: PeerAnalysis, peer: Value) -> None:
+        self._kernel, self._analysis, self._peer = kernel, analysis, peer
+        self._varying, self._theirs = analysis.varying, dict[Value, Value]()
 
+    def visit(self, block: Block) -> None:
+        ops: list[Op] = []
+        for op in block.ops:
+            if op not in self._analysis.needed:
+                ops.append(op)
+                continue
+            with building(self._kernel, op) as added:
+                if isinstance(op, CopyTile) and op in self._analysis.shared_copies:
+                    op.is_multicast = self._same(op.index)
+                elif op in self._analysis.decisions:
+                    builder().add(StayPairedIf(self._peer, self._same_path(op)))
+                added.append(op)
+                if is_control(op):
+                    self._follow(op)
+                elif self._varying.intersection(op.results):
+                    self._compute_theirs(op)
+            ops += added
+        block.ops = ops
 
-def pair_blocks(kernel: KernelIR, producer: Block) -> Pairing | None:
-    """Add the neighbour's indices to the producer, if it has loads in a loop and the blocks can keep in step."""
-    paths = enclosing(producer)
-    repeated = [op for op in paths if isinstance(op, CopyTile) and any(isinstance(each, Loop) for each in paths[op])]
-    repeated = [op for op in repeated if not any(map(_is_own_index, op.index))]
-    varying: set[Value] = set()
-    strided: list[For] = []
-    if kernel.options.num_ctas == 1 or not repeated or not _find_varying(producer, varying, strided, top=True):
-        return None
-    if len(strided) > 1:
-        return None
-    entry = feeding([v for loop in strided for v in (loop.start, loop.stop, loop.step)], producer.ops)
-    if any(_has_loads(op) or escapes(op) or not _can_run_first(op, producer, varying) for op in entry):
-        return None
+    def _their(self, value: Value) -> Value:
+        return self._theirs.get(value, value)
 
-    mine: dict[Value, Value] = {}
-    theirs: dict[Value, Value] = {}
-    ops = [op.clone(mine) for op in entry]
-    theirs.update(mine)
-    ops += [_neighbours(op, theirs) for op in entry if not varying.isdisjoint(op.results)]
-    bounds = [
-        side.get(v, v)
-        for loop in strided
-        for side, v in ((mine, loop.start), (theirs, loop.start), (mine, loop.stop), (mine, loop.step))
-    ]
-    with building(kernel, producer.ops[0]) as deciding:
-        paired = build(PeerHasSameTripCount(tuple(bounds)))
-    for value in (value for op in ops for value in op.results):
-        value.name = None
-    paired.name = "paired"
-    pairing = Pairing(ops + deciding, paired)
-    _add_neighbour(kernel, producer, varying, {}, pairing, set(repeated))
-    kernel.cluster = 2
-    return pairing
+    def _new(self, value: Value, twin: Value) -> Value:
+        self._theirs[value], twin.name = twin, value.name and f"their_{value.name}"
+        return twin
 
+    def _same(self, values: tuple[Value, ...]) -> Value:
+        tests = [equal(value, self._theirs[value]) for value in values if value in self._varying]
+        same: Value = functools.reduce(bitwise_and, tests) if tests else constant(True, bool_)
+        return same
 
-def _can_run_first(op: Op, producer: Block, varying: set[Value]) -> bool:
-    """Whether `op` can run before any `return`, and for a neighbour that may not exist."""
-    earlier = producer.ops[: producer.ops.index(op)]
-    return can_speculate(op) or (varying.isdisjoint(op.results) and not any(map(escapes, earlier)))
+    def _same_path(self, op: Op) -> Value:
+        if not isinstance(op, For):
+            return self._same(decided_by(op))
+        same: Value = build(SameTripCount((op.start, self._their(op.start)), (op.stop, self._their(op.stop)), op.step))
+        return bitwise_and(same, self._same((op.step,))) if op.step in self._varying else same
 
+    def _follow(self, op: Op) -> None:
+        """Let control flow carry the peer's values beside the block's own."""
+        if isinstance(op, Jump):
+            op.values += tuple(self._their(v) for to, v in zip(op.destinations, op.values) if to in self._varying)
+            return
+        assert isinstance(op, Region)
+        op.set_results([*op.results, *(self._new(v, v.like()) for v in op.results if v in self._varying)])
+        first: list[Op] = []
+        if isinstance(op, Loop):
+            carried = [(v, start) for v, start in zip(op.carried, op.initial, strict=True) if v in self._varying]
+            op.initial += tuple(self._their(start) for _, start in carried)
+            op.body.parameters += [self._new(value, value.like()) for value, _ in carried]
+        if isinstance(op, For) and op.counter in self._varying:
+            with building(self._kernel, op) as first:
+                self._new(op.counter, add(op.counter, sub(self._theirs[op.start], op.start)))
+        for block in op.blocks():
+            self.visit(block)
+            block.ops[:0] = first
 
-def _is_own_index(value: Value) -> bool:
-    op = value.op
-    return (isinstance(op, BlockIndex) and op.axis == 0) or (isinstance(op, GridQuery) and op.function == X_OF_TURN)
+    def _compute_theirs(self, op: Op) -> None:
+        if isinstance(op, Send):
+            self._new(op.result, build(PeersValue(op.mailbox)))
+            return
+        own, twin = [value for value in op.results if value in self._varying], self._clone_for_peer(op)
+        if can_speculate(twin):
+            builder().block.ops.append(twin)
+        else:  # a block that loads alone skips it, and takes its own results
+            guard = builder().add(If(build(IsPaired(self._peer)), Block([], [twin]), Block()))
+            guard.set_results(value.like() for value in own)
+            for side, values in ((guard.then, twin.results), (guard.otherwise, own)):
+                side.ops.append(Jump(guard, To.END, tuple(values)).at(op))
+            twin = guard
+        for value, theirs in zip(own, twin.results, strict=True):
+            self._new(value, theirs)
 
-
-def _has_loads(op: Op) -> bool:
-    return any(isinstance(inner, PipelineOp) for inner in op.walk())
-
-
-def _reads_block_index(op: Op) -> bool:
-    return any(isinstance(inner, BlockIndex) and inner.axis == 0 for inner in op.walk())
-
-
-def _find_varying(block: Block, varying: set[Value], strided: list[For], *, top: bool) -> bool:
-    """Collect the values that differ between neighbours, and return whether the control flow is free of them."""
-    for op in block.ops:
-        if isinstance(op, PipelineOp):
-            continue
-        if not _has_loads(op) and not isinstance(op, Jump):
-            if _reads_block_index(op) or not varying.isdisjoint(inputs_of(op)):
-                if escapes(op):
-                    return False
-                varying.update(op.results)
-            continue
-        steering = set(op.operands()) & varying
-        if top and isinstance(op, For) and steering == {op.start} and op.start not in (op.stop, op.step, *op.initial):
-            strided.append(op)
-            varying.add(op.counter)
-        elif steering:
-            return False
-        if not all(_find_varying(inner, varying, strided, top=False) for inner in op.blocks()):
-            return False
-    return True
-
-
-def _neighbours(op: Op, theirs: dict[Value, Value]) -> Op:
-    """Return `op` as the neighbour computes it."""
-    twin = op.clone(theirs)
-    for inner in twin.walk():
-        if type(inner) is BlockIndex and inner.axis == 0:
-            inner.__class__ = NeighbourIndex
-    for result in twin.results:
-        result.name = result.name and f"their_{result.name}"
-    return twin
-
-
-def _neighbours_if(paired: Value, op: Op, theirs: dict[Value, Value]) -> Op:
-    """The same, but a block that loads alone skips it and takes its own results."""
-    twin = _neighbours(op, theirs)
-    guard = If(paired, Block([], [twin]), Block()).at(op)
-    guard.set_results(result.like() for result in twin.results)
-    for side, source in ((guard.then, twin), (guard.otherwise, op)):
-        side.ops.append(Jump(guard, To.END, tuple(source.results)).at(op))
-    theirs.update(zip(op.results, guard.results, strict=True))
-    return guard
-
-
-def _add_neighbour(
-    kernel: KernelIR, block: Block, varying: set[Value], theirs: dict[Value, Value], pairing: Pairing, repeated: set[Op]
-) -> None:
-    ops: list[Op] = []
-    for op in block.ops:
-        if isinstance(op, CopyTile) and op in repeated:
-            with building(kernel, op) as comparing:
-                tests = [equal(value, theirs[value]) for value in op.index if value in varying]
-                pairing.shared[op] = functools.reduce(bitwise_and, tests) if tests else constant(True, bool_)
-            ops += comparing
-        ops.append(op)
-        if isinstance(op, For) and op.counter in varying:
-            with building(kernel, op) as first:
-                theirs[op.counter] = add(op.counter, sub(theirs[op.start], op.start))
-            theirs[op.counter].name = f"their_{op.counter.name or 'iteration'}"
-            _add_neighbour(kernel, op.body, varying, theirs, pairing, repeated)
-            op.body.ops[:0] = first
-        elif _has_loads(op):
-            for inner in op.blocks():
-                _add_neighbour(kernel, inner, varying, theirs, pairing, repeated)
-        elif not varying.isdisjoint(op.results):
-            ops.append(_neighbours(op, theirs) if can_speculate(op) else _neighbours_if(pairing.paired, op, theirs))
-    block.ops = ops
+    def _clone_for_peer(self, op: Op) -> Op:
+        """Return the part of `op` that the producer needs, as the peer computes it."""
+        mapping, twins = dict(self._theirs), dict[Op, Op]()
+        holder = Block([], [op.clone(mapping, twins)])
+        clones: list[tuple[Node, Node]] = [*mapping.items(), *twins.items()]
+        keep_only(holder, {twin for node, twin in clones if node in self._analysis.needed})
+        for inner in [each for each in holder.walk() if reads_block_x(each)]:
+            holder.replace(inner, [PeerIndex(0).in_place_of(inner)])
+        return holder.ops[0]

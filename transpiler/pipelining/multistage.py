@@ -2,18 +2,27 @@
 
                                  for k in range(2): copy(a, k); commit
 for k in range(n):               for k in range(n):
-    copy(a, k)           =>          tile = acquire
-    tile = acquire                   if k + 2 < n: copy(a, k + 2)
+    copy(a, k)           =>          tile = wait
+    tile = wait                      if k + 2 < n: copy(a, k + 2)
     ...                              commit
                                      ...
-                                 drain
+                                 producer_tail
 """
 
 from __future__ import annotations
 
-from kt.transpiler.analysis.speculation import can_speculate
+from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
 from kt.transpiler.hw.mma import WgmmaWait
-from kt.transpiler.hw.pipeline import ConsumerWait, Copy, CopyKind, DeclarePipeline, Pipeline, ProducerAcquire, Signal
+from kt.transpiler.hw.pipeline import (
+    ConsumerWait,
+    Copy,
+    CopyKind,
+    DeclarePipeline,
+    Pipeline,
+    ProducerAcquire,
+    ProducerCommit,
+    ProducerTail,
+)
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, If, Jump, To, ending, exits_of
 from kt.transpiler.ir.core import Block, Op, Value
@@ -33,11 +42,11 @@ def prefetch_copies(kernel: KernelIR) -> None:
         (loop, op)
         for loop in loops
         for op in loop.body.ops
-        if isinstance(op, ConsumerWait) and op.pipeline.engine is CopyKind.CP_ASYNC
+        if isinstance(op, ConsumerWait) and op.pipeline.copy_kind is CopyKind.CP_ASYNC
     ]
     homes = kernel.body.homes()
-    for loop, acquire in found:
-        _prefetch(kernel, homes[loop], loop, acquire)
+    for loop, wait in found:
+        _prefetch(kernel, homes[loop], loop, wait)
     if found:
         remove_dead_code(kernel)
 
@@ -61,10 +70,11 @@ def _take_copies(loop: For, pipeline: Pipeline) -> list[Op]:
     return filling.ops
 
 
-def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) -> None:
-    pipeline, dtype = acquire.pipeline, loop.counter.dtype
+def _prefetch(kernel: KernelIR, block: Block, loop: For, wait: ConsumerWait) -> None:
+    pipeline, dtype = wait.pipeline, loop.counter.dtype
     ahead = pipeline.stages - pipeline.held
-    filling = _take_copies(loop, pipeline)
+    effects = EffectAnalysis(kernel)
+    passed, filling = effects.of([loop]), _take_copies(loop, pipeline)
 
     def fill(base: Value, iterations: Value | int) -> None:
         """Fill the stage of the iteration that comes `iterations` after `base`."""
@@ -73,7 +83,7 @@ def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) 
         counter = offset if isinstance(offset, Value) and constant_of(base) == 0 else add(base, offset)
         counter.name = counter.name or f"{loop.counter.name or 'iteration'}_ahead"
         mapping = {loop.counter: counter}
-        ops = [op.clone(mapping) for op in filling]
+        ops = effects.moved(filling, passed, mapping)
         if counts_up(loop):
             comes = less(counter, loop.stop)
             if not all(map(can_speculate, ops)):  # the counter may have wrapped
@@ -83,28 +93,28 @@ def _prefetch(kernel: KernelIR, block: Block, loop: For, acquire: ConsumerWait) 
                 side.ops.append(Jump(guard).at(guard))
         else:
             builder().block.ops += ops
-        builder().add(Signal(pipeline, "producer_commit"))
+        builder().add(ProducerCommit(pipeline))
 
     iteration = Value(loop.counter.type, "early")
     iteration.layout = Layout.whole()
-    with building(kernel, acquire) as first:
+    with building(kernel, wait) as first:
         fill(loop.start, iteration)
     with building(kernel, loop) as before:
         builder().add(DeclarePipeline(pipeline))
         start, stop, step = (constant(number, dtype) for number in (0, ahead, 1))
         warm_up = builder().add(For(start, stop, step, (), Block([iteration], first)))
     first.append(Jump(warm_up, To.NEXT).at(warm_up))
-    with building(kernel, acquire) as later:
+    with building(kernel, wait) as later:
         fill(loop.counter, ahead)
-    opening = [acquire, *later]
+    opening = [wait, *later]
     if not ahead:  # there is room for no stage beside those in use
-        before, opening = before[:1], [Signal(pipeline, "producer_tail", with_group=True).at(acquire), *later, acquire]
-    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not acquire)]
+        before, opening = before[:1], [ProducerTail(pipeline).at(wait), *later, wait]
+    loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not wait)]
 
-    # The stages are free again once the last products have read them and the last copies have landed.
+    # The stages are free again once the last MMAs have read them and the last copies have landed.
     for jump in exits_of(loop):
-        loop.body.replace(jump, [Signal(pipeline, "producer_tail", with_group=True).at(loop), jump])
+        loop.body.replace(jump, [ProducerTail(pipeline).at(loop), jump])
     place = block.ops.index(loop)
     end = place + 1 + isinstance(block.ops[place + 1], WgmmaWait)
-    block.ops.insert(end, Signal(pipeline, "producer_tail", with_group=True).at(loop))
+    block.ops.insert(end, ProducerTail(pipeline).at(loop))
     block.ops[place:place] = before

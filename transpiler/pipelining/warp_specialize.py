@@ -1,9 +1,9 @@
-"""Splits a kernel whose pipelines TMA fills into a producer and consumers. Assumes that stages have been counted.
+"""Splits a kernel whose pipelines TMA fills into a producer and consumers.
 
-                                       if producer:                       else:
-    for k in range(n):                     for k in range(n):                 for k in range(n):
-        claim; copy(a, k)       =>             claim; fetch(a, k)                 tile = acquire
-        tile = acquire                                                            ...
+                                            producer:                                consumers:
+    for k in range(n):                          for k in range(n):                       for k in range(n):
+        producer_acquire; copy(a, k)    =>          producer_acquire; tma_load(a, k)         tile = consumer_wait
+        tile = consumer_wait                                                                 ...
         ...
 
 The producer is the backward slice of the copies, with all the control flow round them; scalars are computed in both
@@ -12,138 +12,70 @@ roles. A pipeline's position lives outside every loop, so the producer runs on i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import functools
+import itertools
 
-from kt._core.dtypes import bool_
 from kt._core.target import WARPGROUP
-from kt.transpiler import cpp
-from kt.transpiler.analysis.dependence import Dependences
-from kt.transpiler.hw.pipeline import CopyKind, CopyTile, DeclarePipeline, ProducerAcquire, Signal, pipelines_of
-from kt.transpiler.hw.tma import Intrinsic, TmaLoad, describe_array
-from kt.transpiler.ir.control import If, Jump, Region, WarpSpecialize
-from kt.transpiler.ir.core import Block, Expression, Op, Statement, Value
+from kt.transpiler.hw.mailbox import DeclareMailbox, Receive, Send
+from kt.transpiler.hw.peer import DeclarePeer
+from kt.transpiler.hw.persistent import ExitIfIdleCta
+from kt.transpiler.hw.pipeline import CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
+from kt.transpiler.hw.tma import InitPipelines, TmaLoad, describe_array
+from kt.transpiler.ir.control import Jump, Role, WarpSpecialize
+from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Group, KernelIR
-from kt.transpiler.ir.types import TileType, Type
-from kt.transpiler.layout.registers import Layout
 from kt.transpiler.mma.async_loads import tma_box_rows
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
-from kt.transpiler.pipelining import multicast
-from kt.transpiler.pipelining.persistent import ExitIfIdleCta
-from kt.transpiler.pipelining.plan_smem import PRODUCER_REGISTERS, member_registers
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from kt.transpiler.emit.emitter import Emitter
-
-_ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
-
-
-@dataclass(eq=False)
-class IsFirstThread(Expression):
-    is_trivial = True
-
-    def result_types(self) -> Sequence[Type]:
-        return [TileType(bool_)]
-
-    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        return cpp.call("kt::is_producer")
+from kt.transpiler.pipelining.producer import is_producers, producer_slice
 
 
 def warp_specialize(kernel: KernelIR) -> None:
-    pipelines = pipelines_of(kernel, CopyKind.TMA)
-    if not pipelines:
+    if not (pipelines := pipelines_of(kernel, CopyKind.TMA)):
         return
-    body, end = kernel.body, kernel.body.ops[-1]
-    leaving = [body.ops.pop(0)] if isinstance(body.ops[0], ExitIfIdleCta) else []  # before any set-up
-    mapping: dict[Value, Value] = {}
-    producer = Block([], [op.clone(mapping) for op in body.ops])
-    keep_only(producer, Dependences(producer).slice(op for op in producer.walk() if _is_producers(op)))
-    consumers = Block([], body.ops)
-    for block in consumers.walk_blocks():
-        block.ops = [op for op in block.ops if not _is_producers(op)]
+    body, end = kernel.body, Jump(None).at(kernel.body.ops[-1])
+    end.statement = Statement(kernel.location)
+    opening = list(itertools.takewhile(lambda op: isinstance(op, ExitIfIdleCta | DeclarePeer), body.ops))
+    peer = next((op.result for op in body.walk() if isinstance(op, DeclarePeer)), None)
+    given, taken = kernel.schedule.registers or (None, None)
+    consumers = Role(name="consumers", group=Group(kernel.group.count, first=WARPGROUP, barrier=1), registers=taken)
+    producer = Role(name="producer", group=Group(WARPGROUP, barrier=2), registers=given, is_single_thread=True)
+    producer.comment, consumers.comment = "one thread starts every load, ahead of its use", "the consumers compute"
+    consumers.ops = body.ops[len(opening) :]
+    _slice_out(consumers, producer)
+    maps = _load_by_tma(kernel, producer)
+    exits = [op for op in producer.walk() if isinstance(op, Jump) and op.target is None] if peer else []
+    producer.insert_before({op: [ProducerTail(each).at(end) for each in pipelines] for op in exits})
 
-    pairing = multicast.pair_blocks(kernel, producer)
-    maps = _describe_arrays(kernel, producer, pairing)
-    claims = [op for op in producer.walk() if isinstance(op, ProducerAcquire)]
-    for jump in [op for op in producer.walk() if isinstance(op, Jump) and op.target is None] if pairing else ():
-        producer.replace(jump, [*(Signal(pipeline, "producer_tail").at(claims[0]) for pipeline in pipelines), jump])
-
-    start = end.clone({})
-    start.statement = Statement(kernel.location)
-    roles = _roles(kernel, producer, consumers, start)
-    setup = [*pairing.ops] if pairing else []
-    for pipeline in pipelines:
-        declaration = DeclarePipeline(pipeline, pairing.paired if pairing else None).at(start)
-        declaration.statement = Statement(
-            next(claim for claim in claims if claim.pipeline is pipeline).statement.location
-        )
-        setup.append(declaration)
-    body.ops = [
-        *leaving,
-        *setup,
-        _start_pipelines(maps, in_cluster=bool(pairing)).at(start),
-        roles,
-        Jump(None).at(start),
-    ]
-    kernel.group = Group(kernel.group.count, first=WARPGROUP, barrier=1)
+    roles = WarpSpecialize((producer, consumers)).at(end)
+    for role in roles.roles:
+        role.ops[len(role.ops) - isinstance(role.ops[-1], Jump) :] = [Jump(roles).at(end)]
+    setup: list[Op] = [DeclarePipeline(each, peer) for each in pipelines]
+    setup += [DeclareMailbox(op.mailbox, peer) for op in consumers.walk() if isinstance(op, Send)]
+    body.ops = [*opening, *(op.at(end) for op in (*setup, InitPipelines(maps, peer is not None))), roles, end]
     kernel.threads = kernel.group.count + WARPGROUP
     remove_dead_code(kernel)
 
 
-def _start_pipelines(maps: tuple[Value, ...], *, in_cluster: bool) -> Op:
-    if in_cluster:
-        return Intrinsic(
-            "kt::init_pipelines</*InCluster=*/true>", "tma_pipeline", "both blocks' barriers are set up", maps
-        )
-    return Intrinsic("kt::init_pipelines", "tma_pipeline", "the barriers are set up before anyone uses them", maps)
+def _slice_out(consumers: Block, producer: Block) -> None:
+    mapping: dict[Value, Value] = {}
+    producer.ops = [op.clone(mapping) for op in consumers.ops]
+    keep_only(producer, producer_slice(producer))
+    without_comments = functools.cache(lambda statement: Statement(statement.location))  # which are about computing
+    for op in list(producer.walk()):
+        op.statement = without_comments(op.statement)
+        if isinstance(op, Send):
+            producer.replace(op, [Receive(op.mailbox).in_place_of(op)])
+    for block in consumers.walk_blocks():
+        block.ops = [op for op in block.ops if not is_producers(op)]
 
 
-def _is_producers(op: Op) -> bool:
-    return isinstance(op, ProducerAcquire | CopyTile) and op.pipeline.engine is CopyKind.TMA
-
-
-def _describe_arrays(kernel: KernelIR, producer: Block, pairing: multicast.Pairing | None) -> tuple[Value, ...]:
+def _load_by_tma(kernel: KernelIR, producer: Block) -> tuple[Value, ...]:
     maps = []
     for op in [op for op in producer.walk() if isinstance(op, CopyTile)]:
-        slot, shared = op.pipeline.slots[op.slot], pairing.shared.get(op) if pairing else None
-        is_one_box = slot.matrix[1] == slot.type.box_columns
-        rows = tma_box_rows(slot.matrix[0], halved=shared is not None and is_one_box)
+        slot, argument = op.pipeline.slots[op.slot], kernel.parameters[op.array].argument
+        rows = tma_box_rows(slot.matrix[0], halved=bool(op.is_multicast) and slot.matrix[1] == slot.type.box_columns)
         assert rows is not None
         map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type)
-        producer.replace(op, [TmaLoad(op.pipeline, op.slot, map, index, rows, shared).at(op)])
+        producer.replace(op, [TmaLoad(op.pipeline, op.slot, argument, map, index, rows, op.is_multicast).at(op)])
         maps.append(map)
     return tuple(dict.fromkeys(maps))
-
-
-def _roles(kernel: KernelIR, producer: Block, consumers: Block, origin: Op) -> WarpSpecialize:
-    blocks = kernel.resident_blocks or 1
-    spare = member_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= 232 and _computes_much(producer)
-    given = _ROOMY_PRODUCER_REGISTERS if spare else PRODUCER_REGISTERS
-    taken = member_registers(kernel, blocks, given)
-
-    first = IsFirstThread().at(origin)
-    alone = If(first.result, producer, Block()).at(origin)
-    roles = WarpSpecialize(
-        Block([], [first, alone]), consumers, "the producer starts every load", "the consumers compute"
-    ).at(origin)
-    if taken > given and kernel.group.count * blocks > WARPGROUP:  # else every thread has all that it can use
-        roles.others.ops.insert(
-            0, Intrinsic(f"kt::setmaxnreg_dec<{given}>", "ptx/roles", "for the consumers").at(origin)
-        )
-        consumers.ops.insert(0, Intrinsic(f"kt::setmaxnreg_inc<{taken}>", "ptx/roles", "from the producer").at(origin))
-    for block, region in ((producer, alone), (alone.otherwise, alone), (roles.others, roles), (consumers, roles)):
-        _end_in(block, region)
-    return roles
-
-
-def _computes_much(producer: Block) -> bool:
-    return sum(isinstance(op, Expression) and not op.is_trivial for op in producer.walk()) > 12
-
-
-def _end_in(block: Block, region: Region) -> None:
-    last = block.ops[-1] if block.ops else None
-    if isinstance(last, Jump):
-        block.ops.pop()
-    block.ops.append(Jump(region).at(region))

@@ -10,6 +10,7 @@ from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.effects import Effects, Kind
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.ops import arguments, atomics
 from kt.transpiler.ops.arithmetic import negative
@@ -31,8 +32,6 @@ _RELAXED = MemoryOrder.RELAXED
 @dataclass(eq=False)
 class ThreadAtomic(ElementAccess):
     kind = "atomic"
-    has_effect = True
-    orders_memory = True
     varies = True
 
     operation: Operation
@@ -41,8 +40,12 @@ class ThreadAtomic(ElementAccess):
     scope: MemoryScope
 
     @property
-    def writes(self) -> bool:
-        return self.operation is not atomics.LOAD
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.operation.kinds
+
+    def effects(self) -> Effects:
+        scope = MemoryScope.BLOCK if self.space else self.scope  # no other kernel sees shared memory
+        return *self.operation.ordering(self.order, scope, self.result), *super().effects()
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype)]

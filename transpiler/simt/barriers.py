@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kt._core.errors import TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import builder
-from kt.transpiler.ir.core import Access, ThreadOp
+from kt.transpiler.ir.core import ThreadOp
+from kt.transpiler.ir.effects import BARRIER, Effects, acquires, releases
 from kt.transpiler.ops import arguments
+from kt.transpiler.ops.atomics import reach_of
 from kt.transpiler.ops.enums import MemoryScope
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.simt.indices import block_shape
@@ -19,16 +20,18 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 
+def _ordering(scope: MemoryScope) -> Effects:
+    return releases(reach_of(scope)), acquires(reach_of(scope))
+
+
 @dataclass(eq=False)
 class Sync(ThreadOp):
-    has_effect = True
-    orders_memory = True
     per_thread = False
 
     scope: MemoryScope
 
-    def synchronises(self) -> Iterable[Access] | None:
-        return ()
+    def effects(self) -> Effects:
+        return *_ordering(self.scope), BARRIER
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/cluster" if self.scope is MemoryScope.CLUSTER else "ptx/thread")
@@ -38,10 +41,10 @@ class Sync(ThreadOp):
 
 @dataclass(eq=False)
 class Fence(ThreadOp):
-    has_effect = True
-    orders_memory = True
-
     scope: MemoryScope
+
+    def effects(self) -> Effects:
+        return _ordering(self.scope)
 
     def emit(self, out: Emitter) -> None:
         out.include("ptx/fence")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kt._core.dtypes import DType, as_element_dtype, int32
@@ -13,6 +13,9 @@ from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import ThreadOp, Value
+from kt.transpiler.ir.effects import Effects, Resource
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Buffer, Request
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.constants import spell_number
@@ -43,6 +46,11 @@ class BufferType(Type):
     def size_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def resource(self) -> Hashable:
+        """A variable can hold any array of its type, so all those count as one."""
+        return self if self.space is Space.SHARED else Resource.LOCAL
+
     def brackets(self, out: Emitter) -> str:
         return "".join(f"[{spell_number(out, extent, int32)}]" for extent in self.shape)
 
@@ -61,6 +69,13 @@ def buffer_type(item: Any) -> BufferType | None:
 @dataclass(eq=False)
 class Allocate(ThreadOp):
     type: BufferType
+    buffer: Buffer = field(default_factory=Buffer)
+
+    def effects(self) -> Effects:
+        return ()
+
+    def shared_memory(self, kernel: KernelIR) -> Request | None:
+        return Request(self.buffer, self.type.size_bytes) if self.is_shared else None
 
     @property
     def is_shared(self) -> bool:
@@ -72,7 +87,7 @@ class Allocate(ThreadOp):
     def emit(self, out: Emitter) -> None:
         element, brackets = out.type(self.type.dtype), self.type.brackets(out)
         if self.is_shared:
-            place = out.shared.declared(self.result.name or "buffer", element, brackets, self.type.size_bytes)
+            place = out.shared_member(self, self.result.name or "buffer", element, brackets)
             out.define(self.result, place, "buffer")
         else:
             out.statement(f"{element} {out.name(self.result, 'buffer')}{brackets} = {cpp.braces(())}")

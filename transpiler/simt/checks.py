@@ -12,6 +12,7 @@ from kt._core.dtypes import bool_, int64
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Convert, PerRegister, ThreadOp, Value
+from kt.transpiler.ir.effects import MAY_TRAP, REPORTS, Effects
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, Shape, TileType, Type
 from kt.transpiler.layout.blocked import blocked
@@ -61,12 +62,13 @@ class Test:
 class Check(ThreadOp):
     """Its result says whether the test passed."""
 
-    has_effect = True
-
     test: Test
     array: Value | None
     inputs: tuple[Value, ...]
     mask: Value | None
+
+    def effects(self) -> Effects:
+        return [REPORTS]
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(bool_)]
@@ -83,14 +85,15 @@ class Check(ThreadOp):
 class CheckTile(PerRegister):
     """The inputs and the mask have `shape`."""
 
-    has_effect = True
-
     test: Test
     array: Value | None
     inputs: tuple[Value, ...]
     mask: Value | None
     shape: Shape
     layout: Layout | None = None
+
+    def effects(self) -> Effects:
+        return [REPORTS]
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         tiles = [value for value in self.operands() if value.is_distributed]
@@ -119,10 +122,13 @@ class CheckTile(PerRegister):
 class ExitAfterFault(ThreadOp):
     """Ends this thread if any thread has recorded a fault."""
 
-    has_effect = True
+    def effects(self) -> Effects:
+        return MAY_TRAP, REPORTS
 
     def emit(self, out: Emitter) -> None:
-        if not out.kernel.has_wgmma:  # the warps of a warpgroup, and their producer, could not agree on when to leave
+        if (
+            not out.kernel.has_async_mma
+        ):  # the warps of a warpgroup, and their producer, could not agree on when to leave
             out.statement(cpp.call("kt::exit_after_fault", out.report))
 
 

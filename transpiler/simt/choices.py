@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Op, Query, Value
+from kt.transpiler.ir.effects import Effects
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.constants import constant_of
@@ -22,6 +23,9 @@ class Choice(Query):
     then: Value
     otherwise: Value
     sides: tuple[Op, ...]  # they stand just before it
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         return [self.then.type]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +10,8 @@ from kt._core.dtypes import DType, StructDType, int32
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import EACH_THREAD, Access, Query, ThreadOp, Value
+from kt.transpiler.ir.core import Query, ThreadOp, Value
+from kt.transpiler.ir.effects import GUARDED, MAY_TRAP, Effect, Effects, Kind
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.ir.types import ArrayType, TileType, Type
 from kt.transpiler.layout.registers import Layout
@@ -20,7 +21,7 @@ from kt.transpiler.ops.bounds import spell_site
 from kt.transpiler.ops.casts import can_store, cast, check_fits
 from kt.transpiler.ops.constants import constant_of, spell_number
 from kt.transpiler.ops.registry import METHODS, special
-from kt.transpiler.simt.buffers import BufferType, Space, buffer_type
+from kt.transpiler.simt.buffers import BufferType, Space, buffer_type, type_of
 from kt.transpiler.simt.indices import in_thread_kernel
 from kt.transpiler.simt.overloads import overload
 from kt.transpiler.simt.structs import Assemble
@@ -70,13 +71,18 @@ class ElementAccess(ThreadOp):
         return buffer.space if (buffer := buffer_type(self.array)) else None
 
     @property
-    def writes(self) -> bool:
-        return self.kind != "read"
+    def kinds(self) -> tuple[Kind, ...]:
+        return (Kind.READ if self.kind == "read" else Kind.WRITE,)
 
-    def accesses(self) -> Iterable[Access]:
+    @property
+    def has_extents(self) -> bool:
+        """Whether an index that passes its test is safe, as one into raw memory may not be."""
+        return not (isinstance(self.array.type, ArrayType) and self.array.type.is_unchecked)
+
+    def effects(self) -> Effects:
         if self.space is None:
-            return arrays.accesses(self.array, writes=self.writes, owner=EACH_THREAD)
-        return [Access(str(self.array.type), self.writes, EACH_THREAD)] if self.space is Space.SHARED else []
+            return MAY_TRAP, *arrays.accesses(self.array, *self.kinds, owner=GUARDED)
+        return MAY_TRAP, *(Effect(kind, type_of(self.array).resource, owner=GUARDED) for kind in self.kinds)
 
     def _site(self, out: Emitter) -> cpp.Expr:
         out.include("bounds")
@@ -169,7 +175,7 @@ class Read(ElementAccess, Query):
             return self.or_zero(out, self.accessor(out, "read_element"))
         if self.owned or self.is_deferred:
             return self.bounded(out, "read_or_zero")
-        if self.space is None and out.is_read_only(self.array) and self in out.after_writes:
+        if self.space is None and out.is_read_only(self.array) and out.effects.may_follow_a_write(self):
             out.include("subscript")
             return cpp.call(f"{self.owner(out)}.unchanged", *(index.assigned for index in self.subscripts(out)))
         return self.place(out)
@@ -181,7 +187,6 @@ class Read(ElementAccess, Query):
 @dataclass(eq=False)
 class Write(ElementAccess):
     kind = "write"
-    has_effect = only_stores = True
 
     value: Value
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kt._core.dtypes import uint32
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Query, ThreadOp, Value
+from kt.transpiler.ir.effects import GUARDED, Effects, Resource, acquires, writes
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
 
@@ -40,6 +41,9 @@ class MeetingsType(Type):
 
 @dataclass(eq=False)
 class StartMeetings(ThreadOp):
+    def effects(self) -> Effects:
+        return ()
+
     def result_types(self) -> Sequence[Type]:
         return [MeetingsType()]
 
@@ -50,9 +54,10 @@ class StartMeetings(ThreadOp):
 
 @dataclass(eq=False)
 class ForgetMeetings(ThreadOp):
-    has_effect = True
-
     past: Value
+
+    def effects(self) -> Effects:
+        return [writes(Resource.LOCAL, GUARDED)]
 
     def emit(self, out: Emitter) -> None:
         out.statement(f"{out.scalar(self.past)} = {cpp.braces(())}")
@@ -62,9 +67,11 @@ class ForgetMeetings(ThreadOp):
 class Meeting(Query):
     """Gives the lanes that go on with this one. This plain kind is for lanes that part only by exiting."""
 
-    has_effect = True
     is_collective = True
     varies = True
+
+    def effects(self) -> Effects:
+        return [acquires(Resource.LANES)]
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(uint32)]

@@ -12,7 +12,8 @@ from kt._core.dtypes import int32
 from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
-from kt.transpiler.ir.core import Access, Anchor, Convert, Op, Value
+from kt.transpiler.ir.core import Anchor, Convert, Op, Value
+from kt.transpiler.ir.effects import Effects, reads, writes
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import Shape, TileType, Type
@@ -55,8 +56,8 @@ class LoadShared(_SharedWindow):
     def result_types(self) -> Sequence[Type]:
         return [TileType(type_of(self.array).dtype, self.shape)]
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(str(self.array.type), writes=False)]
+    def effects(self) -> Effects:
+        return [reads(type_of(self.array).resource)]
 
     def emit(self, out: Emitter) -> None:
         padding = padding_values.spell_mode(out, self.padding, self.result.dtype)
@@ -66,12 +67,10 @@ class LoadShared(_SharedWindow):
 
 @dataclass(eq=False)
 class StoreShared(_SharedWindow):
-    has_effect = True
-
     tile: Value
 
-    def accesses(self) -> Iterable[Access]:
-        return [Access(str(self.array.type), writes=True)]
+    def effects(self) -> Effects:
+        return [writes(type_of(self.array).resource)]
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.tile = convert(self.tile, self.tile.layout or blocked(self.tile.shape, kernel.group.count), exactly=True)
@@ -124,6 +123,9 @@ class ToTile(Op):
     scalar: Value
     threads: int
 
+    def effects(self) -> Effects:
+        return ()
+
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.scalar.dtype, (self.threads,))]
 
@@ -145,6 +147,9 @@ class FromTile(Op):
     varies = True
 
     tile: Value
+
+    def effects(self) -> Effects:
+        return ()
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.tile.dtype)]

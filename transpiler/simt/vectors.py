@@ -73,7 +73,6 @@ class Component(Expression):
 @dataclass(eq=False)
 class WriteVector(ElementAccess):
     kind = "write"
-    has_effect = only_stores = True
 
     values: tuple[Value, ...]
 

@@ -18,6 +18,7 @@ from kt._core.target import WARP
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
 from kt.transpiler.ir.core import Query, ThreadOp, Value
+from kt.transpiler.ir.effects import Effects, Resource, acquires
 from kt.transpiler.ir.sizing import SIZED, Sizing
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
@@ -45,10 +46,11 @@ class Kind(enum.Enum):
 
 @dataclass(eq=False)
 class WarpOp(ThreadOp):
-    has_effect = True  # lanes in another branch may be waiting for it, even if nothing uses its result
-
     mask: Value | None = field(default=None, kw_only=True)  # None for the whole warp
     has_met: bool = field(default=False, kw_only=True)  # the mask is not the user's, but that of a meeting
+
+    def effects(self) -> Effects:
+        return [acquires(Resource.LANES)]  # lanes in another branch may wait for it, even if its result is unused
 
     @property
     def waits(self) -> bool:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from kt import templates
 from kt._core.abi import Foreign
 from kt._core.errors import CompileError, Location
-from kt.runtime.cache import store
 from kt.runtime import timeout
-from kt.runtime.cuda import nvrtc, nvrtc_builds
-from kt.runtime.sources import files, host_code
 from kt.runtime.build.extern import standard
 from kt.runtime.build.extern.conflicts import refuse_conflicts
+from kt.runtime.cache import store
+from kt.runtime.cuda import nvrtc, nvrtc_builds
+from kt.runtime.sources import files, host_code
 from kt.runtime.sources.files import Files
 
 # Always the same, since the names of static functions are mangled with it. NVRTC looks for a header beside the unit
@@ -43,7 +43,10 @@ class Compiled:
 def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], wanted: Sequence[str] = ()) -> Compiled:
     """Compile through the cache. An edit of any file that `sources` reach is a miss."""
     originals = files.reached(sources)
-    tools = *map(store.sources_digest, ("kt.templates", "kt.runtime.build.extern", "kt.runtime.sources")), nvrtc.identity()
+    tools = (
+        *map(store.sources_digest, ("kt.templates", "kt.runtime.build.extern", "kt.runtime.sources")),
+        nvrtc.identity(),
+    )
     key = store.digest(source, files.digest(sources, originals), files.nvidia_identity(), *tools, *flags, *wanted)
 
     def make() -> bytes:

@@ -10,11 +10,11 @@ from kt import templates
 from kt._core.abi import Program
 from kt._core.errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 from kt.runtime import cpu, temporary
+from kt.runtime.build.extern import gpu, standard
+from kt.runtime.build.extern.conflicts import refuse_conflicts
+from kt.runtime.cpu import _static_shared
 from kt.runtime.cuda import nvrtc
 from kt.runtime.sources import files
-from kt.runtime.build.extern import gpu, standard
-from kt.runtime.cpu import _static_shared
-from kt.runtime.build.extern.conflicts import refuse_conflicts
 from kt.templates import versioned
 
 

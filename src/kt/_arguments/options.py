@@ -15,6 +15,7 @@ from kt._core.target import Target
 _CHOICES: dict[str, tuple[tuple[object, ...], str]] = {
     "num_ctas": ((None, 1, 2, 4, 8, 16), "a power of two from 1 to 16"),
     "occupancy": ((None, *range(1, 33)), "an integer from 1 to 32"),
+    "num_stages": ((None, *range(1, 17)), "an integer from 1 to 16"),
     "opt_level": ((0, 1, 2, 3), "an integer from 0 to 3"),
     "num_worker_warps": ((None, 1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
     "fast_math": ((False, True), "True or False"),
@@ -52,6 +53,7 @@ class ByTarget:
 class Hints:
     num_ctas: int | ByTarget | None = None
     occupancy: int | ByTarget | None = None
+    num_stages: int | ByTarget | None = None
     opt_level: int | ByTarget = 3
     num_worker_warps: int | ByTarget | None = None
     fast_math: bool | ByTarget = False

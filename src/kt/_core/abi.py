@@ -135,6 +135,7 @@ class Options:
     arch: int  # compute capability times ten: 90 for sm_90
     num_ctas: int | None = None
     occupancy: int | None = None
+    num_stages: int | None = None
     opt_level: int = 3
     num_worker_warps: int | None = None
     fast_math: bool = False

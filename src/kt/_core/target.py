@@ -90,8 +90,13 @@ class Target:
         return self.arch >= 90
 
     @property
-    def has_wgmma(self) -> bool:
-        return self.arch == 90
+    def has_tma(self) -> bool:
+        return self.arch >= 90
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        """The kinds of MMA instruction that it has, the fastest first."""
+        return *["wgmma"] * (self.arch == 90), *["mma.sync"] * (self.arch >= 80), "fma"
 
     def __str__(self) -> str:
         return f"sm_{self.arch}"

@@ -135,7 +135,7 @@ def _on_resources(program: Program, options: Options, built: nvrtc.Output, fit: 
         fix = "Use smaller tiles, more warps (`num_worker_warps`), or a lower `occupancy` hint."
         yield Advice("", f"Each thread spills {built.spill_bytes:,} bytes of registers to local memory.", fix)
     for product in program.products:
-        missed = "wgmma" if Target(options.arch).has_wgmma else "mma.sync"
+        missed = next(atom for atom in (*Target(options.arch).atoms[:-1], "mma.sync"))
         if product.reason and product.tier != missed:
             yield Advice(product.line, f"This product missed `{missed}` and uses `{product.tier}`: {product.reason}.")
     # A kernel with products hides latency by its pipeline, and is meant to fill an SM with few warps.

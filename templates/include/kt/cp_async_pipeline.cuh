@@ -18,15 +18,14 @@ struct CpAsyncPipeline {
   Stage* stages;
   int filling = Stages - 1, reading = Stages - 1;
 
-  KT_DEVICE void producer_acquire() { filling = filling + 1 == Stages ? 0 : filling + 1; }
-  KT_DEVICE Stage& producer_stage() const { return stages[filling]; }
+  KT_DEVICE Stage& producer_acquire() { return stages[filling = filling + 1 == Stages ? 0 : filling + 1]; }
   KT_DEVICE void producer_commit() const { cp_async_commit(); }
 
   // The barrier also says that every thread is done with the stage that is filled next.
-  template <bool ForWgmma = false, class Threads>
+  template <bool ForAsyncProxy = false, class Threads>
   KT_DEVICE const Stage& consumer_wait(Threads group) {
     cp_async_wait<Ahead ? Ahead - 1 : 0>();
-    if constexpr (ForWgmma) fence_async_proxy();
+    if constexpr (ForAsyncProxy) fence_async_proxy();
     group.sync();
     reading = reading + 1 == Stages ? 0 : reading + 1;
     return stages[reading];

@@ -13,7 +13,7 @@ struct Group {
 
   KT_DEVICE explicit Group(unsigned in_block = threadIdx.x) : thread((in_block - First) % Count) {}
   // The shuffle shows the compiler that the answer is the same throughout a warp.
-  KT_DEVICE bool has_this_thread() const { return shuffle(threadIdx.x / 32, 0) - First / 32 < Count / 32; }
+  KT_DEVICE bool is_active() const { return shuffle(threadIdx.x / 32, 0) - First / 32 < Count / 32; }
   KT_DEVICE void sync() const { Barrier == 0 ? sync_block() : sync_named(Barrier, Count); }
 };
 

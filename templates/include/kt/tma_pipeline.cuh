@@ -6,9 +6,9 @@
 //   producer   wait empty[s]  ->  expect the bytes on full[s]  ->  start the loads
 //   consumer   wait full[s]   ->  use the tiles                ->  arrive on empty[s]
 //
-// Two blocks of a cluster can be paired. A producer may then write both blocks' stages, so consumers release in both.
+// A block can be paired with a `Peer`. A producer may then write both blocks' stages, so consumers release in both.
 #pragma once
-#include "kt/ptx/cluster.cuh"
+#include "kt/peer.cuh"
 #include "kt/ptx/roles.cuh"
 #include "kt/ptx/tma.cuh"
 #include "kt/shared_tile.cuh"
@@ -37,12 +37,15 @@ struct LoadBox {
   }
 };
 
-template <int Bytes, int Warps, class Stage, int Stages>
+template <int Bytes, class Stage, int Stages, class PeerOrNone>
 struct TmaPipeline {
   TmaStages<Stage, Stages>& shared;
-  const bool paired;
+  PeerOrNone peer;
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
-  bool holds_previous = false, holds_last = false;
+
+  struct Hold {
+    bool is_held, is_paired;
+  } previous = {}, last = {};
 
   KT_DEVICE void advance() {
     if (++stage == Stages) stage = 0, phase ^= 1;
@@ -50,32 +53,33 @@ struct TmaPipeline {
 
   // For the producer
 
-  KT_DEVICE void producer_acquire() {
+  KT_DEVICE Stage& producer_acquire() {
     advance();
     shared.empty[stage].wait(phase ^ 1);
     shared.full[stage].arrive_expecting(Bytes);
+    return shared.stages[stage];
   }
 
-  KT_DEVICE Stage& producer_stage() const { return shared.stages[stage]; }
-
-  // Loads a tile box by box. If the neighbour wants the `same` one, each block loads every other box for both.
-  template <int Rows, int Columns, int BoxRows = Rows, class Shared, int Rank>
+  // Loads a tile box by box. If the peer wants the `same` one, each block loads every other box for both. By default the
+  // tile fills `to`, and a box has all its rows.
+  template <int BoxRows = 0, int Rows = 0, int Columns = 0, class Shared, int Rank>
   KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool same = false) {
-    constexpr int kDown = Rows / BoxRows, kBoxes = kDown * (Columns / Shared::kBoxColumns);
-    const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
-    const bool shares = paired && same;
+    constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
+    constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
+    const int first_row = first_element<kRows>(index[Rank - 2]), first_col = first_element<kColumns>(index[Rank - 1]);
+    const bool shares = peer.is_paired && same;
     #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      const int row = box % kDown * BoxRows, col = box / kDown * Shared::kBoxColumns;
+    for (int box = 0; box < kDown * (kColumns / Shared::kBoxColumns); ++box) {
+      const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
       if (shares && box % 2 != cluster_rank()) continue;
       const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], shares};
       with_corner(copy, index, first_col + col, first_row + row);
     }
   }
 
-  // A block may not exit while its neighbour can still signal its barriers.
+  // A block may not exit while its peer can still signal its barriers.
   KT_DEVICE void producer_tail() {
-    for (int left = paired ? Stages : 0; left > 0; --left) {
+    for (int left = peer.exists ? Stages : 0; left > 0; --left) {
       advance();
       shared.empty[stage].wait(phase ^ 1);
     }
@@ -85,41 +89,36 @@ struct TmaPipeline {
 
   KT_DEVICE const Stage& consumer_wait() {
     advance();
-    holds_previous = holds_last, holds_last = true;
+    previous = last, last = {true, peer.is_paired};
     shared.full[stage].wait(phase);
     return shared.stages[stage];
   }
 
-  // Releases the stage before the last one waited for, if that is still held.
-  KT_DEVICE void consumer_release_previous() {
-    if (holds_previous) signal_empty(stage == 0 ? Stages - 1 : stage - 1);
-    holds_previous = false;
-  }
+  // Each releases its stage if that is still held: the last one waited for, or the one before it.
+  KT_DEVICE void consumer_release() { release(last, stage); }
+  KT_DEVICE void consumer_release_previous() { release(previous, stage == 0 ? Stages - 1 : stage - 1); }
 
-  // Releases the last stage waited for, if that is still held.
-  KT_DEVICE void consumer_release() {
-    if (holds_last) signal_empty(stage);
-    holds_last = false;
-  }
-
-  KT_DEVICE void signal_empty(unsigned which) const {
+  // In a cluster, a stage takes two arrivals from each warp. Without a pair, both come from this block.
+  KT_DEVICE void release(Hold& hold, unsigned which) const {
+    if (!hold.is_held) return;
+    hold.is_held = false;
     const unsigned lane = threadIdx.x % 32;
     sync_warp();
-    if (paired && lane < 2) shared.empty[which].arrive_at(lane);
-    if (!paired && lane == 0) shared.empty[which].arrive();
+    if (peer.exists && lane < 2) shared.empty[which].arrive_at(hold.is_paired ? lane : cluster_rank());
+    if (!peer.exists && lane == 0) shared.empty[which].arrive();
   }
 };
 
-// Every thread makes its pipelines, and then calls init_pipelines. `Bytes` arrive for each stage, and `Warps` release it.
-template <int Bytes, int Warps, class Stage, int Stages>
-KT_DEVICE TmaPipeline<Bytes, Warps, Stage, Stages> tma_pipeline(TmaStages<Stage, Stages>& shared, bool paired = false) {
+// Every thread makes its pipelines, and then calls init_pipelines. `Bytes` arrive for each stage: by default, all of it.
+template <int Bytes = 0, class Stage, int Stages, class Threads, class PeerOrNone = NoPeer>
+KT_DEVICE auto tma_pipeline(TmaStages<Stage, Stages>& shared, Threads consumers, PeerOrNone&& peer = {}) {
   if (is_producer()) {
     for (int stage = 0; stage < Stages; ++stage) {
       shared.full[stage].init(1);
-      shared.empty[stage].init(paired ? 2 * Warps : Warps);
+      shared.empty[stage].init(Threads::kThreads / 32 * (peer.exists ? 2 : 1));
     }
   }
-  return {shared, paired};
+  return TmaPipeline<Bytes ? Bytes : int(sizeof(Stage)), Stage, Stages, PeerOrNone>{shared, peer};
 }
 
 template <bool InCluster = false, class... Maps>
@@ -129,15 +128,6 @@ KT_DEVICE void init_pipelines(const Maps&... maps) {
     publish_mbarriers();
   }
   InCluster ? sync_cluster() : sync_block();
-}
-
-KT_DEVICE bool peer_has_same_trip_count() { return cluster_size() == 2; }
-
-// Whether the neighbour's `range(theirs, stop, step)` is as long as this block's `range(mine, stop, step)`.
-template <class Int>
-KT_DEVICE bool peer_has_same_trip_count(Int mine, Int theirs, Int stop, Int step) {
-  if (cluster_size() != 2 || step <= 0 || mine < 0 || theirs < 0 || mine >= stop || theirs >= stop) return false;
-  return (stop - 1 - mine) / step == (stop - 1 - theirs) / step;
 }
 
 }  // namespace kt

@@ -64,8 +64,10 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> i
   }
 }
 
+// Waits until this warp's stores have read their shared memory, or until they have `Written` their arrays too.
+template <bool Written = false>
 KT_DEVICE void tma_store_wait_all() {
-  if (threadIdx.x % 32 == 0) tma_store_wait<0>();
+  if (threadIdx.x % 32 == 0) Written ? tma_store_wait_written<0>() : tma_store_wait<0>();
 }
 
 }  // namespace kt

@@ -14,7 +14,7 @@ struct Warpgroups : Group<Count, First, Barrier> {
   const int warp;  // this warp's number in the group; outside it, not below Count / 32
 
   KT_DEVICE Warpgroups() : warp((shuffle(threadIdx.x / 32, 0) - First / 32) % 256) {}
-  KT_DEVICE bool has_this_thread() const { return warp < Count / 32; }
+  KT_DEVICE bool is_active() const { return warp < Count / 32; }
 };
 
 template <class T> struct Plain { using Type = T; };

@@ -5,5 +5,6 @@
 namespace kt {
 
 using host::fence_async_proxy;
+KT_DEVICE void fence_async_proxy_global() {}
 
 }  // namespace kt

@@ -31,6 +31,18 @@ struct Mbarrier {
                  ::"r"(shared_address(this)), "r"(rank) : "memory");
   }
 
+  // As `arrive_at`, and a thread there that calls `acquire_in_cluster` also sees what this one has written or seen.
+  KT_DEVICE void release_at(unsigned rank) {
+    asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; "
+                 "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [a]; }"
+                 ::"r"(shared_address(this)), "r"(rank) : "memory");
+  }
+
+  KT_DEVICE void acquire_in_cluster(unsigned parity) {
+    asm volatile("{ .reg .pred p; W: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra W; }"
+                 ::"r"(shared_address(this)), "r"(parity) : "memory");
+  }
+
   // Waits for the end of the phase of this parity. On a fresh barrier, parity 1 returns at once.
   KT_DEVICE void wait(unsigned parity) {
     asm volatile("{ .reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W; }"

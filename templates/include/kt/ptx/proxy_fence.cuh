@@ -8,4 +8,7 @@ namespace kt {
 // has read. A barrier must follow if another thread starts their access.
 KT_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The same for global memory, and for what other threads' barriers and releases have shown this one.
+KT_DEVICE void fence_async_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 }  // namespace kt

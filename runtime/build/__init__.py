@@ -1,0 +1,1 @@
+"""Turns a program's C++ into a cubin or a host library."""

@@ -1,0 +1,223 @@
+"""The one reader of operations' effects: what may alias, move, or run where the program would not run it.
+
+Passes ask the questions here and in `races.py`, and never look at an effect themselves. So a new operation that
+declares its effects is safe in every pass, and a rule of the memory model stands in one place.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable
+
+from kt._core.errors import TileInternalError
+from kt.transpiler.ir.control import Jump, Loop, Region, enclosing
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import SHARED_PROXY_FENCE, Agent, Effect, Kind, Queue, Resource
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.printer import op_name
+from kt.transpiler.ir.smem import Buffer
+from kt.transpiler.ir.types import ArrayType
+
+_ORDERINGS = (Kind.ACQUIRE, Kind.RELEASE)
+_ALL_MEMORY = (Resource.GRID, Resource.OUTSIDERS)
+
+Summary = frozenset[Effect]  # of several operations
+
+
+def is_global(resource: Hashable) -> bool:
+    return isinstance(resource, int) or resource is Resource.UNKNOWN
+
+
+def has_side_effect(op: Op) -> bool:
+    """Whether it does anything but give its results. What is nested in it does not count."""
+    if not op.results and not isinstance(op, Region | Jump):
+        return True
+    return any(
+        e.kind in _ORDERINGS or (e.kind is Kind.WRITE and not isinstance(e.resource, Buffer)) for e in op.effects()
+    )
+
+
+def must_stay(op: Op) -> bool:
+    """Whether it must run even if nothing uses its results."""
+    return has_side_effect(op) or any(effect.kind is Kind.MAY_NOT_END for effect in op.effects())
+
+
+def may_trap(op: Op) -> bool:
+    """Whether it may fault or not end, on operands that the program would not give it."""
+    return any(effect.kind in (Kind.MAY_TRAP, Kind.MAY_NOT_END) for effect in op.effects())
+
+
+def can_speculate(op: Op) -> bool:
+    """Whether it can run where the program would not run it, as for a later iteration or for another block."""
+    return not any(map(may_trap, op.walk()))
+
+
+def may_acquire(op: Op) -> bool:
+    return any(effect.kind is Kind.ACQUIRE and effect.resource in _ALL_MEMORY for effect in op.effects())
+
+
+def may_release(op: Op) -> bool:
+    return any(effect.kind is Kind.RELEASE and effect.resource in _ALL_MEMORY for effect in op.effects())
+
+
+def unfenced_after(op: Op, before: frozenset[Hashable]) -> frozenset[Hashable]:
+    """The queues whose memory the threads have read since their last proxy fence, given those `before` it."""
+    for effect in op.effects():
+        if effect is SHARED_PROXY_FENCE:
+            before = frozenset()
+        elif effect.kind is Kind.READ and effect.agent is Agent.THREADS and isinstance(effect.resource, Queue):
+            before |= {effect.resource}
+    return before
+
+
+def touches_global_memory(op: Op) -> bool:
+    return any(is_global(effect.resource) for effect in op.effects())
+
+
+def touches_memory_or_waits(op: Op) -> bool:
+    effects = op.effects()
+    return any(e.kind is not Kind.MAY_TRAP and e.resource is not Resource.HOST for e in effects) and not op.blocks()
+
+
+class EffectAnalysis:
+    """Answers for a kernel as it stands. A pass that adds or removes effects makes a new one."""
+
+    def __init__(self, kernel: KernelIR) -> None:
+        self._kernel = kernel
+        self._summaries: dict[Op, Summary] = {}
+
+    # Aliasing and motion
+
+    def may_alias(self, a: Hashable, b: Hashable) -> bool:
+        if is_global(a) and is_global(b):
+            return a == b or not self._kernel.signature.disjoint
+        places = self._kernel.smem.places if self._kernel.smem else {}
+        return a == b or (a in places and places[a] is places.get(b))
+
+    def can_move(self, op: Op, across: Summary, *, later: bool = False) -> bool:
+        """Whether `op` can run before operations that came before it, or `later` than those that came after it."""
+        pairs = ((own, other) if later else (other, own) for own in self.of([op]) for other in across)
+        return not any(self._must_precede(*pair) for pair in pairs)
+
+    def moved(
+        self, ops: Iterable[Op], across: Summary, mapping: dict[Value, Value], *, later: bool = False
+    ) -> list[Op]:
+        """Return clones of `ops` for another point in the program. Every pass that moves effects gets them here."""
+        for op in (ops := list(ops)):
+            if not self.can_move(op, across, later=later):
+                raise TileInternalError(f"`{op_name(op)}` would move past something that it depends on", op.location)
+        return [op.clone(mapping) for op in ops]
+
+    def _must_precede(self, first: Effect, second: Effect) -> bool:
+        if first.kind is Kind.ACQUIRE and first.resource in _ALL_MEMORY:
+            return is_global(second.resource) or second.resource in _ALL_MEMORY
+        if second.kind is Kind.RELEASE and second.resource in _ALL_MEMORY:
+            return is_global(first.resource) or first.resource in _ALL_MEMORY
+        if isinstance(first.resource, Queue | None) or first.kind is second.kind is Kind.READ:
+            return False
+        return self.may_alias(first.resource, second.resource)
+
+    # What operations do
+
+    def of(self, ops: Iterable[Op]) -> Summary:
+        """The effects of some operations, and of all that is nested in them."""
+        return frozenset().union(*map(self._summary, ops))
+
+    def _summary(self, op: Op) -> Summary:
+        if op not in self._summaries:
+            self._summaries[op] = self._own(op) | self.of(inner for block in op.blocks() for inner in block.ops)
+        return self._summaries[op]
+
+    def _own(self, op: Op) -> Summary:
+        return frozenset(e for e in op.effects() if not e.by_result or any(self._users[v] for v in op.results))
+
+    def before(self, op: Op) -> Summary:
+        """The effects of all that can run before `op`: what stands earlier, and the whole of any loop round it."""
+        outermost = self._outermost(op)
+        return self._earlier[outermost] | (Summary() if outermost is op else self._summary(outermost))
+
+    def may_precede(self, op: Op, others: Iterable[Op]) -> bool:
+        """Whether `op` can run before any of the `others`."""
+        positions = {each: position for position, each in enumerate(self._earlier)}
+        return any(positions[self._outermost(op)] <= positions[self._outermost(other)] for other in others)
+
+    def _outermost(self, op: Op) -> Op:
+        return next((each for each in self._paths[op] if isinstance(each, Loop)), op)
+
+    @functools.cached_property
+    def _earlier(self) -> dict[Op, Summary]:
+        found, effects = {}, Summary()
+        for op in self._kernel.body.walk():
+            found[op] = effects
+            if not (own := self._own(op)) <= effects:
+                effects |= own
+        return found
+
+    def acquires(self, effects: Summary) -> bool:
+        """Whether later accesses may count on other blocks' writes."""
+        return any(effect.kind is Kind.ACQUIRE and effect.resource in _ALL_MEMORY for effect in effects)
+
+    def releases(self, effects: Summary) -> bool:
+        """Whether other blocks may count on the earlier accesses being done."""
+        return any(effect.kind is Kind.RELEASE and effect.resource in _ALL_MEMORY for effect in effects)
+
+    def may_follow_a_write(self, op: Op) -> bool:
+        return any(effect.kind is Kind.WRITE and is_global(effect.resource) for effect in self.before(op))
+
+    def may_be_overwritten(self, op: Op) -> bool:
+        """Whether anything in the kernel writes what `op` reads."""
+        read = [effect.resource for effect in self.of([op]) if effect.kind is Kind.READ]
+        return any(e.kind is Kind.WRITE and self.may_alias(e.resource, own) for e in self._all for own in read)
+
+    def accessors(self) -> dict[Hashable, list[Op]]:
+        """The operations that read or write each global memory."""
+        found: dict[Hashable, list[Op]] = {}
+        for op in self._kernel.body.walk():
+            for resource in dict.fromkeys(e.resource for e in op.effects() if is_global(e.resource)):
+                found.setdefault(resource, []).append(op)
+        return found
+
+    # The kernel as a whole
+
+    @property
+    def orders_blocks(self) -> bool:
+        """Whether blocks may wait for each other, and so count on the order in which they start."""
+        return (
+            self.acquires(self._all) or self.releases(self._all) or any(e.kind is Kind.MAY_NOT_END for e in self._all)
+        )
+
+    @functools.cached_property
+    def written(self) -> set[int]:
+        """The arguments that the kernel may write."""
+        return {e.resource for e in self._all if e.kind is Kind.WRITE and isinstance(e.resource, int)}
+
+    @property
+    def unread(self) -> set[int]:
+        """The arguments of which the kernel reads no element. A foreign pointer may lead into any."""
+        read = {effect.resource for effect in self._all if effect.kind is Kind.READ}
+        return set() if Resource.UNKNOWN in read else set(range(len(self._kernel.signature.arguments))) - read
+
+    def is_constant(self, array: ArrayType) -> bool:
+        """Whether nothing writes an array from the kernel's start to its end, as `ld.global.nc` needs.
+
+        NVIDIA's compilers move such loads across waits and fences, and the cache need not notice a write. A kernel that
+        waits for another kernel or the host, or tells one to go ahead, cannot promise that of any array: which ones
+        change hands is not written anywhere, and one thread may wait on behalf of others whose loads stand earlier.
+        """
+        return self._knows_writers and not array.is_foreign and array.arguments.isdisjoint(self.written)
+
+    @functools.cached_property
+    def _knows_writers(self) -> bool:
+        return self._kernel.signature.disjoint and all(e.resource is not Resource.OUTSIDERS for e in self._all)
+
+    @functools.cached_property
+    def _all(self) -> Summary:
+        return self.of(self._kernel.body.ops)
+
+    @functools.cached_property
+    def _users(self) -> dict[Value, list[Op]]:
+        return self._kernel.body.users()
+
+    @functools.cached_property
+    def _paths(self) -> dict[Op, tuple[Op, ...]]:
+        return enclosing(self._kernel.body)

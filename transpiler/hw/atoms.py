@@ -1,0 +1,36 @@
+"""The kinds of MMA instruction, by what they can do. Passes ask about these features, and never for one by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kt._core.target import WARP, WARPGROUP
+from kt.transpiler.hw.mma import Fma, MmaInstruction, MmaSync, Wgmma
+from kt.transpiler.layout.fragments import FRAGMENT_ROWS
+
+
+@dataclass(frozen=True)
+class Atom:
+    name: str  # as `max_tier` and `Target.atoms` have it
+    op: type[MmaInstruction]
+    threads: int = 1  # that issue one instruction together
+    rows: int = 1  # of one instruction
+    max_columns: int | None = None  # that those threads can make
+    takes_batch: bool = True
+    is_async: bool = False  # it reads shared memory by the async proxy, while the threads go on
+    needs: str = ""  # the GPUs that have it
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return self.threads > 1
+
+    def __str__(self) -> str:
+        return self.name
+
+
+FMA = Atom("fma", Fma)
+ATOMS = (  # the fastest first
+    Atom("wgmma", Wgmma, WARPGROUP, rows=64, max_columns=256, takes_batch=False, is_async=True, needs="sm_90"),
+    Atom("mma.sync", MmaSync, WARP, rows=FRAGMENT_ROWS, needs="sm_80 or later"),
+    FMA,
+)

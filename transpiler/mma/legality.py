@@ -1,0 +1,60 @@
+"""Which atoms can run an MMA, and why the others cannot."""
+
+from __future__ import annotations
+
+from kt._core.dtypes import float32, float64
+from kt._core.target import WARP
+from kt.transpiler.hw.atoms import ATOMS, Atom
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, MIN_COLUMNS, STEP_BYTES
+from kt.transpiler.layout.registers import next_power_of_2
+from kt.transpiler.ops.mma import FLOAT8, Mma, is_zero
+
+MAX_ACCUMULATOR_REGISTERS = 192  # of a thread's 255: the rest hold operands and addresses
+MAX_MMA_THREADS = 256  # any more, and each has too few registers for that
+
+
+def oriented(op: Mma) -> tuple[int, int, bool]:
+    """The rows and columns that the tensor cores would get, and whether those are the transpose's."""
+    m, n = map(next_power_of_2, op.acc.shape[-2:])
+    return (n, m, True) if m < FRAGMENT_ROWS <= n and len(op.acc.shape) == 2 else (m, n, False)
+
+
+def suits_tensor_cores(kernel: KernelIR, op: Mma, depth: int) -> bool:
+    m, n, _ = oriented(op)
+    return any(atom.uses_tensor_cores and not obstacle(kernel, op, atom, m, n, depth) for atom in ATOMS)
+
+
+def needs_promotion(op: Mma) -> bool:
+    """Ada and Hopper sum 8-bit floats with fewer bits than float32, so long sums stay outside their tensor cores."""
+    return op.a.dtype in FLOAT8 and not op.fast_acc and not is_zero(op.acc)
+
+
+def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> str:
+    """Why an atom cannot run `op` with these extents, or nothing if it can."""
+    dtype, options, names = op.a.dtype, kernel.options, [each.name for each in ATOMS]
+    if not atom.uses_tensor_cores:
+        return ""
+    if options.max_tier is not None and names.index(atom.name) < names.index(options.max_tier):
+        return f"max_tier is {options.max_tier!r}"
+    if dtype in (float32, float64):
+        advice = ", unless it is cast to tfloat32" if dtype is float32 else ""
+        return f"{dtype} is multiplied at full precision by FMA instructions{advice}"
+    if atom.name not in kernel.target.atoms:
+        return f"{atom} needs {atom.needs}, and this is {kernel.target}"
+    depth, has_batch = STEP_BYTES // dtype.itemsize, len(op.acc.shape) > 2
+    if m < atom.rows or n < MIN_COLUMNS or next_power_of_2(k) < depth:
+        return f"{atom} needs at least {atom.rows} rows, {MIN_COLUMNS} columns and a depth of {depth}"
+    if has_batch and n < FRAGMENT_COLUMNS:
+        return f"with a batch axis, {atom} needs at least {FRAGMENT_COLUMNS} columns"
+    if has_batch and not atom.takes_batch:
+        return f"{atom} takes no batch axis"
+    widest = atom.max_columns or n
+    if n > 2 * widest or (n > widest and m > atom.rows):
+        return f"{atom} makes {widest} columns at most"
+    warps = kernel.group.count // WARP if options.block else options.num_worker_warps
+    if atom.threads > WARP and warps not in (None, 8) and (warps != 4 or n > widest):
+        return f"{atom} needs 8 warps{' or 4' * (n <= widest)} for this tile, and the kernel asks for {warps}"
+    if atom.is_async and needs_promotion(op) and 2 * m * n > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
+        return f"without use_fast_acc, {atom} needs a second accumulator for 8-bit floats, and this tile has no room"
+    return ""

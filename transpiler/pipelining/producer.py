@@ -1,0 +1,79 @@
+"""Which part of a kernel its producer runs, and which of those values differ between the two blocks of a cluster."""
+
+from __future__ import annotations
+
+from kt.transpiler.analysis.dependence import Dependences, Node
+from kt.transpiler.hw.mailbox import Send
+from kt.transpiler.hw.peer import StayPairedIf
+from kt.transpiler.hw.persistent import X_OF_TURN, GridQuery
+from kt.transpiler.hw.pipeline import CopyTile, ProducerAcquire
+from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ops.grid import BlockIndex
+
+
+def is_producers(op: Op) -> bool:
+    return isinstance(op, ProducerAcquire | CopyTile) and op.is_tma
+
+
+def involves_producer(op: Op) -> bool:
+    return any(is_producers(each) or isinstance(each, Send | StayPairedIf) for each in op.walk())
+
+
+def producer_slice(body: Block) -> set[Node]:
+    """The TMA copies and all that they need, with the control flow round them."""
+    roots = (op for op in body.walk() if not op.blocks() and involves_producer(op))
+    return Dependences(body).slice(roots, lambda op: isinstance(op, Send))
+
+
+def reads_block_x(op: Op) -> bool:
+    return type(op) is BlockIndex and op.axis == 0
+
+
+def is_control(op: Op) -> bool:
+    """Whether it decides which loads the producer makes. Any other operation only computes values."""
+    return isinstance(op, Jump) or (bool(op.blocks()) and (involves_producer(op) or escapes(op)))
+
+
+def decided_by(op: Op) -> tuple[Value, ...]:
+    return (op.condition,) if isinstance(op, If) else (op.start, op.stop, op.step) if isinstance(op, For) else ()
+
+
+class PeerAnalysis:
+    """Holds while both blocks take the same path."""
+
+    def __init__(self, body: Block) -> None:
+        self.needed, self.paths = producer_slice(body), enclosing(body)
+        self.varying: set[Value] = set()
+        self.decisions: dict[Op, None] = {}  # at which their paths may part
+        known = -1
+        while known < len(self.varying):
+            known = len(self.varying)
+            self._visit(body)
+        copies = (op for op in self.paths if isinstance(op, CopyTile) and op.is_tma)
+        repeated = (op for op in copies if any(isinstance(each, Loop) for each in self.paths[op]))
+        self.shared_copies = [op for op in repeated if not any(map(_is_own_index, op.index))]
+
+    def _visit(self, block: Block) -> None:
+        for op in (op for op in block.ops if op in self.needed):
+            if is_control(op):
+                self._visit_control(op)
+                continue
+            ops = (each for each in op.walk() if each in self.needed)
+            if any(reads_block_x(x) or isinstance(x, Send) or self.varying.intersection(x.operands()) for x in ops):
+                self.varying.update(value for value in op.results if value in self.needed)
+
+    def _visit_control(self, op: Op) -> None:
+        flows = list(op.merges())
+        if isinstance(op, For):
+            flows += [(op.counter, op.start), *zip(op.carried, op.results, strict=True)]
+        self.varying.update(to for to, source in flows if source in self.varying and to in self.needed)
+        if self.varying.intersection(decided_by(op)):
+            self.decisions[op] = None
+        for block in op.blocks():
+            self._visit(block)
+
+
+def _is_own_index(value: Value) -> bool:
+    op = value.op
+    return op is not None and (reads_block_x(op) or (isinstance(op, GridQuery) and op.function == X_OF_TURN))

@@ -1,0 +1,95 @@
+"""Chooses how blocks get their tiles, whether pairs of them share loads, and how the roles split the registers."""
+
+from __future__ import annotations
+
+from kt._core.target import WARPGROUP
+from kt.transpiler.analysis.dependence import Dependences
+from kt.transpiler.analysis.effects import EffectAnalysis
+from kt.transpiler.hw.mailbox import Send
+from kt.transpiler.hw.pipeline import ProducerAcquire
+from kt.transpiler.ir.control import For, Loop, While, exits_of
+from kt.transpiler.ir.core import Expression, Op
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.grid import BlockIndex
+from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
+from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers, strides_over_grid
+
+_ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
+_ROOMY_CONSUMER_REGISTERS = 232
+_FEW_EXPRESSIONS = 12
+
+
+def plan_grid(kernel: KernelIR) -> None:
+    schedule = kernel.schedule
+    if not schedule.has_producer:
+        return
+    effects, peers = EffectAnalysis(kernel), PeerAnalysis(kernel.body)
+    if reason := _against_persistence(kernel, effects):
+        schedule.declined["Persistence", None] = reason
+    schedule.is_persistent = not reason
+    if reason := _against_multicast(kernel, effects, peers):
+        schedule.declined["Multicast", None] = reason
+    schedule.multicasts = not reason
+    schedule.registers = _split_registers(kernel, peers)
+
+
+def _against_persistence(kernel: KernelIR, effects: EffectAnalysis) -> str:
+    """Work is dealt out in turn, so every block must have the same amount."""
+    ops = list(kernel.body.walk())
+    indices = [op for op in ops if isinstance(op, BlockIndex)]
+    loops = [op for op in ops if isinstance(op, Loop) and any(isinstance(each, ProducerAcquire) for each in op.walk())]
+    if strides_over_grid(kernel) or not indices:
+        return "the kernel hands out its own tiles"
+    if kernel.schedule.resident_blocks != 1:
+        return "several blocks share an SM, and hide each other's start and end"
+    if kernel.options.checked:
+        return "checked mode reports the block that it was launched as"
+    if effects.orders_blocks:
+        return "blocks may wait for each other, and so count on the order in which they start"
+    if any(jump.target is None for op in ops if isinstance(op, Loop) for jump in exits_of(op)):
+        return "a loop returns from the kernel"  # `continue` could not reach the new loop
+    if not loops or not Dependences(kernel.body).slice(loops).isdisjoint(indices):
+        return "blocks differ in their trip counts" if loops else "no loop is pipelined"
+    return ""
+
+
+def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAnalysis) -> str:
+    hint = kernel.options.num_ctas
+    if hint == 1 or not kernel.target.has_clusters:
+        return "`num_ctas` is 1" if hint == 1 else f"{kernel.target} has no clusters"
+    if not peers.shared_copies:
+        return "no loop loads a tile that the neighbouring block could want too"
+    # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.
+    meetings = [op for op in peers.paths if is_producers(op) or isinstance(op, Send)]
+    spins = (op for op in peers.paths if isinstance(op, Loop) and not any(map(is_producers, op.walk())))
+    if any(effects.acquires(effects.of([op])) and effects.may_precede(op, meetings) for op in spins):
+        return "a block may wait for another before it loads"
+    if hint is None and not all(_seldom_parts(kernel, op, peers) for op in peers.decisions):
+        return "neighbouring blocks take different paths; `num_ctas=2` pairs them as far as they agree"
+    return ""
+
+
+def _seldom_parts(kernel: KernelIR, decision: Op, peers: PeerAnalysis) -> bool:
+    """Whether it only asks for another tile. Blocks with unlike work would lose more by starting together."""
+    outer = peers.paths[decision]
+    if isinstance(decision, For):
+        return not outer and peers.varying.isdisjoint((decision.stop, decision.step))
+    loops = [each for each in outer if isinstance(each, Loop)]
+    draws_tiles = any(handover.value for handover in kernel.schedule.handovers)
+    is_tile_loop = len(loops) == 1 and isinstance(loops[0], While) and not involves_producer(decision)
+    return is_tile_loop or (draws_tiles and len(loops) <= 1)
+
+
+def _split_registers(kernel: KernelIR, peers: PeerAnalysis) -> tuple[int, int] | None:
+    schedule, blocks = kernel.schedule, kernel.schedule.resident_blocks or 1
+    computed = [op for op in peers.needed if isinstance(op, Expression) and not op.is_trivial]
+    count = len(computed) + schedule.multicasts * sum(op.result in peers.varying for op in computed)
+    is_roomy = consumer_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= _ROOMY_CONSUMER_REGISTERS
+    given = (
+        _ROOMY_PRODUCER_REGISTERS
+        if is_roomy and (count > _FEW_EXPRESSIONS or schedule.is_persistent)
+        else PRODUCER_REGISTERS
+    )
+    taken = consumer_registers(kernel, blocks, given)
+    # Otherwise every thread has all that it can use.
+    return (given, taken) if taken > given and kernel.group.count * blocks > WARPGROUP else None

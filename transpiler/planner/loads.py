@@ -1,0 +1,149 @@
+"""Chooses the loads that go through pipelines, which of them share a stage, and which stages share a pipeline.
+
+Each operand normally has shared memory of its own. If that does not fit, operands take turns and alike stages share
+one pipeline; if that does not fit either, there are no pipelines.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.hw.mailbox import MAILBOX_BYTES
+from kt.transpiler.hw.mma import MmaInstruction
+from kt.transpiler.hw.pipeline import CopyKind, Pipeline, Slot
+from kt.transpiler.hw.smem import PackOperand, SharedType, StoreToSmem
+from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.core import Block, Op
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Request
+from kt.transpiler.mma.async_loads import AsyncLoads
+from kt.transpiler.mma.operands import matrix_in
+from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.schedule import AsyncLoad, PipelinedLoad, StagePlan
+
+_Found = dict[Op, tuple[PipelinedLoad, MmaInstruction]]  # by load, with the first MMA that needs it
+
+
+def plan_loads(kernel: KernelIR) -> None:
+    schedule = kernel.schedule
+    if not schedule.mmas:
+        return
+    found = _find_loads(kernel, with_tma=schedule.may_use_tma)
+    if {each.load.copy_kind for each, _ in found.values() if each.load.loop} == {CopyKind.CP_ASYNC}:
+        found = _find_loads(kernel, with_tma=False)  # a few single loads are not worth a producer's registers
+    groups, lifetimes = list(_groups(kernel, found)), Lifetimes(kernel)
+    replaced = {op for each, _ in found.values() for op in each.replaces}
+    needs = [need for need in lifetimes.needs() if need.op not in replaced]
+    for schedule.shares_memory in (False, True):
+        schedule.stages = _merged([_stage(*group) for group in groups], lifetimes, schedule.shares_memory)
+        requests = [pipeline.request for pipeline in schedule.pipelines]
+        requests += [Request(each, MAILBOX_BYTES) for each in schedule.handovers]
+        if could_fit(kernel, needs, requests, shares=schedule.shares_memory):
+            schedule.concession = "its MMAs run one at a time" * schedule.shares_memory
+            return
+    schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
+
+
+def _find_loads(kernel: KernelIR, *, with_tma: bool) -> _Found:
+    """An MMA reads a tile that is its operand in the stage. Threads read any that an operand is computed from."""
+    loads, found = AsyncLoads(kernel, with_tma=with_tma), _Found()
+    for mma in [op for op in kernel.body.walk() if isinstance(op, MmaInstruction)]:
+        for op in (mma.a.op, mma.b.op):
+            assert isinstance(op, StoreToSmem | PackOperand)
+            root, axes = matrix_in(op.tile)
+            load = loads.of(root)
+            if isinstance(op, StoreToSmem) and load and load.axes == axes and _can_fill(load, op):
+                found.setdefault(load.op, (PipelinedLoad(load), mma))[0].replaces.append(op)
+                continue
+            for load in loads.behind(op.tile, mma):
+                found.setdefault(load.op, (PipelinedLoad(load), mma))
+    return found
+
+
+def _can_fill(load: AsyncLoad, op: StoreToSmem) -> bool:
+    """A pipeline that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
+    return op.repeats == 1 and (not op.pads_depth or load.copy_kind is CopyKind.CP_ASYNC)
+
+
+def _groups(kernel: KernelIR, found: _Found) -> Iterator[tuple[Block, list[PipelinedLoad]]]:
+    """A loop runs all its cp.async copies ahead together. TMA's tiles share a stage if one MMA waits for both."""
+    groups: defaultdict[tuple[Block, Op | None], list[PipelinedLoad]] = defaultdict(list)
+    homes = kernel.body.homes()
+    for each, mma in [found[op] for op in kernel.body.walk() if op in found]:
+        is_tma, loop = each.load.copy_kind is CopyKind.TMA, each.load.loop
+        groups[(homes[each.load.op], mma) if is_tma or loop is None else (loop.blocks()[0], None)].append(each)
+    waits = {*found, *(handover.after for each, _ in found.values() for handover in each.load.handovers)}
+    for (block, first_mma), group in groups.items():
+        yield from ((block, part) for part in (_uninterrupted(block, group, waits) if first_mma else [group]))
+
+
+def _uninterrupted(block: Block, group: list[PipelinedLoad], waits: Container[Op]) -> list[list[PipelinedLoad]]:
+    """Cut a group wherever control flow, an MMA, or a meeting of the roles comes between two of its loads."""
+    parts = [[group[0]]]
+    for before, each in itertools.pairwise(group):
+        between = block.ops[block.ops.index(before.load.op) + 1 : block.ops.index(each.load.op)]
+        has_control_flow = any(op.blocks() and not isinstance(op, Call) for op in between)
+        if has_control_flow or any(isinstance(op, MmaInstruction) or op in waits for op in between):
+            parts.append([])
+        parts[-1].append(each)
+    return parts
+
+
+def _stage(block: Block, group: list[PipelinedLoad]) -> StagePlan:
+    pads_depth = any(op.pads_depth for each in group for op in each.replaces)
+    return StagePlan(Pipeline(group[0].load.copy_kind, list(map(_slot, group)), pads_depth), block, group)
+
+
+def _slot(pipelined: PipelinedLoad) -> Slot:
+    load = pipelined.load
+    extents = [load.matrix, *((op.type.rows, op.type.columns) for op in pipelined.replaces)]
+    rows, columns = map(max, zip(*extents, strict=True))
+    type = SharedType.covering(load.tile.dtype, rows, columns, load.matrix[1])
+    return Slot(load.tile.name or f"{load.op.array.name or 'array'}_tile", type, load.matrix)
+
+
+@dataclass
+class _Span:
+    """Where a pipeline is used: each end is an operation, after those that it is nested in."""
+
+    pipeline: Pipeline
+    first: tuple[Op, ...]
+    last: tuple[Op, ...]
+    loop: Op | None  # the innermost round its last stage
+
+
+def _merged(stages: list[StagePlan], lifetimes: Lifetimes, shares_memory: bool) -> list[StagePlan]:
+    """Let alike TMA stages use one pipeline if all uses of one come before the other, so that each gets its depth.
+
+    A pipeline is a queue, and both roles go through the kernel in order. Within one loop, or with no loop at all, the
+    second load would have to wait for the first one's MMA, so that is done only to save memory.
+    """
+    positions, kept = lifetimes.positions, defaultdict[object, list[_Span]](list)
+
+    def can_follow(earlier: _Span, later: _Span) -> bool:
+        ends = zip(earlier.first, earlier.last, later.first, later.last, strict=False)
+        depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, ends)))
+        is_apart = positions[earlier.last[depth]] < positions[later.first[depth]]
+        return is_apart and (shares_memory or earlier.loop is not later.loop)
+
+    for stage in sorted(stages, key=lambda stage: positions[stage.loads[0].load.op]):
+        if stage.pipeline.copy_kind is CopyKind.TMA:
+            span, alike = _span(stage, lifetimes), kept[tuple((s.type, s.matrix) for s in stage.pipeline.slots)]
+            if earlier := next((each for each in alike if can_follow(each, span)), None):
+                stage.pipeline, earlier.last, earlier.loop = earlier.pipeline, span.last, span.loop
+            else:
+                alike.append(span)
+    return stages
+
+
+def _span(stage: StagePlan, lifetimes: Lifetimes) -> _Span:
+    first = stage.loads[0].load
+    outer = lifetimes.paths[first.op]
+    uses: list[Op] = [each.load.op for each in stage.loads]
+    uses += [mma for each in stage.loads for op in each.replaces for mma in lifetimes.users[op.result]]
+    last = max(uses, key=lifetimes.positions.__getitem__)
+    return _Span(stage.pipeline, (*outer, first.op), (*lifetimes.paths[last], last)[: len(outer) + 1], first.loop)

@@ -1,0 +1,143 @@
+"""Shares an SM out: how many blocks it holds, and how many stages each pipeline gets. Assumes waits.
+
+Several blocks on an SM come before deep pipelines, since one's start and end then run under the others' MMAs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kt._core.target import MAX_REGISTERS, MAX_THREADS, REGISTER_FILE, WARPGROUP
+from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.hw.mma import MmaInstruction, Wgmma
+from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipelines_of
+from kt.transpiler.hw.smem import LoadFromSmem
+from kt.transpiler.ir.control import For, Loop, enclosing
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.exchange import ConvertLayout
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.grid import BlockCount
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
+
+_MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
+_ENOUGH_STAGES = 3
+_USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
+_SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
+_INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
+PRODUCER_REGISTERS = 24
+
+
+def plan_resources(kernel: KernelIR) -> None:
+    schedule, hint = kernel.schedule, kernel.options.occupancy
+    schedule.resident_blocks = hint and max(1, min(hint, MAX_THREADS // kernel.threads, _MAX_BLOCKS))
+    if not schedule.mmas:
+        return
+    pipelines, memory = pipelines_of(kernel), _Memory(kernel)
+    hot = _hot_pipelines(kernel, pipelines)
+    schedule.wanted_stages = _hinted_stages(kernel, hot)
+    limits = {each: max(each.held, schedule.wanted_stages.get(each, _MAX_STAGES[each.copy_kind])) for each in pipelines}
+    for pipeline in pipelines:
+        pipeline.stages = min(limits[pipeline], pipeline.held + (pipeline.copy_kind is CopyKind.CP_ASYNC))
+
+    is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
+    useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
+    most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
+    blocks = next((n for n in range(most, 1, -1) if memory.fits(n, useful) and _has_registers(kernel, n)), 1)
+    if hint and blocks < hint and pipelines:
+        lacking = "registers" if memory.fits(blocks + 1, useful) else "shared memory"
+        schedule.declined["occupancy", None] = f"an SM has the {lacking} for only {blocks}"
+    memory.squeeze(pipelines)
+    memory.grow({each: min(limits[each], _ENOUGH_STAGES) for each in hot}, blocks)
+    memory.grow(schedule.wanted_stages, blocks)
+    if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
+        memory.grow({each: 2 for each in pipelines if each not in hot}, blocks)
+    memory.grow({each: limits[each] for each in hot}, blocks)
+    if pipelines:
+        schedule.resident_blocks = blocks
+
+
+def _hot_pipelines(kernel: KernelIR, pipelines: list[Pipeline]) -> list[Pipeline]:
+    """Those that feed an innermost loop, or what was one until it was unrolled."""
+    paths = enclosing(kernel.body)
+    nests: dict[Pipeline, list[list[Loop]]] = {pipeline: [] for pipeline in pipelines}  # the loops round each use
+    for op in paths:
+        if isinstance(op, ConsumerWait):
+            nests[op.pipeline].append([each for each in paths[op] if isinstance(each, Loop)])
+    deepest = {pipeline: max(nests[pipeline], key=len) for pipeline in pipelines}
+    outer = {loop for nest in deepest.values() for loop in nest[:-1]}
+    unrolled = {each for each in pipelines if kernel.schedule.shares_memory and len(nests[each]) > 1}
+    return [each for each in pipelines if each in unrolled or (deepest[each] and deepest[each][-1] not in outer)]
+
+
+def _hinted_stages(kernel: KernelIR, hot: list[Pipeline]) -> dict[Pipeline, int]:
+    """A load's `latency` comes before `num_stages`. Since cuTile's programs set it freely, it costs no overlap."""
+    wanted = dict.fromkeys(hot, kernel.options.num_stages) if kernel.options.num_stages else {}
+    for pipeline in hot:
+        loads = (each.load.op for stage in kernel.schedule.stages if stage.pipeline is pipeline for each in stage.loads)
+        if latency := max(kernel.latencies.get(op.location, 0) for op in loads):
+            wanted[pipeline] = max(latency, pipeline.held + 1)
+    return wanted
+
+
+class _Memory:
+    def __init__(self, kernel: KernelIR) -> None:
+        self._kernel, self._lifetimes = kernel, Lifetimes(kernel)
+        self._needs = self._lifetimes.needs()
+
+    def fits(self, blocks: int, stages: Mapping[Pipeline, int]) -> bool:
+        """Whether an SM holds so many blocks, if some of the pipelines had these `stages` instead."""
+        needs = [
+            replace(need, request=replace(own, stages=stages.get(own, own.stages)).request)
+            if isinstance(own := need.request.buffer, Pipeline)
+            else need
+            for need in self._needs
+        ]
+        return fits(self._kernel, needs, shares=self._kernel.schedule.shares_memory, blocks=blocks)
+
+    def grow(self, limits: Mapping[Pipeline, int], blocks: int) -> None:
+        """Add stages to the shortest of some pipelines, while all fit."""
+        while growing := [pipeline for pipeline, limit in limits.items() if pipeline.stages < limit]:
+            fewest = min(pipeline.stages for pipeline in growing)
+            grown = {pipeline: fewest + 1 for pipeline in growing if pipeline.stages == fewest}
+            if not self.fits(blocks, grown):
+                return
+            for pipeline in grown:
+                pipeline.stages += 1
+
+    def squeeze(self, pipelines: list[Pipeline]) -> None:
+        """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop prefetching."""
+        while not self.fits(1, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
+            self._kernel.scratch_bytes //= 2
+            self._needs = self._lifetimes.needs()
+        for pipeline in pipelines:
+            if pipeline.stages > pipeline.held and not self.fits(1, {}):
+                pipeline.stages = pipeline.held
+
+
+def strides_over_grid(kernel: KernelIR) -> bool:
+    """A grid that its loop strides over is sized to the GPU, usually at one block for each SM."""
+    return any(isinstance(op, For) and isinstance(op.step.op, BlockCount) for op in kernel.body.walk())
+
+
+def consumer_registers(kernel: KernelIR, blocks: int, producer_registers: int) -> int:
+    """The most registers that a consumer's thread can have beside a producer. Counts go in steps of 8."""
+    threads = kernel.group.count + WARPGROUP
+    launched = min(REGISTER_FILE // (blocks * threads), MAX_REGISTERS) // 8 * 8
+    return min((launched * threads - producer_registers * WARPGROUP) // kernel.group.count // 8 * 8, 240)
+
+
+def _has_registers(kernel: KernelIR, blocks: int) -> bool:
+    """Whether an SM's registers suffice for so many blocks."""
+    ops, has_producer = list(kernel.body.walk()), kernel.schedule.has_producer
+    plain = REGISTER_FILE // (blocks * kernel.group.count)
+    available = consumer_registers(kernel, blocks, PRODUCER_REGISTERS) if has_producer else plain
+    mmas = {(op.location, op.layout): op for op in ops if isinstance(op, MmaInstruction)}.values()
+    accumulators = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in mmas)
+    needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)
+    moved = [op.result for op in ops if isinstance(op, Load | Gather | LoadFromSmem | ConvertLayout)]
+    needed += max((value.assigned_layout.registers * value.dtype.itemsize // 4 for value in moved), default=0)
+    widest = max((op.columns // 2 for op in mmas if isinstance(op, Wgmma)), default=0)
+    launched = REGISTER_FILE // (blocks * (kernel.group.count + WARPGROUP * has_producer)) // 8 * 8
+    return available >= MAX_REGISTERS or (needed <= available and widest + _INSTRUCTION_SPARE <= launched)

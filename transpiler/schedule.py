@@ -1,0 +1,130 @@
+"""Every choice of how a kernel uses the GPU. `planner/` makes it, passes apply it, and `kt explain` shows it.
+
+A part that has not been planned has its plainest value, under which the kernel is slow but right.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kt._core.dtypes import DType
+from kt._core.errors import Location
+from kt.transpiler.hw.atoms import Atom
+from kt.transpiler.hw.mma import Wgmma
+from kt.transpiler.hw.pipeline import CopyKind, Pipeline
+from kt.transpiler.hw.smem import StoreToSmem
+from kt.transpiler.hw.tma import StoreBuffer
+from kt.transpiler.ir.control import For
+from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.mma import Mma
+
+
+@dataclass(frozen=True)
+class MmaPlan:
+    atom: Atom
+    swapped: bool = False  # computed as the transpose of `b.T @ a.T`
+    operand_dtype: DType | None = None  # to widen the operands to, where the atom lacks their own
+    promotes: bool = False  # its results are added to the accumulator outside the tensor cores
+    row_warps: int = 1  # that share the accumulator's rows
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A point at which the producer waits for the consumers, perhaps for a value. See `hw/mailbox.py`."""
+
+    after: Op
+    value: Value | None = None
+
+
+@dataclass(frozen=True)
+class AsyncLoad:
+    """A load whose tile is a matrix with contiguous rows, and which a background copy can bring."""
+
+    op: Load | Gather
+    axes: tuple[int, int]  # of the tile, along the rows and the columns
+    copy_kind: CopyKind
+    loop: Op | None  # the innermost round it
+    tile: Value  # what arrives: the load's result, or that as TMA rounds it
+    handovers: tuple[Handover, ...] = ()
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        shape = self.op.result.shape
+        return shape[self.axes[0]], shape[self.axes[1]]
+
+
+@dataclass
+class PipelinedLoad:
+    load: AsyncLoad
+    replaces: list[StoreToSmem] = field(default_factory=list)  # whose MMAs read the stage instead
+
+
+@dataclass
+class StagePlan:
+    """Loads that fill one stage of a pipeline together."""
+
+    pipeline: Pipeline
+    block: Block  # in which the consumers wait for it
+    loads: list[PipelinedLoad]
+
+
+@dataclass(frozen=True)
+class StorePlan:
+    """A store of an MMA's fragments by TMA."""
+
+    tile: Value  # before its layout was converted for the plain store
+    layout: Layout  # of the tile as a matrix
+    axes: tuple[int, int]  # of the array, along the rows and the columns
+    buffer: StoreBuffer
+
+
+@dataclass(frozen=True)
+class InFlight:
+    """A loop whose MMAs only add to accumulators that it carries, and so can run on into the next iteration."""
+
+    last_mmas: dict[int, Wgmma]  # by the place of the accumulator among the carried values
+    pipelines: list[Pipeline]  # that the MMAs read
+    staged: list[StoreToSmem]  # operands that the loop computes, each into two alternating buffers
+
+
+@dataclass
+class Schedule:
+    # `plan_mmas`
+    mmas: dict[Mma, MmaPlan] = field(default_factory=dict)
+    threads: int | None = None  # that compute, if the MMAs decide that
+    may_use_tma: bool = False
+    # `plan_loads`
+    stages: list[StagePlan] = field(default_factory=list)
+    shares_memory: bool = False  # operands take turns in shared memory, so no two MMAs overlap
+    concession: str = ""  # the speed that is given up for that
+    # `plan_stores`
+    tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    # `plan_overlap`
+    rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
+    in_flight: dict[For, InFlight] = field(default_factory=dict)
+    # `plan_resources`, which also sets each pipeline's `stages`
+    resident_blocks: int | None = None  # that an SM must have registers for
+    wanted_stages: dict[Pipeline, int] = field(default_factory=dict)  # by a hint
+    # `plan_grid`
+    is_persistent: bool = False
+    multicasts: bool = False
+    registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
+
+    declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        return list(dict.fromkeys(stage.pipeline for stage in self.stages))
+
+    @property
+    def has_producer(self) -> bool:
+        return any(stage.pipeline.copy_kind is CopyKind.TMA for stage in self.stages)
+
+    @property
+    def handovers(self) -> list[Handover]:
+        found = dict.fromkeys(each for stage in self.stages for load in stage.loads for each in load.load.handovers)
+        with_values = {each.after for each in found if each.value}
+        return [each for each in found if each.value or each.after not in with_values]
