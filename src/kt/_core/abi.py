@@ -295,6 +295,7 @@ class SourceParts:
     """The C++ that kt writes for a kernel. `Program.source` is one arrangement of these, and an export is another."""
 
     banner: tuple[str, ...]  # comment lines that say what it was made from
+    contract: tuple[str, ...]  # comment lines that say what a launch must do
     includes: tuple[str, ...]  # kt's headers, such as "kt/tile.cuh"
     namespace: str  # a name that is free to enclose `declarations`
     declarations: str  # the constants, types and functions that stand above the kernel

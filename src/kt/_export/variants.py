@@ -116,8 +116,8 @@ def _ranked(variants: Iterable[Variant]) -> list[Variant]:
 
 
 def _identity(variant: Variant) -> object:
-    """The code, without the lines above it, which name the target."""
-    return dataclasses.replace(variant.parts, banner=(), includes=()), variant.program.cluster, variant.is_specific
+    """The code and its contract. The banner names the target, so it always differs."""
+    return dataclasses.replace(variant.parts, banner=(), includes=()), variant.is_specific
 
 
 def _generalise(signature: Signature, disjoint: bool, *, keeps_unit_axis: bool) -> Signature:

@@ -1,0 +1,105 @@
+"""Writes the launch contract: all that a kernel takes for granted about whoever launches it."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from kt._core.abi import VECTOR_BYTES, ArraySpec, ListSpec, TensorMapParameter
+from kt.transpiler import cpp
+from kt.transpiler.cpp.declarations import dimensions
+from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.kernel import KernelIR
+
+_Row = tuple[str, str]  # a subject, and what must be true of it
+
+_DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must opt in to more
+_MAX_SUBJECT_WIDTH = 24
+
+
+def launch_contract(
+    kernel: KernelIR, names: Mapping[Value, str], block: tuple[int, ...], shared_bytes: int
+) -> list[str]:
+    """Return comment lines. `names` has the name in C++ of each of the kernel's parameters."""
+    # An array has no parameter of its own if the kernel reaches it only through a tensor map.
+    arguments, maps = dict(enumerate(kernel.names)), {}
+    for value, name in names.items():
+        if isinstance(parameter := kernel.parameters[value], TensorMapParameter):
+            maps[name] = parameter
+        else:
+            arguments[parameter.argument] = name
+    rows = [
+        *_configuration(kernel, block, shared_bytes),
+        *_arrays(kernel, arguments),
+        *((name, _tensor_map(each, arguments[each.argument])) for name, each in maps.items()),
+    ]
+    width = min(max(len(subject) for subject, _ in rows), _MAX_SUBJECT_WIDTH)
+    lines = [
+        textwrap.fill(f"  {subject:{width}}  {text}", cpp.WIDTH - 3, subsequent_indent=" " * (width + 4))
+        for subject, text in rows
+    ]
+    return cpp.comment_lines("\n".join(["Launch contract:", *lines]))
+
+
+def _configuration(kernel: KernelIR, block: tuple[int, ...], shared_bytes: int) -> Iterator[_Row]:
+    yield "block", f"{dimensions(block, ' x ')} thread{'s' * (block != (1,))}"
+    if kernel.cluster > 1:
+        rule = "which must divide the grid" if kernel.options.block else "if that divides the grid, and otherwise none"
+        yield "cluster", f"{kernel.cluster} blocks along x, {rule}"
+    if shared_bytes:
+        opt_in = " (set cudaFuncAttributeMaxDynamicSharedMemorySize)" * (shared_bytes > _DEFAULT_SHARED_BYTES)
+        yield "shared memory", f"{shared_bytes:,} bytes, dynamic{opt_in}"
+
+
+def _arrays(kernel: KernelIR, names: Mapping[int, str]) -> Iterator[_Row]:
+    """Arrays of which the same must be true share a row."""
+    specs = {}
+    for index, spec in enumerate(kernel.signature.arguments):
+        if isinstance(spec, ArraySpec | ListSpec):
+            specs[index] = spec.element if isinstance(spec, ListSpec) else spec
+    subjects = defaultdict(list)
+    for describe in (_layout, _shape):
+        for index, spec in specs.items():
+            if text := "; ".join(describe(spec)):
+                subjects[text].append(names[index])
+    for same in dict.fromkeys(kernel.same_extents):
+        text = f"shape[{same.axis}] equals {names[same.partition]}.shape[{same.partition_axis}]"
+        subjects[text].append(names[same.argument])
+    for claim, _ in kernel.ownership.values():
+        if others := [name for axis, name in enumerate("xyz") if axis not in claim.axes]:
+            text = f"indexed by thread, so the launch has only one thread along {' and '.join(others)}"
+            subjects[text].append(names[claim.argument])
+    overlap = "must not overlap itself or another array" if kernel.signature.disjoint else "compiled to allow overlap"
+    for index in sorted(kernel.written()):
+        subjects[f"written; {overlap}"].append(names[index])
+    return ((", ".join(arrays), text) for text, arrays in subjects.items())
+
+
+def _layout(spec: ArraySpec) -> Iterator[str]:
+    if spec.unit_axis is not None:
+        yield f"axis {spec.unit_axis} contiguous"
+    if spec.aligned:
+        *others, last = [
+            "address",
+            *["other strides"] * (spec.rank > 1),
+            *[f"shape[{spec.unit_axis}]"] * spec.whole_vectors,
+        ]
+        yield f"{', '.join(others)}{' and ' * bool(others)}{last} in multiples of {VECTOR_BYTES} bytes"
+    if spec.rank and not spec.wide:
+        yield "offsets fit int32"
+
+
+def _shape(spec: ArraySpec) -> Iterator[str]:
+    """A name among the extents stands for the same number in every array."""
+    for what, values in (("shape", spec.extents), ("strides", spec.strides)):
+        if any(value is not None for value in values):
+            yield f"{what} [{', '.join('any' if value is None else str(value) for value in values)}]"
+    if spec.partition:
+        yield f"the grid has one block for each piece of {list(spec.partition)}"
+
+
+def _tensor_map(parameter: TensorMapParameter, array: str) -> str:
+    swizzle = f"{parameter.swizzle_bytes}-byte swizzle" if parameter.swizzle_bytes else "no swizzle"
+    facts = [f"axes {list(parameter.axes)}", f"box {list(parameter.box)}", swizzle, "zero fill"]
+    return f"tensor map of {array}: {', '.join(facts + ['as tfloat32'] * parameter.rounds)}"
