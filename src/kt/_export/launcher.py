@@ -114,7 +114,7 @@ class _Writer:
             name=request.name,
             namespace=request.namespace,
             banner=text.banner(self._kernel._pyfunc),
-            build_notes=text.comment("\n".join(self._build_notes())),
+            build_notes=[line for note in self._build_notes() for line in text.comment(note)],
             type_headers=sorted({header for each in arguments for header in each.headers}),
             structs=list(structs_of(arguments, request.namespace, request.name, self._programs)),
             includes=[versioned.path(name) for name in self.includes()],
