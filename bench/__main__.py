@@ -2,8 +2,12 @@
 
 Inputs are random. Each candidate runs once on a poisoned output, which is compared with a float32 reference. The right
 ones are then timed in turn, for some rounds of `triton.testing.do_bench` medians, and each side gets its best variant.
-In the tables of rates, a ratio above 1 means that kt is faster. Compare ratios from one run only: a card throttles on
-power, and matrix rates move by up to 15 % between runs. The exit status is 1 if anything of kt's failed.
+In the tables of rates, a ratio above 1 means that kt is faster. The exit status is 1 if anything of kt's failed.
+
+Compare ratios from one run only, because a GPU throttles on power. Between runs on an H100, the rates of matmuls move
+by up to 15 %, and their ratios by up to 7 % with three rounds or 5 % with eleven.
+
+`python -m bench.publish FILE` puts the figures that --json wrote into the manual.
 """
 
 import argparse
@@ -11,23 +15,29 @@ import dataclasses
 import fnmatch
 import importlib.util
 import json
+import os
+import platform
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bench import report
+from bench import export, llama, ragged, report, scaling
 from bench.candidates import KT_SIDES, hint_combinations
-from bench.cold_compile import compile_times
+from bench.cold_compile import compile_times, cutile_version
 from bench.results import Result, geometric_means
 from bench.suite import PROBLEMS, Problem
+from kt.runtime.cuda import nvrtc
 
-LAUNCH, COMPILE = "launch", "compile"
+GPU, HOST = "gpu", "host"  # patterns for all that needs a GPU, and for all that does not
 
 
 def _parser() -> argparse.ArgumentParser:
     names = [f"  {problem.group:10} {problem.name}" for problem in PROBLEMS]
-    names += [f"  {LAUNCH:10} the host's time for a launch", f"  {COMPILE:10} cold compile time, which needs no GPU"]
+    names += [f"  {name:10} {part.summary}" for name, part in PARTS.items()]
+    names += [f"  {GPU:10} all of the above that need a GPU", f"  {HOST:10} all of the above that do not"]
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
@@ -68,6 +78,7 @@ class Run:
         self.figures: dict[str, Any] = {}
         self.results: list[Result] = []
         self.tables: list[list[str]] = []
+        self.failed = False
 
     def record(self, **figures: Any) -> None:
         self.figures.update(figures)
@@ -86,6 +97,7 @@ class Run:
             self.results.append(result)
             rows = [dataclasses.asdict(done) | {"ratios": done.ratios()} for done in self.results]
             self.record(problems=rows, geometric_means=geometric_means(self.results))
+            self.failed |= any(variant.fault for variant in result.variants if variant.side in KT_SIDES)
             ratios = "".join(f"  {name} {ratio:.3f}" for name, ratio in result.ratios().items())
             progress = [f"[{time.monotonic() - start:3.0f} s] {result.name}{ratios}"]
             print(*(report.variant_lines(result) if options.variants else progress), sep="\n", flush=True)
@@ -99,6 +111,22 @@ class Run:
     def time_compile(self) -> None:
         self.record(compile_seconds=compile_times(self.options.cutile, 1 if self.options.quick else 3))
         self.tables.append(report.compile_lines(self.figures["compile_seconds"]))
+        if self.options.cutile:
+            self.record(cutile=cutile_version(self.options.cutile))
+
+    def time_warm_start(self) -> None:
+        from bench import warm_start
+
+        self.record_rows("warm-start", warm_start.rows())
+
+    def time_exports(self) -> None:
+        self.record(nvcc=export.nvcc_version())
+        self.record_rows("export", export.rows())
+        self.failed |= any(row["exported/python"] < export.MIN_RATIO for row in self.figures["export"])
+
+    def record_rows(self, part: str, rows: list[dict[str, Any]]) -> None:
+        self.record(**{part: rows})
+        self.tables.append(report.row_lines(part, rows))
 
     def print_tables(self) -> None:
         for lines in (report.fault_lines(self.results), report.summary_lines(self.results), *self.tables):
@@ -108,38 +136,61 @@ class Run:
             print(f"\n{self.figures['machine']}")
 
 
+class Part(NamedTuple):
+    """A measurement other than the suite's problems."""
+
+    needs: str
+    summary: str
+    time: Callable[[Run], None]
+
+
+PARTS = {
+    "launch": Part(GPU, "the host's time for a launch", Run.time_launch),
+    "warm-start": Part(GPU, "`import kt` and a first launch, from a warm cache", Run.time_warm_start),
+    "ragged": Part(GPU, "the cost of the default padding", lambda run: run.record_rows("ragged", ragged.rows())),
+    "export": Part(GPU, "exported launchers beside launches from Python; needs nvcc", Run.time_exports),
+    "llama": Part(GPU, "a Llama's prefill; needs transformers", lambda run: run.record_rows("llama", llama.rows())),
+    "compile": Part(HOST, "cold compile time", Run.time_compile),
+    "scaling": Part(HOST, "compile time as a kernel grows", lambda run: run.record_rows("scaling", scaling.rows())),
+}
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     patterns = options.patterns or [""]
     for pattern in patterns:
-        if not _matches(pattern, LAUNCH, COMPILE, *(name for p in PROBLEMS for name in (p.name, p.group))):
+        if not _matches(pattern, GPU, HOST, *PARTS, *(name for p in PROBLEMS for name in (p.name, p.group))):
             parser.error(f"nothing matches {pattern!r}; --help lists the names")
     try:
         for hints in hint_combinations(options.hints):
             PROBLEMS[0].launches[0].kernel.replace_hints(**hints)
     except Exception as error:
         parser.error(f"--hints: {error}")
-    problems = [problem for problem in PROBLEMS if any(_matches(p, problem.name, problem.group) for p in patterns)]
-    launch, compile_ = (any(_matches(pattern, name) for pattern in patterns) for name in (LAUNCH, COMPILE))
+    problems = [p for p in PROBLEMS if any(_matches(pattern, p.name, p.group, GPU) for pattern in patterns)]
+    parts = [part for name, part in PARTS.items() if any(_matches(pattern, name, part.needs) for pattern in patterns)]
 
     run = Run(options)
-    if problems or launch:
+    host = f"{os.cpu_count()} {platform.machine()} cores, NVRTC {nvrtc.version()}"
+    run.record(host=host, rounds=options.rounds, is_trial=bool(options.quick or options.hints or options.no_peers))
+    if problems or any(part.needs == GPU for part in parts):
         if not _has_gpu_tools():
-            parser.error(f"this needs a GPU, PyTorch and Triton; only `{COMPILE}` runs without them")
+            parser.error(f"this needs a GPU, PyTorch and Triton; `python -m bench {HOST}` runs what does not")
         from bench import gpu
 
         run.record(machine=gpu.machine())
     try:
         if problems:
             run.time_problems(problems)
-        if launch:
-            run.time_launch()
-        if compile_:
-            run.time_compile()
+        for part in parts:
+            try:
+                part.time(run)
+            except Exception:  # a missing tool or a wrong result in one part should not cost the others
+                traceback.print_exc()
+                run.failed = True
     finally:
         run.print_tables()
-    return int(any(v.fault for result in run.results for v in result.variants if v.side in KT_SIDES))
+    return int(run.failed)
 
 
 if __name__ == "__main__":

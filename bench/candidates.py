@@ -40,7 +40,7 @@ def _launch(kernel: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> N
     kernel[grid](*arguments)
 
 
-def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], multiprocessors: int) -> Iterator[Candidate]:
+def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], num_sms: int) -> Iterator[Candidate]:
     sides: dict[str, Hints] = {KT: {}}
     if problem.group == "attention" and not any("max_tier" in hints for hints in sweep):
         sides[KT_MMA_SYNC] = {"max_tier": "mma.sync"}
@@ -48,7 +48,7 @@ def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], multi
         sides[KT_UNCHECKED] = {"check_bounds": False}
     for (side, forced), launch, hints in itertools.product(sides.items(), problem.launches, sweep):
         kernel = launch.kernel.replace_hints(**hints | forced)
-        grid = (min(launch.grid[0], multiprocessors),) if launch.persistent else launch.grid
+        grid = (min(launch.grid[0], num_sms),) if launch.persistent else launch.grid
         arguments = (*arrays, *launch.arguments)
         yield Candidate(
             KT_PADDED if launch.padded else side,

@@ -78,6 +78,10 @@ def _seconds(python: str, side: str, name: str) -> float:
         return float(subprocess.check_output(command, cwd=root, env=os.environ | settings, text=True))
 
 
+def cutile_version(python: str) -> str:
+    return subprocess.check_output([python, "-c", "import cuda.tile as ct; print(ct.__version__)"], text=True).strip()
+
+
 def compile_times(cutile_python: str | None, rounds: int) -> dict[str, dict[str, float]]:
     """Return the median seconds, by kernel and side."""
     sides = {"kt": sys.executable} | ({"cutile": os.path.abspath(cutile_python)} if cutile_python else {})

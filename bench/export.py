@@ -1,4 +1,4 @@
-"""Compares exported launchers with Python launches of the same kernels: `python -m bench.export`.
+"""Compares exported launchers with Python launches of the same kernels.
 
 Each kernel is exported, built by nvcc into a library, and called through its C interface on PyTorch's tensors.
 """
@@ -6,6 +6,7 @@ Each kernel is exported, built by nvcc into a library, and called through its C 
 import ctypes
 import functools
 import math
+import re
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from typing import Any
 from bench import kernels, model_kernels
 
 ROUNDS = 40
-LEAST_RATIO = 0.98
+MIN_RATIO = 0.98
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def compare(case: Case, library: Path) -> tuple[bool, float, float]:
         out.fill_(math.nan)
         call()
         results.append(out.clone())
-    # Taking turns, and going first in turn, spreads the card's throttling evenly.
+    # Taking turns, and going first in turn, spreads the GPU's throttling evenly.
     times: list[list[float]] = [[], []]
     for side in (0, 1, 1, 0) * (ROUNDS // 2):
         times[side].append(do_bench(calls[side], warmup=10, rep=60, return_mode="median"))
@@ -120,21 +121,20 @@ def compare(case: Case, library: Path) -> tuple[bool, float, float]:
     return torch.equal(*results), python_ms, exported_ms
 
 
-def main() -> int:
+def nvcc_version() -> str:
+    return re.findall(r"release ([\d.]+)", subprocess.check_output(["nvcc", "--version"], text=True))[0]
+
+
+def rows() -> list[dict[str, Any]]:
     import torch
 
     major, minor = torch.cuda.get_device_capability()
-    passed = True
+    found = []
     with tempfile.TemporaryDirectory(prefix="kt-export-") as folder:
         libraries = build_all(major * 10 + minor, Path(folder))
-        print(f"{torch.cuda.get_device_name()}\n{'kernel':12} {'Python ms':>10} {'C++ ms':>10} {'speed':>7}  bits")
         for case in CASES:
             same, python_ms, exported_ms = compare(case, libraries[case.name])
-            ratio = python_ms / exported_ms
-            print(f"{case.name:12} {python_ms:10.4f} {exported_ms:10.4f} {ratio:6.3f}x  {'same' if same else 'DIFFER'}")
-            passed &= same and ratio >= LEAST_RATIO
-    return 0 if passed else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            if not same:
+                raise RuntimeError(f"the exported {case.name} gives other bits than the launch from Python")
+            found.append({"name": case.name, "python_ms": python_ms, "exported/python": python_ms / exported_ms})
+    return found

@@ -17,6 +17,7 @@ from bench.reference import make_arrays
 from bench.results import Result
 from bench.suite import PROBLEMS, Problem
 from bench.trials import run_trials
+from kt.runtime.cuda import nvrtc
 
 BYTES_PER_WORKER = 4 << 30  # the largest problem, its temporaries and a CUDA context
 
@@ -32,15 +33,16 @@ class Settings:
 
 
 def machine() -> str:
-    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}"
+    software = f"PyTorch {torch.__version__}, Triton {triton.__version__}, NVRTC {nvrtc.version()}"
+    return f"{torch.cuda.get_device_name()}, {software}"
 
 
 def _candidates(problem: Problem, settings: Settings) -> tuple[list[Tensor], list[Candidate]]:
     arrays = make_arrays(problem, "cuda")
-    multiprocessors = torch.cuda.get_device_properties(arrays[0].device).multi_processor_count
-    candidates = list(kt_candidates(problem, arrays, settings.sweep, multiprocessors))
+    num_sms = torch.cuda.get_device_properties(arrays[0].device).multi_processor_count
+    candidates = list(kt_candidates(problem, arrays, settings.sweep, num_sms))
     if settings.peers:
-        candidates += peer_candidates(problem, arrays, multiprocessors)
+        candidates += peer_candidates(problem, arrays, num_sms)
     return arrays, candidates
 
 

@@ -55,7 +55,7 @@ def measure(
             Variant(candidate.side, candidate.variant, fault) if fault else _check(problem, candidate, out, expected)
         )
 
-    # Taking turns spreads the card's throttling evenly over the candidates.
+    # Taking turns spreads the GPU's throttling evenly over the candidates.
     for _ in range(rounds):
         for candidate, variant in zip(candidates, variants):
             if not variant.fault:

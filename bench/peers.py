@@ -27,7 +27,7 @@ class Tuning:
     stages: int
     flatten: bool  # pipeline across output tiles
     halves: bool = False
-    blocks_per_multiprocessor: int = 1
+    blocks_per_sm: int = 1
 
 
 TUNINGS = [
@@ -35,7 +35,7 @@ TUNINGS = [
     Tuning(256, warps=8, stages=4, flatten=True, halves=True),
     Tuning(256, warps=8, stages=4, flatten=False, halves=True),
     Tuning(128, warps=8, stages=5, flatten=True),
-    Tuning(128, warps=4, stages=3, flatten=False, halves=True, blocks_per_multiprocessor=2),
+    Tuning(128, warps=4, stages=3, flatten=False, halves=True, blocks_per_sm=2),
 ]
 # Rows of queries, rows of keys, warps, stages.
 ATTENTION_TUNINGS = {
@@ -82,12 +82,12 @@ def _memory_bound(kind: str, arrays: list[Tensor]) -> Iterator[Candidate]:
             yield _triton("1024", triton_kernels.swiglu, (triton.cdiv(size, 1024),), *arrays, size, 1024)
 
 
-def _matmul(arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+def _matmul(arrays: list[Tensor], num_sms: int) -> Iterator[Candidate]:
     a, b, out = arrays
     yield Candidate("cublas", "", lambda: torch.matmul(a, b, out=out))
     (m, k), n = a.shape, out.shape[1]
     arguments = _boxes(a, 128, 64), _boxes(b, 64, 256), _boxes(out, 128, 256), m, n, k, 128, 256, 64
-    for blocks, persistent in ((triton.cdiv(m, 128) * triton.cdiv(n, 256), False), (multiprocessors, True)):
+    for blocks, persistent in ((triton.cdiv(m, 128) * triton.cdiv(n, 256), False), (num_sms, True)):
         variant = "128x256x64" + " persistent" * persistent
         yield _triton(variant, triton_kernels.matmul, (blocks,), *arguments, persistent, num_warps=8, num_stages=3)
 
@@ -127,7 +127,7 @@ def _torch_model_products(kind: str, inputs: list[Tensor]) -> dict[str, Callable
     return {"": lambda: torch._grouped_mm(tokens, weights, offs=ends)}
 
 
-def _model_product(kind: str, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+def _model_product(kind: str, arrays: list[Tensor], num_sms: int) -> Iterator[Candidate]:
     a, b, *others, out = arrays
     for variant, call in _torch_model_products(kind, arrays[:-1]).items():
         yield Candidate("torch", variant, call)
@@ -138,7 +138,7 @@ def _model_product(kind: str, arrays: list[Tensor], multiprocessors: int) -> Ite
         maps = _boxes(a, tm, tk), _boxes(b, *b_box), *others, _boxes(out, tm, t.tn // 2 if t.halves else t.tn)
         arguments = *maps, m, n, k, tm, t.tn, tk, t.flatten, t.halves
         variant = f"{times(tm, t.tn, tk)} {t.stages} stages" + " flattened" * t.flatten
-        grid = (multiprocessors * t.blocks_per_multiprocessor,)
+        grid = (num_sms * t.blocks_per_sm,)
         yield _triton(variant, getattr(triton_kernels, kind), grid, *arguments, num_warps=t.warps, num_stages=t.stages)
 
 
@@ -158,7 +158,7 @@ def _converting(kind: str, arrays: list[Tensor]) -> Candidate:
     return Candidate("cublas", "", functools.partial(torch.matmul, x, weight * scale, out=out))
 
 
-def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int) -> Iterator[Candidate]:
+def peer_candidates(problem: Problem, arrays: list[Tensor], num_sms: int) -> Iterator[Candidate]:
     if problem.group == "memory":
         return _memory_bound(problem.kind, arrays)
     if problem.group == "threads":
@@ -166,7 +166,7 @@ def peer_candidates(problem: Problem, arrays: list[Tensor], multiprocessors: int
     if problem.group == "operands":
         return iter([_converting(problem.kind, arrays)])
     if problem.kind == "matmul":
-        return _matmul(arrays, multiprocessors)
+        return _matmul(arrays, num_sms)
     if problem.kind in ATTENTION_TUNINGS:
         return _attention(problem, *arrays)
-    return _model_product(problem.kind, arrays, multiprocessors)
+    return _model_product(problem.kind, arrays, num_sms)

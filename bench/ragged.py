@@ -1,4 +1,4 @@
-"""Times a softmax on ragged rows with the default padding, beside the same with NEG_INF: `python -m bench.ragged`."""
+"""Times a softmax on ragged rows with the default padding, beside the same kernel with NEG_INF."""
 
 import statistics
 from typing import Any
@@ -39,18 +39,15 @@ def _measure(dtype: str, columns: int, shape: tuple[int, int]) -> list[float]:
     for mode in MODES:
         softmax[grid](x, out.zero_(), shape, mode)
         torch.testing.assert_close(out, torch.softmax(x.float(), dim=1).to(element))
-    # Taking turns spreads the card's throttling evenly over the two.
+    # Taking turns spreads the GPU's throttling evenly over the two.
     rounds = [[kt.bench(softmax, grid, (x, out, shape, mode)).gb_per_s for mode in MODES] for _ in range(ROUNDS)]
     return [statistics.median(rates) for rates in zip(*rounds, strict=True)]
 
 
-def main() -> None:
-    print("| dtype | Row | Tile | Default padding, GB/s | `NEG_INF`, GB/s | Ratio |\n|---|---|---|---|---|---|")
+def rows() -> list[dict[str, Any]]:
+    found = []
     for dtype, columns, shape in CASES:
         default, explicit = _measure(dtype, columns, shape)
-        cells = dtype, columns, f"{shape[0]} x {shape[1]}", round(default), round(explicit), f"{default / explicit:.3f}"
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        case = {"name": dtype, "columns": columns, "tile": f"{shape[0]} x {shape[1]}"}
+        found.append(case | {"gb_per_s": default, "kt/neg_inf": default / explicit})
+    return found

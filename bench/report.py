@@ -1,6 +1,7 @@
 """Prints the benchmark's figures."""
 
 import textwrap
+from typing import Any
 
 from bench.candidates import KT_SIDES
 from bench.results import Result, Variant, geometric_means
@@ -80,3 +81,8 @@ def compile_lines(seconds: dict[str, dict[str, float]]) -> list[str]:
         peer = [f"{times['cutile']:.2f}", f"{times['kt'] / times['cutile']:.2f}"] if "cutile" in times else ["-", "-"]
         rows.append([kernel, f"{times['kt']:.2f}", *peer])
     return _table(rows)
+
+
+def row_lines(title: str, rows: list[dict[str, Any]]) -> list[str]:
+    cells = [[f"{value:.4g}" if isinstance(value, float) else str(value) for value in row.values()] for row in rows]
+    return _table([[title, *list(rows[0])[1:]], *cells])

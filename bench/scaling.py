@@ -1,12 +1,15 @@
-"""Times the compilation of attention with its body repeated: `python -m bench.scaling`. It needs no GPU."""
+"""Times the compilation of attention with its body repeated. It needs no GPU."""
 
 import inspect
+import multiprocessing
 import os
 import resource
 import runpy
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import kt
 from bench import kernels
@@ -15,7 +18,7 @@ COPIES = (1, 10)
 ARGUMENTS = (*[kt.ArrayLike(kt.bfloat16, (64, 4096, 128))] * 4, 0.125, 128, 128, 128, True)
 
 
-def _measure(folder: Path, copies: int, name: str) -> str:
+def _measure(folder: Path, copies: int, name: str) -> dict[str, Any]:
     module, body = inspect.getsource(kernels), inspect.getsource(kernels.attention).split('"""\n', 1)[1]
     path = folder / f"{name}.py"
     path.write_text(module.replace(body, body * copies).replace("def attention(", f"def {name}("), encoding="utf-8")
@@ -25,16 +28,17 @@ def _measure(folder: Path, copies: int, name: str) -> str:
     written = time.process_time()
     kernel.compile(*ARGUMENTS, arch="sm_90")
     compiled, peak_mib = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    return f"{copies:2} x attention: kt {written - start:.2f} s, NVRTC {compiled - written:.1f} s, {peak_mib} MiB"
+    return {"name": str(copies), "kt_s": written - start, "nvrtc_s": compiled - written, "peak_mib": peak_mib}
 
 
-def main() -> None:
+def _rows_of_this_process() -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["KT_CACHE_DIR"] = os.path.join(folder, "cache")
         _measure(Path(folder), 1, "warm_up")
-        for copies in COPIES:
-            print(_measure(Path(folder), copies, f"attention_{copies}"), flush=True)
+        return [_measure(Path(folder), copies, f"attention_{copies}") for copies in COPIES]
 
 
-if __name__ == "__main__":
-    main()
+def rows() -> list[dict[str, Any]]:
+    # A child of the fork server has a peak memory of its own, where a spawned one would inherit this process's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_rows_of_this_process).result()

@@ -25,7 +25,7 @@ class Launch:
     label: str
     grid: tuple[int, ...]
     arguments: tuple[Any, ...]  # those after the arrays
-    persistent: bool = False  # at most one block is launched for each multiprocessor
+    persistent: bool = False  # at most one block is launched for each SM
     padded: bool = False  # its tiles are padded by hand to a power of two
 
 

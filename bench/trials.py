@@ -69,5 +69,5 @@ def run_trials(trial: Trial, tasks: Sequence[Any], jobs: int, timeout_seconds: f
     finally:
         for worker in workers + stopped:
             worker.process.kill()
-            worker.process.join()  # so that no context is left on the card while it is timed
+            worker.process.join()  # so that no context is left on the GPU while it is timed
     return faults

@@ -1,4 +1,4 @@
-"""Times `import kt` and a first launch from a warm cache, in fresh processes: `python -m bench.warm_start`.
+"""Times `import kt` and a first launch from a warm cache, in fresh processes.
 
 NumPy, `cuda.bindings` and CUDA's context are there before the clock starts.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -32,16 +33,13 @@ def _seconds_in_this_process() -> float:
     return seconds
 
 
-def main() -> None:
+def rows() -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as cache:
         settings = os.environ | {"KT_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        command = [sys.executable, "-m", "bench.warm_start", "child"]
+        command = [sys.executable, "-m", "bench.warm_start"]
         _, *warm = (float(subprocess.check_output(command, env=settings)) for _ in range(1 + PROCESSES))
-    print(f"warm start: median {statistics.median(warm):.3f} s, from {min(warm):.3f} to {max(warm):.3f}")
+    return [{"name": "Import and first launch", "median_s": statistics.median(warm)}]
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["child"]:
-        print(_seconds_in_this_process())
-    else:
-        main()
+    print(_seconds_in_this_process())

@@ -1,14 +1,20 @@
 """The benchmark's own logic, on tiny problems and with a pretended clock."""
 
+import dataclasses
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 
-from bench import report, suite
+from bench import __main__ as command
+from bench import chart, publish, report, suite, tables
 from bench.candidates import KT, KT_MMA_SYNC, Candidate, hint_combinations, kt_candidates
+from bench.figures import UnfitRun, figures_of, to_json
 from bench.results import Result, Variant, geometric_means
 from bench.trials import run_trials
 from support import ROOT, needs_nvrtc
@@ -57,7 +63,7 @@ def test_the_tiny_problems_cover_every_kind():
 @needs_nvrtc
 @pytest.mark.parametrize("problem", TINY, ids=lambda problem: problem.kind)
 def test_kt_solves(problem):
-    result = measured(problem, lambda arrays: list(kt_candidates(problem, arrays, [{}], multiprocessors=3))[:1])
+    result = measured(problem, lambda arrays: list(kt_candidates(problem, arrays, [{}], num_sms=3))[:1])
     [variant] = result.variants
     assert variant.fault == ""
     assert variant.build["registers"] > 0
@@ -137,3 +143,77 @@ def test_an_unknown_pattern_is_refused():
     done = subprocess.run([sys.executable, "-m", "bench", "nope"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 2
     assert "nothing matches 'nope'" in done.stderr
+
+
+def test_a_part_that_fails_does_not_cost_the_others(tmp_path, monkeypatch, capsys):
+    rows = [{"name": "1", "kt_s": 0.5}]
+    monkeypatch.setattr(command.nvrtc, "version", lambda: "13.0")
+    monkeypatch.setattr(command, "compile_times", lambda *_: 1 / 0)
+    monkeypatch.setattr(command.scaling, "rows", lambda: rows)
+    assert command.main(["host", "--json", str(tmp_path / "run.json")]) == 1
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    [(name, section)] = figures_of(json.loads((tmp_path / "run.json").read_text())).items()
+    assert (name, section["rows"]) == ("scaling", rows)
+
+
+def read(name, root=ROOT):
+    return (root / name).read_text(encoding="utf-8")
+
+
+def test_the_manual_agrees_with_the_published_figures():
+    figures = json.loads(read(publish.FIGURES))
+    assert read(publish.FIGURES) == to_json(figures)
+    for page in publish.PAGES:
+        assert read(page) == tables.rewritten(read(page), figures), "run `python -m bench.publish`"
+    shown = [marked[2] for page in publish.PAGES for marked in tables.MARKED.finditer(read(page))]
+    assert sorted(shown) == sorted([*figures, "headline", "machines"])
+
+    names, speeds, _ = zip(*chart.speeds(figures))
+    labels = "|".join(re.findall(r">([^<]*)</text>", read(publish.CHART)))
+    assert "|".join([*names, *(f"{speed:.2f}" for speed in speeds)]) in labels
+
+
+def test_every_measurement_has_a_table():
+    assert set(tables.TABLES) == {problem.group for problem in suite.PROBLEMS} | set(command.PARTS)
+
+
+def run_of(group, *times):
+    """The JSON of a run in which every problem of a group took these milliseconds."""
+    results = [dataclasses.replace(result_of(group, *times), name=p.name) for p in suite.PROBLEMS if p.group == group]
+    return {"machine": "A GPU, PyTorch", "rounds": 7, "problems": [dataclasses.asdict(result) for result in results]}
+
+
+def test_publishing_replaces_only_what_the_run_measured(tmp_path):
+    (tmp_path / "docs").mkdir()
+    for name in (publish.FIGURES, *publish.PAGES):
+        shutil.copy(ROOT / name, tmp_path / name)
+    publish.publish(figures_of(run_of("memory", (KT, 0.5), ("torch", 2.0), ("triton", 1.5))), tmp_path)
+
+    assert "| 3.00x the faster of Triton and PyTorch | A GPU |" in read("README.md", tmp_path)
+    old, new = (
+        {marked[2]: marked[0] for marked in tables.MARKED.finditer(read("docs/performance.md", root))}
+        for root in (ROOT, tmp_path)
+    )
+    assert {name for name in old if old[name] != new[name]} == {"memory", "machines"}
+    assert "| add 2^27 | 2,000 TFLOP/s | 4.00 | 3.00 |" in new["memory"]
+    assert "| **Geometric mean** |  | **4.00** | **3.00** |" in new["memory"]
+    assert "| A GPU, PyTorch; 7 rounds | memory-bound kernels |" in new["machines"]
+
+
+@pytest.mark.parametrize(
+    "spoil, reason",
+    [
+        (lambda run: run.update(is_trial=True), "--quick"),
+        (lambda run: run["problems"].pop(0), "without matmul 4096x4096x4096"),
+        (lambda run: run["problems"][0]["variants"][0].update(fault="wrong"), "kt failed on matmul"),
+        (lambda run: run["problems"][0]["variants"][1].update(fault="wrong"), "cublas failed on matmul"),
+        (dict.clear, "no figures"),
+    ],
+    ids=["quick", "partial", "fault", "no peer", "empty"],
+)
+def test_a_run_that_would_mislead_is_not_published(spoil, reason):
+    run = run_of("matmul", (KT, 1.0), ("cublas", 2.0))
+    assert figures_of(run)["matmul"]["rows"][0]["kt/cublas"] == 2
+    spoil(run)
+    with pytest.raises(UnfitRun, match=reason):
+        figures_of(run)

@@ -1,0 +1,94 @@
+"""Reduces the JSON of a run to the figures that the manual shows, which are kept in docs/figures.json.
+
+That file has a section for each group of problems and for each other part of the benchmark. A section names its own
+machine, so a run of some parts replaces only those.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TypedDict
+
+from bench.candidates import KT, KT_SIDES
+from bench.results import Result, Variant, geometric_means
+from bench.suite import PROBLEMS
+
+Row = dict[str, Any]
+MEAN = "Geometric mean"
+
+
+class Section(TypedDict):
+    machine: str
+    rows: list[Row]
+
+
+Figures = dict[str, Section]
+
+
+class UnfitRun(Exception):
+    """The run's figures would mislead a reader."""
+
+
+def _result(problem: dict[str, Any]) -> Result:
+    variants = [Variant(**variant) for variant in problem["variants"]]
+    return Result(problem["name"], problem["group"], problem["unit"], problem["work"], variants)
+
+
+def _group_rows(group: str, results: list[Result]) -> list[Row]:
+    ran = {result.name for result in results}
+    if missing := [problem.name for problem in PROBLEMS if problem.group == group and problem.name not in ran]:
+        raise UnfitRun(f"it has only a part of the group {group}, without {', '.join(missing)}")
+    for result in results:
+        for variant in result.variants:
+            if variant.fault and (variant.side in KT_SIDES or variant.side not in result.best()):
+                raise UnfitRun(f"{variant.side} failed on {result.name}: {variant.fault}")
+    rows = [{"name": r.name, "rate": r.rate(r.best()[KT]), "unit": r.unit} | r.ratios() for r in results]
+    return rows + [{"name": MEAN} | means for means in geometric_means(results).values()]
+
+
+def _sections(run: dict[str, Any]) -> Iterator[tuple[str, str, list[Row]]]:
+    results = [_result(problem) for problem in run.get("problems", [])]
+    for group in dict.fromkeys(result.group for result in results):
+        rows = _group_rows(group, [result for result in results if result.group == group])
+        yield group, f"{run['machine']}; {run['rounds']} rounds", rows
+    if times := run.get("launch_microseconds"):
+        yield (
+            "launch",
+            run["machine"],
+            [{"name": n, "us": t, "of_triton": t / times["triton"]} for n, t in times.items()],
+        )
+    for part in ("warm-start", "ragged", "llama"):
+        if part in run:
+            yield part, run["machine"], run[part]
+    if "export" in run:
+        yield "export", f"{run['machine']}, nvcc {run['nvcc']}", run["export"]
+    if kernels := run.get("compile_seconds"):
+        rows = [{"name": name} | seconds for name, seconds in kernels.items()]
+        if "cutile" in run:
+            rows = [row | {"of_cutile": row["kt"] / row["cutile"]} for row in rows]
+        yield "compile", run["host"] + (f", cuTile {run['cutile']}" if "cutile" in run else ""), rows
+    if "scaling" in run:
+        yield "scaling", run["host"], run["scaling"]
+
+
+def _rounded(row: Row) -> Row:
+    return {key: float(f"{value:.5g}") if isinstance(value, float) else value for key, value in row.items()}
+
+
+def figures_of(run: dict[str, Any]) -> Figures:
+    if run.get("is_trial"):
+        raise UnfitRun("it was made with --quick, --hints or --no-peers")
+    figures = {name: Section(machine=machine, rows=list(map(_rounded, rows))) for name, machine, rows in _sections(run)}
+    if not figures:
+        raise UnfitRun("it holds no figures of `python -m bench --json`")
+    return figures
+
+
+def to_json(figures: Figures) -> str:
+    """Put each row on a line of its own, so that a diff shows which figures moved."""
+    sections = (
+        f'"{name}": {{"machine": {json.dumps(section["machine"])}, "rows": [\n '
+        + ",\n ".join(map(json.dumps, section["rows"]))
+        + "]}"
+        for name, section in figures.items()
+    )
+    return "{\n" + ",\n".join(sections) + "\n}\n"
