@@ -23,8 +23,8 @@ SUBMODULES = ("simt", "random", "tune", "compilation", "cutile")  # `torch` and 
 INTRODUCTION = """\
 # Reference
 
-Every public name of `kt`. [Tiles](tiles.md) is the place to start, and [Differences from cuTile](cutile.md) lists what
-is new. `python scripts/reference.py` writes this page from the docstrings.
+This page lists every public name of `kt`. If you are new to kt, start with [Tile kernels](tiles.md) instead.
+`python scripts/reference.py` writes this page from the docstrings.
 """
 
 # The modules whose names each section holds. Names from any other module go in the first.
@@ -126,7 +126,7 @@ def _dtype_text(dtype: Any) -> str:
     if dtype.is_complex:
         limit = " It is for [scalars](threads.md#complex-numbers), and not for tiles."
     else:
-        limit = " It can be moved, cast and compared, and goes into products, but has no arithmetic." * dtype.restricted
+        limit = " It can be moved, cast and compared, and used in an MMA, but has no arithmetic." * dtype.restricted
     return f"{'An' if dtype.bitwidth == 8 else 'A'} {dtype.bitwidth}-bit {kind} dtype.{limit}"
 
 

@@ -27,7 +27,9 @@ import pytest
 from kt import cli
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README, CONTRIBUTING = ROOT / "README.md", ROOT / "CONTRIBUTING.md"
+MANUAL, INTERNALS = sorted(ROOT.glob("docs/*.md")), sorted(ROOT.glob("docs/internals/*.md"))
+PAGES = [README, CONTRIBUTING, ROOT / "CHANGELOG.md", *MANUAL, *INTERNALS]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 
 
@@ -60,7 +62,7 @@ def prose_of(page):
 
 
 def each_of(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: "internals-" * (page in INTERNALS) + page.stem)
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("BROWSER", "true")
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the GPU
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -124,8 +126,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(target), link
 
 
-def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose_of(PAGES[0])] == []
+@pytest.mark.parametrize("index, pages", [(README, MANUAL), (CONTRIBUTING, INTERNALS)], ids=["manual", "internals"])
+def test_an_index_leads_to_every_page(index, pages):
+    assert pages
+    assert [page.name for page in pages if f"({page.relative_to(ROOT).as_posix()})" not in prose_of(index)] == []
 
 
 @each_of(PAGES)
@@ -139,7 +143,7 @@ def test_the_files_and_names_that_a_page_mentions_exist(page):
 
 
 def test_every_option_of_the_command_is_described():
-    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in [README, *MANUAL])
     [commands] = (each for each in cli.make_parser()._actions if isinstance(each, argparse._SubParsersAction))
     for name, parser in commands.choices.items():
         assert f"`kt {name}`" in manual
