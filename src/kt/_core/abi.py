@@ -139,7 +139,7 @@ class Options:
     num_worker_warps: int | None = None
     fast_math: bool = False
     check_bounds: bool = True  # test the subscripts that may be out of range; checked mode does so in any case
-    max_tier: str | None = None  # the highest tier that products may use: "fma", "mma.sync" or "wgmma"
+    max_tier: str | None = None  # the highest tier that MMAs may use: "fma", "mma.sync" or "wgmma"
     # A thread kernel: the body is one thread's code, and `Program.block` must be this (x, y, z).
     block: tuple[int, int, int] | None = None
     # A thread kernel's blocks in a cluster, along x; `Program.cluster` must be this. Only from sm_90 is it above 1.
@@ -271,7 +271,7 @@ class SameExtent:
 
 @dataclass(frozen=True)
 class MmaReport:
-    """How one matrix product of a kernel was compiled."""
+    """How one matrix multiplication of a kernel was compiled."""
 
     line: str  # "matmul.py:14"
     tier: str  # "fma", "mma.sync" or "wgmma"
@@ -287,6 +287,23 @@ class Foreign:
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()  # as `NAME VALUE`
     link: tuple[str, ...] = ()  # files that define what it only declares
+    is_ptx: bool = False  # kt wrote `preamble`, as a function round the user's PTX
+
+
+@dataclass(frozen=True)
+class SourceParts:
+    """The C++ that kt writes for a kernel. `Program.source` is one arrangement of these, and an export is another."""
+
+    banner: tuple[str, ...]  # comment lines that say what it was made from
+    includes: tuple[str, ...]  # kt's headers, such as "kt/tile.cuh"
+    namespace: str  # a name that is free to enclose `declarations`
+    declarations: str  # the constants, types and functions that stand above the kernel
+    declared_names: tuple[str, ...]  # of those
+    doc: tuple[str, ...]  # comment lines
+    launch_bounds: str
+    parameters: tuple[str, ...]  # a declaration for each of `Program.parameters`
+    body: str
+    uses_group: bool  # the body needs all the threads of a block
 
 
 @dataclass(frozen=True)
@@ -318,14 +335,7 @@ class Program:
     symbol: str = ""
     unread: tuple[int, ...] = ()  # the arguments of which the kernel certainly reads no element
     slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
-
-    @property
-    def own_source(self) -> str:
-        """The source without the user's C++."""
-        text = self.source
-        for preamble in sorted({each.preamble for each in self.foreign}, key=len, reverse=True):
-            text = text.replace(f"\n{preamble}\n", "", 1)
-        return text
+    parts: SourceParts | None = None  # what `source` was rendered from; None for a hand-written kernel
 
 
 class Reads(Protocol):

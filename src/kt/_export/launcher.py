@@ -12,7 +12,7 @@ from typing import Any
 from kt import templates
 from kt._arguments.flatten import flatten
 from kt._arguments.specialize import inspect_call
-from kt._core.abi import ArraySpec, Parameter, TensorMapParameter
+from kt._core.abi import ArraySpec, Parameter, SourceParts, TensorMapParameter
 from kt._core.errors import Error
 from kt._export import checks, grids, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
@@ -20,14 +20,16 @@ from kt._export.c_interface import CInterface, c_interface
 from kt._export.checks import Refusal
 from kt._export.request import Request
 from kt._export.structs import HostStruct, structs_of
-from kt._export.variants import Pieces, Variant
+from kt._export.variants import Variant
 from kt._kernel import Kernel
 from kt.runtime.launch.param_buffer import DERIVED
+from kt.templates import versioned
 from kt.transpiler.cpp.names import Names
+from kt.transpiler.emit.unit import signature
 
 _OUTCOME = (
     "Returns without waiting for the kernel. cudaErrorInvalidValue means that the call broke one of these rules, and "
-    "cudaErrorNoKernelImageForDevice that no variant was compiled for the card; kt::last_refusal() says more."
+    "cudaErrorNoKernelImageForDevice that no variant was compiled for the GPU; kt::last_refusal() says more."
 )
 
 
@@ -36,8 +38,8 @@ class WrittenVariant:
     name: str
     comment: str
     guard: str
-    code: str
-    head: str
+    parts: SourceParts
+    signature: str
     stand_in_threads: int
     description: str
 
@@ -53,7 +55,9 @@ class Launcher:
     type_headers: list[str]
     structs: list[HostStruct]
     includes: list[str]
+    kt_namespace: str
     foreign: list[str]
+    ptx_functions: list[str]
     constants: list[str]
     doc: list[str]
     declaration: str
@@ -67,9 +71,10 @@ def export_kernel(kernel: Kernel, examples: Mapping[str, Any], request: Request)
     """Return the text of each file of an export, by its path."""
     if hasattr(kernel._pyfunc, "__kt_program__"):
         raise Error(f"`{kernel.__name__}` is C++ already, so there is nothing to export", help="build its own file")
-    launcher = _Writer(kernel, examples, request).launcher()
+    writer = _Writer(kernel, examples, request)
+    launcher = writer.launcher()
     files = {name: templates.render(template, launcher) for name, template in _templates(request).items()}
-    return files | text.relocatable_headers(files[f"{request.name}.cu"])
+    return files | versioned.copies(writer.includes())
 
 
 def _templates(request: Request) -> dict[str, str]:
@@ -92,6 +97,11 @@ class _Writer:
         self._takes_grid = not self._partitions and (kernel._grid is DERIVED or request.explicit_grid)
         self._grid, self._blocks, self._stream = names.local("grid"), names.local("blocks"), names.local("stream")
 
+    def includes(self) -> list[str]:
+        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
+        names = {name for variant in self._variants for name in variant.parts.includes}
+        return sorted({*names, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"})
+
     def launcher(self) -> Launcher:
         request, arguments = self._request, self._arguments
         opening = f"cudaError_t {request.name}("
@@ -99,8 +109,6 @@ class _Writer:
         passed = {each.argument for program in self._programs for each in program.parameters}
         unused = {f"{each.type} {each.name}" for each in arguments if not each.array and each.index not in passed}
         defined = ["[[maybe_unused]] " * (each in unused) + each for each in parameters]
-        includes = {name for program in self._programs for name in Pieces.of(program).includes}
-        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
         qualified_name = f"{request.namespace}::{request.name}".lstrip(":")
         return Launcher(
             name=request.name,
@@ -109,8 +117,10 @@ class _Writer:
             build_notes=text.comment("\n".join(self._build_notes())),
             type_headers=sorted({header for each in arguments for header in each.headers}),
             structs=list(structs_of(arguments, request.namespace, request.name, self._programs)),
-            includes=sorted({*includes, "kt/launch_tma.cuh" if has_maps else "kt/launch.cuh"}),
+            includes=[versioned.path(name) for name in self.includes()],
+            kt_namespace=versioned.namespace(),
             foreign=text.users_cpp(self._programs, _templates(request)),
+            ptx_functions=text.ptx_functions(self._programs),
             constants=constants_of(self._leaves, self._signature),
             doc=self._doc(),
             declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),
@@ -125,7 +135,7 @@ class _Writer:
     def _build_notes(self) -> Iterable[str]:
         for variant in self._variants:
             if variant.is_specific:
-                yield f"The fastest variant is built only if nvcc's targets include {variant.cards}."
+                yield f"The fastest variant is built only if nvcc's targets include {variant.gpus}."
         if (level := self._kernel._hints.for_arch(self._request.archs[0])["opt_level"]) != 3:
             yield f"Python compiles this kernel with -Xptxas=-O{level}."
         linked = {os.path.basename(path) for p in self._programs for each in p.foreign for path in each.link}
@@ -177,7 +187,7 @@ class _Writer:
         return kind if variant is last else f"{kind}_{variant.program.target.replace('_', '')}"
 
     def _written(self, variant: Variant) -> WrittenVariant:
-        program, pieces = variant.program, Pieces.of(variant.program)
+        program = variant.program
         facts = [program.name, f"/*block=*/{{{', '.join(map(str, program.block))}}}"]
         facts += [
             f"/*shared_bytes=*/{program.shared_bytes}",
@@ -186,20 +196,17 @@ class _Writer:
         arrays = self._any_layout() if variant.is_general else "the fast path's arrays"
         return WrittenVariant(
             name=self._name(variant),
-            comment=f"For {arrays}, on {variant.cards}",
+            comment=f"For {arrays}, on {variant.gpus}",
             guard=variant.guard,
-            code=pieces.code,
-            head=pieces.head,
+            parts=variant.parts,
+            signature=signature(program.name, variant.parts.parameters),
             stand_in_threads=1 if math.prod(program.block) > 1 else 64,
             description=text.listed(f"kt::Variant {self._object(variant)}{{", facts, "}"),
         )
 
     def _object(self, variant: Variant) -> str:
         """Name the `kt::Variant`, clear of the kernel's own names."""
-        name = "variant"
-        while f" {name} " in (code := Pieces.of(variant.program).code) or f"{name}(" in code:
-            name += "_"
-        return name
+        return Names([variant.program.name, *variant.parts.declared_names]).global_("variant")
 
     def _path(self, variant: Variant) -> str:
         return f"{self._request.name}_variants::{self._name(variant)}::{self._object(variant)}"
@@ -245,13 +252,13 @@ class _Writer:
             shared.append(self._names.local("is_fast"))
             tests = [" && ".join(group) for group in groups]
             lines.append(text.listed(f"const bool {shared[0]} = ", tests, ";", indent=2, between=" &&"))
-        card = self._names.local("card")
+        arch = self._names.local("arch")
         if any(variant.passed_over_on for variant in preferred):
-            lines.append(f"  const int {card} = kt::card_arch();  // some have a variant of their own further down")
+            lines.append(f"  const int {arch} = kt::gpu_arch();  // some GPUs have a variant of their own further down")
 
         def offer(variant: Variant, conditions: Iterable[str]) -> list[str]:
             tests = [*conditions, *checks.tensor_map_assumptions(variant.program, self._arguments)]
-            tests += [*(f"{card} != {arch}" for arch in variant.passed_over_on), f"{self._path(variant)}.runs_here()"]
+            tests += [*(f"{arch} != {each}" for each in variant.passed_over_on), f"{self._path(variant)}.runs_here()"]
             return [text.listed("if (", tests, ") {", indent=2, between=" &&"), self._launch(variant, 4), "  }"]
 
         lines += [line for each in preferred if not each.is_general for line in offer(each, shared)]
