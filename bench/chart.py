@@ -28,7 +28,7 @@ def draw(figures: Figures, path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
-    axes.set_xlabel("\n".join(["Speed, where cuBLAS, cuDNN or PyTorch's own kernel is 1", *machines]))
+    figure.supxlabel("\n".join(["Speed, where cuBLAS, cuDNN or PyTorch's own kernel is 1", *machines]), fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path, metadata={"Date": None})
