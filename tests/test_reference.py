@@ -37,7 +37,7 @@ def _code_of_tests():
     """Yield the code of each test, with that of the helpers and tables that it reaches."""
     trees = {path: ast.parse(path.read_text(encoding="utf-8")) for path in sorted(ROOT.glob("tests/**/*.py"))}
     for path, tree in trees.items():
-        if path.parent.name == "differential" or path.name == "test_reference.py":
+        if path.parent == ROOT / "tests/generated/tiles" or path.name == "test_reference.py":
             continue
         definitions = _definitions(tree)
         for node in tree.body:  # kernels that a neighbouring module holds
