@@ -107,9 +107,3 @@ def raw_environment() -> tuple[Mapping[Any, object], list[Any]]:
     if isinstance(raw, dict):
         return raw, [os.environ.encodekey(name) for name in _LAUNCH_VARIABLES]
     return os.environ, list(_LAUNCH_VARIABLES)
-
-
-def snapshot() -> tuple[object, ...]:
-    """Return the present value of each variable of `raw_environment`, or None where one is not set."""
-    environment, variables = raw_environment()
-    return tuple(map(environment.get, variables))

@@ -1,8 +1,7 @@
 """Recognise arrays, and read them: PyTorch, CuPy and NumPy directly, and the rest through the two protocols.
 
-Each library has two readers. Its `peek` runs at every launch, and returns the pointer and a cheap key that changes
-whenever the geometry does. Its `view` runs when that key is new, and checks everything. No library is imported here
-before one of its arrays is passed.
+No library is imported here before one of its arrays is passed. A fact that a reader takes from an array needs a guard
+in `kt._launch.guards` too, or a launch that repeats would not see it change.
 """
 
 from __future__ import annotations
@@ -22,7 +21,7 @@ from kt.runtime.arrays import array_interface, dlpack, tensors
 NUMPY = Library("NumPy")
 _STAND_IN = Library("ArrayLike")
 
-_Peek = Callable[[Any], tuple[Any, object]]
+_Reader = Callable[[Any], ArrayView]
 
 
 class ArrayLike:
@@ -55,12 +54,6 @@ def _cupy_library() -> Library:
     return Library("CuPy", lambda ordinal: current(ordinal).ptr)
 
 
-def _peek_cupy(array: Any) -> tuple[int, object]:
-    memory = array.data
-    pointer = memory.ptr
-    return pointer, (array.dtype, array.shape, array.strides, memory.device_id, pointer & 15)
-
-
 def _view_cupy(array: Any) -> ArrayView:
     pointer, dtype = array.data.ptr, element_dtype(array.dtype)
     device = array.data.device_id if array.data.device_id >= 0 else ANY_CARD
@@ -71,11 +64,6 @@ def _view_cupy(array: Any) -> ArrayView:
 
 
 # NumPy
-
-
-def _peek_numpy(array: Any) -> tuple[int, object]:
-    pointer = array.ctypes.data
-    return pointer, (array.dtype, array.shape, array.strides, "numpy", array.flags.writeable, pointer & 15)
 
 
 def _view_numpy(array: Any) -> ArrayView:
@@ -97,58 +85,41 @@ def _view_stand_in(array: ArrayLike) -> ArrayView:
     )
 
 
-def _peek_other(value: object) -> tuple[object, object]:
-    return value, type(value)
+# By the module and the name of a class.
+_DIRECT: dict[tuple[str, str], _Reader] = {
+    ("torch", "Tensor"): tensors.view,
+    ("cupy", "ndarray"): _view_cupy,
+    ("numpy", "ndarray"): _view_numpy,
+}
 
 
-_DIRECT: list[tuple[str, str, _Peek, Callable[[Any], ArrayView]]] = [
-    ("torch", "Tensor", tensors.peek, tensors.view),
-    ("cupy", "ndarray", _peek_cupy, _view_cupy),
-    ("numpy", "ndarray", _peek_numpy, _view_numpy),
-]
-
-
-def register(kind: type, peek: _Peek, view: Callable[[Any], ArrayView]) -> None:
+def register(kind: type, view: _Reader) -> None:
     """Read the arrays of one more class directly."""
-    _DIRECT.append((kind.__module__, kind.__name__, peek, view))
+    _DIRECT[kind.__module__, kind.__name__] = view
 
 
-def _direct_readers(kind: type) -> tuple[_Peek, Callable[[Any], ArrayView]] | None:
-    for module, name, peek, read in _DIRECT:
+def _direct_base(kind: type) -> tuple[str, str] | None:
+    for module, name in tuple(_DIRECT):
         base = getattr(sys.modules.get(module), name, None)
         if isinstance(base, type) and issubclass(kind, base):
-            return peek, read
+            return module, name
     return None
 
 
-class _Peekers(dict[type, _Peek]):
-    def __missing__(self, kind: type) -> _Peek:
-        readers = _direct_readers(kind)
-        # A masked array must not share the key of a plain one.
-        peek = readers[0] if readers and not hasattr(kind, "mask") and not tensors.is_fake(kind) else _peek_other
-        if len(self) < 256:
-            self[kind] = peek
-        return peek
-
-
-# `PEEK[type(value)](value)` is an array's pointer and key, or any other value and its type.
-PEEK = _Peekers()
-
-
-def is_direct(value: object) -> bool:
-    """Return whether a value is an array whose `PEEK` key describes it."""
-    return _direct_readers(type(value)) is not None
+def direct_library(kind: type) -> str | None:
+    """Return the package that owns a class of arrays, if they are read directly."""
+    return base[0].partition(".")[0] if (base := _direct_base(kind)) else None
 
 
 def uses_dlpack(value: object) -> bool:
     """Return whether `view` reads a value through DLPack, and so needs the stream of the launch."""
-    return not is_direct(value) and exports_dlpack(value)
+    return not _direct_base(type(value)) and exports_dlpack(value)
 
 
 def view(value: Any, stream: int = 0) -> ArrayView | None:
     """Read an array, or return None if the value is not one. Raises BadArray."""
-    if readers := _direct_readers(type(value)):
-        return readers[1](value)
+    if base := _direct_base(type(value)):
+        return _DIRECT[base](value)
     if isinstance(value, ArrayLike):
         return _view_stand_in(value)
     if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):

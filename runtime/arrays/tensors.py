@@ -49,14 +49,6 @@ def is_fake(kind: type) -> bool:
     return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")
 
 
-def peek(tensor: Any) -> tuple[int, object]:
-    pointer = tensor.data_ptr()
-    alignment = pointer & 15 if pointer else None  # a meta tensor must not share the key of a real one
-    dtype = tensor.dtype
-    lazy = tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
-    return pointer, (dtype, tensor.shape, tensor.stride(), tensor.get_device(), lazy, alignment)
-
-
 def view(tensor: Any) -> ArrayView:
     if tensor.device.type not in ("cpu", "cuda"):
         raise BadArray(f"is on the device {tensor.device}, which is neither the host nor a CUDA GPU")

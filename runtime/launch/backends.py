@@ -26,9 +26,9 @@ _MAX_TENSOR_MAPS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
-    """A kernel that is ready to launch, as `launch(*frame.call)`.
+    """A kernel that is ready to launch, as `launch(*buffer.call)`.
 
-    That returns a status. If it is not zero, `recover(frame, status)` either completes the launch or raises. Then
+    That returns a status. If it is not zero, `recover(buffer, status)` either completes the launch or raises. Then
     `note(label)` leaves the trail by which a fault that CUDA reports later is traced to its kernel.
     """
 
@@ -74,7 +74,7 @@ class Cpu:
         def encode(pointer: int, geometry: TensorMapGeometry) -> bytes:
             return cpu.encode_tensor_map(pointer, *geometry)
 
-        return Loaded(program, launch, None, lambda frame, status: None, encode, HostScratch())
+        return Loaded(program, launch, None, lambda buffer, status: None, encode, HostScratch())
 
 
 class Gpu:
@@ -112,13 +112,13 @@ class Gpu:
         cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
         handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), driver_errors.label(program)
 
-        def recover(frame: param_buffer.ParamBuffer, status: int) -> None:
+        def recover(buffer: param_buffer.ParamBuffer, status: int) -> None:
             # A function belongs to one context, and the driver refuses to launch it from another or from none. Trying
             # first and switching on failure saves every other launch the cost of asking.
             cuda.refuse_forked_child()
             if status in driver_errors.WRONG_CONTEXT:
                 with cuda.using(card):
-                    status = cuda.launch(*frame.call)
+                    status = cuda.launch(*buffer.call)
             if status:
                 error = cuda.error(status, f"launching `{program.name}`", launching=label)
                 if status in driver_errors.WRONG_CONTEXT:

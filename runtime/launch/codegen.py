@@ -14,11 +14,15 @@ from typing import Any
 class GuardBuilder:
     """The globals of a generated function, and the tests that must all pass before it launches."""
 
-    def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {"__builtins__": builtins}
+    def __init__(self, **names: object) -> None:
+        self.namespace: dict[str, Any] = {"__builtins__": builtins, **names}
         self.tests: list[str] = []
         self.array_tests: list[str] = []  # these come next, and the very same tensors need not take them twice
         self.pointer_tests: list[str] = []  # these read only pointers, so the same pointers need not take them twice
+
+    @property
+    def all_tests(self) -> str:
+        return " and ".join([*self.tests, *self.array_tests, *self.pointer_tests]) or "True"
 
     def name(self, value: object) -> str:
         """Return a name for an object. Keeping values out of the text lets one compilation serve every shape."""
@@ -29,9 +33,6 @@ class GuardBuilder:
     def require(self, template: str, *operands: object) -> None:
         """Add a test. Each `{}` in the template stands for an operand."""
         self.tests.append(template.format(*map(self.name, operands)))
-
-    def require_of_arrays(self, template: str, *operands: object) -> None:
-        self.array_tests.append(template.format(*map(self.name, operands)))
 
     def require_of_pointers(self, template: str, *operands: object) -> None:
         self.pointer_tests.append(template.format(*map(self.name, operands)))

@@ -105,15 +105,11 @@ def _free(gpu: Gpu, memory: ExitStack) -> None:
             memory.close()
 
 
-def peek(array: DeviceArray) -> tuple[int, object]:
-    return array._pointer, (array._geometry,)
-
-
 def view(array: DeviceArray) -> ArrayView:
     return ArrayView(array._pointer, array._geometry, array)
 
 
-recognize.register(DeviceArray, peek, view)
+recognize.register(DeviceArray, view)
 
 
 def to_device(array: Any, device: int | None = None) -> DeviceArray:

@@ -13,25 +13,14 @@ from typing import Any
 
 from kt._core.abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
 from kt.runtime import check_reports
-from kt.runtime.array_view import BadArray, Geometry
+from kt.runtime.array_view import Geometry
 from kt.runtime.arrays import tensors
-from kt.runtime.arrays.recognize import view
-from kt.runtime.launch import param_buffer, words
+from kt.runtime.launch import param_buffer
 from kt.runtime.launch.backends import Loaded
 from kt.runtime.launch.observers import Observers
 from kt.runtime.launch.param_buffer import Grid, GridRule, ParamBuffer
 
-_MAX_KEPT_FRAMES = 256
-
-
-class Repeat:
-    """An earlier launch, with the watch on its tensors spread over attributes that are quick to read."""
-
-    __slots__ = ("_watch", "frame", "is_without_grad", "now", "then")
-
-    def __init__(self, watch: words.Watch, frame: ParamBuffer) -> None:
-        self._watch, self.then, self.now, self.frame = watch, watch.then, watch.now, frame
-        self.is_without_grad = all(watch.without_grad)
+_MAX_KEPT_BUFFERS = 256
 
 
 class Executable:
@@ -41,19 +30,17 @@ class Executable:
         self.loaded = loaded
         self.program = loaded.program
         self.layout = param_buffer.ParamLayout(loaded.program, signature, loaded.handle, dependent=dependent)
-        # The driver reads a frame with the GIL released, so each launch takes one for itself and puts it back.
-        self.spare_frames: list[ParamBuffer] = []
-        self.kept_frames: dict[
-            object, ParamBuffer
-        ] = {}  # of earlier launches; these never change, so threads share them
+        # The driver reads a buffer with the GIL released, so each launch takes one for itself and puts it back.
+        self.spare_buffers: list[ParamBuffer] = []
+        self.kept_buffers: dict[object, ParamBuffer] = {}  # these never change, so threads share them
         # By the address of the last tensor, which is the likeliest to be new, and then by the rest of the launch.
-        self.repeats: dict[int, dict[object, Repeat]] = {}
+        self.repeats: dict[int, dict[object, object]] = {}
 
-    def keep(self, key: object, frame: ParamBuffer) -> None:
-        if len(self.kept_frames) >= _MAX_KEPT_FRAMES:
-            self.kept_frames.clear()
+    def keep(self, key: object, buffer: ParamBuffer) -> None:
+        if len(self.kept_buffers) >= _MAX_KEPT_BUFFERS:
+            self.kept_buffers.clear()
             self.repeats.clear()
-        self.kept_frames[key] = frame
+        self.kept_buffers[key] = buffer
 
 
 class Launcher:
@@ -107,10 +94,10 @@ class Launcher:
         scratch = self.executable.loaded.scratch
         with self.with_tables(values, stream) as complete:
             if ReportParameter() not in self.program.parameters or scratch.is_capturing(stream):
-                self.submit(self.frame(grid, stream, complete))
+                self.submit(self.pack(grid, stream, complete))
                 return
             with scratch.lend(check_reports.BLANK, stream) as report:
-                self.submit(self.frame(grid, stream, complete, report))
+                self.submit(self.pack(grid, stream, complete, report))
                 record = scratch.read(report, len(check_reports.BLANK), stream)
         check_reports.raise_fault(self.program, record)
 
@@ -126,8 +113,8 @@ class Launcher:
                     complete[parameter.argument] = stack.enter_context(lent)
             yield complete
 
-    def frame(self, grid: Grid, stream: int, values: Sequence[Any], report: int = 0) -> ParamBuffer:
-        """Return a new frame that holds one launch."""
+    def pack(self, grid: Grid, stream: int, values: Sequence[Any], report: int = 0) -> ParamBuffer:
+        """Return a new buffer that holds one launch."""
         layout, cluster = self.executable.layout, self.program.cluster
         fields: list[object] = []
         for parameter, fixed in zip(self.program.parameters, self.fixed, strict=True):
@@ -140,34 +127,16 @@ class Launcher:
                 fields.append(self.executable.loaded.encode_tensor_map(value, fixed))
             else:
                 fields.append(fixed(value) if fixed else value)
-        frame = ParamBuffer(layout)
+        buffer = ParamBuffer(layout)
         count = layout.dependent + (cluster > 1 and grid[0] % cluster == 0)
-        layout.packer.pack_into(frame.data, 0, *grid, layout.block, stream, layout.attributes, count, *fields)
-        return frame
+        layout.packer.pack_into(buffer.data, 0, *grid, layout.block, stream, layout.attributes, count, *fields)
+        return buffer
 
-    def submit(self, frame: ParamBuffer) -> None:
+    def submit(self, buffer: ParamBuffer) -> None:
         loaded = self.executable.loaded
-        if status := loaded.launch(*frame.call):
-            loaded.recover(frame, status)
+        if status := loaded.launch(*buffer.call):
+            loaded.recover(buffer, status)
         loaded.note(loaded.label)
-
-    def keep(self, key: object, frame: ParamBuffer, repeat_key: object, given: Sequence[tuple[Any, int]]) -> None:
-        """Keep a frame for launches with the same pointers, and for those on the very tensors that are given.
-
-        Each comes with the pointer that the frame has. Another thread may have moved it since.
-        """
-        self.executable.keep(key, frame)
-        if given and (watch := words.watch([tensor for tensor, _ in given], are_held=False)):
-            if all(self.describes(index, *pair) for index, pair in zip(self.tensors, given, strict=True)):
-                self.executable.repeats.setdefault(given[-1][0]._cdata, {})[repeat_key] = Repeat(watch, frame)
-
-    def describes(self, index: int, array: object, pointer: int) -> bool:
-        """Return whether a leaf's array has this pointer, and the geometry that the launcher is for."""
-        try:
-            found = view(array)
-        except BadArray:
-            return False
-        return found is not None and (found.pointer, found.geometry) == (pointer, self.arrays[index])
 
     def names_to_submit(self) -> dict[str, object]:
         """Return what generated code needs to choose the stream, and to do what `submit` does."""

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -59,33 +59,33 @@ class Observers:
         return True
 
     def condition(
-        self, snippet: GuardBuilder, paths: Mapping[int, str], without_grad: Collection[int], *, is_guarded: bool
+        self, builder: GuardBuilder, paths: Sequence[str], without_grad: Collection[int], *, is_guarded: bool
     ) -> str:
         """Return an expression that is false if `admit` would only call `mark_written`.
 
         The tensors of `without_grad` are known not to require it. PyTorch's guard, if it has passed, has seen that
         this thread is traced as it is now.
         """
-        torch, name = sys.modules["torch"], snippet.name
+        torch, name = sys.modules["torch"], builder.name
         tests = [name(_operators), f"{name(torch.autograd.forward_ad)}._current_level >= 0"]
         # This holds for every thread, as those of a backward pass need, and for modes that are on no stack.
         has_flag = hasattr(torch.utils._python_dispatch, "_is_in_torch_dispatch_mode")
         tests += [f"{name(torch.utils._python_dispatch)}._is_in_torch_dispatch_mode"] * has_flag
         if not (is_guarded and has_flag) or torch._C._is_tracing():
-            tests.append(tracer_test(snippet))
+            tests.append(tracer_test(builder))
         if asked := " or ".join(f"{paths[index]}.requires_grad" for index in self._used if index not in without_grad):
-            tests.append(f"{grad_test(snippet)} and ({asked})")
+            tests.append(f"{grad_test(builder)} and ({asked})")
         return f"({' or '.join(tests)})"
 
 
-def tracer_test(snippet: GuardBuilder) -> str:
+def tracer_test(builder: GuardBuilder) -> str:
     """Return an expression that is true if this thread has a dispatch mode, or is traced by TorchScript."""
     functions = sys.modules["torch"]._C
-    return f"{snippet.name(functions._len_torch_dispatch_stack)}() or {snippet.name(functions._is_tracing)}()"
+    return f"{builder.name(functions._len_torch_dispatch_stack)}() or {builder.name(functions._is_tracing)}()"
 
 
-def grad_test(snippet: GuardBuilder) -> str:
-    return f"{snippet.name(sys.modules['torch'].is_grad_enabled)}()"
+def grad_test(builder: GuardBuilder) -> str:
+    return f"{builder.name(sys.modules['torch'].is_grad_enabled)}()"
 
 
 def is_traced(values: Iterable[object]) -> bool:

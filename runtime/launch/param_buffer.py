@@ -139,7 +139,7 @@ class ParamBuffer:
 
 
 class ParamLayout:
-    """Where each part of a program's launch lies in a frame.
+    """Where each part of a program's launch lies in a buffer.
 
     `packer` takes x, y, z, `block`, the stream, `attributes`, how many of those to use, and then for each parameter:
     an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length; or a report's
@@ -212,7 +212,7 @@ def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> Tenso
 
 
 def read_config(config: Any) -> tuple[Grid, int, bool]:
-    """Return the grid and the stream of a frame, and whether it asks for a cluster."""
+    """Return the grid and the stream of a buffer, and whether it asks for a cluster."""
     x, y, z, _, stream, _, attribute_count = _CONFIG.unpack(ctypes.string_at(config, _CONFIG.size))
     return (x, y, z), stream, bool(attribute_count)
 

@@ -43,7 +43,7 @@ class Stopwatch:
         with ExitStack() as stack:
             pointers = stack.enter_context(staging.copied(cuda, self._copied, stream))
             values = [pointers.get(index, value) for index, value in enumerate(self._values)]
-            frame = self._launcher.frame(
+            buffer = self._launcher.pack(
                 self._grid, stream, stack.enter_context(self._launcher.with_tables(values, stream))
             )
             events = [[stack.enter_context(cuda.event(timed=True)) for _ in range(2)] for _ in range(count)]
@@ -55,7 +55,7 @@ class Stopwatch:
                 if flush:
                     cuda.zero(*flush, stream)
                 cuda.record(start, stream)
-                self._launcher.submit(frame)
+                self._launcher.submit(buffer)
                 cuda.record(end, stream)
             cuda.synchronize(stream)
             return [cuda.elapsed_us(start, end) for start, end in events]

@@ -53,13 +53,13 @@ def _code_span() -> range | None:
     return _find(id(sample), lambda: [id(sample.__code__)], lambda: setattr(sample, "__code__", _find.__code__))
 
 
-def require_code(snippet: GuardBuilder, function: FunctionType, code: object) -> None:
+def require_code(builder: GuardBuilder, function: FunctionType, code: object) -> None:
     """Add the test that a function has this code."""
     if span := _code_span():
-        snippet.name((function, code))  # keeps both where they are
-        snippet.require("{} == {}", bytearray(ctypes.c_size_t(id(code))), _view(id(function), span))
+        builder.name((function, code))  # keeps both where they are
+        builder.require("{} == {}", bytearray(ctypes.c_size_t(id(code))), _view(id(function), span))
     else:
-        snippet.require("{}.__code__ is {}", function, code)
+        builder.require("{}.__code__ is {}", function, code)
 
 
 class _TensorSpans(NamedTuple):

@@ -10,7 +10,7 @@ import pytest
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt._launch import dispatch
+from kt._launch import dispatch, fast_path
 
 
 @pytest.fixture
@@ -129,12 +129,13 @@ def test_threads_that_start_together_compile_once_and_keep_their_arguments_apart
 
 def test_new_lengths_take_few_compilations_and_bounded_memory(transpiled, monkeypatch, x, out):
     monkeypatch.setattr(dispatch, "_MAX_GEOMETRIES", 16)
+    monkeypatch.setattr(fast_path, "_MAX_KEYS", 16)
     kernel = fresh(scale)
     for length in range(1, 200):
         kernel[4](x[:length], out[:length], 2.0)
         assert out[length - 1] == 2 * x[length - 1] and out[length] == 0
     assert len(transpiled) == 2
-    assert len(kernel._dispatcher._plans) <= 16 and len(kernel._dispatcher._quick) <= 16
+    assert len(kernel._dispatcher._plans) <= 16 and len(kernel._dispatcher._quick._known) <= 16
 
 
 @pytest.mark.parametrize(

@@ -438,8 +438,8 @@ def test_a_lambda_inside_the_expression_is_for_python_alone(load):
 
 def test_constants_and_steady_libraries_add_no_test_to_a_launch(load):
     def tests(expression):
-        manifest_of(load("import math\nN = 4", expression)).require_unchanged(snippet := GuardBuilder())
-        return len(snippet.tests)
+        manifest_of(load("import math\nN = 4", expression)).require_unchanged(builder := GuardBuilder())
+        return len(builder.tests)
 
     assert tests("kt.static_eval(int(math.sqrt(N)))") == tests("kt.int32(int(N)) + (math is None)")
 

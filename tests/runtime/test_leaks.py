@@ -18,7 +18,7 @@ from fake_cuda import CupyArray, vectors
 from sample_kernels import fresh, scale
 
 import kt
-from kt._launch import dispatch
+from kt._launch import dispatch, fast_path
 from kt.runtime.cuda import driver, driver_errors
 from kt.runtime.launch import launcher
 
@@ -91,7 +91,7 @@ def refused(s, turn):
 def scene(fake_gpu, monkeypatch):
     fake_gpu.runs_kernels = False
     # What kt remembers on purpose is capped. With these caps it is full at once, and stays the same size.
-    for module, cap in [(dispatch, "_MAX_GEOMETRIES"), (launcher, "_MAX_KEPT_FRAMES")]:
+    for module, cap in [(dispatch, "_MAX_GEOMETRIES"), (fast_path, "_MAX_KEYS"), (launcher, "_MAX_KEPT_BUFFERS")]:
         monkeypatch.setattr(module, cap, 1)
     monkeypatch.setattr("kt._launch.bound._MAX_STREAMS", 1)
     driver.find().trail = driver_errors.Trail(maxlen=1)

@@ -20,19 +20,13 @@ class Leaves(Parameters):
 
     tree: tuple[Node, ...]
     members: dict[int, range]  # for each list, the leaves that are its arrays
-    # How to reach each leaf from `argument0`, `argument1` and so on, and the tests that make those paths valid.
-    paths: list[str]
-    structure: list[tuple[str, tuple[object, ...]]]
+    paths: list[str]  # how to reach each leaf from `argument0`, `argument1` and so on
+    containers: list[tuple[str, type]]  # the path and the type of all that holds leaves, outermost first
 
     @property
     def in_signature(self) -> int:
         """The number of leaves that the compiler sees."""
         return len(self) - sum(map(len, self.members.values()))
-
-    @property
-    def key(self) -> object:
-        """All that the leaves' own values do not tell of the call."""
-        return self.tree, tuple(self.members.values()), tuple(leaf.partition for leaf in self)
 
 
 def flatten(parameters: Parameters, arguments: Sequence[Any]) -> tuple[Leaves, list[Any]]:
@@ -43,7 +37,7 @@ def flatten(parameters: Parameters, arguments: Sequence[Any]) -> tuple[Leaves, l
     members = {index: walk.add_members(index) for index in walk.lists}
     leaves = Leaves(walk.found)
     leaves.kernel_name, leaves.tree, leaves.members = parameters.kernel_name, tree, members
-    leaves.paths, leaves.structure = walk.paths, walk.structure
+    leaves.paths, leaves.containers = walk.paths, walk.containers
     return leaves, walk.values
 
 
@@ -62,7 +56,7 @@ class _Walk:
         self.found: list[Parameter] = []
         self.values: list[Any] = []
         self.paths: list[str] = []
-        self.structure: list[tuple[str, tuple[object, ...]]] = []
+        self.containers: list[tuple[str, type]] = []
         self.lists: list[int] = []
 
     def visit(self, parameter: Parameter, value: Any, path: str, depth: int) -> Node:
@@ -71,9 +65,8 @@ class _Walk:
             return self._leaf(parameter, value, path)
         if depth > _DEEPEST:
             raise self._error(parameter, f"is nested more than {_DEEPEST} deep")
-        self.structure.append((f"type({path}) is {{}}", (type(value),)))
+        self.containers.append((path, type(value)))
         if isinstance(value, Partitioned):
-            self.structure.append((f"{path}.tile_shape == {{}}", (value.tile_shape,)))
             return self._leaf(dataclasses.replace(parameter, partition=value.tile_shape), value.array, f"{path}.array")
         if isinstance(value, list) and isinstance(annotation, ListAnnotation | None):
             if not value:
@@ -95,12 +88,9 @@ class _Walk:
             )
             for name, field in declared.items()
         ]
-        if hasattr(value, "__dict__"):
-            self.structure.append((f"{path}.__dict__.keys() == {{}}", (frozenset(vars(value)),)))
         return Group(kind, tuple(items), tuple(declared), tuple(extra_attributes(value)))
 
     def _tuple(self, parameter: Parameter, value: tuple[Any, ...], path: str, depth: int) -> Group:
-        self.structure.append((f"len({path}) == {len(value)}", ()))
         kind: type = type(value)
         named = fields_of(kind) if hasattr(value, "_fields") else {}
         declared: Sequence[Parameter] = list(named.values()) or [Parameter("")] * len(value)

@@ -9,6 +9,7 @@ from typing import Any
 from kt._arguments.flatten import flatten
 from kt._arguments.parameters import Parameters
 from kt._arguments.specialize import view_of
+from kt._launch.guards import Guards
 from kt.runtime import settings
 from kt.runtime.array_view import HOST
 from kt.runtime.arrays import recognize
@@ -23,9 +24,10 @@ class Call:
 
     def __init__(self, declared: Parameters, given: Sequence[Any], stream: int | None) -> None:
         self.given = given
-        self.settings, self.checked = settings.snapshot(), settings.checked()
+        self.checked = settings.checked()
         parameters, arguments = flatten(declared, given)
         self.parameters, self.arguments = parameters, arguments
+        self.guards = Guards(parameters, arguments, given)  # first, so that they see any change from here on
         # A DLPack producer must be told the stream, which the other arrays decide.
         exported = [index for index, argument in enumerate(arguments) if recognize.uses_dlpack(argument)]
         found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}
@@ -63,12 +65,21 @@ class Call:
         return on_cards[first]
 
     @property
+    def key(self) -> object:
+        """Equal for calls with the same arguments. The geometries add the arrays that guards cannot describe."""
+        return self.backend, self.guards.key_without_settings, *self.geometries
+
+    @property
+    def pointers(self) -> tuple[int, ...]:
+        return tuple(view.pointer for view in self.views.values())
+
+    @property
     def is_plain(self) -> bool:
         """Whether launching takes nothing but the launch, on the current stream of one library at most."""
         if self.checked or self.parameters.members or self.must_wait:
             return False
         # An array that comes through a protocol is exported for each launch, which is also what orders the streams.
-        if self.staged or not all(recognize.is_direct(self.arguments[index]) for index in self.views):
+        if self.staged or not self.guards.describe(self.views):
             return False
         return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
 

@@ -2,31 +2,33 @@
 
 | Function | Made | Does |
 |---|---|---|
-| fused entry | for the last call that took the slow path | tests that the arguments are alike, and launches |
-| general entry | once for a kernel | peeks at the arguments, and looks up their quick launches by one key |
-| quick launch | for each key and each way in which its arrays meet | tests overlap and the manifest, and launches |
+| fused entry | for the last call that took the slow path | tests every guard, and launches |
+| general entry | once for a kernel | reads the guards as one key, and looks up its quick launches |
+| quick launch | for each key and each way in which its arrays meet | tests what no key holds, and launches |
 
 An entry comes in two forms, with a stream and without, since `kernel[grid]` can then be a plain bound method.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kt._arguments.parameters import MISSING, Parameters
-from kt._arguments.specialize import constant_key
-from kt._launch import fast_path_body, tensor_guards
+from kt._launch import fast_path_body, shortcuts
 from kt._launch.call import Call
 from kt._launch.grids import Over
+from kt._launch.guards import Guards, Shortcut
 from kt._launch.variants import AliasVariant
-from kt.runtime import settings
-from kt.runtime.arrays import recognize
 from kt.runtime.launch.codegen import GuardBuilder
 
-# (grid, stream or None, *values, *leaves) -> whether it could handle the launch
+# (grid, stream or None, the pointers and scalars, *arguments) -> whether it could handle the launch
 QuickLaunch = Callable[..., bool]
+
+_MAX_KEYS = 1024  # for each kernel, so that ever new shapes take no more memory
+_MAX_FORMS = 64  # which the general entry tries in turn
+_MAX_PLACEMENTS = 8  # of one key
 
 _HEAD = """\
 def launch(grid, {stream} {arguments} /, *extra, **keywords):
@@ -42,16 +44,15 @@ _CALL_GRID = """\
 """
 
 _LOOK_UP = """\
-    try:
-        {peeks}
-        key = ({keys})
-        runs = known.get(key, ())
-    except Exception:
-        key, runs = None, ()
-    for run in runs:
-        if next(patience) and run(grid, {stream}, {values} {arguments}):
-            return
-    launch_slowly(grid, {stream}, ({arguments}), key)
+    for read in readers:
+        try:
+            runs = known.get(seen[0], ()) if (seen := read({arguments})) else ()
+        except Exception:
+            continue
+        for _, run in runs:
+            if next(patience) and run(grid, {stream}, seen[1], {arguments}):
+                return
+    launch_slowly(grid, {stream}, ({arguments}))
 """
 
 
@@ -60,11 +61,21 @@ class Entries(NamedTuple):
     on_stream: Callable[..., None]  # (grid, stream handle or None, *arguments, **keywords)
 
 
-class Generator:
-    """Writes the functions of one kernel."""
+class LaunchTable:
+    """The quick launches of one kernel, by key, and the entries that lead to them."""
 
-    def __init__(self, parameters: Parameters, block: object, *, calls_grid: bool = True) -> None:
-        self._parameters = parameters
+    def __init__(
+        self,
+        parameters: Parameters,
+        block: object,
+        launch_slowly: Callable[[Any, int | None, Sequence[Any]], None],
+        patience: Iterator[int],
+        *,
+        calls_grid: bool = True,
+    ) -> None:
+        """A launch that no quick one takes, or for which `patience` yields a zero, goes to `launch_slowly`."""
+        self._known: dict[object, tuple[tuple[object, QuickLaunch], ...]] = {}
+        self._readers: list[Callable[..., object]] = []
         self._names = [f"argument{index}" for index in range(len(parameters))]
         self._arguments = "".join(f"{name}, " for name in self._names)
         self._globals = {"MISSING": MISSING, "Namespace": SimpleNamespace, "parameters": parameters, "threads": block}
@@ -82,99 +93,65 @@ class Generator:
             )
             for stream in ("", "stream,")
         ]
+        builder = GuardBuilder(readers=self._readers, known=self._known, patience=patience, launch_slowly=launch_slowly)
+        bodies = [_LOOK_UP.format(stream=stream, arguments=self._arguments) for stream in ("None", "stream")]
+        self.general = self._define(builder, bodies)
 
-    def general(
-        self, known: object, patience: object, launch_slowly: Callable[..., None], *, by_scalars: bool = False
-    ) -> Entries:
-        """Return entries that try each of `known[key]`, unless the iterator `patience` yields a zero.
+    def add(self, guards: Guards, run: QuickLaunch, placement: object = None) -> None:
+        """Have the general entries try a launch on calls with this key. It replaces any of the same placement."""
+        if len(self._known) >= _MAX_KEYS or len(self._readers) >= _MAX_FORMS:
+            self.clear()
+        others = [pair for pair in self._known.get(guards.key, ()) if pair[0] != placement]
+        self._known[guards.key] = ((placement, run), *others)[:_MAX_PLACEMENTS]
+        if guards.form.read not in self._readers:
+            self._readers.append(guards.form.read)
 
-        With `by_scalars` the key holds the value of each scalar, and not only its type.
-        """
-        snippet = GuardBuilder()
-        environment, variables = settings.raw_environment()
-        snippet.namespace.update(known=known, patience=patience, launch_slowly=launch_slowly)
-        snippet.namespace.update(PEEK=recognize.PEEK, constant_key=constant_key, setting=environment.get)
-        peeks, values = [], []
-        for index, (name, parameter) in enumerate(zip(self._names, self._parameters, strict=True)):
-            if parameter.is_constant:
-                other = f"() if {name} is default{index} else constant_key({name})"
-                peeks.append(f"key{index} = {name} if type({name}) is int else {other}")
-            else:
-                peeks.append(f"value{index}, key{index} = PEEK[type({name})]({name})")
-                if by_scalars:
-                    peeks.append(f"if type(key{index}) is not tuple: key{index} = type({name}), constant_key({name})")
-            values.append("None, " if parameter.is_constant else f"value{index}, ")
-        keys = [f"key{index}" for index in range(len(peeks))] + [f"setting({name!r})" for name in variables]
-        fields = {"peeks": _block(peeks), "keys": ", ".join(keys), "values": "".join(values)}
-        bodies = [_LOOK_UP.format(stream=stream, arguments=self._arguments, **fields) for stream in ("None", "stream")]
-        return self._define(snippet, bodies)
+    def clear(self) -> None:
+        self._known.clear()
+        self._readers.clear()
 
-    def fused(self, call: Call, placed: AliasVariant, general: Entries) -> Entries:
+    def fused(self, call: Call, alias_variant: AliasVariant) -> Entries:
         """Return entries for calls like this one, which leave all others to the general ones."""
-        snippet, leaves = GuardBuilder(), call.parameters
-        snippet.namespace.update(general._asdict())
-        for template, operands in leaves.structure:
-            snippet.require(template, *operands)
-        for index, (leaf, value, path) in enumerate(zip(leaves, call.arguments, leaves.paths, strict=True)):
-            if leaf.is_constant and type(value) is int:
-                snippet.require(f"type({path}) is int and {path} == {{}}", value)
-            elif leaf.is_constant:
-                snippet.require(f"({path} is {{}} or {{}}({path}) == {{}})", value, constant_key, constant_key(value))
-            elif index not in call.views:
-                snippet.require(f"type(value{index} := {path}) is {{}}", type(value))
-        paths = dict(enumerate(leaves.paths))
-        guard = tensor_guards.require_same_geometry(snippet, {i: call.arguments[i] for i in call.views}, paths)
-        tensor_guards.require_covered(snippet, placed.launcher, paths, guard.examples)
-        environment, variables = settings.raw_environment()
-        for variable, setting in zip(variables, call.settings, strict=True):
-            if setting is None:
-                snippet.require(f"{variable!r} not in {{}}", environment)
-            else:
-                snippet.require(f"{{}}[{variable!r}] == {{}}", environment, setting)
-        placed.require(snippet)
+        builder, guards, launcher = GuardBuilder(**self.general._asdict()), call.guards, alias_variant.launcher
+        test = shortcuts.tensor_test(builder, {i: call.arguments[i] for i in call.views}, guards.form.paths)
+        guards.require(
+            builder,
+            launcher.arrays,
+            lambda leaf, guard: not (guard.shortcut is Shortcut.TENSOR_GUARDS and leaf in test.examples),
+        )
+        test.require(builder, guards.form.paths)
+        alias_variant.require(builder)
         misses = f"plain(grid, {self._arguments})", f"on_stream(grid, stream, {self._arguments})"
         bodies = [
-            fast_path_body.body(snippet, placed.launcher, paths, guard, has_stream=bool(i), miss=misses[i])
-            for i in range(2)
+            fast_path_body.body(builder, guards, launcher, test, has_stream=bool(i), miss=misses[i]) for i in range(2)
         ]
-        return self._define(snippet, bodies)
+        return self._define(builder, bodies)
 
-    def _define(self, snippet: GuardBuilder, bodies: Sequence[str]) -> Entries:
-        snippet.namespace.update(self._globals)
-        functions = [snippet.define(head + body) for head, body in zip(self._heads, bodies, strict=True)]
+    def _define(self, builder: GuardBuilder, bodies: Sequence[str]) -> Entries:
+        builder.namespace.update(self._globals)
+        functions = [builder.define(head + body) for head, body in zip(self._heads, bodies, strict=True)]
         for function in functions:
             function.__defaults__ = (MISSING,) * len(self._names)
         return Entries(*functions)
 
 
-def quick_launch(placed: AliasVariant, count: int) -> QuickLaunch:
-    """Return a launch for `count` leaves whose geometry the caller has checked."""
-    snippet = GuardBuilder()
-    placed.require(snippet)
-    paths = {index: f"leaf{index}" for index in range(count)}
-    inputs = ", ".join([*(f"value{index}" for index in paths), *paths.values()])
-    tensor_guards.require_covered(snippet, placed.launcher, paths, ())
-    body = fast_path_body.body(snippet, placed.launcher, paths, tensor_guards.Guard({}), has_stream=True, miss="False")
-    return snippet.define(f"def run(grid, stream, {inputs}):\n{body}    return True\n")
+def quick_launch(guards: Guards, alias_variant: AliasVariant) -> QuickLaunch:
+    """Return a launch for the calls that have this key."""
+    builder, launcher, form = GuardBuilder(), alias_variant.launcher, guards.form
+    guards.require(builder, launcher.arrays, lambda leaf, guard: guard.is_limit)
+    alias_variant.require(builder)
+    body = fast_path_body.body(builder, guards, launcher, shortcuts.TensorTest({}), has_stream=True, miss="False")
+    head = f"def run(grid, stream, values, {form.arguments}):\n    ({form.values}) = values\n"
+    return builder.define(f"{head}{body}    return True\n")
 
 
 def forwarding(kernel: object, count: int, constants: Mapping[int, object], cover: Callable[[Any], Any]) -> QuickLaunch:
     """Return a launch that passes `count` arguments on to a kernel, with some replaced and an `Over` made a grid."""
-    snippet = GuardBuilder()
-    snippet.namespace.update(kernel=kernel, cover=cover, Over=Over)
-    inputs = ", ".join(f"{kind}{index}" for kind in ("value", "leaf") for index in range(count))
-    passed = ", ".join(snippet.name(constants[i]) if i in constants else f"leaf{i}" for i in range(count))
+    builder = GuardBuilder(kernel=kernel, cover=cover, Over=Over)
+    names = [f"argument{index}" for index in range(count)]
+    passed = ", ".join(builder.name(constants[i]) if i in constants else name for i, name in enumerate(names))
     launch = f"kernel._launch(cover(grid) if type(grid) is Over else grid, stream, {passed})"
-    return snippet.define(f"def run(grid, stream, {inputs}):\n    {launch}\n    return True\n")
-
-
-def peek(parameters: Parameters, arguments: Sequence[Any]) -> tuple[list[Any], tuple[object, ...]]:
-    """Return each pointer or scalar, and a key for the rest, as a general entry does."""
-    seen = [
-        (None, constant_key(argument)) if parameter.is_constant else recognize.PEEK[type(argument)](argument)
-        for parameter, argument in zip(parameters, arguments, strict=True)
-    ]
-    return [value for value, _ in seen], (*(key for _, key in seen), *settings.snapshot())
+    return builder.define(f"def run(grid, stream, values, {', '.join(names)}):\n    {launch}\n    return True\n")
 
 
 def _block(lines: list[str]) -> str:

@@ -5,29 +5,29 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
-from collections.abc import Mapping
 
 from kt._core.abi import ArrayParameter, ScalarParameter
-from kt._launch.tensor_guards import Guard
+from kt._launch.guards import Guards
+from kt._launch.shortcuts import TensorTest, repeat_keeper
 from kt.runtime.launch.codegen import GuardBuilder
 from kt.runtime.launch.launcher import Launcher
 from kt.runtime.launch.observers import grad_test, tracer_test
 from kt.runtime.launch.param_buffer import DERIVED, ParamBuffer
 
-# One in this many of the frames that are packed is kept, so that a launch with the same grid, stream, pointers and
-# scalars can use it as it is. Keeping them all would make launches that never repeat pay for a new frame each.
+# One in this many of the buffers that are packed is kept, so that a launch with the same grid, stream, pointers and
+# scalars can use it as it is. Keeping them all would make launches that never repeat pay for a new buffer each.
 _KEEP_ONE_IN = 127
 
 # Anything unusual is a miss, and so goes to the code that can say what is wrong.
 _BODY = """\
-    frame = ready = None
+    buffer = ready = None
     try:
         if {tests}:
             chosen = {stream}
             if {is_repeat}:
-                frame = ready = again.frame
+                buffer = ready = again.buffer
             elif {array_tests}:
-                frame = ready = kept.get(key := (launcher, grid, chosen, {values}))
+                buffer = ready = kept.get(key := (launcher, grid, chosen, {values}))
                 if ready is None:
                     y = z = 1
                     if type(grid) is int:
@@ -41,28 +41,29 @@ _BODY = """\
                         if not (0 < y <= {limits[1]} and 0 < z <= {limits[2]}):
                             x = 0
                     if {pointer_tests}:
-                        frame = spare.pop() if spare else Frame(layout)
-                        pack_into(frame.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
+                        buffer = spare.pop() if spare else ParamBuffer(layout)
+                        pack_into(buffer.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
     except Exception:
-        frame = None
-    if frame is None:
+        buffer = None
+    if buffer is None:
         return {miss}
 {announce}\
-    if status := submit(*frame.call):
-        recover(frame, status)
+    if status := submit(*buffer.call):
+        recover(buffer, status)
     note(label)
     if ready is None:
         if next(turns) or not is_fixed(grid):
-            spare.append(frame)
+            spare.append(buffer)
         else:
-            keep(key, frame, {repeat_key}, ({tensors}))
+            keep(key, buffer)
+            {keep_repeat}
 """
 
-# Reading the words of the very same tensors is quicker than asking each. What the guard would then add is whether they
-# require grad, and whether this thread is traced.
+# Reading the words of the very same tensors is quicker than asking each. What PyTorch's test would then add is
+# whether they require grad, and whether this thread is traced.
 _IS_REPEAT = (
     "(known := repeats.get({last}._cdata)) and (again := known.get({key})) and again.then == again.now "
-    "and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {guard})"
+    "and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {tensor_test})"
 )
 
 _ANNOUNCE = """\
@@ -81,34 +82,34 @@ def _is_fixed(grid: object) -> bool:
 
 
 def body(
-    snippet: GuardBuilder,
+    builder: GuardBuilder,
+    guards: Guards,
     launcher: Launcher,
-    paths: Mapping[int, str],
-    guard: Guard,
+    tensor_test: TensorTest,
     *,
     has_stream: bool,
     miss: str,
 ) -> str:
-    """Return the statements that launch if the snippet's tests pass, and that return `miss` if not.
+    """Return the statements that launch if the builder's tests pass, and that return `miss` if not.
 
-    They read `grid`, `stream` if there is one, and each leaf's pointer or scalar from `value<index>`. `paths` are the
-    expressions for the arrays themselves.
+    They read `grid`, `stream` if there is one, the arguments, and each leaf's pointer or scalar from `value<index>`.
     """
-    executable, rule = launcher.executable, launcher.grid_rule
+    executable, rule, paths = launcher.executable, launcher.grid_rule, guards.form.paths
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
-    snippet.namespace.update(
+    builder.namespace.update(
         launcher.names_to_submit(),
         DERIVED=DERIVED,
-        Frame=ParamBuffer,
+        ParamBuffer=ParamBuffer,
         index=operator.index,
         layout=layout,
         launcher=launcher,
-        kept=executable.kept_frames,
+        kept=executable.kept_buffers,
         repeats=executable.repeats,
-        keep=launcher.keep,
+        keep=executable.keep,
+        keep_repeat=repeat_keeper(guards, launcher),
         turns=_turns,
         is_fixed=_is_fixed,
-        spare=executable.spare_frames,
+        spare=executable.spare_buffers,
         pack_into=layout.packer.pack_into,
         block=layout.block,
         attributes=layout.attributes,
@@ -119,7 +120,7 @@ def body(
     fields, values = [], {index: f"value{index}" for index in launcher.arrays}
     for position, (parameter, fixed) in enumerate(zip(launcher.program.parameters, launcher.fixed, strict=True)):
         value, name = f"value{parameter.argument}", f"fixed{position}"
-        snippet.namespace[name] = fixed
+        builder.namespace[name] = fixed
         if isinstance(parameter, ArrayParameter):
             fields.append(f"{value}, {name}")
         elif isinstance(parameter, ScalarParameter):
@@ -131,41 +132,43 @@ def body(
         else:
             fields.append(f"encode({value}, {name})")
 
-    tests = [*snippet.pointer_tests, "(x, y, z) == derived" if rule.exact else f"0 < x <= {rule.limits[0]}"]
+    tests = [*builder.pointer_tests, "(x, y, z) == derived" if rule.exact else f"0 < x <= {rule.limits[0]}"]
     if rule.multiple > 1:
         tests.append(f"x % {rule.multiple} == 0")
     current = "current_stream(ordinal)"
     announce = ""
     if observers := launcher.observers:
-        snippet.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
-        without_grad = [index for index, tensor in guard.examples.items() if not tensor.requires_grad]
+        builder.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
+        without_grad = [index for index, tensor in tensor_test.examples.items() if not tensor.requires_grad]
         announce = _ANNOUNCE.format(
-            is_observed=observers.condition(snippet, paths, without_grad, is_guarded=bool(guard.test)),
+            is_observed=observers.condition(builder, paths, without_grad, is_guarded=bool(tensor_test.call)),
             written="".join(f"{paths[index]}, " for index in observers.written),
             tensors=", ".join(paths[index] for index in launcher.tensors),
             miss=miss,
         )
-    watched = launcher.tensors if len(launcher.tensors) == len(launcher.arrays) else []
-    addresses = values | {index: f"{paths[index]}._cdata" for index in watched}
-    if watched:
-        del addresses[watched[-1]]  # by which it is looked up
-    repeat_key, is_repeat = f"(launcher, grid, chosen, {', '.join(addresses.values())})", "False"
-    if watched and len(guard.examples) == len(watched):
-        is_repeat = _IS_REPEAT.format(
-            last=paths[watched[-1]],
-            key=repeat_key,
-            is_grad_enabled=grad_test(snippet),
-            is_traced=tracer_test(snippet),
-            guard=guard.test,
-        )
+    is_repeat, keep_repeat = "False", "pass"
+    if guards.follow_from_words:
+        *others, last = launcher.arrays  # it is looked up by the last
+        scalars = [value for index, value in values.items() if index not in launcher.arrays]
+        key = f"(launcher, grid, chosen, {', '.join([*(f'{paths[index]}._cdata' for index in others), *scalars])})"
+        tensors = "".join(f"{paths[index]}, " for index in launcher.arrays)
+        pointers = "".join(f"value{index}, " for index in launcher.arrays)
+        keep_repeat = f"keep_repeat({key}, buffer, ({guards.form.arguments}), ({tensors}), ({pointers}))"
+        if len(tensor_test.examples) == len(launcher.arrays):
+            is_repeat = _IS_REPEAT.format(
+                last=paths[last],
+                key=key,
+                is_grad_enabled=grad_test(builder),
+                is_traced=tracer_test(builder),
+                tensor_test=tensor_test.call,
+            )
     return _BODY.format(
         is_repeat=is_repeat,
-        repeat_key=repeat_key,
-        tensors="".join(f"({paths[index]}, value{index}), " for index in watched),
-        array_tests=" and ".join(snippet.array_tests) or "True",
+        keep_repeat=keep_repeat,
+        array_tests=" and ".join(builder.array_tests) or "True",
         announce=announce,
         limits=rule.limits,
-        tests=" and ".join(snippet.tests) or "True",
+        tests=" and ".join(builder.tests) or "True",
         values=", ".join(values.values()),
         pointer_tests=" and ".join(tests),
         stream=f"{current} if stream is None else stream" if has_stream else current,

@@ -48,14 +48,14 @@ class AliasVariant:
     windows: Sequence[Window]
     distances: tuple[int | None, ...]
 
-    def require(self, snippet: GuardBuilder) -> None:
+    def require(self, builder: GuardBuilder) -> None:
         """Add the tests that pointers still lie so, and that the program is not out of date."""
         for (first, second, low, high), distance in zip(self.windows, self.distances, strict=True):
             if distance is None:
-                snippet.require_of_pointers(f"not {{}} < value{first} - value{second} < {{}}", low, high)
+                builder.require_of_pointers(f"not {{}} < value{first} - value{second} < {{}}", low, high)
             else:
-                snippet.require_of_pointers(f"value{first} - value{second} == {{}}", distance)
-        self.variant.manifest.require_unchanged(snippet)
+                builder.require_of_pointers(f"value{first} - value{second} == {{}}", distance)
+        self.variant.manifest.require_unchanged(builder)
 
 
 class Variants:
@@ -149,16 +149,16 @@ class LaunchPlan:
             for second in self._arrays
             if second not in guarded or second > first
         ]
-        self._placed: dict[tuple[int | None, ...], AliasVariant] = {}
+        self._alias_variants: dict[tuple[int | None, ...], AliasVariant] = {}
 
     def is_current(self) -> bool:
-        variants = [self._first, *(placed.variant for placed in list(self._placed.values()))]
+        variants = [self._first, *(alias_variant.variant for alias_variant in list(self._alias_variants.values()))]
         return all(variant.manifest.still_holds() for variant in variants)
 
     def place(self, values: Sequence[Any]) -> AliasVariant:
         """Return how to launch on these pointers and scalars, or raise the error that refuses them."""
         distances = overlap.distances(self._windows, values)
-        if (placed := self._placed.get(distances)) is None:
+        if (alias_variant := self._alias_variants.get(distances)) is None:
             variant = self._first
             if not self._is_disjoint(distances):
                 variant = self._variants.get(replace(variant.signature, disjoint=False), self._backend, self._options)
@@ -166,11 +166,11 @@ class LaunchPlan:
             launcher = Launcher(
                 self._parameters.kernel_name, variant.executable, self._geometries, self._parameters.members, rule
             )
-            if len(self._placed) >= _MAX_PLACEMENTS:
-                self._placed.clear()
-            placed = self._placed[distances] = AliasVariant(variant, launcher, self._windows, distances)
-        check_scalars(self._parameters, placed.variant.scalar_dtypes, values)
-        return placed
+            if len(self._alias_variants) >= _MAX_PLACEMENTS:
+                self._alias_variants.clear()
+            alias_variant = self._alias_variants[distances] = AliasVariant(variant, launcher, self._windows, distances)
+        check_scalars(self._parameters, alias_variant.variant.scalar_dtypes, values)
+        return alias_variant
 
     def _is_disjoint(self, distances: tuple[int | None, ...]) -> bool:
         clashes = [(index, index) for index in self._folded]

@@ -8,18 +8,17 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kt._arguments.flatten import flatten, is_compound
 from kt._arguments.options import Hints
 from kt._arguments.parameters import MISSING, Parameters
-from kt._arguments.specialize import constant_key
 from kt._core.abi import Options, Program, Signature
 from kt._core.errors import CallError, CompileError, TuningError
 from kt._core.lazy import lazy
 from kt._kernel import GridLike, Kernel
 from kt._launch import fast_path, grids
+from kt._launch.call import Call
+from kt._launch.guards import Guards
 from kt._tuning.space import OPEN, Candidate, Rule, Space, listed
 from kt.runtime import settings
-from kt.runtime.arrays import recognize
 from kt.runtime.launch import backends
 
 _MAX_CHOICES = 1024
@@ -33,7 +32,6 @@ class TunedKernel(Kernel):
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
         self._last_chosen, self._has_new_hints = kernel, kernel._has_new_hints
         self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
-        self._forwards: dict[object, tuple[fast_path.QuickLaunch]] = {}  # and in front of that, for flat arguments
 
     def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
         """Return the candidate that this launch would use, tuning if need be. Changes no array."""
@@ -57,24 +55,34 @@ class TunedKernel(Kernel):
     def _with(self, hints: Hints) -> TunedKernel:
         return TunedKernel(self._untuned._with(hints), self._candidates, self._key, self._prune)
 
-    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+    @lazy
+    def _forwards(self) -> fast_path.LaunchTable:
+        """The choices for calls that guards describe in full, in front of `_choices`."""
         parameters = Parameters(
             dataclasses.replace(p, default=self._space.open.get(p.name, p.default)) for p in self._parameters
         )
         parameters.kernel_name = self._parameters.kernel_name
-        generator = fast_path.Generator(parameters, None, calls_grid=False)  # the grid may depend on the choice
-        by_scalars = bool(self._key or self._prune)
-        general = generator.general(self._forwards, itertools.repeat(1), self._launch_slowly, by_scalars=by_scalars)
+        # The grid may depend on the choice.
+        return fast_path.LaunchTable(parameters, None, self._launch_slowly, itertools.repeat(1), calls_grid=False)
+
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+        general = self._forwards.general
         self._install(general)
         general.on_stream(*arguments, **keywords)
 
-    def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any], flat_key: object) -> None:
+    def _launch_slowly(self, grid: Any, stream: int | None, given: Sequence[Any]) -> None:
         if self._trace(grid, [MISSING if value is OPEN else value for value in given]):
             return
+        call = Call(self._parameters, given, stream)
+        guards = call.guards
+        if self._key or self._prune:  # which may read any scalar
+            leaves = call.parameters
+            scalars = set(range(len(leaves))).difference(call.views, leaves.members)
+            guards = Guards(leaves, call.arguments, given, exact=scalars)
+        key: object = call.key, guards.key
         try:
-            key = self._describe(given)
             choice = self._choices.get(key)
-        except Exception:  # the slow way names what is wrong, if anything is
+        except TypeError:  # an unhashable constant, which tuning refuses by name
             key = choice = None
         kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
         filled = self._space.fill(given, candidate)
@@ -82,31 +90,10 @@ class TunedKernel(Kernel):
         def cover(over: grids.Over) -> Any:
             return kernel._covering(over.shape)
 
-        passed = (value for parameter, value in zip(self._parameters, given, strict=True) if not parameter.is_constant)
-        flat = all(isinstance(value, int | float | None) or recognize.is_direct(value) for value in passed)
-        if flat and flat_key is not None and key in self._choices:
-            if len(self._forwards) >= _MAX_CHOICES:
-                self._forwards.clear()
+        if key in self._choices and guards.describe(call.views):
             chosen = {index: filled[index] for index, value in enumerate(given) if value is OPEN}
-            self._forwards[flat_key] = (fast_path.forwarding(kernel, len(given), chosen, cover),)
+            self._forwards.add(guards, fast_path.forwarding(kernel, len(given), chosen, cover))
         kernel._launch(cover(grid) if type(grid) is grids.Over else grid, stream, *filled)
-
-    def _describe(self, given: Sequence[Any]) -> object:
-        """Return a key that is equal for calls that get the same candidate, or None if there is no quick one."""
-        parameters, structure = self._parameters, None
-        values, key = fast_path.peek(parameters, given)
-        kinds = [kind for kind in key if isinstance(kind, type)]
-        if kinds and any(map(is_compound, values)):
-            parameters, given = flatten(parameters, given)
-            structure = parameters.key
-            values, key = fast_path.peek(parameters, given)
-            kinds = [kind for kind in key if isinstance(kind, type) and kind is not list]
-        if not all(issubclass(kind, int | float | None) for kind in kinds):
-            return None  # its type does not say enough
-        if not (self._key or self._prune):
-            return structure, key
-        scalars = (value for value, kind in zip(values, key) if isinstance(kind, type) and kind is not list)
-        return structure, key, *map(constant_key, scalars)
 
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object

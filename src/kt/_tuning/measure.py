@@ -43,8 +43,8 @@ class Trial:
         """Return whether the candidate can be launched."""
         try:
             grid = grids.evaluate(self.grid, self.kernel._parameters, self.call.given, self.kernel._hints)
-            placed, self.grid = self.kernel._dispatcher.prepare(grid, self.call)
-            self.launcher = placed.launcher
+            alias_variant, self.grid = self.kernel._dispatcher.prepare(grid, self.call)
+            self.launcher = alias_variant.launcher
         except SetupError:
             raise  # no other candidate would do better
         except Error as error:

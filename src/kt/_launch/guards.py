@@ -1,0 +1,205 @@
+"""What makes two calls of a kernel the same.
+
+A guard is a Python expression that reads one fact about an argument `{x}`, and two calls are the same if each guard
+has the same value in both. The tables below are the only place that lists those facts. All else is made from them:
+
+| Made from the guards | For | Is |
+|---|---|---|
+| `Guards.key` | the dispatcher's and the tuner's tables | the value of each |
+| `Guards.require` | the generated launches | `expression == value` for each |
+| `Guards.pointer_reader` | `bind`, and whatever starts to watch a tensor | the same test, of the arrays alone |
+
+A pointer, or the number that a scalar holds, may differ between two such calls. The first guard of an array or a
+scalar leaves it in `{value}`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kt._arguments.flatten import Leaves
+from kt._arguments.partitions import Partitioned
+from kt._arguments.specialize import constant_key
+from kt._core.abi import VECTOR_BYTES
+from kt.runtime import settings
+from kt.runtime.array_view import Geometry
+from kt.runtime.arrays import recognize
+from kt.runtime.launch.codegen import GuardBuilder
+
+
+class Shortcut(enum.Enum):
+    """A quicker test that implies a guard. A guard that names none is tested at every launch."""
+
+    IDENTITY = enum.auto()  # a constant is the very same object
+    WORDS = enum.auto()  # the words of a tensor and its storage are unchanged, which implies the next two as well
+    TENSOR_GUARDS = enum.auto()  # PyTorch's own test of a tensor's metadata passes
+    POINTERS = enum.auto()  # the pointers are those of an earlier launch
+
+
+class Guard(NamedTuple):
+    expression: str
+    shortcut: Shortcut | None = None
+    # A limit must be true of an array that has elements, given its `{itemsize}` and the `{span}` of its bytes. It is no
+    # part of the key, since calls that have more or less room to spare are still the same.
+    is_limit: bool = False
+
+
+_ALIGNMENT = Guard(f"{{value}} & {VECTOR_BYTES - 1}", Shortcut.POINTERS)
+_LAYOUT = Guard("{x}.dtype"), Guard("{x}.shape"), Guard("{x}.strides"), _ALIGNMENT
+
+# By `recognize.direct_library`. An array that comes through a protocol can be known only by exporting it.
+_ARRAYS = {
+    "torch": (
+        Guard("not ({value} := {x}.data_ptr())", Shortcut.WORDS),
+        Guard("{x}.dtype", Shortcut.TENSOR_GUARDS),
+        Guard("{x}.shape", Shortcut.TENSOR_GUARDS),
+        Guard("{x}.stride()", Shortcut.TENSOR_GUARDS),
+        Guard("{x}.device", Shortcut.TENSOR_GUARDS),
+        Guard("{x}.is_neg()", Shortcut.TENSOR_GUARDS),
+        Guard("{x}.dtype.is_complex and {x}.is_conj()", Shortcut.TENSOR_GUARDS),
+        _ALIGNMENT,
+        # A storage can be freed, or made again smaller at the same address. Some have a size, but are at address zero.
+        Guard("len({x}.untyped_storage()) - {x}.storage_offset() * {itemsize} >= {span}", Shortcut.WORDS, True),
+        Guard("{x}.storage_offset() * {itemsize} < {value}", Shortcut.TENSOR_GUARDS, True),
+    ),
+    "cupy": (Guard("not ({value} := {x}.data.ptr)"), *_LAYOUT, Guard("{x}.data.device_id")),
+    "numpy": (Guard("not ({value} := {x}.ctypes.data)"), *_LAYOUT, Guard("{x}.flags.writeable")),
+    "kt": (Guard("not ({value} := {x}._pointer)"), Guard("{x}._geometry")),
+}
+_ENVIRONMENT, _VARIABLES = settings.raw_environment()
+_SETTINGS = [Guard(f"setting({variable!r})") for variable in _VARIABLES]
+_NAMES = {"constant_key": constant_key, "setting": _ENVIRONMENT.get}
+
+
+def _of_container(kind: type) -> tuple[Guard, ...]:
+    if issubclass(kind, Partitioned):
+        return Guard("type({x})"), Guard("{x}.tile_shape")
+    if issubclass(kind, tuple | list):
+        return Guard("type({x})"), Guard("len({x})")
+    return Guard("type({x})"), Guard("tuple(getattr({x}, '__dict__', ()))")  # a dataclass may hold more than its fields
+
+
+def _of_constant(kind: type) -> tuple[Guard, ...]:
+    is_unique = kind.__eq__ is object.__eq__ and not dataclasses.is_dataclass(kind)  # type: ignore[comparison-overlap]
+    if is_unique or kind in (int, str, bool, type(None)):
+        return Guard("type({x})"), Guard("{x}")
+    return Guard("type({x})"), Guard("constant_key({x})", Shortcut.IDENTITY)
+
+
+def _of_array(library: str) -> tuple[Guard, ...]:
+    return Guard("type({x})", Shortcut.WORDS), *_ARRAYS[library]
+
+
+_OF_SCALAR = (Guard("type({value} := {x})"),)
+
+
+class Form:
+    """The guards of the calls that have the same types in the same places.
+
+    `read(*arguments)` returns a call's key and its pointers and scalars, or None if the call has other types.
+    """
+
+    def __init__(self, count: int, containers: Sequence[tuple[str, type]], leaves: Sequence[tuple[str, type, bool]]):
+        self.arguments = "".join(f"argument{index}, " for index in range(count))
+        self.paths = [path for path, _, _ in leaves]
+        self.arrays: set[int] = set()  # the leaves that are arrays, if guards can describe them
+        self.guards: list[tuple[int | None, Guard]] = []  # each with its leaf
+        for path, kind in containers:
+            self._add(None, path, _of_container(kind))
+        for index, (path, kind, is_constant) in enumerate(leaves):
+            if is_constant:
+                self._add(index, path, _of_constant(kind))
+            elif library := recognize.direct_library(kind):
+                self._add(index, path, _of_array(library))
+                self.arrays.add(index)
+            else:
+                self._add(index, path, _OF_SCALAR)
+        self._add(None, "", _SETTINGS)
+        self.values = "".join(f"value{index}, " for index, (_, _, is_constant) in enumerate(leaves) if not is_constant)
+
+        builder = GuardBuilder(**_NAMES, form=self)
+        # The types come first, since to ask an object of another type could have any effect.
+        for path, kind in (*containers, *(leaf[:2] for leaf in leaves)):
+            builder.require(f"type({path}) is {{}}", kind)
+        facts = ", ".join(f"({guard.expression})" for _, guard in self.guards if not guard.is_limit)
+        source = f"def read({self.arguments}):\n if {builder.all_tests}:\n  return ({facts}, form), ({self.values})"
+        self.read = builder.define(source)
+
+    def _add(self, leaf: int | None, path: str, guards: Sequence[Guard]) -> None:
+        names = {name: f"{name}{leaf}" for name in ("value", "itemsize", "span")}
+        self.guards += [(leaf, each._replace(expression=each.expression.format(x=path, **names))) for each in guards]
+
+
+_form: Callable[..., Form] = functools.lru_cache(maxsize=1024)(Form)
+
+
+class Guards:
+    """The guards of one call, and the value of each. This keeps none of the call's arrays alive."""
+
+    def __init__(self, leaves: Leaves, flat: Sequence[Any], given: Sequence[Any], exact: Collection[int] = ()) -> None:
+        """The scalars among the leaves of `exact` are known by their values, as constants are."""
+        places = [
+            (leaves.paths[index], type(flat[index]), leaves[index].is_constant or index in exact)
+            for index in range(leaves.in_signature)  # a list's arrays are too many to write out
+        ]
+        self.form = _form(len(given), tuple(leaves.containers), tuple(places))
+        self._constants = {index: flat[index] for index, (_, _, is_constant) in enumerate(places) if is_constant}
+        self.key = self._key_of(given)
+
+    def _key_of(self, given: Sequence[Any]) -> tuple[object, ...]:
+        try:
+            return self.form.read(*given)[0]  # type: ignore[no-any-return]
+        except Exception:  # whoever reads the arguments in full says what is wrong
+            return (object(),) * (len(_SETTINGS) + 2)
+
+    @property
+    def key_without_settings(self) -> tuple[object, ...]:
+        return self.key[: -len(_SETTINGS) - 1] + self.key[-1:]
+
+    def describe(self, arrays: Collection[int]) -> bool:
+        """Return whether the guards tell all that there is to know of a call whose arrays are these leaves."""
+        return self.key[-1] is self.form and self.form.arrays.issuperset(arrays)
+
+    def hold(self, given: Sequence[Any]) -> bool:
+        """Return whether arguments have this key."""
+        return self._key_of(given) == self.key
+
+    @property
+    def follow_from_words(self) -> bool:
+        """Whether the call has arrays, and `Shortcut.WORDS` implies every guard of each."""
+        form = self.form
+        return bool(form.arrays) and all(guard.shortcut for leaf, guard in form.guards if leaf in form.arrays)
+
+    def require(
+        self, builder: GuardBuilder, arrays: Mapping[int, Geometry], wanted: Callable[[int | None, Guard], bool]
+    ) -> None:
+        """Add the test of each guard that is wanted, given its leaf. They read `argument0`, `argument1` and so on."""
+        builder.namespace.update(_NAMES)
+        for index, array in arrays.items():
+            builder.namespace.update({f"itemsize{index}": array.dtype.itemsize, f"span{index}": array.span()[1]})
+        facts = iter(self.key)
+        for leaf, guard in self.form.guards:
+            fact = None if guard.is_limit else next(facts)
+            if not wanted(leaf, guard) or (guard.is_limit and leaf is not None and arrays[leaf].is_empty):
+                continue
+            test = f"({guard.expression})"
+            if not guard.is_limit:
+                test += f" {'is' if fact is None or isinstance(fact, bool | type) else '=='} {builder.name(fact)}"
+            if guard.shortcut is Shortcut.IDENTITY and leaf is not None:
+                test = f"({self.form.paths[leaf]} is {builder.name(self._constants[leaf])} or {test})"
+            if guard.shortcut is Shortcut.POINTERS:
+                builder.pointer_tests.append(test)
+            else:
+                (builder.array_tests if leaf in arrays else builder.tests).append(test)
+
+    def pointer_reader(self, arrays: Mapping[int, Geometry]) -> Callable[..., tuple[int, ...] | None]:
+        """Return a function of the arguments that gives each array's pointer, or None if one fails a guard."""
+        builder = GuardBuilder()
+        self.require(builder, arrays, lambda leaf, guard: leaf in arrays)
+        pointers = "".join(f"value{index}, " for index in arrays)
+        body = f" try:\n  if {builder.all_tests}:\n   return ({pointers})\n except Exception:\n  pass"
+        return builder.define(f"def read_pointers({self.form.arguments}):\n{body}")
