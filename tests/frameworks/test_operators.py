@@ -170,6 +170,10 @@ def test_an_operator_takes_meta_tensors():
     assert (x.grad.shape, x.grad.device.type) == ((70,), "meta")
 
 
+def test_an_empty_name_is_the_default_one():
+    assert kt.torch.op(product, product_backward, name="") is product_op
+
+
 def scaling(factor, name=None):
     def forward(x: torch.Tensor) -> torch.Tensor:
         return product(x, torch.ones_like(x), factor)

@@ -34,7 +34,7 @@ def op(forward: Callable[..., Any], backward: Callable[..., Any] | None = None, 
             f"kt.torch.op takes a Python function, but got {forward!r}",
             help="write a function that allocates the outputs, launches the kernel and returns them",
         )
-    if name is None:
+    if not name:
         name = "kt::" + re.sub(r"[\W_]+", "_", f"op_{forward.__module__}_{forward.__qualname__}", flags=re.ASCII)
         return _obtain(name, forward, backward)
     earlier = _operators.get(name)
