@@ -23,6 +23,7 @@ from kt._core.abi import MmaReport, Options, Program, Signature
 from kt._core.errors import CallError, Error, HintError, LaunchError
 from kt._core.lazy import lazy
 from kt._launch import grids
+from kt._launch.bound import BoundLaunch
 from kt._launch.dispatch import Dispatcher
 from kt._launch.fast_path import Entries
 from kt._pickle.by_name import Refusal, Traveller
@@ -199,9 +200,10 @@ class Kernel(Traveller):
         """Check and compile a launch now, and return a function that makes it. A grid of None is the declared one.
 
         The function keeps the arrays alive, freezes the scalars and globals, and reads the current stream at each call.
+        A deep copy or a pickle of it is bound to copies of the arguments, at its first call.
         """
-        grid = self._grid if grid is None else grid
-        return self._dispatcher.bind(grid, self._parameters.bind(arguments, keywords))
+        given = self._parameters.bind(arguments, keywords)
+        return BoundLaunch.of(self._dispatcher.bind(self._grid if grid is None else grid, given), self, grid, given)
 
     def emit(
         self,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kt._launch.call import Call
 from kt.runtime.launch import words
-from kt.runtime.launch.codegen import GuardBuilder
+from kt.runtime.launch.codegen import GuardBuilder, hide_from_dynamo
 from kt.runtime.launch.launcher import Launcher
 from kt.runtime.launch.param_buffer import Grid, ParamBuffer
 
@@ -29,6 +31,41 @@ def bound():
         recover(buffer, status)
     note(label)
 """
+
+
+class BoundLaunch(functools.partial[None]):
+    """What `Kernel.bind` returns. Of the objects that can say how they are copied, a partial is the quickest to call.
+
+    A deep copy or a pickle launches on its own copies of the arguments.
+    """
+
+    _origin: tuple[Any, Any, Sequence[Any]]
+
+    @classmethod
+    def of(cls, launch: Callable[[], None], kernel: Any, grid: Any, arguments: Sequence[Any]) -> BoundLaunch:
+        made = cls(launch)
+        made._origin = kernel, grid, arguments
+        return made
+
+    def __copy__(self) -> BoundLaunch:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bind_at_first_call, self._origin
+
+    def __repr__(self) -> str:
+        return f"<bound launch of {self._origin[0]!r}>"
+
+
+def _bind_at_first_call(kernel: Any, grid: Any, arguments: Sequence[Any]) -> BoundLaunch:
+    """Whatever holds the copy may not be complete yet, and the process that unpickles it may never launch it."""
+    bind = functools.cache(lambda: kernel.bind(grid, *arguments))
+
+    def launch() -> None:
+        bind()()
+
+    hide_from_dynamo(launch)
+    return BoundLaunch.of(launch, kernel, grid, arguments)
 
 
 def generate(call: Call, launcher: Launcher, grid: Grid, otherwise: Callable[[], None]) -> Callable[[], None]:

@@ -40,8 +40,7 @@ class TunedKernel(Kernel):
 
     def bind(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
         """Tune if need be, and then do `Kernel.bind` for the winner."""
-        grid = self._grid if grid is None else grid
-        kernel, filled = self._resolve(grid, self._given(arguments, keywords))
+        kernel, filled = self._resolve(self._grid if grid is None else grid, self._given(arguments, keywords))
         return kernel.bind(grid, *filled)
 
     def over(self, shape: int | Sequence[int]) -> Callable[..., None]:
