@@ -63,8 +63,11 @@ _ARRAYS = {
         Guard("{x}.dtype.is_complex and {x}.is_conj()", Shortcut.TENSOR_GUARDS),
         _ALIGNMENT,
         # A storage can be freed, or made again smaller at the same address. Some have a size, but are at address zero.
-        Guard("len({x}.untyped_storage()) - {x}.storage_offset() * {itemsize} >= {span}", Shortcut.WORDS, True),
-        Guard("{x}.storage_offset() * {itemsize} < {value}", Shortcut.TENSOR_GUARDS, True),
+        Guard(
+            "len({x}.untyped_storage()) - {span} >= {x}.storage_offset() * {itemsize} < {value}",
+            Shortcut.WORDS,
+            is_limit=True,
+        ),
     ),
     "cupy": (Guard("not ({value} := {x}.data.ptr)"), *_LAYOUT, Guard("{x}.data.device_id")),
     "numpy": (Guard("not ({value} := {x}.ctypes.data)"), *_LAYOUT, Guard("{x}.flags.writeable")),
