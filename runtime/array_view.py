@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from kt._core.abi import VECTOR_BYTES, ArraySpec
 from kt._core.dtypes import DType, as_dtype
 
-HOST = -1  # in place of a card's ordinal
-ANY_CARD = -2  # an empty device array whose protocol names no card
+HOST = -1  # in place of a GPU's ordinal
+ANY_GPU = -2  # an empty device array whose protocol names no GPU
 INT32_MAX = 2**31 - 1
 _TENSOR_MAP_MOST_AXES = 5
 _TENSOR_MAP_STRIDE_LIMIT_BYTES = 2**40
@@ -32,7 +32,7 @@ class Library:
     """What kt needs from the library that owns an array."""
 
     name: str
-    current_stream: Callable[[int], int] | None = None  # of a card
+    current_stream: Callable[[int], int] | None = None  # of a GPU
 
 
 class Geometry(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from kt.runtime.array_view import ANY_CARD, ArrayView, BadArray, Library, element_dtype, make_geometry, require_memory
+from kt.runtime.array_view import ANY_GPU, ArrayView, BadArray, Library, element_dtype, make_geometry, require_memory
 from kt.runtime.cuda import driver
 
 _LIBRARY = Library("__cuda_array_interface__")
@@ -40,13 +40,13 @@ def _read(array: object, interface: Any) -> ArrayView:
         element_dtype(_numpy_dtype(interface)),
         tuple(map(operator.index, interface["shape"])),
         None if strides is None else tuple(map(operator.index, strides)),
-        device=ANY_CARD,
+        device=ANY_GPU,
         read_only=bool(read_only),
         library=_LIBRARY,
     )
     require_memory(pointer, geometry)
     if not geometry.is_empty:
-        geometry = geometry._replace(device=driver.card_holding(pointer))
+        geometry = geometry._replace(device=driver.device_holding(pointer))
     return ArrayView(pointer, geometry, array, stream)
 
 

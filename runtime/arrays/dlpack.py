@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from kt._core import dtypes
-from kt.runtime.array_view import ANY_CARD, HOST, ArrayView, BadArray, Geometry, Library, make_geometry, require_memory
+from kt.runtime.array_view import ANY_GPU, HOST, ArrayView, BadArray, Geometry, Library, make_geometry, require_memory
 from kt.runtime.cuda import driver
 
 _LIBRARY = Library("DLPack")
@@ -98,7 +98,7 @@ def view(array: Any, stream: int) -> ArrayView:
     geometry = make_geometry(pointer, dtype, shape, strides, device=device, read_only=read_only, library=_LIBRARY)
     require_memory(pointer, geometry)
     if device_type == _MANAGED:  # whose `device_id` is always 0
-        geometry = geometry._replace(device=ANY_CARD if geometry.is_empty else driver.card_holding(pointer))
+        geometry = geometry._replace(device=ANY_GPU if geometry.is_empty else driver.device_holding(pointer))
     return ArrayView(pointer, geometry, (array, capsule))
 
 

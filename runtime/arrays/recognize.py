@@ -15,7 +15,7 @@ from typing import Any
 from kt._core.abi import exports_dlpack
 from kt._core.dtypes import DType, as_dtype
 from kt._core.errors import LaunchError
-from kt.runtime.array_view import ANY_CARD, HOST, ArrayView, BadArray, Library, element_dtype, make_geometry
+from kt.runtime.array_view import ANY_GPU, HOST, ArrayView, BadArray, Library, element_dtype, make_geometry
 from kt.runtime.arrays import array_interface, dlpack, tensors
 
 NUMPY = Library("NumPy")
@@ -56,7 +56,7 @@ def _cupy_library() -> Library:
 
 def _view_cupy(array: Any) -> ArrayView:
     pointer, dtype = array.data.ptr, element_dtype(array.dtype)
-    device = array.data.device_id if array.data.device_id >= 0 else ANY_CARD
+    device = array.data.device_id if array.data.device_id >= 0 else ANY_GPU
     geometry = make_geometry(
         pointer, dtype, array.shape, array.strides, device=device, read_only=False, library=_cupy_library()
     )

@@ -19,7 +19,7 @@ _ELF = b"\x7fELF"
 
 
 def check_resources(program: Program, arch: int, shared_limit_bytes: int | None = None) -> None:
-    """Refuse a program that a card cannot launch. Without a limit from the card, its architecture's is used."""
+    """Refuse a program that a GPU cannot launch. Without a limit from the GPU, its architecture's is used."""
     threads = program.block[0] * program.block[1] * program.block[2]
     location = program.foreign[0].location if program.symbol else None  # `lines.citing` knows a Python kernel's
     if threads > MAX_THREADS:

@@ -39,7 +39,7 @@ class TensorMapGeometry(NamedTuple):
     rounds: bool = False  # to tfloat32
 
 
-class Card(NamedTuple):
+class Device(NamedTuple):
     """One GPU, and its primary context, which kt shares with PyTorch, CuPy and JAX."""
 
     ordinal: int
@@ -52,7 +52,7 @@ class Card(NamedTuple):
 
 
 class Driver:
-    """An initialised driver. Methods that name no card act on the calling thread's current context."""
+    """An initialised driver. Methods that name no GPU act on the calling thread's current context."""
 
     def __init__(self, api: Any) -> None:
         self._api = api
@@ -103,16 +103,16 @@ class Driver:
             reason = f"CUDA error {status}"
         return driver_errors.error(status, reason, what, self.trail, launching)
 
-    # Cards and contexts
+    # GPUs and contexts
 
-    def card(self, ordinal: int) -> Card:
+    def device(self, ordinal: int) -> Device:
         device = self._call("cuDeviceGet", ordinal)
 
         def attribute(name: str) -> int:
             code = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(self._call("cuDeviceGetAttribute", code, device))
 
-        return Card(
+        return Device(
             ordinal,
             self.name(ordinal),
             self.arch(ordinal),
@@ -127,14 +127,14 @@ class Driver:
         return padded.partition(b"\0")[0].decode(errors="replace").strip()
 
     def arch(self, ordinal: int) -> int:
-        """Return a card's compute capability times ten, without creating a context on it."""
+        """Return a GPU's compute capability times ten, without creating a context on it."""
         device, codes = self._call("cuDeviceGet", ordinal), self._api.CUdevice_attribute
         major = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
         minor = self._call("cuDeviceGetAttribute", codes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         return int(major) * 10 + int(minor)
 
     def current_ordinal(self) -> int:
-        """Return the card that is current on this thread, or 0 if none is."""
+        """Return the GPU that is current on this thread, or 0 if none is."""
         return int(self._call("cuCtxGetDevice")) if int(self._call("cuCtxGetCurrent")) else 0
 
     def ordinal_of(self, pointer: int) -> int:
@@ -142,17 +142,17 @@ class Driver:
         return int(self._call("cuPointerGetAttribute", code, pointer))
 
     @contextmanager
-    def using(self, card: Card) -> Iterator[None]:
-        """Make a card current on this thread, and restore the caller's afterwards."""
+    def using(self, device: Device) -> Iterator[None]:
+        """Make a GPU current on this thread, and restore the caller's afterwards."""
         current = int(self._call("cuCtxGetCurrent"))
-        if not current and card.ordinal == 0:
-            # To the CUDA runtime a thread with no context is on card 0 already, so this one can stay.
-            self._call("cuCtxSetCurrent", card.context)
-            current = card.context
-        if current == card.context:
+        if not current and device.ordinal == 0:
+            # To the CUDA runtime a thread with no context is on GPU 0 already, so this one can stay.
+            self._call("cuCtxSetCurrent", device.context)
+            current = device.context
+        if current == device.context:
             yield
             return
-        self._call("cuCtxPushCurrent", card.context)
+        self._call("cuCtxPushCurrent", device.context)
         try:
             yield
         finally:
@@ -180,9 +180,9 @@ class Driver:
             return
         if int(status):
             raise self.error(int(status), "cuModuleGetGlobal")
-        self.synchronize_card()
+        self.synchronize_device()
         self._call("cuMemcpyHtoD", pointer, content, len(content))
-        self.synchronize_card()
+        self.synchronize_device()
 
     def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         api = self._api
@@ -239,7 +239,7 @@ class Driver:
     def synchronize(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
 
-    def synchronize_card(self) -> None:
+    def synchronize_device(self) -> None:
         self._call("cuCtxSynchronize")
 
     def is_capturing(self, stream: int) -> bool:
@@ -329,8 +329,8 @@ def require() -> Driver:
     return found
 
 
-def card_holding(pointer: int) -> int:
-    """Return the card of an array whose protocol does not name it. Raises BadArray."""
+def device_holding(pointer: int) -> int:
+    """Return the GPU of an array whose protocol does not name it. Raises BadArray."""
     try:
         return require().ordinal_of(pointer)
     except DriverError as error:

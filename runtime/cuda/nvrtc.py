@@ -137,7 +137,7 @@ def require_target(target: str) -> None:
     raise SetupError(
         f"NVRTC {build.version} cannot compile for {target}; it knows {', '.join(f'sm_{arch}' for arch in known)}. "
         f"kt uses it, as {reason}",
-        help=f"choose one of those, or for a newer card {help}",
+        help=f"choose one of those, or for a newer GPU {help}",
     )
 
 

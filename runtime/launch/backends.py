@@ -80,35 +80,35 @@ class Cpu:
 class Gpu:
     def __init__(self, cuda: Driver, ordinal: int) -> None:
         self.driver = cuda
-        self.card = cuda.card(ordinal)
-        self.name = self.card.name
+        self.device = self.card = cuda.device(ordinal)
+        self.name = self.device.name
         self._functions: dict[object, int] = {}
         self._encode_tensor_map = functools.lru_cache(_MAX_TENSOR_MAPS)(self._encode)
-        if self.card.arch < OLDEST_ARCH:
+        if self.device.arch < OLDEST_ARCH:
             raise SetupError(
-                f"the {self.name} is sm_{self.card.arch}, but kt needs sm_{OLDEST_ARCH} or later",
+                f"the {self.name} is sm_{self.device.arch}, but kt needs sm_{OLDEST_ARCH} or later",
                 help="with KT_BACKEND=cpu, kernels run on the CPU instead",
             )
 
     def arch(self) -> int:
-        chosen = settings.arch() or self.card.arch
-        if chosen > self.card.arch:
+        chosen = settings.arch() or self.device.arch
+        if chosen > self.device.arch:
             raise SetupError(
-                f"KT_ARCH is sm_{chosen}, but the {self.name} is only sm_{self.card.arch}",
+                f"KT_ARCH is sm_{chosen}, but the {self.name} is only sm_{self.device.arch}",
                 help="unset KT_ARCH, or set KT_BACKEND=cpu, which runs the code of any architecture",
             )
         return chosen
 
     def load(self, program: Program, arch: int, opt_level: int) -> Loaded:
-        cuda, card = self.driver, self.card
-        binaries.check_resources(program, card.arch, card.shared_bytes)
-        if arch != card.arch and program.target.endswith("a"):
+        cuda, device = self.driver, self.device
+        binaries.check_resources(program, device.arch, device.shared_bytes)
+        if arch != device.arch and program.target.endswith("a"):
             raise SetupError(
                 f"with KT_ARCH=sm_{arch}, `{program.name}` uses instructions that the {self.name} lacks",
                 help="unset KT_ARCH",
             )
         nvrtc_builds.require_loadable(cuda)
-        target = program.target if arch == card.arch else f"sm_{card.arch}"
+        target = program.target if arch == device.arch else f"sm_{device.arch}"
         cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
         handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), driver_errors.label(program)
 
@@ -117,15 +117,15 @@ class Gpu:
             # first and switching on failure saves every other launch the cost of asking.
             cuda.refuse_forked_child()
             if status in driver_errors.WRONG_CONTEXT:
-                with cuda.using(card):
+                with cuda.using(device):
                     status = cuda.launch(*buffer.call)
             if status:
                 error = cuda.error(status, f"launching `{program.name}`", launching=label)
                 if status in driver_errors.WRONG_CONTEXT:
-                    error.help = f"the stream must be a live one of GPU {card.ordinal}"
+                    error.help = f"the stream must be a live one of GPU {device.ordinal}"
                 raise error
 
-        scratch = DeviceScratch(cuda, card)
+        scratch = DeviceScratch(cuda, device)
         return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, scratch, cuda.trail.append, label)
 
     def _function(self, program: Program, cubin: bytes) -> int:
@@ -133,14 +133,14 @@ class Gpu:
         cuda, symbol = self.driver, program.symbol or program.name  # the cubin of a CUDA file holds all its kernels
         key = cubin, symbol, program.shared_bytes, program.cluster, constant_memory.scopes(program)
         if key not in self._functions:
-            with cuda.using(self.card):
+            with cuda.using(self.device):
                 try:
                     function = cuda.load_function(cubin, symbol, program.shared_bytes, program.cluster)
                 except driver_errors.DriverError as error:
                     raise self._load_error(program, error) from None
 
             def write_variable(name: str, content: bytes) -> None:
-                with cuda.using(self.card):
+                with cuda.using(self.device):
                     cuda.write_variable(function, name, content)
 
             constant_memory.attach(program, write_variable)
@@ -154,13 +154,13 @@ class Gpu:
             help = "update NVIDIA's driver, or set KT_NVRTC to an NVRTC that is no newer than the driver's CUDA"
             return SetupError(f"{problem}\n{versions}", help=help)
         if error.status == driver_errors.INVALID_VALUE and program.shared_bytes:
-            limit = self.card.shared_bytes
+            limit = self.device.shared_bytes
             help = f"its {program.shared_bytes} bytes of dynamic shared memory, with any static, must fit in {limit}"
             return LaunchError(problem, help=help)
         return LaunchError(problem, help=error.help)
 
     def _encode(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
-        with self.driver.using(self.card):
+        with self.driver.using(self.device):
             return self.driver.encode_tensor_map(pointer, geometry)
 
 
@@ -174,7 +174,7 @@ def _announce_cpu(reason: str) -> None:
 
 
 def choose(ordinal: int | None) -> Cpu | Gpu:
-    """Return the back end for arrays on a card, or for a launch whose arrays name none."""
+    """Return the back end for arrays on a GPU, or for a launch whose arrays name none."""
     wanted = settings.backend()
     if wanted == "cpu":
         cpu_support.require()
@@ -187,14 +187,14 @@ def choose(ordinal: int | None) -> Cpu | Gpu:
 
 
 def gpu(ordinal: int | None) -> Gpu:
-    """Return the back end of a card, or of the current one."""
+    """Return the back end of a GPU, or of the current one."""
     cuda = driver.require()
     cuda.refuse_forked_child()
     return _gpu(cuda, cuda.current_ordinal() if ordinal is None else ordinal)
 
 
 def default_arch(ordinal: int | None = None) -> int:
-    """Return the architecture for `emit` and `compile`: KT_ARCH, or else the card's, or else sm_90."""
+    """Return the architecture for `emit` and `compile`: KT_ARCH, or else the GPU's, or else sm_90."""
     if chosen := settings.arch():
         return chosen
     if settings.backend() == "cpu" or isinstance(cuda := driver.find(), str):

@@ -34,14 +34,14 @@ class DeviceArray:
         self.nbytes: int = host.nbytes
         self._gpu, self._host = gpu, None if gpu else host
         self._pointer: int = self._upload(gpu, host) if gpu else host.ctypes.data
-        device = gpu.card.ordinal if gpu else HOST
+        device = gpu.device.ordinal if gpu else HOST
         self._geometry = make_geometry(
             self._pointer, dtype, host.shape, None, device=device, read_only=False, library=_LIBRARY
         )
 
     def _upload(self, gpu: Gpu, host: Any) -> int:
         cuda, memory = gpu.driver, ExitStack()
-        with cuda.using(gpu.card):
+        with cuda.using(gpu.device):
             pointer = memory.enter_context(cuda.memory(max(self.nbytes, 1)))
             weakref.finalize(self, _free, gpu, memory).atexit = False
             if self.nbytes:
@@ -50,15 +50,15 @@ class DeviceArray:
         return pointer
 
     def numpy(self) -> Any:
-        """Wait for all work on the card, and return a copy on the host."""
+        """Wait for all work on the GPU, and return a copy on the host."""
         import numpy
 
         if self._gpu is None:
             return numpy.array(self._host)
         host, cuda = numpy.empty(self.shape, self.dtype), self._gpu.driver
         if self.nbytes:
-            with cuda.using(self._gpu.card):
-                cuda.synchronize_card()
+            with cuda.using(self._gpu.device):
+                cuda.synchronize_device()
                 cuda.copy(host.ctypes.data, self._pointer, self.nbytes, 0)
                 cuda.synchronize(0)
         return host
@@ -82,7 +82,7 @@ class DeviceArray:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is exported only as it is; its .numpy() is a copy on the host")
         if self._gpu and stream is not None and stream not in _NO_ORDERING:
-            with self._gpu.driver.using(self._gpu.card):
+            with self._gpu.driver.using(self._gpu.device):
                 self._gpu.driver.order(first=0, then=stream)
         return dlpack.export(view(self), versioned=max_version is not None and max_version[0] >= 1)
 
@@ -95,13 +95,13 @@ class DeviceArray:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        place = f"GPU {self._gpu.card.ordinal}" if self._gpu else "the CPU"
+        place = f"GPU {self._gpu.device.ordinal}" if self._gpu else "the CPU"
         return f"<kt.DeviceArray {self.dtype}{list(self.shape)} on {place}>"
 
 
 def _free(gpu: Gpu, memory: ExitStack) -> None:
     if gpu.driver.is_own_process:
-        with gpu.driver.using(gpu.card):
+        with gpu.driver.using(gpu.device):
             memory.close()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
-from kt.runtime.cuda.driver import Card, Driver
+from kt.runtime.cuda.driver import Device, Driver
 
 
 class Scratch(Protocol):
@@ -35,23 +35,23 @@ class HostScratch:
 
 
 class DeviceScratch:
-    def __init__(self, cuda: Driver, card: Card) -> None:
-        self._cuda, self._card = cuda, card
+    def __init__(self, cuda: Driver, device: Device) -> None:
+        self._cuda, self._device = cuda, device
 
     def is_capturing(self, stream: int) -> bool:
-        with self._cuda.using(self._card):
+        with self._cuda.using(self._device):
             return self._cuda.is_capturing(stream)
 
     @contextmanager
     def lend(self, contents: bytes, stream: int) -> Iterator[int]:
         source = ctypes.create_string_buffer(contents)  # pageable, so the driver has read it when the copy returns
-        with self._cuda.using(self._card), self._memory(len(contents), stream) as pointer:
+        with self._cuda.using(self._device), self._memory(len(contents), stream) as pointer:
             self._cuda.copy(pointer, ctypes.addressof(source), len(contents), stream)
             yield pointer
 
     @contextmanager
     def _memory(self, size_bytes: int, stream: int) -> Iterator[int]:
-        if self._card.has_memory_pools:
+        if self._device.has_memory_pools:
             with self._cuda.stream_memory(size_bytes, stream) as pointer:
                 yield pointer
         else:

@@ -17,7 +17,7 @@ _HOST_RUNS = 3
 
 
 class Stopwatch:
-    """Runs one launch on copies of the arrays that it writes. The card must be current."""
+    """Runs one launch on copies of the arrays that it writes. The GPU must be current."""
 
     def __init__(
         self,
@@ -82,8 +82,8 @@ def host_samples_us(
 def l2_flusher(gpu: Gpu) -> Iterator[tuple[int, int]]:
     """Yield the address and size of memory whose clearing empties the L2 cache.
 
-    Clearing it also keeps the card busy while the host queues the launch, so the host's time is not measured.
+    Clearing it also keeps the GPU busy while the host queues the launch, so the host's time is not measured.
     """
-    size_bytes = max(4 * gpu.card.l2_bytes, 1)
+    size_bytes = max(4 * gpu.device.l2_bytes, 1)
     with gpu.driver.memory(size_bytes) as pointer:
         yield pointer, size_bytes

@@ -11,7 +11,7 @@ from support import small_integers
 
 from .kernels import Job, add, increment, matmul, scale, split
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the GPU
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 

@@ -15,7 +15,7 @@ from support import assert_equal, small_integers
 
 from .kernels import add, increment, multiply, scale
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the GPU
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 

@@ -33,7 +33,7 @@ def cache_dir(tmp_path, monkeypatch):
 
 @pytest.fixture
 def fake_gpu(monkeypatch, shared_cache):
-    """Two fake cards, and a fake CuPy whose current stream is `fake_gpu.stream.ptr`."""
+    """Two fake GPUs, and a fake CuPy whose current stream is `fake_gpu.stream.ptr`."""
     fake = FakeCuda(pytest.importorskip("cuda.bindings.driver"), shared_cache)
     found, real_cubin = driver.Driver(fake), binaries.cubin
 
@@ -43,7 +43,7 @@ def fake_gpu(monkeypatch, shared_cache):
         return output
 
     fake.stream = SimpleNamespace(ptr=0)
-    cupy = SimpleNamespace(ndarray=CupyArray, cuda=SimpleNamespace(get_current_stream=lambda card: fake.stream))
+    cupy = SimpleNamespace(ndarray=CupyArray, cuda=SimpleNamespace(get_current_stream=lambda device: fake.stream))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(driver, "find", lambda: found)
     monkeypatch.setattr(binaries, "cubin", cubin)

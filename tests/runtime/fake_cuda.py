@@ -1,4 +1,4 @@
-"""A stand-in for `cuda.bindings.driver` with two cards. Its memory is the host's, and its kernels run on the CPU."""
+"""A stand-in for `cuda.bindings.driver` with two GPUs. Its memory is the host's, and its kernels run on the CPU."""
 
 import ctypes
 import functools
@@ -49,7 +49,7 @@ class FakeCuda:
         self.has_memory_pools = True
         self.programs = {}  # by cubin
         self.allocations = {}
-        self.card_of_pointer = {}
+        self.device_of_pointer = {}
         self.launches = []
         self.waits = []  # (the stream that waits, the stream that it waits for)
         self.calls = Counter()
@@ -113,7 +113,7 @@ class FakeCuda:
         return OK, self.contexts.pop()
 
     def cuPointerGetAttribute(self, code, pointer):
-        return (OK, self.card_of_pointer[pointer]) if pointer in self.card_of_pointer else (1, None)
+        return (OK, self.device_of_pointer[pointer]) if pointer in self.device_of_pointer else (1, None)
 
     def cuModuleLoadData(self, cubin):
         self.calls["load"] += 1
@@ -230,19 +230,19 @@ class FakeCuda:
         self._event_times.pop(event, None)
         return (OK,)
 
-    def interface_array(self, host, *, card=0, **entries):
+    def interface_array(self, host, *, device=0, **entries):
         """Return an object that offers a NumPy array's memory through `__cuda_array_interface__` alone."""
-        self.card_of_pointer[host.ctypes.data] = card
+        self.device_of_pointer[host.ctypes.data] = device
         return SimpleNamespace(host=host, __cuda_array_interface__={**host.__array_interface__, **entries})
 
 
 class CupyArray:
     """As much of `cupy.ndarray` as kt reads, over a NumPy array's memory."""
 
-    def __init__(self, host, card=0):
+    def __init__(self, host, device=0):
         self.host, self.dtype, self.shape, self.strides = host, host.dtype, host.shape, host.strides
-        self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=card)
+        self.data = SimpleNamespace(ptr=host.ctypes.data, device_id=device)
 
 
-def vectors(card=0):
-    return CupyArray(np.arange(64, dtype=np.float32), card), CupyArray(np.zeros(64, np.float32), card)
+def vectors(device=0):
+    return CupyArray(np.arange(64, dtype=np.float32), device), CupyArray(np.zeros(64, np.float32), device)

@@ -1,4 +1,4 @@
-// A libcuda.so.1 for the CUDA version VERSION, with one sm_80 card. Like a real driver, it hands out no function in a
+// A libcuda.so.1 for the CUDA version VERSION, with one sm_80 GPU. Like a real driver, it hands out no function in a
 // form that is newer than itself. It runs no kernel, and says on the standard output when it is initialised.
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-"""A compiler that refuses a kernel or never ends, and a kernel that needs more than a card has."""
+"""A compiler that refuses a kernel or never ends, and a kernel that needs more than a GPU has."""
 
 import dataclasses
 import os
@@ -76,14 +76,14 @@ def test_a_launch_cites_the_line_that_its_back_end_rejects(alter):
     ("fields", "message"),
     [({"block": (2048, 1, 1)}, "2048 threads.*1024"), ({"shared_bytes": 300_000}, r"300000 bytes.* has \d+")],
 )
-def test_a_kernel_that_no_card_can_launch_is_cited(alter, fields, message):
+def test_a_kernel_that_no_gpu_can_launch_is_cited(alter, fields, message):
     alter(lambda program: fields)
     for attempt in (lambda: plain.compile(X), lambda: fresh(plain)[1](vector())):
         with refused(match=message):
             attempt()
 
 
-def test_a_cluster_on_an_older_card_cites_the_decorator():
+def test_a_cluster_on_an_older_gpu_cites_the_decorator():
     @kt.transpile(block=32, cluster=2)  # <-
     def paired(x): ...
 

@@ -1,4 +1,4 @@
-"""On a fake GPU: a cache that is shipped, arrays that stay on the card, and `kt.bench`."""
+"""On a fake GPU: a cache that is shipped, arrays that stay on the GPU, and `kt.bench`."""
 
 import gc
 import logging
@@ -71,14 +71,14 @@ def test_a_device_array_is_copied_once_each_way_and_freed(fake_gpu):
         kt.to_device([1], device=2)
 
 
-def test_bench_reports_the_cards_own_clock(fake_gpu):
+def test_bench_reports_the_gpus_own_clock(fake_gpu):
     x = np.ones(1000, np.float32)
     timing = kt.bench(fresh(), None, (x, x.copy()), flops=2e9)
     assert (timing.median_us, timing.gb_per_s, timing.tflop_per_s) == (1000, 0.008, 2)
     assert str(timing).startswith("scale on the Fake GPU: 1000.0 µs") and str(timing).endswith("2 TFLOP/s")
 
 
-def test_doctor_lists_the_cards(fake_gpu, capsys):
+def test_doctor_lists_the_gpus(fake_gpu, capsys):
     assert cli.main(["doctor"]) == 0
     printed = capsys.readouterr().out
     assert "1: Fake GPU, sm_90" in printed and "ran on the Fake GPU" in printed

@@ -124,7 +124,7 @@ def test_a_function_that_the_driver_lacks_asks_for_a_newer_one(fake_gpu):
 @pytest.mark.parametrize(
     ("arch", "message"), [(70, "sm_70.*sm_75.*KT_BACKEND=cpu"), (990, r"NVRTC 1\d\.\d+.*sm_990.*(upgrade|KT_NVRTC=)")]
 )
-def test_a_card_that_nvrtc_cannot_serve_gets_both_versions_and_the_fix(fake_gpu, arch, message):
+def test_a_gpu_that_nvrtc_cannot_serve_gets_both_versions_and_the_fix(fake_gpu, arch, message):
     fake_gpu.arch = arch
     with pytest.raises(kt.SetupError, match=f"(?s){message}"):
         launch_shift()

@@ -25,7 +25,7 @@ def test_a_bad_architecture_is_refused(spelling):
         scale.emit(X, X, 2.0, arch=spelling)
 
 
-def test_the_default_architecture_is_kt_arch_or_else_the_cards(fake_gpu, transpiled, monkeypatch):
+def test_the_default_architecture_is_kt_arch_or_else_the_gpus(fake_gpu, transpiled, monkeypatch):
     fake_gpu.arch = 86
     scale.emit(X, X, 2.0)
     monkeypatch.setenv("KT_BACKEND", "cpu")

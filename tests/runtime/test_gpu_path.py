@@ -31,11 +31,11 @@ def test_a_launch_follows_the_current_stream_unless_given_one(fake_gpu):
     np.testing.assert_array_equal(out.host, 2 * x.host)
 
 
-def test_a_launch_runs_on_its_arrays_card_and_restores_the_callers(fake_gpu):
+def test_a_launch_runs_on_its_arrays_gpu_and_restores_the_callers(fake_gpu):
     kernel = fresh(scale)
     fake_gpu.cuCtxSetCurrent(FIRST_CONTEXT)
-    for card in (1, 0, 1):
-        kernel[1](*vectors(card), 2.0)
+    for device in (1, 0, 1):
+        kernel[1](*vectors(device), 2.0)
         assert fake_gpu.contexts == [FIRST_CONTEXT]
     assert [launch.context - FIRST_CONTEXT for launch in fake_gpu.launches] == [1, 0, 1]
     with pytest.raises(kt.LaunchError, match="`out`.*GPU 1, but `x` is on GPU 0"):
@@ -99,7 +99,7 @@ def test_a_launch_with_no_array_and_no_stream_waits_for_its_prints(fake_gpu):
     assert fake_gpu.calls["synchronize"] == 3
 
 
-def test_a_lower_kt_arch_is_built_for_the_real_card(fake_gpu, transpiled, monkeypatch):
+def test_a_lower_kt_arch_is_built_for_the_real_gpu(fake_gpu, transpiled, monkeypatch):
     kernel = fresh(scale)
     kernel[1](*vectors(), 2.0)
     monkeypatch.setenv("KT_ARCH", "sm80")
@@ -121,7 +121,7 @@ def test_a_cluster_is_used_only_when_it_divides_the_grid(fake_gpu, handwritten):
     assert [launch.cluster for launch in fake_gpu.launches] == [2, 2, 1, 1, 2, 2]
 
 
-def test_shared_memory_is_opted_into_up_to_the_cards_limit(fake_gpu, handwritten):
+def test_shared_memory_is_opted_into_up_to_the_gpus_limit(fake_gpu, handwritten):
     handwritten(idle, NOTHING, [], shared_bytes=232448, block=(8, 4, 2))[1, 2, 3](vectors()[0])
     (launch,) = fake_gpu.launches
     assert (launch.grid, launch.block, launch.shared_bytes) == ((1, 2, 3), (8, 4, 2), 232448)

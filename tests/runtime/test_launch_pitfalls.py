@@ -156,7 +156,7 @@ def convert(x, out):
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
-def test_the_oldest_card_has_dtypes_that_its_hardware_lacks(fake_gpu, dtype):
+def test_the_oldest_gpu_has_dtypes_that_its_hardware_lacks(fake_gpu, dtype):
     fake_gpu.arch = 75
     x, out = sample(64), np.zeros(64, dtype)
     convert[1](x, out)

@@ -175,7 +175,7 @@ def test_a_library_beside_the_builtins_of_another_release_is_refused(tmp_path, m
 
 
 @needs_nvrtc
-def test_cpp_for_a_card_that_nvrtc_lacks_is_not_blamed():
+def test_cpp_for_a_gpu_that_nvrtc_lacks_is_not_blamed():
     with pytest.raises(kt.SetupError, match="cannot compile for compute_99; it knows sm_75, "):
         nvrtc.compile_source("", "k.cu", {}, nvrtc.flags("compute_99"))
 

@@ -1,4 +1,4 @@
-"""Drivers that lack something: the real bindings on a stub of an old `libcuda.so.1`, and cards with no memory pools."""
+"""Drivers that lack something: the real bindings on a stub of an old `libcuda.so.1`, and GPUs with no memory pools."""
 
 import re
 import shutil
@@ -34,8 +34,8 @@ class Spy:
         return getattr(api, name)
 
 cuda = driver.Driver(Spy())
-card = cuda.card(cuda.current_ordinal())
-with cuda.using(card._replace(context=0x2000)), cuda.memory(64) as pointer, cuda.stream_memory(64, 0) as other:
+device = cuda.device(cuda.current_ordinal())
+with cuda.using(device._replace(context=0x2000)), cuda.memory(64) as pointer, cuda.stream_memory(64, 0) as other:
     cuda.write_variable(cuda.load_function(b"cubin", "fill", 1024, 16), "variable", b"1234")
     cuda.encode_tensor_map(pointer, driver.TensorMapGeometry(4, (16,), (), (16,), 0))
     cuda.copy(pointer, other, 64, 0)
@@ -44,7 +44,7 @@ with cuda.using(card._replace(context=0x2000)), cuda.memory(64) as pointer, cuda
     cuda.synchronize(0)
     assert cuda.ordinal_of(pointer) == 0 and not cuda.is_capturing(0) and cuda.launch(None, None, None, None) == 0
     assert cuda.elapsed_us(1, 2) == 1500 and "as planted" in str(cuda.error(1, "a call"))
-cuda._call("cuCtxSetCurrent", card.context)
+cuda._call("cuCtxSetCurrent", device.context)
 print(*called)
 """
 
@@ -89,7 +89,7 @@ def test_a_launch_takes_the_nvrtc_that_suits_the_driver(on_driver, version):
 
 @needs_nvrtc
 @pytest.mark.parametrize("version", [R535, R580])
-def test_compiling_for_a_named_card_leaves_cuda_uninitialised(on_driver, version, cache_dir):
+def test_compiling_for_a_named_gpu_leaves_cuda_uninitialised(on_driver, version, cache_dir):
     script = """
 fill.compile(x, arch="sm_80")
 os.environ["KT_BACKEND"] = "cpu"

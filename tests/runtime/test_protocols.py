@@ -67,9 +67,9 @@ class TestDlpack:
         assert x.streams == ["none given"] and fake_gpu.calls["copy"] == 3
         np.testing.assert_array_equal(out.host, 2 * x.host)
 
-    def test_managed_memory_runs_on_the_card_that_it_belongs_to(self, fake_gpu):
+    def test_managed_memory_runs_on_the_gpu_that_it_belongs_to(self, fake_gpu):
         x, out = Producer(floats(), (MANAGED, 0)), vectors(1)[1]
-        fake_gpu.card_of_pointer[x.host.ctypes.data] = 1
+        fake_gpu.device_of_pointer[x.host.ctypes.data] = 1
         scale[1](x, out, 2.0)
         assert fake_gpu.launches[-1].context == FIRST_CONTEXT + 1
         np.testing.assert_array_equal(out.host, 2 * x.host)
@@ -177,7 +177,7 @@ class TestArrayInterface:
     def test_each_version_with_strides_or_none(self, fake_gpu, version):
         for x in (floats(), floats(128)[::-2]):
             out = vectors(1)[1]
-            scale[1](fake_gpu.interface_array(x, card=1, version=version), out, 2.0)
+            scale[1](fake_gpu.interface_array(x, device=1, version=version), out, 2.0)
             np.testing.assert_array_equal(out.host, 2 * x)
 
     @pytest.mark.parametrize("pointer", [0, None])

@@ -89,7 +89,7 @@ def test_a_launch_from_a_foreign_context_switches_and_restores(torch):
     assert (out == 3).all()
 
 
-def test_arrays_on_the_second_card(torch):
+def test_arrays_on_the_second_gpu(torch):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     x, out = pair(torch, "cuda:1")

@@ -24,7 +24,7 @@ def tuned(space=None, **options):
 
 
 @pytest.fixture
-def card(fake_gpu, cache_dir):
+def gpu(fake_gpu, cache_dir):
     """A fake GPU on which grids of four blocks are the fastest."""
     fake_gpu.duration_ms = lambda launch: 5 + abs(launch.grid[0] - 4)
     return fake_gpu
@@ -35,26 +35,26 @@ def zeros(length=256):
 
 
 @pytest.mark.parametrize("wrap", [CupyArray, lambda host: host])
-def test_the_fastest_wins_and_trials_leave_no_trace(card, wrap):
+def test_the_fastest_wins_and_trials_leave_no_trace(gpu, wrap):
     kernel, host = tuned(), np.zeros(256, np.float32)
     kernel[grid](wrap(host))
-    assert (host == 1).all() and card.launches[-1].grid == (4, 1, 1)
+    assert (host == 1).all() and gpu.launches[-1].grid == (4, 1, 1)
     assert kernel.tune(grid, wrap(host)) == {"TILE": 64} and (host == 1).all()
-    launches = len(card.launches)
+    launches = len(gpu.launches)
     kernel[grid](wrap(host))
     kernel.bind(grid, wrap(host))()
     kt.launch(None, grid, kernel, (wrap(host),))
-    assert (host == 4).all() and len(card.launches) == launches + 3
+    assert (host == 4).all() and len(gpu.launches) == launches + 3
 
 
-def test_a_winner_is_kept_on_disk_for_extents_that_round_alike(card):
+def test_a_winner_is_kept_on_disk_for_extents_that_round_alike(gpu):
     assert tuned().tune(grid, zeros(256)) == {"TILE": 64}
-    card.launches.clear()
-    assert tuned().tune(grid, zeros(132)) == {"TILE": 64} and not card.launches
-    assert tuned().tune(grid, zeros(512)) == {"TILE": 128} and card.launches
+    gpu.launches.clear()
+    assert tuned().tune(grid, zeros(132)) == {"TILE": 64} and not gpu.launches
+    assert tuned().tune(grid, zeros(512)) == {"TILE": 128} and gpu.launches
 
 
-def test_key_replaces_the_extents_and_prune_drops_candidates(card):
+def test_key_replaces_the_extents_and_prune_drops_candidates(gpu):
     kernel = tuned(key=lambda p: p.x.shape[0] > 1000)
     assert kernel.tune(grid, zeros(256)) == kernel.tune(grid, zeros(512)) == {"TILE": 64}
     assert tuned(prune=lambda p: p.TILE * 4 == p.x.shape[0]).tune(grid, zeros()) == {"TILE": 128}
@@ -62,7 +62,7 @@ def test_key_replaces_the_extents_and_prune_drops_candidates(card):
         tuned(prune=lambda p: True).tune(grid, zeros())
 
 
-def test_a_given_constant_is_fixed_and_hints_are_tuned(card, transpiled):
+def test_a_given_constant_is_fixed_and_hints_are_tuned(gpu, transpiled):
     kernel = tuned([{"TILE": 32, "occupancy": 1}, {"TILE": 64, "occupancy": 2}])
     assert kernel.tune(grid, zeros(), TILE=128)["TILE"] == 128
     assert {(signature.arguments[1].value, options.occupancy) for signature, options in transpiled} == {
@@ -71,24 +71,24 @@ def test_a_given_constant_is_fixed_and_hints_are_tuned(card, transpiled):
     }
 
 
-def test_a_candidate_that_cannot_compile_is_skipped_with_the_reason(card, capsys):
+def test_a_candidate_that_cannot_compile_is_skipped_with_the_reason(gpu, capsys):
     assert tuned({"TILE": [-8, 32, 128]}).tune(grid, zeros()) == {"TILE": 128}
     assert "skipped {'TILE': -8}" in capsys.readouterr().err
     with pytest.raises(kt.Error, match="(?s)none of the 2.*-8.*-16"):
         tuned({"TILE": [-8, -16]}).tune(grid, zeros())
 
 
-def test_under_capture_the_first_candidate_runs_and_tuning_waits(card):
+def test_under_capture_the_first_candidate_runs_and_tuning_waits(gpu):
     kernel = tuned()
-    card.capturing = True
+    gpu.capturing = True
     kernel[grid](zeros())
-    assert [launch.grid[0] for launch in card.launches] == [8]
-    card.capturing = False
+    assert [launch.grid[0] for launch in gpu.launches] == [8]
+    gpu.capturing = False
     kernel[grid](zeros())
-    assert card.launches[-1].grid[0] == 4
+    assert gpu.launches[-1].grid[0] == 4
 
 
-def test_emit_and_the_cpu_use_the_stored_winner_or_else_the_first(card, monkeypatch):
+def test_emit_and_the_cpu_use_the_stored_winner_or_else_the_first(gpu, monkeypatch):
     x = np.zeros(256, np.float32)
     assert tuned().emit(x) == increment.emit(x, 32)
     tuned().tune(grid, zeros())
@@ -116,7 +116,7 @@ def search(x, space, **options):
     return kt.tune.exhaustive_search(space, None, lambda t: (256 // t,), increment, lambda t: (x, t), **options)
 
 
-def test_exhaustive_search_reports_every_configuration(card, capsys):
+def test_exhaustive_search_reports_every_configuration(gpu, capsys):
     x = zeros()
     result = search(x, [32, -8, 64, 128], single_run_timeout_sec=0.008)
     assert [(m.config, m.mean_us, m.error_margin_us) for m in result.successes] == [(64, 5000, 0), (128, 7000, 0)]

@@ -1,9 +1,9 @@
-"""Take a call apart into the values that a framework traces and a skeleton that holds the rest, and put it together.
+"""Take a call apart into the values that a framework traces and a tree spec that holds the rest, and put it together.
 
-    take_apart((x, (y, "gelu")), is_tensor, found)
+    flatten_tree((x, (y, "gelu")), is_tensor, found)
     -> ("items", tuple, (("hole", 0), ("items", tuple, (("hole", 1), ("value", "gelu"))))), and found == [x, y]
 
-PyTorch's Dynamo traces `flatten_tree`, so it keeps to the plainest Python, and a skeleton holds only what Dynamo takes
+PyTorch's Dynamo traces `flatten_tree`, so it keeps to the plainest Python, and a tree spec holds only what Dynamo takes
 for a constant.
 """
 
@@ -22,7 +22,7 @@ TreeSpec = tuple[Any, ...]
 
 
 def flatten_tree(value: Any, is_traced: Callable[[Any], bool], found: list[Any]) -> TreeSpec:
-    """Return the skeleton of a value, and add what its holes stand for to `found`."""
+    """Return the tree spec of a value, and add what its holes stand for to `found`."""
     if is_traced(value):
         found.append(value)
         return "hole", len(found) - 1
@@ -46,16 +46,16 @@ def _each(values: Sequence[Any], is_traced: Callable[[Any], bool], found: list[A
     return tuple([flatten_tree(value, is_traced, found) for value in values])
 
 
-def unflatten_tree(skeleton: TreeSpec, values: Sequence[Any]) -> Any:
+def unflatten_tree(spec: TreeSpec, values: Sequence[Any]) -> Any:
     """Return what was taken apart, with these values in its holes."""
-    form, content = skeleton[:2]
+    form, content = spec[:2]
     if form == "hole":
         return values[content]
     if form == "value":
         return content
     if form == "dtype":
         return BY_NAME[content]
-    parts = [unflatten_tree(part, values) for part in skeleton[2]]
+    parts = [unflatten_tree(part, values) for part in spec[2]]
     if form == "items":
         return content(parts)
     if form == "partition":

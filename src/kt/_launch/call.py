@@ -44,25 +44,25 @@ class Call:
         self.must_wait = on_gpu and not self.views and stream is None
 
     def _ordinal(self) -> int | None:
-        """Return the card that the arrays are on, or None if they name none. Refuse arrays that are apart."""
+        """Return the GPU that the arrays are on, or None if they name none. Refuse arrays that are apart."""
         error, names = self.parameters.error, self.parameters.names
-        on_cards = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
-        first = next(iter(on_cards), None)
+        on_gpus = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
+        first = next(iter(on_gpus), None)
         for index, view in self.views.items():
             device = view.geometry.device
             if isinstance(self.arguments[index], recognize.ArrayLike):
                 raise error(index, "is an ArrayLike, which has no memory", "it serves only `emit` and `compile`")
             if first is None or view.geometry.library is recognize.NUMPY:
                 continue
-            if device == HOST or 0 <= device != on_cards[first]:
+            if device == HOST or 0 <= device != on_gpus[first]:
                 place = "the host" if device == HOST else f"GPU {device}"
-                problem = f"is on {place}, but `{names[first]}` is on GPU {on_cards[first]}"
+                problem = f"is on {place}, but `{names[first]}` is on GPU {on_gpus[first]}"
                 raise error(index, problem, "move the arrays to one device")
         if first is None:
             return None
         if settings.backend() == "cpu":
             raise error(first, "is on a GPU, but KT_BACKEND is cpu", "pass host arrays, or unset KT_BACKEND")
-        return on_cards[first]
+        return on_gpus[first]
 
     @property
     def key(self) -> object:
@@ -98,8 +98,8 @@ class Call:
 
     @contextmanager
     def ordered(self, gpu: Gpu) -> Iterator[None]:
-        """Make the card current, and put work after what the arrays' other streams hold and before what they get."""
-        with gpu.driver.using(gpu.card):
+        """Make the GPU current, and put work after what the arrays' other streams hold and before what they get."""
+        with gpu.driver.using(gpu.device):
             # A graph cannot depend on work outside it, and asking it to would spoil the capture.
             others = () if self.other_streams and gpu.driver.is_capturing(self.stream) else self.other_streams
             for other in others:

@@ -46,8 +46,8 @@ class Dispatcher:
         self._parameters, self._hints, self._install, self._trace = parameters, hints, install, trace
         self._variants = Variants(function, parameters.kernel_name, hints)
         self._plans: dict[object, LaunchPlan] = {}
-        patience = itertools.cycle(range(_RESPECIALIZE_EVERY - 1, -1, -1))
-        self._quick = fast_path.LaunchTable(parameters, hints.block, self._launch_slowly, patience)
+        countdown = itertools.cycle(range(_RESPECIALIZE_EVERY - 1, -1, -1))
+        self._quick = fast_path.LaunchTable(parameters, hints.block, self._launch_slowly, countdown)
         self.general = self._quick.general
         _dispatchers.add(self)
 
@@ -116,7 +116,7 @@ class Dispatcher:
             return
         call = Call(self._parameters, arguments, stream)
         alias_variant, extents = self.prepare(grid, call)
-        # With no array on a card, the card is whichever is current, which no guard reads.
+        # With no array on a GPU, the GPU is whichever is current, which no guard reads.
         settled = isinstance(call.backend, Cpu) or any(view.geometry.device >= 0 for view in call.views.values())
         if settled and call.is_plain and 0 not in extents:
             fused = self._quick.fused(call, alias_variant)

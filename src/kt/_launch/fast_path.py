@@ -50,7 +50,7 @@ _LOOK_UP = """\
         except Exception:
             continue
         for _, run in runs:
-            if next(patience) and run(grid, {stream}, seen[1], {arguments}):
+            if next(countdown) and run(grid, {stream}, seen[1], {arguments}):
                 return
     launch_slowly(grid, {stream}, ({arguments}))
 """
@@ -69,11 +69,11 @@ class LaunchTable:
         parameters: Parameters,
         block: object,
         launch_slowly: Callable[[Any, int | None, Sequence[Any]], None],
-        patience: Iterator[int],
+        countdown: Iterator[int],
         *,
         calls_grid: bool = True,
     ) -> None:
-        """A launch that no quick one takes, or for which `patience` yields a zero, goes to `launch_slowly`."""
+        """A launch that no quick one takes, or for which `countdown` yields a zero, goes to `launch_slowly`."""
         self._known: dict[object, tuple[tuple[object, QuickLaunch], ...]] = {}
         self._readers: list[Callable[..., object]] = []
         self._names = [f"argument{index}" for index in range(len(parameters))]
@@ -93,7 +93,9 @@ class LaunchTable:
             )
             for stream in ("", "stream,")
         ]
-        builder = GuardBuilder(readers=self._readers, known=self._known, patience=patience, launch_slowly=launch_slowly)
+        builder = GuardBuilder(
+            readers=self._readers, known=self._known, countdown=countdown, launch_slowly=launch_slowly
+        )
         bodies = [_LOOK_UP.format(stream=stream, arguments=self._arguments) for stream in ("None", "stream")]
         self.general = self._define(builder, bodies)
 

@@ -21,7 +21,7 @@ from kt.runtime.launch.launcher import Launcher
 
 _Item = TypeVar("_Item")
 
-_ROUNDS = 3  # candidates take turns, so that a card that heats up slows them all alike
+_ROUNDS = 3  # candidates take turns, so that a GPU that heats up slows them all alike
 _ROUND_US = 10_000
 _SAMPLES_A_ROUND = range(2, 21)
 _MAX_FAILURES_SHOWN = 8
@@ -55,7 +55,7 @@ class Trial:
 def can_time(call: Call) -> bool:
     if not isinstance(gpu := call.backend, Gpu):
         return False
-    with gpu.driver.using(gpu.card):
+    with gpu.driver.using(gpu.device):
         return not gpu.driver.is_capturing(call.stream)
 
 
@@ -80,7 +80,7 @@ def time_all(
     if not ready or not isinstance(gpu := ready[0].call.backend, Gpu):
         return
     with ExitStack() as stack:
-        stack.enter_context(gpu.driver.using(gpu.card))
+        stack.enter_context(gpu.driver.using(gpu.device))
         flush = stack.enter_context(timing.l2_flusher(gpu)) if flush_l2 else None
         counts: dict[int, int] = {}
         for trial in stack.enter_context(_progress(ready * _ROUNDS, f"timing {title}", quiet)):

@@ -19,14 +19,14 @@ from kt.runtime import settings
 from kt.runtime.cache import store
 from kt.runtime.launch.backends import Gpu
 
-_ANY_CARD = ""
+_ANY_GPU = ""
 _PATIENCE_SECONDS = 600  # with another process's race
 
 
 def untimed(space: Space, given: Sequence[Any], arch: int) -> Candidate:
-    """Return the winner on any card of an architecture, or else the first candidate."""
+    """Return the winner on any GPU of an architecture, or else the first candidate."""
     candidates = space.applicable(given)
-    stored = _stored(space.problem(given, arch), _ANY_CARD, candidates)
+    stored = _stored(space.problem(given, arch), _ANY_GPU, candidates)
     return next(iter(candidates.values())) if stored is None else stored
 
 
@@ -40,10 +40,10 @@ def choose(space: Space, grid: GridLike, stream: int | None, given: Sequence[Any
 
     call = trial(next(iter(candidates.values()))).call
     arch, on_gpu = call.backend.arch(), isinstance(call.backend, Gpu)
-    problem, card = space.problem(given, arch), call.backend.name if on_gpu else _ANY_CARD
+    problem, gpu_name = space.problem(given, arch), call.backend.name if on_gpu else _ANY_GPU
 
     def stored() -> Trial | None:
-        candidate = _stored(problem, card, candidates)
+        candidate = _stored(problem, gpu_name, candidates)
         return found if candidate is not None and (found := trial(candidate)).compile() else None
 
     if winner := stored():
@@ -52,20 +52,20 @@ def choose(space: Space, grid: GridLike, stream: int | None, given: Sequence[Any
         return _first_that_compiles([trial(untimed(space, given, arch))], title), True
     if len(candidates) == 1 or not measure.can_time(call):
         return _first_that_compiles(map(trial, candidates.values()), title), len(candidates) == 1 or not on_gpu
-    with store.lock("winner", store.digest(problem, card), _PATIENCE_SECONDS):
+    with store.lock("winner", store.digest(problem, gpu_name), _PATIENCE_SECONDS):
         if winner := stored():
             return winner, True
-        store.announce(f"tuning {title} on the {card}")
+        store.announce(f"tuning {title} on the {gpu_name}")
         trials = {position: trial(candidate) for position, candidate in candidates.items()}
         position = _race(trials, title)
         if any(trials[position].samples_us):  # an empty grid takes no time under any candidate, and so decides nothing
-            for name in (card, _ANY_CARD):
+            for name in (gpu_name, _ANY_GPU):
                 store.put("winner", store.digest(problem, name), str(position).encode())
         return trials[position], True
 
 
-def _stored(problem: str, card: str, candidates: Mapping[int, Candidate]) -> Candidate | None:
-    return store.get("winner", store.digest(problem, card), lambda content: candidates[int(content)])
+def _stored(problem: str, gpu_name: str, candidates: Mapping[int, Candidate]) -> Candidate | None:
+    return store.get("winner", store.digest(problem, gpu_name), lambda content: candidates[int(content)])
 
 
 def _first_that_compiles(trials: Iterable[Trial], title: str) -> Trial:

@@ -86,7 +86,7 @@ class Space:
         return dict(found.values())
 
     def problem(self, given: Sequence[Any], arch: int) -> str:
-        """Return a key that is equal, in every process, for the calls that share a winner on one card."""
+        """Return a key that is equal, in every process, for the calls that share a winner on one GPU."""
         signature, geometries = inspect_call(self._parameters, [None if value is OPEN else value for value in given])
         if self._key:
             named = zip(self._parameters.names, given, strict=True)

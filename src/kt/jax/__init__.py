@@ -75,7 +75,7 @@ def cutile_call(
         )
     arrays: list[Any] = []
     kinds = jax.Array, numpy.ndarray, OutputPlaceholder, InputOutput
-    skeleton = flatten_tree(tuple(args), lambda value: isinstance(value, kinds), arrays)
+    spec = flatten_tree(tuple(args), lambda value: isinstance(value, kinds), arrays)
 
     given = {i: _array_of(jax, a) for i, a in enumerate(arrays) if not isinstance(a, OutputPlaceholder)}
     examples = [
@@ -84,17 +84,17 @@ def cutile_call(
     ]
     declared = [index for index, array in enumerate(arrays) if isinstance(array, OutputPlaceholder | InputOutput)]
     snapshot = Snapshot.of(kernel)
-    kinds_of_leaves = _check(snapshot, unflatten_tree(skeleton, examples), {id(examples[index]) for index in declared})
+    kinds_of_leaves = _check(snapshot, unflatten_tree(spec, examples), {id(examples[index]) for index in declared})
     shapes = [jax.ShapeDtypeStruct(each.shape, _dtype_in(jax, each.dtype)) for each in examples]
-    grids = _grids_of(kernel, kernel._grid if grid is None else grid, unflatten_tree(skeleton, shapes))
+    grids = _grids_of(kernel, kernel._grid if grid is None else grid, unflatten_tree(spec, shapes))
 
     inputs = list(given)
     places = [len(inputs) + declared.index(i) if i in declared else inputs.index(i) for i in range(len(arrays))]
     launch = _primitive.Launch(
         snapshot.kernel,
         grids,
-        (constant_key(skeleton), kinds_of_leaves),
-        skeleton,
+        (constant_key(spec), kinds_of_leaves),
+        spec,
         tuple(places),
         tuple((shapes[index].shape, shapes[index].dtype) for index in declared),
         tuple((inputs.index(index), declared.index(index)) for index in declared if index in given),

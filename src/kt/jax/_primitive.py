@@ -28,7 +28,7 @@ class Launch:
     kernel: Kernel
     grids: tuple[Any, ...]  # for each candidate of the kernel, or one for all
     key: object
-    skeleton: TreeSpec = field(compare=False)
+    spec: TreeSpec = field(compare=False)
     places: tuple[int, ...]  # of each hole's buffer, among the inputs and then the outputs
     outputs: tuple[tuple[tuple[int, ...], Any], ...]  # the shape and the dtype of each
     aliases: tuple[tuple[int, int], ...]  # each input that is updated, with its output
@@ -36,7 +36,7 @@ class Launch:
 
     def __call__(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         buffers = [*inputs, *outputs]
-        arguments = unflatten_tree(self.skeleton, [buffers[place] for place in self.places])
+        arguments = unflatten_tree(self.spec, [buffers[place] for place in self.places])
         stream = context.stream if outputs[0].__dlpack_device__()[0] == _GPU_DEVICE_TYPE else None
         grid = grids.row_of(self.grids, self.kernel._settings, self.kernel._parameters.names[: len(arguments)])
         self.kernel._launch(grid, stream, *arguments)

@@ -2,8 +2,8 @@
 
 | Argument | Holds |
 |---|---|
-| `recipe` | The name under which the kernel and the skeleton of its call are filed |
-| `places` | For each hole of the skeleton, a position among the items of the next six lists |
+| `recipe` | The name under which the kernel and the tree spec of its call are filed |
+| `places` | For each hole of the tree spec, a position among the items of the next six lists |
 | `read`, `written` | The tensors. In place of a written view stands its carrier |
 | `views` | Where views lie in their carriers, as `_overlap` describes |
 | `integers`, `floats` | The numbers |
@@ -58,10 +58,10 @@ def _launch(
             f"this graph launches `{_kernel_name(recipe)}`, but was traced in another process",
             help="trace it again here; to ship a graph, wrap its launches in kt.torch.op",
         )
-    kernel, skeleton = recipes[recipe]
+    kernel, spec = recipes[recipe]
     with torch.no_grad():  # `_launch_under_autograd` leaves the node
         given = [*_overlap.restored(read, written, views), *integers, *floats, *(each.item() for each in varying)]
-        form, grid, arguments, keywords = unflatten_tree(skeleton, [given[place] for place in places])
+        form, grid, arguments, keywords = unflatten_tree(spec, [given[place] for place in places])
         if form == "declared":
             launch = kernel.__call__
         elif form == "over":

@@ -2,7 +2,7 @@
 
 | Step | Sees | Does |
 |---|---|---|
-| `trace` | Dynamo's variables, or a tracer's tensors | takes the call apart, and files its skeleton as a recipe |
+| `trace` | Dynamo's variables, or a tracer's tensors | takes the call apart, and files its tree spec as a recipe |
 | `_record` | tensors and symbolic numbers | compiles to learn which tensors are written, and calls the operator |
 | `kt::launch` | real tensors, when the graph runs | puts the call together, and launches |
 
@@ -72,18 +72,18 @@ def _settings(token: str) -> tuple[Any, ...]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _file(token: str, skeleton: TreeSpec) -> str:
+def _file(token: str, spec: TreeSpec) -> str:
     kernel = KERNELS[token]
     # A graph may be saved, and must not find some other launch under this name in the process that loads it.
-    content = store.digest(source.text_of(kernel._pyfunc) or "", repr(kernel._hints), repr(skeleton))[:12]
+    content = store.digest(source.text_of(kernel._pyfunc) or "", repr(kernel._hints), repr(spec))[:12]
     try:
-        name = _recipe_names.setdefault((token, constant_key(skeleton)), f"{token}.{len(_recipe_names)}.{content}")
+        name = _recipe_names.setdefault((token, constant_key(spec)), f"{token}.{len(_recipe_names)}.{content}")
     except TypeError as error:
         raise LaunchError(
             f"an argument of `{kernel.__name__}` cannot be part of a PyTorch graph: {error}",
             help="pass every array as a tensor",
         ) from None
-    recipes[name] = kernel, skeleton
+    recipes[name] = kernel, spec
     return name
 
 
@@ -94,15 +94,15 @@ def _new_site() -> int:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _record(recipe: str, site: int, *values: Any) -> None:
-    kernel, skeleton = recipes[recipe]
+    kernel, spec = recipes[recipe]
     if torch.jit.is_tracing():  # its graphs drop an operator that has no result
         raise LaunchError(
             f"torch.jit.trace cannot record the launch of `{kernel.__name__}`",
             help="launch inside kt.torch.op or a torch.autograd.Function, or trace with torch.export",
         )
-    _specialise_constants(kernel, skeleton, values)
+    _specialise_constants(kernel, spec, values)
     examples = [_example(value) for value in values]
-    _, _, arguments, keywords = unflatten_tree(skeleton, examples)
+    _, _, arguments, keywords = unflatten_tree(spec, examples)
     pairs = [(value, example) for value, example in zip(values, examples) if isinstance(value, torch.Tensor)]
     accessed = kernel._accessed(arguments, dict(keywords))
     loaded, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
@@ -141,9 +141,9 @@ def _is_fixed_float(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, torch.SymFloat) and value.node.expr.is_number)
 
 
-def _specialise_constants(kernel: Kernel, skeleton: TreeSpec, values: Sequence[Any]) -> None:
+def _specialise_constants(kernel: Kernel, spec: TreeSpec, values: Sequence[Any]) -> None:
     """Make the graph hold only for the present value of each `Constant`, on which the written arrays may depend."""
-    _, _, arguments, keywords = unflatten_tree(skeleton, values)
+    _, _, arguments, keywords = unflatten_tree(spec, values)
     symbols: list[Any] = []
     for leaf, value in zip(*flatten(kernel._parameters, kernel._given(arguments, dict(keywords))), strict=True):
         if leaf.is_constant:
