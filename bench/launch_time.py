@@ -80,14 +80,25 @@ def _microseconds(call: Callable[[], Any]) -> float:
 
 
 def launch_times(quick: bool) -> dict[str, float]:
-    """Return the median microseconds of each way to launch."""
+    """Return the median microseconds of each way to launch. Some rows show what one fast path is worth:
+
+    | Row | Does without |
+    |---|---|
+    | kt, new views | the watch on the words of the very same tensors |
+    | kt, new pointers | that, and the parameter buffers that are kept |
+    | kt, many shapes | the fused entry, and so the watch too |
+    """
     x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
     others = [tuple(torch.empty(SIZE, device="cuda") for _ in range(3)) for _ in range(FRESH_SETS - 1)]
     kt_add, triton_add = kernels.add, triton_kernels.add
     pieces = kt.partition(out, (SIZE,))
+    views = [(x[:], y[:], out[:]) for _ in range(FRESH_SETS)]
+    shapes = [(x[:size], y[:size], out[:size]) for size in range(SIZE, 0, -SIZE // 16)]
     calls = {
         "kt": lambda: kt_add[1](x, y, out, SIZE),
         "kt, two sets": _cycling(kt_add, [(x, y, out), others[0]]),
+        "kt, new views": _cycling(kt_add.replace_hints(), views),
+        "kt, many shapes": _cycling(kt_add.replace_hints(), shapes),
         "kt, new pointers": _cycling(kt_add, [(x, y, out), *others]),
         "kt.launch": lambda: kt.launch(None, (1,), kt_add, (x, y, out, SIZE)),
         "kt, Partition": lambda: owned_add(x, y, pieces),

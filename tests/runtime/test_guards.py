@@ -224,7 +224,8 @@ def test_every_way_to_launch_sees_the_same_changes(request, scene, name):
     assert warm.verdicts(call(old)) == SAME and slow_path_of(warm.bound) is None
     new = case.change(old)
     expected = {None: SAME, "untyped_storage": PAST_A_LIMIT}.get(case.guard, CHANGED)
-    assert warm.verdicts(call(old if new is None else new)) == expected
+    verdicts = warm.verdicts(call(old if new is None else new))  # to print a tensor that has no memory would crash
+    assert verdicts == expected
     assert slow_path_of(warm.bound) == (expected["general"] if new is None else None)
 
 
