@@ -12,6 +12,7 @@ from kt.cli import depfile, output, selection
 from kt.cli.parse import parse_archs
 from kt.cli.status import UsageError
 from kt.runtime import settings
+from kt.templates import versioned
 
 SUMMARY = "write a kernel and its launcher as C++ source"
 
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     selection.add_selector(parser)
     add = parser.add_argument
     add("-o", "--output", type=output.path_of, required=True, metavar="DIR", help="the folder to write to")
-    add("--arch", action="append", help="a card to specialise for; may be repeated (default: sm_90)")
+    add("--arch", action="append", help="a GPU to specialise for; may be repeated (default: sm_90)")
     add("--name", help="of the launcher and its files (default: the kernel's)")
     add("--namespace", default="", help="such as acme::kernels")
     add("--c-interface", action="store_true", help="add NAME_c.h, for C and for languages that call C")
@@ -55,8 +56,7 @@ def run(options: argparse.Namespace) -> None:
     texts = {}
     if options.depfile:
         output.spare_python(options.depfile)
-        headers = filter(Path.is_file, (templates.ROOT / "include" / name for name in files))
-        texts[options.depfile] = depfile.rule(folder / own[0], headers)
+        texts[options.depfile] = depfile.rule(folder / own[0], versioned.inputs())
     # A build tool waits for the export's own files to change. The headers are shared, and are best left alone.
     due = {*stale, *(own if options.depfile else ())}
     # The rule's target comes last, so that it is never up to date before the rest is.
