@@ -17,7 +17,7 @@ _HOST_RUNS = 3
 
 
 class Stopwatch:
-    """Runs one launch on copies of the arrays that it writes. The card must be current."""
+    """Runs one launch on copies of the arrays that it writes. The GPU must be current."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Stopwatch:
         with ExitStack() as stack:
             pointers = stack.enter_context(staging.copied(cuda, self._copied, stream))
             values = [pointers.get(index, value) for index, value in enumerate(self._values)]
-            frame = self._launcher.frame(
+            buffer = self._launcher.pack(
                 self._grid, stream, stack.enter_context(self._launcher.with_tables(values, stream))
             )
             events = [[stack.enter_context(cuda.event(timed=True)) for _ in range(2)] for _ in range(count)]
@@ -55,7 +55,7 @@ class Stopwatch:
                 if flush:
                     cuda.zero(*flush, stream)
                 cuda.record(start, stream)
-                self._launcher.submit(frame)
+                self._launcher.submit(buffer)
                 cuda.record(end, stream)
             cuda.synchronize(stream)
             return [cuda.elapsed_us(start, end) for start, end in events]
@@ -82,8 +82,8 @@ def host_samples_us(
 def l2_flusher(gpu: Gpu) -> Iterator[tuple[int, int]]:
     """Yield the address and size of memory whose clearing empties the L2 cache.
 
-    Clearing it also keeps the card busy while the host queues the launch, so the host's time is not measured.
+    Clearing it also keeps the GPU busy while the host queues the launch, so the host's time is not measured.
     """
-    size_bytes = max(4 * gpu.card.l2_bytes, 1)
+    size_bytes = max(4 * gpu.device.l2_bytes, 1)
     with gpu.driver.memory(size_bytes) as pointer:
         yield pointer, size_bytes

@@ -9,6 +9,7 @@ from typing import Any
 from kt._arguments.flatten import flatten
 from kt._arguments.parameters import Parameters
 from kt._arguments.specialize import view_of
+from kt._launch.guards import Guards
 from kt.runtime import settings
 from kt.runtime.array_view import HOST
 from kt.runtime.arrays import recognize
@@ -23,9 +24,10 @@ class Call:
 
     def __init__(self, declared: Parameters, given: Sequence[Any], stream: int | None) -> None:
         self.given = given
-        self.settings, self.checked = settings.snapshot(), settings.checked()
+        self.checked = settings.checked()
         parameters, arguments = flatten(declared, given)
         self.parameters, self.arguments = parameters, arguments
+        self.guards = Guards(parameters, arguments, given)  # first, so that they see any change from here on
         # A DLPack producer must be told the stream, which the other arrays decide.
         exported = [index for index, argument in enumerate(arguments) if recognize.uses_dlpack(argument)]
         found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}
@@ -42,25 +44,34 @@ class Call:
         self.must_wait = on_gpu and not self.views and stream is None
 
     def _ordinal(self) -> int | None:
-        """Return the card that the arrays are on, or None if they name none. Refuse arrays that are apart."""
+        """Return the GPU that the arrays are on, or None if they name none. Refuse arrays that are apart."""
         error, names = self.parameters.error, self.parameters.names
-        on_cards = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
-        first = next(iter(on_cards), None)
+        on_gpus = {index: view.geometry.device for index, view in self.views.items() if view.geometry.device >= 0}
+        first = next(iter(on_gpus), None)
         for index, view in self.views.items():
             device = view.geometry.device
             if isinstance(self.arguments[index], recognize.ArrayLike):
                 raise error(index, "is an ArrayLike, which has no memory", "it serves only `emit` and `compile`")
             if first is None or view.geometry.library is recognize.NUMPY:
                 continue
-            if device == HOST or 0 <= device != on_cards[first]:
+            if device == HOST or 0 <= device != on_gpus[first]:
                 place = "the host" if device == HOST else f"GPU {device}"
-                problem = f"is on {place}, but `{names[first]}` is on GPU {on_cards[first]}"
+                problem = f"is on {place}, but `{names[first]}` is on GPU {on_gpus[first]}"
                 raise error(index, problem, "move the arrays to one device")
         if first is None:
             return None
         if settings.backend() == "cpu":
             raise error(first, "is on a GPU, but KT_BACKEND is cpu", "pass host arrays, or unset KT_BACKEND")
-        return on_cards[first]
+        return on_gpus[first]
+
+    @property
+    def key(self) -> object:
+        """Equal for calls with the same arguments. The geometries add the arrays that guards cannot describe."""
+        return self.backend, self.guards.key_without_settings, *self.geometries
+
+    @property
+    def pointers(self) -> tuple[int, ...]:
+        return tuple(view.pointer for view in self.views.values())
 
     @property
     def is_plain(self) -> bool:
@@ -68,7 +79,7 @@ class Call:
         if self.checked or self.parameters.members or self.must_wait:
             return False
         # An array that comes through a protocol is exported for each launch, which is also what orders the streams.
-        if self.staged or not all(recognize.is_direct(self.arguments[index]) for index in self.views):
+        if self.staged or not self.guards.describe(self.views):
             return False
         return len({view.geometry.library for view in self.views.values() if view.geometry.device != HOST}) <= 1
 
@@ -87,8 +98,8 @@ class Call:
 
     @contextmanager
     def ordered(self, gpu: Gpu) -> Iterator[None]:
-        """Make the card current, and put work after what the arrays' other streams hold and before what they get."""
-        with gpu.driver.using(gpu.card):
+        """Make the GPU current, and put work after what the arrays' other streams hold and before what they get."""
+        with gpu.driver.using(gpu.device):
             # A graph cannot depend on work outside it, and asking it to would spoil the capture.
             others = () if self.other_streams and gpu.driver.is_capturing(self.stream) else self.other_streams
             for other in others:
