@@ -24,10 +24,11 @@
 inline namespace attention_detail {
 
 constexpr int kQueriesStages = 2;
-constexpr int kKeysStages = 2;
-constexpr int kValuesStages = 2;
 constexpr int TM = 128;
+constexpr int D = 128;
+constexpr int kKeysStages = 2;
 constexpr int TN = 128;
+constexpr int kValuesStages = 2;
 constexpr float LOG2_E = 1.442695f;
 
 using Wgmma64x128 = kt::Wgmma_m64n128k16_f32_bf16_bf16;
@@ -46,9 +47,9 @@ struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
 
 // The block's shared memory.
 struct Shared {
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kQueriesStages> queries;
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kKeysStages> keys;
-  kt::TmaStages<kt::SharedTile<kt::bfloat16, 128, 128, /*Swizzle=*/128>, kValuesStages> values;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, TM, D, /*Swizzle=*/128>, kQueriesStages> queries;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128>, kKeysStages> keys;
+  kt::TmaStages<kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128>, kValuesStages> values;
   kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, /*Boxes=*/2> store_buffer;
 };
 
@@ -126,7 +127,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         const int j = 0;  // kernels.py:102
         const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(consumers, scores,
             queries, kt::transposed(keys));  // kernels.py:104
         kt::wgmma_wait</*Pending=*/0>(scores);  // kernels.py:104
         keys_pipeline.consumer_release();  // kernels.py:104
@@ -189,7 +190,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       for (int j = 1; j < j_end; ++j) {  // kernels.py:102
         const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(consumers, scores,
             queries, kt::transposed(keys));  // kernels.py:104
 
         #pragma unroll
@@ -197,7 +198,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
         }
         const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed,
             values);  // kernels.py:114
         kt::wgmma_wait</*Pending=*/1>(scores);  // kernels.py:104
         keys_pipeline.consumer_release();  // kernels.py:104
@@ -265,7 +266,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
       }
       const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
+      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed,
           values);  // kernels.py:114
       kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
       values_pipeline.consumer_release();  // kernels.py:114
@@ -278,8 +279,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
       out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
     }
-    kt::tma_store_tile<Fragment128x128, 128, 128>(consumers, out_map, kt::tile_at(head, m, 0),
-        out_tile, shared.store_buffer);  // kernels.py:116
+    kt::tma_store_tile<Fragment128x128, TM, D>(consumers, out_map, kt::tile_at(head, m, 0), out_tile,
+        shared.store_buffer);  // kernels.py:116
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

@@ -2,7 +2,7 @@
 //
 // Launch contract:
 //   block          128 threads
-//   shared memory  65,536 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   shared memory  49,152 bytes, dynamic
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 #include "kt/bfloat16.cuh"
@@ -20,6 +20,8 @@
 inline namespace attention_detail {
 
 constexpr float LOG2_E = 1.442695f;
+constexpr int TM = 64;
+constexpr int D = 64;
 constexpr int TN = 64;
 constexpr int kStages = 2;
 
@@ -49,8 +51,8 @@ struct Fragment64x64 : kt::Layout<kt::Shape<64, 64>, /*Registers=*/32> {
 
 // The tiles that arrive together.
 struct Stage {
-  kt::SharedTile<kt::bfloat16, 64, 64, /*Swizzle=*/128> keys;
-  kt::SharedTile<kt::bfloat16, 64, 64, /*Swizzle=*/128> values;
+  kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128> keys;
+  kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128> values;
 };
 
 // Where an element lies in shared memory. The XOR spreads each warp's accesses over the banks.
@@ -61,7 +63,7 @@ struct Staged64x64 {
 
 // The block's shared memory.
 struct Shared {
-  kt::SharedTile<kt::bfloat16, 64, 64, /*Swizzle=*/128> queries;
+  kt::SharedTile<kt::bfloat16, TM, D, /*Swizzle=*/128> queries;
   kt::CpAsyncStages<Stage, kStages> stages;
   alignas(16) kt::bfloat16 acc_cast_buffer[4096];
 };
@@ -115,7 +117,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     }
     pipeline.producer_commit();  // kernels.py:103
     auto scores = kt::full<Fragment64x64>(0.0f);  // kernels.py:104
-    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, scores, shared.queries,
+    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/D>(block, scores, shared.queries,
         kt::transposed(stage.keys));  // kernels.py:104
     if (j >= unmasked) {  // kernels.py:105
       const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
@@ -174,7 +176,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
       acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
     }
-    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, acc, weights_packed,
+    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/TN>(block, acc, weights_packed,
         stage.values);  // kernels.py:114
     top = new_top;  // kernels.py:102
   }

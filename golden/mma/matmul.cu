@@ -24,16 +24,16 @@ inline namespace persistent_matmul_detail {
 
 constexpr int kStages = 4;
 constexpr int TM = 128;
+constexpr int TK = 64;
 constexpr int TN = 256;
 constexpr int group = 16;
-constexpr int TK = 64;
 
 using Wgmma64x256 = kt::Wgmma_m64n256k16_f32_bf16_bf16;
 
 // The tiles that arrive together.
 struct Stage {
-  kt::SharedTile<kt::bfloat16, 128, 64, /*Swizzle=*/128> lhs;
-  kt::SharedTile<kt::bfloat16, 64, 256, /*Swizzle=*/128> rhs;
+  kt::SharedTile<kt::bfloat16, TM, TK, /*Swizzle=*/128> lhs;
+  kt::SharedTile<kt::bfloat16, TK, TN, /*Swizzle=*/128> rhs;
 };
 
 // Which element of a 128 x 256 tile a thread holds in its register i.
@@ -120,7 +120,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
         #pragma unroll 1
         for (int k = 0; k < k_end; ++k) {  // kernels.py:68
           const auto& stage = pipeline.consumer_wait();  // kernels.py:69
-          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(consumers,
+          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/TK, kt::ScaleD::OneInFlight>(consumers,
               acc, stage.lhs, stage.rhs);  // kernels.py:71
           kt::wgmma_wait</*Pending=*/1>();  // kernels.py:71
           pipeline.consumer_release_previous();  // kernels.py:71
@@ -134,7 +134,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
       for (int i = 0; i < Fragment128x256::kRegisters; ++i) {
         c_tile[i] = kt::bfloat16(acc[i]);  // kernels.py:72
       }
-      kt::tma_store_tile<Fragment128x256, 128, 256>(consumers, c_map, kt::tile_at(m, n), c_tile,
+      kt::tma_store_tile<Fragment128x256, TM, TN>(consumers, c_map, kt::tile_at(m, n), c_tile,
           shared.store_buffer);  // kernels.py:72
     }
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it

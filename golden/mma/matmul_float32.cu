@@ -27,8 +27,8 @@ struct Patches128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
 
 // The tiles that arrive together.
 struct Stage {
-  kt::SharedTile<float, 128, 16, /*Swizzle=*/64> lhs;
-  kt::SharedTile<float, 16, 128, /*Swizzle=*/128> rhs;
+  kt::SharedTile<float, TM, TK, /*Swizzle=*/64> lhs;
+  kt::SharedTile<float, TK, TN, /*Swizzle=*/128> rhs;
 };
 
 // Which element of a 128 x 16 tile a thread holds in its register i.
@@ -94,7 +94,7 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
           {k_ahead, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
-    kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/16>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71
+    kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/TK>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71
   }
   pipeline.producer_tail(block);  // kernels.py:68
   kt::store<Patches128x128, /*Run=*/4>(block, c, {m, n}, acc);  // kernels.py:72

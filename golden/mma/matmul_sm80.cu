@@ -30,8 +30,8 @@ struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/128> {
 
 // The tiles that arrive together.
 struct Stage {
-  kt::SharedTile<kt::bfloat16, 128, 32, /*Swizzle=*/64> lhs;
-  kt::SharedTile<kt::bfloat16, 32, 128, /*Swizzle=*/128> rhs;
+  kt::SharedTile<kt::bfloat16, TM, TK, /*Swizzle=*/64> lhs;
+  kt::SharedTile<kt::bfloat16, TK, TN, /*Swizzle=*/128> rhs;
 };
 
 // Which element of a 128 x 32 tile a thread holds in its register i.
@@ -110,7 +110,7 @@ matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
           {k_ahead, n});  // kernels.py:70
     }
     pipeline.producer_commit();  // kernels.py:69
-    kt::warp_mma<Fragment128x128, kt::WarpTile<64, 64>, /*K=*/32>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71
+    kt::warp_mma<Fragment128x128, kt::WarpTile<64, 64>, /*K=*/TK>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71
   }
   pipeline.producer_tail(block);  // kernels.py:68
 

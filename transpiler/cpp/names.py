@@ -54,6 +54,7 @@ class Names:
     def __init__(self, users_names: Iterable[str]) -> None:
         self._users = set(users_names)
         self._globals: set[str] = set()
+        self._constants: set[str] = set()
         self._ever_local: set[str] = set()
         self._locals: ChainMap[str, None] = ChainMap()
         self._numbers: ChainMap[str, int] = ChainMap()  # for each stem, the least suffix that may be free
@@ -80,6 +81,17 @@ class Names:
         name = self._first_free([name_hint], from_user, self._ever_local, self._global_numbers, is_global=True)
         self._globals.add(name)
         return name
+
+    def constant(self, name_hint: str) -> str:
+        name = self.global_(name_hint, from_user=True)
+        self._constants.add(name)
+        return name
+
+    def for_members(self) -> Names:
+        """Names for the members of one struct. None hides a constant, since the members' types may mention it."""
+        names = Names(())
+        names._globals, names._ever_local = self._constants, self._ever_local
+        return names
 
     def _first_free(
         self,

@@ -20,10 +20,10 @@ class _Member:
 class SharedMemory:
     """Members at the same offset form a union."""
 
-    def __init__(self, variable: str) -> None:
+    def __init__(self, variable: str, names: Names) -> None:
         self.variable = variable
         self._unions: dict[int, dict[object, _Member]] = {}
-        self._names = Names(())
+        self._names = names
 
     def member(self, offset_bytes: int, size_bytes: int, name_hint: str, type: str, brackets: str = "") -> cpp.Expr:
         """Declare a member, unless its union has the same one already."""

@@ -52,7 +52,7 @@ class Emitter:
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name
         self.functions: dict[str, tuple[str, list[cpp.Node]]] = {}  # by their text, without the name
-        self.shared = SharedMemory(self.names.local("shared", "smem"))
+        self.shared = SharedMemory(self.names.local("shared", "smem"), self.names.for_members())
         roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
         self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
             kernel.group: self.names.local("block", "group", "threads")
@@ -103,7 +103,7 @@ class Emitter:
     def constant(self, name: str, dtype: DType, literal: cpp.Expr) -> cpp.Expr:
         key = (dtype.cpp, name, literal.text)
         if key not in self.constants:
-            self.constants[key] = self.names.global_(name, from_user=True)
+            self.constants[key] = self.names.constant(name)
         return cpp.Expr(self.constants[key])
 
     def alias(self, name_hint: str, type: str) -> str:

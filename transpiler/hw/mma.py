@@ -17,6 +17,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import PendingType, TileType, Type
 from kt.transpiler.layout.fragments import STEP_BYTES, registers_along, warp_columns, warp_rows
 from kt.transpiler.layout.registers import REGISTER, Layout
+from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -75,6 +76,9 @@ class MmaInstruction(Op):
         inputs = (out.group, out.registers(self.result), *operands)
         out.statement(cpp.call(function, *inputs, template=(out.layout(self.layout), *template)))
 
+    def _spell_depth(self, out: Emitter) -> str:
+        return cpp.labelled("K", spell_size(out, self.depth))
+
     def _start_at_zero(self, out: Emitter) -> None:
         if not self.acc:
             out.fill(
@@ -91,7 +95,7 @@ class Fma(MmaInstruction):
         patch = (registers_along(self.layout, -2), registers_along(self.layout, -1))
         runs = (_leading_run(self.layout, -2), _leading_run(self.layout, -1))
         shape = f"kt::Patch<{', '.join(map(str, patch + runs))}>"
-        self._multiply(out, "kt::fma_mma", shape, cpp.labelled("K", self.depth))
+        self._multiply(out, "kt::fma_mma", shape, self._spell_depth(out))
 
 
 def _leading_run(layout: Layout, axis: int) -> int:
@@ -112,7 +116,7 @@ class MmaSync(MmaInstruction):
             out,
             "kt::warp_mma",
             f"kt::WarpTile<{', '.join(map(str, (*held, *used)))}>",
-            cpp.labelled("K", self.depth),
+            self._spell_depth(out),
             *[cpp.labelled("Promote", "true")] * self.promotes,
         )
 
@@ -152,7 +156,7 @@ class Wgmma(MmaInstruction):
         elif is_in_flight and out.variables[self.acc] is not out.variables[self.result]:
             raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
         scale_d = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] * is_in_flight
-        options = [cpp.labelled("K", self.depth), *scale_d]
+        options = [self._spell_depth(out), *scale_d]
         self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options)
 
 

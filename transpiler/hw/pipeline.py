@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 from kt._core.dtypes import int32
 from kt.transpiler import cpp
 from kt.transpiler.cpp.declarations import Struct
-from kt.transpiler.cpp.names import Names
 from kt.transpiler.hw.smem import SharedTileOp, SharedType, clear, round_up
 from kt.transpiler.ir.core import Anchor, Convert, Op, Value
 from kt.transpiler.ir.effects import BARRIER, GUARDED, Agent, Effect, Effects, Kind, Queue, acquires, releases, writes
@@ -128,7 +127,7 @@ class DeclarePipeline(PipelineOp):
         out.statement(f"auto {pipeline.variable} = {made}")
 
     def _stage_type(self, out: Emitter) -> str:
-        slots, names = self.pipeline.slots, Names(())
+        slots, names = self.pipeline.slots, out.names.for_members()
         for slot in slots:
             slot.name = names.local(slot.name)
         if len(slots) == 1:

@@ -13,10 +13,12 @@ from kt.transpiler import cpp
 from kt.transpiler.ir.core import Anchor, Convert, Expression, Op, Value
 from kt.transpiler.ir.effects import GUARDED, SHARED_PROXY_FENCE, Agent, Effect, Effects, Kind
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.smem import Buffer, Pool, Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout import blocked
 from kt.transpiler.layout.registers import Layout, bit_count
+from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -61,6 +63,15 @@ class SharedType(Type):
         return replace(SharedType.covering(dtype, rows, columns, columns, planes), rows=rows)
 
     @property
+    def matrix(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    def named_after(self, *matrices: Shape) -> SharedType:
+        """The same type, with the user's names for the extents that it has in common with all of `matrices`."""
+        rows, columns = (spelt_as(size, *extents) for size, *extents in zip(self.matrix, *matrices, strict=True))
+        return replace(self, rows=rows, columns=columns)
+
+    @property
     def box_columns(self) -> int:
         return self.swizzle_bytes // self.dtype.itemsize
 
@@ -74,9 +85,10 @@ class SharedType(Type):
 
     def to_cpp(self, out: Emitter) -> str:
         out.include("shared_tile")
-        parts = [out.type(self.dtype), self.rows, self.columns, cpp.labelled("Swizzle", self.swizzle_bytes)]
-        planes = [cpp.labelled("Planes", self.planes)] * (self.planes > 1)
-        return f"kt::SharedTile<{', '.join(map(str, parts + planes))}>"
+        extents = (spell_size(out, extent) for extent in self.matrix)
+        parts = [out.type(self.dtype), *extents, cpp.labelled("Swizzle", self.swizzle_bytes)]
+        planes = [cpp.labelled("Planes", spell_size(out, self.planes))] if self.planes > 1 else []
+        return f"kt::SharedTile<{', '.join(parts + planes)}>"
 
     def __str__(self) -> str:
         return f"shared {self.dtype}[{f'{self.planes}, ' * (self.planes > 1)}{self.rows}, {self.columns}]"

@@ -27,8 +27,9 @@ from kt.transpiler.ir.effects import (
 )
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Request
-from kt.transpiler.ir.types import Type
+from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -49,7 +50,7 @@ def describe_array(
 ) -> tuple[Value, tuple[Value, ...]]:
     """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
-    box = (tile.box_columns, rows, *[1] * (len(order) - 2))
+    box = (tile.box_columns, int(rows), *[1] * (len(order) - 2))
     argument, rounds = kernel.parameters[array].argument, tile.dtype is not array.spec.dtype
     parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds)
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
@@ -77,9 +78,10 @@ class TmaLoad(PipelineOp, Copy):
         slot = self.pipeline.slots[self.slot]
         inputs = [self.destination, out.registers(self.map), cpp.call("kt::tile_at", *map(out.scalar, self.index))]
         inputs += [out.scalar(self.is_multicast)] if self.is_multicast else []
-        is_whole = slot.matrix == (slot.type.rows, slot.type.columns)
+        is_whole = slot.matrix == slot.type.matrix
         template = [cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != slot.matrix[0] or not is_whole)
-        template += [] if is_whole else list(map(cpp.labelled, ("Rows", "Columns"), slot.matrix))
+        if not is_whole:
+            template += map(cpp.labelled, ("Rows", "Columns"), (spell_size(out, extent) for extent in slot.matrix))
         out.statement(self.call("load", *inputs, template=template))
 
 
@@ -123,6 +125,7 @@ class TmaStore(Op):
     tile: Value
     layout: Layout  # of the tile as a matrix
     buffer: StoreBuffer
+    shape: Shape  # of that matrix, with the user's names
 
     def effects(self) -> Effects:
         return writes(self.buffer, GUARDED), writes(self.argument, self.layout, Agent.ASYNC_PROXY)
@@ -144,7 +147,7 @@ class TmaStore(Op):
             out.registers(self.tile),
             out.shared_member(self, "store_buffer", type),
         )
-        template = [out.layout(self.layout), *self.layout.shape]
+        template = [out.layout(self.layout), *(spell_size(out, extent) for extent in self.shape)]
         out.statement(cpp.call("kt::tma_store_tile", out.group, *inputs, template=template))
 
 

@@ -51,6 +51,24 @@ def plain(value: Any) -> Any:
     return float(value) if isinstance(value, NamedFloat) else value
 
 
+def as_extent(size: int, item: object) -> int:
+    """Return `size`, which is the value of `item`, with the spelling of `item` but without any dtype."""
+    if isinstance(item, NamedInt) and item.name:
+        return named(size, item.name)  # type: ignore[no-any-return]
+    return item if isinstance(item, DerivedInt) else size
+
+
+def _spelling(number: int) -> object:
+    if isinstance(number, DerivedInt):
+        return number.symbol, *map(_spelling, number.operands)
+    return int(number), number.name if isinstance(number, NamedInt) else ""
+
+
+def spelt_as(size: int, *extents: int) -> int:
+    """Return `size` with the spelling of the `extents` that it stands for, if they all equal it and are spelt alike."""
+    return extents[0] if size == extents[0] and len(set(map(_spelling, extents))) == 1 else int(size)
+
+
 def derived(value: Number, symbol: str, left: Number, right: Number) -> Number:
     """Return `value`, spelt `left symbol right` if C++ computes the same from that and a name is kept by it."""
     numbers = (value, left, right)

@@ -11,6 +11,7 @@ from kt.transpiler.hw.smem import ATOM_ROWS, PackedType, PackOperand, SharedType
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
@@ -136,10 +137,12 @@ def _shared_type(mma: MmaInstruction, atom: Atom, route: Route) -> SharedType:
     if atom.uses_tensor_cores and fragments.warps_along(mma.layout, -1) == 1:
         n = mma.columns
     rows, columns = ((m, mma.depth) if route.left else (mma.depth, n))[:: -1 if route.transposed else 1]
-    planes = next_power_of_2(operand.shape[0]) if operand.shape[:-2] else 1
+    planes = spelt_as(next_power_of_2(operand.shape[0]), operand.shape[0]) if operand.shape[:-2] else 1
     if not atom.uses_tensor_cores and planes >= ATOM_ROWS:
-        return SharedType.dense(operand.dtype, rows, columns, planes)
-    return SharedType.covering(operand.dtype, rows, columns, columns, planes)
+        type = SharedType.dense(operand.dtype, rows, columns, planes)
+    else:
+        type = SharedType.covering(operand.dtype, rows, columns, columns, planes)
+    return type.named_after(operand.shape[-2:][:: -1 if route.transposed else 1])
 
 
 def _nearest_name(value: Value) -> str:

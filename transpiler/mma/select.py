@@ -13,6 +13,7 @@ from kt.transpiler.hw.smem import round_up
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, KernelIR
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, STEP_BYTES
 from kt.transpiler.layout.registers import next_power_of_2
@@ -82,6 +83,7 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
         run = min(_FMA_RUN, VECTOR_BYTES // itemsize)  # along whichever axis the operand is contiguous, if it is not K
         layout = fragments.fma_layout(shape, threads, run if transposed[0] else 1, 1 if transposed[1] else run)
         columns, depth = next_power_of_2(n), k
+    depth = spelt_as(depth, k, op.b.shape[-2])
     acc = None if is_zero(op.acc) else op.acc
     instruction = plan.atom.op(op.a, op.b, acc, op.acc.dtype, layout, transposed, columns, depth)
     if isinstance(instruction, MmaSync):

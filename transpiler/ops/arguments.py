@@ -11,7 +11,7 @@ from kt._core.dtypes import DType, as_dtype
 from kt._core.errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
-from kt.transpiler.ir.numbers import Number, plain
+from kt.transpiler.ir.numbers import Number, as_extent, plain
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, Shape, TileType
 from kt.transpiler.ops.composites import Composite, Dict, List, Opaque
@@ -131,6 +131,11 @@ def integer(item: Any, what: str) -> int:
     raise TileTypeError(f"{what} must be a constant integer, but it is {describe(item)}", help=help)
 
 
+def extent(item: Any, what: str) -> int:
+    """Check for a constant integer that is the size of something. It keeps the name that the user gave it."""
+    return as_extent(integer(item, what), item)
+
+
 def flag(item: Any, what: str) -> bool:
     value = required_number(item)
     if not isinstance(value, int):
@@ -153,8 +158,8 @@ def option(item: Any, kind: type[E], what: str) -> E:
 
 def shape(item: Any, what: str = "`shape`") -> Shape:
     """Check for a tile's shape. A bare integer is a shape of rank 1."""
-    extents = tuple(integer(each, f"each extent of {what}") for each in (item if isinstance(item, tuple) else (item,)))
-    if any(extent < 1 for extent in extents):
+    extents = tuple(extent(each, f"each extent of {what}") for each in (item if isinstance(item, tuple) else (item,)))
+    if any(size < 1 for size in extents):
         raise TileValueError(f"each extent of {what} must be positive, but it is {extents}")
     return within_limit(extents)
 

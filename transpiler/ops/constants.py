@@ -165,6 +165,10 @@ def spell_number(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
     return _literal(out, plain(value), dtype)
 
 
+def spell_size(out: Emitter, size: int) -> str:
+    return spell_number(out, size, int32).text
+
+
 def _literal(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
     if dtype.is_bool:
         return cpp.Expr("true" if value else "false")

@@ -58,7 +58,7 @@ def coordinate(shape: Shape, axis: int) -> Value:
 @builtin
 def arange(size: Any, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Any:
     """Return the tile `start, start + step, ...` of `size` elements. `start` and `step` may be run-time scalars."""
-    (count,) = arguments.shape(arguments.integer(size, "the size of `arange`"), "`arange`")
+    (count,) = arguments.shape(arguments.extent(size, "the size of `arange`"), "`arange`")
     target = rules.numeric(arguments.dtype(dtype), "`arange`")
     start, step = arguments.scalar(start, "`start`"), arguments.scalar(step, "`step`")
     result = build(Iota(count)) if target is int32 else sized(build(Iota(count)), target)

@@ -9,6 +9,7 @@ from kt._core.dtypes import DType
 from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.types import Shape, TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import Operand, describe, origins, shape_of
@@ -66,16 +67,21 @@ def common_shape(*items: Operand) -> Shape:
     if any(len(set(extents) - {1}) > 1 for extents in columns):
         listed = " and ".join(str(shape) for shape in shapes if shape)
         raise TileTypeError(f"the shapes {listed} do not broadcast together", notes=origins(*items))
-    return arguments.within_limit(tuple(map(max, columns)))
+    return arguments.within_limit(tuple(map(_common_extent, columns)))
+
+
+def _common_extent(extents: Shape) -> int:
+    """The greatest, under its name if it has just one."""
+    size = max(extents)
+    spelt = [extent for extent in extents if extent == size and type(extent) is not int]
+    return spelt_as(size, *spelt) if spelt else size
 
 
 @builtin
 def reshape(x: Any, /, shape: Any) -> Any:
     """Return the elements of `x`, in row-major order, in another shape. One extent may be -1, to take the rest."""
     value = arguments.tile(x, "the tile to reshape")
-    extents = [
-        arguments.integer(n, "each extent of `shape`") for n in (shape if isinstance(shape, tuple) else (shape,))
-    ]
+    extents = [arguments.extent(n, "each extent of `shape`") for n in (shape if isinstance(shape, tuple) else (shape,))]
     wanted = tuple(extents)
     if extents.count(-1) == 1 and all(extents):
         extents[extents.index(-1)] = max(1, value.tile.size // abs(math.prod(extents)))

@@ -10,6 +10,7 @@ from kt._core.dtypes import DType, int32
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.types import Shape, TileType
 from kt.transpiler.layout.registers import bit_count, is_power_of_two
 from kt.transpiler.ops import arguments
@@ -91,7 +92,7 @@ def _span(key: Any, name: str, extent: int) -> _Span:
         chosen = range(extent)[slice(*bounds)]
         if not chosen:
             raise TileValueError(f"this slice takes none of the {extent} elements, and a tile cannot be empty")
-        return _Span(chosen.start, len(chosen), chosen.step if len(chosen) > 1 else 1)
+        return _Span(chosen.start, spelt_as(len(chosen), extent), chosen.step if len(chosen) > 1 else 1)
     index = _index(key, "an index of a tile", name, extent, from_end=True)
     if isinstance(index, Value):
         return _Span(where(less(index, 0), add(index, extent), index), 1)

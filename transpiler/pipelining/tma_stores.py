@@ -17,7 +17,8 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 def store_by_tma(kernel: KernelIR) -> None:
     for op, plan in kernel.schedule.tma_stores.items():
         map, index = describe_array(kernel, op.array, op.index, plan.axes, FRAGMENT_ROWS, plan.buffer.box)
-        store = TmaStore(kernel.parameters[op.array].argument, map, index, plan.tile, plan.layout, plan.buffer)
+        argument, shape = kernel.parameters[op.array].argument, tuple(op.tile.shape[axis] for axis in plan.axes)
+        store = TmaStore(argument, map, index, plan.tile, plan.layout, plan.buffer, shape)
         kernel.body.replace(op, [store.at(op)])
     if kernel.schedule.tma_stores:
         remove_dead_code(kernel)

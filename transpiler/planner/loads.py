@@ -19,6 +19,7 @@ from kt.transpiler.hw.smem import PackOperand, SharedType, StoreToSmem
 from kt.transpiler.ir.control import Call
 from kt.transpiler.ir.core import Block, Op
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.smem import Request
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.operands import matrix_in
@@ -100,9 +101,9 @@ def _stage(block: Block, group: list[PipelinedLoad]) -> StagePlan:
 
 def _slot(pipelined: PipelinedLoad) -> Slot:
     load = pipelined.load
-    extents = [load.matrix, *((op.type.rows, op.type.columns) for op in pipelined.replaces)]
+    extents = [load.matrix, *(op.type.matrix for op in pipelined.replaces)]
     rows, columns = map(max, zip(*extents, strict=True))
-    type = SharedType.covering(load.tile.dtype, rows, columns, load.matrix[1])
+    type = SharedType.covering(load.tile.dtype, rows, columns, load.matrix[1]).named_after(load.matrix)
     return Slot(load.tile.name or f"{load.op.array.name or 'array'}_tile", type, load.matrix)
 
 
@@ -134,6 +135,9 @@ def _merged(stages: list[StagePlan], lifetimes: Lifetimes, shares_memory: bool) 
         if stage.pipeline.copy_kind is CopyKind.TMA:
             span, alike = _span(stage, lifetimes), kept[tuple((s.type, s.matrix) for s in stage.pipeline.slots)]
             if earlier := next((each for each in alike if can_follow(each, span)), None):
+                for slot, other in zip(earlier.pipeline.slots, stage.pipeline.slots, strict=True):
+                    slot.type = slot.type.named_after(slot.type.matrix, other.type.matrix)
+                    slot.matrix = tuple(map(spelt_as, slot.matrix, slot.matrix, other.matrix))
                 stage.pipeline, earlier.last, earlier.loop = earlier.pipeline, span.last, span.loop
             else:
                 alike.append(span)

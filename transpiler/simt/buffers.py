@@ -96,11 +96,10 @@ class Allocate(ThreadOp):
 def _type(function: str, shape: Any, dtype: Any, space: Space) -> BufferType:
     block_shape(function)
     items = shape if isinstance(shape, tuple) else (shape,)
-    numbers = [arguments.integer(each, "each extent of `shape`") for each in items]
+    numbers = [arguments.extent(each, "each extent of `shape`") for each in items]
     if min(numbers, default=0) < 1:
         raise TileValueError(f"`shape` needs one or more positive extents, but it is {tuple(numbers)}")
-    spelt = tuple(item if isinstance(item, int) else number for item, number in zip(items, numbers, strict=True))
-    type = BufferType(as_element_dtype(dtype) or arguments.dtype(dtype), spelt, space)
+    type = BufferType(as_element_dtype(dtype) or arguments.dtype(dtype), tuple(numbers), space)
     if type.size_bytes > _MAX_LOCAL_BYTES:
         raise TileValueError(f"a {type} takes {type.size_bytes:,} bytes, which no GPU has", help="make it smaller")
     return type
