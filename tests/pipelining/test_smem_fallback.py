@@ -55,7 +55,7 @@ def test_unrolled_loads_go_through_one_pipeline_and_the_source_says_what_was_giv
     arrays = [kt.ArrayLike(dtype, (4096, 4096)) for dtype in (kt.float16, kt.float16, kt.float32)]
     few, many = (unrolled.emit(*arrays, steps, arch="sm_90", standalone=False) for steps in (2, 40))
     assert "To fit in shared memory" not in few
-    assert "To fit in shared memory, its products run one at a time" in many and many.count("kt::tma_pipeline<") == 1
+    assert "To fit in shared memory, its MMAs run one at a time" in many and many.count("kt::tma_pipeline(") == 1
 
 
 @pytest.mark.parametrize("arch", ["sm_90"], indirect=True)

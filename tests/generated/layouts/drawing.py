@@ -5,16 +5,15 @@ import functools
 from unittest import mock
 
 import kt
-from kt._cache import programs
-from kt.transpiler import pipeline
-from kt.transpiler.ir.control import Jump, WarpSpecialize
-from kt.transpiler.ir.core import Block
+from kt.transpiler.ir.control import Jump, Role, WarpSpecialize
 from kt.transpiler.ir.kernel import Group
 from kt.transpiler.layout import blocked
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits, thread_bits
 from kt.transpiler.ops import exchange, reduce
 from kt.transpiler.ops.coalescing import Pattern
+from kt.transpiler.passes.choices import flatten_choices
 from kt.transpiler.passes.threads import choose_threads
+from passes import replacing_passes
 
 _MAX_REGISTER_BITS = 5  # unless the tile needs more; it keeps builds quick
 
@@ -43,16 +42,16 @@ def fragment_layout(shape, threads):
     return Layout(shape, (rows[:row_bits], columns), "Fragment")
 
 
-def _set_group(group, scratch_bytes, kernel):
-    kernel.group, kernel.threads, kernel.scratch_bytes = group, group.first + group.count, scratch_bytes
+def _set_group(count, scratch_bytes, kernel):
+    kernel.group, kernel.threads, kernel.scratch_bytes = Group(count), count, scratch_bytes
 
 
-def _give_roles(kernel):
+def _give_roles(group, kernel):
     """Move the body into the group's role. The other threads exit at once."""
-    members, others = Block(), Block()
-    members.ops = kernel.body.ops
-    others.ops = [Jump(None).at(members.ops[-1])]
-    kernel.body.ops = [WarpSpecialize(others, members).at(members.ops[0])]
+    members, others = Role(name="members", group=group), Role(name="others", group=Group(group.first, barrier=16))
+    members.ops, others.ops = kernel.body.ops, [Jump(None).at(kernel.body.ops[-1])]
+    kernel.body.ops = [WarpSpecialize((others, members)).at(members.ops[0])]
+    kernel.threads += group.first
 
 
 class Draws:
@@ -83,21 +82,14 @@ class Draws:
     def _choose(self, pattern, offered, threads, *, loads):
         return offered if offered and self.random.random() < 0.4 else self._layout(pattern.tile.shape, threads)
 
-    def _obtain(self, function, signature, options):
-        """Neither reads nor fills the cache of programs, whose keys know nothing of the patches."""
-        program, manifest = programs.transpile(function, signature, options)
-        self.programs.append(program)
-        return program, manifest
-
     @contextlib.contextmanager
     def _patched(self):
-        set_group = functools.update_wrapper(
-            functools.partial(_set_group, self.group, self.scratch_bytes), choose_threads
-        )
-        passes = [set_group if each is choose_threads else each for each in pipeline.PASSES]
+        set_group = functools.partial(_set_group, self.group.count, self.scratch_bytes)
+        changed = {choose_threads: [set_group]}
+        if self.group.first:
+            changed[flatten_choices] = [flatten_choices, functools.partial(_give_roles, self.group)]
         with (
-            mock.patch.object(pipeline, "PASSES", passes + [_give_roles] * bool(self.group.first)),
-            mock.patch.object(programs, "obtain", self._obtain),
+            replacing_passes(changed) as self.programs,
             mock.patch.object(Pattern, "choose", lambda *given, loads: self._choose(*given, loads=loads)),
             mock.patch.object(blocked, "blocked", self._layout),
             mock.patch.object(exchange, "blocked", self._layout),

@@ -3,14 +3,12 @@
 By default a few fixed ones run. `KT_PIPELINES=500` runs the first 500, and `KT_PIPELINES=123:124` just one.
 """
 
-import functools
 import os
 
 import pytest
 
 from generated.pipelines.programs import launches
-from kt.transpiler import pipeline
-from kt.transpiler.ir.kernel import Thrift
+from kt.transpiler.planner import loads
 
 SEEDS = range(*map(int, os.environ.get("KT_PIPELINES", "5").split(":")))
 
@@ -20,7 +18,7 @@ def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
     if seed % 4 == 3:  # the CPU then looks for races too
         monkeypatch.setenv("KT_CHECK", "1")
     if seed % 5 >= 3:  # as if its operands did not fit in shared memory
-        monkeypatch.setattr(pipeline, "lower", functools.partial(pipeline.lower, thrift=Thrift(seed % 5 - 2)))
+        monkeypatch.setattr(loads, "could_fit", lambda *given, shares: shares and seed % 5 == 3)
     for program, expected in launches(f"{seed} {arch}"):
         try:
             program.check(tmp_path, expected)
