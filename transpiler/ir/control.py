@@ -38,7 +38,7 @@ class Region(_Merging):
         return [result.type for result in getattr(self, "results", ())]
 
     def blocks(self) -> list[Block]:
-        return [item for _, item in self.fields() if isinstance(item, Block)]
+        return [item for item in vars(self).values() if type(item) is Block]
 
     def set_results(self, results: Iterable[Value]) -> None:
         self.results = list(results)

@@ -129,8 +129,8 @@ class Convert(Protocol):
         """
 
 
-class Op(abc.ABC):
-    """The base of every operation."""
+class Op:
+    """The base of every operation. It is no `ABC`, which would slow each `isinstance`; mypy finds what one would."""
 
     takes_pending: ClassVar[bool] = False  # its operands may be accumulators that an MMA is still writing
     # In a thread kernel:
@@ -152,6 +152,7 @@ class Op(abc.ABC):
     @abc.abstractmethod
     def effects(self) -> Effects:
         """What it does besides computing its results, in order. What is nested in it speaks for itself."""
+        raise NotImplementedError(type(self).__name__)
 
     def shared_memory(self, kernel: KernelIR) -> Request | None:
         """The buffer that it needs, once layouts are known."""
@@ -177,7 +178,6 @@ class Op(abc.ABC):
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         """Fix its own layouts once they have flowed, and take each operand in the layout that it needs."""
-        return
 
     def in_registers(self) -> Iterable[Value]:
         """The operands that `emit` takes as variables. The others it reads element by element."""
@@ -201,10 +201,10 @@ class Op(abc.ABC):
 
     def operands(self) -> list[Value]:
         found: list[Value] = []
-        for _, item in self.fields():
-            if isinstance(item, Value):
+        for name in self.__dataclass_fields__:  # type: ignore[attr-defined]
+            if type(item := getattr(self, name)) is Value:
                 found.append(item)
-            elif isinstance(item, tuple):
+            elif item and isinstance(item, tuple):
                 found += [part for part in item if isinstance(part, Value)]
         return found
 
@@ -331,10 +331,15 @@ class Block:
     ops: list[Op] = field(default_factory=list)
 
     def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            yield op
-            for block in op.blocks():
-                yield from block.walk()
+        pending = [iter(self.ops)]  # nested generators would hand each operation up through every level
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if blocks := op.blocks():
+                    pending += [iter(block.ops) for block in reversed(blocks)]
+                    break
+            else:
+                pending.pop()
 
     def walk_blocks(self) -> Iterator[Block]:
         yield self

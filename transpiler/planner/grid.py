@@ -17,6 +17,7 @@ from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registe
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
 _ROOMY_CONSUMER_REGISTERS = 232
 _FEW_EXPRESSIONS = 12
+_EXPRESSIONS_FOR_A_TURN = 11  # that find a persistent block's next tile, and its peer's
 
 
 def plan_grid(kernel: KernelIR) -> None:
@@ -84,12 +85,9 @@ def _split_registers(kernel: KernelIR, peers: PeerAnalysis) -> tuple[int, int] |
     schedule, blocks = kernel.schedule, kernel.schedule.resident_blocks or 1
     computed = [op for op in peers.needed if isinstance(op, Expression) and not op.is_trivial]
     count = len(computed) + schedule.multicasts * sum(op.result in peers.varying for op in computed)
+    count += schedule.is_persistent * _EXPRESSIONS_FOR_A_TURN
     is_roomy = consumer_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= _ROOMY_CONSUMER_REGISTERS
-    given = (
-        _ROOMY_PRODUCER_REGISTERS
-        if is_roomy and (count > _FEW_EXPRESSIONS or schedule.is_persistent)
-        else PRODUCER_REGISTERS
-    )
+    given = _ROOMY_PRODUCER_REGISTERS if is_roomy and count > _FEW_EXPRESSIONS else PRODUCER_REGISTERS
     taken = consumer_registers(kernel, blocks, given)
     # Otherwise every thread has all that it can use.
     return (given, taken) if taken > given and kernel.group.count * blocks > WARPGROUP else None

@@ -1,4 +1,4 @@
-"""Programs that are all products and control flow, shaped so that the passes of `transpiler/products` apply.
+"""Programs that are all products and control flow, shaped so that the passes of `transpiler/pipelining` apply.
 
 A tame program's loops hold only what lets a product be pipelined. Most have quirks that each pass must notice, such as
 a branch, an early exit, a store, or a second use of some sums. A program has few kinds of quirk and shows them often:
@@ -22,10 +22,23 @@ from support import poisoned
 TILES = 9  # along the axis of an array that loops step through; more than any pipeline has stages
 MAX_BLOCKS = 6  # the CPU back end has four SMs
 _ZERO = "padding_mode=kt.PaddingMode.ZERO"
-_DISTURBANCES = ("jump", "return", "search", "store", "rewrite", "peek", "table", "reload", "overwrite", "atomic")
+_DISTURBANCES = (
+    "jump",
+    "return",
+    "search",
+    "store",
+    "rewrite",
+    "peek",
+    "table",
+    "reload",
+    "overwrite",
+    "atomic",
+    "flag",
+)
 _OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output", "cursor")
 _OF_CONTROL = ("branch", "guard", "helper", "while", "countdown", "found")
-_QUIRKS = (*_DISTURBANCES, *_OF_MEMORY, *_OF_CONTROL, "reuse", "other sums")
+_OF_ORDER = ("ticket", "atomic table", "reduced table")
+_QUIRKS = (*_DISTURBANCES, *_OF_MEMORY, *_OF_CONTROL, *_OF_ORDER, "reuse", "other sums")
 
 
 @dataclasses.dataclass
@@ -118,7 +131,12 @@ class Writer:
                 self.write(f"{page} += 1")
         else:
             table = self.table(self.data.integers(0, TILES, TILES))
-            page = self.let("page", f"kt.load({table}, ({scope.scalars[-1]},), ())")
+            item = f"kt.load({table}, ({scope.scalars[-1]},), ())"
+            if self.shows("atomic table"):  # which only the consumers can make
+                item = f"kt.atomic_add({table}, ({scope.scalars[-1]},), 0)"
+            elif self.shows("reduced table"):
+                item = f"kt.max(kt.load({table}, ({scope.scalars[-1]} // 4,), (4,), {_ZERO}), None)"
+            page = self.let("page", item)
         scope.scalars.append(page)
 
     def table(self, numbers):
@@ -133,6 +151,7 @@ class Writer:
         if self.shows("scratch") and dtype == self.dtype:
             return f"kt.load({self.scratch_for(shape)}, ({self.owner}, 0), {shape}, {_ZERO})"
         shared = (f"{self.owner} // 2", f"{self.owner} % 2", "0", f"kt.bid({self.random.randrange(self.axes)})")
+        shared = shared[:-1] if "ticket" in self.quirks else shared  # then any block may get the tile
         index = [self.choice((self.owner, *shared))] * 2
         counts = [MAX_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
@@ -252,6 +271,9 @@ class Writer:
         elif kind == "overwrite" and scope.operands:
             name, shape = self.choice(scope.operands)
             self.write(f"kt.store({self.scratch_for(shape)}, ({self.owner}, 0), {name}[::-1])")
+        elif kind == "flag":  # which is set already
+            with self.block(f"while kt.atomic_add({self.table(np.ones(TILES))}, (0,), 0) == 0:"):
+                self.write("pass")
         elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"
@@ -314,6 +336,8 @@ class Writer:
         for _ in range(self.choice((1, 1, 1, 2))):
             if cursors:  # a scalar that the block reads, and overwrites after the loop
                 scope.scalars.append(self.let("cursor", f"kt.load({cursors}, ({self.owner},), ())"))
+            if {"atomic table", "reduced table"} & {*self.quirks}:
+                self.looked_up(scope)
             self.disturb(scope)
             self.wrapped(scope, self.loop, "guard")
             if cursors:
@@ -334,13 +358,20 @@ class Writer:
             with self.block("def place():"):
                 self.write(f"return ({self.owner} - kt.bid(0)) + kt.bid(0) % kt.num_blocks(0)")
             self.owner = self.let("block", "place()")
-        if self.chance(0.3):
+        if "ticket" in self.quirks:
+            self.owner, ticket = "index", f"kt.atomic_add({self.table(np.zeros(TILES))}, (0,), 1)"
+            with self.block(
+                f"{self.choice(('while', 'while', 'if'))} (index := {ticket}) < {self.choice((5, MAX_BLOCKS))}:"
+            ):
+                self.tile_of_work(Scope(["n", "first", "index"]))
+        elif self.chance(0.3):
             start, self.owner = self.owner, "index"
             with self.block(f"for index in range({start}, {self.choice((5, MAX_BLOCKS))}, {blocks}):"):
                 self.tile_of_work(Scope(["n", "first", "index"]))
         else:
             self.tile_of_work(Scope(["n", "first", self.owner]))
         hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
+        hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
 
     def grid(self, blocks):

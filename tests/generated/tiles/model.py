@@ -122,7 +122,9 @@ def _atomic(function):
         places, values = _updates(array, indices, x, mask)
         if is_float(x.dtype):
             tiles.require_summable(abs(values).sum() + abs(array.array).max(initial=0), values, array.array)
+        old = Tile(array.array[places][0]) if values.size == 1 else None  # that of a tile would depend on the order
         function.at(array.array, places, values)
+        return old
 
     return apply
 
