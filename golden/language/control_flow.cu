@@ -20,8 +20,8 @@ KT_DEVICE int collatz_steps(int n) {
     if (steps == LIMIT) {  // control_flow.py:14
       return -1;  // control_flow.py:15
     }
-    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(3 * unsigned(n) + 1);  // control_flow.py:16
-    steps = unsigned(steps) + 1;  // control_flow.py:17
+    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(3 * kt::wrapping(n) + 1);  // control_flow.py:16
+    steps = kt::wrapping(steps) + 1;  // control_flow.py:17
   }
   return steps;  // control_flow.py:18
 }
@@ -45,7 +45,7 @@ walk(kt::Global<const int, 1, kt::Aligned16<0>> seeds, kt::Global<int, 1, kt::Al
     if (k % 3 == 2) {  // control_flow.py:31
       continue;  // control_flow.py:32
     }
-    const int b_2 = unsigned(a) + b;  // control_flow.py:33
+    const int b_2 = kt::wrapping(a) + b;  // control_flow.py:33
     if (b_2 > seed) {  // control_flow.py:34
       a = b;  // control_flow.py:35
       b = b_2;  // control_flow.py:35
@@ -55,5 +55,5 @@ walk(kt::Global<const int, 1, kt::Aligned16<0>> seeds, kt::Global<int, 1, kt::Al
     b = b_2;  // control_flow.py:30
   }
   const int result = collatz_steps(seed);  // control_flow.py:36
-  kt::write(block, out, kt::at(i), int(unsigned(a) + result));  // control_flow.py:36
+  kt::write(block, out, kt::at(i), int(kt::wrapping(a) + result));  // control_flow.py:36
 }

@@ -44,7 +44,7 @@ pool(kt::Global<const float, 3, kt::Aligned16<2>> x, kt::Global<float, 3, kt::Al
   }
   for (int step = 0; step < 3; ++step) {  // held_formula.py:12
     const auto place_of = [&](int i) {
-        return kt::at(y_held[i / 4], int(unsigned(column_held[i / 4]) + step),
+        return kt::at(y_held[i / 4], int(kt::wrapping(column_held[i / 4]) + step),
         channel(Blocked16x256::col(block.thread, i))); };  // held_formula.py:13
     const auto x_tile = kt::gather<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, x,
         place_of);  // held_formula.py:13

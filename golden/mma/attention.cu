@@ -80,7 +80,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       const int seq = k.shape[1];  // kernels.py:92
       auto& next_queries = queries_pipeline.producer_acquire();  // kernels.py:95
       queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));  // kernels.py:95
-      const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
+      const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);  // kernels.py:100
       const int j_end = kt::cdiv(end, TN);  // kernels.py:102
       if (0 < j_end) {  // kernels.py:102
         int last_j;
@@ -109,10 +109,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
     const int seq = k.shape[1];  // kernels.py:92
     const float scale_log2 = scale * LOG2_E;  // kernels.py:93
-    const auto rows = [=](int row) { return int(unsigned(m) * TM + row); };  // kernels.py:94
+    const auto rows = [=](int row) { return int(kt::wrapping(m) * TM + row); };  // kernels.py:94
     const auto& queries = queries_pipeline.consumer_wait();  // kernels.py:95
-    const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
-    const int unmasked = kt::floor_div(kt::min(seq, int(unsigned(m) * TM)), TN);  // kernels.py:101
+    const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);  // kernels.py:100
+    const int unmasked = kt::floor_div(kt::min<int>(seq, kt::wrapping(m) * TM), TN);  // kernels.py:101
     const int j_end = kt::cdiv(end, TN);  // kernels.py:102
     auto total = kt::full<Fragment128x1>(0.0f);  // kernels.py:98
     auto acc = kt::full<Fragment128x128>(0.0f);  // kernels.py:99

@@ -52,8 +52,8 @@ struct Shared {
 KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n) {
   const int band = kt::floor_div(index, group * tiles_n);  // kernels.py:60
   const int within = kt::floor_mod(index, group * tiles_n);  // kernels.py:60
-  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);  // kernels.py:61
-  m = unsigned(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
+  const int rows = kt::min<int>(tiles_m - kt::wrapping(band) * group, group);  // kernels.py:61
+  m = kt::wrapping(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
   n = kt::floor_div(within, rows);  // kernels.py:62
 }
 
@@ -76,7 +76,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<40>();
     if (producer.thread == 0) {
-      const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
+      const int tiles = kt::wrapping(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
       peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
           {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
       #pragma unroll 1
@@ -102,7 +102,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
-    const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
+    const int tiles = kt::wrapping(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
     peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
         {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
     #pragma unroll 1

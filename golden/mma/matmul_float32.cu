@@ -52,8 +52,8 @@ struct Shared {
 KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n) {
   const int band = kt::floor_div(index, group * tiles_n);  // kernels.py:60
   const int within = kt::floor_mod(index, group * tiles_n);  // kernels.py:60
-  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);  // kernels.py:61
-  m = unsigned(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
+  const int rows = kt::min<int>(tiles_m - kt::wrapping(band) * group, group);  // kernels.py:61
+  m = kt::wrapping(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
   n = kt::floor_div(within, rows);  // kernels.py:62
 }
 

@@ -28,9 +28,9 @@ KT_DEVICE float row_product(kt::Global<const int, 1, kt::Aligned16<0>> columns,
     total = 0.0f;  // helpers.py:9
     x_stray_index = 0;  // helpers.py:9
     for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
-      const int columns_item = columns[kt::wrap_negative(k, columns.shape[0], from_start)];  // helpers.py:10
+      const int columns_item = kt::wraparound(columns, from_start)[k];  // helpers.py:10
       x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
-      total += kt::read_or_zero(x, kt::wrap_negative(columns_item, x.shape[0]));  // helpers.py:10
+      total += kt::read_or_zero(kt::wraparound(x), columns_item);  // helpers.py:10
     }
   });
   // The loop has skipped any read that was out of range.

@@ -21,7 +21,7 @@ escape(kt::Global<const kt::complex64, 2, kt::Aligned16<1>> points, kt::Global<i
     int count = 0;  // mandelbrot.py:12
     while (count < 100 && kt::cmath::abs(z) <= 2.0f) {  // mandelbrot.py:12
       z = z * z + c;  // mandelbrot.py:13
-      count += 1;  // mandelbrot.py:14
+      ++count;  // mandelbrot.py:14
     }
     kt::write_or_drop(steps, count, row, col);  // mandelbrot.py:15
   }

@@ -93,7 +93,25 @@ def test_negative_subscripts_count_from_the_end_and_cost_nothing_where_there_are
     may_be_negative[1](x, out)
     assert_equal(out.T, [x[i - 1], x[i - 2] * (i > 0), [34] * 32, x[i - 7] * ((i < 5) | (i > 9))])
     assert "x[x.shape[0] - 1]" in kt.transpile(block=32, check_bounds=False)(last).emit(x, out)
-    assert "from_end" not in never_negative.replace_hints(check_bounds=False).emit(x, out, standalone=False)
+    source = never_negative.replace_hints(check_bounds=False).emit(x, out, standalone=False)
+    assert not re.search("wraparound|wrap_negative", source)
+
+
+def test_an_accessor_counts_from_the_end_where_nothing_is_tested():
+    @kt.transpile(block=4, check_bounds=False)
+    def shifted(u, at, out):
+        i = simt.index()
+        out[at[i], i] = u[at[i], at[i - 1]] + u[-1, at[i]]
+        simt.atomic_add(out, (4, at[i]), 1.0)
+
+    u, at, out = sample((5, 7)), np.array([-1, 0, -4, 3], "int32"), np.zeros((6, 4), "float32")
+    expected = out.copy()
+    expected[at, range(4)] = u[at, np.roll(at, 1)] + u[-1, at]
+    np.add.at(expected[4], at, 1)
+    shifted[1](u, at, out)
+    assert_equal(out, expected)
+    source = shifted.emit(u, at, out, standalone=False)
+    assert "kt::wraparound(at)[i - 1]" in source and "wrap_negative" not in source
 
 
 def test_reads_keep_their_place_among_writes():
@@ -257,7 +275,8 @@ def test_vectors(offset):
     x, out = sample(132)[offset:][:128], poisoned(132)[offset:][:128]
     vectors[1](x, np.ones(256, "float16"), out)
     assert_equal(out.reshape(32, 4), [[row[3], row[2], 8, 7] for row in x.reshape(32, 4)[::-1]])
-    assert ("read_vector<kt::Space::ReadOnly, 4>" in vectors.emit(x, np.ones(256, "float16"), out)) == (offset == 0)
+    source = vectors.emit(x, np.ones(256, "float16"), out)
+    assert bool(re.search(r"read_vector<kt::Space::ReadOnly,\s+4>", source)) == (offset == 0)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Mapping
 
+from kt.transpiler.analysis.counters import Drifts, max_iterations, repeated
 from kt.transpiler.ir.control import Call, For, Loop, Region, jumps_to
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.facts import Interval
@@ -17,6 +19,7 @@ class Bounds:
     def __init__(self, body: Block) -> None:
         self._known: dict[Value, Interval] = {}
         self._exact: set[Op] = set()
+        self._drifts = Drifts()
         self._visit(body)
 
     def __call__(self, value: Value) -> Interval:
@@ -46,9 +49,26 @@ class Bounds:
         low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
         return Interval(low, max(start.high if step.low < 0 else low, stop.high - 1))
 
+    def _bound_carried(self, op: For, assumed: Mapping[Value, Interval]) -> None:
+        """A value that each iteration moves by a bounded step stays within so many steps of its start."""
+        for carried, initial, result in zip(op.carried, op.initial, op.results, strict=True):
+            if drift := self._drifts(op).get(carried):
+                whole, times = Interval.of(carried.dtype), max_iterations(op, self)
+                for value, done in ((carried, -1), (result, 0)):
+                    reach = (
+                        whole if times is None else self(initial).corners(repeated(drift, times + done), operator.add)
+                    )
+                    self._known[value] = assumed.get(value, whole) & (reach if reach.fits(value.dtype) else whole)
+
     def _visit_region(self, op: Region) -> None:
+        self._visit_assuming(op, {})
+
+    def _visit_assuming(self, op: Region, assumed: Mapping[Value, Interval]) -> None:
+        """`assumed` has bounds for the values that a loop carries."""
+        self._known.update(assumed)
         if isinstance(op, For):
             self._known[op.counter] = self._count(op)
+            self._bound_carried(op, assumed)
         if isinstance(op, Call):
             self._known.update((to, self(argument)) for to, argument in op.passed() if is_integer(argument))
         for block in op.blocks():

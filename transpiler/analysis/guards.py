@@ -105,8 +105,7 @@ class GuardedBounds(Bounds):
         again = [jump for jump in jumps_to(op) if jump.to is To.NEXT]
 
         def after_a_iteration(assumed: Facts) -> Facts:
-            self._known.update(assumed)
-            Bounds._visit_region(self, op)
+            self._visit_assuming(op, assumed)
             found = dict(first)
             for jump in again:
                 found |= {to: found[to] | self.at(jump, value) for to, value in jump.merges() if to in found}

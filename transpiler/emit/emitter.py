@@ -281,7 +281,8 @@ class Emitter:
             and value.symbol in ("+", "-", "*", "/")
             and (compound or self._has_compound_operators())
         ):
-            text = f"{target} {value.symbol}= {value.right}"
+            is_step = value.symbol in ("+", "-") and str(value.right) == "1"
+            text = f"{value.symbol * 2}{target}" if is_step else f"{target} {value.symbol}= {value.right}"
         self.statement(f"if ({only_if}) {text}" if only_if else text)
 
     def _has_compound_operators(self) -> bool:

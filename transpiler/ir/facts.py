@@ -32,6 +32,9 @@ class Interval:
         """The bounds of a function that is monotonic in each argument."""
         return Interval.around(function(a, b) for a in (self.low, self.high) for b in (other.low, other.high))
 
+    def __and__(self, other: Interval) -> Interval:
+        return Interval(max(self.low, other.low), min(self.high, other.high))
+
     def __or__(self, other: Interval) -> Interval:
         return Interval(min(self.low, other.low), max(self.high, other.high))
 

@@ -1,7 +1,8 @@
 """Integer arithmetic in C++: plain operators where the bounds allow, and wrapping or flooring forms elsewhere.
 
 Signed overflow is undefined in C++ and NVRTC exploits that, while kt's integers wrap. So a sum or product that may
-overflow is computed unsigned: `int(unsigned(m) * TM + row)`. A chain of them shares one pair of casts.
+overflow is computed unsigned, under a name that says why: `kt::wrapping(m) * TM + row`. One such operand serves a
+whole chain, whose result becomes signed again where it is assigned, or else by a cast.
 """
 
 from __future__ import annotations
@@ -29,12 +30,9 @@ def wrapped(out: Emitter, dtype: DType, expression: cpp.Expr) -> cpp.Expr:
     return cpp.call("kt::wrap", expression, template=[dtype.cpp])
 
 
-def _unsigned_type(dtype: DType) -> str:
-    return "unsigned long long" if dtype.bitwidth == 64 else "unsigned"
-
-
-def _as_unsigned(dtype: DType, x: cpp.Expr) -> cpp.Expr:
-    return cpp.from_unsigned(dtype.cpp, cpp.cast(_unsigned_type(dtype), x))
+def _as_unsigned(out: Emitter, dtype: DType, x: cpp.Expr) -> cpp.Expr:
+    out.include("integer")
+    return cpp.from_unsigned(dtype.cpp, cpp.call("kt::wrapping64" if dtype.bitwidth == 64 else "kt::wrapping", x))
 
 
 def wrapping(out: Emitter, dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) -> cpp.Expr:
@@ -45,7 +43,7 @@ def wrapping(out: Emitter, dtype: DType, x: cpp.Expr, symbol: str, y: cpp.Expr) 
     if not dtype.signed:
         return cpp.binary(x, symbol, y)
     if not (x.unsigned or y.unsigned):
-        x, y = (x, _as_unsigned(dtype, y)) if x.text.isdigit() else (_as_unsigned(dtype, x), y)
+        x, y = (x, _as_unsigned(out, dtype, y)) if x.text.isdigit() else (_as_unsigned(out, dtype, x), y)
     return cpp.from_unsigned(dtype.cpp, cpp.binary(x.assigned, symbol, y.assigned))
 
 
@@ -53,7 +51,7 @@ def arithmetic(out: Emitter, op: Elementwise, x: cpp.Expr, symbol: str, y: cpp.E
     if out.may_overflow(op) or x.unsigned or y.unsigned:
         if op.dtype.bitwidth >= 32 and op.inputs:  # compilers warn where a negative constant changes sign by itself
             pairs = zip((x, y), op.inputs, strict=True)
-            x, y = (_as_unsigned(op.dtype, each) if (constant_of(value) or 0) < 0 else each for each, value in pairs)
+            x, y = (_as_unsigned(out, op.dtype, e) if (constant_of(value) or 0) < 0 else e for e, value in pairs)
         return wrapping(out, op.dtype, x, symbol, y)
     return narrowed(op.dtype, cpp.binary(x, symbol, y))
 
@@ -62,12 +60,15 @@ def negated(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     if op.dtype.bitwidth < 32 and out.may_overflow(op):
         return wrapped(out, op.dtype, cpp.unary("-", x))
     if op.dtype.signed and out.may_overflow(op):
-        return cpp.from_unsigned(op.dtype.cpp, cpp.unary("-", x.unsigned or cpp.cast(_unsigned_type(op.dtype), x)))
+        return cpp.from_unsigned(op.dtype.cpp, cpp.unary("-", x.unsigned or _as_unsigned(out, op.dtype, x).assigned))
     return narrowed(op.dtype, cpp.unary("-", x))
 
 
 def helper(out: Emitter, name: str, *inputs: cpp.Expr) -> cpp.Expr:
+    """Call a function whose parameters all have one type. Naming that type converts any input that is unsigned."""
     out.include("integer")
+    if any(each.unsigned and each.type == "int" for each in inputs):
+        return cpp.call(f"kt::{name}", *(each.assigned for each in inputs), template=["int"])
     return cpp.call(f"kt::{name}", *inputs)
 
 

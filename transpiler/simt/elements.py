@@ -92,17 +92,27 @@ class ElementAccess(ThreadOp):
         """The last argument of an accessor, if there is a version of the code that does without its work."""
         return [out.scalar(self.unless)] if self.unless and not set(axes).isdisjoint(self.excused) else []
 
+    @property
+    def _accessor_axes(self) -> tuple[int, ...]:
+        """The axes whose indices an accessor takes as Python has them. Only a global array knows its extents."""
+        if self.space:
+            return ()
+        return self.tested or tuple(axis for axis in self.from_end if constant_of(self.indices[axis]) is None)
+
     def owner(self, out: Emitter) -> cpp.Expr:
-        """What the subscripts follow. A global array knows its extents, so it can make the tests itself."""
-        array = out.scalar(self.array)
-        if self.space or not self.tested:
+        """What the subscripts follow: the array, or an accessor that tests them or counts them from the end."""
+        array, axes = out.scalar(self.array), self._accessor_axes
+        if not axes:
             return array
-        rank, excused = len(self.indices), [axis for axis in self.tested if axis in self.excused]
-        bits = (f"{sum(1 << axis for axis in axes):#0{rank + 2}b}" for axes in (self.tested, excused))
+        rank, excused = len(self.indices), [axis for axis in axes if axis in self.excused]
+        bits = (f"{sum(1 << axis for axis in each):#0{rank + 2}b}" for each in (axes, excused))
         template = list(map(cpp.labelled, ("Axes", "Excused"), bits))
-        if len(excused) in (0, len(self.tested)):  # the defaults are all tested axes, and all axes
-            template = template[:1] if len(self.tested) < rank else []
-        return cpp.call("kt::checked", array, self._site(out), *self._excuse(out, *self.tested), template=template)
+        if len(excused) in (0, len(axes)):  # the defaults are all those axes, and all axes
+            template = template[:1] if len(axes) < rank else []
+        if self.tested:
+            return cpp.call("kt::checked", array, self._site(out), *self._excuse(out, *axes), template=template)
+        out.include("subscript")
+        return cpp.call("kt::wraparound", array, *self._excuse(out, *axes), template=template)
 
     def subscripts(self, out: Emitter) -> list[cpp.Expr]:
         spelt = [out.scalar(index) for index in self.indices]
@@ -111,7 +121,7 @@ class ElementAccess(ThreadOp):
             extent = spell_extent(out, self.array, axis)
             spelt[axis] = cpp.call("kt::checked_index", index, extent, self._site(out), *self._excuse(out, axis))
         for axis in self.from_end:
-            if axis in self.tested:  # the test counts from the end, and needs the sign for that
+            if axis in (*self.tested, *self._accessor_axes):  # that counts from the end, and needs the sign
                 spelt[axis] = replace(spelt[axis], unsigned=None)
                 continue
             extent, number = spell_extent(out, self.array, axis), constant_of(self.indices[axis])

@@ -7,6 +7,11 @@ namespace kt {
 template <class Int>
 constexpr bool is_signed = Int(-1) < Int(0);
 
+// Marks arithmetic that may overflow, as in `kt::wrapping(m) * TM + row`. The kernel's integers wrap, while signed
+// overflow is undefined in C++, so such an expression is computed unsigned.
+KT_DEVICE constexpr unsigned wrapping(int a) { return a; }
+KT_DEVICE constexpr unsigned long long wrapping64(long long a) { return a; }
+
 template <class Int>
 KT_DEVICE Int min(Int a, Int b) { return b < a ? b : a; }
 
