@@ -119,6 +119,7 @@ def store(array, index, x, *, order=None):
 
 def _atomic(function):
     def apply(array, indices, x, *, mask=None, memory_order=None):
+        x = Tile(convert(value(x), array.dtype)) if isinstance(x, int) else x
         places, values = _updates(array, indices, x, mask)
         if is_float(x.dtype):
             tiles.require_summable(abs(values).sum() + abs(array.array).max(initial=0), values, array.array)
