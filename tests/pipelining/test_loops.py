@@ -5,7 +5,7 @@ import pytest
 
 import kt
 from bench import kernels
-from kt.transpiler.pipelining import persistent
+from kt.transpiler.planner import grid
 from mma.operands import operands, product, tile
 from support import assert_equal, poisoned
 
@@ -252,7 +252,7 @@ def test_loops_in_a_row_share_their_stages(launch):
         launch(parts, 2, a, b, out, *stops, 3)
         expected = sum(partial(a, b, range(part, stops[part % 2])) * 2 ** (3 - part) for part in range(3))
         assert_equal(out, np.vstack([expected] * 3), f"stops {stops}")
-    assert parts.emit(a, b, out, *stops, 3, arch="sm_90", standalone=False).count("kt::tma_pipeline<") == 1
+    assert parts.emit(a, b, out, *stops, 3, arch="sm_90", standalone=False).count("kt::tma_pipeline(") == 1
 
 
 def test_attention_loops_in_a_row_share_their_stages(launch):
@@ -271,7 +271,7 @@ def test_attention_loops_in_a_row_share_their_stages(launch):
         launch(phases, 1, q, k, v, out, middle, end)
         signs = np.where(np.arange(64 * end) < 64 * middle, 1, -1)
         assert_equal(out, (product(q, k[: 64 * end].T) * signs > 0) @ v[: 64 * end].astype(np.float64))
-    assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_pipeline<") == 3
+    assert phases.emit(q, k, v, out, 1, 2, arch="sm_90", standalone=False).count("kt::tma_pipeline(") == 3
 
 
 def test_products_that_are_added_to_the_sums_afterwards(launch):
@@ -397,7 +397,7 @@ def test_a_return_that_every_block_takes(launch, arch, where):
 
 
 def test_a_jump_that_cpp_cannot_spell_is_never_written(monkeypatch):
-    monkeypatch.setattr(persistent, "_returns_from", lambda op: False)
+    monkeypatch.setattr(grid, "exits_of", lambda op: [])
     with pytest.raises(kt.TileInternalError, match=r"no C\+\+ statement leaves"):
         leaving.emit(*long_operands(), poisoned((64, 64)), 1, "nested loops", arch="sm_90")
 

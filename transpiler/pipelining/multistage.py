@@ -31,6 +31,7 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.mma.async_loads import slice_of_iteration
 from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.constants import constant, constant_of
+from kt.transpiler.ops.exchange import Barrier
 from kt.transpiler.ops.logic import bitwise_and, less, less_equal
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.passes.loop_utils import counts_up
@@ -108,7 +109,7 @@ def _prefetch(kernel: KernelIR, block: Block, loop: For, wait: ConsumerWait) -> 
         fill(loop.counter, ahead)
     opening = [wait, *later]
     if not ahead:  # there is room for no stage beside those in use
-        before, opening = before[:1], [ProducerTail(pipeline).at(wait), *later, wait]
+        before, opening = before[:1], [Barrier("the stage is free to be filled again").at(wait), *later, wait]
     loop.body.ops = [*opening, *(op for op in loop.body.ops if op is not wait)]
 
     # The stages are free again once the last MMAs have read them and the last copies have landed.

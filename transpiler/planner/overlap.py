@@ -13,7 +13,7 @@ from kt.transpiler.analysis.dependence import fed_by, feeding
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma, accumulator_registers
-from kt.transpiler.hw.pipeline import ConsumerWait, PipelineOp
+from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, PipelineOp
 from kt.transpiler.hw.smem import PackedType, PackOperand, StoreToSmem
 from kt.transpiler.ir.control import For, Jump, To, ending, escapes
 from kt.transpiler.ir.core import Expression, Op, Value
@@ -46,7 +46,7 @@ def plan_overlap(kernel: KernelIR) -> None:
                 continue
             schedule.in_flight[loop] = plan
             for pipeline in plan.pipelines:
-                pipeline.held = pipeline.stages = 2
+                pipeline.held, pipeline.stages = 2, _stages_to_hold(pipeline)
 
 
 # MMAs that stay in flight
@@ -83,13 +83,19 @@ def _chain(carried: Value, following: Value, users: dict[Value, list[Op]]) -> li
     return chain if following is carried and len(users[carried]) == 1 else []
 
 
+def _stages_to_hold(pipeline: Pipeline) -> int:
+    """TMA fills the older of two stages as soon as its MMA is done. cp.async starts before that, so needs a third."""
+    return 2 if pipeline.copy_kind is CopyKind.TMA else 3
+
+
 def _cannot_hold(kernel: KernelIR, plan: InFlight) -> str:
     """Why the operands of two iterations cannot be held at once, or nothing if they can."""
-    if plan.pipelines and kernel.options.num_stages == 1:
-        return "`num_stages` is 1"
+    hint = kernel.options.num_stages
+    if hint and (least := max(map(_stages_to_hold, plan.pipelines), default=1)) > hint:
+        return f"that takes {least} stages, and `num_stages` is {hint}"
     staged = [op for each in (*kernel.schedule.in_flight.values(), plan) for op in each.staged]
     more_bytes = sum(op.type.size_bytes for op in staged)
-    more_bytes += sum(each.size_bytes(2) - each.size_bytes(each.stages) for each in plan.pipelines)
+    more_bytes += sum(each.size_bytes(_stages_to_hold(each)) - each.size_bytes(each.stages) for each in plan.pipelines)
     if plan.staged:  # a second buffer gains less than the stages that it would crowd out
         more_bytes += sum(each.stage_bytes for each in kernel.schedule.pipelines if each not in plan.pipelines)
     is_roomy = could_fit(kernel, Lifetimes(kernel).needs(), [Request(Buffer(), more_bytes)], shares=False)

@@ -61,7 +61,7 @@ struct Mailbox {
 template <class T, class PeerOrNone = NoPeer>
 KT_DEVICE Mailbox<T, PeerOrNone> mailbox(MailboxSlots<T>& shared, PeerOrNone&& peer = {}) {
   if (is_producer()) {
-    shared.full.init(peer.exists ? 2 : 1);
+    shared.full.init(peer.blocks());
     shared.empty.init(1);
   }
   return {shared, peer};

@@ -44,7 +44,8 @@ struct TmaPipeline {
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
 
   struct Hold {
-    bool is_held, is_paired;
+    bool is_held;
+    unsigned rank;  // of the block whose producer this lane tells
   } previous = {}, last = {};
 
   KT_DEVICE void advance() {
@@ -89,7 +90,7 @@ struct TmaPipeline {
 
   KT_DEVICE const Stage& consumer_wait() {
     advance();
-    previous = last, last = {true, peer.is_paired};
+    previous = last, last = {true, peer.rank_for(threadIdx.x % 32)};
     shared.full[stage].wait(phase);
     return shared.stages[stage];
   }
@@ -98,14 +99,12 @@ struct TmaPipeline {
   KT_DEVICE void consumer_release() { release(last, stage); }
   KT_DEVICE void consumer_release_previous() { release(previous, stage == 0 ? Stages - 1 : stage - 1); }
 
-  // In a cluster, a stage takes two arrivals from each warp. Without a pair, both come from this block.
+  // Each warp arrives once for each block of the cluster: at that block while the two are paired, and else at its own.
   KT_DEVICE void release(Hold& hold, unsigned which) const {
     if (!hold.is_held) return;
     hold.is_held = false;
-    const unsigned lane = threadIdx.x % 32;
     sync_warp();
-    if (peer.exists && lane < 2) shared.empty[which].arrive_at(hold.is_paired ? lane : cluster_rank());
-    if (!peer.exists && lane == 0) shared.empty[which].arrive();
+    if (threadIdx.x % 32 < peer.blocks()) peer.arrive(shared.empty[which], hold.rank);
   }
 };
 
@@ -115,7 +114,7 @@ KT_DEVICE auto tma_pipeline(TmaStages<Stage, Stages>& shared, Threads consumers,
   if (is_producer()) {
     for (int stage = 0; stage < Stages; ++stage) {
       shared.full[stage].init(1);
-      shared.empty[stage].init(Threads::kThreads / 32 * (peer.exists ? 2 : 1));
+      shared.empty[stage].init(Threads::kThreads / 32 * peer.blocks());
     }
   }
   return TmaPipeline<Bytes ? Bytes : int(sizeof(Stage)), Stage, Stages, PeerOrNone>{shared, peer};
