@@ -101,7 +101,7 @@ def test_sixteen_processes_write_read_evict_and_clear_at_once(run, cache_dir, mo
     monkeypatch.setenv("KT_CACHE_MAX_MB", "1")
     printed = run(f"""
         import errno, fcntl, random
-        from kt.runtime import cache_files
+        from kt.runtime.cache import files
 
         def refuse(*arguments):
             raise OSError(errno.ENOLCK, "No locks available")

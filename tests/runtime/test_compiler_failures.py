@@ -162,13 +162,14 @@ def test_a_compiler_that_cannot_be_stopped_lets_the_process_exit(tmp_path):
     os.mkfifo(tmp_path / "endless.h")  # nobody writes it, so NVRTC waits to open it
     script = f"""if True:
         import sys, threading, kt
-        from kt.runtime import deadline, nvrtc
+        from kt.runtime import timeout
+        from kt.runtime.cuda import nvrtc
 
         nvrtc.version()
         endless = lambda: nvrtc.compile_source('#include "{tmp_path}/endless.h"', "a.cu", {{}}, []).cubin
         try:
             with kt.compiler_timeout(0.3):
-                deadline.limited(endless, "endless")
+                timeout.limited(endless, "endless")
         except kt.TileCompilerTimeoutError:
             print("gave up")
             sys.exit(7)

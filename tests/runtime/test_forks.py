@@ -109,9 +109,9 @@ PLACES = {
     "host compiler": "import subprocess; hold_in(subprocess.Popen, 'communicate')",
     "temporary folder": "import tempfile; hold_in(tempfile, '_get_default_tempdir', forking)",
     "machine": """
-        from kt.runtime import cache
-        real = cache.get_or_make
-        cache.get_or_make = lambda kind, *others: (kind == "machine" and hold(), real(kind, *others))[1]
+        from kt.runtime.cache import store
+        real = store.get_or_make
+        store.get_or_make = lambda kind, *others: (kind == "machine" and hold(), real(kind, *others))[1]
     """,
     "import of libcst": "hold_import('libcst._nodes.base', forking)",
     "import of the language": "hold_import('kt.transpiler.ops.math', forking)",
@@ -132,7 +132,7 @@ def test_a_child_compiles_the_same_kernel_and_another(run, place):
 
 def test_a_child_sets_variables(run):
     text = """
-        from kt.runtime import variables
+        from kt.runtime import constant_memory as variables
         source = kt._core.abi.Foreign("", kt._core.errors.Location("", 1))
         variables._writers[variables._key(source)].append(lambda *_: hold(forking))
         fork_beside(lambda: variables.assign(source, "v", b"1"), lambda: (variables.assign(source, "v", b"2"), both()))
@@ -155,7 +155,7 @@ def test_a_child_compiles_with_nvrtc_while_a_thread_is_inside_it(run):
         pytest.skip("this NVRTC has no callback in which to hold the thread")
     text = """
         import ctypes
-        from kt.runtime import nvrtc
+        from kt.runtime.cuda import nvrtc
 
         real = nvrtc._call
         callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: hold() or 0)

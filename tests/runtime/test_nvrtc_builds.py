@@ -202,7 +202,7 @@ def test_the_build_that_another_library_loaded_first_is_not_used(run_python, mon
     script = f"""
         import ctypes
         ctypes.CDLL({other.library!r}, ctypes.RTLD_GLOBAL), ctypes.CDLL({other.builtins!r}, ctypes.RTLD_GLOBAL)
-        from kt.runtime import nvrtc
+        from kt.runtime.cuda import nvrtc
         source = 'extern "C" __global__ void k(float* x) {{ *x = sinf(*x); }}'
         print(nvrtc.compile_source(source, "k.cu", {{}}, nvrtc.flags("sm_90")).ptx)
     """

@@ -17,7 +17,7 @@ from support import needs_nvrtc
 R525, R535, R580 = 12000, 12020, 13000
 PRELUDE = """
 import os, numpy as np, kt
-from kt.runtime import driver, nvrtc
+from kt.runtime.cuda import driver, nvrtc
 
 @kt.transpile
 def fill(x):
