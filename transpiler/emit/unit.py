@@ -19,12 +19,11 @@ from kt._core.abi import (
     SourceParts,
 )
 from kt._core.dtypes import DType
-from kt._core.errors import CompileError
 from kt.transpiler import cpp
-from kt.transpiler.cpp.declarations import dimensions
 from kt.transpiler.emit.body import write_block
+from kt.transpiler.emit.contract import launch_contract
 from kt.transpiler.emit.emitter import Emitter
-from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.simt.atomics import ThreadAtomic
@@ -34,15 +33,10 @@ _GRID_CONSTANT = "const __grid_constant__ "
 _FOUNDATIONS = ("kt/ptx/", "kt/tile.", "kt/global.", "kt/element.")
 
 
-class OutOfSharedMemory(CompileError):
-    """The kernel needs more than a block can have."""
-
-
 @dataclass(frozen=True)
 class Unit:
     """The context of `kernel.cu.j2`."""
 
-    banner: Sequence[str]
     includes: list[str]
     foreign: list[str]
     kernels: list[tuple[str, SourceParts]]  # each after its signature
@@ -51,7 +45,6 @@ class Unit:
 def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Foreign]) -> str:
     """Return the source of `extern "C"` kernels that have these names."""
     unit = Unit(
-        banner=next(iter(kernels.values())).banner,
         includes=sorted({name for parts in kernels.values() for name in parts.includes}),
         foreign=list(dict.fromkeys(each.preamble for each in foreign)),
         kernels=[(signature(name, parts.parameters), parts) for name, parts in kernels.items()],
@@ -62,6 +55,7 @@ def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Forei
 def write_program(kernel: KernelIR) -> Program:
     out = Emitter(kernel)
     parameters = [_parameter(out, index) for index in range(len(kernel.body.parameters))]
+    names = {value: out.registers(value).text for value in kernel.body.parameters}
     checked, block = kernel.options.checked, kernel.options.block or (kernel.threads, 1, 1)
     if checked:
         out.include("check")
@@ -73,9 +67,9 @@ def write_program(kernel: KernelIR) -> Program:
         preamble.append(cpp.Line(f"{cpp.call('kt::assume_block', template=_declared_axes(block))};"))
     if out.uses_group:
         number = f"({thread_number(block)})" if block[0] < kernel.threads else ""
-        preamble.append(cpp.Line(f"const {_group_type(kernel)} {out.group_name}{number};"))
-    if shared_bytes := out.shared.size_bytes:
-        _check_shared_memory(out)
+        groups = out.group_names.items()
+        preamble += [cpp.Line(f"const {_group_type(kernel, group)} {name}{number};") for group, name in groups]
+    if shared_bytes := kernel.smem.size_bytes if kernel.smem else 0:
         name = out.names.global_("Shared")
         out.structs.append(out.shared.struct(name))
         preamble.append(cpp.Line(f"{name}& {out.shared.variable} = kt::shared_memory<{name}>();"))
@@ -88,10 +82,11 @@ def write_program(kernel: KernelIR) -> Program:
         functions.append(f"template <bool {flag}>\nKT_DEVICE void\n{signature(name, copies)} {{\n{body}\n}}")
         preamble = []
 
-    target = f"{kernel.target}{'a' * kernel.has_wgmma}"
-    blocks = kernel.resident_blocks or _resident_blocks(kernel)
+    target = f"{kernel.target}{'a' * kernel.has_async_mma}"
+    blocks = kernel.schedule.resident_blocks
     parts = SourceParts(
         banner=tuple(_banner(kernel, target)),
+        contract=tuple(launch_contract(kernel, names, _declared_axes(block), shared_bytes)),
         includes=tuple(_direct_includes(out.includes)),
         namespace=out.names.global_(f"{out.kernel_name}_detail"),
         declarations="\n\n".join([*_constants_and_types(out), *functions]),
@@ -108,8 +103,8 @@ def write_program(kernel: KernelIR) -> Program:
         parts=parts,
         target=target,
         parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters) + (ReportParameter(),) * checked,
-        written=tuple(sorted(kernel.written())),
-        unread=tuple(sorted(kernel.unread())),
+        written=tuple(sorted(out.effects.written)),
+        unread=tuple(sorted(out.effects.unread)),
         block=block,
         shared_bytes=shared_bytes,
         cluster=kernel.cluster,
@@ -181,17 +176,11 @@ def signature(name: str, parameters: Sequence[str]) -> str:
     )
 
 
-def _group_type(kernel: KernelIR) -> str:
-    group, name = kernel.group, "kt::Warpgroups" if kernel.has_wgmma else "kt::Group"
+def _group_type(kernel: KernelIR, group: Group) -> str:
+    name = "kt::Warpgroups" if kernel.has_async_mma else "kt::Group"
     if not group.barrier:
         return f"{name}<{group.count}>"
     return f"{name}<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"
-
-
-def _resident_blocks(kernel: KernelIR) -> int | None:
-    """The `occupancy` hint, cut down to what the GPU can hold."""
-    wanted = kernel.options.occupancy
-    return wanted and max(1, min(wanted, 1024 // kernel.threads, 16))
 
 
 def _direct_includes(wanted: set[str]) -> list[str]:
@@ -205,15 +194,8 @@ def _banner(kernel: KernelIR, target: str) -> list[str]:
     constants = ", ".join(f"{name}={_show(spec.value)}" for name, spec in specs if isinstance(spec, ConstantSpec))
     place = f"{os.path.basename(kernel.location.filename)}:{kernel.location.line}"
     lines = [f"Generated by kt from {place} for {target}{f' with {constants}' if constants else ''}."]
-    if not kernel.signature.disjoint:
-        lines.append("The arrays may overlap.")
-    elif sum(isinstance(value.type, ArrayType) for value in kernel.parameters) > 1 and kernel.written():
-        lines.append("An array that is written must not overlap any other.")
-    if kernel.thrift:
-        lines.append(f"To fit in shared memory, {kernel.thrift.cost}.")
-    if block := kernel.options.block:
-        cluster = f", in clusters of {kernel.cluster}" * (kernel.cluster > 1)
-        lines.append(f"Launch it with blocks of {dimensions(_declared_axes(block), ' x ')} threads{cluster}.")
+    if kernel.schedule.concession:
+        lines.append(f"To fit in shared memory, {kernel.schedule.concession}.")
     return cpp.comment_lines("\n".join(lines))
 
 
@@ -226,15 +208,3 @@ def _show(value: object) -> str:
     if value is None or isinstance(value, int | float | str | DType):
         return repr(value)
     return getattr(value, "__name__", type(value).__name__)
-
-
-def _check_shared_memory(out: Emitter) -> None:
-    kernel, needed = out.kernel, out.shared.size_bytes
-    if needed > kernel.target.shared_bytes:
-        largest = max(out.shared.members(), key=lambda member: member.size_bytes)
-        raise OutOfSharedMemory(
-            f"`{kernel.name}` needs {needed:,} bytes of shared memory, and {kernel.target} has "
-            f"{kernel.target.shared_bytes:,} for a block",
-            kernel.location,
-            help=f"shrink the tile behind `{largest.declaration.rstrip(';')}`, which takes {largest.size_bytes:,}",
-        )

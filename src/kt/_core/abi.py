@@ -135,6 +135,7 @@ class Options:
     arch: int  # compute capability times ten: 90 for sm_90
     num_ctas: int | None = None
     occupancy: int | None = None
+    num_stages: int | None = None
     opt_level: int = 3
     num_worker_warps: int | None = None
     fast_math: bool = False
@@ -295,6 +296,7 @@ class SourceParts:
     """The C++ that kt writes for a kernel. `Program.source` is one arrangement of these, and an export is another."""
 
     banner: tuple[str, ...]  # comment lines that say what it was made from
+    contract: tuple[str, ...]  # comment lines that say what a launch must do
     includes: tuple[str, ...]  # kt's headers, such as "kt/tile.cuh"
     namespace: str  # a name that is free to enclose `declarations`
     declarations: str  # the constants, types and functions that stand above the kernel
