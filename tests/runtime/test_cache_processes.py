@@ -14,10 +14,10 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 PRELUDE = """
 import os, signal, sys, traceback, warnings
-from kt.runtime import cache
+from kt.runtime.cache import store
 
 warnings.simplefilter("error", RuntimeWarning)
-KEY = cache.digest("key")
+KEY = store.digest("key")
 
 
 def say(text):
@@ -66,17 +66,17 @@ def test_sixteen_processes_launch_one_kernel_and_do_each_piece_of_work_once(run,
         def add(x, n):
             kt.store(x, (0,), kt.load(x, (0,), (8,)) + n)
 
-        get_or_make, lock, own = cache.get_or_make, cache.lock, os.environ["KT_CACHE_DIR"]
+        get_or_make, lock, own = store.get_or_make, store.lock, os.environ["KT_CACHE_DIR"]
 
         def without_building_the_machine(kind, key, make, *others):
             '''It is slow to build, so it comes from the suite's cache if that has it.'''
             os.environ["KT_CACHE_DIR"] = {shared_cache!r}
-            content = cache.get(kind, key) if kind == "machine" else None
+            content = store.get(kind, key) if kind == "machine" else None
             os.environ["KT_CACHE_DIR"] = own
             return get_or_make(kind, key, (lambda: content) if content else make, *others)
 
-        cache.get_or_make, cache.announce = without_building_the_machine, lambda work: say(work.split(" binary")[0])
-        cache.lock = lambda kind, key: lock(kind, key, patience_seconds=250)  # however busy this machine is
+        store.get_or_make, store.announce = without_building_the_machine, lambda work: say(work.split(" binary")[0])
+        store.lock = lambda kind, key: lock(kind, key, patience_seconds=250)  # however busy this machine is
 
         def launch(number):
             x = np.zeros(8, np.int32)
@@ -101,7 +101,6 @@ def test_sixteen_processes_write_read_evict_and_clear_at_once(run, cache_dir, mo
     monkeypatch.setenv("KT_CACHE_MAX_MB", "1")
     printed = run(f"""
         import errno, fcntl, random
-        from kt.runtime.cache import files
 
         def refuse(*arguments):
             raise OSError(errno.ENOLCK, "No locks available")
@@ -113,12 +112,12 @@ def test_sixteen_processes_write_read_evict_and_clear_at_once(run, cache_dir, mo
             generator = random.Random(number)
             for step in range(30):
                 value = generator.randrange(20)
-                key, content = cache.digest(str(value)), bytes([value]) * (10_000 * value + 1)
-                assert cache.get("test", key) in (None, content)
-                assert cache.get_or_make("test", key, lambda: content) == content
-                cache.put("test", key, content)
+                key, content = store.digest(str(value)), bytes([value]) * (10_000 * value + 1)
+                assert store.get("test", key) in (None, content)
+                assert store.get_or_make("test", key, lambda: content) == content
+                store.put("test", key, content)
                 if (number, step % 5) == (0, 0):
-                    cache.clear()
+                    store.clear()
             say("done")
 
         together(16, work)
@@ -135,23 +134,23 @@ def test_writers_that_are_killed_harm_nobody_and_are_swept_up_after(run, cache_d
             os.kill(os.getpid(), signal.SIGKILL)
 
         def while_making():
-            cache.get_or_make("test", KEY, die)
+            store.get_or_make("test", KEY, die)
 
         def in_the_middle_of_the_write():
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-            cache.get_or_make("test", KEY, lambda: bytes(10_000))
+            store.get_or_make("test", KEY, lambda: bytes(10_000))
 
         def before_the_rename():
             os.replace = die
-            cache.get_or_make("test", KEY, lambda: bytes(10_000))
+            store.get_or_make("test", KEY, lambda: bytes(10_000))
 
         import time
         del time.sleep  # nobody waits for a dead holder
         for work in (while_making, in_the_middle_of_the_write, before_the_rename):
             assert status(start(work)) in (-signal.SIGKILL, -signal.SIGXFSZ)
-            assert cache.get("test", KEY) is None
+            assert store.get("test", KEY) is None
     """)
     left = sorted(cache_dir.iterdir(), key=lambda path: path.suffix)
     assert [path.suffix for path in left] == [".lock", ".tmp", ".tmp"]
@@ -167,11 +166,11 @@ def test_a_child_forked_under_a_lock_does_not_keep_it(run):
         import time
 
         gate, opener = os.pipe()
-        with cache.lock("test", KEY):
+        with store.lock("test", KEY):
             child = start(os.read, gate, 1)
         del time.sleep
         try:
-            say(cache.get_or_make("test", KEY, lambda: b"content"))
+            say(store.get_or_make("test", KEY, lambda: b"content"))
         finally:
             os.write(opener, b"!")
         assert status(child) == 0
