@@ -44,6 +44,40 @@ def version_counter() -> Callable[[tuple[Any, ...]], object]:
     return bump_all
 
 
+@functools.cache
+def guard_maker() -> Callable[..., Callable[..., bool]] | None:
+    """Return a maker of tests of type, dtype, device, shape, strides, lazy signs and `requires_grad`, in one C call.
+
+    The class is private to PyTorch, so it is trusted only after it has told apart what it must. It also
+    tests the dispatch keys that the thread adds, as tracers and autocast do.
+    """
+    torch = sys.modules["torch"]
+
+    def make(*tensors: Any) -> Any:
+        return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    try:
+        sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
+        check = make(sample)
+        other_type = sample.as_subclass(torch.nn.Parameter)
+        unlike = (
+            other_type,
+            sample.t(),
+            sample[:1],
+            sample.view(torch.int64),
+            sample.conj(),
+            sample._neg_view(),
+            sample.to("meta"),
+            sample.detach().requires_grad_(),
+        )
+        with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
+            misses_tracer = check(sample)
+        with torch.enable_grad():
+            return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None
+    except (AttributeError, TypeError, RuntimeError):
+        return None
+
+
 def is_fake(kind: type) -> bool:
     """Return whether a type is that of the tensors without memory on which PyTorch traces a program."""
     return kind.__name__ in ("FakeTensor", "FunctionalTensor") and kind.__module__.startswith("torch.")

@@ -34,9 +34,6 @@ class GuardBuilder:
         """Add a test. Each `{}` in the template stands for an operand."""
         self.tests.append(template.format(*map(self.name, operands)))
 
-    def require_of_pointers(self, template: str, *operands: object) -> None:
-        self.pointer_tests.append(template.format(*map(self.name, operands)))
-
     def define(self, source: str) -> FunctionType:
         """Return the function that `source` defines. Its defaults are for the caller to set."""
         # The interpreter adapts a code object to the globals that it runs with, so each function gets a copy.

@@ -15,6 +15,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -109,13 +110,16 @@ def _try_out_tensors() -> _TensorSpans | None:
     return _TensorSpans(address, tensor, range(autograd[0], autograd[0] + _WORD_BYTES), memory)
 
 
-class Watch(NamedTuple):
+@dataclass(slots=True)
+class Watch:
     """While `then == now`, some tensors have the geometry and the memory that they had."""
 
     then: list[bytearray]
     now: list[memoryview]
     without_grad: list[bool]  # for each, whether it then cannot require grad either
+    is_without_grad: bool  # all of them
     keeps: object
+    buffer: object = None  # of a launch that may be repeated meanwhile
 
 
 def watch(tensors: Sequence[Any], *, are_held: bool) -> Watch | None:
@@ -134,4 +138,4 @@ def watch(tensors: Sequence[Any], *, are_held: bool) -> Watch | None:
     now += [_view(tensor._cdata, spans.tensor) for tensor in tensors]
     now += [_view(storage.cdata, spans.storage) for storage in storages]
     without_grad = [not any(_view(tensor._cdata, spans.autograd)) for tensor in tensors]
-    return Watch(list(map(bytearray, now)), now, without_grad, storages)
+    return Watch(list(map(bytearray, now)), now, without_grad, all(without_grad), storages)

@@ -23,7 +23,6 @@ from kt._core.abi import MmaReport, Options, Program, Signature
 from kt._core.errors import CallError, Error, HintError, LaunchError
 from kt._core.lazy import lazy
 from kt._launch import grids
-from kt._launch.bound import BoundLaunch
 from kt._launch.dispatch import Dispatcher
 from kt._launch.fast_path import Entries
 from kt._pickle.by_name import Refusal, Traveller
@@ -201,10 +200,9 @@ class Kernel(Traveller):
         """Check and compile a launch now, and return a function that makes it. A grid of None is the declared one.
 
         The function keeps the arrays alive, freezes the scalars and globals, and reads the current stream at each call.
-        A deep copy or a pickle of it is bound to copies of the arguments, at its first call.
+        It cannot be pickled, and a deep copy of it refuses to launch.
         """
-        given = self._parameters.bind(arguments, keywords)
-        return BoundLaunch.of(self._dispatcher.bind(self._grid if grid is None else grid, given), self, grid, given)
+        return self._dispatcher.bind(self._grid if grid is None else grid, self._parameters.bind(arguments, keywords))
 
     def emit(
         self,

@@ -1,8 +1,7 @@
-"""A copy of a bound launch works on the copies of its arguments."""
+"""No copy of a bound launch silently works on the original's arrays."""
 
 import copy
 import pickle
-import weakref
 
 import cloudpickle
 import numpy as np
@@ -11,55 +10,42 @@ from sample_kernels import scale
 
 import kt
 
-COPIERS = {
-    "deepcopy": copy.deepcopy,
-    "pickle": lambda value: pickle.loads(pickle.dumps(value)),
-    "cloudpickle": lambda value: pickle.loads(cloudpickle.dumps(value)),
-}
-
-
-@kt.autotune({"TILE": [64]})
-@kt.transpile
-def double(x, out: kt.Partition, TILE: kt.Constant[int]):
-    out.store(kt.load(x, (0,), (TILE,)) * 2)
-
 
 class Model:
-    def __init__(self, library, bind):
+    def __init__(self, library):
         self.x, self.out = library.ones(64, dtype=library.float32), library.zeros(64, dtype=library.float32)
-        self.step = bind(self)
+        self.bind()
 
-    def grid(self, p):
-        return kt.cdiv(len(self.x), p.TILE)
-
-
-BINDERS = {
-    "plain": lambda model: scale.bind(1, model.x, model.out, factor=2.0),
-    "a grid that leads back to the model": lambda model: scale.bind(model.grid, model.x, model.out, 2.0),
-    "tuned, with a derived grid": lambda model: double.bind(None, model.x, kt.partition(model.out, 64)),
-}
+    def bind(self):
+        self.step = scale.bind(1, self.x, self.out, 2.0)
 
 
-@pytest.mark.parametrize("copier", COPIERS)
-@pytest.mark.parametrize("binder", BINDERS)
-@pytest.mark.parametrize("library", ["numpy", "torch"])
-def test_a_copy_launches_on_its_own_arrays(library, binder, copier):
-    model = Model(pytest.importorskip(library), BINDERS[binder])
-    first = COPIERS[copier](model)
-    second = COPIERS[copier](first)
-    for value, each in enumerate((first, second), 2):
-        each.x[:] = value
-        each.step()
-    assert [each.out.tolist() for each in (model, first, second)] == [[value] * 64 for value in (0, 4, 6)]
+@pytest.fixture(params=["numpy", "torch", "numpy, checked"])
+def model(request, monkeypatch):
+    """A checked launch has no generated code."""
+    library, _, checked = request.param.partition(", ")
+    monkeypatch.setenv("KT_CHECK", "1" if checked else "0")
+    return Model(pytest.importorskip(library))
+
+
+def test_a_deep_copy_refuses_to_launch_until_it_is_bound_again(model):
+    first = copy.deepcopy(model)
+    for each in (first, copy.deepcopy(first)):
+        with pytest.raises(kt.LaunchError, match=r"(?s)copy of a bound launch of `scale`.*bind the kernel again"):
+            each.step()
+    first.bind()
+    first.step()
+    assert (first.out == 2).all() and not model.out.any()
     model.step()
-    assert [each.out[0] for each in (model, first, second)] == [2, 4, 6]
+    assert (model.out == 2).all()
 
 
-def test_a_shallow_copy_shares_the_arrays_and_a_deep_one_lets_them_go():
-    out = np.zeros(64, np.float32)
-    step, alive = scale.bind(1, np.ones(64, np.float32), out, 2.0), weakref.ref(out)
-    copy.copy(step)()
-    assert (out == 2).all()
-    step = copy.deepcopy(step)
-    del out
-    assert alive() is None
+def test_a_shallow_copy_shares_the_arrays(model):
+    copy.copy(model.step)()
+    assert np.all(np.asarray(model.out) == 2)
+
+
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_a_pickle_is_refused_by_name(model, pickler):
+    with pytest.raises(kt.Error, match="bound launch of `scale` cannot be pickled"):
+        pickler.dumps(model)

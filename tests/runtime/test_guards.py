@@ -18,8 +18,9 @@ from sample_kernels import fresh, shift
 import kt
 from kt._arguments.flatten import flatten
 from kt._cache import programs
-from kt._launch import dispatch, fast_path_body, guards, shortcuts
+from kt._launch import dispatch, fast_path_body, guards
 from kt._tuning import autotune
+from kt.runtime.arrays import tensors
 from kt.runtime.launch import words
 
 torch = pytest.importorskip("torch")
@@ -206,7 +207,7 @@ def scene(request, monkeypatch, handwritten):
     monkeypatch.setenv("KT_CHECK", "0")
     monkeypatch.setattr(fast_path_body, "_turns", itertools.repeat(0))
     if request.param == "guards alone":
-        monkeypatch.setattr(shortcuts, "_tensor_guards", lambda: None)
+        monkeypatch.setattr(tensors, "guard_maker", lambda: None)
         monkeypatch.setattr(words, "_tensor_spans", lambda: None)
     return lambda *arguments: Scene(handwritten(idle, NOTHING, []), arguments, monkeypatch)
 

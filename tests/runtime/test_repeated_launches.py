@@ -9,7 +9,8 @@ import pytest
 from sample_kernels import fresh, scale, shift
 
 import kt
-from kt._launch import dispatch, fast_path_body, shortcuts
+from kt._launch import dispatch, fast_path_body
+from kt.runtime.arrays import tensors
 from kt.runtime.launch import words
 
 torch = pytest.importorskip("torch")
@@ -27,13 +28,13 @@ def every_buffer_kept(request, monkeypatch):
     monkeypatch.setenv("KT_BACKEND", "cpu")
     monkeypatch.setattr(fast_path_body, "_turns", itertools.repeat(0))
     if request.param == "Python guard":
-        monkeypatch.setattr(shortcuts, "_tensor_guards", lambda: None)
+        monkeypatch.setattr(tensors, "guard_maker", lambda: None)
 
 
 def test_the_quick_tests_pass_their_trials(monkeypatch):
     """A launch is right without them, so nothing else would show that one has been given up."""
     monkeypatch.undo()
-    assert shortcuts._tensor_guards() and words._tensor_spans() and words._code_span()
+    assert tensors.guard_maker() and words._tensor_spans() and words._code_span()
 
 
 def warm(kernel, *arguments):

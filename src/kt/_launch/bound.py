@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from types import MethodType
 
 from kt._launch.call import Call
+from kt._pickle.by_name import Refusal
 from kt.runtime.launch import words
-from kt.runtime.launch.codegen import GuardBuilder, hide_from_dynamo
+from kt.runtime.launch.codegen import GuardBuilder
 from kt.runtime.launch.launcher import Launcher
 from kt.runtime.launch.param_buffer import Grid, ParamBuffer
+
+_Launch = Callable[[object], None]
 
 _MAX_STREAMS = 64  # for which a buffer is kept
 
 _SOURCE = """\
-def bound():
+def launch(is_original):
     try:
-        is_usual = {tests}
+        is_usual = is_original and {tests}
     except Exception:
         is_usual = False
     if is_usual:
         {mark_written}
-    elif not is_admitted():
-        return otherwise()
+    elif not (is_original and is_admitted()):
+        return otherwise(is_original)
     stream = current_stream(ordinal)
     buffer = by_stream.get(stream) or new_buffer(stream)
     if status := submit(*buffer.call):
@@ -33,42 +35,27 @@ def bound():
 """
 
 
-class BoundLaunch(functools.partial[None]):
-    """What `Kernel.bind` returns. Of the objects that can say how they are copied, a partial is the quickest to call.
+class BoundLaunch(Refusal):
+    """The `self` of what `Kernel.bind` returns. Only a method can notice that it is copied, and take no longer to call.
 
-    A deep copy or a pickle launches on its own copies of the arguments.
+    A deep copy gets False for its `self`, and so can refuse to launch on the original's arrays.
     """
 
-    _origin: tuple[Any, Any, Sequence[Any]]
+    def __init__(self, kernel_name: str, function: _Launch) -> None:
+        message, help = f"a bound launch of `{kernel_name}` cannot be pickled", "send the kernel, and bind it there"
+        super().__init__(message, help=help)
+        vars(function)["__kt_refusal__"] = Refusal(message, help=help)  # cloudpickle comes to the function first
+        self._function = function
 
-    @classmethod
-    def of(cls, launch: Callable[[], None], kernel: Any, grid: Any, arguments: Sequence[Any]) -> BoundLaunch:
-        made = cls(launch)
-        made._origin = kernel, grid, arguments
-        return made
+    @property
+    def launch(self) -> Callable[[], None]:  # a shallow copy looks this up by the function's name
+        return MethodType(self._function, self)
 
-    def __copy__(self) -> BoundLaunch:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _bind_at_first_call, self._origin
-
-    def __repr__(self) -> str:
-        return f"<bound launch of {self._origin[0]!r}>"
+    def __deepcopy__(self, memo: object) -> bool:
+        return False
 
 
-def _bind_at_first_call(kernel: Any, grid: Any, arguments: Sequence[Any]) -> BoundLaunch:
-    """Whatever holds the copy may not be complete yet, and the process that unpickles it may never launch it."""
-    bind = functools.cache(lambda: kernel.bind(grid, *arguments))
-
-    def launch() -> None:
-        bind()()
-
-    hide_from_dynamo(launch)
-    return BoundLaunch.of(launch, kernel, grid, arguments)
-
-
-def generate(call: Call, launcher: Launcher, grid: Grid, otherwise: Callable[[], None]) -> Callable[[], None]:
+def generate(call: Call, launcher: Launcher, grid: Grid, otherwise: _Launch) -> _Launch:
     """Return a function that launches on the stream that is current when it is called.
 
     It calls `otherwise` instead if an array has moved or fails a guard, or a tracer is at work.
@@ -88,13 +75,8 @@ def generate(call: Call, launcher: Launcher, grid: Grid, otherwise: Callable[[],
         """A tensor's words also change for what does not matter here, and observers need more than a test."""
         return read_pointers(*given) == pointers and (observers is None or observers.admit(*tensors))
 
-    builder = GuardBuilder(
-        **launcher.names_to_submit(),
-        is_admitted=is_admitted,
-        otherwise=otherwise,
-        by_stream=by_stream,
-        new_buffer=new_buffer,
-    )
+    builder = GuardBuilder(is_admitted=is_admitted, otherwise=otherwise, by_stream=by_stream, new_buffer=new_buffer)
+    builder.namespace.update(launcher.names_to_submit())
     if watch := words.watch(tensors, are_held=True) if call.guards.follow_from_words else None:
         if read_pointers(*given) != pointers:
             return otherwise  # another thread has changed a tensor since it was read, perhaps during the compilation

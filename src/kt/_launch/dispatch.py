@@ -20,6 +20,7 @@ from kt._core.errors import LaunchError
 from kt._launch import bound, fast_path, grids
 from kt._launch.call import Call
 from kt._launch.fast_path import Entries
+from kt._launch.guards import Guards
 from kt._launch.variants import AliasVariant, LaunchPlan, Variants
 from kt.runtime import line_map
 from kt.runtime.launch.backends import Cpu
@@ -68,8 +69,12 @@ class Dispatcher:
         grid = grids.evaluate(given_grid, self._parameters, arguments, self._hints)
         call = Call(self._parameters, arguments, None)
         alias_variant, extents = self.prepare(grid, call)
+        name = self._parameters.kernel_name
 
-        def slowly() -> None:
+        def launch(is_original: object) -> None:
+            if not is_original:
+                problem = f"this is a copy of a bound launch of `{name}`, which would use the original's arrays"
+                raise LaunchError(problem, help="bind the kernel again, to the copy's arrays")
             if self._trace(given_grid, arguments):
                 return
             again = Call(self._parameters, arguments, None)
@@ -77,7 +82,6 @@ class Dispatcher:
             if is_same and again.pointers == call.pointers:
                 again.run(alias_variant.launcher, extents)
             elif not alias_variant.variant.manifest.still_holds():
-                name = self._parameters.kernel_name
                 problem = f"since `{name}` was bound, an array has changed, and so has something that it compiled in"
                 raise LaunchError(problem, help="bind it again")
             else:
@@ -85,12 +89,10 @@ class Dispatcher:
                 moved, new_extents = self.prepare(new_grid, again)
                 again.run(moved.launcher, new_extents)
 
-        hide_from_dynamo(slowly)
-        return (
-            bound.generate(call, alias_variant.launcher, extents, slowly)
-            if call.is_plain and 0 not in extents
-            else slowly
-        )
+        hide_from_dynamo(launch)
+        is_quick = call.is_plain and 0 not in extents
+        function = bound.generate(call, alias_variant.launcher, extents, otherwise=launch) if is_quick else launch
+        return bound.BoundLaunch(name, function).launch
 
     def forget(self) -> None:
         """Send the next launch down the slow path."""
@@ -119,11 +121,10 @@ class Dispatcher:
         # With no array on a GPU, the GPU is whichever is current, which no guard reads.
         settled = isinstance(call.backend, Cpu) or any(view.geometry.device >= 0 for view in call.views.values())
         if settled and call.is_plain and 0 not in extents:
-            fused = self._quick.fused(call, alias_variant)
-            if call.guards.hold(arguments):  # another thread may have changed an array, perhaps during a compilation
-                self._quick.add(
-                    call.guards, fast_path.quick_launch(call.guards, alias_variant), alias_variant.distances
-                )
+            fused, run = self._quick.fused(call, alias_variant), fast_path.quick_launch(call.guards, alias_variant)
+            # Another thread may have changed an array since it was read, perhaps during a compilation.
+            if Guards(call.parameters, call.arguments, arguments).key == call.guards.key:
+                self._quick.add(call.guards, run, alias_variant.distances)
                 self._install(fused)
         call.run(alias_variant.launcher, extents)
 

@@ -16,11 +16,13 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kt._arguments.parameters import MISSING, Parameters
-from kt._launch import fast_path_body, shortcuts
+from kt._core.contents import is_plain_tensor
+from kt._launch import fast_path_body
 from kt._launch.call import Call
 from kt._launch.grids import Over
 from kt._launch.guards import Guards, Shortcut
 from kt._launch.variants import AliasVariant
+from kt.runtime.arrays import tensors
 from kt.runtime.launch.codegen import GuardBuilder
 
 # (grid, stream or None, the pointers and scalars, *arguments) -> whether it could handle the launch
@@ -52,7 +54,7 @@ _LOOK_UP = """\
         for _, run in runs:
             if next(countdown) and run(grid, {stream}, seen[1], {arguments}):
                 return
-    launch_slowly(grid, {stream}, ({arguments}))
+    slowly(grid, {stream}, ({arguments}))
 """
 
 
@@ -87,15 +89,13 @@ class LaunchTable:
                 stream=stream,
                 arguments=self._arguments,
                 last=self._names[-1] if self._names else "None",
-                take_keywords=_block(takes),
+                take_keywords="\n        ".join(takes) or "pass",
                 any_missing=" or ".join(f"{name} is MISSING" for name in self._names) or "False",
                 named=("'block': threads, " if block else "") + ", ".join(f"{name!r}: {a}" for a, name in pairs),
             )
             for stream in ("", "stream,")
         ]
-        builder = GuardBuilder(
-            readers=self._readers, known=self._known, countdown=countdown, launch_slowly=launch_slowly
-        )
+        builder = GuardBuilder(readers=self._readers, known=self._known, countdown=countdown, slowly=launch_slowly)
         bodies = [_LOOK_UP.format(stream=stream, arguments=self._arguments) for stream in ("None", "stream")]
         self.general = self._define(builder, bodies)
 
@@ -115,17 +115,17 @@ class LaunchTable:
     def fused(self, call: Call, alias_variant: AliasVariant) -> Entries:
         """Return entries for calls like this one, which leave all others to the general ones."""
         builder, guards, launcher = GuardBuilder(**self.general._asdict()), call.guards, alias_variant.launcher
-        test = shortcuts.tensor_test(builder, {i: call.arguments[i] for i in call.views}, guards.form.paths)
+        make = tensors.guard_maker() if launcher.tensors else None
+        tested = {i: call.arguments[i] for i in launcher.tensors if make and is_plain_tensor(call.arguments[i])}
         guards.require(
-            builder,
-            launcher.arrays,
-            lambda leaf, guard: not (guard.shortcut is Shortcut.TENSOR_GUARDS and leaf in test.examples),
+            builder, launcher.arrays, lambda i, guard: guard.shortcut is not Shortcut.TENSOR_GUARDS or i not in tested
         )
-        test.require(builder, guards.form.paths)
+        if make and tested:
+            _require_tensor_test(builder, make, tested, guards.form.paths)
         alias_variant.require(builder)
         misses = f"plain(grid, {self._arguments})", f"on_stream(grid, stream, {self._arguments})"
         bodies = [
-            fast_path_body.body(builder, guards, launcher, test, has_stream=bool(i), miss=misses[i]) for i in range(2)
+            fast_path_body.body(builder, guards, launcher, tested, has_stream=bool(i), miss=misses[i]) for i in range(2)
         ]
         return self._define(builder, bodies)
 
@@ -137,24 +137,33 @@ class LaunchTable:
         return Entries(*functions)
 
 
+def _require_tensor_test(builder: GuardBuilder, make: Any, tested: Mapping[int, Any], paths: Sequence[str]) -> None:
+    """Add `Shortcut.TENSOR_GUARDS`, which fails on a repeated tensor and aborts the process on one with no strides.
+
+    The guard that reads the pointer comes first, and raises for all of those but a nested one.
+    """
+    firsts: dict[int, int] = {}
+    for index, tensor in tested.items():
+        path, first = paths[index], firsts.setdefault(id(tensor), index)
+        builder.array_tests.append(f"not {path}.is_nested" if index == first else f"{path} is {paths[first]}")
+    check = builder.name(make(*(tested[index] for index in firsts.values())))
+    builder.array_tests.append(f"{check}({', '.join(paths[index] for index in firsts.values())})")
+
+
 def quick_launch(guards: Guards, alias_variant: AliasVariant) -> QuickLaunch:
     """Return a launch for the calls that have this key."""
     builder, launcher, form = GuardBuilder(), alias_variant.launcher, guards.form
     guards.require(builder, launcher.arrays, lambda leaf, guard: guard.is_limit)
     alias_variant.require(builder)
-    body = fast_path_body.body(builder, guards, launcher, shortcuts.TensorTest({}), has_stream=True, miss="False")
+    body = fast_path_body.body(builder, guards, launcher, {}, has_stream=True, miss="False")
     head = f"def run(grid, stream, values, {form.arguments}):\n    ({form.values}) = values\n"
     return builder.define(f"{head}{body}    return True\n")
 
 
-def forwarding(kernel: object, count: int, constants: Mapping[int, object], cover: Callable[[Any], Any]) -> QuickLaunch:
+def forwarding(kernel: object, count: int, constants: Mapping[int, object]) -> QuickLaunch:
     """Return a launch that passes `count` arguments on to a kernel, with some replaced and an `Over` made a grid."""
-    builder = GuardBuilder(kernel=kernel, cover=cover, Over=Over)
+    builder = GuardBuilder(kernel=kernel, Over=Over)
     names = [f"argument{index}" for index in range(count)]
     passed = ", ".join(builder.name(constants[i]) if i in constants else name for i, name in enumerate(names))
-    launch = f"kernel._launch(cover(grid) if type(grid) is Over else grid, stream, {passed})"
+    launch = f"kernel._launch(kernel._covering(grid.shape) if type(grid) is Over else grid, stream, {passed})"
     return builder.define(f"def run(grid, stream, values, {', '.join(names)}):\n    {launch}\n    return True\n")
-
-
-def _block(lines: list[str]) -> str:
-    return "\n        ".join(lines) or "pass"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from kt._core.abi import ArrayParameter, ScalarParameter
 from kt._launch.guards import Guards
-from kt._launch.shortcuts import TensorTest, repeat_keeper
+from kt.runtime.launch import words
 from kt.runtime.launch.codegen import GuardBuilder
 from kt.runtime.launch.launcher import Launcher
 from kt.runtime.launch.observers import grad_test, tracer_test
@@ -81,18 +83,28 @@ def _is_fixed(grid: object) -> bool:
     return grid is DERIVED or all(isinstance(n, numbers.Integral) for n in (grid if type(grid) is tuple else (grid,)))
 
 
+def _repeat_keeper(guards: Guards, launcher: Launcher) -> Callable[..., None]:
+    """Return a function that keeps a launch for `Shortcut.WORDS`."""
+    read_pointers = None  # generated at first use, which most launches never come to
+
+    def keep(key: object, buffer: ParamBuffer, given: Sequence[Any], tensors: Sequence[Any], pointers: object) -> None:
+        nonlocal read_pointers
+        read_pointers = read_pointers or guards.pointer_reader(launcher.arrays)
+        # Another thread may have changed a tensor since the launch, so the guards are tested once the watch has begun.
+        if (watch := words.watch(tensors, are_held=False)) and read_pointers(*given) == pointers:
+            watch.buffer = buffer
+            launcher.executable.repeats.setdefault(tensors[-1]._cdata, {})[key] = watch
+
+    return keep
+
+
 def body(
-    builder: GuardBuilder,
-    guards: Guards,
-    launcher: Launcher,
-    tensor_test: TensorTest,
-    *,
-    has_stream: bool,
-    miss: str,
+    builder: GuardBuilder, guards: Guards, launcher: Launcher, tested: Mapping[int, Any], *, has_stream: bool, miss: str
 ) -> str:
     """Return the statements that launch if the builder's tests pass, and that return `miss` if not.
 
     They read `grid`, `stream` if there is one, the arguments, and each leaf's pointer or scalar from `value<index>`.
+    `tested` has an example of each tensor that PyTorch's own test, the last of the builder's array tests, takes.
     """
     executable, rule, paths = launcher.executable, launcher.grid_rule, guards.form.paths
     loaded, layout, cluster = executable.loaded, executable.layout, launcher.program.cluster
@@ -106,7 +118,7 @@ def body(
         kept=executable.kept_buffers,
         repeats=executable.repeats,
         keep=executable.keep,
-        keep_repeat=repeat_keeper(guards, launcher),
+        keep_repeat=_repeat_keeper(guards, launcher),
         turns=_turns,
         is_fixed=_is_fixed,
         spare=executable.spare_buffers,
@@ -139,9 +151,9 @@ def body(
     announce = ""
     if observers := launcher.observers:
         builder.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
-        without_grad = [index for index, tensor in tensor_test.examples.items() if not tensor.requires_grad]
+        without_grad = [index for index, tensor in tested.items() if not tensor.requires_grad]
         announce = _ANNOUNCE.format(
-            is_observed=observers.condition(builder, paths, without_grad, is_guarded=bool(tensor_test.call)),
+            is_observed=observers.condition(builder, paths, without_grad, is_guarded=bool(tested)),
             written="".join(f"{paths[index]}, " for index in observers.written),
             tensors=", ".join(paths[index] for index in launcher.tensors),
             miss=miss,
@@ -154,13 +166,13 @@ def body(
         tensors = "".join(f"{paths[index]}, " for index in launcher.arrays)
         pointers = "".join(f"value{index}, " for index in launcher.arrays)
         keep_repeat = f"keep_repeat({key}, buffer, ({guards.form.arguments}), ({tensors}), ({pointers}))"
-        if len(tensor_test.examples) == len(launcher.arrays):
+        if len(tested) == len(launcher.arrays):
             is_repeat = _IS_REPEAT.format(
                 last=paths[last],
                 key=key,
                 is_grad_enabled=grad_test(builder),
                 is_traced=tracer_test(builder),
-                tensor_test=tensor_test.call,
+                tensor_test=builder.array_tests[-1],
             )
     return _BODY.format(
         is_repeat=is_repeat,

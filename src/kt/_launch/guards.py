@@ -151,13 +151,10 @@ class Guards:
         ]
         self.form = _form(len(given), tuple(leaves.containers), tuple(places))
         self._constants = {index: flat[index] for index, (_, _, is_constant) in enumerate(places) if is_constant}
-        self.key = self._key_of(given)
-
-    def _key_of(self, given: Sequence[Any]) -> tuple[object, ...]:
         try:
-            return self.form.read(*given)[0]  # type: ignore[no-any-return]
+            self.key: tuple[object, ...] = self.form.read(*given)[0]
         except Exception:  # whoever reads the arguments in full says what is wrong
-            return (object(),) * (len(_SETTINGS) + 2)
+            self.key = (object(),)
 
     @property
     def key_without_settings(self) -> tuple[object, ...]:
@@ -166,10 +163,6 @@ class Guards:
     def describe(self, arrays: Collection[int]) -> bool:
         """Return whether the guards tell all that there is to know of a call whose arrays are these leaves."""
         return self.key[-1] is self.form and self.form.arrays.issuperset(arrays)
-
-    def hold(self, given: Sequence[Any]) -> bool:
-        """Return whether arguments have this key."""
-        return self._key_of(given) == self.key
 
     @property
     def follow_from_words(self) -> bool:

@@ -50,11 +50,12 @@ class AliasVariant:
 
     def require(self, builder: GuardBuilder) -> None:
         """Add the tests that pointers still lie so, and that the program is not out of date."""
+        name = builder.name
         for (first, second, low, high), distance in zip(self.windows, self.distances, strict=True):
             if distance is None:
-                builder.require_of_pointers(f"not {{}} < value{first} - value{second} < {{}}", low, high)
+                builder.pointer_tests.append(f"not {name(low)} < value{first} - value{second} < {name(high)}")
             else:
-                builder.require_of_pointers(f"value{first} - value{second} == {{}}", distance)
+                builder.pointer_tests.append(f"value{first} - value{second} == {name(distance)}")
         self.variant.manifest.require_unchanged(builder)
 
 

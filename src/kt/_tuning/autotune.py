@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -31,7 +32,7 @@ class TunedKernel(Kernel):
         super().__init__(kernel._pyfunc, kernel._hints, kernel._grid, kernel._local_names)
         self._untuned, self._candidates, self._key, self._prune = kernel, candidates, key, prune
         self._last_chosen, self._has_new_hints = kernel, kernel._has_new_hints
-        self._choices: dict[object, tuple[Kernel, Candidate]] = {}  # for exact shapes, in front of the disk
+        self._choices: dict[object, fast_path.QuickLaunch] = {}  # for exact shapes, in front of the disk
 
     def tune(self, grid: GridLike | None, /, *arguments: Any, **keywords: Any) -> Candidate:
         """Return the candidate that this launch would use, tuning if need be. Changes no array."""
@@ -78,21 +79,20 @@ class TunedKernel(Kernel):
             leaves = call.parameters
             scalars = set(range(len(leaves))).difference(call.views, leaves.members)
             guards = Guards(leaves, call.arguments, given, exact=scalars)
-        key: object = call.key, guards.key
-        try:
-            choice = self._choices.get(key)
-        except TypeError:  # an unhashable constant, which tuning refuses by name
-            key = choice = None
-        kernel, candidate = choice or self._choose(grid, stream, given, remember_as=key)
-        filled = self._space.fill(given, candidate)
-
-        def cover(over: grids.Over) -> Any:
-            return kernel._covering(over.shape)
-
-        if key in self._choices and guards.describe(call.views):
-            chosen = {index: filled[index] for index, value in enumerate(given) if value is OPEN}
-            self._forwards.add(guards, fast_path.forwarding(kernel, len(given), chosen, cover))
-        kernel._launch(cover(grid) if type(grid) is grids.Over else grid, stream, *filled)
+        key, forward, is_final = (call.key, guards.key), None, True
+        with contextlib.suppress(TypeError):  # an unhashable constant, which tuning refuses by name
+            forward = self._choices.get(key)
+        if forward is None:
+            kernel, candidate, is_final = self._choose(grid, stream, given)
+            chosen = {i: value for i, value in enumerate(self._space.fill(given, candidate)) if given[i] is OPEN}
+            forward = fast_path.forwarding(kernel, len(given), chosen)
+        if is_final:
+            if len(self._choices) >= _MAX_CHOICES:
+                self._choices.clear()
+            self._choices[key] = forward
+            if guards.describe(call.views):
+                self._forwards.add(guards, forward)
+        forward(grid, stream, (), *given)
 
     def _variant(
         self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
@@ -111,7 +111,7 @@ class TunedKernel(Kernel):
         return self._parameters.bind(positional, keywords, self._space.open)
 
     def _resolve(self, grid: GridLike, given: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
-        kernel, candidate = self._choose(grid, None, given)
+        kernel, candidate, _ = self._choose(grid, None, given)
         return kernel, self._space.fill(given, candidate)
 
     def _settings(self) -> list[dict[str, Any]]:
@@ -158,18 +158,13 @@ class TunedKernel(Kernel):
 
         return results.untimed(self._space, given, arch)
 
-    def _choose(
-        self, grid: GridLike, stream: int | None, given: Sequence[Any], remember_as: object = None
-    ) -> tuple[Kernel, Candidate]:
+    def _choose(self, grid: GridLike, stream: int | None, given: Sequence[Any]) -> tuple[Kernel, Candidate, bool]:
+        """Return the winner's kernel and candidate, and whether the choice is final."""
         from kt._tuning import results
 
         winner, is_final = results.choose(self._space, grid, stream, given)
-        if is_final and remember_as is not None:
-            if len(self._choices) >= _MAX_CHOICES:
-                self._choices.clear()
-            self._choices[remember_as] = winner.kernel, winner.config
         self._last_chosen = winner.kernel
-        return winner.kernel, winner.config
+        return winner.kernel, winner.config, is_final
 
 
 def autotune(
