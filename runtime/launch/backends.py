@@ -80,7 +80,7 @@ class Cpu:
 class Gpu:
     def __init__(self, cuda: Driver, ordinal: int) -> None:
         self.driver = cuda
-        self.device = self.card = cuda.device(ordinal)
+        self.device = cuda.device(ordinal)
         self.name = self.device.name
         self._functions: dict[object, int] = {}
         self._encode_tensor_map = functools.lru_cache(_MAX_TENSOR_MAPS)(self._encode)

@@ -30,6 +30,6 @@ def test_a_helper_sees_the_same_block_index_as_the_kernel():
 
 def test_a_helper_that_uses_the_kernels_variable_is_never_written(monkeypatch):
     monkeypatch.delenv("KT_VERIFY")
-    monkeypatch.setattr(block_order, "close_calls", lambda body: None)
+    monkeypatch.setattr(block_order, "capture_call_arguments", lambda body: None)
     with pytest.raises(kt.TileInternalError, match="operands are defined before they are used"):
         kt.transpile(copy_from_below).emit(poisoned((96, 128)), poisoned((48, 128)), 2)

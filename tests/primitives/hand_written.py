@@ -138,7 +138,7 @@ def _run_on_cpu(program, grid, arguments):
 def _run_on_gpu(gpu, program, arch, grid, arguments):
     from cuda.bindings import driver as api
 
-    cuda, card = gpu.driver, gpu.card
+    cuda, card = gpu.driver, gpu.device
     if card.arch < arch or (card.arch != 90 and "kt/ptx/wgmma.cuh" in templates.headers(program.source)):
         pytest.skip(f"needs {program.target}")
     if card.arch == arch:

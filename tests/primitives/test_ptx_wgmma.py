@@ -118,7 +118,7 @@ def test_product(case):
         ("kt::wgmma_fence();", "kt::wgmma_fence(); a[5] += 1;", "a wgmma_fence must come"),
         ("kt::fence_async_proxy();", "", "no fence_async_proxy"),
         ("kt::wgmma_commit();", "", "needs a commit and a wait"),
-        ("wait<0>", "wait<1>", "needs a commit and a wait"),
+        ("wait_group<0>", "wait_group<1>", "needs a commit and a wait"),
         ("kt::pin(acc);  //", "//", "never pinned"),
         ("kt::wgmma_commit();", "kt::wgmma_commit(); acc[7] *= 2;", "register 7 of a wgmma's accumulator"),
         ("kt::wgmma_commit();", "kt::wgmma_commit(); a[0] += 1;", "A registers were written"),

@@ -69,6 +69,7 @@ class _Verifier:
     def __init__(self, kernel: KernelIR) -> None:
         self._places = kernel.smem.places if kernel.smem else {}
         self._max_in_flight = 2 * sum(isinstance(op, Wgmma) for op in kernel.body.walk())
+        self._paired = {op.pipeline for op in kernel.body.walk() if isinstance(op, DeclarePipeline) and op.peer}
         self._arriving: defaultdict[tuple[Op, To], set[_State]] = defaultdict(set)
 
     def visit(self, block: Block, states: set[_State]) -> None:
@@ -121,6 +122,12 @@ class _Verifier:
                 mmas = list(state.mmas[max(0, len(state.mmas) - op.pending) :])
                 require(op, all(each.result not in op.accumulators for each in mmas), "a wait covers what it gives")
                 return state._replace(mmas=tuple(mmas))
+            case StayPairedIf():
+                require(
+                    op,
+                    all(s.pipeline not in self._paired for s in state.held),
+                    "no shared stage is held where blocks part",
+                )
             case TmaStore() | TmaStoreWait():
                 return state._replace(is_storing=isinstance(op, TmaStore))
             case PipelineOp():

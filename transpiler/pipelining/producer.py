@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from kt.transpiler.analysis.dependence import Dependences, Node
 from kt.transpiler.hw.mailbox import Send
 from kt.transpiler.hw.peer import StayPairedIf
 from kt.transpiler.hw.persistent import X_OF_TURN, GridQuery
-from kt.transpiler.hw.pipeline import CopyTile, ProducerAcquire
+from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ops.grid import BlockIndex
@@ -52,7 +54,22 @@ class PeerAnalysis:
             self._visit(body)
         copies = (op for op in self.paths if isinstance(op, CopyTile) and op.is_tma)
         repeated = (op for op in copies if any(isinstance(each, Loop) for each in self.paths[op]))
-        self.shared_copies = [op for op in repeated if not any(map(_is_own_index, op.index))]
+        held = {pipeline for block in body.walk_blocks() for pipeline in self._held_at_decisions(block)}
+        self.shared_copies = [
+            op for op in repeated if op.pipeline not in held and not any(map(_is_own_index, op.index))
+        ]
+
+    def _held_at_decisions(self, block: Block) -> Iterator[Pipeline]:
+        """A stage that is filled for both blocks must be released in both, so they cannot part in between."""
+        held: set[Pipeline] = set()
+        is_in_flight = any(isinstance(op, ConsumerRelease) and op.previous for op in block.ops)
+        for op in block.ops * (1 + is_in_flight):
+            if isinstance(op, ConsumerWait):
+                held.add(op.pipeline)
+            elif isinstance(op, ConsumerRelease) and not op.previous:
+                held.discard(op.pipeline)
+            elif held and any(each in self.decisions for each in op.walk()):
+                yield from held
 
     def _visit(self, block: Block) -> None:
         for op in (op for op in block.ops if op in self.needed):

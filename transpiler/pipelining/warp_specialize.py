@@ -42,14 +42,15 @@ def warp_specialize(kernel: KernelIR) -> None:
     producer.comment, consumers.comment = "one thread starts every load, ahead of its use", "the consumers compute"
     consumers.ops = body.ops[len(opening) :]
     _slice_out(consumers, producer)
+    shared = dict.fromkeys(op.pipeline for op in producer.walk() if isinstance(op, CopyTile) and op.is_multicast)
     maps = _load_by_tma(kernel, producer)
-    exits = [op for op in producer.walk() if isinstance(op, Jump) and op.target is None] if peer else []
-    producer.insert_before({op: [ProducerTail(each).at(end) for each in pipelines] for op in exits})
+    exits = [op for op in producer.walk() if isinstance(op, Jump) and op.target is None]
+    producer.insert_before({op: [ProducerTail(each).at(end) for each in shared] for op in exits})
 
     roles = WarpSpecialize((producer, consumers)).at(end)
     for role in roles.roles:
         role.ops[len(role.ops) - isinstance(role.ops[-1], Jump) :] = [Jump(roles).at(end)]
-    setup: list[Op] = [DeclarePipeline(each, peer) for each in pipelines]
+    setup: list[Op] = [DeclarePipeline(each, peer if each in shared else None) for each in pipelines]
     setup += [DeclareMailbox(op.mailbox, peer) for op in consumers.walk() if isinstance(op, Send)]
     body.ops = [*opening, *(op.at(end) for op in (*setup, InitPipelines(maps, peer is not None))), roles, end]
     kernel.threads = kernel.group.count + WARPGROUP

@@ -169,9 +169,9 @@ class Manifest(Reader):
         self.changed = self.compile()
         return self.changed()
 
-    def require_unchanged(self, snippet: GuardBuilder) -> None:
+    def require_unchanged(self, builder: GuardBuilder) -> None:
         for function, code in self._fingerprints.codes.items():
-            words.require_code(snippet, function, code)
-        super().require_unchanged(snippet)
+            words.require_code(builder, function, code)
+        super().require_unchanged(builder)
         if self._guard:
-            snippet.require("{}()", self._guard)
+            builder.require("{}()", self._guard)

@@ -98,17 +98,17 @@ class Reader:
         value = buffer.read(owner)
         self._record("contents", owner, None, value, ("{}({}) != {}", (buffer.read, owner, value)))
 
-    def require_unchanged(self, snippet: GuardBuilder) -> None:
+    def require_unchanged(self, builder: GuardBuilder) -> None:
         """Add tests that fail, or raise, if an answer may have changed."""
-        snippet.namespace["ABSENT"] = ABSENT
+        builder.namespace["ABSENT"] = ABSENT
         for template, operands in self._tests:
-            snippet.require(f"not ({template})", *operands)
+            builder.require(f"not ({template})", *operands)
 
     def compile(self) -> Callable[[], bool]:
-        snippet = GuardBuilder()
-        self.require_unchanged(snippet)
-        holds = " and ".join(snippet.tests) or "True"
-        return snippet.define(f"def changed():\n try:\n  return not ({holds})\n except Exception:\n  return True")
+        builder = GuardBuilder()
+        self.require_unchanged(builder)
+        holds = " and ".join(builder.tests) or "True"
+        return builder.define(f"def changed():\n try:\n  return not ({holds})\n except Exception:\n  return True")
 
 
 class Watch(Reader):

@@ -4,7 +4,7 @@
 // tests, so all of them agree on where that ends, and from there on each block loads alone.
 #pragma once
 #include "kt/ptx/cluster.cuh"
-#include "kt/ptx/mbarrier.cuh"
+#include "kt/ptx/thread.cuh"
 
 namespace kt {
 
@@ -13,20 +13,15 @@ struct Peer {
   bool is_paired;
 
   KT_DEVICE Peer() : exists(cluster_size() == 2), is_paired(exists) {}
-  KT_DEVICE void stay_paired_if(bool same_path) { is_paired &= same_path; }
+  KT_DEVICE void stay_paired_if(bool same_path) { is_paired = is_paired && same_path; }
   static KT_DEVICE int block_index() { return blockIdx.x ^ 1; }
-
   KT_DEVICE unsigned blocks() const { return exists ? 2 : 1; }
-  KT_DEVICE unsigned rank_for(unsigned lane) const { return is_paired ? lane : cluster_rank(); }
-  static KT_DEVICE void arrive(Mbarrier& barrier, unsigned rank) { barrier.arrive_at(rank); }
 };
 
 struct NoPeer {
   static constexpr bool exists = false, is_paired = false;
 
   static KT_DEVICE unsigned blocks() { return 1; }
-  static KT_DEVICE unsigned rank_for(unsigned) { return 0; }
-  static KT_DEVICE void arrive(Mbarrier& barrier, unsigned) { barrier.arrive(); }
 };
 
 template <class Int>

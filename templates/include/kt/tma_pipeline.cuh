@@ -42,11 +42,7 @@ struct TmaPipeline {
   TmaStages<Stage, Stages>& shared;
   PeerOrNone peer;
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
-
-  struct Hold {
-    bool is_held;
-    unsigned rank;  // of the block whose producer this lane tells
-  } previous = {}, last = {};
+  bool holds_previous = false, holds_last = false;
 
   KT_DEVICE void advance() {
     if (++stage == Stages) stage = 0, phase ^= 1;
@@ -90,21 +86,24 @@ struct TmaPipeline {
 
   KT_DEVICE const Stage& consumer_wait() {
     advance();
-    previous = last, last = {true, peer.rank_for(threadIdx.x % 32)};
+    holds_previous = holds_last, holds_last = true;
     shared.full[stage].wait(phase);
     return shared.stages[stage];
   }
 
   // Each releases its stage if that is still held: the last one waited for, or the one before it.
-  KT_DEVICE void consumer_release() { release(last, stage); }
-  KT_DEVICE void consumer_release_previous() { release(previous, stage == 0 ? Stages - 1 : stage - 1); }
+  KT_DEVICE void consumer_release() { release(holds_last, stage); }
+  KT_DEVICE void consumer_release_previous() { release(holds_previous, stage == 0 ? Stages - 1 : stage - 1); }
 
   // Each warp arrives once for each block of the cluster: at that block while the two are paired, and else at its own.
-  KT_DEVICE void release(Hold& hold, unsigned which) const {
-    if (!hold.is_held) return;
-    hold.is_held = false;
+  // So the blocks may part only while they hold no stage.
+  KT_DEVICE void release(bool& is_held, unsigned which) const {
+    if (!is_held) return;
+    is_held = false;
+    const unsigned lane = threadIdx.x % 32;
     sync_warp();
-    if (threadIdx.x % 32 < peer.blocks()) peer.arrive(shared.empty[which], hold.rank);
+    if (peer.is_paired && lane < 2) shared.empty[which].arrive_at(lane);
+    if (!peer.is_paired && lane < peer.blocks()) shared.empty[which].arrive();
   }
 };
 
