@@ -28,14 +28,14 @@ def dump_ir(function: FunctionType, signature: Signature, options: Options, read
     return on_deep_stack(lambda: format_kernel(lower(translate(function, signature, options, reads))))
 
 
-def lower(kernel: KernelIR) -> KernelIR:
-    """Run the phases on typed IR, from any front end.
+def lower(kernel: KernelIR, phases: list[Phase] | None = None) -> KernelIR:
+    """Run the phases, or the first ones, on typed IR from any front end.
 
     The final IR is always verified. With `KT_VERIFY=1` so is the IR after each pass, which names the one at fault.
     `KT_DUMP_IR` prints the IR after the pass or the phase that it names.
     """
     _finish(kernel, "translate", [])
-    for count, phase in enumerate(PHASES):
+    for count, phase in enumerate(phases or PHASES):
         for run in phase.passes:
             run(kernel)
             _finish(kernel, run.__name__, [])

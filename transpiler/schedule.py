@@ -107,6 +107,7 @@ class Schedule:
     in_flight: dict[For, InFlight] = field(default_factory=dict)
     # `plan_resources`, which also sets each pipeline's `stages`
     resident_blocks: int | None = None  # that an SM must have registers for
+    fewer_blocks: str = ""  # why those are fewer than the hint asks for
     wanted_stages: dict[Pipeline, int] = field(default_factory=dict)  # by a hint
     # `plan_grid`
     is_persistent: bool = False

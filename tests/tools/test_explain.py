@@ -36,6 +36,7 @@ def reverse(x):
     kt.simt.sync()
     x[kt.simt.index()] = staged[63 - kt.simt.index()]
 '''
+KERNELS_OF_BENCH = (ROOT / "bench" / "kernels.py").read_text().splitlines()
 MATMUL = f"{ROOT / 'bench' / 'kernels.py'}:matmul"
 
 
@@ -76,12 +77,34 @@ def advice(path):
         ("flip", ["x,out=f32[64,64]"], "kernels.py:10 .* goes through shared memory"),
         ("pick", ["x,out=f32[1024]", "places=i32[1024]"], "load from x .* cannot tell that its indices"),
         (MATMUL, ["a,b,c=f32[64,64]", "TM,TN,TK=32"], "missed wgmma and uses fma: float32"),
-        (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=20"], "load from a does not run ahead.* multiple of 32 bytes"),
+        (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=20"], "load from a is not prefetched.* multiple of 32 bytes"),
         (MATMUL, ["a,b,c=f16[128,128]", "TM,TN=128", "TK=64"], "^kt found nothing"),
     ],
 )
 def test_advice_gives_the_line_and_the_reason(explain, kernel, arguments, expected):
     assert re.search(expected, advice(explain(kernel, *arguments)))
+
+
+def bars(path):
+    """The columns that each bar of the timeline covers, by its kind and text."""
+    pattern = r'<span class="(\w+)" [^>]*grid-area: \d+ / (\d+) / auto / (\d+)">(.*)</span>'
+    found = re.findall(pattern, path.read_text(encoding="utf-8"))
+    return {(kind, re.sub("<.*?>", "", text)): {*range(int(start), int(end))} for kind, start, end, text in found}
+
+
+def test_the_timeline_shows_the_softmax_under_the_second_mma(explain):
+    page = explain(MATMUL.replace(":matmul", ":attention"), "q,k,v,out=bf16[1,512,128]", "TM,TN,D=128", "CAUSAL=False")
+    found = bars(page)
+    exponential = next(n for n, line in enumerate(KERNELS_OF_BENCH, 1) if "weights = ct.exp2" in line)
+    assert found["work", f"line {exponential}"] <= found["mma", "acc"] - found["mma", "scores"]
+    assert found["mma", "scores"] <= found["held", "keys"] and found["mma", "scores"] & found["mma", "acc"]
+    assert "This MMA runs an iteration late" in page.read_text(encoding="utf-8")
+
+
+def test_the_timeline_shows_an_mma_that_stays_in_flight(explain):
+    found = bars(explain(MATMUL, "a,b,c=f16[128,128]", "TM,TN=128", "TK=64"))
+    assert found["wait", "wait for lhs and rhs"] <= found["mma", "acc, from the last iteration"]
+    assert found["mma", "acc"] & found["mma", "acc, from the last iteration"]
 
 
 def test_a_thread_kernel_shows_its_shared_arrays(explain):

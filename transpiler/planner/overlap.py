@@ -42,7 +42,7 @@ def plan_overlap(kernel: KernelIR) -> None:
                 schedule.rotated[loop] = tail
         elif plan := _in_flight(loop):
             if reason := _cannot_hold(kernel, plan):
-                schedule.declined["Keeping MMAs in flight", loop.location] = reason
+                schedule.declined["Overlap", loop.location] = reason
                 continue
             schedule.in_flight[loop] = plan
             for pipeline in plan.pipelines:

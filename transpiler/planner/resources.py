@@ -47,7 +47,7 @@ def plan_resources(kernel: KernelIR) -> None:
     blocks = next((n for n in range(most, 1, -1) if memory.fits(n, useful) and _has_registers(kernel, n)), 1)
     if hint and blocks < hint and pipelines:
         lacking = "registers" if memory.fits(blocks + 1, useful) else "shared memory"
-        schedule.declined["occupancy", None] = f"an SM has the {lacking} for only {blocks}"
+        schedule.fewer_blocks = f"an SM lacks the {lacking} for more"
     memory.squeeze(pipelines)
     memory.grow({each: min(limits[each], _ENOUGH_STAGES) for each in hot}, blocks)
     memory.grow(schedule.wanted_stages, blocks)

@@ -17,6 +17,7 @@ from kt._cache import programs
 from kt._cache.dependencies import Manifest
 from kt._core import highlight
 from kt._core.abi import Options, Program, SharedBuffer
+from kt._core.errors import Location
 from kt._core.target import Target
 from kt._explain.occupancy import Occupancy, occupancy
 from kt._explain.pictures import Picture, draw
@@ -64,6 +65,7 @@ class Page:
     cpp: list[Line]
     pictures: list[Picture]
     shared_buffers: Sequence[SharedBuffer]
+    schedule: explain.Findings
     shared_limit_bytes: int
     colours: Markup
 
@@ -73,7 +75,7 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
     function, (signature, options) = kernel._pyfunc, kernel._variant(arguments, {}, arch)
     program, manifest = programs.transpile(function, signature, options)
     if program.symbol:  # written by hand, so kt decided nothing
-        findings = explain.Findings({}, (), [])
+        findings = explain.Findings()
     else:
         findings = explain.examine(function, signature, options, Manifest(function, signature))
     built = binaries.cubin(program, program.target, options.opt_level)
@@ -82,10 +84,7 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
 
     origins = [f"{origin[0]}:{origin[1]}" if origin else "" for origin in line_map.origins(program.source)]
     code = highlight.highlighted_lines(program.source, "cuda")
-    remarks = (
-        Advice(f"{_cited(remark.location.filename)}:{remark.location.line}", remark.problem, remark.fix)
-        for remark in findings.remarks
-    )
+    remarks = (Advice(_origin(remark.location), remark.problem, remark.fix) for remark in findings.remarks)
     page = Page(
         name=kernel.__name__,
         program=program,
@@ -100,7 +99,8 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
         ],
         cpp=[Line(number, Markup(text), origin) for number, (text, origin) in enumerate(zip(code, origins), 1)],
         pictures=[draw(layout, names) for layout, names in findings.tiles.items()],
-        shared_buffers=findings.shared_buffers,
+        shared_buffers=program.shared_buffers,
+        schedule=findings,
         shared_limit_bytes=Target(options.arch).shared_bytes,
         colours=Markup(highlight.colours(".code", "friendly")),
     )
@@ -112,8 +112,13 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters["prose"] = _prose
+    environment.filters["origin"] = _origin
     text = environment.get_template("page.html.j2").render(page=page)
     return text.encode(errors="replace").decode()  # a file's name can have bytes that are not text
+
+
+def _origin(location: Location) -> str:
+    return f"{_cited(location.filename)}:{location.line}"
 
 
 def _cited(path: str) -> str:
@@ -135,10 +140,10 @@ def _on_resources(program: Program, options: Options, built: nvrtc.Output, fit: 
         fix = "Use smaller tiles, more warps (`num_worker_warps`), or a lower `occupancy` hint."
         yield Advice("", f"Each thread spills {built.spill_bytes:,} bytes of registers to local memory.", fix)
     for product in program.products:
-        missed = next(atom for atom in (*Target(options.arch).atoms[:-1], "mma.sync"))
+        missed = (*Target(options.arch).atoms[:-1], "mma.sync")[0]
         if product.reason and product.tier != missed:
-            yield Advice(product.line, f"This product missed `{missed}` and uses `{product.tier}`: {product.reason}.")
-    # A kernel with products hides latency by its pipeline, and is meant to fill an SM with few warps.
+            yield Advice(product.line, f"This MMA missed `{missed}` and uses `{product.tier}`: {product.reason}.")
+    # A kernel with MMAs hides latency by its pipeline, and is meant to fill an SM with few warps.
     if fit.percent < _LOW_OCCUPANCY_PERCENT and not program.products:
         problem = f"Only {fit.warps} of {fit.most_warps} warps fit on an SM, because of {fit.limit}."
         yield Advice("", problem, "So few may not hide the latency of memory. Try smaller tiles.")

@@ -1,22 +1,16 @@
-"""What the compiler decided about a kernel, and why, for `kt explain`."""
+"""What costs a kernel time, and what would mend it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FunctionType
 
-from kt._core.abi import VECTOR_BYTES, Options, Reads, SharedBuffer, Signature
+from kt._core.abi import VECTOR_BYTES
 from kt._core.errors import Location
-from kt.transpiler import pipeline
-from kt.transpiler.deep_stack import on_deep_stack
-from kt.transpiler.emit.unit import write_program
-from kt.transpiler.frontend.translate import translate
 from kt.transpiler.hw.smem import SWIZZLES, PackOperand, StoreToSmem
 from kt.transpiler.ir.control import Loop, While, enclosing
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.layout.registers import Layout
 from kt.transpiler.mma.async_loads import row_suits_pipeline
 from kt.transpiler.ops.exchange import ThroughScratch
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
@@ -33,49 +27,23 @@ class Remark:
     fix: str
 
 
-@dataclass(frozen=True)
-class Findings:
-    tiles: dict[Layout, list[str]]  # the variables that have each layout
-    shared_buffers: tuple[SharedBuffer, ...]
-    remarks: list[Remark]
+def remarks(kernel: KernelIR) -> Iterator[Remark]:
+    yield from _on_concession(kernel)
+    yield from (remark for op in kernel.body.walk() for remark in _remarks(op))
+    yield from _on_waiting(kernel)
 
 
-def examine(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> Findings:
-    def run() -> Findings:
-        kernel = pipeline.lower(translate(function, signature, options, reads))
-        program = write_program(kernel)
-        remarks = [*_on_thrift(kernel), *(remark for op in kernel.body.walk() for remark in _remarks(op))]
-        remarks += _on_waiting(kernel)
-        return Findings(_tiles(kernel), program.shared_buffers, list(dict.fromkeys(remarks)))
-
-    return on_deep_stack(run)
-
-
-def _tiles(kernel: KernelIR) -> dict[Layout, list[str]]:
-    found: dict[Layout, list[str]] = {}
-    for op in kernel.body.walk():
-        for value in op.results:
-            if value.is_distributed and value.layout is not None:
-                names = found.setdefault(value.layout, [])
-                name = value.name or (
-                    f"the tile of {op.array.name or 'a view'}" if isinstance(op, Load | Gather) else None
-                )
-                if name and name not in names:
-                    names.append(name)
-    return found
-
-
-def _on_thrift(kernel: KernelIR) -> Iterator[Remark]:
+def _on_concession(kernel: KernelIR) -> Iterator[Remark]:
     if kernel.schedule.concession:
         yield Remark(
             kernel.location,
-            f"The operands of this kernel's products do not all fit in shared memory, so {kernel.schedule.concession}.",
-            "Use smaller tiles, or a `for` over a `range` where the products are unrolled.",
+            f"The operands of this kernel's MMAs do not all fit in shared memory, so {kernel.schedule.concession}.",
+            "Use smaller tiles, or a `for` over a `range` where the MMAs are unrolled.",
         )
 
 
 def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
-    """A load that is an operand as it stands, in its product's own loop, and has no pipeline."""
+    """A load that is an operand as it stands, in its MMA's own loop, and has no pipeline."""
     if kernel.schedule.concession or not kernel.target.has_async_copy:
         return
     users = kernel.body.users()
@@ -97,7 +65,7 @@ def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
         else:
             fix = "Load a matrix at an index that follows from the counter, and do not write its array in the loop."
         name = f"`{load.array.name or 'the array'}`"
-        yield Remark(load.location, f"This load from {name} does not run ahead, so its product waits for it.", fix)
+        yield Remark(load.location, f"This load from {name} is not prefetched, so its MMA waits for it.", fix)
 
 
 def _remarks(op: Op) -> Iterator[Remark]:

@@ -1,0 +1,97 @@
+"""The schedule in words, and why a hint did not take effect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kt._core.errors import Location
+from kt._core.target import MAX_THREADS, WARP
+from kt.transpiler.explain.remarks import Remark
+from kt.transpiler.hw.pipeline import Pipeline
+from kt.transpiler.ir.kernel import KernelIR
+
+
+@dataclass(frozen=True)
+class Choice:
+    subject: str
+    text: str
+    location: Location | None = None
+
+
+def tiles_of(pipeline: Pipeline) -> str:
+    return " and ".join(f"`{slot.name}`" for slot in pipeline.slots)
+
+
+def choices(kernel: KernelIR) -> Iterator[Choice]:
+    schedule = kernel.schedule
+    if not schedule.mmas:
+        return
+    roles = f"{kernel.group.count // WARP} warps compute" + ", and a producer starts the loads" * schedule.has_producer
+    registers = "; their threads have {1} and {0} registers".format(*schedule.registers) if schedule.registers else ""
+    yield Choice("Roles", f"{roles}{registers}.")
+    for op, plan in schedule.mmas.items():
+        yield Choice("MMA", f"It uses `{plan.atom}`{', with its operands swapped' * plan.swapped}.", op.location)
+    for stage in schedule.stages:
+        pipeline = stage.pipeline
+        depth = f"{pipeline.stages} stage{'s' * (pipeline.stages > 1)} of {pipeline.stage_bytes:,} bytes"
+        yield Choice(
+            "Pipeline",
+            f"{pipeline.copy_kind.value} brings {tiles_of(pipeline)}, in {depth}.",
+            stage.loads[0].load.op.location,
+        )
+    for handover in schedule.handovers:
+        what = "needs this value from them" if handover.value else "may not load ahead of this"
+        yield Choice(
+            "Handover", f"The producer waits for the consumers here, since it {what}.", handover.after.location
+        )
+    for loop in schedule.in_flight:
+        yield Choice("Overlap", "The loop's MMAs stay in flight into its next iteration.", loop.location)
+    for tail in schedule.rotated.values():
+        yield Choice("Overlap", "This MMA runs an iteration late, under the next one's vector work.", tail[-1].location)
+    for store in schedule.tma_stores:
+        yield Choice("TMA store", "The warps go on while TMA writes the tile.", store.location)
+    if schedule.is_persistent:
+        yield Choice("Persistence", "One block on each SM does the work of the others in turn.")
+    if schedule.multicasts:
+        yield Choice("Multicast", "Pairs of blocks each load half of any tile that both want.")
+    for (subject, location), reason in schedule.declined.items():
+        yield Choice(subject, f"No, because {reason}.", location)
+
+
+def unmet_hints(kernel: KernelIR) -> Iterator[Remark]:
+    options, schedule = kernel.options, kernel.schedule
+
+    def unmet(hint: str, outcome: str, location: Location = kernel.location) -> Remark:
+        return Remark(location, f"The hint `{hint}` {outcome}.", "")
+
+    if options.num_stages and not schedule.wanted_stages:
+        yield unmet(f"num_stages={options.num_stages}", "has no effect, because no loop of MMAs has a pipeline")
+    pipelines = {each.load.op.location: stage.pipeline for stage in schedule.stages for each in stage.loads}
+    for location, latency in kernel.latencies.items():
+        if pipelines.get(location) not in schedule.wanted_stages:
+            yield unmet(
+                f"latency={latency}", "has no effect, because this is no pipelined load of an inner loop", location
+            )
+    for location, pipeline in pipelines.items():
+        hint = (
+            ("latency", kernel.latencies[location])
+            if location in kernel.latencies
+            else ("num_stages", options.num_stages)
+        )
+        if pipeline in schedule.wanted_stages and hint[1] and pipeline.stages != hint[1]:
+            blocks = schedule.resident_blocks or 1
+            reason = "shared memory has no room for more" + f", with {blocks} blocks on an SM" * (blocks > 1)
+            if pipeline.stages >= schedule.wanted_stages[pipeline]:
+                reason = "its MMAs' overlap, or the hint of another load in its pipeline, asks for that many"
+            yield unmet("{}={}".format(*hint), f"gives this load {pipeline.stages} stages, because {reason}", location)
+    if options.occupancy and options.occupancy != schedule.resident_blocks:
+        reason = schedule.fewer_blocks or f"kt limits registers for no more than {MAX_THREADS:,} threads, or 16 blocks"
+        yield unmet(f"occupancy={options.occupancy}", f"is lowered to {schedule.resident_blocks}, because {reason}")
+    if options.num_ctas and options.num_ctas != kernel.cluster:
+        reason = schedule.declined.get(
+            ("Multicast", None), "kt forms clusters only to share TMA loads, and it has none"
+        )
+        reason = "kt keeps each tile in one block, and shares loads between two" if kernel.cluster > 1 else reason
+        outcome = f"gives clusters of {kernel.cluster}" if kernel.cluster > 1 else "has no effect"
+        yield unmet(f"num_ctas={options.num_ctas}", f"{outcome}, because {reason}")
