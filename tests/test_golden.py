@@ -10,6 +10,8 @@ A case is `golden/<area>/<case>.py`. Its first lines are comments:
 Each `kt emit:` gives one file beside the case: `.cu` (without headers), `.ir`, or `.err` if the command fails. The
 kernel's name is optional if there is only one, and `--arch` defaults to sm_90. An indented comment continues the line
 above. `archs:` narrows the cards that NVRTC compiles a `.cu` case for. Files whose names start with `_` are helpers.
+
+A case in `golden/passes/` is named after a pass, and its `.ir` holds the IR before and after that, without layouts.
 """
 
 import difflib
@@ -21,11 +23,15 @@ import pytest
 import kt
 from kt import cli
 from kt.cli.selection import select
+from kt.transpiler.ir.printer import format_kernel
+from kt.transpiler.phases import PHASES
+from passes import replacing_passes
 from support import ROOT, needs_nvrtc
 
 GOLDEN = ROOT / "golden"
 CASES = sorted(path for path in GOLDEN.glob("*/*.py") if not path.name.startswith("_"))
 SUFFIXES = (".cu", ".ir", ".err")
+END = "# The final IR"
 ARCHS = ["sm_75", "sm_80", "sm_90", "sm_120"]
 
 
@@ -49,18 +55,34 @@ def archs(case):
     return " ".join(directives(case, "archs")).replace(",", " ").split() or ARCHS
 
 
+def around(name):
+    """Print the IR before and after one pass."""
+    [run] = [each for phase in PHASES for each in phase.passes if each.__name__ == name]
+
+    def shown(kernel):
+        before = format_kernel(kernel, with_layouts=False)
+        run(kernel)
+        after = format_kernel(kernel, with_layouts=False)
+        assert after != before, "the pass does nothing to its case"
+        print(f"# Before {name}\n{before}\n# After {name}\n{after}{END}")
+
+    return {run: [shown]}
+
+
 def outputs(case, capsys):
     """Return the text of each file that should lie beside the case, by suffix."""
     texts = {}
     for command in commands(case):
         options = cli.make_parser().parse_args(command)
         try:
-            options.run(options)
+            with replacing_passes(around(case.stem) if case.parent.name == "passes" else {}):
+                options.run(options)
             suffix, text = f".{options.stage}", capsys.readouterr().out
         except kt.TileInternalError:
             raise
         except kt.TileError as error:
             suffix, text = ".err", f"{error}\n"
+        text = text.partition(END)[0]
         assert suffix in SUFFIXES and suffix not in texts, f"a case has at most one each of {SUFFIXES}, but:\n{text}"
         texts[suffix] = text.replace(f"{ROOT}/", "")
     assert texts, "a case starts with a `# kt emit:` comment"

@@ -2,7 +2,7 @@
 //
 // Launch contract:
 //   block          128 threads
-//   shared memory  65,536 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   shared memory  49,152 bytes, dynamic
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 #include "kt/bfloat16.cuh"

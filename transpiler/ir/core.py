@@ -191,6 +191,11 @@ class Op:
         raise NotImplementedError(type(self).__name__)
 
     @property
+    def literal(self) -> str | None:
+        """The text that stands for its result wherever the IR is printed, if it needs no line of its own."""
+        return None
+
+    @property
     def result(self) -> Value:
         (result,) = self.results
         return result

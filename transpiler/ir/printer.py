@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from kt.transpiler.ir.control import Role
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Buffer
+from kt.transpiler.layout.registers import Layout
 
 
-def format_kernel(kernel: KernelIR) -> str:
-    printer = _Printer()
+def format_kernel(kernel: KernelIR, *, with_layouts: bool = True) -> str:
+    printer = _Printer(with_layouts)
     printer.block(kernel.body, f"kernel {kernel.name}", "")
     return "\n".join(printer.lines) + "\n"
 
@@ -23,15 +26,10 @@ def op_name(op: Op) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", type(op).__name__).lower()
 
 
-def _is_shown(item: Any) -> bool:
-    """Whether a field says something, and is not printed below its operation."""
-    first = next(iter(item), None) if isinstance(item, tuple) else item
-    return not isinstance(first, Block | Buffer | None) and item is not False
-
-
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, with_layouts: bool) -> None:
         self.lines: list[str] = []
+        self._with_layouts = with_layouts
         self._names: dict[Value, str] = {}
         self._counts: Counter[str] = Counter()
 
@@ -39,16 +37,28 @@ class _Printer:
         parameters = ", ".join(map(self._definition, block.parameters))
         self.lines.append(f"{indent}{label}({parameters}):" if parameters else f"{indent}{label}:")
         for op in block.ops:
-            fields = [(name, item) for name, item in op.fields() if _is_shown(item)]
-            arguments = ", ".join(f"{name}={self._item(item)}" for name, item in fields)
-            results = ", ".join(map(self._definition, op.results))
+            if op.literal is not None:
+                self._names[op.result] = op.literal
+                continue
+            results, arguments = ", ".join(map(self._definition, op.results)), ", ".join(self._arguments(op))
             self.lines.append(f"{indent}  {results}{' = ' if results else ''}{op_name(op)}({arguments})")
             labels = {item: name for name, item in op.fields() if isinstance(item, Block)}
             for nested in op.blocks():
                 self.block(nested, nested.name if isinstance(nested, Role) else labels[nested], indent + "    ")
 
+    def _arguments(self, op: Op) -> Iterator[str]:
+        """The fields that say something, and are not printed below their operation."""
+        for field in dataclasses.fields(op):  # type: ignore[arg-type]
+            item = getattr(op, field.name)
+            first = next(iter(item), None) if isinstance(item, tuple) else item
+            is_hidden = isinstance(first, Block | Buffer | None) or (
+                isinstance(item, Layout) and not self._with_layouts
+            )
+            if not is_hidden and item is not field.default:
+                yield f"{field.name}={self._item(item)}"
+
     def _definition(self, value: Value) -> str:
-        layout = f" {value.layout}" if value.layout and value.is_distributed else ""
+        layout = f" {value.layout}" if value.layout and value.is_distributed and self._with_layouts else ""
         return f"{self._item(value)}: {value.type}{layout}"
 
     def _item(self, item: Any) -> str:

@@ -55,6 +55,10 @@ class Constant(Expression):
     def sizing(self, place: int) -> Sizing:
         return UNSIZED if self.loose and self.dtype in UNSIZED_DTYPES else SIZED
 
+    @property
+    def literal(self) -> str:
+        return f"{self.value}" if self.dtype is int32 else f"{self.dtype}({self.value})"
+
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(int(self.value), int(self.value))
 

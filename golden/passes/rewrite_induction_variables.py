@@ -1,0 +1,12 @@
+# kt emit: --stage ir --arg a=float16[256,256] --arg c=float32[256,256]
+import kt
+
+
+@kt.transpile
+def f(a, c):
+    at, acc = 0, kt.zeros((64, 64), kt.float32)
+    for k in range(4):
+        lhs = kt.load(a, (0, at), (64, 64), padding_mode=kt.PaddingMode.ZERO)
+        acc = kt.mma(lhs, lhs, acc)
+        at += 2
+    kt.store(c, (0, 0), acc)
