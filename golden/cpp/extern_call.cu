@@ -25,16 +25,15 @@ struct Blocked512 : kt::Layout<kt::Shape<512>, /*Registers=*/4> {
 
 struct SplitResults { int item0; float item1; };
 KT_DEVICE SplitResults call_split(float x) {
-  int result{};  // extern_call.py:5
-  float result_2{};  // extern_call.py:5
-  static_assert(kt::kCompiles<decltype(::split(kt::exactly(x), kt::into(result),
-      kt::into(result_2)))>);  // extern_call.py:5
-  ::split(x, kt::into(result), kt::into(result_2));  // extern_call.py:5
-  return {kt::as_declared<int>(result), kt::as_declared<float>(result_2)};  // extern_call.py:5
+  int result{};
+  float result_2{};
+  static_assert(kt::kCompiles<decltype(::split(kt::exactly(x), kt::into(result), kt::into(result_2)))>);
+  ::split(x, kt::into(result), kt::into(result_2));
+  return {kt::as_declared<int>(result), kt::as_declared<float>(result_2)};
 }
 
 KT_DEVICE float call_quick_exp2(float x) {
-  return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(x)));  // extern_call.py:10
+  return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(x)));
 }
 
 }  // namespace shade_detail
@@ -43,13 +42,14 @@ extern "C" __global__ void __launch_bounds__(128)
 shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
 
-  const auto x_tile = kt::load<Blocked512, /*Run=*/4>(block, x, {int(blockIdx.x)});  // extern_call.py:17
+  // extern_call.py:17: _, rest = split(kt.load(x, (kt.bid(0),), (512,)))
+  const auto x_tile = kt::load<Blocked512, /*Run=*/4>(block, x, {int(blockIdx.x)});
 
   kt::Tile<float, Blocked512> out_tile;
   #pragma unroll
   for (int i = 0; i < Blocked512::kRegisters; ++i) {
-    const float rest = call_split(x_tile[i]).item1;  // extern_call.py:17
-    out_tile[i] = call_quick_exp2(rest);  // extern_call.py:18
+    const float rest = call_split(x_tile[i]).item1;
+    out_tile[i] = call_quick_exp2(rest);
   }
-  kt::store<Blocked512, /*Run=*/4>(block, out, {int(blockIdx.x)}, out_tile);  // extern_call.py:18
+  kt::store<Blocked512, /*Run=*/4>(block, out, {int(blockIdx.x)}, out_tile);
 }

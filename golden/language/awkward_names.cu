@@ -21,13 +21,15 @@ max_(kt::Global<const float, 1, kt::Aligned16<0>> new_, kt::Global<float, 1, kt:
   const kt::Group<32> block;
 
   // a comment that ends in a backslash \ .
-  const auto threadIdx_ = kt::load<Blocked128, /*Run=*/4>(block, new_, {int(blockIdx.x)});  // awkward_names.py:7
+  const auto threadIdx_ = kt::load<Blocked128, /*Run=*/4>(block, new_, {int(blockIdx.x)});
 
   // and one with */ and {{ in it
+  // awkward_names.py:8: double_ = threadIdx * größe
   kt::Tile<float, Blocked128> double_;
   #pragma unroll
   for (int i = 0; i < Blocked128::kRegisters; ++i) {
-    double_[i] = threadIdx_[i] * grosse;  // awkward_names.py:8
+    double_[i] = threadIdx_[i] * grosse;
   }
-  kt::store<Blocked128, /*Run=*/4>(block, double_2, {int(blockIdx.x)}, double_);  // awkward_names.py:9
+
+  kt::store<Blocked128, /*Run=*/4>(block, double_2, {int(blockIdx.x)}, double_);
 }

@@ -15,15 +15,15 @@ constexpr int LIMIT = 1000;
 
 // How many steps take n to 1.
 KT_DEVICE int collatz_steps(int n) {
-  int steps = 0;  // control_flow.py:13
-  while (n != 1) {  // control_flow.py:13
-    if (steps == LIMIT) {  // control_flow.py:14
-      return -1;  // control_flow.py:15
+  int steps = 0;
+  while (n != 1) {
+    if (steps == LIMIT) {
+      return -1;
     }
-    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(3 * unsigned(n) + 1);  // control_flow.py:16
-    steps = unsigned(steps) + 1;  // control_flow.py:17
+    n = kt::floor_mod(n, 2) == 0 ? kt::floor_div(n, 2) : int(3 * unsigned(n) + 1);
+    steps = unsigned(steps) + 1;
   }
-  return steps;  // control_flow.py:18
+  return steps;
 }
 
 }  // namespace walk_detail
@@ -32,28 +32,31 @@ extern "C" __global__ void __launch_bounds__(32)
 walk(kt::Global<const int, 1, kt::Aligned16<0>> seeds, kt::Global<int, 1, kt::Aligned16<0>> out, int rounds) {
   const kt::Group<32> block;
 
-  const int i = blockIdx.x;  // control_flow.py:23
-  const int seed = kt::read(seeds, kt::at(i));  // control_flow.py:24
-  if (seed < 1) {  // control_flow.py:25
-    return;  // control_flow.py:26
+  const int i = blockIdx.x;
+  const int seed = kt::read(seeds, kt::at(i));
+  if (seed < 1) {
+    return;
   }
 
   // Fibonacci numbers, skipping every third round.
-  int a = 0;  // control_flow.py:30
-  int b = 1;  // control_flow.py:30
-  for (int k = 0; k < rounds; ++k) {  // control_flow.py:30
-    if (k % 3 == 2) {  // control_flow.py:31
-      continue;  // control_flow.py:32
+  int a = 0;
+  int b = 1;
+  for (int k = 0; k < rounds; ++k) {
+    if (k % 3 == 2) {
+      continue;
     }
-    const int b_2 = unsigned(a) + b;  // control_flow.py:33
-    if (b_2 > seed) {  // control_flow.py:34
-      a = b;  // control_flow.py:35
-      b = b_2;  // control_flow.py:35
-      break;  // control_flow.py:35
+    const int b_2 = unsigned(a) + b;
+    if (b_2 > seed) {
+      // control_flow.py:35: break
+      a = b;
+      b = b_2;
+      break;
     }
-    a = b;  // control_flow.py:30
-    b = b_2;  // control_flow.py:30
+    a = b;
+    b = b_2;
   }
-  const int result = collatz_steps(seed);  // control_flow.py:36
-  kt::write(block, out, kt::at(i), int(unsigned(a) + result));  // control_flow.py:36
+
+  // control_flow.py:36: kt.store(out, i, a + collatz_steps(seed))
+  const int result = collatz_steps(seed);
+  kt::write(block, out, kt::at(i), int(unsigned(a) + result));
 }

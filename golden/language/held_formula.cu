@@ -29,33 +29,36 @@ extern "C" __global__ void __launch_bounds__(128)
 pool(kt::Global<const float, 3, kt::Aligned16<2>> x, kt::Global<float, 3, kt::Aligned16<2>> out) {
   const kt::Group<128> block;
 
-  const auto pixel = [=](int row) { return int(blockIdx.x * 16 + row); };  // held_formula.py:8
-  const auto channel = [=](int col) { return col; };  // held_formula.py:9
-  const auto y = [=](int row) { return kt::floor_div(pixel(row), x.shape[1]); };  // held_formula.py:10
-  const auto column = [=](int row) { return kt::floor_mod(pixel(row), x.shape[1]); };  // held_formula.py:10
-  auto total = kt::full<Blocked16x256>(0.0f);  // held_formula.py:11
+  const auto pixel = [=](int row) { return int(blockIdx.x * 16 + row); };
+  const auto channel = [=](int col) { return col; };
+
+  // held_formula.py:10: y, column = pixel // x.shape[1], pixel % x.shape[1]
+  const auto y = [=](int row) { return kt::floor_div(pixel(row), x.shape[1]); };
+  const auto column = [=](int row) { return kt::floor_mod(pixel(row), x.shape[1]); };
+
+  auto total = kt::full<Blocked16x256>(0.0f);
 
   kt::Tile<int, Blocked16x1> y_held;
   kt::Tile<int, Blocked16x1> column_held;
   #pragma unroll
   for (int i = 0; i < Blocked16x1::kRegisters; ++i) {
-    y_held[i] = y(Blocked16x1::row(block.thread, i));  // held_formula.py:10
-    column_held[i] = column(Blocked16x1::row(block.thread, i));  // held_formula.py:10
+    y_held[i] = y(Blocked16x1::row(block.thread, i));
+    column_held[i] = column(Blocked16x1::row(block.thread, i));
   }
-  for (int step = 0; step < 3; ++step) {  // held_formula.py:12
+  for (int step = 0; step < 3; ++step) {
+    // held_formula.py:13: total += kt.gather(x, (y, column + step, channel))
     const auto place_of = [&](int i) {
         return kt::at(y_held[i / 4], int(unsigned(column_held[i / 4]) + step),
-        channel(Blocked16x256::col(block.thread, i))); };  // held_formula.py:13
-    const auto x_tile = kt::gather<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, x,
-        place_of);  // held_formula.py:13
-
+        channel(Blocked16x256::col(block.thread, i))); };
+    const auto x_tile = kt::gather<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, x, place_of);
     #pragma unroll
     for (int i = 0; i < Blocked16x256::kRegisters; ++i) {
-      total[i] += x_tile[i];  // held_formula.py:13
+      total[i] += x_tile[i];
     }
   }
+
+  // held_formula.py:14: kt.scatter(out, (y, column, channel), total)
   const auto place_of = [&](int i) {
-      return kt::at(y_held[i / 4], column_held[i / 4],
-      channel(Blocked16x256::col(block.thread, i))); };  // held_formula.py:14
-  kt::scatter<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, out, place_of, total);  // held_formula.py:14
+      return kt::at(y_held[i / 4], column_held[i / 4], channel(Blocked16x256::col(block.thread, i))); };
+  kt::scatter<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, out, place_of, total);
 }

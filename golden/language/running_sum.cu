@@ -34,31 +34,31 @@ normalise(kt::Global<float, 2, kt::Aligned16<1>> x, float eps) {
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const int COLS = x.shape[1];  // running_sum.py:11
-  const int row = blockIdx.x;  // running_sum.py:13
-  float squares = 0.0f;  // running_sum.py:15
-  for (int j = 0; j < kt::cdiv(COLS, TILE); ++j) {  // running_sum.py:15
-    const auto part = kt::load<Blocked1x1024, /*Run=*/4>(block, x, {row, j});  // running_sum.py:16
+  const int COLS = x.shape[1];
+  const int row = blockIdx.x;
+  float squares = 0.0f;
+  for (int j = 0; j < kt::cdiv(COLS, TILE); ++j) {
+    const auto part = kt::load<Blocked1x1024, /*Run=*/4>(block, x, {row, j});
 
-    float part_sum = 0.0f;  // running_sum.py:17
+    // running_sum.py:17: squares += kt.sum(part * part)
+    float part_sum = 0.0f;
     #pragma unroll
     for (int i = 0; i < Blocked1x1024::kRegisters; ++i) {
-      part_sum += part[i] * part[i];  // running_sum.py:17
+      part_sum += part[i] * part[i];
     }
-    squares += part_sum;  // running_sum.py:17
+    squares += part_sum;
   }
-  squares = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, squares, kt::Sum{},
-      shared.squares_parts);  // running_sum.py:17
+  squares = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, squares, kt::Sum{}, shared.squares_parts);
 
-  const float scale = rsqrtf(squares + eps);  // running_sum.py:19
-  for (int j = 0; j < kt::cdiv(COLS, TILE); ++j) {  // running_sum.py:20
-    const auto x_tile = kt::load<Blocked1x1024, /*Run=*/4>(block, x, {row, j});  // running_sum.py:21
-
+  const float scale = rsqrtf(squares + eps);
+  for (int j = 0; j < kt::cdiv(COLS, TILE); ++j) {
+    // running_sum.py:21: kt.store(x, (row, j), kt.load(x, (row, j), (1, TILE)) * scale)
+    const auto x_tile = kt::load<Blocked1x1024, /*Run=*/4>(block, x, {row, j});
     kt::Tile<float, Blocked1x1024> x_tile_2;
     #pragma unroll
     for (int i = 0; i < Blocked1x1024::kRegisters; ++i) {
-      x_tile_2[i] = x_tile[i] * scale;  // running_sum.py:21
+      x_tile_2[i] = x_tile[i] * scale;
     }
-    kt::store<Blocked1x1024, /*Run=*/4>(block, x, {row, j}, x_tile_2);  // running_sum.py:21
+    kt::store<Blocked1x1024, /*Run=*/4>(block, x, {row, j}, x_tile_2);
   }
 }

@@ -22,14 +22,16 @@ add(kt::Global<const float, 1, kt::Aligned16<0>> x,
     kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
 
-  const int i = blockIdx.x;  // kernels.py:18
-  const auto x_tile = kt::load<Blocked1024, /*Run=*/4>(block, x, {i});  // kernels.py:19
-  const auto y_tile = kt::load<Blocked1024, /*Run=*/4>(block, y, {i});  // kernels.py:19
+  const int i = blockIdx.x;
 
+  // kernels.py:19: total = ct.load(x, (i,), (TILE,)) + ct.load(y, (i,), (TILE,))
+  const auto x_tile = kt::load<Blocked1024, /*Run=*/4>(block, x, {i});
+  const auto y_tile = kt::load<Blocked1024, /*Run=*/4>(block, y, {i});
   kt::Tile<float, Blocked1024> total;
   #pragma unroll
   for (int r = 0; r < Blocked1024::kRegisters; ++r) {
-    total[r] = x_tile[r] + y_tile[r];  // kernels.py:19
+    total[r] = x_tile[r] + y_tile[r];
   }
-  kt::store<Blocked1024, /*Run=*/4>(block, out, {i}, total);  // kernels.py:20
+
+  kt::store<Blocked1024, /*Run=*/4>(block, out, {i}, total);
 }

@@ -39,27 +39,33 @@ rms_norm(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x,
   const kt::Group<256> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const int row = blockIdx.x;  // kernels.py:41
-  const auto x_tile = kt::load<Blocked1x8192, /*Run=*/8>(block, x, {row, 0});  // kernels.py:42
-  const auto weight_tile = kt::load<Blocked8192, /*Run=*/8>(block, weight, {0});  // kernels.py:43
+  const int row = blockIdx.x;
 
+  // kernels.py:42: values = ct.load(x, (row, 0), (1, COLS), padding_mode=ZERO).astype(ct.float32)
+  const auto x_tile = kt::load<Blocked1x8192, /*Run=*/8>(block, x, {row, 0});
+
+  // kernels.py:43: gain = ct.load(weight, (0,), (COLS,)).astype(ct.float32)
+  const auto weight_tile = kt::load<Blocked8192, /*Run=*/8>(block, weight, {0});
+
+  // kernels.py:44: mean_square = ct.sum(values * values, axis=1, keepdims=True) / x.shape[1]
   kt::Tile<float, Blocked1x8192> values;
   kt::Tile<float, Blocked8192> gain;
-  float values_sum = 0.0f;  // kernels.py:44
+  float values_sum = 0.0f;
+
   #pragma unroll
   for (int i = 0; i < Blocked1x8192::kRegisters; ++i) {
-    values[i] = float(x_tile[i]);  // kernels.py:42
-    gain[i] = float(weight_tile[i]);  // kernels.py:43
-    values_sum += values[i] * values[i];  // kernels.py:44
+    values[i] = float(x_tile[i]);
+    gain[i] = float(weight_tile[i]);
+    values_sum += values[i] * values[i];
   }
-  values_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b111>(block, values_sum, kt::Sum{},
-      shared.values_sum_parts);  // kernels.py:44
-  const float mean_square = values_sum / float(x.shape[1]);  // kernels.py:44
+  values_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b111>(block, values_sum, kt::Sum{}, shared.values_sum_parts);
+  const float mean_square = values_sum / float(x.shape[1]);
 
+  // kernels.py:45: ct.store(out, (row, 0), (values * ct.rsqrt(mean_square + eps) * gain).astype(out.dtype))
   kt::Tile<kt::bfloat16, Blocked1x8192> out_tile;
   #pragma unroll
   for (int i = 0; i < Blocked1x8192::kRegisters; ++i) {
-    out_tile[i] = kt::bfloat16(values[i] * rsqrtf(mean_square + eps) * gain[i]);  // kernels.py:45
+    out_tile[i] = kt::bfloat16(values[i] * rsqrtf(mean_square + eps) * gain[i]);
   }
-  kt::store<Blocked1x8192, /*Run=*/8>(block, out, {row, 0}, out_tile);  // kernels.py:45
+  kt::store<Blocked1x8192, /*Run=*/8>(block, out, {row, 0}, out_tile);
 }

@@ -31,35 +31,40 @@ softmax(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::bf
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const int row = blockIdx.x;  // kernels.py:31
-  const auto x_tile = kt::load<Blocked1x4096, /*Run=*/8>(block, x, {row, 0}, kt::bfloat16(-kt::inf));  // kernels.py:32
+  const int row = blockIdx.x;
 
+  // kernels.py:32: values = ct.load(x, (row, 0), (1, COLS), padding_mode=ct.PaddingMode.NEG_INF).astype(ct.float32)
+  const auto x_tile = kt::load<Blocked1x4096, /*Run=*/8>(block, x, {row, 0}, kt::bfloat16(-kt::inf));
+
+  // Subtracting the row's maximum keeps exp from overflowing.
+  // kernels.py:34: weights = ct.exp(values - ct.max(values, axis=1, keepdims=True))
   kt::Tile<float, Blocked1x4096> values;
-  float values_max = kt::nan;  // kernels.py:34
+  float values_max = kt::nan;
+
   #pragma unroll
   for (int i = 0; i < Blocked1x4096::kRegisters; ++i) {
-    values[i] = float(x_tile[i]);  // kernels.py:32
-    // Subtracting the row's maximum keeps exp from overflowing.
-    values_max = fmaxf(values_max, values[i]);  // kernels.py:34
+    values[i] = float(x_tile[i]);
+    values_max = fmaxf(values_max, values[i]);
   }
-  values_max = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, values_max, kt::Max{},
-      shared.values_max_parts);  // kernels.py:34
+  values_max = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, values_max, kt::Max{}, shared.values_max_parts);
 
+  // kernels.py:35: scale = 1.0 / ct.sum(weights, axis=1, keepdims=True)
   kt::Tile<float, Blocked1x4096> weights;
-  float weights_sum = 0.0f;  // kernels.py:35
+  float weights_sum = 0.0f;
+
   #pragma unroll
   for (int i = 0; i < Blocked1x4096::kRegisters; ++i) {
-    weights[i] = expf(values[i] - values_max);  // kernels.py:34
-    weights_sum += weights[i];  // kernels.py:35
+    weights[i] = expf(values[i] - values_max);
+    weights_sum += weights[i];
   }
-  weights_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, weights_sum, kt::Sum{},
-      shared.weights_sum_parts);  // kernels.py:35
-  const float scale = 1.0f / weights_sum;  // kernels.py:35
+  weights_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, weights_sum, kt::Sum{}, shared.weights_sum_parts);
+  const float scale = 1.0f / weights_sum;
 
+  // kernels.py:36: ct.store(out, (row, 0), (weights * scale).astype(out.dtype))
   kt::Tile<kt::bfloat16, Blocked1x4096> out_tile;
   #pragma unroll
   for (int i = 0; i < Blocked1x4096::kRegisters; ++i) {
-    out_tile[i] = kt::bfloat16(weights[i] * scale);  // kernels.py:36
+    out_tile[i] = kt::bfloat16(weights[i] * scale);
   }
-  kt::store<Blocked1x4096, /*Run=*/8>(block, out, {row, 0}, out_tile);  // kernels.py:36
+  kt::store<Blocked1x4096, /*Run=*/8>(block, out, {row, 0}, out_tile);
 }

@@ -28,20 +28,25 @@ swiglu(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> gate,
        kt::Global<kt::bfloat16, 2, kt::Aligned16<1>> out) {
   const kt::Group<128> block;
 
-  const int block_x = kt::row_major_block().x;  // kernels.py:52
-  const int block_y = kt::row_major_block().y;  // kernels.py:51
-  const auto columns = [=](int col) { return block_y * TILE + col; };  // kernels.py:51
-  const auto place_of = [&](int i) {
-      return kt::at(block_x, columns(Blocked2048::col(block.thread, i))); };  // kernels.py:53
-  const auto gate_tile = kt::gather<Blocked2048, /*Run=*/8>(block, gate, place_of);  // kernels.py:53
-  const auto up_tile = kt::gather<Blocked2048, /*Run=*/8>(block, up, place_of);  // kernels.py:54
+  const int block_x = kt::row_major_block().x;
+
+  // kernels.py:51: columns = ct.bid(1) * TILE + ct.arange(TILE, dtype=ct.int32)
+  const int block_y = kt::row_major_block().y;
+  const auto columns = [=](int col) { return block_y * TILE + col; };
+
+  // kernels.py:53: g = ct.gather(gate, where).astype(ct.float32)
+  const auto place_of = [&](int i) { return kt::at(block_x, columns(Blocked2048::col(block.thread, i))); };
+  const auto gate_tile = kt::gather<Blocked2048, /*Run=*/8>(block, gate, place_of);
+
+  // kernels.py:54: u = ct.gather(up, where).astype(ct.float32)
+  const auto up_tile = kt::gather<Blocked2048, /*Run=*/8>(block, up, place_of);
 
   kt::Tile<kt::bfloat16, Blocked2048> out_tile;
   #pragma unroll
   for (int i = 0; i < Blocked2048::kRegisters; ++i) {
-    const float g = float(gate_tile[i]);  // kernels.py:53
-    const float u = float(up_tile[i]);  // kernels.py:54
-    out_tile[i] = kt::bfloat16(g / (1.0f + expf(-g)) * u);  // kernels.py:55
+    const float g = float(gate_tile[i]);
+    const float u = float(up_tile[i]);
+    out_tile[i] = kt::bfloat16(g / (1.0f + expf(-g)) * u);
   }
-  kt::scatter<Blocked2048, /*Run=*/8>(block, out, place_of, out_tile);  // kernels.py:55
+  kt::scatter<Blocked2048, /*Run=*/8>(block, out, place_of, out_tile);
 }

@@ -66,220 +66,235 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
-  auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);  // kernels.py:88
-  auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);  // kernels.py:88
-  auto values_pipeline = kt::tma_pipeline(shared.values, consumers);  // kernels.py:88
+  auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);
+  auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);
+  auto values_pipeline = kt::tma_pipeline(shared.values, consumers);
   kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<24>();
     if (producer.thread == 0) {
-      const int head = blockIdx.y;  // kernels.py:90
-      const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
-      const int seq = k.shape[1];  // kernels.py:92
-      auto& next_queries = queries_pipeline.producer_acquire();  // kernels.py:95
-      queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));  // kernels.py:95
-      const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
-      const int j_end = kt::cdiv(end, TN);  // kernels.py:102
-      if (0 < j_end) {  // kernels.py:102
+      const int head = blockIdx.y;
+      const int m = gridDim.x - 1 - blockIdx.x;
+      const int seq = k.shape[1];
+      auto& next_queries = queries_pipeline.producer_acquire();
+      queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));
+      const int end = kt::min(seq, int(unsigned(m + 1) * TM));
+      const int j_end = kt::cdiv(end, TN);
+      if (0 < j_end) {
         int last_j;
         {  // the first iteration, but for its last MMA
-          const int j = 0;  // kernels.py:102
-          auto& next_keys = keys_pipeline.producer_acquire();  // kernels.py:103
-          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));  // kernels.py:103
-          last_j = j;  // kernels.py:102
+          const int j = 0;
+          auto& next_keys = keys_pipeline.producer_acquire();
+          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
+          last_j = j;
         }
         #pragma unroll 1
-        for (int j = 1; j < j_end; ++j) {  // kernels.py:102
-          auto& next_keys = keys_pipeline.producer_acquire();  // kernels.py:103
-          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));  // kernels.py:103
-          auto& next_values = values_pipeline.producer_acquire();  // kernels.py:113
-          values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
-          last_j = j;  // kernels.py:102
+        for (int j = 1; j < j_end; ++j) {
+          auto& next_keys = keys_pipeline.producer_acquire();
+          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
+          auto& next_values = values_pipeline.producer_acquire();
+          values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));
+          last_j = j;
         }
-        auto& next_values = values_pipeline.producer_acquire();  // kernels.py:113
-        values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));  // kernels.py:113
+        auto& next_values = values_pipeline.producer_acquire();
+        values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));
       }
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<240>();
-    const int head = blockIdx.y;  // kernels.py:90
+    const int head = blockIdx.y;
     // the longest causal rows start first
-    const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
-    const int seq = k.shape[1];  // kernels.py:92
-    const float scale_log2 = scale * LOG2_E;  // kernels.py:93
-    const auto rows = [=](int row) { return int(unsigned(m) * TM + row); };  // kernels.py:94
-    const auto& queries = queries_pipeline.consumer_wait();  // kernels.py:95
-    const int end = kt::min(seq, int(unsigned(m + 1) * TM));  // kernels.py:100
-    const int unmasked = kt::floor_div(kt::min(seq, int(unsigned(m) * TM)), TN);  // kernels.py:101
-    const int j_end = kt::cdiv(end, TN);  // kernels.py:102
-    auto total = kt::full<Fragment128x1>(0.0f);  // kernels.py:98
-    auto acc = kt::full<Fragment128x128>(0.0f);  // kernels.py:99
-
-    auto top = kt::full<Fragment128x1>(-kt::inf);  // kernels.py:97
+    const int m = gridDim.x - 1 - blockIdx.x;
+    const int seq = k.shape[1];
+    const float scale_log2 = scale * LOG2_E;
+    const auto rows = [=](int row) { return int(unsigned(m) * TM + row); };
+    const auto& queries = queries_pipeline.consumer_wait();
+    const int end = kt::min(seq, int(unsigned(m + 1) * TM));
+    const int unmasked = kt::floor_div(kt::min(seq, int(unsigned(m) * TM)), TN);
+    const int j_end = kt::cdiv(end, TN);
+    auto total = kt::full<Fragment128x1>(0.0f);
+    auto acc = kt::full<Fragment128x128>(0.0f);
+    auto top = kt::full<Fragment128x1>(-kt::inf);
 
     // The loop is rotated: each iteration's last MMA runs under the next iteration's vector work.
-    if (0 < j_end) {  // kernels.py:102
+    if (0 < j_end) {
       kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
       {  // the first iteration, but for its last MMA
-        const int j = 0;  // kernels.py:102
-        const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
-        kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
-            queries, kt::transposed(keys));  // kernels.py:104
-        kt::wgmma_wait</*Pending=*/0>(scores);  // kernels.py:104
-        keys_pipeline.consumer_release();  // kernels.py:104
-        if (j >= unmasked) {  // kernels.py:105
-          const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
-          const auto visible = [=](int row, int col) {
-              return columns(col) < seq && columns(col) <= rows(row); };  // kernels.py:107
+        const int j = 0;
+        const auto& keys = keys_pipeline.consumer_wait();
 
+        // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
+        kt::Tile<float, Fragment128x128> scores;
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores, queries,
+            kt::transposed(keys));
+        kt::wgmma_wait</*Pending=*/0>(scores);
+        keys_pipeline.consumer_release();
+
+        if (j >= unmasked) {
+          const auto columns = [=](int col) { return j * TN + col; };
+          const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
+
+          // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i),
-                Fragment128x128::col(consumers.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i)) ?
+                scores[i] : -kt::inf;
           }
         }
 
-        auto scores_max = kt::full<Fragment128x1>(kt::nan);  // kernels.py:109
+        // kernels.py:109: new_top = ct.maximum(top, ct.max(scores, axis=1, keepdims=True) * scale_log2)
+        auto scores_max = kt::full<Fragment128x1>(kt::nan);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109
+          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
         }
-        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});  // kernels.py:109
-
+        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
         kt::Tile<float, Fragment128x1> new_top;
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);  // kernels.py:109
+          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
         }
 
+        // kernels.py:110: weights = ct.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
         kt::Tile<float, Fragment128x128> weights;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);  // kernels.py:110
+          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
         }
 
+        // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);  // kernels.py:111
+          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
         }
 
-        auto weights_sum = kt::full<Fragment128x1>(0.0f);  // kernels.py:112
+        // kernels.py:112: total = total * alpha + ct.sum(weights, axis=1, keepdims=True)
+        auto weights_sum = kt::full<Fragment128x1>(0.0f);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[i / 2 % 2] += weights[i];  // kernels.py:112
+          weights_sum[i / 2 % 2] += weights[i];
         }
-
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          total[i] = total[i] * alpha[i] + weights_sum[i];  // kernels.py:112
+          total[i] = total[i] * alpha[i] + weights_sum[i];
         }
 
+        // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
         kt::Tile<kt::bfloat16, Fragment128x128> narrowed;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
+          narrowed[i] = kt::bfloat16(weights[i]);
         }
-        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);  // kernels.py:114
-        top = new_top;  // kernels.py:102
+        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);
+
+        top = new_top;
       }
+
       #pragma unroll 1
-      for (int j = 1; j < j_end; ++j) {  // kernels.py:102
-        const auto& keys = keys_pipeline.consumer_wait();  // kernels.py:103
-        kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores,
-            queries, kt::transposed(keys));  // kernels.py:104
+      for (int j = 1; j < j_end; ++j) {
+        const auto& keys = keys_pipeline.consumer_wait();
 
+        // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
+        kt::Tile<float, Fragment128x128> scores;
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores, queries,
+            kt::transposed(keys));
+
+        // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
+          acc[i] *= alpha[i / 2 % 2];
         }
-        const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
-            values);  // kernels.py:114
-        kt::wgmma_wait</*Pending=*/1>(scores);  // kernels.py:104
-        keys_pipeline.consumer_release();  // kernels.py:104
-        if (j >= unmasked) {  // kernels.py:105
-          const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
-          const auto visible = [=](int row, int col) {
-              return columns(col) < seq && columns(col) <= rows(row); };  // kernels.py:107
 
+        const auto& values = values_pipeline.consumer_wait();
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed, values);
+        kt::wgmma_wait</*Pending=*/1>(scores);
+        keys_pipeline.consumer_release();
+        if (j >= unmasked) {
+          const auto columns = [=](int col) { return j * TN + col; };
+          const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
+
+          // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i),
-                Fragment128x128::col(consumers.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i)) ?
+                scores[i] : -kt::inf;
           }
         }
 
-        auto scores_max = kt::full<Fragment128x1>(kt::nan);  // kernels.py:109
+        // kernels.py:109: new_top = ct.maximum(top, ct.max(scores, axis=1, keepdims=True) * scale_log2)
+        auto scores_max = kt::full<Fragment128x1>(kt::nan);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109
+          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
         }
-        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});  // kernels.py:109
-
+        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
         kt::Tile<float, Fragment128x1> new_top;
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);  // kernels.py:109
+          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
         }
 
+        // kernels.py:110: weights = ct.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
         kt::Tile<float, Fragment128x128> weights;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);  // kernels.py:110
+          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
         }
 
+        // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);  // kernels.py:111
+          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
         }
 
-        auto weights_sum = kt::full<Fragment128x1>(0.0f);  // kernels.py:112
+        // kernels.py:112: total = total * alpha + ct.sum(weights, axis=1, keepdims=True)
+        auto weights_sum = kt::full<Fragment128x1>(0.0f);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[i / 2 % 2] += weights[i];  // kernels.py:112
+          weights_sum[i / 2 % 2] += weights[i];
         }
-
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          total[i] = total[i] * alpha[i] + weights_sum[i];  // kernels.py:112
+          total[i] = total[i] * alpha[i] + weights_sum[i];
         }
-        kt::fence_operands(total, new_top);  // so that this work runs under the MMA
-        kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
-        values_pipeline.consumer_release();  // kernels.py:114
 
+        kt::fence_operands(total, new_top);  // so that this work runs under the MMA
+        kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);
+        values_pipeline.consumer_release();
         kt::Tile<kt::bfloat16, Fragment128x128> narrowed;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
+          narrowed[i] = kt::bfloat16(weights[i]);
         }
-        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);  // kernels.py:114
-        top = new_top;  // kernels.py:102
+        weights_packed = kt::left_operand<Fragment128x128>(consumers, narrowed);
+        top = new_top;
       }
 
+      // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
       #pragma unroll
       for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-        acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
+        acc[i] *= alpha[i / 2 % 2];
       }
-      const auto& values = values_pipeline.consumer_wait();  // kernels.py:113
-      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed,
-          values);  // kernels.py:114
-      kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);  // kernels.py:114
-      values_pipeline.consumer_release();  // kernels.py:114
-    }
-    queries_pipeline.consumer_release();  // kernels.py:102
-    total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});  // kernels.py:112
 
+      const auto& values = values_pipeline.consumer_wait();
+      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed, values);
+      kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);
+      values_pipeline.consumer_release();
+    }
+
+    queries_pipeline.consumer_release();
+    total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});
+
+    // kernels.py:116: ct.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
     kt::Tile<kt::bfloat16, Fragment128x128> out_tile;
     #pragma unroll
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-      out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
+      out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));
     }
-    kt::tma_store_tile<Fragment128x128, 128, 128>(consumers, out_map, kt::tile_at(head, m, 0),
-        out_tile, shared.store_buffer);  // kernels.py:116
+    kt::tma_store_tile<Fragment128x128, 128, 128>(consumers, out_map, kt::tile_at(head, m, 0), out_tile,
+        shared.store_buffer);
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

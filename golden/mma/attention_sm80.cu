@@ -2,7 +2,7 @@
 //
 // Launch contract:
 //   block          128 threads
-//   shared memory  65,536 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   shared memory  49,152 bytes, dynamic
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 #include "kt/bfloat16.cuh"
@@ -78,116 +78,124 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const int head = blockIdx.y;  // kernels.py:90
+  const int head = blockIdx.y;
   // the longest causal rows start first
-  const int m = gridDim.x - 1 - blockIdx.x;  // kernels.py:91
-  const int seq = k.shape[1];  // kernels.py:92
-  const float scale_log2 = scale * LOG2_E;  // kernels.py:93
-  const auto queries = kt::load<Blocked1x64x64, /*Run=*/8>(block, q, {head, m, 0});  // kernels.py:95
-  kt::store_to_smem<Blocked64x64, /*Run=*/8>(block, shared.queries, queries);  // kernels.py:95
-  const int unmasked = seq / TN;  // kernels.py:101
-  const int j_end = kt::cdiv(seq, TN);  // kernels.py:102
-  auto total = kt::full<Fragment64x1>(0.0f);  // kernels.py:98
-  auto acc = kt::full<Fragment64x64>(0.0f);  // kernels.py:99
+  const int m = gridDim.x - 1 - blockIdx.x;
+  const int seq = k.shape[1];
+  const float scale_log2 = scale * LOG2_E;
 
-  auto top = kt::full<Fragment64x1>(-kt::inf);  // kernels.py:97
-  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);  // kernels.py:102
-  for (int early = 0; early < 1; ++early) {  // kernels.py:102
-    if (early < j_end) {  // kernels.py:103
-      auto& next_stage = pipeline.producer_acquire();  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k,
-          {head, early, 0});  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v,
-          {head, early, 0});  // kernels.py:113
+  // kernels.py:95: queries = ct.load(q, (head, m, 0), (1, TM, D), padding_mode=ZERO).reshape((TM, D))
+  const auto queries = kt::load<Blocked1x64x64, /*Run=*/8>(block, q, {head, m, 0});
+  kt::store_to_smem<Blocked64x64, /*Run=*/8>(block, shared.queries, queries);
+
+  const int unmasked = seq / TN;
+  const int j_end = kt::cdiv(seq, TN);
+  auto total = kt::full<Fragment64x1>(0.0f);
+  auto acc = kt::full<Fragment64x64>(0.0f);
+  auto top = kt::full<Fragment64x1>(-kt::inf);
+  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);
+  for (int early = 0; early < 1; ++early) {
+    // kernels.py:103: keys = ct.load(k, (head, j, 0), (1, TN, D), padding_mode=ZERO).reshape((TN, D))
+    if (early < j_end) {
+      auto& next_stage = pipeline.producer_acquire();
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k, {head, early, 0});
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v, {head, early, 0});
     }
-    pipeline.producer_commit();  // kernels.py:103
+    pipeline.producer_commit();
   }
   #pragma unroll 1
-  for (int j = 0; j < j_end; ++j) {  // kernels.py:102
-    const auto& stage = pipeline.consumer_wait(block);  // kernels.py:103
-    const int j_ahead = j + 1;  // kernels.py:103
-    if (j_ahead < j_end) {  // kernels.py:103
-      auto& next_stage = pipeline.producer_acquire();  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k,
-          {head, j_ahead, 0});  // kernels.py:103
-      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v,
-          {head, j_ahead, 0});  // kernels.py:113
+  for (int j = 0; j < j_end; ++j) {
+    // kernels.py:103: keys = ct.load(k, (head, j, 0), (1, TN, D), padding_mode=ZERO).reshape((TN, D))
+    const auto& stage = pipeline.consumer_wait(block);
+    const int j_ahead = j + 1;
+    if (j_ahead < j_end) {
+      auto& next_stage = pipeline.producer_acquire();
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.keys, k, {head, j_ahead, 0});
+      kt::copy_async<Blocked1x64x64, /*Rows=*/1, /*Columns=*/2>(block, next_stage.values, v, {head, j_ahead, 0});
     }
-    pipeline.producer_commit();  // kernels.py:103
-    auto scores = kt::full<Fragment64x64>(0.0f);  // kernels.py:104
-    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, scores, shared.queries,
-        kt::transposed(stage.keys));  // kernels.py:104
-    if (j >= unmasked) {  // kernels.py:105
-      const auto columns = [=](int col) { return j * TN + col; };  // kernels.py:106
-      const auto visible = [=](int col) { return columns(col) < seq; };  // kernels.py:107
+    pipeline.producer_commit();
 
+    // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
+    auto scores = kt::full<Fragment64x64>(0.0f);
+    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, scores, shared.queries,
+        kt::transposed(stage.keys));
+
+    if (j >= unmasked) {
+      const auto columns = [=](int col) { return j * TN + col; };
+      const auto visible = [=](int col) { return columns(col) < seq; };
+
+      // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
       #pragma unroll
       for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-        scores[i] = visible(Fragment64x64::col(block.thread, i)) ? scores[i] : -kt::inf;  // kernels.py:108
+        scores[i] = visible(Fragment64x64::col(block.thread, i)) ? scores[i] : -kt::inf;
       }
     }
 
-    auto scores_max = kt::full<Fragment64x1>(kt::nan);  // kernels.py:109
+    // kernels.py:109: new_top = ct.maximum(top, ct.max(scores, axis=1, keepdims=True) * scale_log2)
+    auto scores_max = kt::full<Fragment64x1>(kt::nan);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);  // kernels.py:109
+      scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
     }
-    scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});  // kernels.py:109
-
+    scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
     kt::Tile<float, Fragment64x1> new_top;
     #pragma unroll
     for (int i = 0; i < Fragment64x1::kRegisters; ++i) {
-      new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);  // kernels.py:109
+      new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
     }
 
+    // kernels.py:110: weights = ct.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
     kt::Tile<float, Fragment64x64> weights;
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);  // kernels.py:110
+      weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
     }
 
+    // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
     kt::Tile<float, Fragment64x1> alpha;
     #pragma unroll
     for (int i = 0; i < Fragment64x1::kRegisters; ++i) {
-      alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);  // kernels.py:111
+      alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
     }
 
-    auto weights_sum = kt::full<Fragment64x1>(0.0f);  // kernels.py:112
+    // kernels.py:112: total = total * alpha + ct.sum(weights, axis=1, keepdims=True)
+    auto weights_sum = kt::full<Fragment64x1>(0.0f);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      weights_sum[i / 2 % 2] += weights[i];  // kernels.py:112
+      weights_sum[i / 2 % 2] += weights[i];
     }
-
     #pragma unroll
     for (int i = 0; i < Fragment64x1::kRegisters; ++i) {
-      total[i] = total[i] * alpha[i] + weights_sum[i];  // kernels.py:112
+      total[i] = total[i] * alpha[i] + weights_sum[i];
     }
 
+    // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
     kt::Tile<kt::bfloat16, Fragment64x64> narrowed;
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      narrowed[i] = kt::bfloat16(weights[i]);  // kernels.py:114
+      narrowed[i] = kt::bfloat16(weights[i]);
     }
-    auto weights_packed = kt::left_operand<Fragment64x64>(block, narrowed);  // kernels.py:114
-
+    auto weights_packed = kt::left_operand<Fragment64x64>(block, narrowed);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      acc[i] *= alpha[i / 2 % 2];  // kernels.py:114
+      acc[i] *= alpha[i / 2 % 2];
     }
-    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, acc, weights_packed,
-        stage.values);  // kernels.py:114
-    top = new_top;  // kernels.py:102
-  }
-  pipeline.producer_tail(block);  // kernels.py:102
-  total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});  // kernels.py:112
+    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, acc, weights_packed, stage.values);
 
+    top = new_top;
+  }
+
+  pipeline.producer_tail(block);
+  total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});
+
+  // kernels.py:116: ct.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
   kt::Tile<kt::bfloat16, Fragment64x64> acc_cast;
   #pragma unroll
   for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-    acc_cast[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));  // kernels.py:116
+    acc_cast[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));
   }
   // Other threads need these elements of `acc_cast`, so they go through shared memory.
   const auto out_tile = kt::convert_layout<Fragment64x64, Blocked64x64, Staged64x64>(block, acc_cast,
-      shared.acc_cast_buffer);  // kernels.py:116
-  kt::store<Blocked1x64x64, /*Run=*/8>(block, out, {head, m, 0}, out_tile);  // kernels.py:116
+      shared.acc_cast_buffer);
+  kt::store<Blocked1x64x64, /*Run=*/8>(block, out, {head, m, 0}, out_tile);
 }

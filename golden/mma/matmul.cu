@@ -50,11 +50,15 @@ struct Shared {
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
 KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n) {
-  const int band = kt::floor_div(index, group * tiles_n);  // kernels.py:60
-  const int within = kt::floor_mod(index, group * tiles_n);  // kernels.py:60
-  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);  // kernels.py:61
-  m = unsigned(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
-  n = kt::floor_div(within, rows);  // kernels.py:62
+  // kernels.py:60: band, within = index // (group * tiles_n), index % (group * tiles_n)
+  const int band = kt::floor_div(index, group * tiles_n);
+  const int within = kt::floor_mod(index, group * tiles_n);
+
+  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);
+
+  // kernels.py:62: return band * group + within % rows, within // rows
+  m = unsigned(band) * group + kt::floor_mod(within, rows);
+  n = kt::floor_div(within, rows);
 }
 
 }  // namespace persistent_matmul_detail
@@ -70,73 +74,79 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
   Shared& shared = kt::shared_memory<Shared>();
 
   kt::Peer peer;  // the block with which this one shares loads
-  auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);  // kernels.py:81
+  auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);
   kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<40>();
     if (producer.thread == 0) {
-      const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
-      peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
-          {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
+      const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
+      peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles},
+          int(gridDim.x)));
       #pragma unroll 1
-      for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {  // kernels.py:83
-        const int their_index = index + (kt::Peer::block_index() - blockIdx.x);  // kernels.py:83
-        const int tiles_m = kt::cdiv(c.shape[0], TM);  // kernels.py:66
-        const int tiles_n = kt::cdiv(c.shape[1], TN);  // kernels.py:66
+      for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {
+        const int their_index = index + (kt::Peer::block_index() - blockIdx.x);
+        const int tiles_m = kt::cdiv(c.shape[0], TM);
+        const int tiles_n = kt::cdiv(c.shape[1], TN);
         int m, n;
-        grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
+        grouped_order(index, tiles_m, tiles_n, m, n);
         int their_m, their_n;
-        grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);  // kernels.py:66
-        const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
-        if (0 < k_end) {  // kernels.py:68
+        grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);
+        const int k_end = kt::cdiv(a.shape[1], TK);
+        if (0 < k_end) {
           #pragma unroll 1
-          for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-            auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
-            pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), m == their_m);  // kernels.py:69
-            pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), n == their_n);  // kernels.py:70
+          for (int k = 0; k < k_end; ++k) {
+            auto& next_stage = pipeline.producer_acquire();
+            pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), m == their_m);
+            pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), n == their_n);
           }
         }
       }
-      pipeline.producer_tail();  // kernels.py:81
+
+      pipeline.producer_tail();
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
-    const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);  // kernels.py:82
-    peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles},
-        {kt::Peer::block_index(), tiles}, int(gridDim.x)));  // kernels.py:83
+    const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
+    peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles},
+        int(gridDim.x)));
     #pragma unroll 1
-    for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {  // kernels.py:83
-      const int tiles_m = kt::cdiv(c.shape[0], TM);  // kernels.py:66
-      const int tiles_n = kt::cdiv(c.shape[1], TN);  // kernels.py:66
+    for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {
+      // kernels.py:66: m, n = grouped_order(index, ct.cdiv(c.shape[0], TM), ct.cdiv(c.shape[1], TN))
+      const int tiles_m = kt::cdiv(c.shape[0], TM);
+      const int tiles_n = kt::cdiv(c.shape[1], TN);
       int m, n;
-      grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
-      const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
-      auto acc = kt::full<Fragment128x256>(0.0f);  // kernels.py:67
+      grouped_order(index, tiles_m, tiles_n, m, n);
+
+      const int k_end = kt::cdiv(a.shape[1], TK);
+      auto acc = kt::full<Fragment128x256>(0.0f);
 
       // The MMAs stay in flight between iterations.
-      if (0 < k_end) {  // kernels.py:68
-        kt::fence_accumulator(acc);  // kernels.py:68
+      if (0 < k_end) {
+        kt::fence_accumulator(acc);
         #pragma unroll 1
-        for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-          const auto& stage = pipeline.consumer_wait();  // kernels.py:69
-          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(consumers,
-              acc, stage.lhs, stage.rhs);  // kernels.py:71
-          kt::wgmma_wait</*Pending=*/1>();  // kernels.py:71
-          pipeline.consumer_release_previous();  // kernels.py:71
+        for (int k = 0; k < k_end; ++k) {
+          const auto& stage = pipeline.consumer_wait();
+
+          // kernels.py:71: acc = ct.mma(lhs, rhs, acc)
+          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(consumers, acc, stage.lhs,
+              stage.rhs);
+          kt::wgmma_wait</*Pending=*/1>();
+          pipeline.consumer_release_previous();
         }
-        kt::wgmma_wait</*Pending=*/0>(acc);  // kernels.py:71
-        pipeline.consumer_release();  // kernels.py:71
+        kt::wgmma_wait</*Pending=*/0>(acc);
+        pipeline.consumer_release();
       }
 
+      // kernels.py:72: ct.store(c, (m, n), acc.astype(c.dtype))
       kt::Tile<kt::bfloat16, Fragment128x256> c_tile;
       #pragma unroll
       for (int i = 0; i < Fragment128x256::kRegisters; ++i) {
-        c_tile[i] = kt::bfloat16(acc[i]);  // kernels.py:72
+        c_tile[i] = kt::bfloat16(acc[i]);
       }
-      kt::tma_store_tile<Fragment128x256, 128, 256>(consumers, c_map, kt::tile_at(m, n), c_tile,
-          shared.store_buffer);  // kernels.py:72
+      kt::tma_store_tile<Fragment128x256, 128, 256>(consumers, c_map, kt::tile_at(m, n), c_tile, shared.store_buffer);
     }
+
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

@@ -50,11 +50,15 @@ struct Shared {
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
 KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n) {
-  const int band = kt::floor_div(index, group * tiles_n);  // kernels.py:60
-  const int within = kt::floor_mod(index, group * tiles_n);  // kernels.py:60
-  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);  // kernels.py:61
-  m = unsigned(band) * group + kt::floor_mod(within, rows);  // kernels.py:62
-  n = kt::floor_div(within, rows);  // kernels.py:62
+  // kernels.py:60: band, within = index // (group * tiles_n), index % (group * tiles_n)
+  const int band = kt::floor_div(index, group * tiles_n);
+  const int within = kt::floor_mod(index, group * tiles_n);
+
+  const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);
+
+  // kernels.py:62: return band * group + within % rows, within // rows
+  m = unsigned(band) * group + kt::floor_mod(within, rows);
+  n = kt::floor_div(within, rows);
 }
 
 }  // namespace matmul_detail
@@ -66,36 +70,41 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   const kt::Group<256> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  const int index = blockIdx.x;  // kernels.py:77
-  const int tiles_m = kt::cdiv(c.shape[0], TM);  // kernels.py:66
-  const int tiles_n = kt::cdiv(c.shape[1], TN);  // kernels.py:66
+  const int index = blockIdx.x;
+
+  // kernels.py:66: m, n = grouped_order(index, ct.cdiv(c.shape[0], TM), ct.cdiv(c.shape[1], TN))
+  const int tiles_m = kt::cdiv(c.shape[0], TM);
+  const int tiles_n = kt::cdiv(c.shape[1], TN);
   int m, n;
-  grouped_order(index, tiles_m, tiles_n, m, n);  // kernels.py:66
-  const int k_end = kt::cdiv(a.shape[1], TK);  // kernels.py:68
-  auto acc = kt::full<Patches128x128>(0.0f);  // kernels.py:67
-  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);  // kernels.py:68
-  for (int early = 0; early < 3; ++early) {  // kernels.py:68
-    if (early < k_end) {  // kernels.py:69
-      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a, {m, early});  // kernels.py:69
-      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b, {early, n});  // kernels.py:70
+  grouped_order(index, tiles_m, tiles_n, m, n);
+
+  const int k_end = kt::cdiv(a.shape[1], TK);
+  auto acc = kt::full<Patches128x128>(0.0f);
+  auto pipeline = kt::cp_async_pipeline</*Ahead=*/kStages - 1>(shared.stages);
+  for (int early = 0; early < 3; ++early) {
+    // kernels.py:69: lhs = ct.load(a, (m, k), (TM, TK), padding_mode=ZERO)
+    if (early < k_end) {
+      auto& next_stage = pipeline.producer_acquire();
+      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a, {m, early});
+      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b, {early, n});
     }
-    pipeline.producer_commit();  // kernels.py:69
+    pipeline.producer_commit();
   }
   #pragma unroll 1
-  for (int k = 0; k < k_end; ++k) {  // kernels.py:68
-    const auto& stage = pipeline.consumer_wait(block);  // kernels.py:69
-    const int k_ahead = k + 3;  // kernels.py:69
-    if (k_ahead < k_end) {  // kernels.py:69
-      auto& next_stage = pipeline.producer_acquire();  // kernels.py:69
-      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a,
-          {m, k_ahead});  // kernels.py:69
-      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b,
-          {k_ahead, n});  // kernels.py:70
+  for (int k = 0; k < k_end; ++k) {
+    // kernels.py:69: lhs = ct.load(a, (m, k), (TM, TK), padding_mode=ZERO)
+    const auto& stage = pipeline.consumer_wait(block);
+    const int k_ahead = k + 3;
+    if (k_ahead < k_end) {
+      auto& next_stage = pipeline.producer_acquire();
+      kt::copy_async<Blocked128x16, /*Rows=*/0, /*Columns=*/1>(block, next_stage.lhs, a, {m, k_ahead});
+      kt::copy_async<Blocked16x128, /*Rows=*/0, /*Columns=*/1>(block, next_stage.rhs, b, {k_ahead, n});
     }
-    pipeline.producer_commit();  // kernels.py:69
-    kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/16>(block, acc, stage.lhs, stage.rhs);  // kernels.py:71
+    pipeline.producer_commit();
+
+    kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/16>(block, acc, stage.lhs, stage.rhs);
   }
-  pipeline.producer_tail(block);  // kernels.py:68
-  kt::store<Patches128x128, /*Run=*/4>(block, c, {m, n}, acc);  // kernels.py:72
+
+  pipeline.producer_tail(block);
+  kt::store<Patches128x128, /*Run=*/4>(block, c, {m, n}, acc);
 }

@@ -17,17 +17,18 @@ blur_version(kt::Global<const float, 1, kt::Aligned16<0>> x,
              int n) {
   kt::assume_block<128>();
 
-  const int i = blockIdx.x * 128 + threadIdx.x;  // blur.py:8
-  if (i < n) {  // blur.py:9
-    float total = 0.0f;  // blur.py:11
-    for (int k = 0; k < 5; ++k) {  // blur.py:11
-      const int at = i + k - 2;  // blur.py:12
-      if (0 <= at && at < n) {  // blur.py:13
+  const int i = blockIdx.x * 128 + threadIdx.x;
+  if (i < n) {
+    float total = 0.0f;
+    for (int k = 0; k < 5; ++k) {
+      const int at = i + k - 2;
+      if (0 <= at && at < n) {
+        // blur.py:14: total += weights[k] * x[at]
         total += kt::checked(weights, {"blur.py", 14, "weights"}, in_range)[k] *
-            kt::checked(x, {"blur.py", 14, "x"}, in_range)[at];  // blur.py:14
+            kt::checked(x, {"blur.py", 14, "x"}, in_range)[at];
       }
     }
-    kt::checked(out, {"blur.py", 15, "out"}, in_range)[i] = total;  // blur.py:15
+    kt::checked(out, {"blur.py", 15, "out"}, in_range)[i] = total;
   }
 }
 
@@ -39,7 +40,7 @@ blur(kt::Global<const float, 1, kt::Aligned16<0>> x,
      kt::Global<float, 1, kt::Aligned16<0>> out,
      int n) {
   // Where this holds, the subscripts that are marked `in_range` need no test and do not count from the end.
-  const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];  // blur.py:7
-  if (fits) blur_version<true>(x, weights, out, n);  // blur.py:7
-  else kt::out_of_line<blur_version<false>>(x, weights, out, n);  // blur.py:7
+  const bool fits = 5 <= weights.shape[0] && n <= x.shape[0] && n <= out.shape[0];
+  if (fits) blur_version<true>(x, weights, out, n);
+  else kt::out_of_line<blur_version<false>>(x, weights, out, n);
 }

@@ -14,33 +14,35 @@ inline namespace sparse_rows_detail {
 // A warp sums one row.
 KT_DEVICE float row_product(kt::Global<const int, 1, kt::Aligned16<0>> columns,
     kt::Global<const float, 1, kt::Aligned16<0>> x, int start, int stop) {
-  const int k_start = start + threadIdx.x % 32;  // helpers.py:9
+  const int k_start = start + threadIdx.x % 32;
   // The loop's subscripts are tested here, at their ends.
-  if (k_start < stop) {  // helpers.py:9
-    const int k_last = kt::last_count(k_start, stop, 32);  // helpers.py:10
-    kt::checked_index(k_start, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
-    kt::checked_index(k_last, columns.shape[0], {"helpers.py", 10, "columns"});  // helpers.py:10
+  if (k_start < stop) {
+    // helpers.py:10: total += x[columns[k]]
+    const int k_last = kt::last_count(k_start, stop, 32);
+    kt::checked_index(k_start, columns.shape[0], {"helpers.py", 10, "columns"});
+    kt::checked_index(k_last, columns.shape[0], {"helpers.py", 10, "columns"});
   }
   // The loop has a faster version for the usual case, in which no index counts from the end.
   float total;
   int x_stray_index;
   kt::in_two_versions(0 <= k_start, [&](bool from_start) KT_INLINED {
-    total = 0.0f;  // helpers.py:9
-    x_stray_index = 0;  // helpers.py:9
-    for (const int k : kt::range(k_start, stop, 32)) {  // helpers.py:9
-      const int columns_item = columns[kt::wrap_negative(k, columns.shape[0], from_start)];  // helpers.py:10
-      x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);  // helpers.py:10
-      total += kt::read_or_zero(x, kt::wrap_negative(columns_item, x.shape[0]));  // helpers.py:10
+    total = 0.0f;
+    x_stray_index = 0;
+    for (const int k : kt::range(k_start, stop, 32)) {
+      // helpers.py:10: total += x[columns[k]]
+      const int columns_item = columns[kt::wrap_negative(k, columns.shape[0], from_start)];
+      x_stray_index = kt::stray_index(columns_item, x.shape[0], x_stray_index);
+      total += kt::read_or_zero(x, kt::wrap_negative(columns_item, x.shape[0]));
     }
   });
   // The loop has skipped any read that was out of range.
-  if (k_start < stop) {  // helpers.py:9
-    kt::checked_index(x_stray_index, x.shape[0], {"helpers.py", 10, "x"});  // helpers.py:10
+  if (k_start < stop) {
+    kt::checked_index(x_stray_index, x.shape[0], {"helpers.py", 10, "x"});
   }
-  for (int step = 0; step < 5; ++step) {  // helpers.py:11
-    total += kt::shuffle_down(total, 16 >> step);  // helpers.py:12
+  for (int step = 0; step < 5; ++step) {
+    total += kt::shuffle_down(total, 16 >> step);
   }
-  return total;  // helpers.py:13
+  return total;
 }
 
 }  // namespace sparse_rows_detail
@@ -52,13 +54,16 @@ sparse_rows(kt::Global<const int, 1, kt::Aligned16<0>> starts,
             kt::Global<float, 1, kt::Aligned16<0>> out) {
   kt::assume_block<128>();
 
-  const int row = int(blockIdx.x * 128 + threadIdx.x) / 32;  // helpers.py:20
-  if (row >= out.shape[0]) {  // helpers.py:21
-    return;  // helpers.py:22
+  const int row = int(blockIdx.x * 128 + threadIdx.x) / 32;
+  if (row >= out.shape[0]) {
+    return;
   }
+
+  // helpers.py:23: total = row_product(columns, x, starts[row], starts[row + 1])
   const float total = row_product(columns, x, kt::checked(starts, {"helpers.py", 23, "starts"})[row],
-      kt::checked(starts, {"helpers.py", 23, "starts"})[row + 1]);  // helpers.py:23
-  if (int(threadIdx.x % 32) == 0) {  // helpers.py:24
-    out[row] = total;  // helpers.py:25
+      kt::checked(starts, {"helpers.py", 23, "starts"})[row + 1]);
+
+  if (int(threadIdx.x % 32) == 0) {
+    out[row] = total;
   }
 }

@@ -13,16 +13,18 @@ extern "C" __global__ void __launch_bounds__(256)
 escape(kt::Global<const kt::complex64, 2, kt::Aligned16<1>> points, kt::Global<int, 2, kt::Aligned16<1>> steps) {
   kt::assume_block<32, 8>();
 
-  const int row = blockIdx.y * 8 + threadIdx.y;  // mandelbrot.py:8
-  const int col = blockIdx.x * 32 + threadIdx.x;  // mandelbrot.py:8
-  if (row < points.shape[0] && col < points.shape[1]) {  // mandelbrot.py:9
-    const kt::complex64 c = points(row, col);  // mandelbrot.py:10
-    kt::complex64 z = kt::complex64(0.0f, 0.0f);  // mandelbrot.py:12
-    int count = 0;  // mandelbrot.py:12
-    while (count < 100 && kt::cmath::abs(z) <= 2.0f) {  // mandelbrot.py:12
-      z = z * z + c;  // mandelbrot.py:13
-      count += 1;  // mandelbrot.py:14
+  // mandelbrot.py:8: row, col = simt.indices()
+  const int row = blockIdx.y * 8 + threadIdx.y;
+  const int col = blockIdx.x * 32 + threadIdx.x;
+
+  if (row < points.shape[0] && col < points.shape[1]) {
+    const kt::complex64 c = points(row, col);
+    kt::complex64 z = kt::complex64(0.0f, 0.0f);
+    int count = 0;
+    while (count < 100 && kt::cmath::abs(z) <= 2.0f) {
+      z = z * z + c;
+      count += 1;
     }
-    kt::write_or_drop(steps, count, row, col);  // mandelbrot.py:15
+    kt::write_or_drop(steps, count, row, col);
   }
 }

@@ -11,9 +11,9 @@ extern "C" __global__ void __launch_bounds__(256)
 saxpy(float a, kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> y) {
   kt::assume_block<256>();
 
-  const int N = x.shape[0];  // saxpy.py:11
-  const int i = blockIdx.x * 256 + threadIdx.x;  // saxpy.py:12
-  if (i < N) {  // saxpy.py:13
-    y[i] = a * x[i] + y[i];  // saxpy.py:14
+  const int N = x.shape[0];
+  const int i = blockIdx.x * 256 + threadIdx.x;
+  if (i < N) {
+    y[i] = a * x[i] + y[i];
   }
 }

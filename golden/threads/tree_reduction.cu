@@ -25,19 +25,22 @@ total(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::A
   kt::assume_block<256>();
   Shared& shared = kt::shared_memory<Shared>();
 
-  const kt::Pointer<float[THREADS]> sums = shared.sums;  // tree_reduction.py:10
-  const int i = blockIdx.x * 256 + threadIdx.x;  // tree_reduction.py:11
-  const int t = threadIdx.x;  // tree_reduction.py:11
-  sums[t] = i < x.shape[0] ? x[i] : 0.0f;  // tree_reduction.py:12
-  int half = 128;  // tree_reduction.py:14
-  while (half > 0) {  // tree_reduction.py:14
-    kt::sync_block();  // tree_reduction.py:15
-    if (t < half) {  // tree_reduction.py:16
-      sums[t] += sums[t + half];  // tree_reduction.py:17
+  const kt::Pointer<float[THREADS]> sums = shared.sums;
+
+  // tree_reduction.py:11: i, t = simt.index(), simt.thread_idx()
+  const int i = blockIdx.x * 256 + threadIdx.x;
+  const int t = threadIdx.x;
+
+  sums[t] = i < x.shape[0] ? x[i] : 0.0f;
+  int half = 128;
+  while (half > 0) {
+    kt::sync_block();
+    if (t < half) {
+      sums[t] += sums[t + half];
     }
-    half /= 2;  // tree_reduction.py:18
+    half /= 2;
   }
-  if (t == 0) {  // tree_reduction.py:19
-    kt::atomic_add(&kt::checked(out, {"tree_reduction.py", 20, "out"})[0], sums[0]);  // tree_reduction.py:20
+  if (t == 0) {
+    kt::atomic_add(&kt::checked(out, {"tree_reduction.py", 20, "out"})[0], sums[0]);
   }
 }

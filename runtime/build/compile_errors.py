@@ -46,6 +46,6 @@ def _python_line(program: Program, log: str) -> Location | None:
         file, number = place["file"] or place["user"], int(place["line"] or place["use"])
         if program.line_info and os.path.isabs(file):
             return line_map.locate(file, number)
-        if file == f"{program.name}.cu" and (origin := line_map.origin_of(program.source, number)):
+        if file == f"{program.name}.cu" and (origin := line_map.origin_of(program.origins, number)):
             return origin
     return None

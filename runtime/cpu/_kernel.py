@@ -72,9 +72,11 @@ class CpuKernel:
 def build(program: Program, extra_flags: Sequence[str] = ()) -> bytes:
     """Compile a program into a shared library for this machine."""
     arch = int(program.target.removeprefix("sm_").rstrip("af"))
-    source = f'#include "kt/host/entry.h"\n{program.source}\n{_ENTRY % program.name}'
+    source = f'#include "kt/host/entry.h"\n{program.source.rstrip()}\n{_ENTRY % program.name}'
     flags = [f"-D__CUDA_ARCH__={arch * 10}", *_FLAGS, *(("-g", "-O0") if program.line_info else ()), *extra_flags]
-    return build_library(templates.standalone(source, host=True), flags, what=f"kernel `{program.name}`")
+    unit = templates.standalone(source, host=True)
+    above = 1 + unit.rstrip().count("\n") - source.rstrip().count("\n")  # the lines that the headers have added
+    return build_library(unit, flags, what=f"kernel `{program.name}`", origins=(None,) * above + program.origins)
 
 
 def load(program: Program, binary: bytes) -> CpuKernel:

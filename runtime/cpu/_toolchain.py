@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kt._core import forks
+from kt._core.abi import Origins
 from kt._core.errors import SetupError, TileCompilerExecutionError
 from kt.runtime import cpu_support, line_map, temporary, timeout
 from kt.runtime.cache import store
@@ -49,7 +50,7 @@ def toolchain_id() -> str:
     return shlex.join([platform.machine(), Path(program).name, *arguments, f"{status.st_size}:{status.st_mtime_ns}"])
 
 
-def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
+def build_library(source: str, flags: Sequence[str], *, what: str, origins: Origins = ()) -> bytes:
     """Compile one translation unit into a shared library. `what` names it in an error."""
     command = _compiler()
     with temporary.folder_with({_UNIT: source}) as folder:
@@ -65,7 +66,7 @@ def build_library(source: str, flags: Sequence[str], *, what: str) -> bytes:
             raise temporary.unusable(reason)
     saved = store.save_for_reading(store.digest(source), ".cpp", source)
     log = complaints.replace(_UNIT, str(saved or _UNIT)).splitlines()
-    places = (line_map.origin_of(source, int(number)) for number in re.findall(rf"{_UNIT}:(\d+):\d+:", complaints))
+    places = (line_map.origin_of(origins, int(number)) for number in re.findall(rf"{_UNIT}:(\d+):\d+:", complaints))
     raise TileCompilerExecutionError(
         "\n".join([f"{Path(command[0]).name} could not build {what} for the CPU:", *log[:_MAX_LOG_LINES]]),
         next(filter(None, places), None),

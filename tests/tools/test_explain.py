@@ -122,7 +122,7 @@ def test_the_page_links_lines_and_runs_none_of_the_users_text(explain):
 
         page.locator("#python .line", has_text="kt.load").click()
         assert "kt::load" in page.locator("#cpp .chosen").last.inner_text()
-        page.locator("#cpp .line", has_text="// kernels.py:4").first.click()
+        page.locator("#cpp .line", has_text="* 2.0f").first.click()
         assert "return tile * 2  # </div><img" in page.locator("#python .chosen").inner_text()
 
         assert page.title() == "flip for sm_90: kt explain" and page.locator("img").count() == 0

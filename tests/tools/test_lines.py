@@ -1,7 +1,9 @@
-"""With KT_LINEINFO=1, profilers and debuggers see the Python source."""
+"""The C++ leads back to its Python: by comments, by a table, and with KT_LINEINFO=1 in profilers and debuggers."""
 
+import linecache
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 import kt
-from kt.runtime import line_map
+from kt._cache import programs
 from support import needs_nvrtc
 
 SCRIPT = """\
@@ -42,24 +44,61 @@ def run(*command, **settings):
     return done.stdout + done.stderr
 
 
-def test_a_line_without_a_comment_belongs_to_the_next_that_has_one():
-    source = [
-        ("struct Rows {", None),
-        ("  int row;", None),
-        ("};", None),
-        ("kernel(int n) {", 5),
-        ("  for (int i = 0; i < n; ++i) {", 5),
-        ("    call(i,", 5),
-        ("        n);  // a.py:5", 5),
-        ("  }", 5),
-        ("", None),
-        ("  // see b.py:9", 7),
-        ("  done();  // a.py:7", 7),
-        ("}", 7),
-        ("// the end", None),
-    ]
-    found = line_map.origins("\n".join(text for text, _ in source))
-    assert found == [line and ("a.py", line) for _, line in source]
+def doubled(value):
+    return value * 2
+
+
+@kt.transpile
+def annotated(x, out, n: int):
+    first = doubled(n)
+    # A remark of the user's.
+    values = kt.exp(
+        kt.load(x, (first,), (1024,)),  # not a part of the quotation
+    )
+    kt.store(
+        out, (0,), values / kt.sum(values) + len("*/ größe ??/ \\") + len("and a string that makes it too long") * 1.5
+    )
+
+
+def program_of(kernel, *arguments):
+    return programs.obtain(kernel._pyfunc, *kernel._variant(arguments, {}, "sm_90"))[0]
+
+
+def test_the_table_gives_each_line_of_a_function_its_python_line():
+    program = program_of(annotated, np.ones(2048, np.float32), np.ones(1024, np.float32), 1)
+    table = list(zip(program.source.split("\n"), program.origins, strict=True))
+
+    def python_of(text):
+        [(file, number)] = {origin for line, origin in table if text in line}
+        assert file == "test_lines.py"
+        return linecache.getline(__file__, number).strip()
+
+    assert python_of("* 2;") == python_of("int doubled(") == "return value * 2"
+    assert python_of("const int first") == "first = doubled(n)"
+    assert python_of("kt::load<") == python_of("expf(") == python_of("A remark") == "values = kt.exp("
+    assert python_of("kt::reduce<").startswith("kt.store(") and python_of("kt::store<").startswith("kt.store(")
+    start = next(place for place, (line, _) in enumerate(table) if line.startswith("annotated("))
+    assert all(bool(origin) == bool(line) for line, origin in table[start:])
+    assert not any(origin for line, origin in table if line.startswith(("#include", "struct", "inline", "}  //")))
+
+
+def test_a_statement_of_several_lines_is_quoted_once_above_them():
+    source = annotated.emit(np.ones(2048, np.float32), np.ones(1024, np.float32), 1)
+    quotes = re.findall(r"^ *// test_lines.py:\d+: (.*)", source, re.MULTILINE)
+    assert quotes[0] == "values = kt.exp(kt.load(x, (first,), (1024,)),)" and len(quotes) == 2
+    assert "*/ größe ??/ \\" in quotes[1] and quotes[1].endswith("...")
+    assert re.search(r"// A remark of the user's.\n *// test_lines.py:\d+: values = ", source)
+    assert not re.search(r";  // test_lines.py", source)
+
+
+def test_a_cached_program_quotes_the_text_as_it_is_now(tmp_path):
+    path, x = tmp_path / "edited.py", np.ones(1024, np.float32)
+    for above, product in ("", "values * values"), ("", "(values)*values"), ("\n", "(values)*values"):
+        path.write_text(above + SCRIPT.replace("values * values", product).replace("128", "1024"))
+        linecache.checkcache(str(path))
+        program = program_of(runpy.run_path(str(path))["square"], x, x.copy())
+        assert f"// edited.py:{7 + len(above)}: kt.store(out, (0,), {product})\n" in program.source
+        assert program.origins[-2] == ("edited.py", 7 + len(above))
 
 
 @kt.transpile(grid=1)

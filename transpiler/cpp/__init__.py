@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 WIDTH = 120
 INDENT = "  "
@@ -130,35 +131,79 @@ def lambda_(capture: str, parameters: Iterable[str], result: Expr) -> Expr:
     return Expr(f"[{capture}]({int_parameters(parameters, result)}) {{ return {result}; }}")
 
 
+class Trace(NamedTuple):
+    """The Python statement that some C++ came from."""
+
+    file: str  # its base name
+    line: int
+    text: str = ""  # empty if it is never worth quoting
+
+
 @dataclass
 class Line:
     """One simple statement or directive. An empty one is a blank line."""
 
     text: str = ""
-    trace: str = ""  # the Python line that it came from
+    trace: Trace | None = None
+    note: str = ""  # a comment at its end
 
 
 @dataclass
 class Comment:
     text: str
+    trace = None
 
 
 @dataclass
 class Compound:
-    """`header { body } otherwise... footer`"""
+    """`header { body } else { otherwise } footer`"""
 
     header: str
     body: list[Node] = field(default_factory=list)
-    trace: str = ""
+    trace: Trace | None = None
     otherwise: Compound | None = None
     footer: str = ""
+    note: str = ""
+
+    def branches(self) -> Iterator[Compound]:
+        branch: Compound | None = self
+        while branch is not None:
+            yield branch
+            branch = branch.otherwise
 
 
 Node = Line | Comment | Compound
+Listing = list[tuple[str, Trace | None]]  # lines of text
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        if isinstance(node, Compound):
+            for branch in node.branches():
+                yield branch
+                yield from walk(branch.body)
+        else:
+            yield node
+
+
+def listing(nodes: list[Node], depth: int = 0) -> Listing:
+    """A line with no trace, such as a declaration or a comment, takes the next one in its block, or else the last."""
+    lines = list(_lines(nodes, INDENT * depth))
+    following = next((trace for _, trace in reversed(lines) if trace), None)
+    for place, (text, trace) in reversed(list(enumerate(lines))):
+        following = trace or following
+        lines[place] = text, following if text else None
+    return lines
+
+
+def code_of(nodes: list[Node]) -> list[tuple[str, object]]:
+    """What two copies of the same code have in common: each line but the comments, and its place in the Python."""
+    lines = ((text, trace and trace[:2]) for text, trace in _lines(nodes, ""))
+    return [(text, place) for text, place in lines if text and not text.lstrip().startswith("//")]
 
 
 def render(nodes: list[Node], depth: int = 0) -> str:
-    return "\n".join(_lines(nodes, INDENT * depth))
+    return "\n".join(text for text, _ in _lines(nodes, INDENT * depth))
 
 
 def comment_lines(text: str, indent: str = "") -> list[str]:
@@ -170,37 +215,42 @@ def comment_lines(text: str, indent: str = "") -> list[str]:
     return lines
 
 
-def _lines(nodes: list[Node], indent: str) -> Iterator[str]:
+def _lines(nodes: list[Node], indent: str) -> Iterator[tuple[str, Trace | None]]:
     started = blank = False
     for node in nodes:
         if isinstance(node, Line) and not node.text:
             blank = started
             continue
         if blank:
-            yield ""
+            yield "", None
         started, blank = True, False
         if isinstance(node, Comment):
-            yield from comment_lines(node.text, indent)
+            yield from ((line, None) for line in comment_lines(node.text, indent))
         elif isinstance(node, Line):
-            yield from _traced(node.text, node.trace, indent)
+            yield from _wrapped(node.text, node, indent)
         else:
             yield from _compound(node, indent)
 
 
-def _compound(node: Compound, indent: str) -> Iterator[str]:
+def _compound(node: Compound, indent: str) -> Listing:
+    lines: Listing = []
     branch: Compound | None = node
     while branch is not None:
-        yield from _traced(f"{'' if branch is node else '} '}{branch.header} {{".lstrip(), branch.trace, indent)
-        yield from _lines(branch.body, indent + INDENT)
+        match branch:
+            case Compound("else", [Compound() as chained]) if chained.header.startswith("if ") and not branch.note:
+                branch = replace(chained, header=f"else {chained.header}")
+        lines += _wrapped(f"{'} ' * bool(lines)}{branch.header} {{".lstrip(), branch, indent)
+        lines += listing(branch.body, len(indent) // len(INDENT) + 1)
         branch = branch.otherwise
-    yield f"{indent}}}{node.footer}"
+    return [*lines, (f"{indent}}}{node.footer}", lines[-1][1])]
 
 
-def _traced(text: str, trace: str, indent: str) -> list[str]:
-    suffix = f"  {comment_lines(trace)[0]}" if trace else ""
-    lines = wrap(text, indent, WIDTH - len(suffix))
+def _wrapped(text: str, node: Line | Compound, indent: str) -> Listing:
+    """Text that has line breaks is laid out already."""
+    suffix = f"  {comment_lines(node.note)[0]}" if node.note else ""
+    lines = [indent + line for line in text.split("\n")] if "\n" in text else wrap(text, indent, WIDTH - len(suffix))
     lines[-1] += suffix
-    return lines
+    return [(line, node.trace) for line in lines]
 
 
 # Where a line may break, from the best place to the worst within one level of brackets.

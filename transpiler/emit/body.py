@@ -12,6 +12,7 @@ from kt._core.errors import TileInternalError
 from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import touches_memory_or_waits
 from kt.transpiler.cpp.bits import axis_names
+from kt.transpiler.cpp.quotes import with_quotes
 from kt.transpiler.emit.emitter import Emitter
 from kt.transpiler.emit.plan import Step
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Scope, To, Versions, WarpSpecialize, While, jumps_to
@@ -94,9 +95,12 @@ def _register_loop(out: Emitter, step: Step, layout: Layout) -> None:
     if layout.registers == 1:
         _single_register(out, step[0], layout)
         return
-    out.nodes.append(cpp.Line())
-    if len({op.statement for op in step}) == 1:
-        out.copy_comments(step[0].statement)
+    is_one_statement = len({op.statement for op in step}) == 1
+    if not out.nodes or out.nodes[-1].trace != out.trace or not is_one_statement:
+        out.nodes.append(cpp.Line())
+    for op in step:
+        if is_one_statement or isinstance(op, PerRegister):  # its C++ starts above the loop
+            out.copy_comments(op.statement)
     for op in step:
         out.op = op
         if isinstance(op, PerRegister):
@@ -119,7 +123,7 @@ def _register_loop(out: Emitter, step: Step, layout: Layout) -> None:
                 elif isinstance(op, Expression):
                     out.assign(out.element(op.result, at), op.element(out, at))
     header = f"for (int {i} = 0; {i} < {out.layout(layout)}::kRegisters; ++{i})"
-    out.nodes += [cpp.Line("#pragma unroll"), cpp.Compound(header, body)]
+    out.nodes += [cpp.Line("#pragma unroll"), cpp.Compound(header, body, out.trace if is_one_statement else None)]
 
 
 def _single_register(out: Emitter, op: Op, layout: Layout) -> None:
@@ -207,14 +211,9 @@ def _if(out: Emitter, op: If) -> None:
     then, otherwise = _nested(out, op.then), _nested(out, op.otherwise)
     if not then:
         test, then, otherwise = opposite, otherwise, then
-    branch = cpp.Compound(f"if ({test})", then, out.trace)
-    match otherwise:
-        case [cpp.Compound() as chained] if chained.header.startswith("if"):
-            chained.header = f"else {chained.header}"
-            branch.otherwise = chained
-        case [_, *_]:
-            branch.otherwise = cpp.Compound("else", otherwise)
-    out.nodes.append(branch)
+    out.nodes.append(
+        cpp.Compound(f"if ({test})", then, out.trace, cpp.Compound("else", otherwise) if otherwise else None)
+    )
 
 
 def _for(out: Emitter, op: For) -> None:
@@ -260,7 +259,7 @@ def _while(out: Emitter, op: While) -> None:
 
 def _scope(out: Emitter, op: Scope) -> None:
     if not _is_lambda(op):
-        out.nodes.append(cpp.Compound("", _nested(out, op.body), op.name))
+        out.nodes.append(cpp.Compound("", _nested(out, op.body), note=op.name))
         return
     out.comment(f"{op.name}(), inlined")
     out.nodes.append(cpp.Compound("[&]", _nested(out, op.body), out.trace, footer="();"))
@@ -303,12 +302,14 @@ def _call(out: Emitter, op: Call) -> None:
         parameters.append(f"kt::Report* {out.report}")
         inputs.append(out.report)
     type = out.value_type(op.result) if len(op.results) == 1 else "void"
-    key = cpp.render([cpp.Compound(f"{type} {op.name}({', '.join(parameters)})", body)])
+    key = (op.name, type, *parameters, *cpp.code_of(body))
     if key not in out.functions:
         out.include("ptx/base")
-        name = out.names.global_(op.name, from_user=True)
-        definition = cpp.Compound(f"KT_DEVICE {type} {name}({', '.join(parameters)})", body)
-        out.functions[key] = (name, [cpp.Comment(op.doc), definition] if op.doc else [definition])
+        out.functions[key] = (out.names.global_(op.name, from_user=True), [])
+    name, known = out.functions[key]
+    definition = cpp.Compound(f"KT_DEVICE {type} {name}({', '.join(parameters)})", body)
+    nodes: list[cpp.Node] = [cpp.Comment(op.doc), definition] if op.doc else [definition]
+    known[:] = max(known, nodes, key=lambda copy: len(cpp.render(with_quotes(copy))))  # not every copy has comments
     call = cpp.call(out.functions[key][0], *inputs)
     if op in out.plan.nested_calls:
         out.refer(op.result, call)
@@ -332,7 +333,7 @@ def _roles(out: Emitter, op: WarpSpecialize) -> None:
             out.include("ptx/roles")
             change = "dec" if role.registers < max(each.registers or 0 for each in op.roles) else "inc"
             body.insert(0, cpp.Line(f"kt::setmaxnreg_{change}<{role.registers}>();"))
-        branches.append(cpp.Compound(test, body, role.comment))
+        branches.append(cpp.Compound(test, body, note=role.comment))
     for branch, following in itertools.pairwise(branches):
         branch.otherwise = following
     out.nodes += [cpp.Line(), branches[0]]

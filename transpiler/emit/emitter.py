@@ -51,7 +51,7 @@ class Emitter:
         self.constants: dict[tuple[str, str, str], str] = {}  # (type, Python name, literal): C++ name
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name
-        self.functions: dict[str, tuple[str, list[cpp.Node]]] = {}  # by their text, without the name
+        self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
         self.shared = SharedMemory(self.names.local("shared", "smem"))
         roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
         self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
@@ -71,6 +71,7 @@ class Emitter:
         self.op: Op = kernel.body.ops[-1]  # the one being written
         self._struct_names: dict[object, str] = {}
         self._commented: set[Statement] = set()
+        self._latest_lines: dict[Statement | None, int] = {}  # in each call, that of the statement last introduced
         self._lambdas: dict[str, str] = {}
         self._sources: Sources = {}
         self._loop: tuple[Layout, cpp.Expr] | None = None
@@ -250,16 +251,19 @@ class Emitter:
     # Statements
 
     @property
-    def trace(self) -> str:
-        location = self.op.statement.location
-        return f"{os.path.basename(location.filename)}:{location.line}"
+    def trace(self) -> cpp.Trace:
+        statement = self.op.statement
+        return cpp.Trace(os.path.basename(statement.location.filename), statement.location.line, statement.text)
 
     def copy_comments(self, statement: Statement | None) -> None:
         """Write the user's comments on a statement, and on the calls that led to it, if they are still to come."""
         if statement is not None and statement not in self._commented:
             self._commented.add(statement)
             self.copy_comments(statement.caller)
-            self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
+            is_moved = self._latest_lines.get(statement.caller, 0) > statement.location.line
+            self._latest_lines[statement.caller] = statement.location.line
+            if any(statement.comments) or not is_moved:  # a blank line means nothing away from its neighbours
+                self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
 
     def comment(self, text: str) -> None:
         self.nodes.append(cpp.Comment(text))
@@ -269,7 +273,7 @@ class Emitter:
 
     def note(self, text: object, reason: str) -> None:
         """Write a statement that has no Python line, and say why it is there."""
-        self.nodes.append(cpp.Line(f"{text};", reason))
+        self.nodes.append(cpp.Line(f"{text};", note=reason))
 
     def assign(
         self, target: cpp.Expr, value: cpp.Expr, only_if: cpp.Expr | None = None, *, compound: bool = False

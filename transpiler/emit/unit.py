@@ -14,12 +14,15 @@ from kt._core.abi import (
     ConstantSpec,
     Foreign,
     NamedArray,
+    Origin,
+    Origins,
     Program,
     ReportParameter,
     SourceParts,
 )
 from kt._core.dtypes import DType
 from kt.transpiler import cpp
+from kt.transpiler.cpp.quotes import with_quotes
 from kt.transpiler.emit.body import write_block
 from kt.transpiler.emit.contract import launch_contract
 from kt.transpiler.emit.emitter import Emitter
@@ -42,14 +45,24 @@ class Unit:
     kernels: list[tuple[str, SourceParts]]  # each after its signature
 
 
-def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Foreign]) -> str:
-    """Return the source of `extern "C"` kernels that have these names."""
+def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Foreign]) -> tuple[str, Origins]:
+    """Return the source of `extern "C"` kernels that have these names, and the origin of each of its lines."""
     unit = Unit(
         includes=sorted({name for parts in kernels.values() for name in parts.includes}),
         foreign=list(dict.fromkeys(each.preamble for each in foreign)),
         kernels=[(signature(name, parts.parameters), parts) for name, parts in kernels.items()],
     )
-    return templates.render("kernel.cu.j2", unit)
+    source = templates.render("kernel.cu.j2", unit)
+    origins: list[Origin | None] = [None] * (source.count("\n") + 1)
+    place = len(source)
+    for head, parts in reversed(unit.kernels):  # from the end, since the user's own C++ above them may hold anything
+        inside: list[Origin | None] = list(filter(None, parts.body_origins)) or [None]
+        function = (*inside[:1] * (head.count("\n") + 1), *parts.body_origins, inside[-1])
+        for text, table in (f"{head} {{\n{parts.body}\n}}", function), (parts.declarations, parts.declaration_origins):
+            place = source.rindex(text, 0, place)
+            first = source.count("\n", 0, place)
+            origins[first : first + len(table)] = table
+    return source, tuple(origins)
 
 
 def write_program(kernel: KernelIR) -> Program:
@@ -62,7 +75,7 @@ def write_program(kernel: KernelIR) -> Program:
         parameters.append(f"[[maybe_unused]] kt::Report* {out.report}")
     write_block(out, kernel.body)
 
-    preamble: list[cpp.Node] = []
+    preamble: list[cpp.Line] = []
     if kernel.options.block:
         preamble.append(cpp.Line(f"{cpp.call('kt::assume_block', template=_declared_axes(block))};"))
     if out.uses_group:
@@ -74,13 +87,21 @@ def write_program(kernel: KernelIR) -> Program:
         out.structs.append(out.shared.struct(name))
         preamble.append(cpp.Line(f"{name}& {out.shared.variable} = kt::shared_memory<{name}>();"))
 
-    functions = [cpp.render(nodes) for _, nodes in out.functions.values()]
+    for line in preamble:
+        line.trace = cpp.Trace(os.path.basename(kernel.location.filename), kernel.location.line)
+
+    functions = [nodes for _, nodes in out.functions.values()]
     if out.versioned_body:
         name, flag, nodes = out.versioned_body
         copies = [parameter.removeprefix(_GRID_CONSTANT) for parameter in parameters]
-        body = cpp.render([*preamble, cpp.Line(), *nodes], depth=1)
-        functions.append(f"template <bool {flag}>\nKT_DEVICE void\n{signature(name, copies)} {{\n{body}\n}}")
+        head = f"template <bool {flag}>\nKT_DEVICE void\n{signature(name, copies)}"
+        functions.append([cpp.Compound(head, [*preamble, cpp.Line(), *nodes])])
         preamble = []
+
+    declarations: cpp.Listing = [(line, None) for text in _constants_and_types(out) for line in ("", *text.split("\n"))]
+    for nodes in functions:
+        declarations += [("", None), *cpp.listing(with_quotes(nodes))]
+    body = cpp.listing(with_quotes([*preamble, cpp.Line(), *out.nodes], depth=1), depth=1) or [("", None)]
 
     target = f"{kernel.target}{'a' * kernel.has_async_mma}"
     blocks = kernel.schedule.resident_blocks
@@ -89,17 +110,21 @@ def write_program(kernel: KernelIR) -> Program:
         contract=tuple(launch_contract(kernel, names, _declared_axes(block), shared_bytes)),
         includes=tuple(_direct_includes(out.includes)),
         namespace=out.names.global_(f"{out.kernel_name}_detail"),
-        declarations="\n\n".join([*_constants_and_types(out), *functions]),
+        declarations=_text(declarations[1:]),
+        declaration_origins=_origins(declarations[1:]),
         declared_names=tuple(_declared_names(out)),
         doc=tuple(cpp.comment_lines(kernel.doc) if kernel.doc else ()),
         launch_bounds=f"{kernel.threads}, {blocks}" if blocks else str(kernel.threads),
         parameters=tuple(parameters),
-        body=cpp.render([*preamble, cpp.Line(), *out.nodes], depth=1),
+        body=_text(body),
+        body_origins=_origins(body),
         uses_group=out.uses_group,
     )
+    source, origins = translation_unit({out.kernel_name: parts}, out.foreign)
     return Program(
         name=out.kernel_name,
-        source=translation_unit({out.kernel_name: parts}, out.foreign),
+        source=source,
+        origins=origins,
         parts=parts,
         target=target,
         parameters=tuple(kernel.parameters[value] for value in kernel.body.parameters) + (ReportParameter(),) * checked,
@@ -118,6 +143,14 @@ def write_program(kernel: KernelIR) -> Program:
         shared_buffers=out.shared.buffers(),
         arrays=tuple(_named_arrays(kernel)) if checked else (),
     )
+
+
+def _text(lines: cpp.Listing) -> str:
+    return "\n".join(text for text, _ in lines)
+
+
+def _origins(lines: cpp.Listing) -> Origins:
+    return tuple((trace.file, trace.line) if trace else None for _, trace in lines)
 
 
 def _constants_and_types(out: Emitter) -> Iterator[str]:

@@ -62,7 +62,7 @@ class _Writer:
         self._body: list[cpp.Node] = []
         self._parameters: list[str] = []
         location = declaration.source.location
-        self._trace = f"{os.path.basename(location.filename)}:{location.line}"
+        self._trace = cpp.Trace(os.path.basename(location.filename), location.line)
 
     def nodes(self, name: str) -> list[cpp.Node]:
         out, declaration = self._out, self._declaration

@@ -52,6 +52,21 @@ class Parsed:
         end = span.end.column if span.end.line == span.start.line else len(text)
         return Location(self.filename, line, span.start.column, end, text, caller)
 
+    def on_one_line(self, node: cst.CSTNode) -> str:
+        """The text of a statement, without the line breaks and comments inside it."""
+        start, end = self.positions[node].start, self.positions[node].end
+        lines = self.lines[start.line - 1 : end.line]
+        lines[-1] = lines[-1][: end.column]
+        lines[0] = lines[0][start.column :]
+        return lines[0] if len(lines) == 1 else _joined("\n".join(lines))
+
+
+@functools.lru_cache(maxsize=256)
+def _joined(text: str) -> str:
+    text = re.sub(r"""("[^"\n]*"|'[^'\n]*')|#.*""", r"\1", text)
+    text = "\n".join(filter(None, (line.removesuffix("\\").strip() for line in text.split("\n"))))
+    return re.sub(r"(?<=[(\[{])\n|\n(?=[)\]}])", "", text).replace("\n", " ")
+
 
 _parsed: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Parsed]] = weakref.WeakKeyDictionary()
 

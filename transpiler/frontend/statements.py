@@ -61,7 +61,12 @@ def _begin(frame: Frame, node: cst.CSTNode) -> None:
     ending = getattr(node, "trailing_whitespace", None) or getattr(getattr(node, "body", None), "header", None)
     beside = [_comment(ending.comment)] if ending and ending.comment else []
     comments = [text for text in above + beside if not _DIRECTIVE.match(text)]
-    active.statement = Statement(active.location, comments, frame.calling_statement)
+    # The head of a loop or a branch reads the same in C++, and kt's private code would mean nothing to a reader.
+    is_quotable = not isinstance(node, cst.BaseCompoundStatement) and not str(frame.function.__module__).startswith(
+        "kt._"
+    )
+    text = frame.parsed.on_one_line(node) if is_quotable else ""
+    active.statement = Statement(active.location, comments, frame.calling_statement, text)
     frame.unplaced = (active.statement, lines)
 
 

@@ -99,6 +99,7 @@ class Statement:
     location: Location
     comments: list[str] = field(default_factory=list)
     caller: Statement | None = None
+    text: str = ""  # its Python on one line, if the C++ may quote it
     used: bool = False  # some operation came from it
 
 

@@ -291,6 +291,10 @@ class Foreign:
     is_ptx: bool = False  # kt wrote `preamble`, as a function round the user's PTX
 
 
+Origin = tuple[str, int]  # the base name of a Python file, and a line of it
+Origins = tuple[Origin | None, ...]  # for each line of some C++; None outside functions and on blank lines
+
+
 @dataclass(frozen=True)
 class SourceParts:
     """The C++ that kt writes for a kernel. `Program.source` is one arrangement of these, and an export is another."""
@@ -301,10 +305,12 @@ class SourceParts:
     namespace: str  # a name that is free to enclose `declarations`
     declarations: str  # the constants, types and functions that stand above the kernel
     declared_names: tuple[str, ...]  # of those
+    declaration_origins: Origins
     doc: tuple[str, ...]  # comment lines
     launch_bounds: str
     parameters: tuple[str, ...]  # a declaration for each of `Program.parameters`
     body: str
+    body_origins: Origins
     uses_group: bool  # the body needs all the threads of a block
 
 
@@ -338,6 +344,7 @@ class Program:
     unread: tuple[int, ...] = ()  # the arguments of which the kernel certainly reads no element
     slots: tuple[Slot, ...] = ()  # if it takes a struct by value: then these, not `parameters`, are the C++ kernel's
     parts: SourceParts | None = None  # what `source` was rendered from; None for a hand-written kernel
+    origins: Origins = ()  # of the lines of `source`, not counting `#line` directives; empty if it is hand-written
 
 
 class Reads(Protocol):

@@ -21,7 +21,6 @@ from kt._core.target import Target
 from kt._explain.occupancy import Occupancy, occupancy
 from kt._explain.pictures import Picture, draw
 from kt._kernel import Kernel
-from kt.runtime import line_map
 from kt.runtime.build import binaries
 from kt.runtime.cuda import nvrtc
 from kt.transpiler import explain, source
@@ -80,7 +79,10 @@ def render(kernel: Kernel, arguments: Sequence[Any], arch: str | None) -> str:
     threads = program.block[0] * program.block[1] * program.block[2]
     fit = occupancy(options.arch, threads, built.registers, program.shared_bytes)
 
-    origins = [f"{origin[0]}:{origin[1]}" if origin else "" for origin in line_map.origins(program.source)]
+    origins = [
+        f"{origin[0]}:{origin[1]}" if origin else ""
+        for origin in program.origins or [None] * (program.source.count("\n") + 1)
+    ]
     code = highlight.highlighted_lines(program.source, "cuda")
     remarks = (
         Advice(f"{_cited(remark.location.filename)}:{remark.location.line}", remark.problem, remark.fix)

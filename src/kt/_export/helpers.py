@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import inspect
-import os
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,8 +24,6 @@ from kt.runtime.sources.host_code import masked
 from kt.templates import versioned
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.extern.device_function import deliver
-
-_OWN_TRACE = f"  // {os.path.basename(__file__)}:"  # cites `_device_function`, which means nothing to a reader
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,6 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     inputs = [used.get(k, spec.dtype.cpp) for k, spec in enumerate(passed) if isinstance(spec, ScalarSpec)]
     outputs = [f"{dtype.cpp}& {name}" for dtype, name in zip(dtypes, references, strict=False)]
     opening = f"__device__ inline {'void' if references else dtypes[0].cpp} {request.name}("
-    body = "\n".join(line.partition(_OWN_TRACE)[0] for line in parts.body.split("\n"))
     scalars = [spec.dtype for spec in passed if isinstance(spec, ScalarSpec)]
     kt_types = [dtype for dtype in (*scalars, *dtypes) if dtype.cpp.startswith("kt::")]
     includes = sorted({*parts.includes, *map(_header_of, kt_types)})
@@ -106,10 +102,10 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
         kt_types=sorted({dtype.cpp for dtype in kt_types}),
         foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
         declarations="\n\n".join(filter(None, [*text.ptx_functions([program]), parts.declarations])),
-        used_names=[name for name in parts.declared_names if name in body],
+        used_names=[name for name in parts.declared_names if name in parts.body],
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
         head=text.listed(_versioned(opening), [_versioned(each) for each in (*inputs, *outputs)], ")"),
-        body=body,
+        body=parts.body,
     )
     return {f"{request.name}.cuh": templates.render("export/helper.cuh.j2", helper)} | versioned.copies(includes)
 

@@ -122,8 +122,10 @@ def _join(programs: dict[str, Program]) -> Program:
     from kt.transpiler.emit.unit import translation_unit  # which `import kt` does not need
 
     foreign = tuple(dict.fromkeys(each for program in programs.values() for each in program.foreign))
-    source = translation_unit({symbol: each.parts for symbol, each in programs.items() if each.parts}, foreign)
-    return dataclasses.replace(next(iter(programs.values())), source=source, parts=None, foreign=foreign)
+    source, origins = translation_unit({symbol: each.parts for symbol, each in programs.items() if each.parts}, foreign)
+    return dataclasses.replace(
+        next(iter(programs.values())), source=source, origins=origins, parts=None, foreign=foreign
+    )
 
 
 def _signature(kernel: Kernel, given: KernelSignature) -> Signature:
