@@ -14,6 +14,8 @@ inline namespace pool_detail {
 struct Blocked16x256 : kt::Layout<kt::Shape<16, 256>, /*Registers=*/32> {
   static KT_DEVICE int row(int thread, int i) { return i / 4 * 2 + thread / 64; }
   static KT_DEVICE int col(int thread, int i) { return thread % 64 * 4 + i % 4; }
+  // The register that goes with i, in a tile that has a value for each row.
+  static KT_DEVICE int row_slot(int i) { return i / 4; }
 };
 
 // Which element of a 16 x 1 tile a thread holds in its register i.
@@ -48,8 +50,9 @@ pool(kt::Global<const float, 3, kt::Aligned16<2>> x, kt::Global<float, 3, kt::Al
   for (int step = 0; step < 3; ++step) {
     // held_formula.py:13: total += kt.gather(x, (y, column + step, channel))
     const auto place_of = [&](int i) {
-        return kt::at(y_held[i / 4], int(unsigned(column_held[i / 4]) + step),
-        channel(Blocked16x256::col(block.thread, i))); };
+      return kt::at(y_held[Blocked16x256::row_slot(i)], int(unsigned(column_held[Blocked16x256::row_slot(i)]) + step),
+          channel(Blocked16x256::col(block.thread, i)));
+    };
     const auto x_tile = kt::gather<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, x, place_of);
     #pragma unroll
     for (int i = 0; i < Blocked16x256::kRegisters; ++i) {
@@ -59,6 +62,8 @@ pool(kt::Global<const float, 3, kt::Aligned16<2>> x, kt::Global<float, 3, kt::Al
 
   // held_formula.py:14: kt.scatter(out, (y, column, channel), total)
   const auto place_of = [&](int i) {
-      return kt::at(y_held[i / 4], column_held[i / 4], channel(Blocked16x256::col(block.thread, i))); };
+    return kt::at(y_held[Blocked16x256::row_slot(i)], column_held[Blocked16x256::row_slot(i)],
+        channel(Blocked16x256::col(block.thread, i)));
+  };
   kt::scatter<Blocked16x256, /*Run=*/4, /*Proven=*/false>(block, out, place_of, total);
 }

@@ -49,7 +49,7 @@ transpose(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::
   // kernels.py:26: ct.store(out, (j, i), ct.transpose(ct.load(x, (i, j), (TM, TN))))
   const auto x_tile = kt::load<Blocked64x64, /*Run=*/8>(block, x, {i, j});
   // Other threads need these elements of `x_tile`, so they go through shared memory.
-  const auto out_tile = kt::convert_layout<Blocked64x64, Transposed64x64, Staged64x64>(block, x_tile,
-      shared.x_tile_buffer);
+  const auto out_tile = kt::convert_layout<Blocked64x64, Transposed64x64, Staged64x64>(
+      block, x_tile, shared.x_tile_buffer);
   kt::store<Blocked64x64, /*Run=*/8>(block, out, {j, i}, out_tile);
 }

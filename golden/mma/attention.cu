@@ -42,6 +42,8 @@ struct Fragment128x1 : kt::Layout<kt::Shape<128, 1>, /*Registers=*/2> {
 struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
   static KT_DEVICE int row(int thread, int i) { return thread / 32 * 16 + i / 2 % 2 * 8 + thread / 4 % 8; }
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
+  // The register that goes with i, in a tile that has a value for each row.
+  static KT_DEVICE int row_slot(int i) { return i / 2 % 2; }
 };
 
 // The block's shared memory.
@@ -127,8 +129,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
         // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores, queries,
-            kt::transposed(keys));
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(
+            consumers, scores, queries, kt::transposed(keys));
         kt::wgmma_wait</*Pending=*/0>(scores);
         keys_pipeline.consumer_release();
 
@@ -139,8 +141,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i)) ?
-                scores[i] : -kt::inf;
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i))
+                ? scores[i] : -kt::inf;
           }
         }
 
@@ -148,7 +150,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         auto scores_max = kt::full<Fragment128x1>(kt::nan);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
+          scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
         }
         scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
         kt::Tile<float, Fragment128x1> new_top;
@@ -161,7 +163,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         kt::Tile<float, Fragment128x128> weights;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
+          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
         }
 
         // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
@@ -174,7 +176,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         auto weights_sum = kt::full<Fragment128x1>(0.0f);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[i / 2 % 2] += weights[i];
+          weights_sum[Fragment128x128::row_slot(i)] += weights[i];
         }
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
@@ -198,13 +200,13 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
         // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
         kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(consumers, scores, queries,
-            kt::transposed(keys));
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(
+            consumers, scores, queries, kt::transposed(keys));
 
         // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          acc[i] *= alpha[i / 2 % 2];
+          acc[i] *= alpha[Fragment128x128::row_slot(i)];
         }
 
         const auto& values = values_pipeline.consumer_wait();
@@ -218,8 +220,8 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i)) ?
-                scores[i] : -kt::inf;
+            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i))
+                ? scores[i] : -kt::inf;
           }
         }
 
@@ -227,7 +229,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         auto scores_max = kt::full<Fragment128x1>(kt::nan);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
+          scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
         }
         scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
         kt::Tile<float, Fragment128x1> new_top;
@@ -240,7 +242,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         kt::Tile<float, Fragment128x128> weights;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
+          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
         }
 
         // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
@@ -253,7 +255,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         auto weights_sum = kt::full<Fragment128x1>(0.0f);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[i / 2 % 2] += weights[i];
+          weights_sum[Fragment128x128::row_slot(i)] += weights[i];
         }
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
@@ -275,7 +277,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
       #pragma unroll
       for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-        acc[i] *= alpha[i / 2 % 2];
+        acc[i] *= alpha[Fragment128x128::row_slot(i)];
       }
 
       const auto& values = values_pipeline.consumer_wait();
@@ -291,10 +293,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     kt::Tile<kt::bfloat16, Fragment128x128> out_tile;
     #pragma unroll
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-      out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));
+      out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[Fragment128x128::row_slot(i)]));
     }
-    kt::tma_store_tile<Fragment128x128, 128, 128>(consumers, out_map, kt::tile_at(head, m, 0), out_tile,
-        shared.store_buffer);
+    kt::tma_store_tile<Fragment128x128, 128, 128>(
+        consumers, out_map, kt::tile_at(head, m, 0), out_tile, shared.store_buffer);
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

@@ -45,6 +45,8 @@ struct Fragment64x1 : kt::Layout<kt::Shape<64, 1>, /*Registers=*/2> {
 struct Fragment64x64 : kt::Layout<kt::Shape<64, 64>, /*Registers=*/32> {
   static KT_DEVICE int row(int thread, int i) { return thread / 32 * 16 + i / 2 % 2 * 8 + thread / 4 % 8; }
   static KT_DEVICE int col(int thread, int i) { return i / 4 * 8 + thread % 4 * 2 + i % 2; }
+  // The register that goes with i, in a tile that has a value for each row.
+  static KT_DEVICE int row_slot(int i) { return i / 2 % 2; }
 };
 
 // The tiles that arrive together.
@@ -117,8 +119,8 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
 
     // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
     auto scores = kt::full<Fragment64x64>(0.0f);
-    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, scores, shared.queries,
-        kt::transposed(stage.keys));
+    kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(
+        block, scores, shared.queries, kt::transposed(stage.keys));
 
     if (j >= unmasked) {
       const auto columns = [=](int col) { return j * TN + col; };
@@ -135,7 +137,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     auto scores_max = kt::full<Fragment64x1>(kt::nan);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      scores_max[i / 2 % 2] = fmaxf(scores_max[i / 2 % 2], scores[i]);
+      scores_max[Fragment64x64::row_slot(i)] = fmaxf(scores_max[Fragment64x64::row_slot(i)], scores[i]);
     }
     scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
     kt::Tile<float, Fragment64x1> new_top;
@@ -148,7 +150,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     kt::Tile<float, Fragment64x64> weights;
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[i / 2 % 2]);
+      weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment64x64::row_slot(i)]);
     }
 
     // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
@@ -162,7 +164,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     auto weights_sum = kt::full<Fragment64x1>(0.0f);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      weights_sum[i / 2 % 2] += weights[i];
+      weights_sum[Fragment64x64::row_slot(i)] += weights[i];
     }
     #pragma unroll
     for (int i = 0; i < Fragment64x1::kRegisters; ++i) {
@@ -178,7 +180,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
     auto weights_packed = kt::left_operand<Fragment64x64>(block, narrowed);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-      acc[i] *= alpha[i / 2 % 2];
+      acc[i] *= alpha[Fragment64x64::row_slot(i)];
     }
     kt::warp_mma<Fragment64x64, kt::WarpTile<16, 64>, /*K=*/64>(block, acc, weights_packed, stage.values);
 
@@ -192,10 +194,10 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
   kt::Tile<kt::bfloat16, Fragment64x64> acc_cast;
   #pragma unroll
   for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
-    acc_cast[i] = kt::bfloat16(acc[i] * (1.0f / total[i / 2 % 2]));
+    acc_cast[i] = kt::bfloat16(acc[i] * (1.0f / total[Fragment64x64::row_slot(i)]));
   }
   // Other threads need these elements of `acc_cast`, so they go through shared memory.
-  const auto out_tile = kt::convert_layout<Fragment64x64, Blocked64x64, Staged64x64>(block, acc_cast,
-      shared.acc_cast_buffer);
+  const auto out_tile = kt::convert_layout<Fragment64x64, Blocked64x64, Staged64x64>(
+      block, acc_cast, shared.acc_cast_buffer);
   kt::store<Blocked1x64x64, /*Run=*/8>(block, out, {head, m, 0}, out_tile);
 }

@@ -81,8 +81,8 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
     kt::setmaxnreg_dec<40>();
     if (producer.thread == 0) {
       const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
-      peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles},
-          int(gridDim.x)));
+      peer.stay_paired_if(
+          kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles}, int(gridDim.x)));
       #pragma unroll 1
       for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {
         const int their_index = index + (kt::Peer::block_index() - blockIdx.x);
@@ -108,8 +108,8 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
     const int tiles = unsigned(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
-    peer.stay_paired_if(kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles},
-        int(gridDim.x)));
+    peer.stay_paired_if(
+        kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles}, int(gridDim.x)));
     #pragma unroll 1
     for (const int index : kt::range(int(blockIdx.x), tiles, int(gridDim.x))) {
       // kernels.py:66: m, n = grouped_order(index, ct.cdiv(c.shape[0], TM), ct.cdiv(c.shape[1], TN))
@@ -129,8 +129,8 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
           const auto& stage = pipeline.consumer_wait();
 
           // kernels.py:71: acc = ct.mma(lhs, rhs, acc)
-          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(consumers, acc, stage.lhs,
-              stage.rhs);
+          kt::wgmma_async<Fragment128x256, Wgmma64x256, /*K=*/64, kt::ScaleD::OneInFlight>(
+              consumers, acc, stage.lhs, stage.rhs);
           kt::wgmma_wait</*Pending=*/1>();
           pipeline.consumer_release_previous();
         }

@@ -24,7 +24,8 @@ constexpr int kStages = 4;
 // Which element of a 128 x 128 tile a thread holds in its register i.
 struct Fragment128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/128> {
   static KT_DEVICE int row(int thread, int i) {
-      return i / 32 * 32 + thread / 32 % 2 * 16 + i / 2 % 2 * 8 + thread / 4 % 8; }
+    return i / 32 * 32 + thread / 32 % 2 * 16 + i / 2 % 2 * 8 + thread / 4 % 8;
+  }
   static KT_DEVICE int col(int thread, int i) { return thread / 64 * 64 + i / 4 % 8 * 8 + thread % 4 * 2 + i % 2; }
 };
 
@@ -130,7 +131,7 @@ matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
     acc_cast[i] = kt::bfloat16(acc[i]);
   }
   // Other threads need these elements of `acc_cast`, so they go through shared memory.
-  const auto c_tile = kt::convert_layout<Fragment128x128, Blocked128x128, Staged128x128>(block, acc_cast,
-      shared.acc_cast_buffer);
+  const auto c_tile = kt::convert_layout<Fragment128x128, Blocked128x128, Staged128x128>(
+      block, acc_cast, shared.acc_cast_buffer);
   kt::store<Blocked128x128, /*Run=*/8>(block, c, {m, n}, c_tile);
 }

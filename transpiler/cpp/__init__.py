@@ -255,12 +255,17 @@ def _wrapped(text: str, node: Line | Compound, indent: str) -> Listing:
 
 # Where a line may break, from the best place to the worst within one level of brackets.
 _BREAKS = re.compile(
-    r"(?P<a>\{ (?=return))|(?P<b>, |; (?!}))|(?P<c> [?:] | \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
+    r"(?P<a> (?=\? ))|(?P<b>, |; (?!}))|(?P<c> (?=: )| \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
 )
+_ONE_RETURN = re.compile(r'([^"{]*\) \{) (return .*;) (\};?)')  # a function or a lambda
 
 
 def wrap(text: str, indent: str, width: int = WIDTH) -> list[str]:
     """Break a statement where its brackets are shallowest, keeping each line reasonably full."""
+    if len(indent) + len(text) <= width:
+        return [indent + text]
+    if function := _ONE_RETURN.fullmatch(text):
+        return [indent + function[1], *wrap(function[2], indent + INDENT), indent + function[3]]
     depths, depth, quoted = [], 0, False
     for k, character in enumerate(text):
         quoted ^= character == '"' and text[k - 1] != "\\"
@@ -269,11 +274,18 @@ def wrap(text: str, indent: str, width: int = WIDTH) -> list[str]:
         depth += 0 if quoted else opens - closes
         depths.append(None if quoted else depth)
 
+    # A call whose arguments fit on one line of their own reads best so.
+    opening = max((k for k in range(1, len(text)) if (depths[k - 1], depths[k]) == (0, 1)), default=0)
+    head, arguments = indent + text[: opening + 1], indent + 2 * INDENT + text[opening + 1 :]
+    is_one_call = re.fullmatch(r"[^?]*[\w>]\(", head) and depths[opening:].count(0) == len(");") and text.endswith(");")
+    if is_one_call and max(len(head), len(arguments)) <= width:
+        return [head, arguments]
+
     lines, start, margin = [], 0, indent
     while len(margin) + len(text) - start > width:
         limit = start + width - len(margin)
         breaks = [
-            (level - (match.lastgroup == "a") + (match.lastgroup == "f"), match.lastgroup, -match.end())
+            (level + (match.lastgroup == "f"), match.lastgroup, -match.end())
             for match in _BREAKS.finditer(text, start + (limit - start) // 4, limit + 8)
             if (level := depths[match.end() - 1]) is not None and match.end() <= limit + 1
         ]

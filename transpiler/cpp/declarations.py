@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from kt._core.dtypes import StructDType
@@ -9,14 +10,18 @@ from kt.transpiler import cpp
 from kt.transpiler.cpp.bits import axis_names, spell_bits
 from kt.transpiler.cpp.names import identifier
 from kt.transpiler.layout.exchange import Arrangement
-from kt.transpiler.layout.registers import REGISTER, THREAD, Bit, Layout, bit_count
+from kt.transpiler.layout.registers import REGISTER, THREAD, Bit, Bits, Layout, bit_count
 
 
-@dataclass(frozen=True)
+@dataclass
 class Struct:
     comment: str
     header: str
-    members: list[str]
+    members: Sequence[str | cpp.Comment]
+
+    @property
+    def name(self) -> str:
+        return self.header.partition(" ")[0]
 
 
 def dimensions(shape: tuple[int, ...], between: str = "x") -> str:
@@ -48,6 +53,29 @@ def layout_struct(name: str, layout: Layout, threads: int) -> Struct:
     what = f"a {dimensions(layout.shape, ' x ')} tile" if rank > 1 else f"a tile of {layout.shape[0]}"
     base = f"kt::Layout<kt::Shape<{dimensions(layout.shape, ', ')}>, {cpp.labelled('Registers', layout.registers)}>"
     return Struct(f"Which element of {what} a thread holds in its register i.", f"{name} : {base}", members)
+
+
+def _axes_behind(layout: Layout, bits: Bits) -> list[str]:
+    """The axes whose coordinates a register with these bits depends on."""
+    return [name for name, axis in zip(axis_names(len(layout.axes)), layout.axes, strict=True) if set(axis) & set(bits)]
+
+
+def slot_name(layout: Layout, bits: Bits, taken: Collection[str]) -> str:
+    axes = _axes_behind(layout, bits)
+    is_every_bit = len(bits) == bit_count(layout.registers)
+    stem = "permuted_slot" if is_every_bit else "_".join([*axes, "slot"])
+    return next(name for name in (stem, *(f"{stem}_{k + 2}" for k in range(len(taken)))) if name not in taken)
+
+
+def slot_function(name: str, layout: Layout, bits: Bits) -> list[str | cpp.Comment]:
+    """The members that say which register of another tile goes with register i, as when a row's sum is broadcast."""
+    register = spell_bits(bits, {REGISTER: (cpp.Expr("i"), bit_count(layout.registers))})
+    if len(bits) == bit_count(layout.registers):
+        comment = "The register with the same element, in a tile that holds them in another order."
+    else:
+        axes = " and ".join(_axes_behind(layout, bits))
+        comment = f"The register that goes with i, in a tile that has a value for each {axes}."
+    return [cpp.Comment(comment), _function("int", name, ["i"], register)]
 
 
 def arrangement_struct(name: str, arrangement: Arrangement, write_run: int, read_run: int) -> Struct:

@@ -20,6 +20,8 @@ from kt.transpiler.cpp.declarations import (
     element_struct,
     layout_name,
     layout_struct,
+    slot_function,
+    slot_name,
 )
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.cpp.shared_memory import SharedMemory
@@ -70,6 +72,7 @@ class Emitter:
         self.nodes: list[cpp.Node] = []
         self.op: Op = kernel.body.ops[-1]  # the one being written
         self._struct_names: dict[object, str] = {}
+        self._slots: dict[Layout, dict[Bits, str]] = {}  # the names of each layout's functions of a register
         self._commented: set[Statement] = set()
         self._latest_lines: dict[Statement | None, int] = {}  # in each call, that of the statement last introduced
         self._lambdas: dict[str, str] = {}
@@ -195,7 +198,21 @@ class Emitter:
             return cpp.call(name, *(self.coordinate(at.axes[axis]) for axis in axes)) if axes else name
         if value.layout is None or value.layout.registers == 1 or variable.is_loop_local:
             return name
-        return cpp.subscript(name, spell_bits(value.layout.register_of(at), self._sources))
+        return cpp.subscript(name, self._register(value.layout.register_of(at)))
+
+    def _register(self, bits: Bits) -> cpp.Expr:
+        """The register whose number has these bits: the current one, or a named function of it."""
+        spelt = spell_bits(bits, self._sources)
+        if self._loop is None or not spelt.symbol or any(bit.source != REGISTER for bit in bits):
+            return spelt
+        layout, register = self._loop
+        owner = self.layout(layout)
+        slots = self._slots.setdefault(layout, {})
+        if bits not in slots:
+            slots[bits] = slot_name(layout, bits, slots.values())
+            struct = next(struct for struct in self.structs if struct.name == owner)
+            struct.members = [*struct.members, *slot_function(slots[bits], layout, bits)]
+        return cpp.call(f"{owner}::{slots[bits]}", register)
 
     def scalar(self, value: Value) -> cpp.Expr:
         return self.element(value, Layout.whole(value.shape if isinstance(value.type, TileType) else ()))

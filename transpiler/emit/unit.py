@@ -159,14 +159,14 @@ def _constants_and_types(out: Emitter) -> Iterator[str]:
     aliases = [f"using {name} = {type};" for type, name in out.aliases.items()]
     yield from ("\n".join(lines) for lines in (constants, aliases) if lines)
     for struct in out.structs:
-        members = [f"  {line}" for member in struct.members for line in cpp.wrap(member, "", cpp.WIDTH - 2)]
-        yield "\n".join([f"// {struct.comment}", f"struct {struct.header} {{", *members, "};"])
+        members = [cpp.Line(member) if isinstance(member, str) else member for member in struct.members]
+        yield cpp.render([cpp.Comment(struct.comment), cpp.Compound(f"struct {struct.header}", [*members], footer=";")])
 
 
 def _declared_names(out: Emitter) -> Iterator[str]:
     yield from out.constants.values()
     yield from out.aliases.values()
-    yield from (struct.header.partition(" ")[0] for struct in out.structs)
+    yield from (struct.name for struct in out.structs)
     yield from (name for name, _ in out.functions.values())
     if out.versioned_body:
         yield out.versioned_body[0]
