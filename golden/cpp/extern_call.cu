@@ -42,7 +42,6 @@ extern "C" __global__ void __launch_bounds__(128)
 shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
 
-  // extern_call.py:17: _, rest = split(kt.load(x, (kt.bid(0),), (512,)))
   const auto x_tile = kt::load<Blocked512, /*Run=*/4>(block, x, {int(blockIdx.x)});
 
   kt::Tile<float, Blocked512> out_tile;

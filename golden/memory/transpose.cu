@@ -42,7 +42,6 @@ transpose(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::
   const kt::Group<128> block;
   Shared& shared = kt::shared_memory<Shared>();
 
-  // kernels.py:25: i, j = ct.bid(0), ct.bid(1)
   const int i = blockIdx.x;
   const int j = blockIdx.y;
 

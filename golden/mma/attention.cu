@@ -123,17 +123,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     if (0 < j_end) {
       kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
-      {  // the first iteration, but for its last MMA
-        const int j = 0;
-        const auto& keys = keys_pipeline.consumer_wait();
 
-        // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
-        kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(
-            consumers, scores, queries, kt::transposed(keys));
-        kt::wgmma_wait</*Pending=*/0>(scores);
-        keys_pipeline.consumer_release();
-
+      // kernels.py:105-112, which the code below runs in 2 places.
+      const auto compute_weights = [&](int j, kt::Tile<float, Fragment128x128>& scores,
+          kt::Tile<float, Fragment128x1>& new_top, kt::Tile<float, Fragment128x128>& weights) KT_INLINED {
         if (j >= unmasked) {
           const auto columns = [=](int col) { return j * TN + col; };
           const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
@@ -153,14 +146,12 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
         }
         scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
-        kt::Tile<float, Fragment128x1> new_top;
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
         }
 
         // kernels.py:110: weights = ct.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
-        kt::Tile<float, Fragment128x128> weights;
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
@@ -182,6 +173,22 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           total[i] = total[i] * alpha[i] + weights_sum[i];
         }
+      };
+
+      {  // the first iteration, but for its last MMA
+        const int j = 0;
+        const auto& keys = keys_pipeline.consumer_wait();
+
+        // kernels.py:104: scores = ct.mma(queries, ct.transpose(keys), ct.zeros((TM, TN), ct.float32))
+        kt::Tile<float, Fragment128x128> scores;
+        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128, kt::ScaleD::Zero>(
+            consumers, scores, queries, kt::transposed(keys));
+        kt::wgmma_wait</*Pending=*/0>(scores);
+        keys_pipeline.consumer_release();
+
+        kt::Tile<float, Fragment128x1> new_top;
+        kt::Tile<float, Fragment128x128> weights;
+        compute_weights(j, scores, new_top, weights);
 
         // kernels.py:114: acc = ct.mma(weights.astype(q.dtype), values, acc * alpha)
         kt::Tile<kt::bfloat16, Fragment128x128> narrowed;
@@ -213,54 +220,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/128>(consumers, acc, weights_packed, values);
         kt::wgmma_wait</*Pending=*/1>(scores);
         keys_pipeline.consumer_release();
-        if (j >= unmasked) {
-          const auto columns = [=](int col) { return j * TN + col; };
-          const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
 
-          // kernels.py:108: scores = ct.where(visible, scores, -math.inf)
-          #pragma unroll
-          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i))
-                ? scores[i] : -kt::inf;
-          }
-        }
-
-        // kernels.py:109: new_top = ct.maximum(top, ct.max(scores, axis=1, keepdims=True) * scale_log2)
-        auto scores_max = kt::full<Fragment128x1>(kt::nan);
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
-        }
-        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
         kt::Tile<float, Fragment128x1> new_top;
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
-        }
-
-        // kernels.py:110: weights = ct.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
         kt::Tile<float, Fragment128x128> weights;
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
-        }
-
-        // kernels.py:111: alpha = ct.exp2(top - new_top, flush_to_zero=True)
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
-        }
-
-        // kernels.py:112: total = total * alpha + ct.sum(weights, axis=1, keepdims=True)
-        auto weights_sum = kt::full<Fragment128x1>(0.0f);
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[Fragment128x128::row_slot(i)] += weights[i];
-        }
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          total[i] = total[i] * alpha[i] + weights_sum[i];
-        }
+        compute_weights(j, scores, new_top, weights);
 
         kt::fence_operands(total, new_top);  // so that this work runs under the MMA
         kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);

@@ -50,10 +50,8 @@ struct Shared {
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
 KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n) {
-  // kernels.py:60: band, within = index // (group * tiles_n), index % (group * tiles_n)
   const int band = kt::floor_div(index, group * tiles_n);
   const int within = kt::floor_mod(index, group * tiles_n);
-
   const int rows = kt::min(int(tiles_m - unsigned(band) * group), group);
 
   // kernels.py:62: return band * group + within % rows, within // rows

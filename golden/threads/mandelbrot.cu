@@ -13,10 +13,8 @@ extern "C" __global__ void __launch_bounds__(256)
 escape(kt::Global<const kt::complex64, 2, kt::Aligned16<1>> points, kt::Global<int, 2, kt::Aligned16<1>> steps) {
   kt::assume_block<32, 8>();
 
-  // mandelbrot.py:8: row, col = simt.indices()
   const int row = blockIdx.y * 8 + threadIdx.y;
   const int col = blockIdx.x * 32 + threadIdx.x;
-
   if (row < points.shape[0] && col < points.shape[1]) {
     const kt::complex64 c = points(row, col);
     kt::complex64 z = kt::complex64(0.0f, 0.0f);

@@ -26,11 +26,8 @@ total(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::A
   Shared& shared = kt::shared_memory<Shared>();
 
   const kt::Pointer<float[THREADS]> sums = shared.sums;
-
-  // tree_reduction.py:11: i, t = simt.index(), simt.thread_idx()
   const int i = blockIdx.x * 256 + threadIdx.x;
   const int t = threadIdx.x;
-
   sums[t] = i < x.shape[0] ? x[i] : 0.0f;
   int half = 128;
   while (half > 0) {

@@ -146,6 +146,8 @@ class Line:
     text: str = ""
     trace: Trace | None = None
     note: str = ""  # a comment at its end
+    declares: tuple[str, ...] = ()  # variables that could as well be declared earlier
+    assignment: str = ""  # what would then be left of it
 
 
 @dataclass
@@ -255,7 +257,8 @@ def _wrapped(text: str, node: Line | Compound, indent: str) -> Listing:
 
 # Where a line may break, from the best place to the worst within one level of brackets.
 _BREAKS = re.compile(
-    r"(?P<a> (?=\? ))|(?P<b>, |; (?!}))|(?P<c> (?=: )| \|\| | && )|(?P<d> [-+] )|(?P<e> [*/%] )|(?P<f> = )"
+    r"(?P<a> (?=\? ))|(?P<b>, |; (?!}))|(?P<c> (?=: )| \|\| | && )|(?P<d> [<>]=? | [=!]= )"
+    r"|(?P<e> [-+] )|(?P<f> [*/%] )|(?P<g> = )"
 )
 _ONE_RETURN = re.compile(r'([^"{]*\) \{) (return .*;) (\};?)')  # a function or a lambda
 
@@ -285,7 +288,7 @@ def wrap(text: str, indent: str, width: int = WIDTH) -> list[str]:
     while len(margin) + len(text) - start > width:
         limit = start + width - len(margin)
         breaks = [
-            (level + (match.lastgroup == "f"), match.lastgroup, -match.end())
+            (level + (match.lastgroup == "g"), match.lastgroup, -match.end())
             for match in _BREAKS.finditer(text, start + (limit - start) // 4, limit + 8)
             if (level := depths[match.end() - 1]) is not None and match.end() <= limit + 1
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -57,7 +58,8 @@ def layout_struct(name: str, layout: Layout, threads: int) -> Struct:
 
 def _axes_behind(layout: Layout, bits: Bits) -> list[str]:
     """The axes whose coordinates a register with these bits depends on."""
-    return [name for name, axis in zip(axis_names(len(layout.axes)), layout.axes, strict=True) if set(axis) & set(bits)]
+    axes = list(itertools.dropwhile(lambda axis: not axis, layout.axes))  # a batch of one leaves rows and columns
+    return [name for name, axis in zip(axis_names(len(axes)), axes, strict=True) if set(axis) & set(bits)]
 
 
 def slot_name(layout: Layout, bits: Bits, taken: Collection[str]) -> str:

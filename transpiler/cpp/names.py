@@ -6,7 +6,7 @@ import contextlib
 import re
 import unicodedata
 from collections import ChainMap
-from collections.abc import Container, Iterable, Iterator, MutableMapping
+from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping
 from importlib import resources
 
 _SPELLINGS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "ł": "l", "đ": "d"})
@@ -55,9 +55,15 @@ class Names:
         self._users = set(users_names)
         self._globals: set[str] = set()
         self._ever_local: set[str] = set()
-        self._locals: ChainMap[str, None] = ChainMap()
+        self._locals: ChainMap[str, int] = ChainMap()  # with the time at which each was handed out
+        self.time = 0
         self._numbers: ChainMap[str, int] = ChainMap()  # for each stem, the least suffix that may be free
         self._global_numbers: dict[str, int] = {}
+
+    @property
+    def in_scope(self) -> Mapping[str, int]:
+        """A view of the current scope and those round it, which also shows the names that they get later."""
+        return self._locals
 
     @contextlib.contextmanager
     def scope(self, *, new_function: bool = False) -> Iterator[None]:
@@ -72,7 +78,8 @@ class Names:
     def local(self, *name_hints: str, from_user: bool = False) -> str:
         """Return the first of `name_hints` that is free, or else the last with a number."""
         name = self._first_free(name_hints, from_user, self._locals, self._numbers, is_global=False)
-        self._locals[name] = None
+        self._locals[name] = self.time
+        self.time += 1
         self._ever_local.add(name)
         return name
 

@@ -13,6 +13,7 @@ A statement whose work is spread out, as an MMA and the wait for it are, is quot
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -33,7 +34,7 @@ def with_quotes(nodes: list[Node], depth: int = 0, outside: frozenset[Trace] = f
     for node, traces in zip(nodes, inside, strict=True):
         trace = node.trace
         # What little is left of a statement that began in a nested block, such as a last wait, is not worth it.
-        if trace and trace.text and trace not in quoted and to_come[trace] > 1 + (trace in begun):
+        if trace and trace.text and trace not in quoted and to_come[trace] > _targets(trace) + (trace in begun):
             quoted.add(trace)
             paragraph = trace
             comments = [place + 1 for place in range(lead, len(result)) if isinstance(result[place], Comment)]
@@ -52,6 +53,12 @@ def with_quotes(nodes: list[Node], depth: int = 0, outside: frozenset[Trace] = f
         to_come.subtract(traces)
         begun.update(traces)
     return result
+
+
+def _targets(trace: Trace) -> int:
+    """`i, j = ...` may take a line for each name, and still read as its Python does."""
+    names = re.match(r"\w+(, \w+)+ = ", trace.text)
+    return names[0].count(",") + 1 if names else 1
 
 
 def _traces(node: Node, room: int) -> list[Trace | None]:

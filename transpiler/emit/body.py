@@ -13,7 +13,7 @@ from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import touches_memory_or_waits
 from kt.transpiler.cpp.bits import axis_names
 from kt.transpiler.cpp.quotes import with_quotes
-from kt.transpiler.emit.emitter import Emitter
+from kt.transpiler.emit.emitter import Emitter, Passage
 from kt.transpiler.emit.plan import Step
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Scope, To, Versions, WarpSpecialize, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
@@ -26,25 +26,36 @@ from kt.transpiler.simt.checks import Check, ExitAfterFault
 
 
 def write_block(out: Emitter, block: Block, skip: int = 0) -> None:
+    passages = []
     for step in out.plan.steps[block][skip:]:
-        op = out.op = step[0]
-        layout = out.plan.loop_layout(op)
-        if layout is not None:
-            _register_loop(out, step, layout)
-            continue
-        if not (isinstance(op, Jump) and op.target is not None and op.statement is op.target.statement):
-            out.copy_comments(op.statement)
-        _declare_together(out, [variable.values[0] for variable in out.variables.declared_before.get(op, ())])
-        if out.kernel.options.checked and touches_memory_or_waits(op):  # the CPU back end may have to cite it
-            out.include("ptx/site")
-            out.nodes.append(cpp.Line(f"{cpp.call('kt::at_site', out.site(Site('statement', op.location)))};"))
-        _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
+        first, start = len(out.nodes), out.names.time
+        _write_step(out, step)
+        passages.append(Passage(step, out.nodes[first:], out.nodes, out.names.in_scope, start, out.names.time))
+    for passage, following in itertools.pairwise(passages):
+        passage.following = following
+    out.passages.update((passage.step[0], passage) for passage in passages)
+
+
+def _write_step(out: Emitter, step: Step) -> None:
+    op = out.op = step[0]
+    layout = out.plan.loop_layout(op)
+    if layout is not None:
+        _register_loop(out, step, layout)
+        return
+    if not (isinstance(op, Jump) and op.target is not None and op.statement is op.target.statement):
+        out.copy_comments(op.statement)
+    _declare_together(out, [variable.values[0] for variable in out.variables.declared_before.get(op, ())])
+    if out.kernel.options.checked and touches_memory_or_waits(op):  # the CPU back end may have to cite it
+        out.include("ptx/site")
+        out.nodes.append(cpp.Line(f"{cpp.call('kt::at_site', out.site(Site('statement', op.location)))};"))
+    _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
 
 
 def _declare_together(out: Emitter, values: list[Value]) -> None:
     undeclared = [value for value in values if out.variables[value].name is None]
     for type, alike in itertools.groupby(undeclared, out.value_type):
-        out.nodes.append(cpp.Line(f"{type} {', '.join(out.name(value, 'result') for value in alike)};"))
+        names = tuple(out.name(value, "result") for value in alike)
+        out.nodes.append(cpp.Line(f"{type} {', '.join(names)};", declares=names))
 
 
 def _other(out: Emitter, op: Op) -> None:
@@ -332,7 +343,7 @@ def _roles(out: Emitter, op: WarpSpecialize) -> None:
         if role.registers:
             out.include("ptx/roles")
             change = "dec" if role.registers < max(each.registers or 0 for each in op.roles) else "inc"
-            body.insert(0, cpp.Line(f"kt::setmaxnreg_{change}<{role.registers}>();"))
+            body.insert(0, cpp.Line(f"kt::setmaxnreg_{change}<{role.registers}>();", out.trace))
         branches.append(cpp.Compound(test, body, note=role.comment))
     for branch, following in itertools.pairwise(branches):
         branch.otherwise = following

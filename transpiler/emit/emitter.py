@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from kt._core.abi import Foreign, Site
 from kt._core.dtypes import DType, StructDType
@@ -25,7 +26,7 @@ from kt.transpiler.cpp.declarations import (
 )
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.cpp.shared_memory import SharedMemory
-from kt.transpiler.emit.plan import Plan
+from kt.transpiler.emit.plan import Plan, Step
 from kt.transpiler.emit.variables import Variables
 from kt.transpiler.extern.calls import ForeignCall
 from kt.transpiler.ir.control import Role, WarpSpecialize
@@ -35,6 +36,19 @@ from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
 from kt.transpiler.ops.views import positions, underlying
+
+
+@dataclass(eq=False)
+class Passage:
+    """The C++ that was written for one step."""
+
+    step: Step
+    nodes: list[cpp.Node]
+    home: list[cpp.Node]  # they are a part of this
+    scope: Mapping[str, int]
+    start: int  # by the clock of `Names`
+    end: int
+    following: Passage | None = None  # in its block
 
 
 class Emitter:
@@ -70,6 +84,7 @@ class Emitter:
         self.is_cooperative = False
 
         self.nodes: list[cpp.Node] = []
+        self.passages: dict[Op, Passage] = {}  # by the first operation of each
         self.op: Op = kernel.body.ops[-1]  # the one being written
         self._struct_names: dict[object, str] = {}
         self._slots: dict[Layout, dict[Bits, str]] = {}  # the names of each layout's functions of a register
@@ -325,7 +340,8 @@ class Emitter:
 
     def declare(self, value: Value, hint: str = "value") -> None:
         if self.variables[value].name is None:
-            self.nodes.append(cpp.Line(f"{self.value_type(value)} {self.name(value, hint)};"))
+            type, name = self.value_type(value), self.name(value, hint)
+            self.nodes.append(cpp.Line(f"{type} {name};", declares=(name,)))
 
     def define(self, value: Value, expression: cpp.Expr, hint: str = "value", *, mutable: bool = False) -> None:
         """Set the variable of `value`, declaring it if this is its first value."""
@@ -337,7 +353,9 @@ class Emitter:
         type = self.type(value.dtype) if variable.is_loop_local else self.value_type(value)
         type = "auto" if type.startswith("kt::") and "<" in type and expression.text.startswith("kt::") else type
         const = "" if mutable or len(variable.values) > 1 else "const "
-        self.statement(f"{const}{type} {self.name(value, hint)} = {expression.assigned}")
+        name = self.name(value, hint)
+        assignment = f"{name} = {expression.assigned};"
+        self.nodes.append(cpp.Line(f"{const}{type} {assignment}", self.trace, declares=(name,), assignment=assignment))
 
     def once(self, function: cpp.Expr, name_hint: str) -> cpp.Expr:
         """Name a lambda that captures by reference, unless the same one is in scope already."""

@@ -26,6 +26,7 @@ from kt.transpiler.cpp.quotes import with_quotes
 from kt.transpiler.emit.body import write_block
 from kt.transpiler.emit.contract import launch_contract
 from kt.transpiler.emit.emitter import Emitter
+from kt.transpiler.emit.repeats import share_repeats
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.atomics import Atomic
@@ -74,6 +75,7 @@ def write_program(kernel: KernelIR) -> Program:
         out.include("check")
         parameters.append(f"[[maybe_unused]] kt::Report* {out.report}")
     write_block(out, kernel.body)
+    share_repeats(out)
 
     preamble: list[cpp.Line] = []
     if kernel.options.block:
