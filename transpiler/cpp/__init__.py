@@ -168,8 +168,12 @@ class Compound:
     note: str = ""
 
     def branches(self) -> Iterator[Compound]:
+        """Itself and each `else`. One that holds only an `if` becomes an `else if`."""
         branch: Compound | None = self
         while branch is not None:
+            match branch:
+                case Compound("else", [Compound() as chained], note="") if chained.header.startswith("if "):
+                    branch = replace(chained, header=f"else {chained.header}")
             yield branch
             branch = branch.otherwise
 
@@ -236,14 +240,9 @@ def _lines(nodes: list[Node], indent: str) -> Iterator[tuple[str, Trace | None]]
 
 def _compound(node: Compound, indent: str) -> Listing:
     lines: Listing = []
-    branch: Compound | None = node
-    while branch is not None:
-        match branch:
-            case Compound("else", [Compound() as chained]) if chained.header.startswith("if ") and not branch.note:
-                branch = replace(chained, header=f"else {chained.header}")
+    for branch in node.branches():
         lines += _wrapped(f"{'} ' * bool(lines)}{branch.header} {{".lstrip(), branch, indent)
         lines += listing(branch.body, len(indent) // len(INDENT) + 1)
-        branch = branch.otherwise
     return [*lines, (f"{indent}}}{node.footer}", lines[-1][1])]
 
 

@@ -13,6 +13,7 @@ A statement whose work is spread out, as an MMA and the wait for it are, is quot
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import replace
@@ -67,8 +68,10 @@ def _traces(node: Node, room: int) -> list[Trace | None]:
 
 
 def _nested(node: Compound, depth: int, quoted: frozenset[Trace]) -> Compound:
-    otherwise = node.otherwise and _nested(node.otherwise, depth, quoted)
-    return replace(node, body=with_quotes(node.body, depth, quoted), otherwise=otherwise)
+    branches = [replace(branch, body=with_quotes(branch.body, depth, quoted)) for branch in node.branches()]
+    for branch, following in itertools.pairwise(branches):
+        branch.otherwise = following
+    return branches[0]
 
 
 def _quote(trace: Trace, room: int) -> Comment:
