@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kt import templates
-from kt._core.abi import Foreign
+from kt._core.abi import Foreign, Origins
 from kt._core.errors import CompileError, Location
-from kt.runtime import timeout
+from kt.runtime import line_map, timeout
 from kt.runtime.build.extern import standard
 from kt.runtime.build.extern.conflicts import refuse_conflicts
 from kt.runtime.cache import store
@@ -40,7 +40,9 @@ class Compiled:
     device_files: Files  # the user's files, less their host code
 
 
-def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], wanted: Sequence[str] = ()) -> Compiled:
+def compile_unit(
+    source: str, sources: Sequence[Foreign], flags: Sequence[str], wanted: Sequence[str] = (), origins: Origins = ()
+) -> Compiled:
     """Compile through the cache. An edit of any file that `sources` reach is a miss."""
     originals = files.reached(sources)
     tools = (
@@ -51,7 +53,7 @@ def compile_unit(source: str, sources: Sequence[Foreign], flags: Sequence[str], 
 
     def make() -> bytes:
         refuse_conflicts(sources)
-        output, texts = _without_host_code(source, sources, originals, flags, wanted)
+        output, texts = _without_host_code(source, sources, originals, flags, wanted, origins)
         changed = {path: text for path, text in texts.items() if text != originals[path]}
         return json.dumps([output.ptx, output.log, output.symbols, changed]).encode() + b"\n" + output.cubin
 
@@ -78,7 +80,12 @@ def _attempt(
 
 
 def _without_host_code(
-    source: str, sources: Sequence[Foreign], originals: Files, flags: Sequence[str], wanted: Sequence[str]
+    source: str,
+    sources: Sequence[Foreign],
+    originals: Files,
+    flags: Sequence[str],
+    wanted: Sequence[str],
+    origins: Origins,
 ) -> tuple[nvrtc.Output, Files]:
     texts, marks = dict(originals), host_code.device_marks([source, *originals.values()])
     dropped: list[tuple[str, str]] = []  # the text of each declaration, and the error that it had
@@ -97,10 +104,12 @@ def _without_host_code(
             dropped += [(text[span.start : span.body or span.end], by_line[line]) for span, line in spans.items()]
             texts[path] = host_code.without(text, spans)
         if len(dropped) == count:
-            raise _error(log, source, sources, dropped)
+            raise _error(log, source, origins, sources, dropped)
 
 
-def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[tuple[str, str]]) -> CompileError:
+def _error(
+    log: str, source: str, origins: Origins, sources: Sequence[Foreign], dropped: Sequence[tuple[str, str]]
+) -> CompileError:
     first = _ERROR.search(log)
     shown = log[first.start() if first else 0 :].strip()
     shown = _NAME_LOOK_UP.sub("", shown) if first and not first[1].startswith("__nv_name_map") else shown
@@ -111,9 +120,9 @@ def _error(log: str, source: str, sources: Sequence[Foreign], dropped: Sequence[
 
     culprit, help = sources[0], None
     if first and first[1] == _UNIT:
-        culprit, help = _at_line(source, int(first[2]), sources)
+        culprit, help = _at_line(source, origins, int(first[2]), sources)
     elif first and first[1] == "kt/foreign.cuh" and (use := re.search(rf"at line (\d+) of {_UNIT}", log)):
-        culprit, help = _at_line(source, int(use[1]), sources)
+        culprit, help = _at_line(source, origins, int(use[1]), sources)
     elif first:
         culprit = next((each for each in sources if first[1] in map(files.cited, files.reached([each]))), culprit)
     if unopened := re.search(r'open source file "([^"]+)"', log):
@@ -144,13 +153,13 @@ def _lines_of(source: str, part: Foreign) -> range:
     return range(start, start + part.preamble.count("\n") + 1)
 
 
-def _at_line(source: str, number: int, sources: Sequence[Foreign]) -> tuple[Foreign, str | None]:
+def _at_line(source: str, origins: Origins, number: int, sources: Sequence[Foreign]) -> tuple[Foreign, str | None]:
     """Return the declaration that a line of the unit belongs to, and help if the line is kt's call of it."""
     if inline := next((each for each in sources if number in _lines_of(source, each)), None):
         return inline, None
-    rest = "\n".join(source.splitlines()[number - 1 :]).partition("\n}")[0] + "\n"
+    origin = line_map.origin_of(origins, number)
     for each in sources:
-        if f"// {_trace(each.location)}\n" in rest:
+        if origin and _trace(origin) == _trace(each.location):
             return each, "the annotations must be the C++ function's exact types; give a template's arguments in name="
     return sources[0], None
 

@@ -23,7 +23,8 @@ def build(program: Program) -> bytes:
     texts: files.Files = files.reached(program.foreign)
     if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
         wanted = [program.name] if program.symbol else []
-        texts = gpu.compile_unit(program.source, program.foreign, nvrtc.flags(program.target), wanted).device_files
+        flags = nvrtc.flags(program.target)
+        texts = gpu.compile_unit(program.source, program.foreign, flags, wanted, program.origins).device_files
     # An exported helper has copies of kt's primitive headers, which their host twins must replace.
     texts = {path: versioned.without_versions(text) for path, text in texts.items()}
     twins = [f"kt/{name}" for path in sorted(texts) for name in re.findall(r"/kt/(?:v\w+/)?(ptx/\w+\.cuh)$", path)]
