@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from kt._core.abi import Foreign, Site
 from kt._core.dtypes import DType, StructDType
@@ -20,10 +21,12 @@ from kt.transpiler.cpp.declarations import (
     element_struct,
     layout_name,
     layout_struct,
+    slot_function,
+    slot_name,
 )
 from kt.transpiler.cpp.names import Names
 from kt.transpiler.cpp.shared_memory import SharedMemory
-from kt.transpiler.emit.plan import Plan
+from kt.transpiler.emit.plan import Plan, Step
 from kt.transpiler.emit.variables import Variables
 from kt.transpiler.extern.calls import ForeignCall
 from kt.transpiler.ir.control import Role, WarpSpecialize
@@ -33,6 +36,19 @@ from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
 from kt.transpiler.ops.views import positions, underlying
+
+
+@dataclass(eq=False)
+class Passage:
+    """The C++ that was written for one step."""
+
+    step: Step
+    nodes: list[cpp.Node]
+    home: list[cpp.Node]  # they are a part of this
+    scope: Mapping[str, int]
+    start: int  # by the clock of `Names`
+    end: int
+    following: Passage | None = None  # in its block
 
 
 class Emitter:
@@ -51,7 +67,7 @@ class Emitter:
         self.constants: dict[tuple[str, str, str], str] = {}  # (type, Python name, literal): C++ name
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name
-        self.functions: dict[str, tuple[str, list[cpp.Node]]] = {}  # by their text, without the name
+        self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
         self.shared = SharedMemory(self.names.local("shared", "smem"), self.names.for_members())
         roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
         self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
@@ -68,9 +84,12 @@ class Emitter:
         self.is_cooperative = False
 
         self.nodes: list[cpp.Node] = []
+        self.passages: dict[Op, Passage] = {}  # by the first operation of each
         self.op: Op = kernel.body.ops[-1]  # the one being written
         self._struct_names: dict[object, str] = {}
+        self._slots: dict[Layout, dict[Bits, str]] = {}  # the names of each layout's functions of a register
         self._commented: set[Statement] = set()
+        self._latest_lines: dict[Statement | None, int] = {}  # in each call, that of the statement last introduced
         self._lambdas: dict[str, str] = {}
         self._sources: Sources = {}
         self._loop: tuple[Layout, cpp.Expr] | None = None
@@ -194,7 +213,21 @@ class Emitter:
             return cpp.call(name, *(self.coordinate(at.axes[axis]) for axis in axes)) if axes else name
         if value.layout is None or value.layout.registers == 1 or variable.is_loop_local:
             return name
-        return cpp.subscript(name, spell_bits(value.layout.register_of(at), self._sources))
+        return cpp.subscript(name, self._register(value.layout.register_of(at)))
+
+    def _register(self, bits: Bits) -> cpp.Expr:
+        """The register whose number has these bits: the current one, or a named function of it."""
+        spelt = spell_bits(bits, self._sources)
+        if self._loop is None or not spelt.symbol or any(bit.source != REGISTER for bit in bits):
+            return spelt
+        layout, register = self._loop
+        owner = self.layout(layout)
+        slots = self._slots.setdefault(layout, {})
+        if bits not in slots:
+            slots[bits] = slot_name(layout, bits, slots.values())
+            struct = next(struct for struct in self.structs if struct.name == owner)
+            struct.members = [*struct.members, *slot_function(slots[bits], layout, bits)]
+        return cpp.call(f"{owner}::{slots[bits]}", register)
 
     def scalar(self, value: Value) -> cpp.Expr:
         return self.element(value, Layout.whole(value.shape if isinstance(value.type, TileType) else ()))
@@ -250,16 +283,19 @@ class Emitter:
     # Statements
 
     @property
-    def trace(self) -> str:
-        location = self.op.statement.location
-        return f"{os.path.basename(location.filename)}:{location.line}"
+    def trace(self) -> cpp.Trace:
+        statement = self.op.statement
+        return cpp.Trace(os.path.basename(statement.location.filename), statement.location.line, statement.text)
 
     def copy_comments(self, statement: Statement | None) -> None:
         """Write the user's comments on a statement, and on the calls that led to it, if they are still to come."""
         if statement is not None and statement not in self._commented:
             self._commented.add(statement)
             self.copy_comments(statement.caller)
-            self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
+            is_moved = self._latest_lines.get(statement.caller, 0) > statement.location.line
+            self._latest_lines[statement.caller] = statement.location.line
+            if any(statement.comments) or not is_moved:  # a blank line means nothing away from its neighbours
+                self.nodes += [cpp.Comment(text) if text else cpp.Line() for text in statement.comments]
 
     def comment(self, text: str) -> None:
         self.nodes.append(cpp.Comment(text))
@@ -269,7 +305,7 @@ class Emitter:
 
     def note(self, text: object, reason: str) -> None:
         """Write a statement that has no Python line, and say why it is there."""
-        self.nodes.append(cpp.Line(f"{text};", reason))
+        self.nodes.append(cpp.Line(f"{text};", note=reason))
 
     def assign(
         self, target: cpp.Expr, value: cpp.Expr, only_if: cpp.Expr | None = None, *, compound: bool = False
@@ -305,7 +341,8 @@ class Emitter:
 
     def declare(self, value: Value, hint: str = "value") -> None:
         if self.variables[value].name is None:
-            self.nodes.append(cpp.Line(f"{self.value_type(value)} {self.name(value, hint)};"))
+            type, name = self.value_type(value), self.name(value, hint)
+            self.nodes.append(cpp.Line(f"{type} {name};", declares=(name,)))
 
     def define(self, value: Value, expression: cpp.Expr, hint: str = "value", *, mutable: bool = False) -> None:
         """Set the variable of `value`, declaring it if this is its first value."""
@@ -317,7 +354,9 @@ class Emitter:
         type = self.type(value.dtype) if variable.is_loop_local else self.value_type(value)
         type = "auto" if type.startswith("kt::") and "<" in type and expression.text.startswith("kt::") else type
         const = "" if mutable or len(variable.values) > 1 else "const "
-        self.statement(f"{const}{type} {self.name(value, hint)} = {expression.assigned}")
+        name = self.name(value, hint)
+        assignment = f"{name} = {expression.assigned};"
+        self.nodes.append(cpp.Line(f"{const}{type} {assignment}", self.trace, declares=(name,), assignment=assignment))
 
     def once(self, function: cpp.Expr, name_hint: str) -> cpp.Expr:
         """Name a lambda that captures by reference, unless the same one is in scope already."""
