@@ -48,6 +48,8 @@ normalise(kt::Global<float, 2, kt::Aligned16<1>> x, float eps) {
     }
     squares += part_sum;
   }
+
+  // Each thread has kept its own part of this sum, so the parts are added up now.
   squares = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, squares, kt::Sum{}, shared.squares_parts);
 
   const float scale = rsqrtf(squares + eps);

@@ -1,2 +1,2 @@
 # kt emit: matmul --arg a,b,c=float32[4096,4096] --arg TM,TN=128 --arg TK=16
-from bench.kernels import matmul  # noqa: F401
+from golden.mma.matmul import matmul  # noqa: F401

@@ -152,25 +152,41 @@ def test_the_headers_that_a_function_includes_count(tmp_path, inner, is_constant
     assert ("kt::Global<const float" in source) == is_constant
 
 
-@needs_nvrtc
-@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
-@pytest.mark.parametrize("place", ["before", "inside"])
-def test_no_pipeline_runs_ahead_of_a_wait(arch, place):
-    @kt.transpile
-    def product(a: kt.In, b: kt.In, c: kt.Out):
-        acc = kt.zeros((64, 64), kt.float32)
-        if place == "before":
+@kt.transpile
+def product(a: kt.In, b: kt.In, c: kt.Out, PLACE: kt.Constant[str]):
+    acc = kt.zeros((64, 64), kt.float32)
+    if PLACE == "before":
+        kt.grid_dependency_control_wait()
+    for k in range(kt.cdiv(a.shape[1], 64)):
+        if PLACE == "inside":
             kt.grid_dependency_control_wait()
-        for k in range(kt.cdiv(a.shape[1], 64)):
-            if place == "inside":
-                kt.grid_dependency_control_wait()
-            acc = kt.mma(kt.load(a, (0, k), (64, 64)), kt.load(b, (k, 0), (64, 64)), acc)
-        kt.store(c, (0, 0), acc)
+        acc = kt.mma(kt.load(a, (0, k), (64, 64)), kt.load(b, (k, 0), (64, 64)), acc)
+    kt.store(c, (0, 0), acc)
 
+
+@needs_nvrtc
+@pytest.mark.parametrize("arch, place", [("sm_90", "inside"), ("sm_100", "before"), ("sm_100", "inside")])
+def test_no_pipeline_runs_ahead_of_a_wait(arch, place):
     a, c = kt.ArrayLike(kt.float16, (512, 512)), kt.ArrayLike(kt.float32, (64, 64))
-    before, _, after = product.emit(a, a, c, arch=arch, stage="ptx").partition("griddepcontrol.wait")
+    before, _, after = product.emit(a, a, c, place, arch=arch, stage="ptx").partition("griddepcontrol.wait")
     assert after and not re.search(r"ld\.global|cp\.async", before)
-    assert not re.search(r"ld\.global\.nc|cp\.async\.bulk", after)  # no producer, which would not have waited
+    assert not re.search(r"ld\.global\.nc|cp\.async\.bulk.*mbarrier", after)  # no producer, which would not have waited
+
+
+def test_a_producer_loads_nothing_until_the_consumers_have_waited():
+    a, c = kt.ArrayLike(kt.float16, (512, 512)), kt.ArrayLike(kt.float32, (64, 64))
+    source = product.emit(a, a, c, "before", arch="sm_90", standalone=False)
+    steps = re.findall(
+        r"is_active|mailbox\.\w+|pipeline\.load|wait_for_prerequisites|else", source.partition("init_pipelines")[2]
+    )
+    assert steps == [
+        "is_active",
+        "mailbox.receive",
+        *["pipeline.load"] * 2,
+        "else",
+        "wait_for_prerequisites",
+        "mailbox.send",
+    ]
 
 
 @kt.transpile
@@ -211,3 +227,24 @@ def test_a_dependent_launch_sees_what_the_kernel_before_it_wrote(model, step, ca
         produce_slowly[1](flag, x, float(turn), 1_000_000)
         kt.launch(None, (1,), consume, (flag, x, w, out), programmatic_dependent_launch=True)
         assert (out.numpy()[:128] == 3 * turn).all()
+
+
+@kt.transpile(block=128)
+def fill_slowly(x: kt.Out, value: float, spins: int):
+    kt.grid_dependency_control_launch_dependents()
+    t = value
+    for _ in range(spins):
+        t = t * 0.5 + 1.0
+    x[simt.index() // 2, simt.index() % 2] = kt.float16(value if t > 0.0 else -1.0)
+
+
+@pytest.mark.gpu
+def test_a_dependent_matmul_sees_what_the_kernel_before_it_wrote(card_arch):
+    if card_arch < 90:
+        pytest.skip("kernels of one stream overlap only from sm_90 on")
+    a, b = kt.to_device(np.zeros((64, 64), np.float16)), kt.to_device(np.ones((64, 64), np.float16))
+    c = kt.to_device(np.zeros((64, 64), np.float32))
+    for turn in range(1, 11):
+        fill_slowly[1](a, float(turn), 1_000_000)
+        kt.launch(None, (1,), product, (a, b, c, "before"), programmatic_dependent_launch=True)
+        assert (c.numpy() == 2 * turn).all()

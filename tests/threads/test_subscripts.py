@@ -366,8 +366,8 @@ def shared_array_of_an_earlier_iteration(x):
     x[0, 0] = row[0]
 
 
-def too_much_shared_memory(x):  # <-
-    x[0, 0] = simt.shared(100_000, kt.float32)[0]
+def too_much_shared_memory(x):
+    x[0, 0] = simt.shared(100_000, kt.float32)[0]  # <-
 
 
 @pytest.mark.parametrize(

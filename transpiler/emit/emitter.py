@@ -65,6 +65,7 @@ class Emitter:
         self.includes = {"kt/ptx/thread.cuh"}
         self.foreign: list[Foreign] = []  # the user's own C++
         self.constants: dict[tuple[str, str, str], str] = {}  # (type, Python name, literal): C++ name
+        self.own_constants: dict[str, int] = {}
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name
         self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
@@ -124,6 +125,12 @@ class Emitter:
         if key not in self.constants:
             self.constants[key] = self.names.constant(name)
         return cpp.Expr(self.constants[key])
+
+    def own_constant(self, name_hint: str, number: int) -> str:
+        """Name a number that the compiler chose."""
+        name = self.names.constant(name_hint)
+        self.own_constants[name] = number
+        return name
 
     def alias(self, name_hint: str, type: str) -> str:
         if type not in self.aliases:

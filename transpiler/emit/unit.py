@@ -159,7 +159,8 @@ def _constants_and_types(out: Emitter) -> Iterator[str]:
     """Yield paragraphs of declarations."""
     constants = [f"constexpr {type} {name} = {literal};" for (type, _, literal), name in out.constants.items()]
     aliases = [f"using {name} = {type};" for type, name in out.aliases.items()]
-    yield from ("\n".join(lines) for lines in (constants, aliases) if lines)
+    own = [f"constexpr int {name} = {number};" for name, number in out.own_constants.items()]
+    yield from ("\n".join(lines) for lines in (constants, own, aliases) if lines)
     for struct in out.structs:
         members = [cpp.Line(member) if isinstance(member, str) else member for member in struct.members]
         yield cpp.render([cpp.Comment(struct.comment), cpp.Compound(f"struct {struct.header}", [*members], footer=";")])
@@ -167,6 +168,7 @@ def _constants_and_types(out: Emitter) -> Iterator[str]:
 
 def _declared_names(out: Emitter) -> Iterator[str]:
     yield from out.constants.values()
+    yield from out.own_constants
     yield from out.aliases.values()
     yield from (struct.name for struct in out.structs)
     yield from (name for name, _ in out.functions.values())

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._core.dtypes import int32
 from kt.transpiler import cpp
 from kt.transpiler.cpp.declarations import Struct
 from kt.transpiler.hw.smem import SharedTileOp, SharedType, clear, round_up
@@ -110,7 +109,7 @@ class DeclarePipeline(PipelineOp):
         out.include("tma_pipeline" if self.is_tma else "cp_async_pipeline")
         pipeline.variable = out.names.local(f"{pipeline}_pipeline" if is_single else "pipeline")
         title = "".join(word[:1].upper() + word[1:] for word in str(pipeline).split("_")) * is_single
-        stages = out.constant(f"k{title}Stages", int32, cpp.number(pipeline.stages))
+        stages = out.own_constant(f"k{title}Stages", pipeline.stages)
         storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out)}, {stages}>"
         member = out.shared_member(self, str(pipeline) if is_single else "stages", storage)
         filled_bytes = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)

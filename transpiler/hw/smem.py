@@ -260,7 +260,7 @@ class PackOperand(Op):
         out.define(self.result, call, "packed", mutable=True)
 
     def name_for(self, operand: Value) -> str | None:
-        return "narrowed"
+        return f"{(self.result.name or 'left').removesuffix('_packed')}_narrowed"
 
 
 def packing_for(user: Op, ops: list[Op], users: dict[Value, list[Op]]) -> set[Op]:

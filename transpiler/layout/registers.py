@@ -22,6 +22,7 @@ extent hold garbage.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -89,12 +90,12 @@ class Layout:
             start += bit_count(extent)
         return Layout(shape, tuple(reversed(axes)), kind)
 
-    @property
+    @functools.cached_property
     def flat(self) -> Bits:
         """The bits of an element's row-major position, lowest first."""
         return tuple(bit for bits in reversed(self.axes) for bit in bits)
 
-    @property
+    @functools.cached_property
     def registers(self) -> int:
         return 1 << sum(bit.source == REGISTER for bit in self.flat)
 

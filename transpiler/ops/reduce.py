@@ -194,6 +194,29 @@ class Combine(Op):
         )
 
 
+@dataclass(eq=False)
+class Spread(Op):
+    """A value as a partial sum: whole in one of the threads that differ in the bits of `threads`, else zero."""
+
+    whole: Value
+    threads: int
+
+    def effects(self) -> Effects:
+        return ()
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.whole.type]
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.whole]
+
+    def emit(self, out: Emitter) -> None:
+        others = cpp.binary(cpp.Expr(f"{out.group}.thread"), "&", cpp.Expr(f"{self.threads:#b}"))
+        zero = cpp.Expr(f"{cpp.call('decltype', out.registers(self.whole))}{{}}")
+        out.comment("Each thread keeps a part of this sum, so only one may start with its value.")
+        out.define(self.result, cpp.ternary(others, zero, out.registers(self.whole)), "part")
+
+
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))

@@ -9,48 +9,15 @@ Adding, and scaling by a value that those threads share, both commute with the c
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from kt.transpiler import cpp
 from kt.transpiler.analysis.uniformity import Uniformity
 from kt.transpiler.ir.control import For, To, jumps_to
-from kt.transpiler.ir.core import Op, Value
-from kt.transpiler.ir.effects import Effects
+from kt.transpiler.ir.core import Op, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ir.types import Type
 from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import COPY, applies
-from kt.transpiler.ops.reduce import Combine
+from kt.transpiler.ops.reduce import Combine, Spread
 from kt.transpiler.ops.views import Reshape, underlying
-
-if TYPE_CHECKING:
-    from kt.transpiler.emit.emitter import Emitter
-
-
-@dataclass(eq=False)
-class Spread(Op):
-    """A value as a partial sum: whole in one of the threads that differ in the bits of `threads`, else zero."""
-
-    whole: Value
-    threads: int
-
-    def effects(self) -> Effects:
-        return ()
-
-    def result_types(self) -> Sequence[Type]:
-        return [self.whole.type]
-
-    def in_registers(self) -> Iterable[Value]:
-        return [self.whole]
-
-    def emit(self, out: Emitter) -> None:
-        others = cpp.binary(cpp.Expr(f"{out.group}.thread"), "&", cpp.Expr(f"{self.threads:#b}"))
-        zero = cpp.Expr(f"{cpp.call('decltype', out.registers(self.whole))}{{}}")
-        out.comment("Each thread keeps a part of this sum, so only one may start with its value.")
-        out.define(self.result, cpp.ternary(others, zero, out.registers(self.whole)), "part")
 
 
 def keep_sums_partial(kernel: KernelIR) -> None:
@@ -89,6 +56,8 @@ def _defer(kernel: KernelIR, loop: For, slot: int, combine: Combine) -> None:
     loop.body.replace_uses({combine.result: combine.partial})
     partial, start = loop.results[slot], loop.initial[slot]
     after = Combine(partial, combine.combiner, combine.threads, combine.buffer_elements).at(combine)
+    comment = "Each thread has kept its own part of this sum, so the parts are added up now."
+    after.statement = Statement(combine.statement.location, ["", comment])
     after.result.layout, after.result.name = partial.layout, partial.name
     kernel.body.replace_uses({partial: after.result})
 

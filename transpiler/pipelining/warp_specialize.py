@@ -19,9 +19,9 @@ from kt._core.target import WARPGROUP
 from kt.transpiler.hw.mailbox import DeclareMailbox, Receive, Send
 from kt.transpiler.hw.peer import DeclarePeer
 from kt.transpiler.hw.persistent import ExitIfIdleCta
-from kt.transpiler.hw.pipeline import CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
+from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
 from kt.transpiler.hw.tma import InitPipelines, TmaLoad, describe_array
-from kt.transpiler.ir.control import Jump, Role, WarpSpecialize
+from kt.transpiler.ir.control import If, Jump, Role, WarpSpecialize
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.mma.async_loads import tma_box_rows
@@ -42,6 +42,7 @@ def warp_specialize(kernel: KernelIR) -> None:
     producer.comment, consumers.comment = "one thread starts every load, ahead of its use", "the consumers compute"
     consumers.ops = body.ops[len(opening) :]
     _slice_out(consumers, producer)
+    _comment_on_rotation(kernel, producer)
     shared = dict.fromkeys(op.pipeline for op in producer.walk() if isinstance(op, CopyTile) and op.is_multicast)
     maps = _load_by_tma(kernel, producer)
     exits = [op for op in producer.walk() if isinstance(op, Jump) and op.target is None]
@@ -68,6 +69,14 @@ def _slice_out(consumers: Block, producer: Block) -> None:
             producer.replace(op, [Receive(op.mailbox).in_place_of(op)])
     for block in consumers.walk_blocks():
         block.ops = [op for op in block.ops if not is_producers(op)]
+
+
+def _comment_on_rotation(kernel: KernelIR, producer: Block) -> None:
+    for loop, tail in kernel.schedule.rotated.items():
+        guards = (op for op in producer.walk() if isinstance(op, If) and op.location == loop.location)
+        for guard, wait in itertools.product(guards, (op for op in tail if isinstance(op, ConsumerWait))):
+            text = f"The loads go in the consumers' order, so `{wait.pipeline}` is an iteration behind."
+            guard.statement = Statement(guard.statement.location, ["", text])
 
 
 def _load_by_tma(kernel: KernelIR, producer: Block) -> tuple[Value, ...]:
