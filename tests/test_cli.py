@@ -192,7 +192,7 @@ def test_any_file_can_be_named(emit, name):
         (["kernels.py:fill", "--arg", "out=f16[4]"], "float16"),
         (["kernels.py:fill", "--arch", "hopper"], "--arch is 'hopper', which names no architecture"),
         (["kernels.py:fill", "--arch", "sm_70"], "sm_75"),
-        (["kernels.py:fill", "--arch", "sm_91"], "which no card has"),
+        (["kernels.py:fill", "--arch", "sm_91"], "which no GPU has"),
         (["kernels.py:fill", "--arg", "out=f32[4,096]"], "a comma inside a number"),
         (["kernels.py:fill", "--arg", "value=f16(1e9)"], "not a value of float16"),
         (["kernels.py:fill", "--arg", "TILE=4", "value=1"], "an --arg of its own"),

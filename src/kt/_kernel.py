@@ -77,7 +77,7 @@ class CompiledKernel:
     shared_bytes: int
     registers: int  # of each thread
     spill_bytes: int
-    products: tuple[MmaReport, ...]  # the tier of each matrix product, and why it got no higher one
+    products: tuple[MmaReport, ...]  # the instruction of each MMA, and why it got no faster one
     log: str = field(repr=False)  # of NVRTC and ptxas
 
     def _repr_html_(self) -> str:
@@ -340,7 +340,7 @@ def transpile(function: Any = None, /, *, grid: GridLike | None = None, **hints:
         num_worker_warps: Warps that compute: a power of two up to 32.
         fast_math: Whether float math may be approximate.
         check_bounds: Whether a subscript that is out of range stops the kernel. With False, its effect is undefined.
-        max_tier: The highest tier that matrix products may use: "fma", "mma.sync" or "wgmma".
+        max_tier: The fastest kind of instruction that MMAs may use: "fma", "mma.sync" or "wgmma".
     """
     checked = Hints().replace(hints)
 

@@ -137,7 +137,7 @@ def write_program(kernel: KernelIR) -> Program:
         cluster=kernel.cluster,
         cooperative=out.is_cooperative,
         unread_axes=_unread_axes(kernel) if kernel.options.block and not out.foreign else (),
-        products=tuple(kernel.products),
+        products=tuple(kernel.mma_reports),
         foreign=tuple(dict.fromkeys(out.foreign)),
         sites=tuple(out.sites),
         ownership=tuple(claim for claim, _ in kernel.ownership.values()),

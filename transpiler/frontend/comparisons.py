@@ -52,7 +52,7 @@ def _asked(frame: Frame, question: Callable[..., Any], *items: Any) -> Any:
 
 
 def condition(frame: Frame, item: Any) -> bool | Value:
-    """The truth of something that steers control flow, which a whole block follows together."""
+    """The truth of something that decides control flow, which a whole block follows together."""
     scalar = item if is_tile(item) else truth(frame, item)
     if isinstance(scalar, Value) and scalar.shape:
         help = "use kt.where to choose element by element, and `&` and `|` to combine masks"

@@ -105,7 +105,7 @@ def _leading_run(layout: Layout, axis: int) -> int:
 
 @dataclass(eq=False)
 class MmaSync(MmaInstruction):
-    promotes: bool = False  # each instruction starts from zero, and its result is added to the sums in float32
+    promotes: bool = False  # each instruction starts from zero, and its result is added to the accumulator in float32
 
     def emit(self, out: Emitter) -> None:
         out.include("warp_mma")
@@ -245,5 +245,5 @@ class SchedulingFence(Op):
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:
-    """The 32-bit registers that a thread needs for its share of the sums."""
+    """The 32-bit registers that a thread needs for its share of the accumulator."""
     return -(-math.prod(shape) * max(1, dtype.itemsize // 4) // threads)

@@ -1,4 +1,4 @@
-"""Operands of products: tiles in shared memory, and left operands packed in registers."""
+"""Operands of MMAs: tiles in shared memory, and left operands packed in registers."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def round_up(number: int, multiple: int) -> int:
 class SharedType(Type):
     """A row-major matrix, or `planes` of them, in the swizzled form that TMA, `ldmatrix` and `wgmma` all know.
 
-    The extents are those of the storage, which covers whatever a product reads of the tile's padding.
+    The extents are those of the storage, which covers whatever an MMA reads of the tile's padding.
     """
 
     dtype: DType
@@ -110,7 +110,7 @@ def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False)
     count = out.kernel.threads if by_whole_block else out.threads.count
     thread = "threadIdx.x" if by_whole_block else f"{out.group}.thread"
     template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_async_mma)]
-    out.note(cpp.call("kt::clear", buffer, thread, template=template), "products read the padding too")
+    out.note(cpp.call("kt::clear", buffer, thread, template=template), "MMAs read the padding too")
     if not by_whole_block:
         out.statement(f"{out.group}.sync()")
 
@@ -135,7 +135,7 @@ class StoreToSmem(SharedTileOp):
     type: SharedType
     for_async_proxy: bool
     transposes: bool  # the tile's rows were columns where it came from
-    pads_depth: bool  # a product reads some of those zeros
+    pads_depth: bool  # an MMA reads some of those zeros
     repeats: int = 1  # times that its rows are written, each below the last
     turn: Value | None = None  # which of two buffers it writes, if it has two
     buffer: Buffer = field(default_factory=Buffer)

@@ -61,7 +61,7 @@ class _State(NamedTuple):
 
 
 def verify_asynchrony(kernel: KernelIR) -> None:
-    if kernel.products:
+    if kernel.mma_reports:
         _Verifier(kernel).visit(kernel.body, {_State()})
 
 

@@ -38,10 +38,10 @@ class KernelIR:
     group: Group = Group(WARP)  # that holds the tiles; a `Role` may start it at another thread
     threads: int = WARP  # of the block: the group, and any others
     cluster: int = 1
-    scratch_bytes: int = 32 * 1024  # the most that a trip through shared memory uses at a time
+    scratch_bytes: int = 32 * 1024  # the most that one operation takes through shared memory at a time
     schedule: Schedule = field(init=False)  # the planner makes it
     latencies: dict[Location, int] = field(default_factory=dict)  # the hints of loads and stores
-    products: list[MmaReport] = field(default_factory=list)
+    mma_reports: list[MmaReport] = field(default_factory=list)
     unsized_float: DType = float32  # the dtype of literals, of `float` arguments and of what they alone make
     ownership: dict[int, tuple[Ownership, Location]] = field(default_factory=dict)  # by argument, with its first use
     same_extents: list[SameExtent] = field(default_factory=list)

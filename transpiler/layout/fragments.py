@@ -1,7 +1,7 @@
-"""The layouts in which products hold their operands and sums.
+"""The layouts in which MMAs hold their operands and accumulators.
 
-A warp's tensor-core instruction makes a 16 x 8 block of sums, and `wgmma` is four of those stacked. An entry reads
-`lane.register` (PTX manual, "Matrix fragments for mma.m16n8k16"):
+A warp's tensor-core instruction makes a 16 x 8 block of the accumulator, and `wgmma` is four of those stacked. An entry
+reads `lane.register` (PTX manual, "Matrix fragments for mma.m16n8k16"):
 
           col 0    1    2    3    4    5    6    7
     row 0   0.0  0.1  1.0  1.1  2.0  2.1  3.0  3.1
@@ -10,10 +10,10 @@ A warp's tensor-core instruction makes a 16 x 8 block of sums, and `wgmma` is fo
     row 8   0.2  0.3  1.2  1.3  2.2  2.3  3.2  3.3
 
 Further registers go along the columns first, then down the rows, then along the batch. The left operand has the same
-rows, and 4 bytes a lane along K; for 16-bit types that is the layout of the sums, so one product can feed the next.
+rows, and 4 bytes a lane along K; for 16-bit types that is the layout of the accumulator, so one MMA can feed the next.
 
-Sums of 2 or 4 columns leave lane bits unused, so those lanes must hold copies. They do if the right operand repeats its
-columns until it has 8.
+An accumulator of 2 or 4 columns leaves lane bits unused, so those lanes must hold copies. They do if the right operand
+repeats its columns until it has 8.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def warps_along(layout: Layout, axis: int) -> int:
 
 
 def warp_rows(layout: Layout) -> int:
-    """The rows of a matrix of sums that one warp holds."""
+    """The rows of an accumulator that one warp holds."""
     return registers_along(layout, -2) * FRAGMENT_ROWS // 2
 
 

@@ -1,11 +1,11 @@
-"""Lets a product add to the sums that its loop carries, where the kernel adds it to them afterwards.
+"""Lets an MMA add to the accumulator that its loop carries, where the kernel adds its result to that afterwards.
 
     for k in range(n):                              for k in range(n):
         acc = acc * s + mma(a, b, zeros)     =>         acc = mma(a, b, acc * s)
 
-That frees a second set of sums. It changes the order of the additions, so it is for operands with far fewer digits
-than the sums. 8-bit floats are left alone, since adding outside the tensor cores is how their sums keep all their bits,
-and so are integers, whose products saturate where `+` wraps.
+That frees a second accumulator. It changes the order of the additions, so it is for operands with far fewer digits
+than the accumulator. 8-bit floats are left alone, since adding outside the tensor cores is how their sums keep all
+their bits, and so are integers, whose MMAs saturate where `+` wraps.
 """
 
 from __future__ import annotations
@@ -39,13 +39,13 @@ def _fold(body: Block, users: dict[Value, list[Op]], carried: Value, following: 
     if add is None or add not in body.ops:
         return
     running = {carried, *(result for op in fed_by([carried], body.ops) for result in op.results)}
-    for term, sums in (add.inputs, add.inputs[::-1]):
-        product = term.op
-        if not (isinstance(product, Mma) and product in body.ops and users[term] == [add]):
+    for term, acc in (add.inputs, add.inputs[::-1]):
+        mma = term.op
+        if not (isinstance(mma, Mma) and mma in body.ops and users[term] == [add]):
             continue
-        if is_zero(product.acc) and product.a.dtype in _OPERANDS and sums in running and sums.type == term.type:
-            folded = Mma(product.a, product.b, sums).at(product)
+        if is_zero(mma.acc) and mma.a.dtype in _OPERANDS and acc in running and acc.type == term.type:
+            folded = Mma(mma.a, mma.b, acc).at(mma)
             folded.results, following.op = [following], folded
             body.replace(add, [folded])
-            _fold(body, users, carried, sums)
+            _fold(body, users, carried, acc)
             return

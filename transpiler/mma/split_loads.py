@@ -1,4 +1,4 @@
-"""Loads the slices of a tile one by one where only products use them, so that each can go through a pipeline.
+"""Loads the slices of a tile one by one where only MMAs use them, so that each can go through a pipeline.
 
     keys = load(k, (j, 0), (64, 128))            first = load(k, (j, 0), (64, 64))
     s = mma(q, keys[:, :64].T, ...)       =>     second = load(k, (j, 1), (64, 64))
@@ -55,7 +55,7 @@ def _readers(tile: Value, users: dict[Value, list[Op]]) -> Iterator[Op]:
 
 
 def _as_tile(load: Load, op: Op, users: dict[Value, list[Op]]) -> _Slice | None:
-    """If `op` is a slice that only products use, and one whole tile of the array in a tiling of its own: which."""
+    """If `op` is a slice that only MMAs use, and one whole tile of the array in a tiling of its own: which."""
     if not (isinstance(op, Section) and all(isinstance(each, Mma) for each in _readers(op.result, users))):
         return None
     places = positions(op.source.shape)

@@ -1,4 +1,4 @@
-"""Barriers, and the trips through shared memory that give elements to other threads."""
+"""Barriers, and the operations that give elements to other threads through shared memory."""
 
 from __future__ import annotations
 

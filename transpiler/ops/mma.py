@@ -50,7 +50,7 @@ _FAMILIES: tuple[tuple[tuple[DType, ...], tuple[DType, ...]], ...] = (
 
 @dataclass(eq=False)
 class Mma(Op):
-    """`a @ b + acc`, before a tier is chosen. All have rank 2, or all a batch axis, along which `a` or `b` may be 1."""
+    """`a @ b + acc`, before it has an atom. All have rank 2, or all a batch axis, along which `a` or `b` may be 1."""
 
     a: Value
     b: Value

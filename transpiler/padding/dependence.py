@@ -118,12 +118,12 @@ def _is_not_swamped(result: Value, operand: Value) -> Value:
 
 
 def _of_product(op: Mma, flags: Flags) -> Value:
-    """Count, by products of their own, the terms in which padding meets anything but a zero that is there for sure."""
+    """Count, by MMAs of their own, the terms in which padding meets anything but a zero that is there for sure."""
 
     def counts(operand: Value) -> Value:
         return cast(either([cast(operand, bool_), flags.get(operand)]), int8)
 
-    # Each pair of operands is made just before its product, so that all can take turns in shared memory.
+    # Each pair of operands is made just before its MMA, so that all can use the same shared memory.
     terms = zeros(op.acc.shape, int32)
     if op.a in flags:
         terms = build(Mma(cast(flags[op.a], int8), counts(op.b), terms))

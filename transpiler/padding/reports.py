@@ -1,4 +1,4 @@
-"""In checked mode, reports a value that leaves the kernel, or steers it, and that depends on the default padding.
+"""In checked mode, reports a value that leaves the kernel, or decides its path, and depends on the default padding.
 
     t = load(x, ...)                t = load(x, ...); t_depends = not present
     u = acc + t            =>       u = acc + t; u_depends = t_depends

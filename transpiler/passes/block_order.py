@@ -34,7 +34,7 @@ class RowMajorIndex(BlockIndex):
 
 def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
-    if kernel.products or kernel.options.block or EffectAnalysis(kernel).orders_blocks:
+    if kernel.mma_reports or kernel.options.block or EffectAnalysis(kernel).orders_blocks:
         return
     accesses = [op for op in ops if isinstance(op, Load | Store | Indexed)]
     largest = max((op.pattern.tile.size for op in accesses), default=1)

@@ -1,4 +1,4 @@
-"""Computes from the counter each integer that a loop of products only advances, so that its loads can run ahead.
+"""Computes from the counter each integer that a loop of MMAs only advances, so that its loads can run ahead.
 
     for k in range(n) carrying (at):              for k in range(n):
         mma(gather(a, at), ...)           =>          at = first + k * 64

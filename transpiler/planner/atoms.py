@@ -56,10 +56,10 @@ def _choose_atom(kernel: KernelIR, op: Mma) -> MmaPlan:
     obstacles = [obstacle(kernel, op, atom, m, n, op.a.shape[-1]) for atom in ATOMS]
     atom, reasons = ATOMS[obstacles.index("")], obstacles[: obstacles.index("")]
     place = f"{os.path.basename(op.location.filename)}:{op.location.line}"
-    kernel.products.append(MmaReport(place, atom.name, "; ".join(dict.fromkeys(reasons))))
+    kernel.mma_reports.append(MmaReport(place, atom.name, "; ".join(dict.fromkeys(reasons))))
     if not atom.uses_tensor_cores:
         return MmaPlan(atom)
-    widens = op.a.dtype in FLOAT8 and not kernel.target.has_float8_products
+    widens = op.a.dtype in FLOAT8 and not kernel.target.has_float8_mma
     promotes = needs_promotion(op) and (atom.is_async or kernel.target.mma_sync_truncates_float8_sums)
     return MmaPlan(atom, swapped, float16 if widens else None, promotes)
 

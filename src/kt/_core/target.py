@@ -10,30 +10,30 @@ from kt._core.errors import TileUnsupportedFeatureError
 WARP = 32
 WARPGROUP = 128
 MAX_THREADS = 1024
-REGISTER_FILE = 65536  # 32-bit registers of one multiprocessor
+REGISTER_FILE = 65536  # 32-bit registers of one SM
 MAX_REGISTERS = 255  # of one thread
 
 OLDEST_ARCH = 75  # NVRTC 13 has dropped everything before Turing
 
 
-class Multiprocessor(NamedTuple):
+class SmLimits(NamedTuple):
     shared_kib: int  # that one block can opt into
-    most_warps: int
-    most_blocks: int
+    max_warps: int
+    max_blocks: int
 
 
 # From the table of compute capabilities in NVIDIA's Programming Guide.
-_MULTIPROCESSORS = {
-    75: Multiprocessor(64, 32, 16),
-    80: Multiprocessor(163, 64, 32),
-    86: Multiprocessor(99, 48, 16),
-    87: Multiprocessor(163, 48, 16),
-    88: Multiprocessor(99, 48, 16),
-    89: Multiprocessor(99, 48, 24),
-    90: Multiprocessor(227, 64, 32),
-    100: Multiprocessor(227, 64, 32),
-    110: Multiprocessor(227, 48, 24),
-    120: Multiprocessor(99, 48, 24),
+_SM_LIMITS = {
+    75: SmLimits(64, 32, 16),
+    80: SmLimits(163, 64, 32),
+    86: SmLimits(99, 48, 16),
+    87: SmLimits(163, 48, 16),
+    88: SmLimits(99, 48, 16),
+    89: SmLimits(99, 48, 24),
+    90: SmLimits(227, 64, 32),
+    100: SmLimits(227, 64, 32),
+    110: SmLimits(227, 48, 24),
+    120: SmLimits(99, 48, 24),
 }
 
 
@@ -46,14 +46,14 @@ class Target:
             raise TileUnsupportedFeatureError(f"kt needs sm_{OLDEST_ARCH} or later, but the target is {self}")
 
     @property
-    def multiprocessor(self) -> Multiprocessor:
+    def sm_limits(self) -> SmLimits:
         """An architecture without a row takes the first of its generation's, or else the smallest."""
-        first = _MULTIPROCESSORS.get(self.arch // 10 * 10, _MULTIPROCESSORS[OLDEST_ARCH])
-        return _MULTIPROCESSORS.get(self.arch, first)
+        first = _SM_LIMITS.get(self.arch // 10 * 10, _SM_LIMITS[OLDEST_ARCH])
+        return _SM_LIMITS.get(self.arch, first)
 
     @property
     def shared_bytes(self) -> int:
-        return 1024 * self.multiprocessor.shared_kib
+        return 1024 * self.sm_limits.shared_kib
 
     @property
     def reserved_bytes(self) -> int:
@@ -65,7 +65,7 @@ class Target:
         return self.arch >= 80
 
     @property
-    def has_float8_products(self) -> bool:
+    def has_float8_mma(self) -> bool:
         return self.arch >= 89
 
     @property

@@ -14,28 +14,28 @@ _REGISTER_GRAIN, _SHARED_GRAIN_BYTES = 256, 128
 class Occupancy:
     blocks: int
     warps: int
-    most_warps: int
+    max_warps: int
     limit: str
 
     @property
     def percent(self) -> int:
-        return round(100 * self.warps / self.most_warps)
+        return round(100 * self.warps / self.max_warps)
 
 
 def occupancy(arch: int, threads: int, registers: int, shared_bytes: int) -> Occupancy:
     target = Target(arch)
-    _, most_warps, most_blocks = target.multiprocessor
+    _, max_warps, max_blocks = target.sm_limits
     warps, reserved = -(-threads // WARP), target.reserved_bytes
     warp_registers = _round_up(max(registers, 1) * WARP, _REGISTER_GRAIN)
     block_bytes = _round_up(max(shared_bytes + reserved, 1), _SHARED_GRAIN_BYTES)
     allowed = {
-        "the number of warps": most_warps // warps,
-        "the number of blocks": most_blocks,
+        "the number of warps": max_warps // warps,
+        "the number of blocks": max_blocks,
         "registers": REGISTER_FILE // _QUARTERS // warp_registers * _QUARTERS // warps,
         "shared memory": (target.shared_bytes + reserved) // block_bytes,
     }
     limit = min(allowed, key=allowed.__getitem__)
-    return Occupancy(allowed[limit], allowed[limit] * warps, most_warps, limit)
+    return Occupancy(allowed[limit], allowed[limit] * warps, max_warps, limit)
 
 
 def _round_up(value: int, multiple: int) -> int:

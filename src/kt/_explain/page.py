@@ -147,7 +147,7 @@ def _on_resources(program: Program, options: Options, built: nvrtc.Output, fit: 
             yield Advice(product.line, f"This MMA missed `{missed}` and uses `{product.tier}`: {product.reason}.")
     # A kernel with MMAs hides latency by its pipeline, and is meant to fill an SM with few warps.
     if fit.percent < _LOW_OCCUPANCY_PERCENT and not program.products:
-        problem = f"Only {fit.warps} of {fit.most_warps} warps fit on an SM, because of {fit.limit}."
+        problem = f"Only {fit.warps} of {fit.max_warps} warps fit on an SM, because of {fit.limit}."
         yield Advice("", problem, "So few may not hide the latency of memory. Try smaller tiles.")
 
 

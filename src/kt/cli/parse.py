@@ -17,7 +17,7 @@ from kt._core.errors import Error, SetupError
 from kt.cli.status import UsageError
 from kt.runtime import settings
 
-_ARCHS_BEFORE_BLACKWELL = (75, 80, 86, 87, 88, 89, 90)  # later ones are left open, for cards yet to come
+_ARCHS_BEFORE_BLACKWELL = (75, 80, 86, 87, 88, 89, 90)  # later ones are left open, for GPUs yet to come
 
 _LIBRARY = re.compile(r"^(kt|ct|torch|np|numpy|jnp|jax\.numpy|cp|cupy|tl|ml_dtypes)\.")
 _ALIASES = {
@@ -74,7 +74,7 @@ def parse_arch(text: str) -> int:
         raise UsageError(error.message, help=error.help) from None
     if arch not in _ARCHS_BEFORE_BLACKWELL and not 100 <= arch < 200:
         known = ", ".join(f"sm_{each}" for each in _ARCHS_BEFORE_BLACKWELL)
-        raise UsageError(f"--arch is {text!r}, which no card has", help=f"there are {known}, and sm_100 and later")
+        raise UsageError(f"--arch is {text!r}, which no GPU has", help=f"there are {known}, and sm_100 and later")
     return arch
 
 

@@ -6,7 +6,7 @@ from kt.runtime.launch import backends
 
 
 def get_compute_capability(device_id: int = 0) -> tuple[int, int]:
-    """Return the major and minor numbers of the architecture that kernels on this card are compiled for."""
+    """Return the major and minor numbers of the architecture that kernels on this GPU are compiled for."""
     return divmod(backends.default_arch(device_id), 10)
 
 

@@ -1,4 +1,4 @@
-// For checked kernels, in which a product's reads of its operands' padding must not count as reads of nothing.
+// For checked kernels, in which an MMA's reads of its operands' padding must not count as reads of nothing.
 #pragma once
 #include "kt/ptx/memory.cuh"
 #include "kt/ptx/proxy_fence.cuh"

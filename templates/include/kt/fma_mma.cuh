@@ -1,11 +1,11 @@
-// A matrix product by fused multiply-adds: for any shape and dtype, on any GPU.
+// An MMA by fused multiply-adds: for any shape and dtype, on any GPU.
 #pragma once
 #include "kt/math.cuh"
 #include "kt/shared_tile.cuh"
 
 namespace kt {
 
-// The sums that one thread holds of a matrix: `Rows` x `Columns`, of which so many in a row are neighbours.
+// The part of an accumulator that one thread holds: `Rows` x `Columns`, of which so many in a row are neighbours.
 template <int Rows, int Columns, int RowRun, int ColumnRun>
 struct Patch {
   static constexpr int kRows = Rows, kColumns = Columns, kRowRun = RowRun, kColumnRun = ColumnRun;
@@ -38,10 +38,10 @@ KT_DEVICE int multiply_add(int a, int b, int sum) {
   return exact > 0x7FFFFFFF ? 0x7FFFFFFF : exact < -0x80000000ll ? -0x7FFFFFFF - 1 : int(exact);
 }
 
-// sums += a @ b
-template <class L, class P, int K, class Threads, class Sums, class A, class B>
-KT_DEVICE void fma_mma(Threads group, Sums& sums, const A& a, const B& b) {
-  using Sum = decltype(+*elements(sums));
+// acc += a @ b
+template <class L, class P, int K, class Threads, class Accumulator, class A, class B>
+KT_DEVICE void fma_mma(Threads group, Accumulator& acc, const A& a, const B& b) {
+  using Sum = decltype(+*elements(acc));
   constexpr int kDepth = K % 4 == 0 && sizeof(Sum) == 4 ? 4 : K % 2 == 0 ? 2 : 1, kPatch = P::kRows * P::kColumns;
   const Index<3> mine = position<L>(group.thread, 0);
   #pragma unroll
@@ -58,7 +58,7 @@ KT_DEVICE void fma_mma(Threads group, Sums& sums, const A& a, const B& b) {
       for (int j = 0; j < kDepth; ++j) {
         #pragma unroll
         for (int i = 0; i < kPatch; ++i) {
-          Sum& sum = elements(sums)[first + i];
+          Sum& sum = elements(acc)[first + i];
           sum = multiply_add(left[i / P::kColumns][j], right[i % P::kColumns][j], sum);
         }
       }

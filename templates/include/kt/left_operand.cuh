@@ -1,4 +1,4 @@
-// The left operand of a tensor-core product, held in registers.
+// The left operand of an MMA, held in registers.
 #pragma once
 #include "kt/packet.cuh"
 #include "kt/tile.cuh"
@@ -18,7 +18,7 @@ struct LeftOperand {
   KT_DEVICE const unsigned* fragment(int block, int step) const { return words + block * (kWords / Blocks) + 4 * step; }
 };
 
-// The padding becomes zeros, so that it adds nothing to a product.
+// The padding becomes zeros, so that it adds nothing to an MMA.
 template <class L, class Threads, class T, int N>
 KT_DEVICE LeftOperand<T, L> left_operand(Threads group, const Registers<T, N>& tile) {
   constexpr int kPerWord = 4 / sizeof(T);

@@ -40,7 +40,7 @@ struct alignas(8 * Swizzle) SharedTile {
   }
 };
 
-// One buffer is written while a product reads the other.
+// One buffer is written while an MMA reads the other.
 template <class Stored>
 using Alternating = Stored[2];
 
@@ -64,7 +64,7 @@ KT_DEVICE Transposed<Stored> transposed(const Stored& tile) { return {tile}; }
 template <class L>
 KT_DEVICE Index<3> position(int thread, int i) { return {L::plane(thread, i), L::row(thread, i), L::col(thread, i)}; }
 
-// Writes a tile from registers, `Run` to an access. Its padding becomes zeros, so that it adds nothing to a product.
+// Writes a tile from registers, `Run` to an access. Its padding becomes zeros, so that it adds nothing to an MMA.
 // A tile of fewer than 8 rows may be written `Repeats` times, to fill as many.
 template <class L, int Run, int Repeats = 1, class Threads, class Shared>
 KT_DEVICE void store_to_smem(Threads group, Shared& to, const Tile<typename Shared::Element, L>& tile) {

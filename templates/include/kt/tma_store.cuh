@@ -1,4 +1,4 @@
-// Storing a product's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
+// Storing an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
 #pragma once
 #include "kt/ptx/stmatrix.cuh"
 #include "kt/ptx/tma.cuh"
@@ -21,7 +21,7 @@ struct StoreBox {
   KT_DEVICE void operator()(Ints... corner) const { tma_store(map, from, corner...); }
 };
 
-// Writes the columns of one box from `values`, which are fragments of 16 x 8 sums.
+// Writes the columns of one box from `values`, which are fragments of 16 x 8.
 template <class Box, class T>
 KT_DEVICE void fill_box(Box& box, const T* values, int lane) {
   #pragma unroll

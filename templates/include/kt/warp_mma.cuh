@@ -1,4 +1,4 @@
-// A matrix product on the tensor cores by mma.sync: each warp computes its own part of the sums.
+// An MMA on the tensor cores by mma.sync: each warp computes its own part of the accumulator.
 #pragma once
 #include "kt/left_operand.cuh"
 #include "kt/ptx/ldmatrix.cuh"
@@ -7,16 +7,16 @@
 
 namespace kt {
 
-// The sums that one warp holds of a matrix. Columns from `UsedColumns` on are padding.
+// The part of an accumulator that one warp holds. Columns from `UsedColumns` on are padding.
 template <int Rows, int Columns, int UsedColumns = Columns>
 struct WarpTile {
   static constexpr int kRowBlocks = Rows / 16, kColumnBlocks = Columns / 8, kUsedColumnBlocks = UsedColumns / 8;
 };
 
-// sums += a @ b. An operand in shared memory that is not contiguous along K must have a 16-bit type.
-// With `Promote` the sums never enter the tensor cores, which on Ada keep only 13 bits of them for 8-bit floats.
+// acc += a @ b. An operand in shared memory that is not contiguous along K must have a 16-bit type.
+// With `Promote` the accumulator never enters the tensor cores, which on Ada keep only 13 bits of it for 8-bit floats.
 template <class L, class W, int K, bool Promote = false, class Threads, class Sum, int N, class A, class B>
-KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& sums, const A& a, const B& b) {
+KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& acc, const A& a, const B& b) {
   constexpr int kHalf = 16 / sizeof(typename B::Element);  // of one instruction's depth
   constexpr int kBlockRegisters = 4 * W::kColumnBlocks;
   const Index<3> warp = position<L>(group.thread & ~31, 0);
@@ -51,7 +51,7 @@ KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& sums, const A& a, cons
         #pragma unroll
         for (int j = 0; j < 2 * W::kRowBlocks; ++j) {
           if (n + j % 2 == W::kUsedColumnBlocks) continue;
-          Sum* block = &sums[first + j / 2 * kBlockRegisters + 4 * (n + j % 2)];
+          Sum* block = &acc[first + j / 2 * kBlockRegisters + 4 * (n + j % 2)];
           Sum part[4] = {};
           mma_sync<typename A::Element, typename B::Element>(Promote ? part : block, left[j / 2], right + j % 2 * 2);
           if constexpr (Promote) {

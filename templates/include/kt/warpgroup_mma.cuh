@@ -1,4 +1,4 @@
-// A matrix product on Hopper's tensor cores by wgmma, which runs in the background until it is waited for.
+// An MMA on Hopper's tensor cores by wgmma, which runs in the background until it is waited for.
 #pragma once
 #include "kt/left_operand.cuh"
 #include "kt/ptx/schedule.cuh"
@@ -37,12 +37,12 @@ KT_DEVICE Descriptor describe(const Operand& operand, Index<2> mine, Index<2> mo
          Stored::plain_offset(mine[kRow], mine[kColumn]) + Stored::plain_offset(more[kRow], more[kColumn]);
 }
 
-// What a product adds to: nothing, sums that threads have written, or those of a product that may still be running.
+// What an MMA adds to: nothing, an accumulator that threads have written, or that of an MMA that may still be running.
 enum class ScaleD { Zero, One, OneInFlight };
 
-// Starts sums += a @ b, or sums = a @ b. Until `wgmma_wait`, nothing else may touch the sums or the operands.
+// Starts acc += a @ b, or acc = a @ b. Until `wgmma_wait`, nothing else may touch the accumulator or the operands.
 template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, class Threads, class Sum, int N, class A, class B>
-KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& sums, A&& a, const B& b) {
+KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B& b) {
   using Left = typename Plain<A>::Type;
   constexpr int kStep = 32 / sizeof(typename B::Element);
   constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
@@ -51,7 +51,7 @@ KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& sums, A&& a, const 
   if constexpr (is_in_registers<Left>) pin(a.words);
   #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
-    if constexpr (Start == ScaleD::One) pin<Instruction::kColumns / 2>(&sums[block * kBlockRegisters]);
+    if constexpr (Start == ScaleD::One) pin<Instruction::kColumns / 2>(&acc[block * kBlockRegisters]);
   }
   wgmma_fence();
   #pragma unroll
@@ -60,7 +60,7 @@ KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& sums, A&& a, const 
     const Descriptor right = describe<false>(b, {0, col}, {k, 0});
     #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      Sum* to = &sums[block * kBlockRegisters];
+      Sum* to = &acc[block * kBlockRegisters];
       if constexpr (is_in_registers<Left>) {
         Instruction::template start<Major::K, kRight>(to, a.template fragment<kBlocks>(block, k / kStep), right, accumulate);
       } else {
@@ -72,17 +72,17 @@ KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& sums, A&& a, const 
   wgmma_commit();
 }
 
-// The sums that a product of `Used` columns writes, of a tile whose warps hold `Held`.
+// The part of an accumulator that an MMA of `Used` columns writes, of a tile whose warps hold `Held`.
 template <int Used, int Held, class Sum, int N>
 struct FirstColumns {
-  Registers<Sum, N>& sums;
+  Registers<Sum, N>& acc;
 };
 
 template <int Used, int Held, class Sum, int N>
-KT_DEVICE FirstColumns<Used, Held, Sum, N> first_columns(Registers<Sum, N>& sums) { return {sums}; }
+KT_DEVICE FirstColumns<Used, Held, Sum, N> first_columns(Registers<Sum, N>& acc) { return {acc}; }
 
 template <class Sum, int N>
-KT_DEVICE void pin_tile(Registers<Sum, N>& sums) { pin(sums.values); }
+KT_DEVICE void pin_tile(Registers<Sum, N>& acc) { pin(acc.values); }
 
 template <class T, class L>
 KT_DEVICE void pin_tile(LeftOperand<T, L>& operand) { pin(operand.words); }
@@ -90,19 +90,19 @@ KT_DEVICE void pin_tile(LeftOperand<T, L>& operand) { pin(operand.words); }
 template <int Used, int Held, class Sum, int N>
 KT_DEVICE void pin_tile(FirstColumns<Used, Held, Sum, N> part) {
   #pragma unroll
-  for (int first = 0; first < N; first += Held / 2) pin<Used / 2>(&part.sums[first]);
+  for (int first = 0; first < N; first += Held / 2) pin<Used / 2>(&part.acc[first]);
 }
 
-// Keeps the compiler from moving uses of these registers past this point, into a stretch where products are running.
+// Keeps the compiler from moving uses of these registers past this point, into a stretch where MMAs are running.
 template <class... Tiles>
 KT_DEVICE void fence_accumulator(Tiles&&... tiles) { (pin_tile(tiles), ...); }
 
-// Readies sums for a loop of products. Were a load to write their registers itself, ptxas might serialise the loop.
+// Readies an accumulator for a loop of MMAs. Were a load to write its registers itself, ptxas might serialise the loop.
 template <class Sum, int N>
-KT_DEVICE void init_accumulator(Registers<Sum, N>& sums) {
+KT_DEVICE void init_accumulator(Registers<Sum, N>& acc) {
   #pragma unroll
-  for (int i = 0; i < N; ++i) sums[i] = bit_cast<Sum>(copy_register(bit_cast<unsigned>(sums[i])));
-  fence_accumulator(sums);
+  for (int i = 0; i < N; ++i) acc[i] = bit_cast<Sum>(copy_register(bit_cast<unsigned>(acc[i])));
+  fence_accumulator(acc);
 }
 
 // Finishes computing `tiles` before going on. Within a basic block ptxas would move the next wait up, before that work.
@@ -112,7 +112,7 @@ KT_DEVICE void fence_operands(Tiles... tiles) {
   end_basic_block();
 }
 
-// Waits for all products but the latest `Pending`. `tiles` are the registers that those were using.
+// Waits for all MMAs but the latest `Pending`. `tiles` are the registers that those were using.
 template <int Pending, class... Tiles>
 KT_DEVICE void wgmma_wait(Tiles&&... tiles) {
   wgmma_wait_group<Pending>();

@@ -1,4 +1,4 @@
-// Host twin: a warp's matrix product on the tensor cores.
+// Host twin: a warp's MMA on the tensor cores.
 #pragma once
 #include "kt/ptx/base.cuh"
 

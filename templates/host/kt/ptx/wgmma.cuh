@@ -1,4 +1,4 @@
-// Host twin: the protocol of a warpgroup's background matrix products.
+// Host twin: the protocol of a warpgroup's background MMAs.
 #pragma once
 #include "kt/descriptor.cuh"
 #include "kt/ptx/proxy_fence.cuh"

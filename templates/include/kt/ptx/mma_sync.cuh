@@ -1,4 +1,4 @@
-// A warp's matrix product on the tensor cores: acc (16 x 8) += a (16 x K) * b (K x 8), where K elements are 32 bytes.
+// A warp's MMA on the tensor cores: acc (16 x 8) += a (16 x K) * b (K x 8), where K elements are 32 bytes.
 //
 // With group = lane / 4 and slot = lane % 4, a lane holds:
 //   a[r], r < 4     row group + 8 * (r % 2), and along K the 4 bytes at 4 * slot + 16 * (r / 2)
@@ -35,7 +35,7 @@ KT_DEVICE void mma_sync(Acc* acc, const unsigned* a, const unsigned* b) = delete
 KT_MMA(float16, float16, float) { KT_MMA_32("m16n8k16.row.col.f32.f16.f16.f32", "+f"); }
 KT_MMA(float16, float16, unsigned) { KT_MMA_16("m16n8k16.row.col.f16.f16.f16.f16"); }
 #else
-// sm_75 has the same products in halves and quarters.
+// sm_75 has the same MMAs in halves and quarters.
 #define KT_MMA_INT(types)                                                                                       \
   for (int r = 0; r < 4; ++r)                                                                                   \
     asm volatile("mma.sync.aligned.m8n8k16.row.col.satfinite.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \

@@ -15,7 +15,7 @@ struct Site {
   const char* name;
 };
 
-// In a kernel with wgmma, a failure is a bare trap. Beside any call, ptxas would run the products one at a time.
+// In a kernel with wgmma, a failure is a bare trap. Beside any call, ptxas would run the MMAs one at a time.
 struct QuietSite : Site {};
 
 [[noreturn]] KT_DEVICE void stop(const char*, QuietSite) {

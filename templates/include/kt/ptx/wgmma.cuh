@@ -1,10 +1,10 @@
-// The protocol of a warpgroup's background matrix products, on sm_90a. Each instruction has a header of its own.
+// The protocol of a warpgroup's background MMAs, on sm_90a. Each instruction has a header of its own.
 //
 //   pin(acc);  wgmma_fence();  wgmma_m64n...(acc, a, b, accumulate); ...  wgmma_commit();
 //   ...
 //   wgmma_wait_group<0>();  pin(acc);
 //
-// From the first product until its wait, nothing else may touch the accumulator, nor change A's registers or the
+// From the first MMA until its wait, nothing else may touch the accumulator, nor change A's registers or the
 // operands in shared memory. Warp w holds rows 16 * w to 16 * w + 15. With group = lane / 4 and slot = lane % 4:
 //   acc[i]   row group + 8 * (i / 2 % 2), column 8 * (i / 4) + 2 * slot + i % 2
 //   a[r]     row group + 8 * (r % 2), and along K the 4 bytes at 4 * slot + 16 * (r / 2)
@@ -15,10 +15,10 @@
 
 namespace kt {
 
-// Comes before the first product, and between any other use of a product's registers and that product.
+// Comes before the first MMA, and between any other use of an MMA's registers and that MMA.
 KT_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-// Makes a group of the products started since the last commit.
+// Makes a group of the MMAs started since the last commit.
 KT_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for all groups but the latest `Pending`.
