@@ -98,7 +98,7 @@ class Schedule:
     may_use_tma: bool = False
     # `plan_loads`
     stages: list[StagePlan] = field(default_factory=list)
-    shares_memory: bool = False  # operands take turns in shared memory, so no two MMAs overlap
+    shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
     concession: str = ""  # the speed that is given up for that
     # `plan_stores`
     tma_stores: dict[Store, StorePlan] = field(default_factory=dict)

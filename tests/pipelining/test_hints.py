@@ -8,7 +8,7 @@ import kt
 from kt._cache.dependencies import Manifest
 from kt.transpiler import explain
 from mma.operands import Int, operands, product
-from support import assert_equal, poisoned
+from support import assert_equal, needs_nvrtc, poisoned
 
 ZERO = kt.PaddingMode.ZERO
 Latency = kt.Constant[int | None]
@@ -19,7 +19,7 @@ def multiply(a, b, c, TM: Int = 64, TN: Int = 64, TK: Int = 32, LOAD: Latency = 
     m, n, acc = kt.bid(1), kt.bid(0), kt.zeros((TM, TN), kt.float32)
     for k in range(kt.cdiv(a.shape[1], TK)):
         left = kt.load(a, (m, k), (TM, TK), padding_mode=ZERO, latency=LOAD)
-        right = kt.load(b, (k, n), (TK, TN), padding_mode=ZERO)
+        right = kt.load(b, (k, n), (TK, TN), padding_mode=ZERO, latency=LOAD)
         acc = kt.mma(left, right, acc)
     kt.store(c, (m, n), acc, latency=STORE)
 
@@ -81,14 +81,25 @@ LARGE = {"TM": 128, "TN": 256, "TK": 64}
             "`num_stages=8` gives this load 4 stages, because shared memory has no room",
         ),
         ({"num_stages": 3}, {}, "sm_75", "`num_stages=3` has no effect, because no loop of MMAs has a pipeline"),
-        ({}, {"LOAD": 1}, "sm_90", "`latency=1` gives this load 3 stages, because its MMAs' overlap"),
+        ({}, {"LOAD": 1}, "sm_90", "`latency=1` gives this load 3 stages, because with fewer it could not run ahead"),
         ({}, {"STORE": 4}, "sm_90", "`latency=4` has no effect, because this is no pipelined load"),
         ({"occupancy": 2}, LARGE, "sm_90", "`occupancy=2` is lowered to 1, because an SM lacks the shared memory"),
         ({"occupancy": 8}, {}, "sm_90", "`occupancy=8` is lowered to 4, because an SM lacks the registers"),
-        ({"occupancy": 32}, {}, "sm_75", "`occupancy=32` is lowered to 8, because kt limits registers"),
+        ({"occupancy": 32}, {}, "sm_75", "`occupancy=32` is lowered to 6, because an SM lacks the registers"),
         ({"num_ctas": 8}, {}, "sm_90", "`num_ctas=8` gives clusters of 2, because kt keeps each tile in one block"),
         ({"num_ctas": 2}, {}, "sm_80", "`num_ctas=2` has no effect, because kt forms clusters only to share TMA loads"),
     ],
 )
 def test_a_hint_that_is_not_met_is_explained(hints, constants, arch, expected):
     assert expected in unmet(multiply.replace_hints(**hints), arch, **constants)
+
+
+@needs_nvrtc
+def test_an_occupancy_that_an_mma_has_no_registers_for_still_compiles():
+    @kt.transpile(occupancy=8)
+    def once(a, b, c):
+        left, right = -kt.load(a, (0, 0), (128, 64)), -kt.load(b, (0, 0), (64, 256))
+        kt.store(c, (0, 0), kt.mma(left, right, kt.zeros((128, 256), kt.float32)))
+
+    assert once.compile(*arrays(), arch="sm_90").spill_bytes == 0
+    assert "`occupancy=8` is lowered to 1, because an SM lacks the registers" in unmet(once)

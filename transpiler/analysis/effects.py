@@ -52,12 +52,18 @@ def can_speculate(op: Op) -> bool:
     return not any(map(may_trap, op.walk()))
 
 
-def may_acquire(op: Op) -> bool:
-    return any(effect.kind is Kind.ACQUIRE and effect.resource in _ALL_MEMORY for effect in op.effects())
+def _orders(effects: Iterable[Effect], kind: Kind) -> bool:
+    return any(effect.kind is kind and effect.resource in _ALL_MEMORY for effect in effects)
 
 
-def may_release(op: Op) -> bool:
-    return any(effect.kind is Kind.RELEASE and effect.resource in _ALL_MEMORY for effect in op.effects())
+def may_acquire(what: Op | Summary) -> bool:
+    """Whether later accesses may count on other blocks' writes."""
+    return _orders(what.effects() if isinstance(what, Op) else what, Kind.ACQUIRE)
+
+
+def may_release(what: Op | Summary) -> bool:
+    """Whether other blocks may count on the earlier accesses being done."""
+    return _orders(what.effects() if isinstance(what, Op) else what, Kind.RELEASE)
 
 
 def unfenced_after(op: Op, before: frozenset[Hashable]) -> frozenset[Hashable]:
@@ -153,14 +159,6 @@ class EffectAnalysis:
                 effects |= own
         return found
 
-    def acquires(self, effects: Summary) -> bool:
-        """Whether later accesses may count on other blocks' writes."""
-        return any(effect.kind is Kind.ACQUIRE and effect.resource in _ALL_MEMORY for effect in effects)
-
-    def releases(self, effects: Summary) -> bool:
-        """Whether other blocks may count on the earlier accesses being done."""
-        return any(effect.kind is Kind.RELEASE and effect.resource in _ALL_MEMORY for effect in effects)
-
     def may_follow_a_write(self, op: Op) -> bool:
         return any(effect.kind is Kind.WRITE and is_global(effect.resource) for effect in self.before(op))
 
@@ -182,9 +180,7 @@ class EffectAnalysis:
     @property
     def orders_blocks(self) -> bool:
         """Whether blocks may wait for each other, and so count on the order in which they start."""
-        return (
-            self.acquires(self._all) or self.releases(self._all) or any(e.kind is Kind.MAY_NOT_END for e in self._all)
-        )
+        return may_acquire(self._all) or may_release(self._all) or any(e.kind is Kind.MAY_NOT_END for e in self._all)
 
     @functools.cached_property
     def written(self) -> set[int]:

@@ -40,16 +40,15 @@ class Lifetimes:
         found: dict[Hashable, Need] = {}
         for op, start in self.positions.items():
             if request := op.shared_memory(self._kernel):
-                end = self.last_use(op) if request.pool is Pool.OPERAND else start
+                end = self.last_use(op, self.users[op.result]) if request.pool is Pool.OPERAND else start
                 known = found.get(request.buffer, Need(request, op, start, end))
                 larger = known if known.request.size_bytes >= request.size_bytes else Need(request, op, known.start)
                 found[request.buffer] = replace(larger, end=max(known.end, end))
         return list(found.values())
 
-    def last_use(self, op: Op) -> int:
-        """Where its results are last needed. A loop that only uses one needs it to its end."""
+    def last_use(self, op: Op, users: Iterable[Op]) -> int:
+        """Where `users` last need what `op` made. A loop that only uses it needs it to its end."""
         depth = len(self.paths[op])
-        users = (user for result in op.results for user in self.users[result])
         ends = (next((each for each in self.paths[user][depth:] if isinstance(each, Loop)), user) for user in users)
         return max((self._ends[each] for each in ends), default=self.positions[op])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kt._core.errors import Location
-from kt._core.target import MAX_THREADS, WARP
+from kt._core.target import WARP
 from kt.transpiler.explain.remarks import Remark
 from kt.transpiler.hw.pipeline import Pipeline
 from kt.transpiler.ir.kernel import KernelIR
@@ -82,11 +82,12 @@ def unmet_hints(kernel: KernelIR) -> Iterator[Remark]:
         if pipeline in schedule.wanted_stages and hint[1] and pipeline.stages != hint[1]:
             blocks = schedule.resident_blocks or 1
             reason = "shared memory has no room for more" + f", with {blocks} blocks on an SM" * (blocks > 1)
-            if pipeline.stages >= schedule.wanted_stages[pipeline]:
-                reason = "its MMAs' overlap, or the hint of another load in its pipeline, asks for that many"
+            if pipeline.stages > hint[1]:
+                is_least = pipeline.stages <= pipeline.held + 1
+                reason = "with fewer it could not run ahead" if is_least else "another load shares its pipeline"
             yield unmet("{}={}".format(*hint), f"gives this load {pipeline.stages} stages, because {reason}", location)
     if options.occupancy and options.occupancy != schedule.resident_blocks:
-        reason = schedule.fewer_blocks or f"kt limits registers for no more than {MAX_THREADS:,} threads, or 16 blocks"
+        reason = schedule.fewer_blocks
         yield unmet(f"occupancy={options.occupancy}", f"is lowered to {schedule.resident_blocks}, because {reason}")
     if options.num_ctas and options.num_ctas != kernel.cluster:
         reason = schedule.declined.get(

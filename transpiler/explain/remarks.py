@@ -37,7 +37,7 @@ def _on_concession(kernel: KernelIR) -> Iterator[Remark]:
     if kernel.schedule.concession:
         yield Remark(
             kernel.location,
-            f"The operands of this kernel's MMAs do not all fit in shared memory, so {kernel.schedule.concession}.",
+            f"The operands of this kernel's MMAs crowd its shared memory. To fit, {kernel.schedule.concession}.",
             "Use smaller tiles, or a `for` over a `range` where the MMAs are unrolled.",
         )
 
@@ -63,7 +63,10 @@ def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
         elif isinstance(loops[load][-1], While):
             fix = "Loop over a `range`."
         else:
-            fix = "Load a matrix at an index that follows from the counter, and do not write its array in the loop."
+            fix = (
+                "Load a matrix at an index that follows from the counter, and keep these out of the loop: "
+                "writes to its array, waits for flags, and atomics whose result is used."
+            )
         name = f"`{load.array.name or 'the array'}`"
         yield Remark(load.location, f"This load from {name} is not prefetched, so its MMA waits for it.", fix)
 

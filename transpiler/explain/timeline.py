@@ -80,6 +80,8 @@ class _Tracer:
         return timeline
 
     def _iterate(self) -> None:
+        homes = self._loop.body.homes()
+        waited = {(op.pipeline, block) for op, block in homes.items() if isinstance(op, ConsumerWait)}
         for op in self._loop.body.walk():
             column = len(self._steps)
             if isinstance(op, ConsumerWait):
@@ -88,7 +90,7 @@ class _Tracer:
                     bar.end = bar.end or column + 1
                 bars.append(Bar("held", tiles_of(op.pipeline), op.location, column))
                 self._step("wait", f"wait for {tiles_of(op.pipeline)}", op)
-            elif isinstance(op, ConsumerRelease):
+            elif isinstance(op, ConsumerRelease) and (op.pipeline, homes[op]) in waited:  # not on a way out of the loop
                 for bar in self._stages.get(op.pipeline, [])[: -1 if op.previous else None]:
                     bar.end = bar.end or column
             elif isinstance(op, MmaInstruction):

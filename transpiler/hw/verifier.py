@@ -9,7 +9,8 @@
 | No TMA store is under way at a release, and nothing at all at an exit | Other blocks read stale data |
 | The roles go through the same stages and mailboxes under the same control flow | One waits for ever |
 
-It follows the set of states that can reach each operation, and goes round each loop until that set holds still.
+It follows the set of states that can reach each operation, and goes round each loop until that set holds still. A
+state keeps nothing of work that is over, or the set would double at each branch.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from kt.transpiler.hw.pipeline import (
     PipelineOp,
     ProducerAcquire,
     ProducerTail,
+    pipelines_of,
 )
 from kt.transpiler.hw.smem import PackedType, StoreToSmem
 from kt.transpiler.hw.tma import TmaStore, TmaStoreWait
@@ -55,8 +57,7 @@ class _State(NamedTuple):
     mmas: tuple[_Mma, ...] = ()  # in flight, the oldest first
     held: frozenset[_Stage] = frozenset()
     unfenced: frozenset[Hashable] = frozenset()
-    declared: frozenset[Pipeline] = frozenset()
-    copying: frozenset[Pipeline] = frozenset()  # by cp.async
+    declared: frozenset[Pipeline] = frozenset()  # until their tails
     is_storing: bool = False
 
 
@@ -69,6 +70,7 @@ class _Verifier:
     def __init__(self, kernel: KernelIR) -> None:
         self._places = kernel.smem.places if kernel.smem else {}
         self._max_in_flight = 2 * sum(isinstance(op, Wgmma) for op in kernel.body.walk())
+        self._filled_by_tma = frozenset(pipelines_of(kernel, CopyKind.TMA))
         self._paired = {op.pipeline for op in kernel.body.walk() if isinstance(op, DeclarePipeline) and op.peer}
         self._arriving: defaultdict[tuple[Op, To], set[_State]] = defaultdict(set)
 
@@ -80,7 +82,9 @@ class _Verifier:
             elif isinstance(op, Jump) and op.target and not isinstance(op.target, WarpSpecialize):
                 self._arriving[op.target, op.to] |= {_merged(op, state, op.merges()) for state in states}
             elif isinstance(op, Jump):
-                is_idle = not any(s.mmas or s.copying or s.is_storing or s.held for s in states)
+                is_idle = all(
+                    not (s.mmas or s.is_storing or s.held) and s.declared <= self._filled_by_tma for s in states
+                )
                 require(op, is_idle, "nothing is in flight or held when a thread exits")
 
     def _visit_region(self, op: Region, states: set[_State]) -> set[_State]:
@@ -103,7 +107,7 @@ class _Verifier:
             if isinstance(tile.op, ConsumerWait):
                 require(op, any(stage.wait is tile.op for stage in state.held), "no stage is used after its release")
         require(op, not (state.is_storing and may_release(op)), "no TMA store is under way at a release")
-        state = state._replace(unfenced=unfenced_after(op, state.unfenced))
+        state = state._replace(unfenced=unfenced_after(op, state.unfenced) & self._filled_by_tma)
         for result in op.results:
             if isinstance(result.type, PackedType) or isinstance(op, StoreToSmem):
                 depth = 2 if isinstance(op, StoreToSmem) and op.turn else 1
@@ -149,11 +153,9 @@ def _pipeline_step(op: PipelineOp, state: _State) -> _State:
     require(op, pipeline.stages >= pipeline.held, "a pipeline has the stages that its consumers hold")
     own = {stage for stage in state.held if stage.pipeline is pipeline}
     match op:
-        case ProducerAcquire() if pipeline.copy_kind is CopyKind.CP_ASYNC:
-            return state._replace(copying=state.copying | {pipeline})
         case ProducerTail():
             state = _refilled(op, state, pipeline, 1)
-            return state._replace(copying=state.copying - {pipeline}, held=state.held - own)
+            return state._replace(declared=state.declared - {pipeline}, held=state.held - own)
         case ConsumerWait():
             kept = {_Stage(pipeline, age + 1, None if wait is op else wait) for _, age, wait in own}
             expired = {stage for stage in kept if stage.age >= pipeline.held}

@@ -8,7 +8,7 @@ return                        tma_store_wait; return
 
 from __future__ import annotations
 
-from kt.transpiler.analysis.effects import EffectAnalysis, may_release
+from kt.transpiler.analysis.effects import EffectAnalysis, may_acquire, may_release
 from kt.transpiler.hw.tma import ProxyFence, TmaStore, TmaStoreWait
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Op
@@ -21,7 +21,7 @@ def order_tma_stores(kernel: KernelIR) -> None:
     effects, added = EffectAnalysis(kernel), dict[Op, Op]()
     stores = effects.of(op for op in kernel.body.walk() if isinstance(op, TmaStore))
     for op in kernel.body.walk():
-        if isinstance(op, TmaStore) and effects.acquires(effects.before(op)):
+        if isinstance(op, TmaStore) and may_acquire(effects.before(op)):
             added[op] = ProxyFence("the store comes after what the block has acquired", is_global=True)
         elif (may_release(op) or (isinstance(op, Jump) and op.target is None)) and stores & effects.before(op):
             added[op] = TmaStoreWait(until_written=may_release(op))

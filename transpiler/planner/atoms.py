@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import replace
 
@@ -10,11 +11,13 @@ from kt._core.dtypes import float16, tfloat32
 from kt._core.errors import CompileError
 from kt._core.target import WARP, WARPGROUP
 from kt.transpiler.analysis.dependence import inputs_of
+from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.atoms import ATOMS, Atom
 from kt.transpiler.hw.mma import accumulator_registers
 from kt.transpiler.ir.control import Loop, enclosing
-from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Pool, Request
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS
 from kt.transpiler.layout.registers import bit_count, next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
@@ -24,6 +27,7 @@ from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.mma import FLOAT8, Mma
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.views import underlying
+from kt.transpiler.planner.memory import could_fit
 from kt.transpiler.schedule import MmaPlan, Schedule
 
 _EASY_ACCUMULATOR_REGISTERS = 96  # which leaves room for computing operands too
@@ -41,6 +45,8 @@ def plan_mmas(kernel: KernelIR) -> None:
     is_async = any(plan.atom.is_async for plan in plans.values())
     schedule.may_use_tma = kernel.target.has_tma and is_async and kernel.options.block is None
     by_rows, loads = _works_by_rows(kernel), AsyncLoads(kernel, with_tma=schedule.may_use_tma)
+    if schedule.may_use_tma and not _loaded_operands_fit(kernel, plans, loads):
+        schedule.may_use_tma, loads = False, AsyncLoads(kernel, with_tma=False)
     # All or none, since MMAs may share their accumulators.
     if not by_rows and all(_gains_from_swap(kernel, op, plan, loads) for op, plan in plans.items()):
         plans = {op: replace(plan, swapped=True) for op, plan in plans.items()}
@@ -62,6 +68,23 @@ def _choose_atom(kernel: KernelIR, op: Mma) -> MmaPlan:
     widens = op.a.dtype in FLOAT8 and not kernel.target.has_float8_mma
     promotes = needs_promotion(op) and (atom.is_async or kernel.target.mma_sync_truncates_float8_sums)
     return MmaPlan(atom, swapped, float16 if widens else None, promotes)
+
+
+def _loaded_operands_fit(kernel: KernelIR, plans: Plans, loads: AsyncLoads) -> bool:
+    """TMA would bring a left operand of tfloat32 into shared memory, where without TMA it stays in registers."""
+    if not any(op.a.dtype is tfloat32 for op in plans):
+        return True
+    users: dict[Value, list[Op]] = {}
+    for op, plan in plans.items():
+        for route in choose_routes(op, plan.atom, loads):
+            if not route.packed or loads.of(underlying(route.operand)):
+                users.setdefault(underlying(route.operand), []).append(op)
+    lifetimes, needs = Lifetimes(kernel), []
+    for tile, mmas in users.items():
+        first, size_bytes = tile.op or mmas[0], math.prod(map(next_power_of_2, tile.shape)) * tile.dtype.itemsize
+        request = Request(tile, size_bytes, pool=Pool.OPERAND)
+        needs.append(Need(request, first, lifetimes.positions[first], lifetimes.last_use(first, mmas)))
+    return could_fit(kernel, needs, [], shares=True)
 
 
 def _gains_from_swap(kernel: KernelIR, op: Mma, plan: MmaPlan, loads: AsyncLoads) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kt._core.target import WARPGROUP
 from kt.transpiler.analysis.dependence import Dependences
-from kt.transpiler.analysis.effects import EffectAnalysis
+from kt.transpiler.analysis.effects import EffectAnalysis, may_acquire
 from kt.transpiler.hw.mailbox import Send
 from kt.transpiler.hw.pipeline import ProducerAcquire
 from kt.transpiler.ir.control import For, Loop, While, exits_of
@@ -40,7 +40,7 @@ def _against_persistence(kernel: KernelIR, effects: EffectAnalysis) -> str:
     indices = [op for op in ops if isinstance(op, BlockIndex)]
     loops = [op for op in ops if isinstance(op, Loop) and any(isinstance(each, ProducerAcquire) for each in op.walk())]
     if strides_over_grid(kernel) or not indices:
-        return "the kernel hands out its own tiles"
+        return "the kernel strides over its grid itself" if indices else "the kernel does not read its block index"
     if kernel.schedule.resident_blocks != 1:
         return "several blocks share an SM, and hide each other's start and end"
     if kernel.options.checked:
@@ -63,7 +63,7 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
     # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.
     meetings = [op for op in peers.paths if is_producers(op) or isinstance(op, Send)]
     spins = (op for op in peers.paths if isinstance(op, Loop) and not any(map(is_producers, op.walk())))
-    if any(effects.acquires(effects.of([op])) and effects.may_precede(op, meetings) for op in spins):
+    if any(may_acquire(effects.of([op])) and effects.may_precede(op, meetings) for op in spins):
         return "a block may wait for another before it loads"
     if hint is None and not all(_seldom_parts(kernel, op, peers) for op in peers.decisions):
         return "neighbouring blocks take different paths; `num_ctas=2` pairs them as far as they agree"

@@ -16,7 +16,7 @@ from kt.transpiler.hw.mailbox import MAILBOX_BYTES
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline, Slot
 from kt.transpiler.hw.smem import PackOperand, SharedType, StoreToSmem
-from kt.transpiler.ir.control import Call
+from kt.transpiler.ir.control import Call, Loop
 from kt.transpiler.ir.core import Block, Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import spelt_as
@@ -44,7 +44,8 @@ def plan_loads(kernel: KernelIR) -> None:
         requests = [pipeline.request for pipeline in schedule.pipelines]
         requests += [Request(each, MAILBOX_BYTES) for each in schedule.handovers]
         if could_fit(kernel, needs, requests, shares=schedule.shares_memory):
-            schedule.concession = "its MMAs run one at a time" * schedule.shares_memory
+            if schedule.shares_memory and (groups or kernel.has_async_mma):
+                schedule.concession = "its operands take turns in it, so less of its work overlaps"
             return
     schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
 
@@ -120,16 +121,18 @@ class _Span:
 def _merged(stages: list[StagePlan], lifetimes: Lifetimes, shares_memory: bool) -> list[StagePlan]:
     """Let alike TMA stages use one pipeline if all uses of one come before the other, so that each gets its depth.
 
-    A pipeline is a queue, and both roles go through the kernel in order. Within one loop, or with no loop at all, the
+    A pipeline is a queue, and both roles go through the kernel in order. Unless a loop ends or starts in between, the
     second load would have to wait for the first one's MMA, so that is done only to save memory.
     """
     positions, kept = lifetimes.positions, defaultdict[object, list[_Span]](list)
+    loops = [op for op in positions if isinstance(op, Loop)]
 
     def can_follow(earlier: _Span, later: _Span) -> bool:
         ends = zip(earlier.first, earlier.last, later.first, later.last, strict=False)
         depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, ends)))
-        is_apart = positions[earlier.last[depth]] < positions[later.first[depth]]
-        return is_apart and (shares_memory or earlier.loop is not later.loop)
+        between = range(positions[earlier.last[depth]], positions[later.first[depth]])
+        is_sequel = earlier.loop is not later.loop or any(positions[loop] in between for loop in loops)
+        return bool(between) and (shares_memory or is_sequel)
 
     for stage in sorted(stages, key=lambda stage: positions[stage.loads[0].load.op]):
         if stage.pipeline.copy_kind is CopyKind.TMA:

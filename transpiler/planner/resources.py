@@ -31,8 +31,7 @@ PRODUCER_REGISTERS = 24
 
 def plan_resources(kernel: KernelIR) -> None:
     schedule, hint = kernel.schedule, kernel.options.occupancy
-    schedule.resident_blocks = hint and max(1, min(hint, MAX_THREADS // kernel.threads, _MAX_BLOCKS))
-    if not schedule.mmas:
+    if not (schedule.mmas or hint):
         return
     pipelines, memory = pipelines_of(kernel), _Memory(kernel)
     hot = _hot_pipelines(kernel, pipelines)
@@ -44,18 +43,25 @@ def plan_resources(kernel: KernelIR) -> None:
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
-    blocks = next((n for n in range(most, 1, -1) if memory.fits(n, useful) and _has_registers(kernel, n)), 1)
-    if hint and blocks < hint and pipelines:
-        lacking = "registers" if memory.fits(blocks + 1, useful) else "shared memory"
-        schedule.fewer_blocks = f"an SM lacks the {lacking} for more"
+    reasons = {n: _against_blocks(kernel, n, memory.fits(n, useful)) for n in range(2, most + 1)}
+    blocks = max((n for n, reason in reasons.items() if not reason), default=1)
+    schedule.resident_blocks, schedule.fewer_blocks = blocks if hint or pipelines else None, reasons.get(blocks + 1, "")
+    if not schedule.mmas:
+        return
     memory.squeeze(pipelines)
     memory.grow({each: min(limits[each], _ENOUGH_STAGES) for each in hot}, blocks)
     memory.grow(schedule.wanted_stages, blocks)
     if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
         memory.grow({each: 2 for each in pipelines if each not in hot}, blocks)
     memory.grow({each: limits[each] for each in hot}, blocks)
-    if pipelines:
-        schedule.resident_blocks = blocks
+
+
+def _against_blocks(kernel: KernelIR, blocks: int, has_memory: bool) -> str:
+    if not kernel.schedule.stages and (blocks * kernel.threads > MAX_THREADS or blocks > _MAX_BLOCKS):
+        return f"kt limits registers for no more than {MAX_THREADS:,} threads, or {_MAX_BLOCKS} blocks"
+    if not has_memory:
+        return "an SM lacks the shared memory for more"
+    return "an SM lacks the registers for more" if kernel.schedule.mmas and not _has_registers(kernel, blocks) else ""
 
 
 def _hot_pipelines(kernel: KernelIR, pipelines: list[Pipeline]) -> list[Pipeline]:
@@ -72,12 +78,13 @@ def _hot_pipelines(kernel: KernelIR, pipelines: list[Pipeline]) -> list[Pipeline
 
 
 def _hinted_stages(kernel: KernelIR, hot: list[Pipeline]) -> dict[Pipeline, int]:
-    """A load's `latency` comes before `num_stages`. Since cuTile's programs set it freely, it costs no overlap."""
-    wanted = dict.fromkeys(hot, kernel.options.num_stages) if kernel.options.num_stages else {}
+    """The load that wants the most stages decides. cuTile's programs set `latency` freely, so it costs no overlap."""
+    wanted, hint = {}, kernel.options.num_stages
     for pipeline in hot:
         loads = (each.load.op for stage in kernel.schedule.stages if stage.pipeline is pipeline for each in stage.loads)
-        if latency := max(kernel.latencies.get(op.location, 0) for op in loads):
-            wanted[pipeline] = max(latency, pipeline.held + 1)
+        latencies, usual = [kernel.latencies.get(op.location) for op in loads], hint or _MAX_STAGES[pipeline.copy_kind]
+        if hint or any(latencies):
+            wanted[pipeline] = max(max(each, pipeline.held + 1) if each else usual for each in latencies)
     return wanted
 
 
