@@ -109,8 +109,8 @@ class Schedule:
     resident_blocks: int | None = None  # that an SM must have registers for
     fewer_blocks: str = ""  # why those are fewer than the hint asks for
     wanted_stages: dict[Pipeline, int] = field(default_factory=dict)  # by a hint
-    # `plan_grid`
     is_persistent: bool = False
+    # `plan_grid`
     multicasts: bool = False
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
 

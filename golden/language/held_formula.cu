@@ -21,7 +21,7 @@ struct Blocked16x256 : kt::Layout<kt::Shape<16, 256>, /*Registers=*/32> {
 // Which element of a 16 x 1 tile a thread holds in its register i.
 struct Blocked16x1 : kt::Layout<kt::Shape<16, 1>, /*Registers=*/8> {
   static KT_DEVICE int row(int thread, int i) { return i * 2 + thread / 64; }
-  static constexpr int kCopies = 0b111111;  // threads that differ only here hold the same
+  static constexpr int kCopies = 0b111111;  // threads that differ only in these bits hold copies
 };
 
 }  // namespace pool_detail

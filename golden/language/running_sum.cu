@@ -50,7 +50,7 @@ normalise(kt::Global<float, 2, kt::Aligned16<1>> x, float eps) {
   }
 
   // Each thread has kept its own part of this sum, so the parts are added up now.
-  squares = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, squares, kt::Sum{}, shared.squares_parts);
+  squares = kt::reduce</*LaneMask=*/0b11111, /*WarpMask=*/0b11>(block, squares, kt::Sum{}, shared.squares_parts);
 
   const float scale = rsqrtf(squares + eps);
   for (int j = 0; j < kt::cdiv(COLS, TILE); ++j) {

@@ -58,7 +58,8 @@ rms_norm(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x,
     gain[i] = float(weight_tile[i]);
     values_sum += values[i] * values[i];
   }
-  values_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b111>(block, values_sum, kt::Sum{}, shared.values_sum_parts);
+  values_sum = kt::reduce</*LaneMask=*/0b11111, /*WarpMask=*/0b111>(
+      block, values_sum, kt::Sum{}, shared.values_sum_parts);
   const float mean_square = values_sum / float(x.shape[1]);
 
   // rms_norm.py:14: kt.store(out, (row, 0), (values * kt.rsqrt(mean_square + eps) * gain).astype(out.dtype))

@@ -37,8 +37,9 @@ softmax(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::bf
   const auto x_tile = kt::load<Blocked1x4096, /*Run=*/8>(block, x, {row, 0}, kt::bfloat16(-kt::inf));
 
   // Subtracting the row's maximum keeps exp from overflowing.
-  // softmax.py:12: weights = kt.exp(values - kt.max(values, axis=1, keepdims=True))
   kt::Tile<float, Blocked1x4096> values;
+  // Any number beats NaN here, so the max starts from that.
+  // softmax.py:12: weights = kt.exp(values - kt.max(values, axis=1, keepdims=True))
   float values_max = kt::nan;
 
   #pragma unroll
@@ -46,7 +47,8 @@ softmax(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::bf
     values[i] = float(x_tile[i]);
     values_max = fmaxf(values_max, values[i]);
   }
-  values_max = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, values_max, kt::Max{}, shared.values_max_parts);
+  values_max = kt::reduce</*LaneMask=*/0b11111, /*WarpMask=*/0b11>(
+      block, values_max, kt::Max{}, shared.values_max_parts);
 
   // softmax.py:13: scale = 1.0 / kt.sum(weights, axis=1, keepdims=True)
   kt::Tile<float, Blocked1x4096> weights;
@@ -57,7 +59,8 @@ softmax(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> x, kt::Global<kt::bf
     weights[i] = expf(values[i] - values_max);
     weights_sum += weights[i];
   }
-  weights_sum = kt::reduce</*Lanes=*/0b11111, /*Warps=*/0b11>(block, weights_sum, kt::Sum{}, shared.weights_sum_parts);
+  weights_sum = kt::reduce</*LaneMask=*/0b11111, /*WarpMask=*/0b11>(
+      block, weights_sum, kt::Sum{}, shared.weights_sum_parts);
   const float scale = 1.0f / weights_sum;
 
   // softmax.py:14: kt.store(out, (row, 0), (weights * scale).astype(out.dtype))

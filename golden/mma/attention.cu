@@ -2,7 +2,7 @@
 //
 // Launch contract:
 //   block          384 threads
-//   shared memory  232,448 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   shared memory  199,680 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 //   q_map          tensor map of q: axes [2, 1, 0], box [64, 128, 1], 128-byte swizzle, zero fill
@@ -28,7 +28,7 @@ constexpr int D = 128;
 constexpr int TN = 128;
 constexpr float LOG2_E = 1.442695f;
 
-constexpr int kQueriesStages = 2;
+constexpr int kQueriesStages = 1;
 constexpr int kKeysStages = 2;
 constexpr int kValuesStages = 2;
 
@@ -37,7 +37,7 @@ using Wgmma64x128 = kt::Wgmma_m64n128k16_f32_bf16_bf16;
 // Which element of a 128 x 1 tile a thread holds in its register i.
 struct Fragment128x1 : kt::Layout<kt::Shape<128, 1>, /*Registers=*/2> {
   static KT_DEVICE int row(int thread, int i) { return thread / 32 * 16 + i * 8 + thread / 4 % 8; }
-  static constexpr int kCopies = 0b11;  // threads that differ only here hold the same
+  static constexpr int kCopies = 0b11;  // threads that differ only in these bits hold copies
 };
 
 // Which element of a 128 x 128 tile a thread holds in its register i.
@@ -89,7 +89,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       // The loads go in the consumers' order, so `values` is an iteration behind.
       if (0 < j_end) {
         int last_j;
-        {  // the first iteration, but for its last MMA
+        {  // the first iteration
           const int j = 0;
           auto& next_keys = keys_pipeline.producer_acquire();
           keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
@@ -128,7 +128,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
       kt::Tile<float, Fragment128x1> alpha;
       kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
 
-      // attention.py:31-38, which the code below runs in 2 places.
+      // attention.py:31-38, which the code below runs in 2 places. It also changes `alpha`, `total`.
       const auto compute_weights = [&](int j, kt::Tile<float, Fragment128x128>& scores,
           kt::Tile<float, Fragment128x1>& new_top, kt::Tile<float, Fragment128x128>& weights) KT_INLINED {
         if (j >= unmasked) {
@@ -143,13 +143,14 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           }
         }
 
+        // Any number beats NaN here, so the max starts from that.
         // attention.py:35: new_top = kt.maximum(top, kt.max(scores, axis=1, keepdims=True) * scale_log2)
         auto scores_max = kt::full<Fragment128x1>(kt::nan);
         #pragma unroll
         for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
           scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
         }
-        scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
+        scores_max = kt::reduce_lanes</*LaneMask=*/0b00011>(scores_max, kt::Max{});
         #pragma unroll
         for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
           new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
@@ -256,7 +257,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     queries_pipeline.consumer_release();
 
     // Each thread has kept its own part of this sum, so the parts are added up now.
-    total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});
+    total = kt::reduce_lanes</*LaneMask=*/0b00011>(total, kt::Sum{});
 
     // attention.py:42: kt.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
     kt::Tile<kt::bfloat16, Fragment128x128> out_tile;

@@ -41,7 +41,7 @@ struct Blocked64x64 : kt::Layout<kt::Shape<64, 64>, /*Registers=*/32> {
 // Which element of a 64 x 1 tile a thread holds in its register i.
 struct Fragment64x1 : kt::Layout<kt::Shape<64, 1>, /*Registers=*/2> {
   static KT_DEVICE int row(int thread, int i) { return thread / 32 * 16 + i * 8 + thread / 4 % 8; }
-  static constexpr int kCopies = 0b11;  // threads that differ only here hold the same
+  static constexpr int kCopies = 0b11;  // threads that differ only in these bits hold copies
 };
 
 // Which element of a 64 x 64 tile a thread holds in its register i.
@@ -136,13 +136,14 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
       }
     }
 
+    // Any number beats NaN here, so the max starts from that.
     // attention.py:35: new_top = kt.maximum(top, kt.max(scores, axis=1, keepdims=True) * scale_log2)
     auto scores_max = kt::full<Fragment64x1>(kt::nan);
     #pragma unroll
     for (int i = 0; i < Fragment64x64::kRegisters; ++i) {
       scores_max[Fragment64x64::row_slot(i)] = fmaxf(scores_max[Fragment64x64::row_slot(i)], scores[i]);
     }
-    scores_max = kt::reduce_lanes</*Lanes=*/0b00011>(scores_max, kt::Max{});
+    scores_max = kt::reduce_lanes</*LaneMask=*/0b00011>(scores_max, kt::Max{});
     kt::Tile<float, Fragment64x1> new_top;
     #pragma unroll
     for (int i = 0; i < Fragment64x1::kRegisters; ++i) {
@@ -193,7 +194,7 @@ attention(kt::Global<const kt::bfloat16, 3, kt::Aligned16<2>> q,
   pipeline.producer_tail(block);
 
   // Each thread has kept its own part of this sum, so the parts are added up now.
-  total = kt::reduce_lanes</*Lanes=*/0b00011>(total, kt::Sum{});
+  total = kt::reduce_lanes</*LaneMask=*/0b00011>(total, kt::Sum{});
 
   // attention.py:42: kt.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
   kt::Tile<kt::bfloat16, Fragment64x64> acc_cast;

@@ -80,6 +80,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
     kt::setmaxnreg_dec<40>();
     if (producer.thread == 0) {
       const int tiles = kt::wrapping(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
+      // The two blocks share loads only while they take the same path.
       peer.stay_paired_if(
           kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles}, int(gridDim.x)));
       #pragma unroll 1
@@ -96,8 +97,8 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
           #pragma unroll 1
           for (int k = 0; k < k_end; ++k) {
             auto& next_stage = pipeline.producer_acquire();
-            pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), m == their_m);
-            pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), n == their_n);
+            pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), /*multicast=*/m == their_m);
+            pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), /*multicast=*/n == their_n);
           }
         }
       }
@@ -107,6 +108,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
     const int tiles = kt::wrapping(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
+    // The two blocks share loads only while they take the same path.
     peer.stay_paired_if(
         kt::same_trip_count<int>({int(blockIdx.x), tiles}, {kt::Peer::block_index(), tiles}, int(gridDim.x)));
     #pragma unroll 1
@@ -120,7 +122,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
       const int k_end = kt::cdiv(a.shape[1], TK);
       auto acc = kt::full<Fragment128x256>(0.0f);
 
-      // The MMAs stay in flight between iterations.
+      // The MMAs stay in flight between iterations. Without this `if`, ptxas would run them one at a time.
       if (0 < k_end) {
         kt::fence_accumulator(acc);
         #pragma unroll 1

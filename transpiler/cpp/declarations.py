@@ -50,7 +50,9 @@ def layout_struct(name: str, layout: Layout, threads: int) -> Struct:
         named = zip(axis_names(rank), coordinates, layout.axes, strict=True)
         members = [_function("int", axis, ["thread", "i"], coordinate) for axis, coordinate, bits in named if bits]
     if copies := layout.copies_mask(threads):
-        members.append(f"static constexpr int kCopies = {copies:#b};  // threads that differ only here hold the same")
+        members.append(
+            f"static constexpr int kCopies = {copies:#b};  // threads that differ only in these bits hold copies"
+        )
     what = f"a {dimensions(layout.shape, ' x ')} tile" if rank > 1 else f"a tile of {layout.shape[0]}"
     base = f"kt::Layout<kt::Shape<{dimensions(layout.shape, ', ')}>, {cpp.labelled('Registers', layout.registers)}>"
     return Struct(f"Which element of {what} a thread holds in its register i.", f"{name} : {base}", members)

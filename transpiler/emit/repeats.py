@@ -141,7 +141,11 @@ def _share(out: Emitter, runs: list[Run]) -> bool:
     function = cpp.Compound(f"const auto {name} = [&]({parameters}) KT_INLINED", body, trace, footer=";")
     lines = [node.trace.line for node in cpp.walk(nodes) if node.trace and node.trace.file == trace.file]
     span = "-".join(map(str, sorted({min(lines), max(lines)})))
-    comment = cpp.Comment(f"{trace.file}:{span}, which the code below runs in {len(runs)} places.")
+    own = {name for node in cpp.walk(nodes) if isinstance(node, cpp.Line) for name in node.declares}
+    variables = (out.variables[v].name for op in _ops(first) for v in op.results if v not in out.plan.inlined)
+    changed = ", ".join(f"`{each}`" for each in dict.fromkeys(variables) if each in captured and each not in own)
+    text = f"{trace.file}:{span}, which the code below runs in {len(runs)} places."
+    comment = cpp.Comment(f"{text} It also changes {changed}." if changed else text)
 
     # It stands right above the first copy, or the loop or branch that holds that, and so below their variables.
     below = nodes[0] if anchor is first[0] else anchor.nodes[-1]

@@ -18,19 +18,28 @@ class Atom:
     max_columns: int | None = None  # that those threads can make
     takes_batch: bool = True
     is_async: bool = False  # it reads shared memory by the async proxy, while the threads go on
+    uses_tensor_cores: bool = True
+    truncates_float8_on: tuple[int, ...] = ()  # the architectures on which its sums keep only 13 bits of the fraction
     needs: str = ""  # the GPUs that have it
-
-    @property
-    def uses_tensor_cores(self) -> bool:
-        return self.threads > 1
 
     def __str__(self) -> str:
         return self.name
 
 
-FMA = Atom("fma", Fma)
-ATOMS = (  # the fastest first
-    Atom("wgmma", Wgmma, WARPGROUP, rows=64, max_columns=256, takes_batch=False, is_async=True, needs="sm_90"),
-    Atom("mma.sync", MmaSync, WARP, rows=FRAGMENT_ROWS, needs="sm_80 or later"),
-    FMA,
+# The fastest first. From sm_90 to sm_110 ptxas makes float16 products and float32 additions of an 8-bit `mma.sync`, and
+# NVIDIA's libraries have a fast mode of accumulation only for Ada and Hopper.
+ATOMS = (
+    Atom(
+        "wgmma",
+        Wgmma,
+        WARPGROUP,
+        rows=64,
+        max_columns=256,
+        takes_batch=False,
+        is_async=True,
+        truncates_float8_on=(90,),
+        needs="sm_90",
+    ),
+    Atom("mma.sync", MmaSync, WARP, rows=FRAGMENT_ROWS, truncates_float8_on=(89,), needs="sm_80 or later"),
+    Atom("fma", Fma, uses_tensor_cores=False),
 )

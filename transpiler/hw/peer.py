@@ -49,6 +49,7 @@ class StayPairedIf(Op):
         return [writes(Resource.LOCAL, GUARDED)]
 
     def emit(self, out: Emitter) -> None:
+        out.comment("The two blocks share loads only while they take the same path.")
         out.statement(cpp.call(f"{out.registers(self.peer)}.stay_paired_if", out.scalar(self.condition)))
 
 

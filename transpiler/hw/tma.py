@@ -76,8 +76,12 @@ class TmaLoad(PipelineOp, Copy):
 
     def emit(self, out: Emitter) -> None:
         slot = self.pipeline.slots[self.slot]
-        inputs = [self.destination, out.registers(self.map), cpp.call("kt::tile_at", *map(out.scalar, self.index))]
-        inputs += [out.scalar(self.is_multicast)] if self.is_multicast else []
+        inputs: list[object] = [
+            self.destination,
+            out.registers(self.map),
+            cpp.call("kt::tile_at", *map(out.scalar, self.index)),
+        ]
+        inputs += [cpp.labelled("multicast", out.scalar(self.is_multicast))] if self.is_multicast else []
         is_whole = slot.matrix == slot.type.matrix
         template = [cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != slot.matrix[0] or not is_whole)
         if not is_whole:

@@ -55,6 +55,7 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
     warps = kernel.group.count // WARP if options.block else options.num_worker_warps
     if atom.threads > WARP and warps not in (None, 8) and (warps != 4 or n > widest):
         return f"{atom} needs 8 warps{' or 4' * (n <= widest)} for this tile, and the kernel asks for {warps}"
-    if atom.is_async and needs_promotion(op) and 2 * m * n > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
+    promotes = needs_promotion(op) and kernel.target.arch in atom.truncates_float8_on
+    if atom.is_async and promotes and 2 * m * n > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
         return f"without use_fast_acc, {atom} needs a second accumulator for 8-bit floats, and this tile has no room"
     return ""

@@ -123,6 +123,8 @@ class Fold(PerRegister):
 
     def before_loop(self, out: Emitter) -> None:
         identity = spell_number(out, self.combiner.identity, self.result.dtype)
+        if math.isnan(self.combiner.identity):
+            out.comment(f"Any number beats NaN here, so the {self.combiner} starts from that.")
         out.fill(self.result, identity, f"{out.hint(self.source)}_{self.combiner.name}".lstrip("_"))
         if self._run() > 1:
             self._with_run = cpp.Expr(out.names.local(f"next_{self.combiner.name}"))
@@ -183,12 +185,12 @@ class Combine(Op):
         out.cooperate()
         dtype, partial = self.result.dtype, out.registers(self.partial)
         inputs = [partial, self.combiner.functor(out, dtype)]
-        lanes = cpp.labelled("Lanes", f"0b{self.threads % (1 << LANE_BITS):05b}")
+        lanes = cpp.labelled("LaneMask", f"0b{self.threads % (1 << LANE_BITS):05b}")
         if not self.buffer_elements:
             out.define(self.result, cpp.call("kt::reduce_lanes", *inputs, template=[lanes]), str(partial))
             return
         buffer = out.shared_array(self, f"{partial}_parts", dtype)
-        warps = cpp.labelled("Warps", f"0b{self.threads >> LANE_BITS:b}")
+        warps = cpp.labelled("WarpMask", f"0b{self.threads >> LANE_BITS:b}")
         out.define(
             self.result, cpp.call("kt::reduce", out.group, *inputs, buffer, template=[lanes, warps]), str(partial)
         )

@@ -31,6 +31,8 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.passes.loop_utils import counts_up, replace_if_it_runs
 from kt.transpiler.schedule import InFlight
 
+_WHY_GUARDED = "The MMAs stay in flight between iterations. Without this `if`, ptxas would run them one at a time."
+
 
 def overlap_mma(kernel: KernelIR) -> None:
     for loop, plan in kernel.schedule.in_flight.items():
@@ -42,7 +44,7 @@ def overlap_mma(kernel: KernelIR) -> None:
 def _keep_in_flight(kernel: KernelIR, loop: For, plan: InFlight, mmas: list[Wgmma]) -> None:
     if counts_up(loop):
         # If the path with no iterations joined before the wait, ptxas would move accumulators there, and serialise.
-        replace_if_it_runs(kernel, loop, [loop], loop.results, "The MMAs stay in flight between iterations.")
+        replace_if_it_runs(kernel, loop, [loop], loop.results, _WHY_GUARDED)
     for op in mmas:
         op.make_async()
     before = [_carry_pending(loop, slot) for slot in plan.last_mmas]

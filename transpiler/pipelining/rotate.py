@@ -28,7 +28,9 @@ from kt.transpiler.passes.loop_utils import replace_if_it_runs
 
 # An MMA this narrow is over so soon that the vector work gains more from mixing freely with what follows its wait.
 # On an H200, a fence gave attention 2 % at a head size of 128, and cost it 5 % at 64.
-_SHORT_PRODUCT_COLUMNS = 64
+_SHORT_MMA_COLUMNS = 64
+
+PEELED = "the first iteration, but for its last MMA"
 
 
 def rotate_loops(kernel: KernelIR) -> None:
@@ -77,7 +79,7 @@ class _Rotation:
             counter.name = loop.counter.name
         first = dict(zip(loop.body.parameters, (counter, *loop.initial), strict=True))
         head = Block([], [*naming, *(op.clone(first) for op in self._head)])
-        peeled = Scope("the first iteration, but for its last MMA", head).at(loop)
+        peeled = Scope(PEELED, head).at(loop)
         head.ops.append(Jump(peeled, To.END, self._carried_from(first)).at(loop))
         rotated = self._rotated(second)
         peeled.set_results(value.like() for value in rotated.carried)
@@ -123,7 +125,7 @@ class _Rotation:
         early, late = self._split_head()
         split = 1 + next(place for place, op in enumerate(early) if isinstance(op, MmaInstruction))
         body.ops = [op.clone(iteration) for op in early[:split]] + tail + [op.clone(iteration) for op in early[split:]]
-        if isinstance(self._last, MmaInstruction) and self._last.columns > _SHORT_PRODUCT_COLUMNS:
+        if isinstance(self._last, MmaInstruction) and self._last.columns > _SHORT_MMA_COLUMNS:
             done = [iteration[value] for value in self._following if value.op in early and _can_be_pinned(value)]
             body.ops.append(SchedulingFence(tuple(done)).at(self._last))
         body.ops += [op.clone(iteration) for op in late]

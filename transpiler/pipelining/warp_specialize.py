@@ -21,12 +21,13 @@ from kt.transpiler.hw.peer import DeclarePeer
 from kt.transpiler.hw.persistent import ExitIfIdleCta
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
 from kt.transpiler.hw.tma import InitPipelines, TmaLoad, describe_array
-from kt.transpiler.ir.control import If, Jump, Role, WarpSpecialize
+from kt.transpiler.ir.control import If, Jump, Role, Scope, WarpSpecialize
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.mma.async_loads import tma_box_rows
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
 from kt.transpiler.pipelining.producer import is_producers, producer_slice
+from kt.transpiler.pipelining.rotate import PEELED
 
 
 def warp_specialize(kernel: KernelIR) -> None:
@@ -77,6 +78,8 @@ def _comment_on_rotation(kernel: KernelIR, producer: Block) -> None:
         for guard, wait in itertools.product(guards, (op for op in tail if isinstance(op, ConsumerWait))):
             text = f"The loads go in the consumers' order, so `{wait.pipeline}` is an iteration behind."
             guard.statement = Statement(guard.statement.location, ["", text])
+    for peeled in (op for op in producer.walk() if isinstance(op, Scope) and op.name == PEELED):
+        peeled.name = "the first iteration"
 
 
 def _load_by_tma(kernel: KernelIR, producer: Block) -> tuple[Value, ...]:

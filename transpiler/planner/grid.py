@@ -1,18 +1,15 @@
-"""Chooses how blocks get their tiles, whether pairs of them share loads, and how the roles split the registers."""
+"""Chooses whether pairs of blocks share loads, and how the roles split the registers."""
 
 from __future__ import annotations
 
 from kt._core.target import WARPGROUP
-from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.analysis.effects import EffectAnalysis, may_acquire
 from kt.transpiler.hw.mailbox import Send
-from kt.transpiler.hw.pipeline import ProducerAcquire
-from kt.transpiler.ir.control import For, Loop, While, exits_of
+from kt.transpiler.ir.control import For, Loop, While
 from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
-from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers, strides_over_grid
+from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers
 
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
 _ROOMY_CONSUMER_REGISTERS = 232
@@ -25,33 +22,10 @@ def plan_grid(kernel: KernelIR) -> None:
     if not schedule.has_producer:
         return
     effects, peers = EffectAnalysis(kernel), PeerAnalysis(kernel.body)
-    if reason := _against_persistence(kernel, effects):
-        schedule.declined["Persistence", None] = reason
-    schedule.is_persistent = not reason
     if reason := _against_multicast(kernel, effects, peers):
         schedule.declined["Multicast", None] = reason
     schedule.multicasts = not reason
     schedule.registers = _split_registers(kernel, peers)
-
-
-def _against_persistence(kernel: KernelIR, effects: EffectAnalysis) -> str:
-    """Work is dealt out in turn, so every block must have the same amount."""
-    ops = list(kernel.body.walk())
-    indices = [op for op in ops if isinstance(op, BlockIndex)]
-    loops = [op for op in ops if isinstance(op, Loop) and any(isinstance(each, ProducerAcquire) for each in op.walk())]
-    if strides_over_grid(kernel) or not indices:
-        return "the kernel strides over its grid itself" if indices else "the kernel does not read its block index"
-    if kernel.schedule.resident_blocks != 1:
-        return "several blocks share an SM, and hide each other's start and end"
-    if kernel.options.checked:
-        return "checked mode reports the block that it was launched as"
-    if effects.orders_blocks:
-        return "blocks may wait for each other, and so count on the order in which they start"
-    if any(jump.target is None for op in ops if isinstance(op, Loop) for jump in exits_of(op)):
-        return "a loop returns from the kernel"  # `continue` could not reach the new loop
-    if not loops or not Dependences(kernel.body).slice(loops).isdisjoint(indices):
-        return "blocks differ in their trip counts" if loops else "no loop is pipelined"
-    return ""
 
 
 def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAnalysis) -> str:

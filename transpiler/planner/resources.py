@@ -1,4 +1,4 @@
-"""Shares an SM out: how many blocks it holds, and how many stages each pipeline gets. Assumes waits.
+"""Shares an SM out: how many blocks it holds, whether they persist, and each pipeline's stages. Assumes waits.
 
 Several blocks on an SM come before deep pipelines, since one's start and end then run under the others' MMAs.
 """
@@ -13,13 +13,13 @@ from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipelines_of
 from kt.transpiler.hw.smem import LoadFromSmem
-from kt.transpiler.ir.control import For, Loop, enclosing
+from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.grid import BlockCount
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
+from kt.transpiler.planner.persistence import against_persistence, strides_over_grid
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
 _ENOUGH_STAGES = 3
@@ -48,11 +48,15 @@ def plan_resources(kernel: KernelIR) -> None:
     schedule.resident_blocks, schedule.fewer_blocks = blocks if hint or pipelines else None, reasons.get(blocks + 1, "")
     if not schedule.mmas:
         return
+    if schedule.has_producer and (reason := against_persistence(kernel)):
+        schedule.declined["Persistence", None] = reason
+    schedule.is_persistent = schedule.has_producer and ("Persistence", None) not in schedule.declined
     memory.squeeze(pipelines)
     memory.grow({each: min(limits[each], _ENOUGH_STAGES) for each in hot}, blocks)
     memory.grow(schedule.wanted_stages, blocks)
-    if blocks == 1:  # the block will go on to another tile, whose first loads can then start early
-        memory.grow({each: 2 for each in pipelines if each not in hot}, blocks)
+    if blocks == 1:  # where the block goes on to another tile, its first loads can then start early
+        loads = ((stage.pipeline, stage.loads[0].load) for stage in schedule.stages if stage.pipeline not in hot)
+        memory.grow({pipeline: 2 for pipeline, load in loads if load.loop or schedule.is_persistent}, blocks)
     memory.grow({each: limits[each] for each in hot}, blocks)
 
 
@@ -121,11 +125,6 @@ class _Memory:
         for pipeline in pipelines:
             if pipeline.stages > pipeline.held and not self.fits(1, {}):
                 pipeline.stages = pipeline.held
-
-
-def strides_over_grid(kernel: KernelIR) -> bool:
-    """A grid that its loop strides over is sized to the GPU, usually at one block for each SM."""
-    return any(isinstance(op, For) and isinstance(op.step.op, BlockCount) for op in kernel.body.walk())
 
 
 def consumer_registers(kernel: KernelIR, blocks: int, producer_registers: int) -> int:

@@ -69,15 +69,6 @@ class Target:
         return self.arch >= 89
 
     @property
-    def mma_sync_truncates_float8_sums(self) -> bool:
-        """Ada's instruction keeps 13 bits of a sum's fraction, as Hopper's wgmma does.
-
-        From sm_90 to sm_110 ptxas makes float16 products and float32 additions of it, and NVIDIA's libraries have a
-        fast mode of accumulation only for Ada and Hopper.
-        """
-        return self.arch == 89
-
-    @property
     def has_clusters(self) -> bool:
         return self.arch >= 90
 

@@ -29,41 +29,41 @@ struct Min {
   KT_DEVICE double operator()(double a, double b) const { return fmin(a, b); }
 };
 
-// Combines, register by register, the lanes whose numbers differ only in the bits of `Lanes`.
-template <int Lanes, class Part, class Combine>
+// Combines, register by register, the lanes whose numbers differ only in the bits of `LaneMask`.
+template <int LaneMask, class Part, class Combine>
 KT_DEVICE Part reduce_lanes(Part part, Combine combine) {
   auto* values = elements(part);
   #pragma unroll
   for (int bit = 1; bit < 32; bit *= 2) {
     #pragma unroll
     for (int i = 0; i < int(sizeof(Part) / sizeof(*values)); ++i) {
-      if (Lanes & bit) values[i] = combine(values[i], shuffle_xor(values[i], bit));
+      if (LaneMask & bit) values[i] = combine(values[i], shuffle_xor(values[i], bit));
     }
   }
   return part;
 }
 
-// As reduce_lanes, and then likewise the warps whose numbers differ only in the bits of `Warps`.
-template <int Lanes, int Warps, class Threads, class Part, class Combine, class T, int Room>
+// As reduce_lanes, and then likewise the warps whose numbers differ only in the bits of `WarpMask`.
+template <int LaneMask, int WarpMask, class Threads, class Part, class Combine, class T, int Room>
 KT_DEVICE Part reduce(Threads group, Part part, Combine combine, T (&buffer)[Room]) {
-  constexpr int kLaneSets = 32 >> kBitCount<Lanes>;
+  constexpr int kLaneSets = 32 >> kBitCount<LaneMask>;
   constexpr int kWarps = Threads::kThreads / 32, kWriters = kWarps * kLaneSets, kRegistersARound = Room / kWriters;
-  part = reduce_lanes<Lanes>(part, combine);
-  const int mine = without_bits<Lanes>(group.thread), first = without_bits<Lanes>(group.thread & ~(Warps * 32));
+  part = reduce_lanes<LaneMask>(part, combine);
+  const int mine = without_bits<LaneMask>(group.thread), first = without_bits<LaneMask>(group.thread & ~(WarpMask * 32));
   #pragma unroll
   for (int start = 0; start < int(sizeof(Part) / sizeof(T)); start += kRegistersARound) {
     T* values = elements(part) + start;
     if (start > 0) group.sync();
     #pragma unroll
     for (int i = 0; i < kRegistersARound; ++i) {
-      if ((group.thread & Lanes) == 0) store_shared(buffer + i * kWriters + mine, pack<1>(values + i));
+      if ((group.thread & LaneMask) == 0) store_shared(buffer + i * kWriters + mine, pack<1>(values + i));
     }
     group.sync();
     #pragma unroll
     for (int i = 0; i < kRegistersARound; ++i) {
       #pragma unroll
       for (int warp = 0; warp < kWarps; ++warp) {
-        if (warp & ~Warps) continue;
+        if (warp & ~WarpMask) continue;
         T theirs;
         unpack<1>(load_shared<sizeof(T)>(buffer + i * kWriters + warp * kLaneSets + first), &theirs);
         values[i] = warp == 0 ? theirs : combine(values[i], theirs);

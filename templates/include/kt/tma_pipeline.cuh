@@ -57,14 +57,14 @@ struct TmaPipeline {
     return shared.stages[stage];
   }
 
-  // Loads a tile box by box. If the peer wants the `same` one, each block loads every other box for both. By default the
+  // Loads a tile box by box. With `multicast` the peer wants it too, and each loads every other box for both. By default the
   // tile fills `to`, and a box has all its rows.
   template <int BoxRows = 0, int Rows = 0, int Columns = 0, class Shared, int Rank>
-  KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool same = false) {
+  KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool multicast = false) {
     constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
     constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
     const int first_row = first_element<kRows>(index[Rank - 2]), first_col = first_element<kColumns>(index[Rank - 1]);
-    const bool shares = peer.is_paired && same;
+    const bool shares = peer.is_paired && multicast;
     #pragma unroll
     for (int box = 0; box < kDown * (kColumns / Shared::kBoxColumns); ++box) {
       const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
