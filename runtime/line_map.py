@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from kt._core import source_lines
 from kt._core.abi import Origins, Program
 from kt._core.errors import CompileError, Location, TileCompilerExecutionError
-
-_UNSPEAKABLE = re.compile(r'["\\\x00-\x1f]')  # ptxas fails on these in a file's name, even escaped
+from kt.runtime.sources.files import cited
 
 
 def origin_of(origins: Origins, number: int) -> Location | None:
@@ -51,8 +49,8 @@ def with_python_lines(program: Program, files: Mapping[str, str]) -> Program:
     pairs = zip(program.source.split("\n"), program.origins, strict=True)
     for number, (line, origin) in enumerate(pairs, 1):
         if origin:
-            path = os.path.abspath(files.get(origin[0], origin[0])).replace(os.sep, "/")
-            lines.append(f'#line {origin[1]} "{_UNSPEAKABLE.sub("_", path)}"')
+            path = os.path.abspath(files.get(origin[0], origin[0]))
+            lines.append(f'#line {origin[1]} "{cited(path)}"')
         elif moved:
             lines.append(f'#line {number} "{program.name}.cu"')
         lines.append(line)

@@ -60,14 +60,14 @@ def test_doctor_says_which_nvrtc_it_chose_and_why(command, monkeypatch):
 def test_doctor_imports_the_frameworks_before_it_starts_cuda(tmp_path):
     modules = {
         "torch": "import types; version = types.SimpleNamespace(cuda='13.0')",
-        "jax": "from kt.runtime import driver, nvrtc; assert driver.find.cache_info().misses == 0",
+        "jax": "from kt.runtime.cuda import driver; assert driver.find.cache_info().misses == 0",
         "cupy": "raise OSError('libcudart.so.12:\\n no such file')",
     }
     for name, text in modules.items():
         (tmp_path / f"{name}.py").write_text(text)
     script = """
 import importlib.metadata, types, kt.cli.doctor
-from kt.runtime import driver
+from kt.runtime.cuda import driver
 versions = {"torch": "2.11.0", "jax": "0.10.0", "cupy-cuda12x": "14.0", "nvidia-cuda-nvrtc-cu12": "12.9.86"}
 importlib.metadata.distributions = lambda: [types.SimpleNamespace(name=n, version=v) for n, v in versions.items()]
 del kt.cli.doctor._CHECKS["kernel"]  # a launch would want more of PyTorch
