@@ -44,20 +44,28 @@ KT_DEVICE bool has_element(const Array& array, Ints... index) {
 // A kt::Global whose negative indices count from the end, along each axis that has a bit in `Axes`.
 template <unsigned long long Axes, class Array>
 struct Wraparound {
+  using Element = typename Array::Element;
+
   const Array& array;
   unsigned long long excused;  // the axes whose indices are known not to be negative after all
 
-  // Calls `use` with the indices' places. Each step takes one index from the front, and puts its place at the back.
-  template <int Axis = 0, class Use, class Int, class... Ints>
-  KT_DEVICE decltype(auto) at(Use use, Int index, Ints... rest) const {
-    if constexpr (Axis == Array::kRank) return use(index, rest...);
-    else if constexpr (!(Axes >> Axis & 1)) return at<Axis + 1>(use, rest..., index);
-    else return at<Axis + 1>(use, rest..., wrap_negative(index, array.shape[Axis], excused >> Axis & 1));
+  template <int Axis, class Int>
+  KT_DEVICE auto place(Int index) const {
+    if constexpr (Axes >> Axis & 1) return wrap_negative(index, array.shape[Axis], excused >> Axis & 1);
+    else return index;
   }
 
-  template <class... Ints>
-  KT_DEVICE auto address(Ints... index) const {
-    return at([&](auto... place) KT_INLINED { return array.address(place...); }, index...);
+  // Each step takes one index from the front, and puts its place at the back.
+  template <int Axis = 0, class Int, class... Ints>
+  KT_DEVICE auto address(Int index, Ints... rest) const {
+    if constexpr (Axis == Array::kRank) return array.address(index, rest...);
+    else return address<Axis + 1>(rest..., place<Axis>(index));
+  }
+
+  template <int Axis = 0, class Int, class... Ints>
+  KT_DEVICE bool has(Int index, Ints... rest) const {
+    if constexpr (Axis == Array::kRank) return has_element(array, index, rest...);
+    else return has<Axis + 1>(rest..., place<Axis>(index));
   }
 
   template <class... Ints>
@@ -67,13 +75,16 @@ struct Wraparound {
   KT_DEVICE decltype(auto) operator[](Int index) const { return (*this)(index); }
 
   template <class... Ints>
-  KT_DEVICE typename Array::Element unchanged(Ints... index) const { return load_constant(address(index...)); }
+  KT_DEVICE Element unchanged(Ints... index) const { return load_constant(address(index...)); }
 };
 
 template <unsigned long long Axes = ~0ull, unsigned long long Excused = Axes, class Array>
 KT_DEVICE Wraparound<Axes, Array> wraparound(const Array& array, bool is_excused = false) {
   return {array, is_excused ? Excused : 0};
 }
+
+template <unsigned long long Axes, class Array, class... Ints>
+KT_DEVICE bool has_element(const Wraparound<Axes, Array>& view, Ints... index) { return view.has(index...); }
 
 // The subscripts of a kt.Disjoint, which leave alone what lies outside the array.
 template <class Array, class... Ints>
@@ -84,16 +95,6 @@ KT_DEVICE auto read_or_zero(const Array& array, Ints... index) {
 template <class Array, class... Ints>
 KT_DEVICE void write_or_drop(const Array& array, typename Array::Element value, Ints... index) {
   if (has_element(array, index...)) array(index...) = value;
-}
-
-template <unsigned long long Axes, class Array, class... Ints>
-KT_DEVICE auto read_or_zero(Wraparound<Axes, Array> view, Ints... index) {
-  return view.at([&](auto... place) KT_INLINED { return read_or_zero(view.array, place...); }, index...);
-}
-
-template <unsigned long long Axes, class Array, class... Ints>
-KT_DEVICE void write_or_drop(Wraparound<Axes, Array> view, typename Array::Element value, Ints... index) {
-  view.at([&](auto... place) KT_INLINED { write_or_drop(view.array, value, place...); }, index...);
 }
 
 }  // namespace kt
