@@ -62,8 +62,13 @@ def _can_move(out: Emitter, passage: Passage) -> bool:
         all(isinstance(value.type, TileType | ArrayType) for value in values)
         and not any(map(has_side_effect, ops))
         and not any(map(escapes, passage.step))
-        and not any(isinstance(op, Call) for op in out.plan.enclosing[passage.step[0]])
+        and not _is_in_helper(out, passage.step[0])
     )
+
+
+def _is_in_helper(out: Emitter, op: Op) -> bool:
+    """A helper is another C++ function, whose variables may have the same names as the kernel's."""
+    return any(isinstance(outer, Call) for outer in out.plan.enclosing[op])
 
 
 def _are_alike(passages: list[Passage], twins: dict[Passage, list[Passage]]) -> bool:
@@ -163,7 +168,8 @@ def _share(out: Emitter, runs: list[Run]) -> bool:
 
 def _parameters(out: Emitter, run: Run, captured: set[str], results: list[str]) -> dict[str, str] | None:
     """The type of each variable that the lambda cannot capture, or None if one of them has no type to write."""
-    ops = [each for op in _ops(run) for each in op.walk() if not out.plan.is_inlined(each)]
+    nested = (each for op in _ops(run) for each in op.walk())
+    ops = [op for op in nested if not out.plan.is_inlined(op) and not _is_in_helper(out, op)]
     read = {out.variables[value].name: value for op in ops for value in out.plan.reads(op)}
     written = {out.variables[value].name for op in ops for value in (*op.results, *(to for to, _ in op.merges()))}
     values = read | {out.variables[value].name: value for op in _ops(run) for value in op.results}
@@ -171,14 +177,17 @@ def _parameters(out: Emitter, run: Run, captured: set[str], results: list[str]) 
     inputs = [name for name in _names_in(_nodes(run)) - captured if scope.get(name, start) < start]
     types = {}
     for name in (*sorted(inputs, key=scope.__getitem__), *results):
-        if name not in values or not isinstance(values[name].type, TileType) or values[name] in out.unsigned_counters:
+        if name not in values or not _has_own_type(out, values[name]):
             return None
         types[name] = _parameter_type(out, values[name], name in written)
     return types
 
 
+def _has_own_type(out: Emitter, value: Value) -> bool:
+    """A formula would need an `auto` parameter, and NVRTC before 13.2 takes such a lambda for host code."""
+    return isinstance(value.type, TileType) and value not in out.plan.formulas and value not in out.unsigned_counters
+
+
 def _parameter_type(out: Emitter, value: Value, is_written: bool) -> str:
-    if value in out.plan.formulas:
-        return "const auto&"
     type = out.value_type(value)
     return f"{type}&" if is_written else f"const {type}&" if value.is_distributed else type

@@ -131,7 +131,8 @@ def _merged(stages: list[StagePlan], lifetimes: Lifetimes, shares_memory: bool) 
         ends = zip(earlier.first, earlier.last, later.first, later.last, strict=False)
         depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, ends)))
         between = range(positions[earlier.last[depth]], positions[later.first[depth]])
-        is_sequel = earlier.loop is not later.loop or any(positions[loop] in between for loop in loops)
+        is_after_loop = later.loop is None and any(positions[loop] in between for loop in loops)
+        is_sequel = earlier.loop is not later.loop or is_after_loop
         return bool(between) and (shares_memory or is_sequel)
 
     for stage in sorted(stages, key=lambda stage: positions[stage.loads[0].load.op]):
