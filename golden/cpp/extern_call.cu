@@ -36,8 +36,6 @@ KT_DEVICE float call_quick_exp2(float x) {
   return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(x)));
 }
 
-}  // namespace shade_detail
-
 extern "C" __global__ void __launch_bounds__(128)
 shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {
   const kt::Group<128> block;
@@ -52,3 +50,5 @@ shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::A
   }
   kt::store<Blocked512, /*Run=*/4>(block, out, {int(blockIdx.x)}, out_tile);
 }
+
+}  // namespace shade_detail

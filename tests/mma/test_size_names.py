@@ -82,3 +82,25 @@ def test_an_extent_does_not_keep_the_dtype_of_a_numpy_constant():
     out = poisoned((1,), "int32")
     measure[1](out)
     assert out[0] == 256
+
+
+def test_the_users_cpp_may_have_the_kernels_names(launch):
+    source = """
+        constexpr int kStages = 1, FACTOR = 1;
+        struct Shared {};
+        __device__ inline float mean(float x) { return x * kStages * FACTOR / K; }
+    """
+
+    @kt.extern(source=source, name="mean", defines={"K": 32})
+    def mean(x: kt.float32) -> kt.float32: ...
+
+    @kt.transpile
+    def means(a, b, c, K: Int, FACTOR: Int):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(a.shape[1] // 32):
+            acc = kt.mma(kt.load(a, (0, k), (64, K)), kt.load(b, (k, 0), (K, 64)), acc)
+        kt.store(c, (0, 0), mean(acc) * FACTOR)
+
+    a, b, c = small_integers((64, 64), "float16"), small_integers((64, 64), "float16"), poisoned((64, 64))
+    launch(means, 1, a, b, c, 32, 3)
+    assert_equal(c, a.astype(float) @ b / 32 * 3)

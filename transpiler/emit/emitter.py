@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from kt._core.abi import Foreign, Site
 from kt._core.dtypes import DType, StructDType
@@ -35,6 +36,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.views import positions, underlying
 
 
@@ -172,11 +174,16 @@ class Emitter:
             self.include("complex" if dtype.is_complex else dtype.name.partition("_")[0])
         return dtype.cpp
 
+    @cached_property
+    def calls_cpp(self) -> bool:
+        """Whether the kernel is compiled with the user's C++, which may well have the same names as their Python."""
+        ops = self.kernel.body.walk()
+        return any(isinstance(op, ForeignCall) or (isinstance(op, Elementwise) and op.function.is_extern) for op in ops)
+
     def _struct_type(self, dtype: StructDType) -> str:
         if dtype not in self._struct_names:
             types = [self.type(field.dtype) for field in dtype.fields]
-            # C++ that the kernel calls may well have a struct of the dataclass's name.
-            suffix = "Element" * any(isinstance(op, ForeignCall) for op in self.kernel.body.walk())
+            suffix = "Element" * self.calls_cpp
             name = self._struct_names[dtype] = self.names.global_(dtype.title + suffix, from_user=True)
             self.structs.append(element_struct(name, dtype, types))
         return self._struct_names[dtype]

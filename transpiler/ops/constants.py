@@ -170,7 +170,7 @@ def spell_number(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
 
 
 def spell_size(out: Emitter, size: int) -> str:
-    return spell_number(out, size, int32).text
+    return spell_number(out, plain(size) if out.calls_cpp else size, int32).text
 
 
 def _literal(out: Emitter, value: Number, dtype: DType) -> cpp.Expr:
