@@ -3,6 +3,7 @@
 cuTile runs in an environment of its own, where kt is not installed, so this module imports neither at the top.
 """
 
+import gc
 import importlib
 import io
 import os
@@ -94,6 +95,7 @@ def compile_times(cutile_python: str | None, rounds: int) -> dict[str, dict[str,
 
 def _print_seconds(side: str, name: str) -> None:
     compile_ = {"kt": _prepare_kt, "cutile": _prepare_cutile}[side](name)
+    gc.collect()  # the imports leave a full collection due, which would fall inside some compilations and not others
     start = time.perf_counter()
     cubin = compile_()
     seconds = time.perf_counter() - start
