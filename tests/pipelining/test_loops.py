@@ -5,7 +5,7 @@ import pytest
 
 import kt
 from bench import kernels
-from kt.transpiler.planner import grid
+from kt.transpiler.planner import persistence
 from mma.operands import operands, product, tile
 from support import assert_equal, poisoned
 
@@ -397,7 +397,7 @@ def test_a_return_that_every_block_takes(launch, arch, where):
 
 
 def test_a_jump_that_cpp_cannot_spell_is_never_written(monkeypatch):
-    monkeypatch.setattr(grid, "exits_of", lambda op: [])
+    monkeypatch.setattr(persistence, "exits_of", lambda op: [])
     with pytest.raises(kt.TileInternalError, match=r"no C\+\+ statement leaves"):
         leaving.emit(*long_operands(), poisoned((64, 64)), 1, "nested loops", arch="sm_90")
 
