@@ -36,15 +36,14 @@ def headers(source: str, *, host: bool = False) -> dict[str, str]:
     found: dict[str, str] = {}
     seen: set[str] = set()
 
-    def visit(text: str) -> None:
-        for name in _INCLUDE.findall(text):
+    def visit(names: list[str]) -> None:
+        for name in names:
             if name not in seen:
                 seen.add(name)
-                header = _header(name, host)
-                visit(header)
-                found[name] = header
+                visit(_included_by(name, host))
+                found[name] = _header(name, host)
 
-    visit(source)
+    visit(_INCLUDE.findall(source))
     return found
 
 
@@ -72,6 +71,11 @@ def guarded(name: str, text: str) -> str:
 
 def _without_includes(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", _INCLUDE.sub("", text)).strip("\n")
+
+
+@functools.cache
+def _included_by(name: str, host: bool) -> list[str]:
+    return _INCLUDE.findall(_header(name, host))
 
 
 @functools.cache

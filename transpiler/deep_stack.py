@@ -1,8 +1,9 @@
-"""Room for the transpiler's recursion, which follows the user's nesting and inlined calls."""
+"""Room for the transpiler: for its recursion, which follows the user's nesting and inlined calls, and its objects."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -16,8 +17,9 @@ T = TypeVar("T")
 
 _FRAMES = 60_000
 _STACK_BYTES = 255 << 20  # address space: only what is used takes memory. Windows allows just under 256 MiB.
-_lock = threading.Lock()  # both limits belong to the whole process
-_outer_frames: int | None = None  # the program's own limit, while it is raised
+_YOUNG_OBJECTS = 100_000  # between collections, which find little: syntax trees and IR live until the work is done
+_lock = threading.Lock()  # these limits belong to the whole process
+_outer: tuple[int, int] | None = None  # the program's own frames and young objects, while they are raised
 
 
 @forks.in_child
@@ -25,19 +27,21 @@ def _renew() -> None:
     global _lock
     _lock = threading.Lock()
     with contextlib.suppress(RecursionError):  # the user's code has forked from deep inside the transpiler
-        _restore_limit()
+        _restore_limits()
 
 
-def _restore_limit() -> None:
-    global _outer_frames
-    if _outer_frames is not None:
-        sys.setrecursionlimit(_outer_frames)
-    _outer_frames = None
+def _restore_limits() -> None:
+    global _outer
+    if _outer is not None:
+        frames, young_objects = _outer
+        gc.set_threshold(young_objects)
+        sys.setrecursionlimit(frames)
+    _outer = None
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
     """Return `work()`, computed on a thread whose stack is deep enough for anything that the front end accepts."""
-    global _outer_frames
+    global _outer
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -49,12 +53,13 @@ def on_deep_stack(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     with _lock:
-        _outer_frames = sys.getrecursionlimit()
+        frames, young_objects = _outer = sys.getrecursionlimit(), gc.get_threshold()[0]
         try:
-            sys.setrecursionlimit(max(_outer_frames, _FRAMES))
+            sys.setrecursionlimit(max(frames, _FRAMES))
+            gc.set_threshold(young_objects and max(young_objects, _YOUNG_OBJECTS))  # 0 means that it is off
             _started(run).join()
         finally:
-            _restore_limit()
+            _restore_limits()
     return outcome.result()
 
 

@@ -11,7 +11,7 @@ from support import needs_nvrtc
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 PRELUDE = """
-import os, signal, sys, threading, time, warnings
+import gc, os, signal, sys, threading, time, warnings
 import numpy as np
 import kt
 
@@ -20,6 +20,7 @@ signal.alarm(2 * PATIENCE)
 kt._core.forks._IMPORT_PATIENCE_SECONDS = float("inf")
 warnings.filterwarnings("ignore", ".*fork")
 PARENT, LIMITS = os.getpid(), (sys.getrecursionlimit(), threading.stack_size(), list(warnings.filters))
+THRESHOLDS = gc.get_threshold()
 SALT = int.from_bytes(os.urandom(3), "little")  # so that no cache has these kernels
 reached, resume, forking = threading.Event(), threading.Event(), threading.Event()
 os.register_at_fork(before=forking.set)
@@ -62,7 +63,7 @@ def hold_import(module, until):
 
 
 def both():
-    assert (sys.getrecursionlimit(), threading.stack_size()) == LIMITS[:2]
+    assert (sys.getrecursionlimit(), threading.stack_size()) == LIMITS[:2] and gc.get_threshold() == THRESHOLDS
     assert ("ignore", None, Warning, None, 0) not in warnings.filters
     assert (launch(first), launch(second)) == (1, 2)
 
