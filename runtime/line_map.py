@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from kt._core import source_lines
 from kt._core.abi import Origins, Program
 from kt._core.errors import CompileError, Location, TileCompilerExecutionError
-from kt.runtime.sources.files import cited
 
 
 def origin_of(origins: Origins, number: int) -> Location | None:
@@ -45,6 +44,8 @@ def citing(kernel: Location | None) -> Iterator[None]:
 
 def with_python_lines(program: Program, files: Mapping[str, str]) -> Program:
     """Return a program that profilers and debuggers attribute to Python. `files` has each base name's path."""
+    from kt.runtime.sources.files import cited  # which a warm start does not need
+
     lines, moved = [], False
     pairs = zip(program.source.split("\n"), program.origins, strict=True)
     for number, (line, origin) in enumerate(pairs, 1):
