@@ -1,5 +1,6 @@
 """Two whole Hopper kernels calibrate the CPU back end: it must pass them, and catch each fault planted in them."""
 
+import itertools
 import math
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from fragments import values
-from hand_written import Map, planted, run
+from hand_written import Map, kernel, planted, run
 
 from kt._core.errors import LaunchError
 
@@ -85,3 +86,18 @@ def test_faults_in_matmul(right, wrong, message):
 def test_faults_in_attention(right, wrong, message):
     with pytest.raises(LaunchError, match=message):
         check_attention(planted(ATTENTION, right, wrong), causal=False, on_cpu=True)
+
+
+def test_paired_blocks_compare_trip_counts_as_python_counts_them():
+    ends = [-1, 0, 1, 2, 5, 6, 7, 2**30, 2**31 - 2, 2**31 - 1]
+    cases = np.array(list(itertools.product(ends, ends, ends, ends, [1, 2, 3, 2**30, 2**31 - 1])), np.int32)
+    body = """const int n = blockIdx.x * 100 + threadIdx.x;
+    const int* c = cases + 5 * n;
+    same[n] = kt::same_trip_count<int>({c[0], c[1]}, {c[2], c[3]}, c[4]);"""
+    same = np.zeros(len(cases), np.int32)
+    source = kernel("ptx/thread peer", "const int* cases, int* same", body)
+    run(source, cases, same, grid=len(cases) // 100, threads=100, cooperative=False)
+    expected = [
+        min(a, c) >= 0 and len(range(a, b, step)) == len(range(c, d, step)) > 0 for a, b, c, d, step in cases.tolist()
+    ]
+    np.testing.assert_array_equal(same, expected)

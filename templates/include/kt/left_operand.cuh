@@ -20,19 +20,12 @@ struct LeftOperand {
 
 // The padding becomes zeros, so that it adds nothing to an MMA.
 template <class L, class Threads, class T, int N>
-KT_DEVICE LeftOperand<T, L> left_operand(Threads group, const Registers<T, N>& tile) {
-  constexpr int kPerWord = 4 / sizeof(T);
-  LeftOperand<T, L> operand;
-  #pragma unroll
-  for (int word = 0; word < operand.kWords; ++word) {
-    T values[kPerWord];
+KT_DEVICE LeftOperand<T, L> left_operand(Threads group, Registers<T, N> tile) {
+  if constexpr (L::kPadded) {
     #pragma unroll
-    for (int k = 0; k < kPerWord; ++k) {
-      values[k] = is_element<L>(group.thread, word * kPerWord + k) ? tile[word * kPerWord + k] : T{};
-    }
-    operand.words[word] = pack<kPerWord>(values).words[0];
+    for (int i = 0; i < N; ++i) tile[i] = is_element<L>(group.thread, i) ? tile[i] : T{};
   }
-  return operand;
+  return bit_cast<LeftOperand<T, L>>(pack<N>(tile.values));
 }
 
 template <class Operand> constexpr bool is_in_registers = false;

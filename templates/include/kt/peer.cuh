@@ -33,7 +33,8 @@ struct Span {
 template <class Int>
 KT_DEVICE bool same_trip_count(Span<Int> mine, Span<Int> theirs, Int step) {
   if (step <= 0 || mine.start < 0 || theirs.start < 0 || mine.start >= mine.stop || theirs.start >= theirs.stop) return false;
-  return (mine.stop - 1 - mine.start) / step == (theirs.stop - 1 - theirs.start) / step;
+  const Int my_last = (mine.stop - 1 - mine.start) / step * step, their_limit = theirs.stop - 1 - theirs.start;
+  return my_last <= their_limit && their_limit - my_last < step;
 }
 
 }  // namespace kt

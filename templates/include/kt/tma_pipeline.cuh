@@ -63,19 +63,27 @@ struct TmaPipeline {
   KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool multicast = false) {
     constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
     constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
+    constexpr int kBoxes = kDown * (kColumns / Shared::kBoxColumns);
     const int first_row = first_element<kRows>(index[Rank - 2]), first_col = first_element<kColumns>(index[Rank - 1]);
-    const bool shares = peer.is_paired && multicast;
-    #pragma unroll
-    for (int box = 0; box < kDown * (kColumns / Shared::kBoxColumns); ++box) {
+    const auto load_box = [&](unsigned box, bool for_both) KT_INLINED {
       const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
-      if (shares && box % 2 != cluster_rank()) continue;
-      const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], shares};
+      const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], for_both};
       with_corner(copy, index, first_col + col, first_row + row);
+    };
+    if (peer.is_paired && multicast) {
+      #pragma unroll
+      for (int even = 0; even < kBoxes; even += 2) {
+        if (even + 1 < kBoxes || cluster_rank() == 0) load_box(even + cluster_rank(), /*for_both=*/true);
+      }
+    } else {
+      #pragma unroll
+      for (int box = 0; box < kBoxes; ++box) load_box(box, /*for_both=*/false);
     }
   }
 
   // A block may not exit while its peer can still signal its barriers.
   KT_DEVICE void producer_tail() {
+    #pragma unroll 1
     for (int left = peer.exists ? Stages : 0; left > 0; --left) {
       advance();
       shared.empty[stage].wait(phase ^ 1);
