@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ROOT = Path(__file__).parent
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]+"(kt/[\w/]+\.\w+)".*\n?', re.MULTILINE)
-_PRAGMA_ONCE = re.compile(r"^#pragma once\n", re.MULTILINE)
+_PRAGMA_ONCE = "#pragma once\n"
 _LEADING_COMMENT = re.compile(r"(?:[ \t]*//.*\n)*")
 
 
@@ -52,7 +52,7 @@ def standalone(source: str, *, host: bool = False) -> str:
     comment = _LEADING_COMMENT.findall(source)[0]
     parts = [comment]
     for name, text in headers(source, host=host).items():
-        parts.append(f"// ---- {name}\n{_without_includes(_PRAGMA_ONCE.sub('', text))}")
+        parts.append(f"// ---- {name}\n{_without_includes(text.replace(_PRAGMA_ONCE, ''))}")
     rule = "// ---- End of kt's headers\n\n" if len(parts) > 1 else ""
     parts.append(rule + _without_includes(source[len(comment) :]))
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
@@ -65,12 +65,12 @@ def guard(name: str) -> str:
 
 def guarded(name: str, text: str) -> str:
     """Replace `#pragma once` by a guard, which also knows the copies of the header that lie beside exports."""
-    text, count = _PRAGMA_ONCE.subn(f"#ifndef {guard(name)}\n#define {guard(name)}\n", text)
-    return text + f"\n#endif  // {guard(name)}\n" * count
+    end = f"\n#endif  // {guard(name)}\n" * text.count(_PRAGMA_ONCE)
+    return text.replace(_PRAGMA_ONCE, f"#ifndef {guard(name)}\n#define {guard(name)}\n") + end
 
 
 def _without_includes(text: str) -> str:
-    return re.sub(r"\n{3,}", "\n\n", _INCLUDE.sub("", text)).strip("\n")
+    return re.sub(r"\n\n\n+", "\n\n", _INCLUDE.sub("", text)).strip("\n")
 
 
 @functools.cache

@@ -1,9 +1,8 @@
-"""Room for the transpiler: for its recursion, which follows the user's nesting and inlined calls, and its objects."""
+"""Room for the transpiler's recursion, which follows the user's nesting and inlined calls."""
 
 from __future__ import annotations
 
 import contextlib
-import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -17,9 +16,8 @@ T = TypeVar("T")
 
 _FRAMES = 60_000
 _STACK_BYTES = 255 << 20  # address space: only what is used takes memory. Windows allows just under 256 MiB.
-_YOUNG_OBJECTS = 100_000  # between collections, which find little: syntax trees and IR live until the work is done
-_lock = threading.Lock()  # these limits belong to the whole process
-_outer: tuple[int, int] | None = None  # the program's own frames and young objects, while they are raised
+_lock = threading.Lock()  # both limits belong to the whole process
+_outer_frames: int | None = None  # the program's own limit, while it is raised
 
 
 @forks.in_child
@@ -27,21 +25,19 @@ def _renew() -> None:
     global _lock
     _lock = threading.Lock()
     with contextlib.suppress(RecursionError):  # the user's code has forked from deep inside the transpiler
-        _restore_limits()
+        _restore_limit()
 
 
-def _restore_limits() -> None:
-    global _outer
-    if _outer is not None:
-        frames, young_objects = _outer
-        gc.set_threshold(young_objects)
-        sys.setrecursionlimit(frames)
-    _outer = None
+def _restore_limit() -> None:
+    global _outer_frames
+    if _outer_frames is not None:
+        sys.setrecursionlimit(_outer_frames)
+    _outer_frames = None
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
     """Return `work()`, computed on a thread whose stack is deep enough for anything that the front end accepts."""
-    global _outer
+    global _outer_frames
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -53,13 +49,12 @@ def on_deep_stack(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     with _lock:
-        frames, young_objects = _outer = sys.getrecursionlimit(), gc.get_threshold()[0]
+        _outer_frames = sys.getrecursionlimit()
         try:
-            sys.setrecursionlimit(max(frames, _FRAMES))
-            gc.set_threshold(young_objects and max(young_objects, _YOUNG_OBJECTS))  # 0 means that it is off
+            sys.setrecursionlimit(max(_outer_frames, _FRAMES))
             _started(run).join()
         finally:
-            _restore_limits()
+            _restore_limit()
     return outcome.result()
 
 

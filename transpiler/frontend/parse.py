@@ -68,6 +68,12 @@ def _joined(text: str) -> str:
     return re.sub(r"(?<=[(\[{])\n|\n(?=[)\]}])", "", text).replace("\n", " ")
 
 
+class _Wrapper(MetadataWrapper):
+    def visit_batched(self, *_: object, **__: object) -> cst.CSTNode:
+        """Positions need no batched visitor, but libcst would copy the whole tree for none."""
+        return self.module
+
+
 _parsed: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Parsed]] = weakref.WeakKeyDictionary()
 
 
@@ -131,7 +137,7 @@ def _parse(function: FunctionType) -> Parsed:
     node: cst.CSTNode = module
     while not isinstance(node, cst.FunctionDef | cst.Lambda):
         node = node.value if isinstance(node, cst.Expr) else _first_statement(node)
-    positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+    positions = _Wrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     return Parsed(node, filename, header + shown, positions, definition.lineno - 1 - len(header), Outline(positions))
 
 
@@ -148,14 +154,14 @@ def _first_statement(node: cst.CSTNode) -> cst.CSTNode:
 def _find(code: CodeType, snapshot: source.Snapshot) -> Definition | None:
     """Return the definition that `code` was compiled from, if the snapshot still holds it."""
     try:
-        definitions, codes = _index("".join(snapshot.lines))
+        tree, codes = _index("".join(snapshot.lines))
     except (SyntaxError, ValueError, RecursionError):
         return None
     key = (code.co_name, code.co_firstlineno)
     rewritten = any(name.startswith("@py") for name in code.co_names + code.co_varnames)  # by pytest, for `assert`
     if snapshot.is_file and not rewritten and _essence(code) not in map(_essence, codes.get(key, ())):
         return None
-    candidates = definitions.get(key, [])
+    candidates = _definitions(tree, key)
     if len(candidates) <= 1:
         return next(iter(candidates), None)
     if found := _lambda_by_position(code, candidates) or _lambda_by_code(code, "".join(snapshot.lines), candidates):
@@ -203,19 +209,25 @@ def _compiled(tree: ast.Module) -> CodeType:
 
 
 @functools.lru_cache(maxsize=16)
-def _index(text: str) -> tuple[dict[Key, list[Definition]], dict[Key, list[CodeType]]]:
-    """The functions of a file, outermost first."""
+def _index(text: str) -> tuple[ast.Module, dict[Key, list[CodeType]]]:
+    """A file's syntax tree, and the code of its functions."""
     tree = _syntax_tree(text)
-    definitions: defaultdict[Key, list[Definition]] = defaultdict(list)
     codes: defaultdict[Key, list[CodeType]] = defaultdict(list)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            definitions["<lambda>", node.lineno].append(node)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            definitions[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])].append(node)
     for code in _nested_codes(_compiled(tree)):
         codes[code.co_name, code.co_firstlineno].append(code)
-    return definitions, codes
+    return tree, codes
+
+
+def _definitions(tree: ast.Module, key: Key) -> list[Definition]:
+    """The functions that have this name and first line, outermost first."""
+    _, line = key
+    around = (each for each in tree.body if _first_line(each) <= line <= (each.end_lineno or line))
+    functions = (node for each in around for node in ast.walk(each) if isinstance(node, Definition))
+    return [node for node in functions if (getattr(node, "name", "<lambda>"), _first_line(node)) == key]
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
 
 
 def _nested_codes(code: CodeType) -> Iterator[CodeType]:
