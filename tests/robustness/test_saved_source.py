@@ -3,6 +3,8 @@
 import importlib.util
 import linecache
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -134,3 +136,21 @@ def test_strings_among_the_constants_are_inert(path):
     kernel = kernel_from(path, "kt.store(out, 0, len(TEXT))", "out, TEXT: kt.Constant")
     text = "\n".join(AWKWARD) + "\\"
     assert result_of(kernel, text) == len(text)
+
+
+LAMBDAS = """import numpy as np, kt
+others = [lambda x: x + 1]; double = lambda x: x * 2; triple = [[lambda x: x * 3]]
+
+@kt.transpile
+def kernel(out):
+    out[0] = 100 * double(5) + triple[0][0](5)
+
+kernel[1](out := np.zeros(1, np.int32))
+print(out[0])
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["-X", "no_debug_ranges"]], ids=["with columns", "without, as in Python 3.10"])
+def test_lambdas_on_one_line_are_told_apart(path, flags):
+    path.write_text(LAMBDAS)
+    assert subprocess.check_output([sys.executable, *flags, path], text=True) == "1015\n"

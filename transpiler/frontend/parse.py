@@ -187,8 +187,7 @@ def _lambda_by_position(code: CodeType, candidates: list[Definition]) -> Definit
 def _lambda_by_code(code: CodeType, text: str, candidates: list[Definition]) -> Definition | None:
     """Where instructions have no columns, as in Python 3.10, compile the file with each candidate on a line apart."""
     tree, past_the_end = _syntax_tree(text), text.count("\n") + 2
-    lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno]
-    for line, node in enumerate(lambdas, past_the_end):
+    for line, node in enumerate(_definitions(tree, (code.co_name, code.co_firstlineno)), past_the_end):
         node.lineno, node.end_lineno = line, line + 1
     moved = [each for each in _nested_codes(_compiled(tree)) if each.co_firstlineno >= past_the_end]
     same = [each for each in moved if (_essence(each), each.co_freevars) == (_essence(code), code.co_freevars)]
