@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from kt._core import forks
-from kt._core.errors import TileRecursionError
+from kt._core.errors import CompileError, TileRecursionError
 
 T = TypeVar("T")
 
@@ -18,6 +19,7 @@ _FRAMES = 60_000
 _STACK_BYTES = 255 << 20  # address space: only what is used takes memory. Windows allows just under 256 MiB.
 _lock = threading.Lock()  # both limits belong to the whole process
 _outer_frames: int | None = None  # the program's own limit, while it is raised
+_working = threading.local()  # `process` is set on the deep stack's thread
 
 
 @forks.in_child
@@ -35,12 +37,22 @@ def _restore_limit() -> None:
     _outer_frames = None
 
 
+def refuse_nesting() -> None:
+    """Raise an error in Python that the transpiler is running, which would wait for the transpiler for ever."""
+    if getattr(_working, "process", None) == os.getpid():
+        raise CompileError(
+            "a kernel cannot be compiled by Python that runs while another is being compiled",
+            help="launch it beforehand, and let this kernel read the result from a global",
+        )
+
+
 def on_deep_stack(work: Callable[[], T]) -> T:
     """Return `work()`, computed on a thread whose stack is deep enough for anything that the front end accepts."""
     global _outer_frames
     outcome: Future[T] = Future()
 
     def run() -> None:
+        _working.process = os.getpid()
         try:
             outcome.set_result(work())
         except RecursionError:

@@ -1,5 +1,6 @@
 """State that a compilation read, and that is then edited in place, gives the new result at the next launch."""
 
+import functools
 import importlib.util
 import sys
 import types
@@ -434,6 +435,17 @@ def test_a_lambda_inside_the_expression_is_for_python_alone(load):
     assert launched(load("K = 1", "kt.static_eval((lambda: K)())")) == 1
     with pytest.raises(kt.CompileError, match="can be called only by Python"):
         launched(load("K = 1", "kt.static_eval(lambda: K)()"))
+
+
+def test_python_that_compiles_another_kernel_is_refused_and_does_not_hang(load):
+    @kt.transpile
+    def inner(out):
+        out[0] = 1
+
+    module = load("", "kt.static_eval(len(source()))")
+    module.source = functools.partial(inner.emit, np.zeros(1))
+    with pytest.raises(kt.CompileError, match="while another is being compiled"):
+        launched(module)
 
 
 def test_constants_and_steady_libraries_add_no_test_to_a_launch(load):

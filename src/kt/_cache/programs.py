@@ -32,31 +32,40 @@ _MAX_READ_LISTS = 32
 _YOUNG_OBJECTS = 100_000  # between collections, which find little: modules, syntax trees and IR all live on
 
 # The transpiler is pure Python, so threads would gain nothing by running it together.
-_transpiler_lock = threading.RLock()
-_outer_young_objects: list[int] = []  # the program's own threshold comes first, while it is raised
+_transpiler_lock = threading.Lock()
+_outer_young_objects: int | None = None  # the program's own threshold, while it is raised
 
 
 @forks.in_child
 def _renew() -> None:
     global _transpiler_lock
-    _transpiler_lock = threading.RLock()
-    while _outer_young_objects:
-        gc.set_threshold(_outer_young_objects.pop())
+    _transpiler_lock = threading.Lock()
+    _restore_threshold()
+
+
+def _restore_threshold() -> None:
+    global _outer_young_objects
+    if _outer_young_objects is not None:
+        gc.set_threshold(_outer_young_objects)
+    _outer_young_objects = None
 
 
 @contextlib.contextmanager
 def _pipeline() -> Iterator[ModuleType]:
     """Import the transpiler, and with it the language and libcst, and give this thread a turn at it."""
+    global _outer_young_objects
+    from kt.transpiler import deep_stack
+
+    deep_stack.refuse_nesting()
     with _transpiler_lock:
-        _outer_young_objects.append(outer := gc.get_threshold()[0])
+        outer = _outer_young_objects = gc.get_threshold()[0]
         try:
             gc.set_threshold(outer and max(outer, _YOUNG_OBJECTS))  # 0 means that the collector is off
             from kt.transpiler import pipeline
 
             yield pipeline
         finally:
-            gc.set_threshold(outer)
-            del _outer_young_objects[-1:]
+            _restore_threshold()
 
 
 def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
