@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -22,6 +23,10 @@ def pytest_configure(config):
     if not os.environ.get("KT_CACHE_DIR"):  # parallel workers inherit the folder from the main process
         folder = os.environ["KT_CACHE_DIR"] = tempfile.mkdtemp(prefix="kt-test-cache-")
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each full collection would go through all of PyTorch and JAX
 
 
 @functools.cache
