@@ -18,11 +18,6 @@ KT_DEVICE float quick_exp2_ptx_10(float x0) {
 
 inline namespace shade_detail {
 
-// Which element of a tile of 512 a thread holds in its register i.
-struct Blocked512 : kt::Layout<kt::Shape<512>, /*Registers=*/4> {
-  static KT_DEVICE int col(int thread, int i) { return thread * 4 + i; }
-};
-
 struct SplitResults { int item0; float item1; };
 KT_DEVICE SplitResults call_split(float x) {
   int result{};
@@ -35,6 +30,11 @@ KT_DEVICE SplitResults call_split(float x) {
 KT_DEVICE float call_quick_exp2(float x) {
   return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(x)));
 }
+
+// Which element of a tile of 512 a thread holds in its register i.
+struct Blocked512 : kt::Layout<kt::Shape<512>, /*Registers=*/4> {
+  static KT_DEVICE int col(int thread, int i) { return thread * 4 + i; }
+};
 
 extern "C" __global__ void __launch_bounds__(128)
 shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::Aligned16<0>> out) {

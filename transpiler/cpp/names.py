@@ -8,6 +8,7 @@ import unicodedata
 from collections import ChainMap
 from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping
 from importlib import resources
+from typing import NamedTuple
 
 _SPELLINGS = str.maketrans({"ß": "ss", "æ": "ae", "ø": "o", "œ": "oe", "ł": "l", "đ": "d"})
 
@@ -48,11 +49,18 @@ def _spell(character: str) -> str:
     return f"u{ord(character):04x}"
 
 
+class ForeignNames(NamedTuple):
+    """The names that a call of the user's C++ brings with it."""
+
+    mentioned: frozenset[str]  # by the call itself
+    macros: frozenset[str]  # those that its declaration defines; a header's are not known
+
+
 class Names:
     """Hands out names so that none hides another. A user's name is never given to something else."""
 
-    def __init__(self, users_names: Iterable[str]) -> None:
-        self._users = set(users_names)
+    def __init__(self, users_names: Iterable[str], macros: Container[str] = ()) -> None:
+        self._users, self._macros = set(users_names), macros
         self._globals: set[str] = set()
         self._constants: set[str] = set()
         self._ever_local: set[str] = set()
@@ -96,7 +104,7 @@ class Names:
 
     def for_members(self) -> Names:
         """Names for the members of one struct. None hides a constant, since the members' types may mention it."""
-        names = Names(())
+        names = Names((), self._macros)
         names._globals, names._ever_local = self._constants, self._ever_local
         return names
 
@@ -109,7 +117,7 @@ class Names:
         is_global: bool,
     ) -> str:
         def is_taken(name: str) -> bool:
-            return name in locals_ or name in self._globals
+            return name in locals_ or name in self._globals or name in self._macros
 
         for name_hint in name_hints:
             name = identifier(name_hint, is_global=is_global)

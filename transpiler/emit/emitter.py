@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from kt._core.abi import Foreign, Site
 from kt._core.dtypes import DType, StructDType
@@ -25,7 +24,7 @@ from kt.transpiler.cpp.declarations import (
     slot_function,
     slot_name,
 )
-from kt.transpiler.cpp.names import Names
+from kt.transpiler.cpp.names import ForeignNames, Names
 from kt.transpiler.cpp.shared_memory import SharedMemory
 from kt.transpiler.emit.plan import Plan, Step
 from kt.transpiler.emit.variables import Variables
@@ -61,7 +60,11 @@ class Emitter:
         self.bounds = GuardedBounds(kernel.body) if kernel.options.block else Bounds(kernel.body)
         self.effects = EffectAnalysis(kernel)
         self.may_overflow = self.bounds.may_overflow
-        self.names = Names(value.name for value in kernel.body.defined() if value.name)
+        foreign = list(_foreign_names(kernel))
+        self.calls_cpp = bool(foreign)  # which may well have the same names as the user's Python
+        self.macros = {name for names in foreign for name in names.macros}
+        mentioned = [name for names in foreign for name in names.mentioned]
+        self.names = Names([*(value.name for value in kernel.body.defined() if value.name), *mentioned], self.macros)
         self.kernel_name = self.names.global_(kernel.name, from_user=True)
 
         self.includes = {"kt/ptx/thread.cuh"}
@@ -71,6 +74,7 @@ class Emitter:
         self.structs: list[Struct] = []
         self.aliases: dict[str, str] = {}  # type: name
         self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
+        self.wrappers: dict[str, tuple[str, list[cpp.Node]]] = {}  # the same, for those that call the user's C++
         self.shared = SharedMemory(self.names.local("shared", "smem"), self.names.for_members())
         roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
         self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
@@ -173,12 +177,6 @@ class Emitter:
         if dtype.cpp.startswith("kt::"):
             self.include("complex" if dtype.is_complex else dtype.name.partition("_")[0])
         return dtype.cpp
-
-    @cached_property
-    def calls_cpp(self) -> bool:
-        """Whether the kernel is compiled with the user's C++, which may well have the same names as their Python."""
-        ops = self.kernel.body.walk()
-        return any(isinstance(op, ForeignCall) or (isinstance(op, Elementwise) and op.function.is_extern) for op in ops)
 
     def _struct_type(self, dtype: StructDType) -> str:
         if dtype not in self._struct_names:
@@ -394,3 +392,11 @@ class Emitter:
                 yield
         finally:
             self.nodes, self.op, self._lambdas = outer
+
+
+def _foreign_names(kernel: KernelIR) -> Iterator[ForeignNames]:
+    for op in kernel.body.walk():
+        if isinstance(op, ForeignCall):
+            yield op.declaration.cpp_names
+        elif isinstance(op, Elementwise) and op.function.foreign_names:
+            yield op.function.foreign_names

@@ -100,9 +100,11 @@ def write_program(kernel: KernelIR) -> Program:
         functions.append([cpp.Compound(head, [*preamble, cpp.Line(), *nodes])])
         preamble = []
 
-    declarations: cpp.Listing = [(line, None) for text in _constants_and_types(out) for line in ("", *text.split("\n"))]
-    for nodes in functions:
-        declarations += [("", None), *cpp.listing(with_quotes(nodes))]
+    declarations: cpp.Listing = [
+        *_paragraphs(nodes for _, nodes in out.wrappers.values()),
+        *((line, None) for text in _constants_and_types(out) for line in ("", *text.split("\n"))),
+        *_paragraphs(functions),
+    ]
     body = cpp.listing(with_quotes([*preamble, cpp.Line(), *out.nodes], depth=1), depth=1) or [("", None)]
 
     target = f"{kernel.target}{'a' * kernel.has_async_mma}"
@@ -147,6 +149,10 @@ def write_program(kernel: KernelIR) -> Program:
     )
 
 
+def _paragraphs(functions: Iterable[list[cpp.Node]]) -> cpp.Listing:
+    return [line for nodes in functions for line in [("", None), *cpp.listing(with_quotes(nodes))]]
+
+
 def _text(lines: cpp.Listing) -> str:
     return "\n".join(text for text, _ in lines)
 
@@ -171,7 +177,7 @@ def _declared_names(out: Emitter) -> Iterator[str]:
     yield from out.own_constants
     yield from out.aliases.values()
     yield from (struct.name for struct in out.structs)
-    yield from (name for name, _ in out.functions.values())
+    yield from (name for name, _ in [*out.wrappers.values(), *out.functions.values()])
     if out.versioned_body:
         yield out.versioned_body[0]
 

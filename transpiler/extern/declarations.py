@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kt._core.abi import Foreign
 from kt._core.dtypes import DType
+from kt.transpiler.cpp.names import ForeignNames
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,13 @@ class Declaration:
     may_order_memory: bool = True  # it may wait for another kernel, or signal to one
 
     @property
+    def cpp_names(self) -> ForeignNames:
+        types = [*(type for _, type in self.parameters), *self.results]
+        spelled = " ".join([self.callee, *(struct.name for type in types for struct in structs_in(type))])
+        macros = re.findall(r"#\s*define\s+(\w+)", self.source.preamble)
+        return ForeignNames(frozenset(re.findall(r"\w+", spelled)), frozenset(macros))
+
+    @property
     def result_dtypes(self) -> list[DType]:
         return [dtype for result in self.results for _, dtype in leaves_of("", result)]
 
@@ -72,3 +81,11 @@ def leaves_of(name: str, type: ValueType) -> list[tuple[str, DType]]:
     if isinstance(type, Struct):
         return [(f"{name}.{path}", dtype) for path, dtype in type.leaves()]
     return [(name, type)]
+
+
+def structs_in(type: object) -> Iterator[Struct]:
+    type = type.struct if isinstance(type, Pointer) else type
+    if isinstance(type, Struct):
+        yield type
+        for _, inner in type.fields:
+            yield from structs_in(inner)

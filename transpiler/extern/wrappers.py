@@ -7,19 +7,21 @@ KT_DEVICE float call_perlin(float x, float y) {
 
 The first line proves that some overload needs no conversion, so C++ chooses such a one in the second. A type that C++
 has two names for, as `long` and `long long`, goes through `kt::exactly` there too.
+
+Wrappers stand above all else that kt declares for a kernel. So a name in the callee, in its template arguments or in a
+macro that it expands to means what it does in the user's C++, whatever the kernel's constants and helpers are called.
 """
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from kt._core.dtypes import DType
 from kt.transpiler import cpp
 from kt.transpiler.cpp.names import Names
-from kt.transpiler.extern.declarations import Declaration, Pointer, Struct, leaves_of
+from kt.transpiler.extern.declarations import Declaration, Pointer, Struct, leaves_of, structs_in
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -45,20 +47,18 @@ def member(place: int) -> str:
 def wrapper(out: Emitter, declaration: Declaration) -> str:
     """Return the name of a declaration's wrapper, defining it on first use."""
     key = repr(declaration)
-    if key not in out.functions:
+    if key not in out.wrappers:
         out.include("foreign")
         out.foreign.append(declaration.source)
-        # Never the callee's own name, which would make the wrapper one of its overloads.
-        name_hint = f"call_{declaration.name}"
-        name = out.names.global_(f"{name_hint}_cpp" if re.match(rf"::{name_hint}", declaration.callee) else name_hint)
-        out.functions[key] = name, _Writer(out, declaration).nodes(name)
-    return out.functions[key][0]
+        name = out.names.global_(f"call_{declaration.name}")
+        out.wrappers[key] = name, _Writer(out, declaration).nodes(name)
+    return out.wrappers[key][0]
 
 
 class _Writer:
     def __init__(self, out: Emitter, declaration: Declaration) -> None:
         self._out, self._declaration = out, declaration
-        self._names = Names(())
+        self._names = Names(declaration.cpp_names.mentioned, out.macros)
         self._body: list[cpp.Node] = []
         self._parameters: list[str] = []
         location = declaration.source.location
@@ -67,7 +67,7 @@ class _Writer:
     def nodes(self, name: str) -> list[cpp.Node]:
         out, declaration = self._out, self._declaration
         types = [*(type for _, type in declaration.parameters), *declaration.results]
-        for struct in dict.fromkeys(each for type in types for each in _structs_in(type)):
+        for struct in dict.fromkeys(each for type in types for each in structs_in(type)):
             self._assert_layout(struct)
         passed = list(self._arguments())
         scalars = self._call(passed)
@@ -114,8 +114,8 @@ class _Writer:
                 yield _argument(name, type)
             elif isinstance(type, Pointer):
                 const = "const " * (not type.is_written)
-                name = self._parameter(f"{const}{self._out.type(type.dtype)}*", name_hint)
-                name = f"reinterpret_cast<{const}{type.struct.name}*>({name})" if type.struct else name
+                name = self._parameter(f"{const}{'void' if type.struct else self._out.type(type.dtype)}*", name_hint)
+                name = f"static_cast<{const}{type.struct.name}*>({name})" if type.struct else name
                 yield _argument(name, type.struct or type.dtype)
             else:
                 yield _argument(self._parameter(self._out.type(type), name_hint), type)
@@ -149,11 +149,3 @@ class _Writer:
         else:
             return [call]
         return [path for name, type in results.items() for path, _ in leaves_of(name, type)]
-
-
-def _structs_in(type: object) -> Iterator[Struct]:
-    type = type.struct if isinstance(type, Pointer) else type
-    if isinstance(type, Struct):
-        yield type
-        for _, inner in type.fields:
-            yield from _structs_in(inner)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kt._core.dtypes import DType, Kind
 from kt.transpiler import cpp
+from kt.transpiler.cpp.names import ForeignNames
 from kt.transpiler.ir.core import Convert, Expression, Link, Value
 from kt.transpiler.ir.effects import MAY_TRAP, Effects
 from kt.transpiler.ir.facts import Interval, Strides
@@ -32,7 +33,12 @@ class Function:
     is_costly: bool = False  # its code is long, unless it is on integers and the last input is a constant
     fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
     converts: bool = False  # it gives its input's value under another dtype
-    is_extern: bool = False  # the user's C++, which may fault or never end on operands that the program keeps from it
+    foreign_names: ForeignNames | None = None
+
+    @property
+    def is_extern(self) -> bool:
+        """Whether it is the user's C++, which may fault or never end on operands that the program keeps from it."""
+        return self.foreign_names is not None
 
     def __str__(self) -> str:
         return self.name
