@@ -417,3 +417,22 @@ def test_a_pointer_to_structs():
     spans = np.ones(2, [("low", "f4"), ("high", "f4")])
     widen_all[1](spans)
     assert spans.tolist() == [(1, 2), (1, 2)]
+
+
+def test_checked_mode_takes_shared_memory_as_written_only_if_cpp_could_write_it(monkeypatch):
+    monkeypatch.setenv("KT_CHECK", "1")
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+
+    @kt.extern(source="__device__ inline void copy(const float* from, float* to, int i) { to[i] = i; }")
+    def copy(source: kt.In[kt.float32], to: kt.Array[kt.float32], i: kt.int32) -> None: ...
+
+    @kt.transpile(block=7)
+    def kernel(out, READS_SOURCE: kt.Constant[bool]):
+        i, source, to = simt.index(), simt.shared(7, kt.float32), simt.shared(7, kt.float32)
+        copy(source, to, i)
+        out[i] = source[i] if READS_SOURCE else to[i]
+
+    kernel[1](out := np.zeros(7, np.float32), False)
+    assert_equal(out, np.arange(7, dtype=np.float32))
+    with pytest.raises(kt.Error, match="nothing has written"):
+        kernel[1](out, True)

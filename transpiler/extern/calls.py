@@ -52,6 +52,11 @@ class ForeignCall(ThreadOp):
     def emit(self, out: Emitter) -> None:
         out.cooperate()
         passed = [_passed(out, value) for value in self.inputs]
+        for value, pointer, is_written in zip(self.inputs, passed, self.written, strict=True):
+            buffer = buffer_type(value)
+            if out.kernel.options.checked and is_written and buffer and buffer.space is Space.SHARED:
+                out.include("ptx/site")
+                out.statement(f"kt::assume_written({pointer}, {buffer.size_bytes})")
         call = cpp.call(wrapper(out, self.declaration), *passed)
         if not self.results:
             out.statement(call)

@@ -143,6 +143,14 @@ void watch(Use use, const Block* block, const void* pointer, unsigned bytes, Eve
   cell.written |= access.bytes;
 }
 
+void assume_written(const void* shared, unsigned bytes) {
+  for (const char *next = static_cast<const char*>(shared), *end = next + bytes; next < end;) {
+    const unsigned left = end - next, room = 16 - reinterpret_cast<size_t>(next) % 16, count = left < room ? left : room;
+    cell_of(self->block, next).written |= bytes_in_cell(next, count);
+    next += count;
+  }
+}
+
 void check_read(const Block& block, const void* pointer, unsigned bytes) {
   Access access = access_by_self(Use::read, pointer, bytes, 0, Scope::device);
   access.background = true;

@@ -31,6 +31,7 @@ int cluster_rank();
 int cluster_size();
 void sync_cluster();
 void at_site(int site);
+void assume_written(const void* shared, unsigned bytes);
 
 // Among the lanes of `mask` that have not exited.
 void sync_lanes(unsigned mask);

@@ -4,6 +4,7 @@
 
 namespace kt {
 
+using host::assume_written;
 using host::at_site;
 
 }  // namespace kt
