@@ -19,7 +19,7 @@ _FRAMES = 60_000
 _STACK_BYTES = 255 << 20  # address space: only what is used takes memory. Windows allows just under 256 MiB.
 _lock = threading.Lock()  # both limits belong to the whole process
 _outer_frames: int | None = None  # the program's own limit, while it is raised
-_working = threading.local()  # `process` is set on the deep stack's thread
+_working = threading.local()  # `process` is set on the deep stack's thread, and on the one that waits for it
 
 
 @forks.in_child
@@ -64,8 +64,10 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         _outer_frames = sys.getrecursionlimit()
         try:
             sys.setrecursionlimit(max(_outer_frames, _FRAMES))
+            _working.process = os.getpid()  # for its handlers of signals
             _started(run).join()
         finally:
+            _working.process = None
             _restore_limit()
     return outcome.result()
 
