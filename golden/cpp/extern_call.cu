@@ -16,19 +16,19 @@ KT_DEVICE float quick_exp2_ptx_10(float x0) {
   return y0;
 }
 
-inline namespace shade_detail {
+namespace shade_detail {
 
 struct SplitResults { int item0; float item1; };
-KT_DEVICE SplitResults call_split(float x) {
-  int result{};
-  float result_2{};
-  static_assert(kt::kCompiles<decltype(::split(kt::exactly(x), kt::into(result), kt::into(result_2)))>);
-  ::split(x, kt::into(result), kt::into(result_2));
-  return {kt::as_declared<int>(result), kt::as_declared<float>(result_2)};
+KT_DEVICE SplitResults call_split(float kt_x) {
+  int kt_result{};
+  float kt_result_2{};
+  static_assert(kt::kCompiles<decltype(::split(kt::exactly(kt_x), kt::into(kt_result), kt::into(kt_result_2)))>);
+  ::split(kt_x, kt::into(kt_result), kt::into(kt_result_2));
+  return {kt::as_declared<int>(kt_result), kt::as_declared<float>(kt_result_2)};
 }
 
-KT_DEVICE float call_quick_exp2(float x) {
-  return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(x)));
+KT_DEVICE float call_quick_exp2(float kt_x) {
+  return kt::as_declared<float>(quick_exp2_ptx_10(kt::exactly(kt_x)));
 }
 
 // Which element of a tile of 512 a thread holds in its register i.
@@ -52,3 +52,4 @@ shade(kt::Global<const float, 1, kt::Aligned16<0>> x, kt::Global<float, 1, kt::A
 }
 
 }  // namespace shade_detail
+using namespace shade_detail;

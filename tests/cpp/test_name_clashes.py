@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kt
+from cpp.tools import STRICT, export, needs_nvcc, run
 from kt import simt
 from support import assert_equal, needs_nvrtc
 
@@ -31,6 +32,7 @@ def result(kernel, *constants):
         ("scale::f", "namespace scale { __device__ inline float f(float x) { return x * 10; } }", {}),
         ("times<scale>", TIMES, {"scale": 10}),
         ("times<scale>", TIMES + "#define scale 10", {}),
+        ("TIMES", TIMES + "constexpr int x = 10;\n#define TIMES(v) times<x>(v)", {}),
         ("times<scale + x - 1>", TIMES + "constexpr int scale = 10, x = 1;", {}),
     ],
 )
@@ -45,9 +47,23 @@ def test_a_constant(name, source, defines):
     assert_equal(result(k, 3), X * 10 + 3)
 
 
-@pytest.mark.parametrize("head", ["template <class T> __device__ T act(T x)", "__device__ inline float act(float x)"])
-def test_a_helper(head):
-    @kt.extern(source=head + " { return x * 10; }", name="act")
+BY_ARGUMENT = """
+    struct Number { float x; __device__ operator float() const { return x; } };
+    __device__ inline float act(double x) { return x * 10; }
+    template <class T> __device__ float layer(float x) { return act(T{x}); }
+"""
+
+
+@pytest.mark.parametrize(
+    "name, source",
+    [
+        ("act", "template <class T> __device__ T act(T x) { return x * 10; }"),
+        ("act", "__device__ inline float act(float x) { return x * 10; }"),
+        ("layer<Number>", BY_ARGUMENT),
+    ],
+)
+def test_a_helper(name, source):
+    @kt.extern(source=source, name=name)
     def tenfold(x: kt.float32) -> kt.float32: ...
 
     def act(x):
@@ -100,3 +116,34 @@ def test_the_kernel_and_its_shared_memory():
         kt.store(out, (0,), multiply(Shared(kt.load(x, (0,), (4,)), total)))
 
     assert_equal(result(product), X * X.sum())
+
+
+EXPORTED = """
+import kt
+
+SOURCE = "constexpr int scale = 10; template <int N> __device__ float times(float x) { return x * N; }"
+
+@kt.extern(source=SOURCE, name="times<scale>")
+def tenfold(x: kt.float32) -> kt.float32: ...
+
+def helper(x: kt.float32) -> kt.float32:
+    return tenfold(x)
+
+@kt.transpile
+def kernel(x):
+    kt.store(x, (0,), tenfold(kt.load(x, (0,), (4,))))
+"""
+
+
+@needs_nvcc
+@pytest.mark.parametrize("name, option", [("helper", "--device-function"), ("kernel", "--arg=x=float32[4]")])
+def test_a_name_in_the_namespace_of_an_export(tmp_path, name, option):
+    (tmp_path / "clash.py").write_text(EXPORTED)
+    assert export(f"{tmp_path}/clash.py:{name}", tmp_path, "--namespace=acme", option) == 0
+    use = {
+        "helper": '#include "helper.cuh"\n__global__ void k(float* x) { *x = acme::helper(*x); }',
+        "kernel": '#include "kernel.cu"',
+    }
+    (tmp_path / "main.cu").write_text(f"namespace acme {{ struct scale; }}\n{use[name]}\n")
+    run("nvcc", *STRICT, "-arch=compute_80", "-ptx", tmp_path / "main.cu", "-o", tmp_path / "main.ptx")
+    assert "0f41200000" in (tmp_path / "main.ptx").read_text()  # 10.0

@@ -62,9 +62,9 @@ class Emitter:
         self.may_overflow = self.bounds.may_overflow
         foreign = list(_foreign_names(kernel))
         self.calls_cpp = bool(foreign)  # which may well have the same names as the user's Python
-        self.macros = {name for names in foreign for name in names.macros}
+        macros = {name for names in foreign for name in names.macros}
         mentioned = [name for names in foreign for name in names.mentioned]
-        self.names = Names([*(value.name for value in kernel.body.defined() if value.name), *mentioned], self.macros)
+        self.names = Names([*(value.name for value in kernel.body.defined() if value.name), *mentioned], macros)
         self.kernel_name = self.names.global_(kernel.name, from_user=True)
 
         self.includes = {"kt/ptx/thread.cuh"}

@@ -59,7 +59,8 @@ def translation_unit(kernels: Mapping[str, SourceParts], foreign: Iterable[Forei
     for head, parts in reversed(unit.kernels):  # from the end, since the user's own C++ above them may hold anything
         inside: list[Origin | None] = list(filter(None, parts.body_origins)) or [None]
         function = (*inside[:1] * (head.count("\n") + 1), *parts.body_origins, inside[-1])
-        for text, table in (f"{head} {{\n{parts.body}\n}}", function), (parts.declarations, parts.declaration_origins):
+        above = (parts.declarations, parts.declaration_origins), (parts.wrappers, parts.wrapper_origins)
+        for text, table in (f"{head} {{\n{parts.body}\n}}", function), *above:
             place = source.rindex(text, 0, place)
             first = source.count("\n", 0, place)
             origins[first : first + len(table)] = table
@@ -100,11 +101,9 @@ def write_program(kernel: KernelIR) -> Program:
         functions.append([cpp.Compound(head, [*preamble, cpp.Line(), *nodes])])
         preamble = []
 
-    declarations: cpp.Listing = [
-        *_paragraphs(nodes for _, nodes in out.wrappers.values()),
-        *((line, None) for text in _constants_and_types(out) for line in ("", *text.split("\n"))),
-        *_paragraphs(functions),
-    ]
+    wrappers = _paragraphs(nodes for _, nodes in out.wrappers.values())
+    declarations: cpp.Listing = [(line, None) for text in _constants_and_types(out) for line in ("", *text.split("\n"))]
+    declarations += _paragraphs(functions)
     body = cpp.listing(with_quotes([*preamble, cpp.Line(), *out.nodes], depth=1), depth=1) or [("", None)]
 
     target = f"{kernel.target}{'a' * kernel.has_async_mma}"
@@ -114,6 +113,9 @@ def write_program(kernel: KernelIR) -> Program:
         contract=tuple(launch_contract(kernel, names, _declared_axes(block), shared_bytes)),
         includes=tuple(_direct_includes(out.includes)),
         namespace=out.names.global_(f"{out.kernel_name}_detail"),
+        wrappers=_text(wrappers[1:]),
+        wrapper_names=tuple(name for name, _ in out.wrappers.values()),
+        wrapper_origins=_origins(wrappers[1:]),
         declarations=_text(declarations[1:]),
         declaration_origins=_origins(declarations[1:]),
         declared_names=tuple(_declared_names(out)),
@@ -177,7 +179,7 @@ def _declared_names(out: Emitter) -> Iterator[str]:
     yield from out.own_constants
     yield from out.aliases.values()
     yield from (struct.name for struct in out.structs)
-    yield from (name for name, _ in [*out.wrappers.values(), *out.functions.values()])
+    yield from (name for name, _ in out.functions.values())
     if out.versioned_body:
         yield out.versioned_body[0]
 

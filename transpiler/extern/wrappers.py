@@ -1,15 +1,15 @@
 """The function through which a kernel calls C++: it takes scalars, builds structs, and lets nothing be converted.
 
-KT_DEVICE float call_perlin(float x, float y) {
-  static_assert(kt::kCompiles<decltype(::noise::perlin(kt::exactly(x), kt::exactly(y)))>);
-  return kt::as_declared<float>(::noise::perlin(x, y));
+KT_DEVICE float call_perlin(float kt_x, float kt_y) {
+  static_assert(kt::kCompiles<decltype(::noise::perlin(kt::exactly(kt_x), kt::exactly(kt_y)))>);
+  return kt::as_declared<float>(::noise::perlin(kt_x, kt_y));
 }
 
 The first line proves that some overload needs no conversion, so C++ chooses such a one in the second. A type that C++
 has two names for, as `long` and `long long`, goes through `kt::exactly` there too.
 
-Wrappers stand above all else that kt declares for a kernel. So a name in the callee, in its template arguments or in a
-macro that it expands to means what it does in the user's C++, whatever the kernel's constants and helpers are called.
+Wrappers stand above all else that kt declares for a kernel, and their variables have a prefix. So a name in the callee,
+in its template arguments or in a macro that it expands to means what it does in the user's C++.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def wrapper(out: Emitter, declaration: Declaration) -> str:
 class _Writer:
     def __init__(self, out: Emitter, declaration: Declaration) -> None:
         self._out, self._declaration = out, declaration
-        self._names = Names(declaration.cpp_names.mentioned, out.macros)
+        self._names = Names(["kt_any"])
         self._body: list[cpp.Node] = []
         self._parameters: list[str] = []
         location = declaration.source.location
@@ -99,18 +99,23 @@ class _Writer:
             tests.append(f"!kt::MoreFields<{struct.name}, {len(struct.fields)}>::kValue")
         self._add(f'static_assert({" && ".join(tests)}, "{struct.name} is not laid out as its dataclass is")')
 
+    def _variable(self, name_hint: str) -> str:
+        return self._names.local(f"kt_{name_hint}")
+
     def _parameter(self, type: str, name_hint: str) -> str:
-        name = self._names.local(name_hint)
+        name = self._variable(name_hint)
         self._parameters.append(f"{type} {name}")
         return name
 
     def _arguments(self) -> Iterator[_Argument]:
         for name_hint, type in self._declaration.parameters:
             if isinstance(type, Struct):
-                name = self._names.local(name_hint)
+                name = self._variable(name_hint)
                 self._add(f"{type.name} {name}")
                 for path, dtype in leaves_of(name, type):
-                    self._add(f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path)})")
+                    self._add(
+                        f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path.removeprefix('kt_'))})"
+                    )
                 yield _argument(name, type)
             elif isinstance(type, Pointer):
                 const = "const " * (not type.is_written)
@@ -137,7 +142,7 @@ class _Writer:
     def _call(self, passed: list[_Argument]) -> list[str]:
         """Write the call, and return an expression for each scalar of its results."""
         declaration = self._declaration
-        results = {self._names.local("result"): type for type in declaration.results}
+        results = {self._variable("result"): type for type in declaration.results}
         if declaration.returns_tuple:
             for name, type in results.items():
                 self._add(f"{type.name if isinstance(type, Struct) else self._out.type(type)} {name}{{}}")

@@ -302,7 +302,10 @@ class SourceParts:
     banner: tuple[str, ...]  # comment lines that say what it was made from
     contract: tuple[str, ...]  # comment lines that say what a launch must do
     includes: tuple[str, ...]  # kt's headers, such as "kt/tile.cuh"
-    namespace: str  # a name that is free to enclose `declarations`
+    namespace: str  # a name that is free to enclose `wrappers` and `declarations`
+    wrappers: str  # the functions that call the user's C++, which must see no name of the kernel's or of an export's
+    wrapper_names: tuple[str, ...]
+    wrapper_origins: Origins
     declarations: str  # the constants, types and functions that stand above the kernel
     declared_names: tuple[str, ...]  # of those
     declaration_origins: Origins

@@ -37,8 +37,9 @@ class Helper:
     kt_namespace: str
     kt_types: list[str]  # those in the signature
     foreign: list[str]
+    calls: text.Calls
     declarations: str
-    used_names: list[str]
+    used_names: list[str]  # qualified
     doc: list[str]
     head: str
     body: str
@@ -93,6 +94,10 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     scalars = [spec.dtype for spec in passed if isinstance(spec, ScalarSpec)]
     kt_types = [dtype for dtype in (*scalars, *dtypes) if dtype.cpp.startswith("kt::")]
     includes = sorted({*parts.includes, *map(_header_of, kt_types)})
+    calls = text.calls(request, {"": program})
+    wrappers = [f"::{calls.namespace}::{name}" for name in parts.wrapper_names]
+    declared = [*wrappers, *(f"{request.name}_detail::{name}" for name in parts.declared_names)]
+    above = ["".join(f"using {name};\n" for name in wrappers), parts.declarations] if parts.declarations else []
     helper = Helper(
         name=request.name,
         namespace=request.namespace,
@@ -101,8 +106,9 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
         kt_namespace=versioned.namespace(),
         kt_types=sorted({dtype.cpp for dtype in kt_types}),
         foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
-        declarations="\n\n".join(filter(None, [*text.ptx_functions([program]), parts.declarations])),
-        used_names=[name for name in parts.declared_names if name in parts.body],
+        calls=calls,
+        declarations="\n".join(filter(None, above)),
+        used_names=[name for name in declared if name.rpartition("::")[2] in parts.body],
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
         head=text.listed(_versioned(opening), [_versioned(each) for each in (*inputs, *outputs)], ")"),
         body=parts.body,

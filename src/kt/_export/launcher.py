@@ -57,7 +57,7 @@ class Launcher:
     includes: list[str]
     kt_namespace: str
     foreign: list[str]
-    ptx_functions: list[str]
+    calls: text.Calls
     constants: list[str]
     doc: list[str]
     declaration: str
@@ -120,7 +120,7 @@ class _Writer:
             includes=[versioned.path(name) for name in self.includes()],
             kt_namespace=versioned.namespace(),
             foreign=text.users_cpp(self._programs, _templates(request)),
-            ptx_functions=text.ptx_functions(self._programs),
+            calls=text.calls(request, {f"{self._name(each)}_variant": each.program for each in self._variants}),
             constants=constants_of(self._leaves, self._signature),
             doc=self._doc(),
             declaration=text.listed(opening, [*parameters, f"cudaStream_t {self._stream} = 0"], ")"),

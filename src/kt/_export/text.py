@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import FunctionType
 
 from kt._core.abi import Program
 from kt._core.errors import Error
+from kt._export.request import Request
 from kt.runtime.build.extern.conflicts import refuse_conflicts
 from kt.transpiler import cpp
 
@@ -48,6 +50,18 @@ def users_cpp(programs: Iterable[Program], own_files: Iterable[str]) -> list[str
     return preambles
 
 
-def ptx_functions(programs: Iterable[Program]) -> list[str]:
-    """Return the functions that hold the user's PTX. They may name kt's types, so they belong below the alias."""
-    return list(dict.fromkeys(each.preamble for program in programs for each in program.foreign if each.is_ptx))
+@dataclass(frozen=True)
+class Calls:
+    """The context of `export/calls.j2`."""
+
+    namespace: str
+    ptx_functions: list[str]  # they may name kt's types, so they belong below the alias
+    groups: dict[str, str]  # each program's wrappers, by the inner namespace that holds them, if any
+
+
+def calls(request: Request, programs: Mapping[str, Program]) -> Calls:
+    """Gather the wrappers of these programs, each given by its inner namespace."""
+    ptx = (each.preamble for program in programs.values() for each in program.foreign if each.is_ptx)
+    groups = {name: each.parts.wrappers for name, each in programs.items() if each.parts and each.parts.wrappers}
+    words = [*filter(None, request.namespace.split("::")), request.name, "calls"]
+    return Calls("_".join(words), list(dict.fromkeys(ptx)), groups)
