@@ -6,20 +6,17 @@ that earlier compilations made. Repeating one of those gives the key of the prog
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import gc
 import json
 import os
 import sys
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
 from kt._cache.dependencies import Manifest, Read
-from kt._core import abi, forks
+from kt._core import abi
 from kt._core.abi import Options, Program, Signature
 from kt._core.dtypes import BY_NAME
 from kt._core.errors import HintError, Location, TileInternalError
@@ -29,52 +26,23 @@ from kt.runtime.cache import store
 _ReadList = tuple[Read, ...] | None  # None stands for a compilation that its reads do not settle
 
 _MAX_READ_LISTS = 32
-_YOUNG_OBJECTS = 100_000  # between collections, which find little: modules, syntax trees and IR all live on
-
-# The transpiler is pure Python, so threads would gain nothing by running it together.
-_transpiler_lock = threading.Lock()
-_outer_young_objects: int | None = None  # the program's own threshold, while it is raised
 
 
-@forks.in_child
-def _renew() -> None:
-    global _transpiler_lock
-    _transpiler_lock = threading.Lock()
-    _restore_threshold()
-
-
-def _restore_threshold() -> None:
-    global _outer_young_objects
-    if _outer_young_objects is not None:
-        gc.set_threshold(_outer_young_objects)
-    _outer_young_objects = None
-
-
-@contextlib.contextmanager
-def _pipeline() -> Iterator[ModuleType]:
-    """Import the transpiler, and with it the language and libcst, and give this thread a turn at it."""
-    global _outer_young_objects
+def _pipeline() -> ModuleType:
+    """Import the transpiler, and with it the language and libcst."""
     from kt.transpiler import deep_stack
 
-    deep_stack.refuse_nesting()
-    with _transpiler_lock:
-        outer = _outer_young_objects = gc.get_threshold()[0]
-        try:
-            gc.set_threshold(outer and max(outer, _YOUNG_OBJECTS))  # 0 means that the collector is off
-            from kt.transpiler import pipeline
-
-            yield pipeline
-        finally:
-            _restore_threshold()
+    with deep_stack.raised_limits():
+        from kt.transpiler import pipeline
+    return pipeline
 
 
 def transpile(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
     """Run the transpiler."""
     if hand_written := getattr(function, "__kt_program__", None):  # from `kt.load_cuda`
         return hand_written(signature, options), Manifest(function, signature)
-    with _pipeline() as pipeline:
-        manifest = Manifest(function, signature)
-        program: Program = pipeline.transpile(function, signature, options, manifest)
+    manifest = Manifest(function, signature)
+    program: Program = _pipeline().transpile(function, signature, options, manifest)
     if options.block not in (None, program.block) or options.cluster not in (None, program.cluster):
         raise TileInternalError(
             f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
@@ -86,8 +54,7 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:
     if hasattr(function, "__kt_program__"):
         raise HintError(f"`{function.__name__}` is written in C++, so it has no IR", help="ask for the stage ptx")
-    with _pipeline() as pipeline:
-        return str(pipeline.dump_ir(function, signature, options, Manifest(function, signature)))
+    return str(_pipeline().dump_ir(function, signature, options, Manifest(function, signature)))
 
 
 def obtain(function: FunctionType, signature: Signature, options: Options) -> tuple[Program, Manifest]:
