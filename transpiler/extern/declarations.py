@@ -66,9 +66,14 @@ class Declaration:
     may_order_memory: bool = True  # it may wait for another kernel, or signal to one
 
     @property
-    def cpp_names(self) -> ForeignNames:
+    def structs(self) -> list[Struct]:
+        """All that it takes, points to or returns, and those inside them."""
         types = [*(type for _, type in self.parameters), *self.results]
-        spelled = " ".join([self.callee, *(struct.name for type in types for struct in structs_in(type))])
+        return list(dict.fromkeys(struct for type in types for struct in _structs_in(type)))
+
+    @property
+    def cpp_names(self) -> ForeignNames:
+        spelled = " ".join([self.callee, *(struct.name for struct in self.structs)])
         macros = re.findall(r"#\s*define\s+(\w+)", self.source.preamble)
         return ForeignNames(frozenset(re.findall(r"\w+", spelled)), frozenset(macros))
 
@@ -83,9 +88,9 @@ def leaves_of(name: str, type: ValueType) -> list[tuple[str, DType]]:
     return [(name, type)]
 
 
-def structs_in(type: object) -> Iterator[Struct]:
+def _structs_in(type: object) -> Iterator[Struct]:
     type = type.struct if isinstance(type, Pointer) else type
     if isinstance(type, Struct):
         yield type
         for _, inner in type.fields:
-            yield from structs_in(inner)
+            yield from _structs_in(inner)

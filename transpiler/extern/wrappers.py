@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from kt._core.dtypes import DType
 from kt.transpiler import cpp
 from kt.transpiler.cpp.names import Names
-from kt.transpiler.extern.declarations import Declaration, Pointer, Struct, leaves_of, structs_in
+from kt.transpiler.extern.declarations import Declaration, Pointer, Struct, leaves_of
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -66,8 +66,7 @@ class _Writer:
 
     def nodes(self, name: str) -> list[cpp.Node]:
         out, declaration = self._out, self._declaration
-        types = [*(type for _, type in declaration.parameters), *declaration.results]
-        for struct in dict.fromkeys(each for type in types for each in structs_in(type)):
+        for struct in declaration.structs:
             self._assert_layout(struct)
         passed = list(self._arguments())
         scalars = self._call(passed)
@@ -112,10 +111,9 @@ class _Writer:
             if isinstance(type, Struct):
                 name = self._variable(name_hint)
                 self._add(f"{type.name} {name}")
-                for path, dtype in leaves_of(name, type):
-                    self._add(
-                        f"kt::set_field({path}, {self._parameter(self._out.type(dtype), path.removeprefix('kt_'))})"
-                    )
+                for path, dtype in type.leaves():
+                    scalar = self._parameter(self._out.type(dtype), f"{name_hint}.{path}")
+                    self._add(f"kt::set_field({name}.{path}, {scalar})")
                 yield _argument(name, type)
             elif isinstance(type, Pointer):
                 const = "const " * (not type.is_written)

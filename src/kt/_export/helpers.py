@@ -38,8 +38,9 @@ class Helper:
     kt_types: list[str]  # those in the signature
     foreign: list[str]
     calls: text.Calls
+    wrapper_names: tuple[str, ...]
     declarations: str
-    used_names: list[str]  # qualified
+    used_names: list[str]
     doc: list[str]
     head: str
     body: str
@@ -94,10 +95,6 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
     scalars = [spec.dtype for spec in passed if isinstance(spec, ScalarSpec)]
     kt_types = [dtype for dtype in (*scalars, *dtypes) if dtype.cpp.startswith("kt::")]
     includes = sorted({*parts.includes, *map(_header_of, kt_types)})
-    calls = text.calls(request, {"": program})
-    wrappers = [f"::{calls.namespace}::{name}" for name in parts.wrapper_names]
-    declared = [*wrappers, *(f"{request.name}_detail::{name}" for name in parts.declared_names)]
-    above = ["".join(f"using {name};\n" for name in wrappers), parts.declarations] if parts.declarations else []
     helper = Helper(
         name=request.name,
         namespace=request.namespace,
@@ -106,9 +103,10 @@ def export_helper(function: FunctionType, given: Mapping[str, Any], request: Req
         kt_namespace=versioned.namespace(),
         kt_types=sorted({dtype.cpp for dtype in kt_types}),
         foreign=[_once(each) for each in text.users_cpp([program], [f"{request.name}.cuh"])],
-        calls=calls,
-        declarations="\n".join(filter(None, above)),
-        used_names=[name for name in declared if name.rpartition("::")[2] in parts.body],
+        calls=text.calls(request, {"": program}),
+        wrapper_names=parts.wrapper_names,
+        declarations=parts.declarations,
+        used_names=[name for name in (*parts.wrapper_names, *parts.declared_names) if name in parts.body],
         doc=text.comment(inspect.getdoc(function) or "") if function.__doc__ else [],
         head=text.listed(_versioned(opening), [_versioned(each) for each in (*inputs, *outputs)], ")"),
         body=parts.body,
