@@ -25,9 +25,10 @@ def suits_tensor_cores(kernel: KernelIR, op: Mma, depth: int) -> bool:
     return any(atom.uses_tensor_cores and not obstacle(kernel, op, atom, m, n, depth) for atom in ATOMS)
 
 
-def needs_promotion(op: Mma) -> bool:
+def needs_promotion(kernel: KernelIR, op: Mma, atom: Atom) -> bool:
     """Ada and Hopper sum 8-bit floats with fewer bits than float32, so long sums stay outside their tensor cores."""
-    return op.a.dtype in FLOAT8 and not op.fast_acc and not is_zero(op.acc)
+    truncates = op.a.dtype in FLOAT8 and kernel.target.arch in atom.truncates_float8_on
+    return truncates and not op.fast_acc and not is_zero(op.acc)
 
 
 def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> str:
@@ -55,7 +56,7 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
     warps = kernel.group.count // WARP if options.block else options.num_worker_warps
     if atom.threads > WARP and warps not in (None, 8) and (warps != 4 or n > widest):
         return f"{atom} needs 8 warps{' or 4' * (n <= widest)} for this tile, and the kernel asks for {warps}"
-    promotes = needs_promotion(op) and kernel.target.arch in atom.truncates_float8_on
+    promotes = needs_promotion(kernel, op, atom)
     if atom.is_async and promotes and 2 * m * n > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
         return f"without use_fast_acc, {atom} needs a second accumulator for 8-bit floats, and this tile has no room"
     return ""

@@ -66,7 +66,7 @@ def _choose_atom(kernel: KernelIR, op: Mma) -> MmaPlan:
     if not atom.uses_tensor_cores:
         return MmaPlan(atom)
     widens = op.a.dtype in FLOAT8 and not kernel.target.has_float8_mma
-    promotes = needs_promotion(op) and kernel.target.arch in atom.truncates_float8_on
+    promotes = needs_promotion(kernel, op, atom)
     return MmaPlan(atom, swapped, float16 if widens else None, promotes)
 
 
