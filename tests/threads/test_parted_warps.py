@@ -265,7 +265,6 @@ def test_lanes_in_step_meet_at_any_calls(seed, tmp_path):
     assert_equal(out, parted.in_lockstep(source), source)
 
 
-@pytest.mark.parametrize("nvrtc_is_strict", [False], ids=["one build"])  # which can take 15 seconds
 @pytest.mark.parametrize("seed", PROGRAMS)
 def test_lanes_out_of_step_meet_those_on_the_same_path(seed, tmp_path, card_arch, monkeypatch):
     source = parted.OutOfStep(seed).program()
