@@ -13,7 +13,7 @@ from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
-from kt.transpiler.hw.tma import StoreBuffer
+from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.layout.registers import Layout

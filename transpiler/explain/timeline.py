@@ -16,7 +16,7 @@ from kt._core.errors import Location
 from kt.transpiler.explain.choices import tiles_of
 from kt.transpiler.hw.mma import MmaInstruction, SchedulingFence, Wgmma, WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, Copy, Pipeline
-from kt.transpiler.hw.tma import TmaStore
+from kt.transpiler.hw.tma_store import TmaStore
 from kt.transpiler.ir.control import Jump, Loop
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR

@@ -1,4 +1,4 @@
-"""Copies by the tensor memory accelerator, and the tensor maps that describe their arrays."""
+"""Loads by the tensor memory accelerator, and the tensor maps that describe their arrays."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt._core.abi import TensorMapParameter
-from kt._core.target import WARP
 from kt.transpiler import cpp
 from kt.transpiler.hw.pipeline import Copy, PipelineOp
 from kt.transpiler.hw.smem import SharedType
@@ -19,16 +18,12 @@ from kt.transpiler.ir.effects import (
     Effect,
     Effects,
     Kind,
-    Queue,
     Resource,
-    acquires,
     reads,
     writes,
 )
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ir.smem import Request
-from kt.transpiler.ir.types import Shape, Type
-from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ir.types import Type
 from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
@@ -103,79 +98,6 @@ class InitPipelines(Op):
         template = [cpp.labelled("InCluster", True)] * self.in_cluster
         call = cpp.call("kt::init_pipelines", *map(out.scalar, self.maps), template=template)
         out.note(call, "the barriers are set up before anyone uses them")
-
-
-@dataclass(frozen=True)
-class StoreBuffer(Queue):
-    """The shared memory through which each warp stores its results, a box at a time."""
-
-    box: SharedType
-    boxes: int = 2
-
-    def request(self, kernel: KernelIR) -> Request:
-        return Request(self, kernel.group.count // WARP * self.boxes * self.box.size_bytes, self.box.alignment)
-
-    def __str__(self) -> str:
-        return f"{self.boxes} x {self.box}"
-
-
-@dataclass(eq=False)
-class TmaStore(Op):
-    """Start the store of an MMA's fragments."""
-
-    argument: int
-    map: Value
-    index: tuple[Value, ...]
-    tile: Value
-    layout: Layout  # of the tile as a matrix
-    buffer: StoreBuffer
-    shape: Shape  # of that matrix, with the user's names
-
-    def effects(self) -> Effects:
-        return writes(self.buffer, GUARDED), writes(self.argument, self.layout, Agent.ASYNC_PROXY)
-
-    def shared_memory(self, kernel: KernelIR) -> Request:
-        return self.buffer.request(kernel)
-
-    def name_for(self, operand: Value) -> str | None:
-        return f"{(self.map.name or '').removesuffix('_map')}_tile" if operand is self.tile else None
-
-    def emit(self, out: Emitter) -> None:
-        out.include("tma_store")
-        counts = cpp.labelled("Warps", out.threads.count // WARP), cpp.labelled("Boxes", self.buffer.boxes)
-        type = f"kt::StoreBuffer<{self.buffer.box.to_cpp(out)}, {', '.join(map(str, counts))}>"
-        index = cpp.call("kt::tile_at", *map(out.scalar, self.index))
-        inputs = (
-            out.registers(self.map),
-            index,
-            out.registers(self.tile),
-            out.shared_member(self, "store_buffer", type),
-        )
-        template = [out.layout(self.layout), *(spell_size(out, extent) for extent in self.shape)]
-        out.statement(cpp.call("kt::tma_store_tile", out.group, *inputs, template=template))
-
-
-TMA_STORES = Queue()
-
-
-@dataclass(eq=False)
-class TmaStoreWait(Op):
-    """Wait until the stores so far have read their shared memory, or further, until they have written their arrays."""
-
-    until_written: bool = False
-
-    def effects(self) -> Effects:
-        return [acquires(TMA_STORES)]
-
-    def emit(self, out: Emitter) -> None:
-        out.include("tma_store")
-        if self.until_written:
-            out.note(
-                cpp.call("kt::tma_store_wait_all", template=[cpp.labelled("Written", True)]),
-                "the release covers the stores too",
-            )
-        else:
-            out.note(cpp.call("kt::tma_store_wait_all"), "shared memory must outlive the stores that read it")
 
 
 @dataclass(eq=False)

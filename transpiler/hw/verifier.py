@@ -35,7 +35,7 @@ from kt.transpiler.hw.pipeline import (
     pipelines_of,
 )
 from kt.transpiler.hw.smem import PackedType, StoreToSmem
-from kt.transpiler.hw.tma import TmaStore, TmaStoreWait
+from kt.transpiler.hw.tma_store import TmaStore, TmaStoreWait
 from kt.transpiler.ir.control import For, Jump, Loop, Region, To, WarpSpecialize, escapes
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR

@@ -9,7 +9,8 @@ return                        tma_store_wait; return
 from __future__ import annotations
 
 from kt.transpiler.analysis.effects import EffectAnalysis, may_acquire, may_release
-from kt.transpiler.hw.tma import ProxyFence, TmaStore, TmaStoreWait
+from kt.transpiler.hw.tma import ProxyFence
+from kt.transpiler.hw.tma_store import TmaStore, TmaStoreWait
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR

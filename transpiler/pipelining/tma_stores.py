@@ -8,7 +8,8 @@ The warps then go on to their next tile while the copy engine writes this one.
 
 from __future__ import annotations
 
-from kt.transpiler.hw.tma import TmaStore, describe_array
+from kt.transpiler.hw.tma import describe_array
+from kt.transpiler.hw.tma_store import TmaStore
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.fragments import FRAGMENT_ROWS
 from kt.transpiler.passes.dead_code import remove_dead_code

@@ -7,7 +7,7 @@ import math
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
-from kt.transpiler.hw.tma import StoreBuffer
+from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.fragments import FRAGMENT_ROWS, accumulator_layout, warp_columns, warps_along
