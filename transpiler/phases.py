@@ -53,6 +53,8 @@ from kt.transpiler.pipelining.multistage import prefetch_copies
 from kt.transpiler.pipelining.order_tma_stores import order_tma_stores
 from kt.transpiler.pipelining.overlap_mma import overlap_mma
 from kt.transpiler.pipelining.persistent import make_persistent
+from kt.transpiler.pipelining.read_ahead import read_ahead
+from kt.transpiler.pipelining.reread_stages import reread_stages
 from kt.transpiler.pipelining.rotate import rotate_loops
 from kt.transpiler.pipelining.tma_stores import store_by_tma
 from kt.transpiler.pipelining.warp_specialize import warp_specialize
@@ -132,10 +134,11 @@ _CANONICALISE: list[Pass] = [
     pad_shallow_mmas,
 ]
 _SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, order_blocks]
-_LAYOUT: list[Pass] = [assign_layouts, split_reductions, keep_sums_partial]
+_LAYOUT: list[Pass] = [assign_layouts, reread_stages, split_reductions, keep_sums_partial]
 _PIPELINE: list[Pass] = [
     plan_stores,
     store_by_tma,
+    read_ahead,
     plan_overlap,
     rotate_loops,
     overlap_mma,

@@ -44,7 +44,7 @@ class AsyncLoad:
     """A load whose tile is a matrix with contiguous rows, and which a background copy can bring."""
 
     op: Load | Gather
-    axes: tuple[int, int]  # of the tile, along the rows and the columns
+    axes: tuple[int, ...]  # of the tile, along the rows and the columns; a vector has only the latter
     copy_kind: CopyKind
     loop: Op | None  # the innermost round it
     tile: Value  # what arrives: the load's result, or that as TMA rounds it
@@ -53,7 +53,11 @@ class AsyncLoad:
     @property
     def matrix(self) -> tuple[int, int]:
         shape = self.op.result.shape
-        return shape[self.axes[0]], shape[self.axes[1]]
+        return shape[self.axes[0]] if len(self.axes) > 1 else 1, shape[self.axes[-1]]
+
+    @property
+    def name(self) -> str:
+        return self.tile.name or f"{self.op.array.name or 'array'}_tile"
 
 
 @dataclass
@@ -69,6 +73,7 @@ class StagePlan:
     pipeline: Pipeline
     block: Block  # in which the consumers wait for it
     loads: list[PipelinedLoad]
+    side_loads: list[AsyncLoad] = field(default_factory=list)  # small tiles that come with those, in the last slots
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.cpp.declarations import Struct
+from kt.transpiler.hw.side_tile import SideType
 from kt.transpiler.hw.smem import SharedTileOp, SharedType, clear, round_up
 from kt.transpiler.ir.core import Anchor, Convert, Op, Value
 from kt.transpiler.ir.effects import BARRIER, GUARDED, Agent, Effect, Effects, Kind, Queue, acquires, releases, writes
@@ -42,6 +43,10 @@ class Slot:
     name: str
     type: SharedType
     matrix: Shape  # the rows and columns that a copy fills
+
+    @property
+    def is_side_load(self) -> bool:
+        return isinstance(self.type, SideType)
 
 
 @dataclass(eq=False)
@@ -77,8 +82,13 @@ class Pipeline(Queue):
     def tile_of(self, stage: str, slot: int) -> cpp.Expr:
         return cpp.Expr(f"{stage}.{self.slots[slot].name}" if len(self.slots) > 1 else stage)
 
+    @property
+    def has_one_operand(self) -> bool:
+        """Then the C++ names it after that one."""
+        return sum(not slot.is_side_load for slot in self.slots) == 1
+
     def __str__(self) -> str:
-        return "_".join(slot.name for slot in self.slots)
+        return "_".join(slot.name for slot in self.slots if not slot.is_side_load)
 
 
 @dataclass(eq=False)
@@ -104,13 +114,13 @@ class DeclarePipeline(PipelineOp):
     peer: Value | None = None  # the other block of the cluster, which goes through its own stages in step
 
     def emit(self, out: Emitter) -> None:
-        pipeline, is_single = self.pipeline, len(self.pipeline.slots) == 1
+        pipeline, is_single = self.pipeline, self.pipeline.has_one_operand
         out.cooperate()
         out.include("tma_pipeline" if self.is_tma else "cp_async_pipeline")
         pipeline.variable = out.names.local(f"{pipeline}_pipeline" if is_single else "pipeline")
         title = "".join(word[:1].upper() + word[1:] for word in str(pipeline).split("_")) * is_single
         stages = out.own_constant(f"k{title}Stages", pipeline.stages)
-        storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out)}, {stages}>"
+        storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out, title)}, {stages}>"
         member = out.shared_member(self, str(pipeline) if is_single else "stages", storage)
         filled_bytes = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
         if pipeline.pads_depth or (out.kernel.options.checked and filled_bytes < pipeline.stage_bytes):
@@ -125,13 +135,13 @@ class DeclarePipeline(PipelineOp):
             )
         out.statement(f"auto {pipeline.variable} = {made}")
 
-    def _stage_type(self, out: Emitter) -> str:
+    def _stage_type(self, out: Emitter, title: str) -> str:
         slots, names = self.pipeline.slots, out.names.for_members()
         for slot in slots:
             slot.name = names.local(slot.name)
         if len(slots) == 1:
             return slots[0].type.to_cpp(out)
-        name = out.names.global_("Stage")
+        name = out.names.global_(f"{title}Stage")
         members = [f"{slot.type.to_cpp(out)} {slot.name};" for slot in slots]
         out.structs.append(Struct("The tiles that arrive together.", name, members))
         return name
@@ -142,7 +152,7 @@ class ProducerAcquire(PipelineOp):
 
     def emit(self, out: Emitter) -> None:
         pipeline = self.pipeline
-        pipeline.filling = out.names.local(f"next_{pipeline}" if len(pipeline.slots) == 1 else "next_stage")
+        pipeline.filling = out.names.local(f"next_{pipeline}" if pipeline.has_one_operand else "next_stage")
         out.statement(f"auto& {pipeline.filling} = {self.call('producer_acquire')}")
 
 
@@ -183,7 +193,8 @@ class ConsumerWait(PipelineOp, SharedTileOp):
 
     def emit(self, out: Emitter) -> None:
         template = [cpp.labelled("ForAsyncProxy", True)] * (self.for_async_proxy and not self.is_tma)
-        name = out.names.local("stage") if len(self.results) > 1 else out.name(self.result, "stage")
+        hint = f"{self.pipeline}_stage" if self.pipeline.has_one_operand else "stage"
+        name = out.names.local(hint) if len(self.results) > 1 else out.name(self.result, "stage")
         wait = self.call("consumer_wait", *([] if self.is_tma else [out.group]), template=template)
         out.statement(f"const auto& {name} = {wait}")
         for slot, result in enumerate(self.results):
@@ -224,7 +235,7 @@ class CopyTile(PipelineOp, Copy):
     slot: int
     array: Value
     index: tuple[Value, ...]
-    axes: tuple[int, int]  # of the array, along the rows and the columns
+    axes: tuple[int, ...]  # of the array, along the rows and the columns
     layout: Layout  # of the whole load, by which the threads share a cp.async copy
     is_multicast: Value | None = None  # whether the other block of the cluster wants the same tile
 
@@ -237,7 +248,7 @@ class CopyTile(PipelineOp, Copy):
         out.statement(cpp.call("kt::copy_async", *inputs, template=_copy_template(out, self.layout, self.axes)))
 
 
-def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, int]) -> list[object]:
+def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, ...]) -> list[object]:
     return [out.layout(layout), cpp.labelled("Rows", axes[0]), cpp.labelled("Columns", axes[1])]
 
 
@@ -245,7 +256,7 @@ def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, int]) -> list[
 class CopyGathered(Indexed, Copy):
     pipeline: Pipeline
     slot: int
-    axes: tuple[int, int]  # of the gathered tile
+    axes: tuple[int, ...]  # of the gathered tile
     layout: Layout
 
     def effects(self) -> Effects:

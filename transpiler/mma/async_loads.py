@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from kt._core.abi import VECTOR_BYTES
-from kt.transpiler.analysis.dependence import Dependences, Node
+from kt.transpiler.analysis.dependence import Dependences, Node, inputs_of
 from kt.transpiler.analysis.effects import EffectAnalysis, may_trap
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind
@@ -20,10 +20,12 @@ from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.views import View
 from kt.transpiler.passes.loop_utils import runs_every_iteration
 from kt.transpiler.schedule import AsyncLoad, Handover
 
 TMA_BOX_LIMIT = 256
+_MAX_SIDE_BYTES = 4096
 
 _REPEATABLE = Expression | Load | Gather | Region | Jump  # by any thread, with no help from the others
 
@@ -93,6 +95,20 @@ class AsyncLoads:
                 pending += value.op.addressing
         return found
 
+    def on_the_side(self, op: Op) -> AsyncLoad | None:
+        """A load of a vector or a small matrix in a loop of MMAs, if TMA can bring it as one box."""
+        if not isinstance(op, Load) or not op.pads_with_zeros or (loop := self._loop_of(op)) not in self._mma_loops:
+            return None
+        tile, columns = op.result.tile, op.pattern.axis
+        if columns is None or tile.shape[columns] * tile.dtype.itemsize % VECTOR_BYTES:
+            return None
+        axes = (*(axis for axis in _long_axes(op) if axis != columns), columns)
+        is_small = max(tile.shape) <= TMA_BOX_LIMIT and tile.size * tile.dtype.itemsize <= _MAX_SIDE_BYTES
+        if len(axes) > 2 or not is_small or not self._has_tensor_map(op, 1):
+            return None
+        handovers = self._handovers(op)
+        return None if handovers is None else AsyncLoad(op, axes, CopyKind.TMA, loop, op.result, handovers)
+
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 
@@ -154,6 +170,17 @@ class AsyncLoads:
         if any(n is not op and isinstance(n, Load | Gather) and len(_long_axes(n)) == 2 for n in ops):
             return False  # that one may get a pipeline too, which has its tile only when its iteration comes
         return all(self._effects.can_move(n, self._effects.of([loop])) for n in ops if not n.blocks())
+
+
+def before_first_use(load: Op, ops: list[Op]) -> list[Op]:
+    """Those of a block's `ops` that come before the first that needs the elements of a load's tile."""
+    tiles = {load.result}
+    for place, op in enumerate(ops):
+        if not tiles.isdisjoint(inputs_of(op)):
+            if not isinstance(op, View):
+                return ops[:place]
+            tiles.add(op.result)
+    return ops[:-1]
 
 
 def _long_axes(op: Load | Gather) -> list[int]:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from kt.transpiler.analysis.effects import unfenced_after
+from kt.transpiler.hw.mma import WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, CopyKind, pipelines_of
 from kt.transpiler.hw.tma import ProxyFence
 from kt.transpiler.ir.control import Jump
@@ -21,15 +22,16 @@ from kt.transpiler.ir.kernel import KernelIR
 
 
 def insert_proxy_fences(kernel: KernelIR) -> None:
-    """Each fence stands as late in its block as it can, so that one serves several reads."""
+    """Each fence stands late in its block, so that one serves several reads, but under a running MMA if it can."""
     filled_by_tma, fences = set(pipelines_of(kernel, CopyKind.TMA)), dict[Op, list[Op]]()
     for block in kernel.body.walk_blocks() if filled_by_tma else ():
         unfenced: frozenset[Hashable] = frozenset()
+        wait: Op | None = None  # the last one for MMAs, if nothing has been read since
         for op in block.ops:
             if unfenced & filled_by_tma and (isinstance(op, ConsumerRelease | Jump) or op.blocks()):
-                fences[op], unfenced = (
-                    [ProxyFence("the stage has been read before TMA overwrites it").at(op)],
-                    frozenset(),
-                )
+                fences[wait or op] = [ProxyFence("the stage has been read before TMA overwrites it").at(wait or op)]
+                unfenced = frozenset()
+            if isinstance(op, WgmmaWait) or unfenced_after(op, frozenset()):
+                wait = op if isinstance(op, WgmmaWait) else None
             unfenced = unfenced_after(op, unfenced)
     kernel.body.insert_before(fences)

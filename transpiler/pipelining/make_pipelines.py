@@ -5,21 +5,24 @@
     acc = wgmma(lhs, rhs, acc)                   acc = wgmma(lhs, rhs, acc)
 
 A load that is an operand just as it lies never passes through registers. One that an operand is computed from is read
-out of its stage, so that it too arrives ahead of its use.
+out of its stage, so that it too arrives ahead of its use. So is a side load, under the last MMA before its first use.
 """
 
 from __future__ import annotations
 
+from kt.transpiler.analysis.dependence import fed_by, feeding
 from kt.transpiler.hw.mailbox import Mailbox, Send
+from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyGathered, CopyKind, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.builder import build, building
-from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.async_loads import before_first_use
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.shapes import permuted, reshaped
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.schedule import AsyncLoad, Handover, StagePlan
+from kt.transpiler.schedule import AsyncLoad, Handover, PipelinedLoad, StagePlan
 
 
 def pipeline_loads(kernel: KernelIR) -> None:
@@ -43,27 +46,42 @@ def _hand_over(kernel: KernelIR, handover: Handover) -> None:
 def _fill_stage(kernel: KernelIR, stage: StagePlan) -> dict[Value, Value]:
     """Return what takes the place of each load and staged operand."""
     block, pipeline, loads = stage.block, stage.pipeline, [each.load.op for each in stage.loads]
-    copies = [_copy(kernel, pipeline, slot, each.load) for slot, each in enumerate(stage.loads)]
+    arriving = [*stage.loads, *map(PipelinedLoad, stage.side_loads)]
+    copies = [_copy(kernel, pipeline, slot, each.load) for slot, each in enumerate(arriving)]
     wait, acquire = ConsumerWait(pipeline, kernel.has_async_mma).at(loads[0]), ProducerAcquire(pipeline).at(loads[0])
     if pipeline.copy_kind is CopyKind.TMA:  # it is waited for where its first load stood, and filled where its last did
         block.replace(loads[0], [wait, loads[0]])
-        block.replace(loads[-1], [acquire, *copies, loads[-1]])
+        later = block.ops[block.ops.index(loads[-1]) :]
+        placing = feeding((value for each in stage.side_loads for value in each.op.operands()), later)
+        block.ops = [op for op in block.ops if op not in placing]
+        block.replace(loads[-1], [*placing, acquire, *copies, loads[-1]])
+        for side in stage.side_loads:
+            _move_under_mma(block, side.op, wait)
     else:  # every iteration takes a stage, and each copy keeps the conditions round its load
         block.ops[:0] = [wait, acquire]
         for op, copy in zip(loads, copies, strict=True):
             block.replace(op, [copy, op])
 
     replaced: dict[Value, Value] = {}
-    for each, tile in zip(stage.loads, wait.results, strict=True):
+    for each, tile in zip(arriving, wait.results, strict=True):
         load = each.load
         tile.name = load.tile.name
         with building(kernel, load.op) as ops:
             matrix = build(LoadFromSmem(tile, load.matrix))
-            whole = reshaped(permuted(matrix, (0, 1) if load.axes[0] < load.axes[1] else (1, 0)), load.op.result.shape)
-        matrix.name = tile.name and f"{tile.name}_tile"
+            whole = reshaped(permuted(matrix, (1, 0) if load.axes[0] > load.axes[-1] else (0, 1)), load.op.result.shape)
+        matrix.name = f"{tile.name}_tile" if tile.name else load.name
         block.replace(load.op, ops)
         replaced |= {load.tile: whole} | {op.result: tile for op in each.replaces}
     return replaced
+
+
+def _move_under_mma(block: Block, load: Op, wait: ConsumerWait) -> None:
+    """Read late, a tile takes registers for the least time. Read just after an MMA has begun, it takes no time."""
+    earlier = before_first_use(load, block.ops)
+    moved = [load, *fed_by(load.results, earlier)]
+    last = next(op for op in reversed(earlier) if op is wait or isinstance(op, MmaInstruction))
+    block.ops = [op for op in block.ops if op not in moved]
+    block.replace(last, [last, *moved])
 
 
 def _copy(kernel: KernelIR, pipeline: Pipeline, slot: int, load: AsyncLoad) -> Op:

@@ -53,7 +53,8 @@ class PeerAnalysis:
             known = len(self.varying)
             self._visit(body)
         copies = (op for op in self.paths if isinstance(op, CopyTile) and op.is_tma)
-        repeated = (op for op in copies if any(isinstance(each, Loop) for each in self.paths[op]))
+        operands = (op for op in copies if not op.pipeline.slots[op.slot].is_side_load)
+        repeated = (op for op in operands if any(isinstance(each, Loop) for each in self.paths[op]))
         held = {pipeline for block in body.walk_blocks() for pipeline in self._held_at_decisions(block)}
         self.shared_copies = [
             op for op in repeated if op.pipeline not in held and not any(map(_is_own_index, op.index))

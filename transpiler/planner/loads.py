@@ -1,7 +1,7 @@
 """Chooses the loads that go through pipelines, which of them share a stage, and which stages share a pipeline.
 
-Each operand normally has shared memory of its own. If that does not fit, operands take turns and alike stages share
-one pipeline; if that does not fit either, there are no pipelines.
+Each operand normally has shared memory of its own, and so has each side load. If that does not fit, the side loads stay
+plain. Next, operands take turns and alike stages share one pipeline. Failing that, there are no pipelines.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from kt.transpiler.ir.smem import Request
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.operands import matrix_in
 from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.planner.side_loads import add_side_loads
 from kt.transpiler.schedule import AsyncLoad, PipelinedLoad, StagePlan
 
 _Found = dict[Op, tuple[PipelinedLoad, MmaInstruction]]  # by load, with the first MMA that needs it
@@ -33,14 +34,19 @@ def plan_loads(kernel: KernelIR) -> None:
     schedule = kernel.schedule
     if not schedule.mmas:
         return
-    found = _find_loads(kernel, with_tma=schedule.may_use_tma)
+    loads = AsyncLoads(kernel, with_tma=schedule.may_use_tma)
+    found = _find_loads(kernel, loads)
     if {each.load.copy_kind for each, _ in found.values() if each.load.loop} == {CopyKind.CP_ASYNC}:
-        found = _find_loads(kernel, with_tma=False)  # a few single loads are not worth a producer's registers
+        # A few single loads are not worth a producer's registers.
+        found = _find_loads(kernel, AsyncLoads(kernel, with_tma=False))
     groups, lifetimes = list(_groups(kernel, found)), Lifetimes(kernel)
     replaced = {op for each, _ in found.values() for op in each.replaces}
     needs = [need for need in lifetimes.needs() if need.op not in replaced]
-    for schedule.shares_memory in (False, True):
-        schedule.stages = _merged([_stage(*group) for group in groups], lifetimes, schedule.shares_memory)
+    for has_side_loads, schedule.shares_memory in ((True, False), (False, False), (False, True)):
+        stages = [_stage(*group) for group in groups]
+        if has_side_loads:
+            add_side_loads(stages, loads)
+        schedule.stages = _merged(stages, lifetimes, schedule.shares_memory)
         requests = [pipeline.request for pipeline in schedule.pipelines]
         requests += [Request(each, MAILBOX_BYTES) for each in schedule.handovers]
         if could_fit(kernel, needs, requests, shares=schedule.shares_memory):
@@ -50,9 +56,9 @@ def plan_loads(kernel: KernelIR) -> None:
     schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
 
 
-def _find_loads(kernel: KernelIR, *, with_tma: bool) -> _Found:
+def _find_loads(kernel: KernelIR, loads: AsyncLoads) -> _Found:
     """An MMA reads a tile that is its operand in the stage. Threads read any that an operand is computed from."""
-    loads, found = AsyncLoads(kernel, with_tma=with_tma), _Found()
+    found = _Found()
     for mma in [op for op in kernel.body.walk() if isinstance(op, MmaInstruction)]:
         for op in (mma.a.op, mma.b.op):
             assert isinstance(op, StoreToSmem | PackOperand)
@@ -105,7 +111,7 @@ def _slot(pipelined: PipelinedLoad) -> Slot:
     extents = [load.matrix, *(op.type.matrix for op in pipelined.replaces)]
     rows, columns = map(max, zip(*extents, strict=True))
     type = SharedType.covering(load.tile.dtype, rows, columns, load.matrix[1]).named_after(load.matrix)
-    return Slot(load.tile.name or f"{load.op.array.name or 'array'}_tile", type, load.matrix)
+    return Slot(load.name, type, load.matrix)
 
 
 @dataclass

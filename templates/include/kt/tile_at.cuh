@@ -15,7 +15,8 @@ KT_DEVICE int first_element(int index) { return unsigned(index) <= 0x7FFFFFFF / 
 // Calls `copy` with the coordinates of a box, innermost first: `col`, `row`, and the rest from `index`.
 template <class Copy, int Rank, class... Ints>
 KT_DEVICE void with_corner(Copy copy, Index<Rank> index, int col, int row, Ints... rest) {
-  if constexpr (2 + sizeof...(Ints) == Rank) copy(col, row, rest...);
+  if constexpr (Rank == 1) copy(col);
+  else if constexpr (2 + sizeof...(Ints) == Rank) copy(col, row, rest...);
   else with_corner(copy, index, col, row, rest..., index[Rank - 3 - sizeof...(Ints)]);
 }
 

@@ -64,7 +64,8 @@ struct TmaPipeline {
     constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
     constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
     constexpr int kBoxes = kDown * (kColumns / Shared::kBoxColumns);
-    const int first_row = first_element<kRows>(index[Rank - 2]), first_col = first_element<kColumns>(index[Rank - 1]);
+    const int first_row = Rank > 1 ? first_element<kRows>(index[Rank > 1 ? Rank - 2 : 0]) : 0;
+    const int first_col = first_element<kColumns>(index[Rank - 1]);
     const auto load_box = [&](unsigned box, bool for_both) KT_INLINED {
       const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
       const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], for_both};

@@ -39,6 +39,7 @@ _OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output", "curs
 _OF_CONTROL = ("branch", "guard", "helper", "while", "countdown", "found")
 _OF_ORDER = ("ticket", "atomic table", "reduced table")
 _QUIRKS = (*_DISTURBANCES, *_OF_MEMORY, *_OF_CONTROL, *_OF_ORDER, "reuse", "other sums")
+_SIDE_LOADS = ("row", "column", "vector", "element", "gathered")
 
 
 @dataclasses.dataclass
@@ -175,6 +176,27 @@ class Writer:
             return f"kt.gather({array}, ({rows}[:, None], {cols}[None, :]))"
         return f"kt.load({array}, {listed(index)}, {shape}, {_ZERO})"
 
+    def scaled(self, scope, value, shape, dtype, probability):
+        """Perhaps multiply a matrix by a side load, which has a statement of its own or stands where it is used."""
+        if not self.chance(probability):
+            return value
+        (rows, columns), way, step = shape, self.choice(_SIDE_LOADS), self.index(scope)
+        if way == "column":
+            array = self.array((self.ragged(MAX_BLOCKS * rows), TILES), dtype, is_turned=self.chance(0.6))
+            scale = f"kt.load({array}, ({self.owner}, {step}), ({rows}, 1), {_ZERO})"
+        elif way == "row":
+            scale = (
+                f"kt.load({self.array((TILES - 1, self.ragged(columns)), dtype)}, ({step}, 0), (1, {columns}), {_ZERO})"
+            )
+        else:
+            array = self.array((self.ragged(TILES * columns),), dtype)
+            scale = {
+                "vector": f"kt.load({array}, ({step},), ({columns},), {_ZERO})",
+                "element": f"kt.load({array}, ({step},), (), {_ZERO})",
+                "gathered": f"kt.gather({array}, ({step} + kt.arange({rows}, dtype=kt.int32)[:, None],))",
+            }[way]
+        return f"({value} * {self.let('scale', scale) if self.chance(0.5) else scale})"
+
     def scratch_for(self, shape):
         if shape not in self.scratch:
             self.scratch[shape] = self.array((MAX_BLOCKS * shape[0], shape[1]), self.dtype)
@@ -186,7 +208,8 @@ class Writer:
         if known and self.chance(0.35):
             return self.choice(known)
         if self.chance(0.1):  # as by dequantising
-            value = f"(-{self.loaded(scope, shape, np.dtype('int8'), step_axis)}).astype({spelt(self.dtype)})"
+            value = f"(-{self.loaded(scope, shape, np.dtype('int8'), step_axis)})"
+            value = f"{self.scaled(scope, value, shape, np.dtype('int8'), 0.5)}.astype({spelt(self.dtype)})"
         else:
             value = self.loaded(scope, shape, self.dtype, step_axis)
         scope.operands.append((self.let("t", value), shape))
@@ -214,14 +237,19 @@ class Writer:
         left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, self.n), 0)
         acc = self.choice(scope.sums)
         before = self.choice(scope.sums) if self.shows("other sums") else acc
-        self.write(f"{acc} = {self.added(left, right, before)}")
+        if self.chance(0.2):  # as with block scales
+            part = self.mma(left, right, self.filled((self.m, self.n)))
+            self.write(f"{acc} = {before} + {self.scaled(scope, part, (self.m, self.n), self.sum_dtype, 1)}")
+        else:
+            self.write(f"{acc} = {self.added(left, right, before)}")
 
     def chain(self, scope):
         """The shape of attention: a product, vector work on its result, and a product of that."""
         width, acc = self.choice((32, 64)), self.choice(scope.sums)
         left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, width), 1)
         values = self.operand(scope, (width, self.n), 0) if self.chance(0.3) else None
-        scores = self.let("s", self.mma(left, right, self.filled((self.m, width))))
+        product = self.mma(left, right, self.filled((self.m, width)))
+        scores = self.let("s", self.scaled(scope, product, (self.m, width), self.sum_dtype, 0.3))
         if self.chance(0.3):
             with self.block(f"if {self.test(scope)}:"):
                 self.write(f"{scores} = kt.maximum({scores}, 0)")

@@ -1,0 +1,89 @@
+"""Starts each small load of a loop of MMAs an iteration early, if no pipeline brings it. Assumes layouts.
+
+                                      first = s[0]
+    for k in range(n):                for k in range(n) carrying (scale = first):
+        scale = s[k]          =>          following = s[k + 1]
+        ...                               ...
+                                          next (following)
+
+Such a load is harmless for an iteration that never comes, since it gives padding outside its array. The producer gains
+as the consumers do, where it reads a table to place its tiles.
+"""
+
+from __future__ import annotations
+
+from kt.transpiler.analysis.dependence import feeding
+from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
+from kt.transpiler.hw.mma import MmaInstruction
+from kt.transpiler.hw.pipeline import Copy, CopyKind
+from kt.transpiler.ir.builder import building
+from kt.transpiler.ir.control import For, Jump, Loop
+from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.async_loads import slice_of_iteration
+from kt.transpiler.ops.arithmetic import add
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.passes.loop_utils import runs_every_iteration
+
+_MAX_REGISTERS = 8  # of one thread, for all that one loop reads ahead
+
+
+def read_ahead(kernel: KernelIR) -> None:
+    loops = [op for op in kernel.body.walk() if isinstance(op, For) and _is_hot(op)]
+    effects = EffectAnalysis(kernel)
+    found = {loop: loads for loop in loops if (loads := _early_loads(loop, effects))}
+    for loop, loads in found.items():
+        _carry(kernel, loop, loads)
+    if found:
+        remove_dead_code(kernel)
+
+
+def _is_hot(loop: For) -> bool:
+    ops = list(loop.body.walk())
+    is_innermost = not any(isinstance(op, Loop) for op in ops)
+    return is_innermost and any(isinstance(op, MmaInstruction) for op in ops) and runs_every_iteration(loop)
+
+
+def _early_loads(loop: For, effects: EffectAnalysis) -> list[Op]:
+    """The loads whose places follow from the counter alone, but for those that run ahead with a `cp.async` copy."""
+    copies = [op for op in loop.body.walk() if isinstance(op, Copy) and op.pipeline.copy_kind is CopyKind.CP_ASYNC]
+    prefetched, found, room = slice_of_iteration(loop.body, list(copies)), list[Op](), _MAX_REGISTERS
+    for load in loop.body.ops:
+        if not isinstance(load, Load | Gather) or load in prefetched:
+            continue
+        *placing, _ = ops = feeding(load.results, loop.body.ops)
+        if not all(isinstance(op, Expression) for op in placing) or not all(map(can_speculate, ops)):
+            continue
+        is_placed = {value for op in ops for value in op.operands()}.isdisjoint(loop.carried)
+        is_steady = not effects.may_be_overwritten(load) and effects.can_move(load, effects.of([loop]))
+        if is_placed and is_steady and (registers := load.result.assigned_layout.registers) <= room:
+            found.append(load)
+            room -= registers
+    return found
+
+
+def _carry(kernel: KernelIR, loop: For, loads: list[Op]) -> None:
+    tiles, jump = [op.result for op in loads], loop.body.ops[-1]
+    assert isinstance(jump, Jump)
+    ops = feeding(tiles, loop.body.ops)
+    with building(kernel, loads[0]) as stepping:
+        counter = add(loop.counter, loop.step)
+    counter.name = f"next_{loop.counter.name or 'iteration'}"
+    first, following = {loop.counter: loop.start}, {loop.counter: counter}
+    before, within = ([op.clone(mapping) for op in ops] for mapping in (first, following))
+    carried: dict[Value, Value] = {}
+    for load, tile in zip(loads, tiles, strict=True):
+        assert isinstance(load, Load | Gather)
+        name = tile.name or f"{load.array.name or 'part'}_{'tile' if tile.is_distributed else 'item'}"
+        carried[tile] = tile.like()
+        carried[tile].name = first[tile].name = name
+        following[tile].name = f"next_{name}"
+    loop.body.ops[:0] = [*stepping, *within]
+    loop.body.replace_uses(carried)
+    loop.body.parameters += carried.values()
+    loop.initial += tuple(first[tile] for tile in tiles)
+    jump.values += tuple(following[tile] for tile in tiles)
+    loop.set_results([*loop.results, *(value.like() for value in carried.values())])
+    kernel.body.replace(loop, [*before, loop])
