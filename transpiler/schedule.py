@@ -16,7 +16,9 @@ from kt.transpiler.hw.smem import StoreToSmem
 from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ir.types import Shape
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
+from kt.transpiler.layout.registers import Layout, next_power_of_2
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import Mma
@@ -29,6 +31,13 @@ class MmaPlan:
     operand_dtype: DType | None = None  # to widen the operands to, where the atom lacks their own
     promotes: bool = False  # its results are added to the accumulator outside the tensor cores
     row_warps: int = 1  # that share the accumulator's rows
+    computes_left: bool = False  # the left operand is computed in the registers where the instruction reads it
+
+    def shape_of(self, op: Mma) -> Shape:
+        """The accumulator's shape as the atom computes it. Tensor cores make no fewer columns than a fragment has."""
+        *batch, m, n = op.acc.shape[:: -1 if self.swapped else 1]
+        is_narrow = self.atom.uses_tensor_cores and next_power_of_2(n) < FRAGMENT_COLUMNS
+        return (*batch, m, FRAGMENT_COLUMNS if is_narrow else n)
 
 
 @dataclass(frozen=True)

@@ -124,18 +124,20 @@ def test_operands_computed_in_registers(launch):
 
 @pytest.mark.parametrize("along_k", [False, True])
 def test_a_computed_right_operand_lies_as_its_load_does(launch, along_k):
+    """The left one is computed too, so there is nothing to gain from swapping them."""
+
     @kt.transpile
     def dequantize(a, b, scales, out):
         acc = kt.zeros((64, 64), kt.float32)
         for k in range(kt.cdiv(a.shape[1], 64)):
             weights = tile(scales, (k, 0), (1, 64)) * (tile(b, (k, 0), (64, 64)).astype(kt.bfloat16) - 1)
-            acc = kt.mma(tile(a, (0, k), (64, 64)), weights, acc)
+            acc = kt.mma(-tile(a, (0, k), (64, 64)), weights, acc)
         kt.store(out, (0, 0), acc)
 
     (a, scales), out = operands((64, 320), (5, 64), dtype="bfloat16"), poisoned((64, 64))
     b = small_integers((320, 64), "int8").copy("F" if along_k else "C")
     launch(dequantize, 1, a, b, scales, out)
-    assert_equal(out, product(a, (b - 1.0) * scales.repeat(64, axis=0)))
+    assert_equal(out, product(-a, (b - 1.0) * scales.repeat(64, axis=0)))
     source = dequantize.emit(a, b, scales, out, arch="sm_90", standalone=False)
     assert re.search(r"kt::load_from_smem<\w+, /\*Run=\*/8>", source) and ("kt::transposed(" in source) == along_k
 

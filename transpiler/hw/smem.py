@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kt._core.abi import VECTOR_BYTES
 from kt._core.dtypes import DType
+from kt._core.target import WARP
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Anchor, Convert, Expression, Op, Value
 from kt.transpiler.ir.effects import GUARDED, SHARED_PROXY_FENCE, Agent, Effect, Effects, Kind
@@ -17,7 +18,7 @@ from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.smem import Buffer, Pool, Request
 from kt.transpiler.ir.types import Shape, TileType, Type
 from kt.transpiler.layout import blocked
-from kt.transpiler.layout.registers import Layout, bit_count
+from kt.transpiler.layout.registers import Layout, bit_count, register_bits, thread_bits
 from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
@@ -99,6 +100,19 @@ def vector_run(layout: Layout, dtype: DType) -> int:
     return min(layout.run(-1), VECTOR_BYTES // dtype.itemsize)
 
 
+def _as_fragments(out: Emitter, layout: Layout, dtype: DType) -> list[object] | None:
+    """The template arguments with which `ldmatrix` or `stmatrix` moves a tile in this layout, if they can."""
+    in_word = register_bits(*range(bit_count(max(1, 4 // dtype.itemsize))))
+    if layout.is_padded or dtype.itemsize > 4 or layout.registers * dtype.itemsize < VECTOR_BYTES:
+        return None
+    is_plain = layout.axes[-1][: len(in_word) + 2] == in_word + thread_bits(0, 1)
+    is_transposed = dtype.itemsize == 2 and layout.axes[-1][:3] == thread_bits(2, 3, 4)
+    if layout.copies_mask(WARP) or not (is_plain or is_transposed):
+        return None
+    out.include("shared_fragments")
+    return [out.layout(layout), *[cpp.labelled("Transposed", True)] * is_transposed]
+
+
 def along_rows(tile: TileType, threads: int) -> Layout:
     run = blocked.longest_run(tile.shape[-1], VECTOR_BYTES // tile.dtype.itemsize)
     return blocked.blocked(tile.shape, threads, len(tile.shape) - 1, run)
@@ -136,7 +150,6 @@ class StoreToSmem(SharedTileOp):
     for_async_proxy: bool
     transposes: bool  # the tile's rows were columns where it came from
     pads_depth: bool  # an MMA reads some of those zeros
-    repeats: int = 1  # times that its rows are written, each below the last
     turn: Value | None = None  # which of two buffers it writes, if it has two
     buffer: Buffer = field(default_factory=Buffer)
 
@@ -184,9 +197,10 @@ class StoreToSmem(SharedTileOp):
         out.refer(self.result, buffer)
         if out.kernel.options.checked and self.type.size_bytes > self.tile.tile.size * self.tile.dtype.itemsize:
             clear(out, buffer)
-        template = [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
-        template += [cpp.labelled("Repeats", self.repeats)] * (self.repeats > 1)
-        out.statement(cpp.call("kt::store_to_smem", out.group, buffer, tile, template=template))
+        fragments = _as_fragments(out, layout, self.tile.dtype) if out.kernel.target.has_tma else None
+        template = fragments or [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
+        function = "kt::store_fragments" if fragments else "kt::store_to_smem"
+        out.statement(cpp.call(function, out.group, buffer, tile, template=template))
         if self.for_async_proxy:
             out.include("ptx/proxy_fence")
             out.note("kt::fence_async_proxy()", "wgmma reads shared memory by another path")
@@ -212,12 +226,10 @@ class LoadFromSmem(Op):
 
     def emit(self, out: Emitter) -> None:
         layout = self.result.assigned_layout
-        template = (out.layout(layout), cpp.labelled("Run", vector_run(layout, self.result.dtype)))
-        out.define(
-            self.result,
-            cpp.call("kt::load_from_smem", out.group, out.registers(self.source), template=template),
-            "tile",
-        )
+        fragments = _as_fragments(out, layout, self.result.dtype)
+        template = fragments or [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.result.dtype))]
+        function = "kt::load_fragments" if fragments else "kt::load_from_smem"
+        out.define(self.result, cpp.call(function, out.group, out.registers(self.source), template=template), "tile")
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,6 @@ reads `lane.register` (PTX manual, "Matrix fragments for mma.m16n8k16"):
 
 Further registers go along the columns first, then down the rows, then along the batch. The left operand has the same
 rows, and 4 bytes a lane along K; for 16-bit types that is the layout of the accumulator, so one MMA can feed the next.
-
-An accumulator of 2 or 4 columns leaves lane bits unused, so those lanes must hold copies. They do if the right operand
-repeats its columns until it has 8.
 """
 
 from __future__ import annotations
@@ -25,7 +22,6 @@ from kt.transpiler.layout.registers import LANE_BITS, REGISTER, THREAD, Bit, Bit
 
 FRAGMENT_ROWS = 16
 FRAGMENT_COLUMNS = 8
-MIN_COLUMNS = 2  # those that one lane holds
 STEP_BYTES = 32  # along K, for one instruction
 
 

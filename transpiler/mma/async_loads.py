@@ -76,7 +76,7 @@ class AsyncLoads:
         load = self._found.get(op) if op else None
         return load if load and load.tile is tile else None
 
-    def behind(self, operand: Value, mma: MmaInstruction) -> list[AsyncLoad]:
+    def behind(self, operand: Value, mma: Op) -> list[AsyncLoad]:
         """The loads of the MMA's own loop that an operand is computed from, element by element."""
         found, seen, pending = [], set(), [operand]
         loop = self._loop_of(mma)

@@ -6,7 +6,7 @@ from kt._core.dtypes import float32, float64
 from kt._core.target import WARP
 from kt.transpiler.hw.atoms import ATOMS, Atom
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, MIN_COLUMNS, STEP_BYTES
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, STEP_BYTES
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.ops.mma import FLOAT8, Mma, is_zero
 
@@ -14,15 +14,16 @@ MAX_ACCUMULATOR_REGISTERS = 192  # of a thread's 255: the rest hold operands and
 MAX_MMA_THREADS = 256  # any more, and each has too few registers for that
 
 
-def oriented(op: Mma) -> tuple[int, int, bool]:
-    """The rows and columns that the tensor cores would get, and whether those are the transpose's."""
+def oriented(op: Mma, atom: Atom) -> tuple[int, int, bool]:
+    """The rows and columns that an atom would get, and whether those are the transpose's."""
     m, n = map(next_power_of_2, op.acc.shape[-2:])
-    return (n, m, True) if m < FRAGMENT_ROWS <= n and len(op.acc.shape) == 2 else (m, n, False)
+    return (n, m, True) if m < atom.rows <= n and len(op.acc.shape) == 2 else (m, n, False)
 
 
 def suits_tensor_cores(kernel: KernelIR, op: Mma, depth: int) -> bool:
-    m, n, _ = oriented(op)
-    return any(atom.uses_tensor_cores and not obstacle(kernel, op, atom, m, n, depth) for atom in ATOMS)
+    return any(
+        atom.uses_tensor_cores and not obstacle(kernel, op, atom, *oriented(op, atom)[:2], depth) for atom in ATOMS
+    )
 
 
 def needs_promotion(kernel: KernelIR, op: Mma, atom: Atom) -> bool:
@@ -44,8 +45,10 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
     if atom.name not in kernel.target.atoms:
         return f"{atom} needs {atom.needs}, and this is {kernel.target}"
     depth, has_batch = STEP_BYTES // dtype.itemsize, len(op.acc.shape) > 2
-    if m < atom.rows or n < MIN_COLUMNS or next_power_of_2(k) < depth:
-        return f"{atom} needs at least {atom.rows} rows, {MIN_COLUMNS} columns and a depth of {depth}"
+    if m < atom.rows or next_power_of_2(k) < depth:
+        return f"{atom} needs at least {atom.rows} rows{' or columns' * (not has_batch)}, and a depth of {depth}"
+    if n < FRAGMENT_COLUMNS and m * FRAGMENT_COLUMNS > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
+        return f"{atom} makes at least {FRAGMENT_COLUMNS} columns, and this tile has no room for those"
     if has_batch and n < FRAGMENT_COLUMNS:
         return f"with a batch axis, {atom} needs at least {FRAGMENT_COLUMNS} columns"
     if has_batch and not atom.takes_batch:

@@ -21,6 +21,7 @@ from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.mma import Mma
 from kt.transpiler.ops.shapes import permuted
 from kt.transpiler.ops.views import View, positions, through_views, underlying
+from kt.transpiler.schedule import MmaPlan
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ class Route:
     packed: bool = False  # it stays in registers
     transposed: bool = False  # shared memory holds its transpose
     turned: bool = False  # and that, or the operand itself, does not lie as it did where it came from
-    repeats: int = 1  # times that its columns are written, to make up those of one instruction
 
 
 def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
@@ -45,8 +45,10 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
     return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
 
 
-def choose_routes(op: Mma, atom: Atom, loads: AsyncLoads) -> tuple[Route, Route]:
-    return _route(op.a, atom, loads, left=True), _route(op.b, atom, loads, left=False)
+def choose_routes(op: Mma, plan: MmaPlan, loads: AsyncLoads) -> tuple[Route, Route]:
+    is_packed = plan.computes_left and plan.atom.uses_tensor_cores and len(op.a.shape) == 2
+    left = Route(op.a, left=True, packed=True) if is_packed else _route(op.a, plan.atom, loads, left=True)
+    return left, _route(op.b, plan.atom, loads, left=False)
 
 
 def _route(operand: Value, atom: Atom, loads: AsyncLoads, *, left: bool) -> Route:
@@ -62,8 +64,8 @@ def _route(operand: Value, atom: Atom, loads: AsyncLoads, *, left: bool) -> Rout
         stays_in_registers = not (lies_transposed or load)
     if left and atom.uses_tensor_cores and len(operand.shape) == 2 and stays_in_registers:
         return Route(operand, left, packed=True)
-    if not left and atom.uses_tensor_cores and (repeats := FRAGMENT_COLUMNS // next_power_of_2(operand.shape[-1])) > 1:
-        return Route(operand, left, transposed=True, turned=not lies_transposed, repeats=repeats)
+    if not left and atom.uses_tensor_cores and next_power_of_2(operand.shape[-1]) < FRAGMENT_COLUMNS:
+        return Route(operand, left, transposed=True, turned=not lies_transposed)  # its rows would be too short
     transposed = lies_transposed if not atom.uses_tensor_cores or operand.dtype.itemsize == 2 else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
 
@@ -101,8 +103,8 @@ class Operands:
                 result = build(PackOperand(tile, type))
                 result.name = f"{_nearest_name(operand)}_packed"
             else:
-                result = build(StoreToSmem(tile, type, atom.is_async, route.turned, is_padded, route.repeats))
-        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, atom.is_async, is_padded, route.repeats)
+                result = build(StoreToSmem(tile, type, atom.is_async, route.turned, is_padded))
+        key = (*through_views(tile, positions(tile.shape)), tile.shape, type, atom.is_async, is_padded)
         if key not in self._delivered:
             self._delivered[key] = result
             self._insert_after(operand, ops)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from kt._core.abi import VECTOR_BYTES
 from kt.transpiler.hw.mma import MmaInstruction, MmaSync
 from kt.transpiler.hw.smem import round_up
-from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.numbers import spelt_as
@@ -19,12 +18,8 @@ from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, STEP_BYTES
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.operands import Operands, Route, choose_routes
-from kt.transpiler.ops.arithmetic import add
-from kt.transpiler.ops.casts import cast
-from kt.transpiler.ops.factories import zeros
+from kt.transpiler.mma.restate import restate_mmas
 from kt.transpiler.ops.mma import Mma, is_zero
-from kt.transpiler.ops.shapes import permuted
-from kt.transpiler.ops.views import underlying
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.schedule import MmaPlan
 
@@ -39,9 +34,8 @@ def select_mmas(kernel: KernelIR) -> None:
     kernel.has_async_mma = any(plan.atom.is_async for plan in schedule.mmas.values())
     kernel.group, kernel.threads, kernel.scratch_bytes = Group(schedule.threads), schedule.threads, _SCRATCH_BYTES
     loads, operands = AsyncLoads(kernel, with_tma=schedule.may_use_tma), Operands(kernel)
-    for original, plan in schedule.mmas.items():
-        op = _restated(kernel, original, plan)
-        routes = choose_routes(op, plan.atom, loads)
+    for op, plan in restate_mmas(kernel).items():
+        routes = choose_routes(op, plan, loads)
         instruction = _instruction(op, plan, routes, schedule.threads).in_place_of(op)
         kernel.body.replace(op, [instruction])
         instruction.a, instruction.b = (operands.deliver(instruction, plan.atom, route) for route in routes)
@@ -49,25 +43,6 @@ def select_mmas(kernel: KernelIR) -> None:
         if isinstance(loop, Loop) and any(isinstance(inner, MmaInstruction) for inner in loop.walk()):
             loop.unroll = False
     remove_dead_code(kernel)
-
-
-def _restated(kernel: KernelIR, op: Mma, plan: MmaPlan) -> Mma:
-    """Restate an MMA as one that its atom can take as it stands."""
-    wider, promoted = plan.operand_dtype, plan.promotes and plan.atom.is_async
-    if not (wider or promoted or plan.swapped):
-        return op
-    with building(kernel, op) as ops:
-        a, b = (cast(op.a, wider), cast(op.b, wider)) if wider else (op.a, op.b)
-        acc = zeros(op.acc.shape, op.acc.dtype) if promoted else op.acc
-        if plan.swapped:
-            a, b, acc = (permuted(value, (1, 0)) for value in (b, a, acc))
-        mma = Mma(a, b, acc, op.fast_acc)
-        result = permuted(build(mma), (1, 0) if plan.swapped else ())
-        result = add(op.acc, result) if promoted else result
-    underlying(result).name = op.result.name
-    kernel.body.replace(op, ops)
-    kernel.body.replace_uses({op.result: result})
-    return mma
 
 
 def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: int) -> MmaInstruction:

@@ -68,7 +68,7 @@ def _find_loads(kernel: KernelIR, *, with_tma: bool) -> _Found:
 
 def _can_fill(load: AsyncLoad, op: StoreToSmem) -> bool:
     """A pipeline that cp.async fills can be cleared just before its loop. Its copies then leave the zeros alone."""
-    return op.repeats == 1 and (not op.pads_depth or load.copy_kind is CopyKind.CP_ASYNC)
+    return not op.pads_depth or load.copy_kind is CopyKind.CP_ASYNC
 
 
 def _groups(kernel: KernelIR, found: _Found) -> Iterator[tuple[Block, list[PipelinedLoad]]]:

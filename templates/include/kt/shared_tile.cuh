@@ -65,8 +65,7 @@ template <class L>
 KT_DEVICE Index<3> position(int thread, int i) { return {L::plane(thread, i), L::row(thread, i), L::col(thread, i)}; }
 
 // Writes a tile from registers, `Run` to an access. Its padding becomes zeros, so that it adds nothing to an MMA.
-// A tile of fewer than 8 rows may be written `Repeats` times, to fill as many.
-template <class L, int Run, int Repeats = 1, class Threads, class Shared>
+template <class L, int Run, class Threads, class Shared>
 KT_DEVICE void store_to_smem(Threads group, Shared& to, const Tile<typename Shared::Element, L>& tile) {
   using T = typename Shared::Element;
   if (group.thread & L::kCopies) return;
@@ -74,10 +73,7 @@ KT_DEVICE void store_to_smem(Threads group, Shared& to, const Tile<typename Shar
   for (int i = 0; i < L::kRegisters; i += Run) {
     if (L::kPadded && (L::row(group.thread, i) >= Shared::kRows || L::col(group.thread, i) >= Shared::kColumns)) continue;
     const auto packet = is_element<L>(group.thread, i) ? pack<Run>(elements(tile) + i) : Packet<Run * sizeof(T)>{};
-    #pragma unroll
-    for (int row = 0; row < 8; row += 8 / Repeats) {
-      store_shared(to.at(position<L>(group.thread, 0), {L::plane(0, i), L::row(0, i) + row, L::col(0, i)}), packet);
-    }
+    store_shared(to.at(position<L>(group.thread, 0), position<L>(0, i)), packet);
   }
 }
 

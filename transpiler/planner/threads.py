@@ -1,0 +1,113 @@
+"""Chooses the threads that share a kernel's MMAs, and how they share each accumulator."""
+
+from __future__ import annotations
+
+from kt._core.errors import CompileError
+from kt._core.target import WARP, WARPGROUP
+from kt.transpiler.analysis.dependence import inputs_of
+from kt.transpiler.hw.atoms import ATOMS, Atom
+from kt.transpiler.hw.mma import accumulator_registers
+from kt.transpiler.ir.control import Loop, enclosing
+from kt.transpiler.ir.core import Expression, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS
+from kt.transpiler.layout.registers import bit_count, next_power_of_2
+from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, MAX_MMA_THREADS
+from kt.transpiler.ops.constants import Constant
+from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.reduce import Fold
+from kt.transpiler.ops.views import underlying
+from kt.transpiler.schedule import MmaPlan
+
+_EASY_ACCUMULATOR_REGISTERS = 96  # which leaves room for computing operands too
+_SMALL_TILE = 512  # a row's statistics, which the spare registers hold
+
+Plans = dict[Mma, MmaPlan]
+
+
+def works_by_rows(kernel: KernelIR) -> bool:
+    """Whether some MMA's result is reduced or multiplied again, so that a warp had best hold whole rows."""
+    reached: set[Value] = set()
+    for op in kernel.body.walk():
+        reached.update(destination for destination, source in op.merges() if source in reached)
+        if isinstance(op, Mma) and op.a in reached or isinstance(op, Fold) and op.source in reached:
+            return True
+        if isinstance(op, Mma) or (isinstance(op, Expression) and not reached.isdisjoint(inputs_of(op))):
+            reached.add(op.result)
+    return False
+
+
+def _live_accumulators(kernel: KernelIR, plans: Plans) -> tuple[int, Mma]:
+    """The most 32-bit registers that the accumulators of one loop take together, and the largest of its MMAs."""
+    paths = enclosing(kernel.body)
+    by_loop: dict[object, list[Mma]] = {}
+    for op in plans:
+        if underlying(op.acc).op not in plans:  # else it adds to the accumulator of another
+            loop = next((each for each in reversed(paths[op]) if isinstance(each, Loop)), op)
+            by_loop.setdefault(loop, []).append(op)
+
+    def size(op: Mma) -> int:
+        *batch, m, n = plans[op].shape_of(op)
+        twice = plans[op].atom.is_async and plans[op].promotes
+        return accumulator_registers(op.acc.dtype, (*batch, next_power_of_2(m), n), 1) * (1 + twice)
+
+    def held(loop: object, ops: list[Mma]) -> int:
+        """An MMA that starts from zero has an accumulator of its own, beside whatever its loop carries."""
+        tiles = [value for value in loop.carried if value.is_distributed] if isinstance(loop, Loop) else []
+        carried = sum(accumulator_registers(v.dtype, v.shape, 1) for v in tiles if v.tile.size > _SMALL_TILE)
+        fresh = sum(size(op) for op in ops if isinstance(underlying(op.acc).op, Constant))
+        return max(sum(map(size, ops)), carried + fresh)
+
+    return max(held(loop, ops) for loop, ops in by_loop.items()), max(plans, key=size)
+
+
+def count_threads(kernel: KernelIR, plans: Plans) -> int:
+    """Take as few threads as hold the accumulators: the larger a warp's share, the more it reuses each operand."""
+    registers, largest = _live_accumulators(kernel, plans)
+    atom = min((plan.atom for plan in plans.values()), key=ATOMS.index)
+    shapes = [plan.shape_of(op) for op, plan in plans.items() if plan.atom is atom]
+    rows, columns = (max(next_power_of_2(shape[axis]) for shape in shapes) for axis in (-2, -1))
+    if atom.threads > WARP:
+        by_rows = works_by_rows(kernel)
+        most = MAX_ACCUMULATOR_REGISTERS if by_rows else _EASY_ACCUMULATOR_REGISTERS
+        if by_rows and all(plan.swapped for plan in plans.values()):  # no MMA has columns enough to share
+            rows = min(next_power_of_2(shape[-2]) for shape in shapes)
+        threads = atom.threads * (2 if rows > atom.rows or registers > atom.threads * most else 1)
+    elif atom.uses_tensor_cores:
+        computes = any(isinstance(underlying(op.b).op, Expression) or plan.operand_dtype for op, plan in plans.items())
+        most = _EASY_ACCUMULATOR_REGISTERS if computes else MAX_ACCUMULATOR_REGISTERS
+        threads = max(WARPGROUP, next_power_of_2(-(-registers // most)))
+    else:
+        threads = max(WARPGROUP, next_power_of_2(registers) // 64)
+    threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, MAX_MMA_THREADS)
+    while threads < MAX_MMA_THREADS and _own_registers(largest, threads) > MAX_ACCUMULATOR_REGISTERS:
+        threads *= 2  # a hint is no reason to refuse a kernel
+    if atom.max_columns and columns > atom.max_columns:
+        threads = 2 * atom.threads
+    threads = kernel.group.count if kernel.options.block else threads
+    _check_registers(largest, threads)
+    return threads
+
+
+def _own_registers(op: Mma, threads: int) -> int:
+    return accumulator_registers(op.acc.dtype, op.acc.shape, threads)
+
+
+def _check_registers(largest: Mma, threads: int) -> None:
+    # Several accumulators of a loop are seldom all live at once, and what is left over spills; one must fit.
+    own, limit = _own_registers(largest, threads), MAX_ACCUMULATOR_REGISTERS + 32
+    if own > limit:
+        m, n = largest.acc.shape[-2:]
+        raise CompileError(
+            f"this MMA's accumulator needs {own:,} registers in each of {threads} threads, and the limit is {limit}",
+            largest.location,
+            help=f"shrink its {m} x {n} tile to {limit * m * n // own:,} elements or fewer",
+        )
+
+
+def count_row_warps(atom: Atom, m: int, n: int, threads: int, by_rows: bool) -> int:
+    warps = threads // WARP
+    if atom.threads > WARP or by_rows:
+        return min(warps, m // FRAGMENT_ROWS)
+    squarest = 1 << max(0, (bit_count(warps) + bit_count(m) - bit_count(n) + 1) // 2)
+    return min(warps, m // FRAGMENT_ROWS, max(squarest, warps * FRAGMENT_COLUMNS // n))
