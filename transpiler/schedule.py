@@ -76,9 +76,11 @@ class StorePlan:
     """A store of an MMA's fragments by TMA."""
 
     tile: Value  # before its layout was converted for the plain store
-    layout: Layout  # of the tile as a matrix
+    layout: Layout  # of the fragments, as a matrix
     axes: tuple[int, int]  # of the array, along the rows and the columns
     buffer: StoreBuffer
+    box_rows: int  # that TMA takes from each box
+    is_transposed: bool = False  # the rows of the fragments are the array's columns
 
 
 @dataclass(frozen=True)

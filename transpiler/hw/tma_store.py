@@ -49,9 +49,10 @@ class TmaStore(Op):
     map: Value
     index: tuple[Value, ...]
     tile: Value
-    layout: Layout  # of the tile as a matrix
+    layout: Layout  # of the fragments, as a matrix
     buffer: StoreBuffer
-    shape: Shape  # of that matrix, with the user's names
+    shape: Shape  # of the matrix in the array, with the user's names
+    is_transposed: bool = False
 
     def effects(self) -> Effects:
         return writes(self.buffer, GUARDED), writes(self.argument, self.layout, Agent.ASYNC_PROXY)
@@ -74,6 +75,7 @@ class TmaStore(Op):
             out.shared_member(self, "store_buffer", type),
         )
         template = [out.layout(self.layout), *(spell_size(out, extent) for extent in self.shape)]
+        template += [cpp.labelled("Transposed", True)] * self.is_transposed
         out.statement(cpp.call("kt::tma_store_tile", out.group, *inputs, template=template))
 
 

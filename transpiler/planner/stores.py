@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import math
 
+from kt._core.dtypes import DType
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
 from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.layout.fragments import FRAGMENT_ROWS, accumulator_layout, warp_columns, warps_along
-from kt.transpiler.layout.registers import Layout, thread_bits
+from kt.transpiler.layout.fragments import (
+    FRAGMENT_COLUMNS,
+    FRAGMENT_ROWS,
+    accumulator_layout,
+    warp_columns,
+    warps_along,
+)
+from kt.transpiler.layout.registers import Layout, next_power_of_2, thread_bits
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.views import View
@@ -57,14 +64,34 @@ def _plan(kernel: KernelIR, op: Store) -> StorePlan | None:
         return None
     axes = (sum(long_axes) - spec.unit_axis, spec.unit_axis)
     matrix = Layout(tuple(layout.shape[axis] for axis in axes), tuple(layout.axes[axis] for axis in axes), layout.kind)
-    (rows, columns), itemsize = matrix.shape, spec.dtype.itemsize
-    own_columns = math.gcd(columns, warp_columns(matrix))
-    if rows % FRAGMENT_ROWS or own_columns * itemsize % SWIZZLES[-1] or itemsize > 4 or columns < 8:
+    if _is_accumulator(kernel, matrix):
+        box = _box(spec.dtype, matrix)
+        return StorePlan(tile, matrix, axes, StoreBuffer(box), FRAGMENT_ROWS) if box else None
+    if _is_accumulator(kernel, turned := matrix.permuted((1, 0))) and (
+        found_box := _transposed_box(spec.dtype, turned)
+    ):
+        return StorePlan(tile, turned, axes, StoreBuffer(found_box[0]), found_box[1], is_transposed=True)
+    return None
+
+
+def _is_accumulator(kernel: KernelIR, matrix: Layout) -> bool:
+    is_fragment = matrix.kind == "Fragment" and matrix.axes[0][:3] == thread_bits(2, 3, 4)
+    if not is_fragment or matrix.shape[0] % FRAGMENT_ROWS:
+        return False
+    return matrix == accumulator_layout(matrix.shape, kernel.group.count, warps_along(matrix, 0))
+
+
+def _box(dtype: DType, fragments: Layout) -> SharedType | None:
+    columns = math.gcd(fragments.shape[1], warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
+    if columns * dtype.itemsize < SWIZZLES[-1] or dtype.itemsize > 4:
         return None
-    is_fragment = layout.kind == "Fragment" and matrix.axes[0][:3] == thread_bits(2, 3, 4)
-    if not (is_fragment and matrix == accumulator_layout(matrix.shape, kernel.group.count, warps_along(matrix, 0))):
+    return SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns)
+
+
+def _transposed_box(dtype: DType, fragments: Layout) -> tuple[SharedType, int] | None:
+    """A box with a row for each of some columns of the fragments, and how many of those rows lie in the tile."""
+    extent, room = fragments.shape[1], min(warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
+    rows = extent if extent <= room else math.gcd(extent, room)
+    if dtype.itemsize not in (2, 4) or (rows < FRAGMENT_COLUMNS and rows != extent):
         return None
-    box_columns = math.gcd(own_columns, SWIZZLES[0] // itemsize)
-    return StorePlan(
-        tile, matrix, axes, StoreBuffer(SharedType.covering(spec.dtype, FRAGMENT_ROWS, box_columns, box_columns))
-    )
+    return SharedType.covering(dtype, next_power_of_2(rows), FRAGMENT_ROWS, FRAGMENT_ROWS), rows

@@ -7,7 +7,7 @@
 
 namespace kt {
 
-// A warp fills one box of 16 rows while the copy engine reads its others.
+// A warp fills one box while the copy engine reads its others. A box takes the 16 rows of some fragments.
 template <class Box, int Warps, int Boxes>
 struct StoreBuffer {
   Box boxes[Warps][Boxes];
@@ -35,10 +35,31 @@ KT_DEVICE void fill_box(Box& box, const T* values, int lane) {
   }
 }
 
-// Starts storing the tile at `index`. What lies outside the array is skipped.
-template <class L, int Rows, int Columns, class Threads, int Rank, class T, int N, class Box, int Warps, int Boxes>
+// Likewise, but each column of the fragments becomes a row of the box, which is one or two whole sectors.
+template <class Box, class T>
+KT_DEVICE void fill_box_transposed(Box& box, const T* values, int lane) {
+  constexpr int kRows = sizeof(T) == 2 && Box::kRows > 8 ? 16 : 8;  // at a time
+  #pragma unroll
+  for (int row = 0; row < Box::kRows; row += kRows) {
+    if constexpr (sizeof(T) == 2) {
+      void* to = box.at({0, lane / 16 * 8 % kRows + lane % 8, lane & 8}, {0, row, 0});
+      stmatrix<kRows / 4, /*Transposed=*/true>(to, pack<kRows / 2>(values + row / 2).words);
+    } else {
+      #pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        store_shared(box.at({0, lane % 4 * 2, lane / 4}, {0, row + i % 2, i / 2 * 8}), pack<1>(values + row / 2 + i));
+      }
+    }
+  }
+}
+
+// Starts storing the tile at `index`, which is `Rows` x `Columns` in the array. What lies outside the array is skipped.
+// If it is `Transposed`, the rows of the layout are the array's columns.
+template <class L, int Rows, int Columns, bool Transposed = false, class Threads, int Rank, class T, int N, class Box,
+          int Warps, int Boxes>
 KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
-                    StoreBuffer<Box, Warps, Boxes>& store_buffer) {
+                              StoreBuffer<Box, Warps, Boxes>& store_buffer) {
+  constexpr int kRegisters = Box::kRows * Box::kColumns / 32;  // that fill a box
   const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
   const int lane = group.thread % 32, first = group.warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
@@ -48,13 +69,17 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> i
   // An earlier store may be to the same place. In a loop over tiles, it finished long ago.
   if (lane == 0) tma_store_wait_written<0>();
   #pragma unroll
-  for (int count = 0; count < 2 * N / Box::kColumns; ++count) {
-    const int i = count * Box::kColumns / 2, row = L::row(first, i), col = L::col(first, i);
+  for (int count = 0; count < N / kRegisters; ++count) {
+    const int i = count * kRegisters;
+    const int row = Transposed ? L::col(first, i) : L::row(first, i), col = Transposed ? L::row(first, i) : L::col(first, i);
     Box& box = store_buffer.boxes[group.warp][count % Boxes];
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
     if (lane == 0 && count >= Boxes) tma_store_wait<Boxes - 1>();
     sync_warp();
-    if (is_wanted) fill_box(box, &tile[i], lane);
+    if (is_wanted) {
+      if constexpr (Transposed) fill_box_transposed(box, &tile[i], lane);
+      else fill_box(box, &tile[i], lane);
+    }
     fence_async_proxy();
     sync_warp();
     if (lane == 0) {
