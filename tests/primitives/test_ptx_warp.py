@@ -101,16 +101,17 @@ def test_integer_sums_saturate(arch):
     np.testing.assert_array_equal(acc, acc_registers(np.where(c > 0, 2**31 - 1, -(2**31))))
 
 
-def test_mma_sync_on_doubles():
+@pytest.mark.parametrize("arch", [80, 90])
+def test_mma_sync_on_doubles(arch):
     source = kernel(
         "ptx/mma_sync",
         "const double* a, const double* b, double* c",
-        "kt::mma_sync(c + 2 * threadIdx.x, a[threadIdx.x], b[threadIdx.x]);",
+        "kt::mma_sync(c + 4 * threadIdx.x, a + 4 * threadIdx.x, b + 2 * threadIdx.x);",
     )
-    a, b, c = (np.random.default_rng(seed).standard_normal((8, n)) for seed, n in enumerate((4, 4, 8)))
-    expected = a @ b.T + c
-    run(source, a, b, c, arch=80)
-    np.testing.assert_allclose(c, expected, atol=1e-14)
+    a, b, c = (np.random.default_rng(seed).standard_normal((rows, 8)) for seed, rows in enumerate((16, 8, 16)))
+    acc = acc_registers(c)
+    run(source, acc_registers(a), b, acc, arch=arch)
+    np.testing.assert_allclose(acc, acc_registers(a @ b.T + c), atol=1e-14)
 
 
 def test_mma_sync_needs_its_architecture_and_a_whole_warp():

@@ -17,6 +17,7 @@ class Atom:
     rows: int = 1  # of one instruction
     max_columns: int | None = None  # that those threads can make
     takes_batch: bool = True
+    takes_float64: bool = True
     is_async: bool = False  # it reads shared memory by the async proxy, while the threads go on
     uses_tensor_cores: bool = True
     truncates_float8_on: tuple[int, ...] = ()  # the architectures on which its sums keep only 13 bits of the fraction
@@ -36,6 +37,7 @@ ATOMS = (
         rows=64,
         max_columns=256,
         takes_batch=False,
+        takes_float64=False,
         is_async=True,
         truncates_float8_on=(90,),
         needs="sm_90",

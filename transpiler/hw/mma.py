@@ -108,13 +108,14 @@ class MmaSync(MmaInstruction):
     promotes: bool = False  # each instruction starts from zero, and its result is added to the accumulator in float32
 
     def emit(self, out: Emitter) -> None:
-        out.include("warp_mma")
+        function = "warp_mma_f64" if self.dtype.itemsize == 8 else "warp_mma"
+        out.include(function)
         self._start_at_zero(out)
         held = (warp_rows(self.layout), warp_columns(self.layout))
         used = [self.columns] * (self.columns != held[1])
         self._multiply(
             out,
-            "kt::warp_mma",
+            f"kt::{function}",
             f"kt::WarpTile<{', '.join(map(str, (*held, *used)))}>",
             self._spell_depth(out),
             *[cpp.labelled("Promote", "true")] * self.promotes,

@@ -11,6 +11,7 @@ reads `lane.register` (PTX manual, "Matrix fragments for mma.m16n8k16"):
 
 Further registers go along the columns first, then down the rows, then along the batch. The left operand has the same
 rows, and 4 bytes a lane along K; for 16-bit types that is the layout of the accumulator, so one MMA can feed the next.
+A left operand of float64 has that layout too.
 
 An accumulator of 2 or 4 columns leaves lane bits unused, so those lanes must hold copies. They do if the right operand
 repeats its columns until it has 8.
@@ -27,6 +28,11 @@ FRAGMENT_ROWS = 16
 FRAGMENT_COLUMNS = 8
 MIN_COLUMNS = 2  # those that one lane holds
 STEP_BYTES = 32  # along K, for one instruction
+
+
+def step_depth(itemsize: int) -> int:
+    """The elements along K of one instruction. That of float64 takes twice the bytes."""
+    return max(STEP_BYTES // itemsize, 8)
 
 
 def _take(bits: Iterator[Bit], count: int) -> Bits:
@@ -56,7 +62,7 @@ def accumulator_layout(shape: tuple[int, ...], threads: int, row_warps: int) -> 
 
 
 def left_operand_layout(shape: tuple[int, ...], threads: int, row_warps: int, itemsize: int) -> Layout:
-    return _fragment(shape, threads, row_warps, 4 // itemsize, split_columns=False)
+    return _fragment(shape, threads, row_warps, 2 if itemsize == 8 else 4 // itemsize, split_columns=False)
 
 
 def fma_layout(shape: tuple[int, ...], threads: int, row_run: int, column_run: int) -> Layout:

@@ -6,7 +6,7 @@ from kt._core.dtypes import float32, float64
 from kt._core.target import WARP
 from kt.transpiler.hw.atoms import ATOMS, Atom
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, MIN_COLUMNS, STEP_BYTES
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS, MIN_COLUMNS, step_depth
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.ops.mma import FLOAT8, Mma, is_zero
 
@@ -38,12 +38,15 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
         return ""
     if options.max_tier is not None and names.index(atom.name) < names.index(options.max_tier):
         return f"max_tier is {options.max_tier!r}"
-    if dtype in (float32, float64):
-        advice = ", unless it is cast to tfloat32" if dtype is float32 else ""
-        return f"{dtype} is multiplied at full precision by FMA instructions{advice}"
+    if dtype is float32:
+        return "float32 is multiplied at full precision by FMA instructions, unless it is cast to tfloat32"
+    if dtype is float64 and not kernel.target.has_float64_mma:
+        return f"{kernel.target} multiplies float64 no faster on its tensor cores"
+    if dtype is float64 and not atom.takes_float64:
+        return f"{atom} takes no float64"
     if atom.name not in kernel.target.atoms:
         return f"{atom} needs {atom.needs}, and this is {kernel.target}"
-    depth, has_batch = STEP_BYTES // dtype.itemsize, len(op.acc.shape) > 2
+    depth, has_batch = step_depth(dtype.itemsize), len(op.acc.shape) > 2
     if m < atom.rows or n < MIN_COLUMNS or next_power_of_2(k) < depth:
         return f"{atom} needs at least {atom.rows} rows, {MIN_COLUMNS} columns and a depth of {depth}"
     if has_batch and n < FRAGMENT_COLUMNS:

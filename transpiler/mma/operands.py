@@ -64,7 +64,7 @@ def _route(operand: Value, atom: Atom, loads: AsyncLoads, *, left: bool) -> Rout
         return Route(operand, left, packed=True)
     if not left and atom.uses_tensor_cores and (repeats := FRAGMENT_COLUMNS // next_power_of_2(operand.shape[-1])) > 1:
         return Route(operand, left, transposed=True, turned=not lies_transposed, repeats=repeats)
-    transposed = lies_transposed if not atom.uses_tensor_cores or operand.dtype.itemsize == 2 else not left
+    transposed = lies_transposed if not atom.uses_tensor_cores or operand.dtype.itemsize in (2, 8) else not left
     return Route(operand, left, transposed=transposed, turned=transposed != lies_transposed)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.layout.fragments import STEP_BYTES
+from kt.transpiler.layout.fragments import step_depth
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.legality import suits_tensor_cores
 from kt.transpiler.ops.factories import zeros
@@ -20,7 +20,7 @@ def pad_shallow_mmas(kernel: KernelIR) -> None:
     if not any(suits_tensor_cores(kernel, op, op.a.shape[-1]) for op in mmas):
         return
     for op in mmas:
-        k, least = op.a.shape[-1], STEP_BYTES // op.a.dtype.itemsize
+        k, least = op.a.shape[-1], step_depth(op.a.dtype.itemsize)
         if next_power_of_2(k) < least and suits_tensor_cores(kernel, op, least):
             with building(kernel, op) as ops:
                 op.a = cat((op.a, zeros((*op.a.shape[:-1], least - k), op.a.dtype)), -1)

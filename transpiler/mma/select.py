@@ -15,7 +15,7 @@ from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.layout import fragments
-from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, STEP_BYTES
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.operands import Operands, Route, choose_routes
@@ -76,7 +76,7 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
     n, k, transposed = shape[-1], op.a.shape[-1], (routes[0].transposed, routes[1].transposed)
     if plan.atom.uses_tensor_cores:
         layout = fragments.accumulator_layout(shape, threads, plan.row_warps)
-        columns, depth = fragments.warp_columns(layout), round_up(k, STEP_BYTES // itemsize)
+        columns, depth = fragments.warp_columns(layout), round_up(k, fragments.step_depth(itemsize))
         if columns == next_power_of_2(n):  # wgmma on integers has only every other width
             columns = min(columns, round_up(n, FRAGMENT_COLUMNS * (2 if op.acc.dtype.is_integer else 1)))
     else:

@@ -69,6 +69,11 @@ class Target:
         return self.arch >= 89
 
     @property
+    def has_float64_mma(self) -> bool:
+        """The other GPUs from sm_80 on take the instruction too, but run it on their few float64 units."""
+        return self.arch in (80, 90, 100)
+
+    @property
     def has_clusters(self) -> bool:
         return self.arch >= 90
 

@@ -66,16 +66,21 @@ void perform_mma(Warp& warp) {
 }
 
 struct DoubleOperands {
-  double *acc, a, b;
+  double* acc;
+  const double *a, *b;
 };
 
 void perform_double_mma(Warp& warp) {
   const auto of = [&](int lane) { return warp.operands<DoubleOperands>(lane); };
   for (int lane = 0; lane < 32; ++lane) {
-    for (int i = 0; i < 2; ++i) {
-      const int row = lane / 4, column = lane % 4 * 2 + i;
+    for (int i = 0; i < 4; ++i) {
+      const int row = lane / 4, column = lane % 4 * 2 + i % 2;
       double& sum = of(lane)->acc[i];
-      for (int k = 0; k < 4; ++k) sum = __builtin_fma(of(4 * row + k)->a, of(4 * column + k)->b, sum);
+      for (int half = 0; half < 2; ++half) {
+        for (int slot = 0; slot < 4; ++slot) {
+          sum = __builtin_fma(of(4 * row + slot)->a[i / 2 * 2 + half], of(4 * column + slot)->b[half], sum);
+        }
+      }
     }
   }
 }
@@ -133,7 +138,7 @@ void mma_sync(Product product, void* acc, const unsigned* a, const unsigned* b) 
   whole_warp("mma_sync", &operands, perform_mma);
 }
 
-void mma_sync(double* acc, double a, double b) {
+void mma_sync(double* acc, const double* a, const double* b) {
   DoubleOperands operands = {acc, a, b};
   whole_warp("mma_sync on f64", &operands, perform_double_mma);
 }

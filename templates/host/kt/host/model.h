@@ -117,7 +117,7 @@ struct Operand {
 void ldmatrix(unsigned* to, const void* row, int count, bool transposed);
 void stmatrix(void* row, const unsigned* from, int count, bool transposed);
 void mma_sync(Product product, void* acc, const unsigned* a, const unsigned* b);
-void mma_sync(double* acc, double a, double b);
+void mma_sync(double* acc, const double* a, const double* b);
 void wgmma(Product product, void* acc, Operand a, Operand b, bool accumulate);
 void wgmma_fence();
 void wgmma_commit();

@@ -35,7 +35,7 @@ KT_MMA(float8_e5m2, float8_e5m2, float, e5m2, e5m2, f32, 890)
 
 #undef KT_MMA
 
-KT_DEVICE void mma_sync(double* acc, double a, double b) {
+KT_DEVICE void mma_sync(double* acc, const double* a, const double* b) {
   host::require_arch("mma_sync on f64", 800, __CUDA_ARCH__);
   host::mma_sync(acc, a, b);
 }

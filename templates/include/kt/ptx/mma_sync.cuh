@@ -82,11 +82,19 @@ KT_MMA(float8_e4m3, float8_e5m2, float) { KT_MMA_FP8("e4m3", "e5m2"); }
 KT_MMA(float8_e5m2, float8_e4m3, float) { KT_MMA_FP8("e5m2", "e4m3"); }
 KT_MMA(float8_e5m2, float8_e5m2, float) { KT_MMA_FP8("e5m2", "e5m2"); }
 
-// acc (8 x 8) += a (8 x 4) * b (4 x 8), on sm_80 and later. A lane holds a at (group, slot), b at (slot, group), and
-// acc[i], i < 2, at (group, 2 * slot + i).
-KT_DEVICE void mma_sync(double* acc, double a, double b) {
-  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-               : "+d"(acc[0]), "+d"(acc[1]) : "d"(a), "d"(b));
+// acc (16 x 8) += a (16 x 8) * b (8 x 8), on sm_80 and later. A lane holds a as it does acc, and b[i], i < 2, at
+// (2 * slot + i, group). The instructions count K in another order, which changes only the order of the sum.
+KT_DEVICE void mma_sync(double* acc, const double* a, const double* b) {
+#if __CUDA_ARCH__ >= 900  // where the small shape has half the rate
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
+               : "d"(a[0]), "d"(a[2]), "d"(a[1]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+  for (int k = 0; k < 2; ++k)
+    for (int i = 0; i < 4; i += 2)
+      asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                   : "+d"(acc[i]), "+d"(acc[i + 1]) : "d"(a[i + k]), "d"(b[k]));
+#endif
 }
 
 }  // namespace kt
