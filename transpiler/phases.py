@@ -10,6 +10,7 @@ from kt.transpiler.hw.verifier import verify_asynchrony
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.verifier import require
 from kt.transpiler.mma.fuse_accumulate import fuse_accumulation
+from kt.transpiler.mma.halve import halve_mmas
 from kt.transpiler.mma.pad_shallow import pad_shallow_mmas
 from kt.transpiler.mma.select import select_mmas
 from kt.transpiler.mma.split_loads import split_loads
@@ -54,16 +55,21 @@ from kt.transpiler.pipelining.order_tma_stores import order_tma_stores
 from kt.transpiler.pipelining.overlap_mma import overlap_mma
 from kt.transpiler.pipelining.persistent import make_persistent
 from kt.transpiler.pipelining.read_ahead import read_ahead
+from kt.transpiler.pipelining.reorder_mmas import reorder_mmas
 from kt.transpiler.pipelining.reread_stages import reread_stages
 from kt.transpiler.pipelining.rotate import rotate_loops
+from kt.transpiler.pipelining.take_turns import take_turns
 from kt.transpiler.pipelining.tma_stores import store_by_tma
 from kt.transpiler.pipelining.warp_specialize import warp_specialize
 from kt.transpiler.planner.atoms import plan_mmas
 from kt.transpiler.planner.grid import plan_grid
+from kt.transpiler.planner.halves import plan_halves
 from kt.transpiler.planner.loads import plan_loads
+from kt.transpiler.planner.mma_order import plan_mma_order
 from kt.transpiler.planner.overlap import plan_overlap
 from kt.transpiler.planner.resources import plan_resources
 from kt.transpiler.planner.stores import plan_stores
+from kt.transpiler.planner.turns import plan_turns
 
 Pass = Callable[[KernelIR], None]
 
@@ -133,17 +139,21 @@ _CANONICALISE: list[Pass] = [
     round_at_loads,
     pad_shallow_mmas,
 ]
-_SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, order_blocks]
+_SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, plan_halves, halve_mmas, order_blocks]
 _LAYOUT: list[Pass] = [assign_layouts, reread_stages, split_reductions, keep_sums_partial]
 _PIPELINE: list[Pass] = [
     plan_stores,
     store_by_tma,
     read_ahead,
+    plan_mma_order,
+    reorder_mmas,
     plan_overlap,
     rotate_loops,
     overlap_mma,
     insert_waits,
     insert_proxy_fences,
+    plan_turns,
+    take_turns,
     plan_resources,  # once all other uses of shared memory are known
     plan_grid,
     prefetch_copies,

@@ -19,6 +19,7 @@ from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import Layout, next_power_of_2
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import Mma
@@ -98,6 +99,20 @@ class StorePlan:
 
 
 @dataclass(frozen=True)
+class Halves:
+    """How an MMA is cut in two, with the arithmetic that uses its result up."""
+
+    axis: int
+    steps: list[Elementwise]
+
+
+@dataclass(frozen=True)
+class EarlyMma:
+    ops: list[Op]  # the waits for its stages that move with it, and then the MMA
+    after: Op  # where they go
+
+
+@dataclass(frozen=True)
 class InFlight:
     """A loop whose MMAs only add to accumulators that it carries, and so can run on into the next iteration."""
 
@@ -116,11 +131,17 @@ class Schedule:
     stages: list[StagePlan] = field(default_factory=list)
     shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
     concession: str = ""  # the speed that is given up for that
+    # `plan_halves`
+    halved: dict[Wgmma, Halves] = field(default_factory=dict)
     # `plan_stores`
     tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    # `plan_mma_order`
+    early_mmas: list[EarlyMma] = field(default_factory=list)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)
+    # `plan_turns`
+    in_turns: list[For] = field(default_factory=list)  # in which the two warpgroups take turns to start their MMAs
     # `plan_resources`, which also sets each pipeline's `stages`
     resident_blocks: int | None = None  # that an SM must have registers for
     fewer_blocks: str = ""  # why those are fewer than the hint asks for

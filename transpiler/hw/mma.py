@@ -65,7 +65,7 @@ class MmaInstruction(Op):
         self.result.layout = self.layout
         self.acc = self.acc and convert(self.acc, self.layout, exactly=True)
 
-    def _multiply(self, out: Emitter, function: str, *template: object) -> None:
+    def _multiply(self, out: Emitter, function: str, *template: object, more: Sequence[object] = ()) -> None:
         out.cooperate()
         if self.acc:
             out.define(self.result, out.registers(self.acc), "acc", mutable=True)
@@ -73,7 +73,7 @@ class MmaInstruction(Op):
             cpp.call("kt::transposed", out.registers(operand)) if transposed else out.registers(operand)
             for operand, transposed in zip((self.a, self.b), self.transposed, strict=True)
         ]
-        inputs = (out.group, out.registers(self.result), *operands)
+        inputs = (out.group, out.registers(self.result), *operands, *more)
         out.statement(cpp.call(function, *inputs, template=(out.layout(self.layout), *template)))
 
     def _spell_depth(self, out: Emitter) -> str:
@@ -129,6 +129,7 @@ class Wgmma(MmaInstruction):
     takes_pending = True
 
     is_async: bool = False
+    origin: tuple[int, int] = (0, 0)  # of the part of `a @ b` that it computes
 
     def result_types(self) -> Sequence[Type]:
         return [(PendingType if self.is_async else TileType)(self.dtype, self.layout.shape)]
@@ -158,7 +159,8 @@ class Wgmma(MmaInstruction):
             raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
         scale_d = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] * is_in_flight
         options = [self._spell_depth(out), *scale_d]
-        self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options)
+        origin = [cpp.labelled("origin", cpp.braces(self.origin))] * any(self.origin)
+        self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options, more=origin)
 
 
 TENSOR_CORES = Queue()
@@ -234,15 +236,16 @@ class InitAccumulator(Op):
 
 @dataclass(eq=False)
 class SchedulingFence(Op):
-    """Keeps the work that computes `done` before the wait that follows."""
+    """Keeps the work that computes `done` before the wait or the MMA that follows."""
 
     done: tuple[Value, ...]
+    reason: str
 
     def effects(self) -> Effects:
         return ()
 
     def emit(self, out: Emitter) -> None:
-        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), "so that this work runs under the MMA")
+        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), self.reason)
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:

@@ -114,6 +114,19 @@ class Section(ThroughScratch):
         return cpp.call("kt::pick_lanes", out.group, tile, which, template=[mask])
 
 
+class Half(Section):
+    """One of two parts that had best differ in a register bit. It asks that of its source."""
+
+    def _doubled(self, layout: Layout) -> Layout | None:
+        more = Bit(REGISTER, bit_count(layout.registers))
+        missing = [bit_count(extent) - len(bits) for bits, extent in zip(layout.axes, self.source.shape, strict=True)]
+        axes = tuple(bits + (more,) * count for bits, count in zip(layout.axes, missing, strict=True))
+        return Layout(self.source.shape, axes, layout.kind) if sum(missing) == 1 else None
+
+    def links(self) -> Iterable[Link]:
+        return [Link(self.source, self.result, self.within_warps, self._doubled)]
+
+
 @dataclass(eq=False)
 class Repeat(Expression):
     """The source with its padding, over and over along each axis until it covers `shape`. It moves no data."""

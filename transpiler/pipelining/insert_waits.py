@@ -13,7 +13,8 @@ from __future__ import annotations
 from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.hw.mma import SchedulingFence, Wgmma, wait_for
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, Copy, ProducerAcquire
-from kt.transpiler.hw.smem import LoadFromSmem, PackOperand, packing_for
+from kt.transpiler.hw.smem import LoadFromSmem, PackOperand, StoreToSmem, packing_for
+from kt.transpiler.hw.tma_store import TmaStore
 from kt.transpiler.ir.control import If, Jump, escapes, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
@@ -21,20 +22,20 @@ from kt.transpiler.ops.reduce import Combine, Fold
 
 # What can run while MMAs are in flight without making ptxas serialise them.
 _HARMLESS = Expression | Fold | Combine | PackOperand | LoadFromSmem | Wgmma | SchedulingFence
-_HARMLESS_LOADS = ConsumerWait | ProducerAcquire | Copy
+_HARMLESS_COPIES = ConsumerWait | ProducerAcquire | Copy | TmaStore
 
 
 def insert_waits(kernel: KernelIR) -> None:
     for block in list(kernel.body.walk_blocks()) if kernel.has_async_mma else ():
         if any(isinstance(op, Wgmma) and not op.is_async for op in block.ops):
-            _wait_at_first_use(block)
+            _wait_at_first_use(block, kernel.schedule.shares_memory)
         _release_after_last_uses(block)
 
 
-def _is_harmless(op: Op) -> bool:
+def _is_harmless(op: Op, shares_memory: bool) -> bool:
     if isinstance(op, If) and not escapes(op):
         return all(isinstance(inner, Expression | If | Jump) for inner in op.walk())
-    return isinstance(op, _HARMLESS | _HARMLESS_LOADS)
+    return isinstance(op, _HARMLESS | _HARMLESS_COPIES) or (isinstance(op, StoreToSmem) and not shares_memory)
 
 
 def _holds_stage_for(mma: Wgmma, op: Op) -> bool:
@@ -43,7 +44,7 @@ def _holds_stage_for(mma: Wgmma, op: Op) -> bool:
     return isinstance(op, ConsumerWait) and any(wait.pipeline is op.pipeline for wait in waits)
 
 
-def _wait_at_first_use(block: Block) -> None:
+def _wait_at_first_use(block: Block, shares_memory: bool) -> None:
     users = block.users()
     # The next iteration's left operand goes into the registers that this iteration's MMA is still reading.
     repacking = packing_for(block.ops[-1], block.ops, users)
@@ -54,7 +55,9 @@ def _wait_at_first_use(block: Block) -> None:
         if isinstance(op, Wgmma) and op.acc and len(users.get(op.acc, ())) == 1:
             used.discard(op.acc)  # MMAs on the same accumulator run in order
         used.update(each.result for each in in_flight if op in repacking and each.a in block.parameters)
-        used.update(each.result for each in in_flight if _holds_stage_for(each, op) or not _is_harmless(op))
+        used.update(
+            each.result for each in in_flight if _holds_stage_for(each, op) or not _is_harmless(op, shares_memory)
+        )
         if count := max((count for count, each in enumerate(in_flight, 1) if each.result in used), default=0):
             done, in_flight = in_flight[:count], in_flight[count:]
             continued = {each.acc for each in (*done, *in_flight)}

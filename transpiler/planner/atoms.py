@@ -122,5 +122,5 @@ def _suits_transpose(kernel: KernelIR, op: Mma, plan: MmaPlan) -> bool:
         return False  # columns in the padding are left out, but rows are not
     threads = count_threads(kernel, {op: replace(plan, swapped=True)})
     rows_threads = min(threads, rows // atom.rows * atom.threads)
-    registers = rows * m // threads + rows * k * op.a.dtype.itemsize // 4 // rows_threads
+    registers = rows * m * (1 + plan.promotes) // threads + rows * k * op.a.dtype.itemsize // 4 // rows_threads
     return registers <= MAX_ACCUMULATOR_REGISTERS and columns <= (atom.max_columns or columns)

@@ -41,8 +41,9 @@ KT_DEVICE Descriptor describe(const Operand& operand, Index<2> mine, Index<2> mo
 enum class ScaleD { Zero, One, OneInFlight };
 
 // Starts acc += a @ b, or acc = a @ b. Until `wgmma_wait`, nothing else may touch the accumulator or the operands.
+// The accumulator may hold only a part of the product, from `origin` on.
 template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, class Threads, class Sum, int N, class A, class B>
-KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B& b) {
+KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B& b, Index<2> origin = {}) {
   using Left = typename Plain<A>::Type;
   constexpr int kStep = 32 / sizeof(typename B::Element);
   constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
@@ -57,14 +58,14 @@ KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B
   #pragma unroll
   for (int k = 0; k < K; k += kStep) {
     const bool accumulate = Start != ScaleD::Zero || k > 0;
-    const Descriptor right = describe<false>(b, {0, col}, {k, 0});
+    const Descriptor right = describe<false>(b, {0, col}, {k, origin[1]});
     #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       Sum* to = &acc[block * kBlockRegisters];
       if constexpr (is_in_registers<Left>) {
         Instruction::template start<Major::K, kRight>(to, a.template fragment<kBlocks>(block, k / kStep), right, accumulate);
       } else {
-        const Descriptor left = describe<true>(a, {row, 0}, {L::row(0, block * kBlockRegisters), k});
+        const Descriptor left = describe<true>(a, {row, 0}, {origin[0] + L::row(0, block * kBlockRegisters), k});
         Instruction::template start<Left::kTransposed ? Major::MN : Major::K, kRight>(to, left, right, accumulate);
       }
     }

@@ -18,15 +18,17 @@ struct Site {
 // In a kernel with wgmma, a failure is a bare trap. Beside any call, ptxas would run the MMAs one at a time.
 struct QuietSite : Site {};
 
+// `brkpt` becomes the same instruction as `trap`, beside which ptxas leaves most of `setmaxnreg`'s registers unused.
 [[noreturn]] KT_DEVICE void stop(const char*, QuietSite) {
-  __trap();
+  asm volatile("brkpt; exit;" ::: "memory");
   __builtin_unreachable();
 }
 
 // It takes only constants, so a test keeps no register alive and the compiler can merge it with others.
 [[noreturn]] KT_DEVICE void stop(const char* claim, Site site) {
   __assertfail(claim, site.file, site.line, site.name, sizeof(char));
-  stop(claim, QuietSite{});
+  __trap();
+  __builtin_unreachable();
 }
 
 // Only the CPU back end shows the index and the extent.
