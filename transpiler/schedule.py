@@ -13,12 +13,11 @@ from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
-from kt.transpiler.hw.tma_store import StoreBuffer
+from kt.transpiler.hw.tma_store import Boxes
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
 
 
@@ -73,14 +72,15 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class StorePlan:
-    """A store of an MMA's fragments by TMA."""
+    """A store of an MMA's fragments by TMA, or their atomic addition."""
 
-    tile: Value  # before its layout was converted for the plain store
-    layout: Layout  # of the fragments, as a matrix
+    array: Value
+    index: tuple[Value | int, ...]  # in tiles
     axes: tuple[int, int]  # of the array, along the rows and the columns
-    buffer: StoreBuffer
-    box_rows: int  # that TMA takes from each box
-    is_transposed: bool = False  # the rows of the fragments are the array's columns
+    shape: tuple[int, ...]  # of that matrix, with the user's names
+    tile: Value  # before its layout was converted for the plain store
+    boxes: Boxes
+    adds: bool
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Schedule:
     shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
     concession: str = ""  # the speed that is given up for that
     # `plan_stores`
-    tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)

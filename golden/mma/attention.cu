@@ -53,7 +53,7 @@ struct Shared {
   kt::TmaStages<kt::SharedTile<kt::bfloat16, TM, D, /*Swizzle=*/128>, kQueriesStages> queries;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128>, kKeysStages> keys;
   kt::TmaStages<kt::SharedTile<kt::bfloat16, TN, D, /*Swizzle=*/128>, kValuesStages> values;
-  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, /*Boxes=*/2> store_buffer;
+  kt::StoreBuffer</*BoxBytes=*/2048, /*Warps=*/8, /*Boxes=*/2> store_buffer;
 };
 
 }  // namespace attention_detail
@@ -265,7 +265,7 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
       out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[Fragment128x128::row_slot(i)]));
     }
-    kt::tma_store_tile<Fragment128x128, TM, D>(
+    kt::tma_store_tile<Fragment128x128, TM, D, /*PerBox=*/64>(
         consumers, out_map, kt::tile_at(head, m, 0), out_tile, shared.store_buffer);
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }

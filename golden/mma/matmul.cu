@@ -46,7 +46,7 @@ struct Fragment128x256 : kt::Layout<kt::Shape<128, 256>, /*Registers=*/128> {
 // The block's shared memory.
 struct Shared {
   kt::TmaStages<Stage, kStages> stages;
-  kt::StoreBuffer<kt::SharedTile<kt::bfloat16, 16, 64, /*Swizzle=*/128>, /*Warps=*/8, /*Boxes=*/2> store_buffer;
+  kt::StoreBuffer</*BoxBytes=*/2048, /*Warps=*/8, /*Boxes=*/2> store_buffer;
 };
 
 // Walk the output in bands of rows, so that neighbouring blocks share operands in L2.
@@ -145,7 +145,9 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
       for (int i = 0; i < Fragment128x256::kRegisters; ++i) {
         c_tile[i] = kt::bfloat16(acc[i]);
       }
-      kt::tma_store_tile<Fragment128x256, TM, TN>(consumers, c_map, kt::tile_at(m, n), c_tile, shared.store_buffer);
+      kt::tma_store_wait_all</*Written=*/true>();  // an earlier store may be to the same place
+      kt::tma_store_tile<Fragment128x256, TM, TN, /*PerBox=*/64>(
+          consumers, c_map, kt::tile_at(m, n), c_tile, shared.store_buffer);
     }
 
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it

@@ -9,8 +9,9 @@ from kt._core.errors import LaunchError
 
 _MAX_DIMENSIONS = 5
 _MAGIC = 0x4B544D41
-# `TensorMap` of templates/host/machine/tma.cpp: base, extents, strides, box, itemsize, rank, swizzle, magic, rounds.
+# `TensorMap` of templates/host/machine/tma.cpp: base, extents, strides, box, itemsize, rank, swizzle, magic, format.
 _LAYOUT = struct.Struct("=Q5Q5Q5I5I")
+_FORMATS = {"TFLOAT32": 1, "FLOAT16": 2, "BFLOAT16": 3, "FLOAT32": 4}  # integers are 0
 
 
 def encode_tensor_map(
@@ -21,6 +22,7 @@ def encode_tensor_map(
     box: Sequence[int],
     swizzle_bytes: int,
     rounds: bool = False,
+    adds_as: str = "",
 ) -> bytes:
     """Return a 128-byte tensor map. Dimensions run from the innermost, which is dense and has no stride."""
     rank = len(shape)
@@ -43,7 +45,8 @@ def encode_tensor_map(
     )
     ones = [1] * (_MAX_DIMENSIONS - rank)
     dimensions = (*shape, *ones, itemsize, *strides_bytes, *ones, *box, *ones)
-    return _LAYOUT.pack(pointer, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, rounds)
+    format = _FORMATS.get("TFLOAT32" if rounds else adds_as, 0)
+    return _LAYOUT.pack(pointer, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, format)
 
 
 def _require(holds: bool, rule: str) -> None:

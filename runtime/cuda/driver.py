@@ -37,6 +37,7 @@ class TensorMapGeometry(NamedTuple):
     box: tuple[int, ...]
     swizzle_bytes: int
     rounds: bool = False  # to tfloat32
+    adds_as: str = ""  # as in `TensorMapParameter`
 
 
 class Device(NamedTuple):
@@ -187,7 +188,7 @@ class Driver:
     def encode_tensor_map(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         api = self._api
         # Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
-        name = "TFLOAT32" if geometry.rounds else f"UINT{geometry.itemsize * 8}"
+        name = "TFLOAT32" if geometry.rounds else geometry.adds_as or f"UINT{geometry.itemsize * 8}"
         data_type = getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
         swizzle = f"{geometry.swizzle_bytes}B" if geometry.swizzle_bytes else "NONE"
         encoded = self._call(

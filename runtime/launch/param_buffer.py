@@ -208,7 +208,8 @@ def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> Tenso
         # The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
         strides.append(array.strides[axis] * itemsize if array.shape[axis] > 1 else _round_up(reach, VECTOR_BYTES))
         reach = strides[-1] * array.shape[axis]
-    return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, parameter.swizzle_bytes, parameter.rounds)
+    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as
+    return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, *options)
 
 
 def read_config(config: Any) -> tuple[Grid, int, bool]:

@@ -1,11 +1,12 @@
 """Results leave by TMA whichever way they lie, and nothing beside them is written."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import kt
 
-ZERO = kt.PaddingMode.ZERO
+ZERO, RELAXED = kt.PaddingMode.ZERO, kt.MemoryOrder.RELAXED
 Int = kt.Constant[int]
 K = 32
 
@@ -51,3 +52,48 @@ def test_a_transposed_accumulator(arch, tm, tn, dtype, form):
     transposed[2, 2](a, b, memory[inside], tm, tn, form)
     np.testing.assert_array_equal(memory, expected)
     assert "/*Transposed=*/true" in transposed.emit(a, b, memory[inside], tm, tn, form, arch=arch)
+
+
+def counting(start, n):
+    return start + kt.arange(n, dtype=kt.int32)
+
+
+@kt.transpile
+def summed(a: kt.In, b: kt.In, sums, FORM: kt.Constant[str]):
+    """Every block adds each product to the same place. The first lies before the array."""
+    for m in range(-1, 2):
+        acc = product(a, b, abs(m), 0, 64, 48).astype(sums.dtype)
+        rows, columns = counting(m * 64, 64)[:, None], counting(0, 48)[None, :]
+        if FORM == "view":
+            sums.tiled_view((1, 64, 48)).atomic_store_add((1, m, 0), acc[None])
+        elif FORM == "transposed":
+            kt.atomic_add(sums, (1, columns, rows), acc, memory_order=RELAXED)
+        elif FORM == "shifted":
+            kt.atomic_add(sums, (1, counting(m * 64 + 8, 64)[:, None], columns), acc, memory_order=RELAXED)
+        elif FORM == "masked":
+            kt.atomic_add(sums, (1, rows, columns), acc, mask=rows % 2 == 0, memory_order=RELAXED)
+        else:
+            kt.atomic_add(sums, (1, rows, columns), acc)
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+@pytest.mark.parametrize(
+    ("form", "dtype"), [("view", "float32"), ("view", ml_dtypes.bfloat16), ("view", "int32"), ("transposed", "float16")]
+)
+def test_a_tile_is_added_by_tma(arch, form, dtype, monkeypatch):
+    monkeypatch.setenv("KT_CHECK", str(int(dtype == "float32")))  # the CPU then looks for races too
+    a, b = operands(120, 40)
+    products = a.astype("float32") @ b.T
+    products = products.T if form == "transposed" else products
+    memory = np.full((2, 128, 128), 7, dtype)
+    expected, inside = memory.astype("float32"), np.s_[:, : products.shape[0], : products.shape[1]]
+    expected[inside][1] += 3 * products
+    summed[3](a, b, memory[inside], form)
+    np.testing.assert_array_equal(memory.astype("float32"), expected)
+    assert "kt::tma_add_tile<" in summed.emit(a, b, memory[inside], form, arch=arch)
+
+
+@pytest.mark.parametrize("form", ["shifted", "masked", "ordered"])
+def test_other_sums_stay_atomics(form):
+    code = summed.emit(*operands(120, 40), np.zeros((2, 128, 128), "float32"), form, arch="sm_90")
+    assert "kt::atomic_add_runs<" in code and "kt::tma_add_tile<" not in code

@@ -168,11 +168,11 @@ class FakeCuda:
 
     def cuTensorMapEncodeTiled(self, dtype, rank, pointer, shape, strides, box, steps, interleave, swizzle, l2, fill):
         self.calls["encode"] += 1
-        rounds = dtype.name.endswith("TFLOAT32")
-        itemsize = 4 if rounds else int(dtype.name.rpartition("UINT")[2]) // 8
+        name = dtype.name.rpartition("_")[2]
+        itemsize, kind = int(name.rpartition("T")[2]) // 8, (name == "TFLOAT32", name)
         swizzle_bytes = int(swizzle.name.rpartition("_")[2].replace("NONE", "0").rstrip("B"))
         lists = [[int(value) for value in values] for values in (shape, strides[: rank - 1], box)]
-        encoded = ctypes.create_string_buffer(cpu.encode_tensor_map(pointer, itemsize, *lists, swizzle_bytes, rounds))
+        encoded = ctypes.create_string_buffer(cpu.encode_tensor_map(pointer, itemsize, *lists, swizzle_bytes, *kind))
         return OK, SimpleNamespace(getPtr=lambda: ctypes.addressof(encoded))
 
     def cuMemAlloc(self, size):

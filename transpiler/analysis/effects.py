@@ -162,6 +162,11 @@ class EffectAnalysis:
     def may_follow_a_write(self, op: Op) -> bool:
         return any(effect.kind is Kind.WRITE and is_global(effect.resource) for effect in self.before(op))
 
+    def may_rewrite(self, op: Op) -> bool:
+        """Whether anything that can run before `op` writes what it writes."""
+        written = [effect.resource for effect in self.of([op]) if effect.kind is Kind.WRITE]
+        return any(e.kind is Kind.WRITE and self.may_alias(e.resource, own) for e in self.before(op) for own in written)
+
     def may_be_overwritten(self, op: Op) -> bool:
         """Whether anything in the kernel writes what `op` reads."""
         read = [effect.resource for effect in self.of([op]) if effect.kind is Kind.READ]

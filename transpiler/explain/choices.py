@@ -49,8 +49,10 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice("Overlap", "The loop's MMAs stay in flight into its next iteration.", loop.location)
     for tail in schedule.rotated.values():
         yield Choice("Overlap", "This MMA runs an iteration late, under the next one's vector work.", tail[-1].location)
-    for store in schedule.tma_stores:
-        yield Choice("TMA store", "The warps go on while TMA writes the tile.", store.location)
+    for store, how in schedule.tma_stores.items():
+        yield Choice(
+            "TMA store", f"The warps go on while TMA {'adds' if how.adds else 'writes'} the tile.", store.location
+        )
     if schedule.is_persistent:
         yield Choice("Persistence", "One block on each SM does the work of the others in turn.")
     if schedule.multicasts:

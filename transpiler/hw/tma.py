@@ -41,13 +41,21 @@ class TensorMapType(Type):
 
 
 def describe_array(
-    kernel: KernelIR, array: Value, index: tuple[Value, ...], axes: tuple[int, int], rows: int, tile: SharedType
+    kernel: KernelIR,
+    array: Value,
+    index: tuple[Value, ...],
+    axes: tuple[int, int],
+    rows: int,
+    tile: SharedType,
+    *,
+    adds: bool = False,
 ) -> tuple[Value, tuple[Value, ...]]:
     """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
     box = (tile.box_columns, int(rows), *[1] * (len(order) - 2))
     argument, rounds = kernel.parameters[array].argument, tile.dtype is not array.spec.dtype
-    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds)
+    adds_as = str(tile.dtype).upper() if adds else ""
+    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds, adds_as)
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
     if value is None or value not in kernel.body.parameters:
         value = Value(TensorMapType(), f"{array.name or 'part'}_map")

@@ -1,13 +1,14 @@
-"""Stores by the tensor memory accelerator."""
+"""Stores and atomic sums by the tensor memory accelerator."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt._core.target import WARP
 from kt.transpiler import cpp
-from kt.transpiler.hw.smem import SharedType
+from kt.transpiler.hw.smem import ATOM_ROWS, SWIZZLES, SharedType
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import (
     GUARDED,
@@ -15,6 +16,7 @@ from kt.transpiler.ir.effects import (
     Effects,
     Queue,
     acquires,
+    reads,
     writes,
 )
 from kt.transpiler.ir.kernel import KernelIR
@@ -28,34 +30,55 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class StoreBuffer(Queue):
-    """The shared memory through which each warp stores its results, a box at a time."""
+class Boxes:
+    """How a warp cuts its fragments into the boxes that TMA takes. Each box has 16 rows of the fragments."""
 
-    box: SharedType
-    boxes: int = 2
-
-    def request(self, kernel: KernelIR) -> Request:
-        return Request(self, kernel.group.count // WARP * self.boxes * self.box.size_bytes, self.box.alignment)
+    layout: Layout  # of the fragments, as a matrix
+    type: SharedType
+    rows: int  # of each box, that lie in the tile
+    is_transposed: bool = False  # the fragments' rows are the columns of the box and of the array
 
     def __str__(self) -> str:
-        return f"{self.boxes} x {self.box}"
+        return f"{self.layout} by {self.type}" + " transposed" * self.is_transposed
+
+
+@dataclass(frozen=True)
+class StoreBuffer(Queue):
+    """The shared memory through which each warp sends all its results, a box at a time."""
+
+    box_bytes: int
+    boxes: int = 2
+
+    @staticmethod
+    def holding(uses: Iterable[Boxes]) -> StoreBuffer:
+        return StoreBuffer(max(each.type.size_bytes for each in uses))
+
+    def request(self, kernel: KernelIR) -> Request:
+        alignment = min(self.box_bytes, ATOM_ROWS * SWIZZLES[0])
+        return Request(self, kernel.group.count // WARP * self.boxes * self.box_bytes, alignment)
+
+    def __str__(self) -> str:
+        return f"{self.boxes} x {self.box_bytes} bytes"
 
 
 @dataclass(eq=False)
 class TmaStore(Op):
-    """Start the store of an MMA's fragments."""
+    """Start the store of an MMA's fragments, or their addition to the array, which is relaxed and for the device."""
 
     argument: int
     map: Value
     index: tuple[Value, ...]
     tile: Value
-    layout: Layout  # of the fragments, as a matrix
+    boxes: Boxes
     buffer: StoreBuffer
     shape: Shape  # of the matrix in the array, with the user's names
-    is_transposed: bool = False
+    adds: bool = False
+    may_repeat: bool = False  # an earlier store may be to the same place
 
     def effects(self) -> Effects:
-        return writes(self.buffer, GUARDED), writes(self.argument, self.layout, Agent.ASYNC_PROXY)
+        owner = "sums" if self.adds else self.boxes  # nothing can tell the order of two sums
+        read = [reads(self.argument, owner, Agent.ASYNC_PROXY)] * self.adds
+        return writes(self.buffer, GUARDED), *read, writes(self.argument, owner, Agent.ASYNC_PROXY)
 
     def shared_memory(self, kernel: KernelIR) -> Request:
         return self.buffer.request(kernel)
@@ -65,8 +88,10 @@ class TmaStore(Op):
 
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")
-        counts = cpp.labelled("Warps", out.threads.count // WARP), cpp.labelled("Boxes", self.buffer.boxes)
-        type = f"kt::StoreBuffer<{self.buffer.box.to_cpp(out)}, {', '.join(map(str, counts))}>"
+        if self.may_repeat:
+            out.note(_WAIT_UNTIL_WRITTEN, "an earlier store may be to the same place")
+        sizes = {"BoxBytes": self.buffer.box_bytes, "Warps": out.threads.count // WARP, "Boxes": self.buffer.boxes}
+        type = f"kt::StoreBuffer<{', '.join(str(cpp.labelled(*item)) for item in sizes.items())}>"
         index = cpp.call("kt::tile_at", *map(out.scalar, self.index))
         inputs = (
             out.registers(self.map),
@@ -74,11 +99,15 @@ class TmaStore(Op):
             out.registers(self.tile),
             out.shared_member(self, "store_buffer", type),
         )
-        template = [out.layout(self.layout), *(spell_size(out, extent) for extent in self.shape)]
-        template += [cpp.labelled("Transposed", True)] * self.is_transposed
-        out.statement(cpp.call("kt::tma_store_tile", out.group, *inputs, template=template))
+        box, is_transposed = self.boxes.type, self.boxes.is_transposed
+        template = [out.layout(self.boxes.layout), *(spell_size(out, extent) for extent in self.shape)]
+        template += [cpp.labelled("PerBox", int(box.rows if is_transposed else box.columns))]
+        template += [cpp.labelled("Transposed", True)] * is_transposed
+        function = "kt::tma_add_tile" if self.adds else "kt::tma_store_tile"
+        out.statement(cpp.call(function, out.group, *inputs, template=template))
 
 
+_WAIT_UNTIL_WRITTEN = cpp.call("kt::tma_store_wait_all", template=[cpp.labelled("Written", True)])
 TMA_STORES = Queue()
 
 
@@ -94,9 +123,6 @@ class TmaStoreWait(Op):
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")
         if self.until_written:
-            out.note(
-                cpp.call("kt::tma_store_wait_all", template=[cpp.labelled("Written", True)]),
-                "the release covers the stores too",
-            )
+            out.note(_WAIT_UNTIL_WRITTEN, "the release covers the stores too")
         else:
             out.note(cpp.call("kt::tma_store_wait_all"), "shared memory must outlive the stores that read it")

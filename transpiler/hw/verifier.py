@@ -58,7 +58,8 @@ class _State(NamedTuple):
     held: frozenset[_Stage] = frozenset()
     unfenced: frozenset[Hashable] = frozenset()
     declared: frozenset[Pipeline] = frozenset()  # until their tails
-    is_storing: bool = False
+    is_storing: bool = False  # a TMA store or sum may still be reading shared memory
+    is_writing: bool = False  # or may not have reached its array
 
 
 def verify_asynchrony(kernel: KernelIR) -> None:
@@ -106,7 +107,7 @@ class _Verifier:
         for tile in op.operands():
             if isinstance(tile.op, ConsumerWait):
                 require(op, any(stage.wait is tile.op for stage in state.held), "no stage is used after its release")
-        require(op, not (state.is_storing and may_release(op)), "no TMA store is under way at a release")
+        require(op, not (state.is_writing and may_release(op)), "no TMA store is under way at a release")
         state = state._replace(unfenced=unfenced_after(op, state.unfenced) & self._filled_by_tma)
         for result in op.results:
             if isinstance(result.type, PackedType) or isinstance(op, StoreToSmem):
@@ -132,8 +133,10 @@ class _Verifier:
                     all(s.pipeline not in self._paired for s in state.held),
                     "no shared stage is held where blocks part",
                 )
-            case TmaStore() | TmaStoreWait():
-                return state._replace(is_storing=isinstance(op, TmaStore))
+            case TmaStore():
+                return state._replace(is_storing=True, is_writing=True)
+            case TmaStoreWait():
+                return state._replace(is_storing=False, is_writing=state.is_writing and not op.until_written)
             case PipelineOp():
                 return _pipeline_step(op, state)
         return state

@@ -1,4 +1,4 @@
-"""Stores an MMA's fragments by TMA, where the schedule says so.
+"""Stores an MMA's fragments by TMA, or adds them to their array, where the schedule says so.
 
     rows = convert_layout(acc)
     store(c, rows)                  =>     tma_store(c, acc)
@@ -8,17 +8,29 @@ The warps then go on to their next tile while the copy engine writes this one.
 
 from __future__ import annotations
 
+from kt._core.dtypes import int32
+from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.hw.tma import describe_array
-from kt.transpiler.hw.tma_store import TmaStore
+from kt.transpiler.hw.tma_store import StoreBuffer, TmaStore
+from kt.transpiler.ir.builder import builder, building
+from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.constants import constant
 from kt.transpiler.passes.dead_code import remove_dead_code
 
 
 def store_by_tma(kernel: KernelIR) -> None:
-    for op, plan in kernel.schedule.tma_stores.items():
-        map, index = describe_array(kernel, op.array, op.index, plan.axes, plan.box_rows, plan.buffer.box)
-        argument, shape = kernel.parameters[op.array].argument, tuple(op.tile.shape[axis] for axis in plan.axes)
-        store = TmaStore(argument, map, index, plan.tile, plan.layout, plan.buffer, shape, plan.is_transposed)
-        kernel.body.replace(op, [store.at(op)])
-    if kernel.schedule.tma_stores:
-        remove_dead_code(kernel)
+    if not (plans := kernel.schedule.tma_stores):
+        return
+    effects, buffer = EffectAnalysis(kernel), StoreBuffer.holding(plan.boxes for plan in plans.values())
+    repeats = {op for op, plan in plans.items() if not plan.adds and effects.may_rewrite(op)}
+    for op, plan in plans.items():
+        with building(kernel, op) as ops:
+            index = tuple(each if isinstance(each, Value) else constant(each, int32) for each in plan.index)
+            boxes, argument = plan.boxes, kernel.parameters[plan.array].argument
+            map, index = describe_array(kernel, plan.array, index, plan.axes, boxes.rows, boxes.type, adds=plan.adds)
+            builder().add(
+                TmaStore(argument, map, index, plan.tile, boxes, buffer, plan.shape, plan.adds, op in repeats)
+            )
+        kernel.body.replace(op, ops)
+    remove_dead_code(kernel)

@@ -1,16 +1,18 @@
-"""Chooses the stores that go by TMA: those of an MMA's fragments that would change layout. Assumes layouts."""
+"""Chooses the stores and the atomic sums that go by TMA: those of an MMA's fragments. Assumes layouts."""
 
 from __future__ import annotations
 
 import math
 
-from kt._core.dtypes import DType
+from kt._core.dtypes import DType, bfloat16, float16, float32, int32, uint32
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.analysis.whole_tiles import TileAxis, whole_tile
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
-from kt.transpiler.hw.tma_store import StoreBuffer
-from kt.transpiler.ir.core import Value
+from kt.transpiler.hw.tma_store import Boxes, StoreBuffer
+from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.fragments import (
     FRAGMENT_COLUMNS,
     FRAGMENT_ROWS,
@@ -19,11 +21,15 @@ from kt.transpiler.layout.fragments import (
     warps_along,
 )
 from kt.transpiler.layout.registers import Layout, next_power_of_2, thread_bits
+from kt.transpiler.ops.atomics import ADD, Atomic
+from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.views import View
 from kt.transpiler.planner.memory import could_fit
 from kt.transpiler.schedule import StorePlan
+
+_ADDED_DTYPES = (float16, bfloat16, float32, int32, uint32)
 
 
 def plan_stores(kernel: KernelIR) -> None:
@@ -32,14 +38,38 @@ def plan_stores(kernel: KernelIR) -> None:
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
-        plans = {op: plan for op in ops if isinstance(op, Store) and (plan := _plan(kernel, op))}
-        if len(plans) != len(ops) or len({(plan.layout, plan.axes) for plan in plans.values()}) != 1:
+        plans = {op: plan for op in ops if (plan := _plan_store(kernel, op) or _plan_sum(kernel, op))}
+        if len(plans) != len(ops) or len({p.adds or (p.boxes, p.axes) for p in plans.values()}) != 1:
             continue
-        buffers = dict.fromkeys(plan.buffer for plan in (schedule.tma_stores | plans).values())
-        if could_fit(kernel, needs, [each.request(kernel) for each in buffers], shares=schedule.shares_memory):
+        buffer = StoreBuffer.holding(plan.boxes for plan in (schedule.tma_stores | plans).values())
+        if could_fit(kernel, needs, [buffer.request(kernel)], shares=schedule.shares_memory):
             schedule.tma_stores |= plans
         else:
             schedule.declined["TMA store", ops[0].location] = "shared memory has no room for its buffer"
+
+
+def _plan_store(kernel: KernelIR, op: Op) -> StorePlan | None:
+    """A store that keeps its tile's layout is as fast without TMA."""
+    if type(op) is not Store or not op.allow_tma or not (found := _before_conversion(op.tile)):
+        return None
+    place = [TileAxis(index, axis if op.tile.shape[axis] > 1 else None) for axis, index in enumerate(op.index)]
+    return _plan(kernel, op.array, place, op.tile.shape, *found, adds=False)
+
+
+def _plan_sum(kernel: KernelIR, op: Op) -> StorePlan | None:
+    """TMA adds each element as a relaxed atomic for the device does, and gives nothing back."""
+    if not (isinstance(op, Atomic) and op.operation is ADD and op.array.dtype in _ADDED_DTYPES) or op.is_used:
+        return None
+    if (
+        op.order is not MemoryOrder.RELAXED
+        or op.scope is MemoryScope.SYS
+        or not (op.shape and (place := whole_tile(op)))
+    ):
+        return None
+    (tile,) = op.values
+    return _plan(
+        kernel, op.array, place, op.shape, *_before_conversion(tile) or (tile, tile.assigned_layout), adds=True
+    )
 
 
 def _before_conversion(tile: Value) -> tuple[Value, Layout] | None:
@@ -52,26 +82,21 @@ def _before_conversion(tile: Value) -> tuple[Value, Layout] | None:
     return None
 
 
-def _plan(kernel: KernelIR, op: Store) -> StorePlan | None:
-    if type(op) is not Store or not (found := _before_conversion(op.tile)):
-        return None
-    (tile, layout), spec = found, op.array.spec
+def _plan(
+    kernel: KernelIR, array: Value, place: list[TileAxis], shape: Shape, tile: Value, layout: Layout, *, adds: bool
+) -> StorePlan | None:
+    spec = array.spec
     # TMA writes whole 16 bytes, even past the end of a row.
-    if not (op.allow_tma and op.array in kernel.parameters and spec.tensor_map and spec.whole_vectors):
+    if not (array in kernel.parameters and spec.tensor_map and spec.whole_vectors):
         return None
-    long_axes = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
+    long_axes = {axis: each.axis for axis, each in enumerate(place) if each.axis is not None}
     if len(long_axes) != 2 or spec.unit_axis is None or spec.unit_axis not in long_axes:
         return None
     axes = (sum(long_axes) - spec.unit_axis, spec.unit_axis)
-    matrix = Layout(tuple(layout.shape[axis] for axis in axes), tuple(layout.axes[axis] for axis in axes), layout.kind)
-    if _is_accumulator(kernel, matrix):
-        box = _box(spec.dtype, matrix)
-        return StorePlan(tile, matrix, axes, StoreBuffer(box), FRAGMENT_ROWS) if box else None
-    if _is_accumulator(kernel, turned := matrix.permuted((1, 0))) and (
-        found_box := _transposed_box(spec.dtype, turned)
-    ):
-        return StorePlan(tile, turned, axes, StoreBuffer(found_box[0]), found_box[1], is_transposed=True)
-    return None
+    matrix = layout.permuted([long_axes[axis] for axis in axes])
+    boxes = _boxes(kernel, spec.dtype, matrix) or _transposed_boxes(kernel, spec.dtype, matrix.permuted((1, 0)))
+    index, extents = tuple(each.index for each in place), tuple(shape[long_axes[axis]] for axis in axes)
+    return StorePlan(array, index, axes, extents, tile, boxes, adds) if boxes else None
 
 
 def _is_accumulator(kernel: KernelIR, matrix: Layout) -> bool:
@@ -81,17 +106,17 @@ def _is_accumulator(kernel: KernelIR, matrix: Layout) -> bool:
     return matrix == accumulator_layout(matrix.shape, kernel.group.count, warps_along(matrix, 0))
 
 
-def _box(dtype: DType, fragments: Layout) -> SharedType | None:
+def _boxes(kernel: KernelIR, dtype: DType, fragments: Layout) -> Boxes | None:
     columns = math.gcd(fragments.shape[1], warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
-    if columns * dtype.itemsize < SWIZZLES[-1] or dtype.itemsize > 4:
+    if not _is_accumulator(kernel, fragments) or columns * dtype.itemsize < SWIZZLES[-1] or dtype.itemsize > 4:
         return None
-    return SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns)
+    return Boxes(fragments, SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns), FRAGMENT_ROWS)
 
 
-def _transposed_box(dtype: DType, fragments: Layout) -> tuple[SharedType, int] | None:
-    """A box with a row for each of some columns of the fragments, and how many of those rows lie in the tile."""
+def _transposed_boxes(kernel: KernelIR, dtype: DType, fragments: Layout) -> Boxes | None:
     extent, room = fragments.shape[1], min(warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
     rows = extent if extent <= room else math.gcd(extent, room)
-    if dtype.itemsize not in (2, 4) or (rows < FRAGMENT_COLUMNS and rows != extent):
+    if not _is_accumulator(kernel, fragments) or dtype.itemsize not in (2, 4) or rows < min(FRAGMENT_COLUMNS, extent):
         return None
-    return SharedType.covering(dtype, next_power_of_2(rows), FRAGMENT_ROWS, FRAGMENT_ROWS), rows
+    box = SharedType.covering(dtype, next_power_of_2(rows), FRAGMENT_ROWS, FRAGMENT_ROWS)
+    return Boxes(fragments, box, rows, is_transposed=True)

@@ -175,6 +175,7 @@ class TensorMapParameter:
     box: tuple[int, ...]  # in elements, in the same order
     swizzle_bytes: int  # 0, 32, 64 or 128
     rounds: bool = False  # loads round the array's float32 to tfloat32
+    adds_as: str = ""  # if TMA adds to the array, CUDA's name for the type of its elements, such as FLOAT32
 
 
 @dataclass(frozen=True)

@@ -278,5 +278,6 @@ def _passed(parameter: Parameter, argument: Argument) -> str:
     if not isinstance(parameter, TensorMapParameter):
         return argument.name
     axes, box = (", ".join(map(str, numbers)) for numbers in (parameter.axes, parameter.box))
-    options = f"{parameter.swizzle_bytes}{', /*rounds=*/true' * parameter.rounds}"
+    data_type = "TFLOAT32" if parameter.rounds else parameter.adds_as
+    options = f"{parameter.swizzle_bytes}{f', CU_TENSOR_MAP_DATA_TYPE_{data_type}' * bool(data_type)}"
     return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {options})"

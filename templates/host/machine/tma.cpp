@@ -5,6 +5,8 @@
 namespace kt::host {
 namespace {
 
+enum class Format { integers, tf32, f16, bf16, f32 };  // loads round float32 to tf32
+
 // Packed by runtime/cpu/_tensor_map.py. Dimensions beyond the rank have an extent and a box of 1.
 struct TensorMap {
   unsigned char* base;
@@ -12,7 +14,7 @@ struct TensorMap {
   int box[5];
   int itemsize, rank, swizzle_bytes;
   unsigned magic;
-  int rounds;  // loads round float32 to tfloat32
+  Format format;
 };
 static_assert(sizeof(TensorMap) == 128);
 
@@ -56,7 +58,7 @@ struct Store {
   const Thread* thread;
   int group;
   int first_chunk;  // in `stored_chunks`
-  bool read, written;
+  bool adds, read, written;
   Event writing;
 };
 
@@ -96,11 +98,23 @@ void round_to_tfloat32(unsigned char* chunk) {
   memcpy(chunk, words, kChunkBytes);
 }
 
+void add_chunk(const TensorMap& map, unsigned char* to, const unsigned char* from) {
+  const Type type = map.format == Format::f16 ? Type::f16 : map.format == Format::bf16 ? Type::bf16 : Type::f32;
+  for (unsigned at = 0; at < kChunkBytes; at += map.itemsize) {
+    unsigned long long a = 0, b = 0;
+    memcpy(&a, to + at, map.itemsize), memcpy(&b, from + at, map.itemsize);
+    const unsigned long long sum = map.format == Format::integers ? a + b : encode(type, decode(type, a) + decode(type, b));
+    memcpy(to + at, &sum, map.itemsize);
+  }
+}
+
 void write_array(Store& store) {
   for (unsigned position = 0; position < store.box.bytes; position += kChunkBytes) {
     unsigned char* address;
     const int inside = store.box.locate(position, address);
-    if (inside) memcpy(address, stored_chunks[store.first_chunk + position / kChunkBytes].bytes, inside);
+    const unsigned char* chunk = stored_chunks[store.first_chunk + position / kChunkBytes].bytes;
+    if (inside && store.adds) add_chunk(store.box.map, address, chunk);
+    else if (inside) memcpy(address, chunk, inside);
   }
   store.written = true;
 }
@@ -137,7 +151,7 @@ bool land_awaited_load() {
       unsigned char *address, *chunk = end_async_write(*load.block, load.box.chunk_offset(position), nullptr);
       memset(chunk, 0, kChunkBytes);
       if (const int inside = load.box.locate(position, address)) memcpy(chunk, address, inside);
-      if (load.box.map.rounds) round_to_tfloat32(chunk);
+      if (load.box.map.format == Format::tf32) round_to_tfloat32(chunk);
     }
     count_landed_bytes(*load.block, load.mbarrier, load.box.bytes, load.work);
     loads.remove(&load - loads.begin());
@@ -146,8 +160,9 @@ bool land_awaited_load() {
   return false;
 }
 
-void tma_store(const void* tensor_map, Corner corner, const void* from) {
+void tma_store(const void* tensor_map, Corner corner, const void* from, bool adds) {
   const Box box = checked_box("tma_store", tensor_map, corner, from);
+  if (adds && box.map.format == Format::integers && box.map.itemsize < 4) fault("tma_add cannot add integers so narrow");
   for (int coordinate : corner.at) {
     if (coordinate < 0) fault("tma_store at the negative coordinate %d", coordinate);
   }
@@ -160,8 +175,8 @@ void tma_store(const void* tensor_map, Corner corner, const void* from) {
     }
   }
   const Event writing = background_event();
-  if (launch.checked) box.watch_array(Use::write, writing);
-  stores.add() = {box, self, my_store_groups(), stored_chunks.size, false, false, writing};
+  if (launch.checked) box.watch_array(adds ? Use::atomic_write : Use::write, writing);
+  stores.add() = {box, self, my_store_groups(), stored_chunks.size, adds, false, false, writing};
   for (unsigned position = 0; position < box.bytes; position += kChunkBytes) {
     stored_chunks.add() = begin_async_read("tma_store", box.chunk_offset(position));
   }

@@ -13,13 +13,20 @@ struct Boxes {
   Array<T, Rank> array;
   Axes<Rank> axes, box;
   int swizzle_bytes;
-  bool rounds;  // to tfloat32
+  CUtensorMapDataType type;
 };
+
+// Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
+template <class T>
+constexpr CUtensorMapDataType kMovedAs = sizeof(T) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                         : sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                         : sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                          : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 
 template <class T, int Rank>
 Boxes<T, Rank> tensor_map(const Array<T, Rank>& array, decltype(array.shape) axes, decltype(array.shape) box,
-                          int swizzle_bytes, bool rounds = false) {
-  return {array, axes, box, swizzle_bytes, rounds};
+                          int swizzle_bytes, CUtensorMapDataType type = kMovedAs<T>) {
+  return {array, axes, box, swizzle_bytes, type};
 }
 
 inline auto tensor_map_encoder() {
@@ -48,21 +55,15 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
     box[k] = cuuint32_t(boxes.box[k]);
     steps[k] = 1;
   }
-  // Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
-  const auto type = boxes.rounds     ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                    : sizeof(T) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                    : sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                    : sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                     : CU_TENSOR_MAP_DATA_TYPE_UINT64;
   const auto swizzle = boxes.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                        : boxes.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                        : boxes.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   const auto attempt = [&] {
-    return encode(&map, type, Rank, reinterpret_cast<void*>(kt::address_of(boxes.array)), shape, pitches + (Rank > 1),
-                  box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encode(&map, boxes.type, Rank, reinterpret_cast<void*>(kt::address_of(boxes.array)), shape,
+                  pitches + (Rank > 1), box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult result = attempt();
   if (int device; result == CUDA_ERROR_INVALID_CONTEXT && !cudaGetDevice(&device) && !cudaSetDevice(device)) {

@@ -1,4 +1,4 @@
-// Storing an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
+// Storing or adding an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
 #pragma once
 #include "kt/ptx/stmatrix.cuh"
 #include "kt/ptx/tma.cuh"
@@ -8,17 +8,20 @@
 namespace kt {
 
 // A warp fills one box while the copy engine reads its others. A box takes the 16 rows of some fragments.
-template <class Box, int Warps, int Boxes>
-struct StoreBuffer {
-  Box boxes[Warps][Boxes];
+template <int BoxBytes, int Warps, int Boxes>
+struct alignas(BoxBytes < 1024 ? BoxBytes : 1024) StoreBuffer {
+  static constexpr int kBoxes = Boxes;
+
+  unsigned char boxes[Warps][Boxes][BoxBytes];
 };
 
+template <bool Adds>
 struct StoreBox {
   const TensorMap& map;
   const void* from;
 
   template <class... Ints>
-  KT_DEVICE void operator()(Ints... corner) const { tma_store(map, from, corner...); }
+  KT_DEVICE void operator()(Ints... corner) const { Adds ? tma_add(map, from, corner...) : tma_store(map, from, corner...); }
 };
 
 // Writes the columns of one box from `values`, which are fragments of 16 x 8.
@@ -54,27 +57,27 @@ KT_DEVICE void fill_box_transposed(Box& box, const T* values, int lane) {
 }
 
 // Starts storing the tile at `index`, which is `Rows` x `Columns` in the array. What lies outside the array is skipped.
-// If it is `Transposed`, the rows of the layout are the array's columns.
-template <class L, int Rows, int Columns, bool Transposed = false, class Threads, int Rank, class T, int N, class Box,
-          int Warps, int Boxes>
+// A box takes `PerBox` columns of the layout, which are rows of the array if the tile is `Transposed`.
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, bool Adds = false, class Threads, int Rank,
+          class T, int N, class Buffer>
 KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
-                              StoreBuffer<Box, Warps, Boxes>& store_buffer) {
-  constexpr int kRegisters = Box::kRows * Box::kColumns / 32;  // that fill a box
+                              Buffer& buffer) {
+  constexpr int kBoxColumns = Transposed ? 16 : PerBox, kRegisters = PerBox / 2, kBoxes = Buffer::kBoxes;
+  using Box = SharedTile<T, Transposed ? PerBox : 16, kBoxColumns, kBoxColumns * sizeof(T)>;
   const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
   const int lane = group.thread % 32, first = group.warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
   #pragma unroll
   for (int axis = 0; axis < Rank - 2; ++axis) is_outside |= index[axis] < 0;
   if (is_outside) return;
-  // An earlier store may be to the same place. In a loop over tiles, it finished long ago.
-  if (lane == 0) tma_store_wait_written<0>();
+  if (lane == 0) tma_store_wait<0>();
   #pragma unroll
   for (int count = 0; count < N / kRegisters; ++count) {
     const int i = count * kRegisters;
     const int row = Transposed ? L::col(first, i) : L::row(first, i), col = Transposed ? L::row(first, i) : L::col(first, i);
-    Box& box = store_buffer.boxes[group.warp][count % Boxes];
+    Box& box = *reinterpret_cast<Box*>(buffer.boxes[group.warp][count % kBoxes]);
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
-    if (lane == 0 && count >= Boxes) tma_store_wait<Boxes - 1>();
+    if (lane == 0 && count >= kBoxes) tma_store_wait<kBoxes - 1>();
     sync_warp();
     if (is_wanted) {
       if constexpr (Transposed) fill_box_transposed(box, &tile[i], lane);
@@ -83,10 +86,16 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> i
     fence_async_proxy();
     sync_warp();
     if (lane == 0) {
-      if (is_wanted) with_corner(StoreBox{map, &box}, index, first_col + col, first_row + row);
+      if (is_wanted) with_corner(StoreBox<Adds>{map, &box}, index, first_col + col, first_row + row);
       tma_store_commit();
     }
   }
+}
+
+// Starts adding the tile to the array, each element by a relaxed atomic for the device.
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, int Rank, class Part, class Buffer>
+KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Index<Rank> index, const Part& tile, Buffer& buffer) {
+  tma_store_tile<L, Rows, Columns, PerBox, Transposed, /*Adds=*/true>(group, map, index, tile, buffer);
 }
 
 // Waits until this warp's stores have read their shared memory, or until they have `Written` their arrays too.

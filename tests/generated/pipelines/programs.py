@@ -33,6 +33,7 @@ _DISTURBANCES = (
     "reload",
     "overwrite",
     "atomic",
+    "tile sum",
     "flag",
 )
 _OF_MEMORY = ("misaligned", "index", "scratch", "gather", "turned output", "cursor")
@@ -274,6 +275,13 @@ class Writer:
         elif kind == "flag":  # which is set already
             with self.block(f"while kt.atomic_add({self.table(np.ones(TILES))}, (0,), 0) == 0:"):
                 self.write("pass")
+        elif kind == "tile sum":  # to which several blocks and iterations add
+            extents = (self.ragged(2 * self.m), TILES * self.n)
+            sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
+            place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
+            rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
+            order = "memory_order=kt.MemoryOrder.RELAXED"
+            self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
         elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"

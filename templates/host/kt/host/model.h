@@ -97,7 +97,7 @@ void mbarrier_init(void* address, int arrivals);
 void mbarrier_arrive(void* address, unsigned rank, unsigned bytes);
 void mbarrier_wait(void* address, unsigned parity);
 void tma_load(void* to, const void* tensor_map, Corner corner, void* mbarrier, unsigned ranks);
-void tma_store(const void* tensor_map, Corner corner, const void* from);
+void tma_store(const void* tensor_map, Corner corner, const void* from, bool adds);
 void tma_store_commit();
 void tma_store_wait(int pending, bool written);
 

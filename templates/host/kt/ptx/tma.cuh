@@ -26,7 +26,13 @@ KT_DEVICE void tma_load(void* to, const TensorMap& map, Mbarrier& barrier, Ints.
 template <class... Ints>
 KT_DEVICE void tma_store(const TensorMap& map, const void* from, Ints... corner) {
   host::require_arch("tma_store", 900, __CUDA_ARCH__);
-  host::tma_store(&map, {sizeof...(Ints), {int(corner)...}}, from);
+  host::tma_store(&map, {sizeof...(Ints), {int(corner)...}}, from, /*adds=*/false);
+}
+
+template <class... Ints>
+KT_DEVICE void tma_add(const TensorMap& map, const void* from, Ints... corner) {
+  host::require_arch("tma_add", 900, __CUDA_ARCH__);
+  host::tma_store(&map, {sizeof...(Ints), {int(corner)...}}, from, /*adds=*/true);
 }
 
 template <int Pending>

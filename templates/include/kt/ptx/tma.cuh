@@ -10,9 +10,9 @@
 #include "kt/ptx/proxy_fence.cuh"
 
 // The coordinates are operands 0 to 4, so that the others have the same numbers at every rank.
-#define KT_TMA_RANK(rank, corner, before, after, ...)                   \
-  if constexpr (sizeof...(Ints) == rank)                                \
-    asm volatile("cp.async.bulk.tensor." #rank "d." before corner after \
+#define KT_TMA_RANK(rank, corner, copy, before, after, ...)                \
+  if constexpr (sizeof...(Ints) == rank)                                   \
+    asm volatile(copy ".async.bulk.tensor." #rank "d." before corner after \
                  ::"r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4]), "l"(&map), __VA_ARGS__ : "memory");
 #define KT_TMA(...)                                     \
   const int c[5] = {int(corner)...};                    \
@@ -34,21 +34,27 @@ KT_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetc
 // When the box has landed, `barrier` counts all its bytes, those outside the array too.
 template <class... Ints>
 KT_DEVICE void tma_load(void* to, const TensorMap& map, Mbarrier& barrier, Ints... corner) {
-  KT_TMA("shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
+  KT_TMA("cp", "shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
          "r"(shared_address(to)), "r"(shared_address(&barrier)))
 }
 
 // Loads into the same place, and signals the same barrier, in each block of the cluster whose bit is set in `ranks`.
 template <class... Ints>
 KT_DEVICE void tma_multicast(void* to, const TensorMap& map, Mbarrier& barrier, unsigned short ranks, Ints... corner) {
-  KT_TMA("shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%6], ", ", [%7], %8;",
+  KT_TMA("cp", "shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%6], ", ", [%7], %8;",
          "r"(shared_address(to)), "r"(shared_address(&barrier)), "h"(ranks))
 }
 
 // The threads that wrote the box must first call fence_async_proxy, and meet this one at a barrier.
 template <class... Ints>
 KT_DEVICE void tma_store(const TensorMap& map, const void* from, Ints... corner) {
-  KT_TMA("global.shared::cta.bulk_group ", ", [%6];", "r"(shared_address(from)))
+  KT_TMA("cp", "global.shared::cta.bulk_group ", ", [%6];", "r"(shared_address(from)))
+}
+
+// A store that adds each element to the array, in the map's data type, as a relaxed atomic for the device.
+template <class... Ints>
+KT_DEVICE void tma_add(const TensorMap& map, const void* from, Ints... corner) {
+  KT_TMA("cp.reduce", "global.shared::cta.add.bulk_group ", ", [%6];", "r"(shared_address(from)))
 }
 
 // Makes a group of the stores that this thread has started since its last commit.
