@@ -23,6 +23,7 @@ from kt.transpiler.passes.choices import flatten_choices
 from kt.transpiler.passes.compound import refuse_compound_tiles
 from kt.transpiler.passes.contiguity import analyze_contiguity
 from kt.transpiler.passes.convergence import check_convergence
+from kt.transpiler.passes.conversions import cheapen_conversions
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.idle_casts import drop_idle_casts
@@ -132,7 +133,7 @@ _CANONICALISE: list[Pass] = [
     pad_shallow_mmas,
 ]
 _SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, order_blocks]
-_LAYOUT: list[Pass] = [assign_layouts, split_reductions, keep_sums_partial]
+_LAYOUT: list[Pass] = [cheapen_conversions, assign_layouts, split_reductions, keep_sums_partial]
 _PIPELINE: list[Pass] = [
     plan_stores,
     store_by_tma,

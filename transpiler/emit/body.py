@@ -14,6 +14,7 @@ from kt.transpiler.analysis.effects import touches_memory_or_waits
 from kt.transpiler.cpp.bits import axis_names
 from kt.transpiler.cpp.quotes import with_quotes
 from kt.transpiler.emit.emitter import Emitter, Passage
+from kt.transpiler.emit.pairs import Pairs
 from kt.transpiler.emit.plan import Step
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Scope, To, Versions, WarpSpecialize, While, jumps_to
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Value
@@ -129,12 +130,23 @@ def _register_loop(out: Emitter, step: Step, layout: Layout) -> None:
             with out.at_register(at, cpp.Expr(i)):
                 if isinstance(op, PerRegister):
                     op.in_loop(out)
+                elif isinstance(op, Expression) and out.plan.is_paired(op):
+                    _pair(out, op, Pairs(out, at, cpp.Expr(i)))
                 elif isinstance(op, Expression) and out.variables[op.result].is_loop_local:
                     out.define(op.result, op.element(out, at), _hint(out, op))
                 elif isinstance(op, Expression):
                     out.assign(out.element(op.result, at), op.element(out, at))
-    header = f"for (int {i} = 0; {i} < {out.layout(layout)}::kRegisters; ++{i})"
+    advance = f"{i} += 2" if out.plan.is_paired(step[0]) else f"++{i}"
+    header = f"for (int {i} = 0; {i} < {out.layout(layout)}::kRegisters; {advance})"
     out.nodes += [cpp.Line("#pragma unroll"), cpp.Compound(header, body, out.trace if is_one_statement else None)]
+
+
+def _pair(out: Emitter, op: Expression, pairs: Pairs) -> None:
+    values = pairs.computed(op.result, pairs.layout)
+    if out.variables[op.result].is_loop_local:
+        out.statement(f"const auto {out.name(op.result, _hint(out, op))} = {values}")
+    else:
+        out.statement(cpp.call("kt::set_pair", out.registers(op.result), pairs.i, values))
 
 
 def _single_register(out: Emitter, op: Op, layout: Layout) -> None:

@@ -233,6 +233,8 @@ class Emitter:
         if self._loop is None or not spelt.symbol or any(bit.source != REGISTER for bit in bits):
             return spelt
         layout, register = self._loop
+        if spelt == register:
+            return spelt
         owner = self.layout(layout)
         slots = self._slots.setdefault(layout, {})
         if bits not in slots:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from kt.transpiler.analysis.effects import has_side_effect
 from kt.transpiler.analysis.formulas import find_formulas
+from kt.transpiler.emit.pairs import find_paired
 from kt.transpiler.ir.control import Call, Jump, Loop, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits
@@ -22,6 +23,7 @@ Step = list[Op]  # one statement, or the operations of one loop over registers
 class Plan:
     def __init__(self, body: Block, *, inline_queries: bool = False) -> None:
         self.formulas = find_formulas(body)
+        self.paired = find_paired(body)
         self.block_of = body.homes()
         self.enclosing = enclosing(body)
         self.inlined: set[Value] = set()
@@ -38,6 +40,9 @@ class Plan:
 
     def is_inlined(self, op: Op) -> bool:
         return isinstance(op, Expression | Query) and op.result in self.inlined
+
+    def is_paired(self, op: Op) -> bool:
+        return not self.paired.isdisjoint(op.results)
 
     def is_used(self, value: Value) -> bool:
         return bool(self._users[value])
@@ -99,6 +104,8 @@ class Plan:
             value = op.result
             depth = 1 + max((depths.get(operand, 0) for operand in op.operands()), default=0)
             used_once = len(users[value]) == 1 and self.block_of[users[value][0]] is self.block_of[op]
+            if used_once and value in self.paired:  # a statement that takes one element at a time would undo that
+                used_once = self.is_paired(users[value][0])
             anonymous = value.name is None and value not in stored
             if isinstance(op, View) or (anonymous and (op.is_trivial or (used_once and depth < _DEEPEST_INLINING))):
                 self.inlined.add(value)
@@ -158,6 +165,8 @@ class Plan:
     def _can_join(self, step: Step, op: Op) -> bool:
         theirs, mine = self.loop_layout(step[0]), self.loop_layout(op)
         if theirs is None or mine is None or theirs.registers != mine.registers or mine.registers == 1:
+            return False
+        if self.is_paired(step[0]) != self.is_paired(op):
             return False
         made = {result for each in step for result in each.results}
         unfinished = {result for each in step if isinstance(each, PerRegister) for result in each.results}

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _CAST_ROUNDINGS = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP, RoundingMode.RA)
+_WHOLE_FLOATS = 1 << 24  # float32 has every integer up to this
 
 
 def is_narrow_float(dtype: DType) -> bool:
@@ -64,6 +65,10 @@ def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
         return integers.wrapped(out, op.dtype, x)
     if op.dtype is float8_e8m0fnu and op.rounding:
         return cpp.call(out.type(op.dtype), x, cpp.labelled("up", op.rounding is RoundingMode.RP))
+    if source.is_integer and source.bitwidth >= 32 and is_narrow_float(op.dtype):
+        bounds = out.bounds(op.inputs[0])
+        if max(-bounds.low, bounds.high) <= _WHOLE_FLOATS:  # so the result is still rounded only once
+            return spell_conversion(out, op.dtype, cpp.cast("float", x))
     if op.rounding is None:
         return spell_cast(out, x, source, op.dtype)
     out.include("rounding")

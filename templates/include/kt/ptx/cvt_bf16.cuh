@@ -11,4 +11,11 @@ KT_DEVICE unsigned short cvt_bf16(float x) {
   return bits;
 }
 
+// The first is in the low half.
+KT_DEVICE unsigned cvt_bf16x2(float first, float second) {
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(first), "f"(second));
+  return bits;
+}
+
 }  // namespace kt

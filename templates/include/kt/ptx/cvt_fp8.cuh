@@ -16,11 +16,21 @@ KT_DEVICE unsigned char cvt_e5m2(float x) {
   return static_cast<unsigned char>(pair);
 }
 
-// Returns the bits of a float16.
-KT_DEVICE unsigned short cvt_f16_from_e4m3(unsigned char bits) {
+// Each takes two 8-bit floats, and returns the bits of two float16 values in the same order.
+KT_DEVICE unsigned cvt_f16x2_from_e4m3x2(unsigned short bits) {
   unsigned pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(bits)));
-  return static_cast<unsigned short>(pair);
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
+  return pair;
+}
+
+KT_DEVICE unsigned cvt_f16x2_from_e5m2x2(unsigned short bits) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(pair) : "h"(bits));
+  return pair;
+}
+
+KT_DEVICE unsigned short cvt_f16_from_e4m3(unsigned char bits) {
+  return static_cast<unsigned short>(cvt_f16x2_from_e4m3x2(bits));
 }
 
 }  // namespace kt
