@@ -125,6 +125,8 @@ def _dtype_text(dtype: Any) -> str:
     kind = dtype.kind.name.lower() if not dtype.is_integer else f"{'signed' if dtype.signed else 'unsigned'} integer"
     if dtype.is_complex:
         limit = " It is for [scalars](threads.md#complex-numbers), and not for tiles."
+    elif dtype.is_integer and dtype.restricted:
+        limit = " It can be [packed](numbers.md#quantised-weights), cast and compared, but has no arithmetic."
     else:
         limit = " It can be moved, cast and compared, and used in an MMA, but has no arithmetic." * dtype.restricted
     return f"{'An' if dtype.bitwidth == 8 else 'A'} {dtype.bitwidth}-bit {kind} dtype.{limit}"

@@ -57,10 +57,12 @@ if _typing.TYPE_CHECKING:
 
     # To a type checker a dtype is the Python number that it holds, so that `scale: kt.float32 = 0.5` passes.
     bool_: _typing.TypeAlias = bool
+    int4: _typing.TypeAlias = int
     int8: _typing.TypeAlias = int
     int16: _typing.TypeAlias = int
     int32: _typing.TypeAlias = int
     int64: _typing.TypeAlias = int
+    uint4: _typing.TypeAlias = int
     uint8: _typing.TypeAlias = int
     uint16: _typing.TypeAlias = int
     uint32: _typing.TypeAlias = int

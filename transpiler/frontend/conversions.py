@@ -44,7 +44,7 @@ def as_python_float(value: Value) -> Value:
 
 def as_python_int(value: Value) -> Value:
     """An integer, in a dtype that can also hold its negative, unless it is uint64."""
-    if value.sizing.is_unsized and value.dtype.is_integer or value.dtype.bitwidth == 64 or value.dtype.restricted:
+    if value.sizing.is_unsized and value.dtype.is_integer or value.dtype.bitwidth == 64:
         return value
     if value.dtype is uint32:
         return resized(value, int64, Sizing(narrow=uint32))

@@ -34,6 +34,7 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, TileType
+from kt.transpiler.ops.arguments import stored_dtype
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.lists import ListType
 from kt.transpiler.simt.owned import as_declared
@@ -117,6 +118,9 @@ def _argument(frame: Frame, kernel: KernelIR, tree: Node) -> Any:
 
 def _parameter(frame: Frame, kernel: KernelIR, index: int) -> Any:
     spec = kernel.signature.arguments[index]
+    element = spec.element if isinstance(spec, ListSpec) else spec
+    for dtype in _fields(element.dtype) if isinstance(element, ArraySpec | ScalarSpec) else ():
+        stored_dtype(dtype, f"the argument `{kernel.names[index]}`")
     if isinstance(spec, ArraySpec):
         value = Value(ArrayType(spec, frozenset([index])))
         kernel.add_parameter(value, ArrayParameter(index))

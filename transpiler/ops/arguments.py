@@ -7,7 +7,7 @@ import math
 from typing import Any, TypeVar
 
 from kt._core.abi import exports_dlpack
-from kt._core.dtypes import DType, as_dtype
+from kt._core.dtypes import DType, as_dtype, int4, uint4
 from kt._core.errors import Location, TileTypeError, TileValueError
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
@@ -198,3 +198,13 @@ def hints(latency: Any, allow_tma: Any = None) -> bool:
     if latency is not None:
         builder().kernel.latencies[builder().location] = integer(latency, "`latency`")
     return allow_tma is None or flag(allow_tma, "`allow_tma`")
+
+
+def stored_dtype(element: DType, what: str) -> DType:
+    """Check that a dtype has a form in memory."""
+    if element in (int4, uint4):
+        raise TileTypeError(
+            f"{what} cannot have the dtype {element}, which exists only inside a kernel",
+            help="pack two values into each uint8, and take them out with `kt.unpack_from_bytes`",
+        )
+    return element

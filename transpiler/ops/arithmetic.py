@@ -219,6 +219,7 @@ def cdiv(x: Any, y: Any, /) -> Any:
         raise TileTypeError(f"`cdiv` needs integers, but got {meeting.result}")
     if rules.are_loose(x, y):
         return rules.fold(_ceiling_of_quotient, x, y)
+    rules.numeric(meeting.dtype, "`cdiv`", x, y)
     return meeting.apply(CDIV, x, y)
 
 

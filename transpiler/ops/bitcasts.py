@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._core.dtypes import DType, float32, float64, uint8, uint16, uint32, uint64
+from kt._core.abi import VECTOR_BYTES
+from kt._core.dtypes import DType, float32, float64, int4, int32, uint4, uint8, uint16, uint32, uint64
 from kt._core.errors import TileTypeError
 from kt.transpiler import cpp
-from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.builder import build
+from kt.transpiler.ir.core import Anchor, Value
+from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.layout.blocked import blocked, longest_run
+from kt.transpiler.layout.registers import REGISTER, Bit, Layout, bit_count, next_power_of_2, register_bits
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.ops.casts import apply, cast, sized
@@ -17,6 +24,7 @@ from kt.transpiler.ops.logic import bitwise_and, bitwise_lshift, bitwise_rshift
 from kt.transpiler.ops.reduce import sum_
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import reshaped
+from kt.transpiler.ops.views import Broadcast
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -32,6 +40,10 @@ BITCAST = Function("bits", _spell)
 
 
 def reinterpreted(value: Value, dtype: DType) -> Value:
+    if value.dtype in (int4, uint4) and value.dtype is not dtype:
+        return reinterpreted(cast(cast(value, uint4), uint8), dtype)
+    if dtype in (int4, uint4) and value.dtype is not dtype:
+        return sized(reinterpreted(value, uint8), dtype)
     return sized(value if value.dtype is dtype else apply(BITCAST, dtype, value), dtype)
 
 
@@ -64,6 +76,25 @@ def bitcast(x: Any, /, dtype: Any) -> Any:
     return reinterpreted(value, target)
 
 
+@dataclass(eq=False)
+class Split(Broadcast):
+    """A column of words, each repeated for every piece that is cut from it. A word's pieces stay in its thread."""
+
+    word_bytes: int
+
+    def result_layout(self, layout: Layout) -> Layout | None:
+        count = bit_count(self.shape[1])
+        rows = tuple(Bit(REGISTER, bit.number + count) if bit.source == REGISTER else bit for bit in layout.axes[0])
+        return Layout(self.shape, (rows, register_bits(*range(count))), layout.kind)
+
+    def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
+        """It yields to any access or MMA that wants the pieces, and otherwise suits a load of the words."""
+        threads, words = kernel.group.count, self.shape[0]
+        run = longest_run(words, min(VECTOR_BYTES // self.word_bytes, next_power_of_2(max(1, words // threads))))
+        layout = self.result_layout(blocked(self.source.shape, threads, 0, run))
+        return [Anchor(self.result, layout, (0, self.result.tile.size, False))] if layout else []
+
+
 def _regrouped(value: Value, target: DType) -> Value:
     """The bits of all the elements, lowest first, as a rank-1 tile of `target`."""
     size, before, after = value.tile.size, value.dtype.bitwidth, target.bitwidth
@@ -76,11 +107,13 @@ def _regrouped(value: Value, target: DType) -> Value:
         return reshaped(reinterpreted(value, target), shape)
     bits, word = reinterpreted(value, _UNSIGNED[before]), _UNSIGNED[max(before, after)]
     count = max(before, after) // min(before, after)
-    shifts = arange(count, dtype=word, step=min(before, after))
     if before > after:
-        pieces = bitwise_rshift(reshaped(bits, (size, 1)), shifts)
-        result = bitwise_and(pieces, 0xF) if after == 4 else cast(pieces, _UNSIGNED[after])
+        words = bits if before >= int32.bitwidth else cast(bits, int32)  # as C++ would
+        copies = build(Split(reshaped(words, (size, 1)), (size, count), word.itemsize))
+        pieces = bitwise_rshift(copies, arange(count, dtype=words.dtype, step=after))
+        result = cast(bitwise_and(pieces, 0xF) if after == 4 else pieces, _UNSIGNED[after])
     else:
+        shifts = arange(count, dtype=word, step=before)
         result = cast(sum_(bitwise_lshift(cast(reshaped(bits, (size // count, count)), word), shifts), 1), word)
     return reinterpreted(reshaped(result, shape), target)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kt._core.dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
+from kt._core.dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64, int4, uint4
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
@@ -48,6 +48,9 @@ def spell_cast(out: Emitter, x: cpp.Expr, source: DType, target: DType) -> cpp.E
         return spell_cast(out, cpp.cast("float", x), float32, target)
     if target.is_bool:
         return cpp.binary(x, "!=", cpp.number(0))
+    if target in (int4, uint4):
+        out.include("int4")
+        return cpp.call(f"kt::to_{target}", x)
     if target.is_integer and source.is_float:
         out.include("integer")
         return cpp.call("kt::to_integer", x, template=[target.cpp])
@@ -59,7 +62,7 @@ def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     if (
         source.is_integer
         and op.dtype.is_integer
-        and op.dtype.bitwidth < min(source.bitwidth, 32)
+        and int4.bitwidth < op.dtype.bitwidth < min(source.bitwidth, 32)
         and out.may_overflow(op)
     ):
         return integers.wrapped(out, op.dtype, x)

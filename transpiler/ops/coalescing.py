@@ -11,6 +11,7 @@ from kt.transpiler.layout import blocked
 from kt.transpiler.layout.registers import Layout
 
 _FEW_REGISTERS = 4
+_WORD_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Pattern:
             return offered or preferred
         sector = min(blocked.SECTOR_BYTES // self.dtype.itemsize, preferred.warp_span(self.axis))
         if offered.warp_span(self.axis) >= sector and self.run(offered) >= self.run(preferred):
+            return offered
+        # Bytes that stand for a larger tile, as packed ones do, are worth no more than whole words.
+        if self.dtype.itemsize == 1 and offered.warp_span(self.axis) >= sector and self.run(offered) >= _WORD_BYTES:
             return offered
         # What is broadcast, or is a row's statistic, is small beside the tiles that gave it its layout.
         is_slice = offered.copies_mask(threads) not in (0, preferred.copies_mask(threads))

@@ -191,6 +191,8 @@ def bitwise_not(x: Any, /) -> Any:
     value, _ = _bit_operands(x, 0, "~")
     if isinstance(value, bool):
         return not value
+    if isinstance(value, Value) and not value.dtype.is_bool:
+        rules.numeric(value.dtype, "`~`", value)
     return apply(NOT, value.dtype, value) if isinstance(value, Value) else rules.fold(operator.invert, value)
 
 

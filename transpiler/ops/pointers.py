@@ -157,7 +157,7 @@ class ArrayAt(Expression):
 @host_builtin
 def foreign_pointer_dtype(pointee_dtype: Any) -> DType:
     """Return the dtype of a pointer to elements of `pointee_dtype`. `bitcast` makes one from a 64-bit integer."""
-    return pointer_to(arguments.dtype(pointee_dtype, "`pointee_dtype`"))
+    return pointer_to(arguments.stored_dtype(arguments.dtype(pointee_dtype, "`pointee_dtype`"), "a pointee"))
 
 
 @builtin

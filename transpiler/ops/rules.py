@@ -89,7 +89,7 @@ def numeric(dtype: DType, name: str, *operands: Operand) -> DType:
     """Check that a dtype has arithmetic."""
     _check_simple(dtype, name)
     if dtype.is_bool or dtype.restricted:
-        wider = "int32" if dtype.is_bool else "float32"
+        wider = "float32" if dtype.is_float else "int32"
         raise TileTypeError(
             f"{name} does not apply to {dtype}", help=f"cast with `astype(kt.{wider})` first", notes=origins(*operands)
         )

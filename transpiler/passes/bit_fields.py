@@ -53,7 +53,7 @@ def find_field(value: Value, width: int, flip: int, bounds: Bounds) -> Field:
     field = Field(cast(value, uint32) if value.dtype.bitwidth > uint32.bitwidth else value, width, flip)
     while (earlier := _step(field, bounds)) and _lies_in_word(earlier):
         field = earlier
-    word = reinterpreted(field.word, uint8) if field.word.dtype.restricted else field.word
+    word = reinterpreted(field.word, uint8) if field.word.dtype.is_float else field.word
     return replace(field, word=_shown(field, word), views=())
 
 

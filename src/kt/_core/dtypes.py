@@ -55,7 +55,7 @@ class DType:
         """Return the NumPy dtype that stores this one."""
         import numpy
 
-        if self is bfloat16 or self.name.startswith(("float8", "float4")):
+        if self is bfloat16 or self.name.startswith(("float8", "float4", "int4", "uint4")):
             import ml_dtypes
 
             return numpy.dtype(getattr(ml_dtypes, self.name))
@@ -159,6 +159,9 @@ uint8 = DType("uint8", Kind.INTEGER, 8, "unsigned char", signed=False)
 uint16 = DType("uint16", Kind.INTEGER, 16, "unsigned short", signed=False)
 uint32 = DType("uint32", Kind.INTEGER, 32, "unsigned", signed=False)
 uint64 = DType("uint64", Kind.INTEGER, 64, "unsigned long long", signed=False)
+# Each is held as the 8-bit integer of the same value, and no array has them.
+int4 = DType("int4", Kind.INTEGER, 4, "signed char", restricted=True)
+uint4 = DType("uint4", Kind.INTEGER, 4, "unsigned char", signed=False, restricted=True)
 float16 = DType("float16", Kind.FLOAT, 16, "kt::float16")
 bfloat16 = DType("bfloat16", Kind.FLOAT, 16, "kt::bfloat16")
 float32 = DType("float32", Kind.FLOAT, 32, "float")
