@@ -135,10 +135,9 @@ class Schedule:
     # `plan_halves`
     halved: dict[Wgmma, Halves] = field(default_factory=dict)
     # `plan_stores`
-    tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
     # `plan_mma_order`
     early_mmas: list[EarlyMma] = field(default_factory=list)
-    tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kt._core.dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64
+from kt._core.dtypes import DType, Kind, float8_e8m0fnu, float16, float32, float64, int4, uint4
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _CAST_ROUNDINGS = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP, RoundingMode.RA)
+_WHOLE_FLOATS = 1 << 24  # float32 has every integer up to this
 
 
 def is_narrow_float(dtype: DType) -> bool:
@@ -47,6 +48,9 @@ def spell_cast(out: Emitter, x: cpp.Expr, source: DType, target: DType) -> cpp.E
         return spell_cast(out, cpp.cast("float", x), float32, target)
     if target.is_bool:
         return cpp.binary(x, "!=", cpp.number(0))
+    if target in (int4, uint4):
+        out.include("int4")
+        return cpp.call(f"kt::to_{target}", x)
     if target.is_integer and source.is_float:
         out.include("integer")
         return cpp.call("kt::to_integer", x, template=[target.cpp])
@@ -58,12 +62,16 @@ def _spell(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
     if (
         source.is_integer
         and op.dtype.is_integer
-        and op.dtype.bitwidth < min(source.bitwidth, 32)
+        and int4.bitwidth < op.dtype.bitwidth < min(source.bitwidth, 32)
         and out.may_overflow(op)
     ):
         return integers.wrapped(out, op.dtype, x)
     if op.dtype is float8_e8m0fnu and op.rounding:
         return cpp.call(out.type(op.dtype), x, cpp.labelled("up", op.rounding is RoundingMode.RP))
+    if source.is_integer and source.bitwidth >= 32 and is_narrow_float(op.dtype):
+        bounds = out.bounds(op.inputs[0])
+        if max(-bounds.low, bounds.high) <= _WHOLE_FLOATS:  # so the result is still rounded only once
+            return spell_conversion(out, op.dtype, cpp.cast("float", x))
     if op.rounding is None:
         return spell_cast(out, x, source, op.dtype)
     out.include("rounding")
