@@ -23,13 +23,13 @@ struct alignas(8 * Swizzle) SharedTile {
 
   // The element at a thread's position plus a constant one, the two having no bit in common. Their offsets then
   // combine by XOR within a row and by addition elsewhere, which leaves few addresses to keep in registers.
-  static KT_DEVICE unsigned offset(Index<3> mine, Index<3> more) {
+  // The constant is added to the pointer last, so that it becomes the instruction's immediate offset.
+  KT_DEVICE const void* at(Index<3> mine, Index<3> more) const {
     const unsigned a = swizzled(mine), b = swizzled(more);
-    return (a ^ b % Swizzle) + b / Swizzle * Swizzle;
+    return bytes + (a ^ b % Swizzle) + b / Swizzle * Swizzle;
   }
 
-  KT_DEVICE const void* at(Index<3> mine, Index<3> more) const { return bytes + offset(mine, more); }
-  KT_DEVICE void* at(Index<3> mine, Index<3> more) { return bytes + offset(mine, more); }
+  KT_DEVICE void* at(Index<3> mine, Index<3> more) { return const_cast<void*>(stored().at(mine, more)); }
   KT_DEVICE const SharedTile& stored() const { return *this; }
 
  private:
