@@ -5,6 +5,9 @@ import re
 
 import pytest
 
+from kt.runtime.build import binaries
+from verdicts import nvrtc_output
+
 TIERS = {"sm_75": "fma", "sm_80": "mma.sync", "sm_90": "wgmma"}
 
 
@@ -18,7 +21,7 @@ def arch(request, monkeypatch, card_arch):
 
 
 @pytest.fixture
-def launch(arch):
+def launch(arch, card_arch):
     """Launch a kernel, and check how its products were compiled.
 
     `expect` is "best" for the architecture's highest tier, "tensor cores" for any tier above FMA loops where the
@@ -29,7 +32,10 @@ def launch(arch):
         kernel[grid](*arguments)
         if importlib.util.find_spec("cuda") is None:  # no NVRTC
             return
-        built = kernel.compile(*arguments, arch=arch)
+        with pytest.MonkeyPatch.context() as patch:
+            if card_arch is None:  # on a GPU the launch has left the cubin in the cache
+                patch.setattr(binaries, "cubin", lambda program, *_: nvrtc_output(program))
+            built = kernel.compile(*arguments, arch=arch)
         assert not re.search(r"C75\d\d", built.log), built.log
         allowed = {
             "best": {TIERS[arch]},

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from kt import templates
-from kt.runtime.cuda import nvrtc
 from kt.transpiler import pipeline
+from verdicts import nvrtc_output
 
 
 @pytest.fixture
@@ -45,9 +44,7 @@ def nvrtc_accepts(monkeypatch, card_arch, nvrtc_is_strict):
         has_oldest = nvrtc_is_strict and (options.cluster or 1) == 1
         oldest = [transpile(function, signature, replace(options, arch=75), reads)] if has_oldest else []
         for each in (program, *oldest):
-            log = nvrtc.compile_source(
-                each.source, "k.cu", templates.headers(each.source), nvrtc.flags(each.target)
-            ).log
+            log = nvrtc_output(each).log
             assert not (nvrtc_is_strict and re.search(r"\bwarning\b|C75\d\d", log, re.IGNORECASE)), log
         return program
 
