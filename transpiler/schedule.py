@@ -16,6 +16,9 @@ from kt.transpiler.hw.smem import StoreToSmem
 from kt.transpiler.hw.tma_store import Boxes
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ir.types import Shape
+from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
+from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
@@ -28,6 +31,13 @@ class MmaPlan:
     operand_dtype: DType | None = None  # to widen the operands to, where the atom lacks their own
     promotes: bool = False  # its results are added to the accumulator outside the tensor cores
     row_warps: int = 1  # that share the accumulator's rows
+    computes_left: bool = False  # the left operand is computed in the registers where the instruction reads it
+
+    def shape_of(self, op: Mma) -> Shape:
+        """The accumulator's shape as the atom computes it. Tensor cores make no fewer columns than a fragment has."""
+        *batch, m, n = op.acc.shape[:: -1 if self.swapped else 1]
+        is_narrow = self.atom.uses_tensor_cores and next_power_of_2(n) < FRAGMENT_COLUMNS
+        return (*batch, m, FRAGMENT_COLUMNS if is_narrow else n)
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class AsyncLoad:
     """A load whose tile is a matrix with contiguous rows, and which a background copy can bring."""
 
     op: Load | Gather
-    axes: tuple[int, int]  # of the tile, along the rows and the columns
+    axes: tuple[int, ...]  # of the tile, along the rows and the columns; a vector has only the latter
     copy_kind: CopyKind
     loop: Op | None  # the innermost round it
     tile: Value  # what arrives: the load's result, or that as TMA rounds it
@@ -52,7 +62,11 @@ class AsyncLoad:
     @property
     def matrix(self) -> tuple[int, int]:
         shape = self.op.result.shape
-        return shape[self.axes[0]], shape[self.axes[1]]
+        return shape[self.axes[0]] if len(self.axes) > 1 else 1, shape[self.axes[-1]]
+
+    @property
+    def name(self) -> str:
+        return self.tile.name or f"{self.op.array.name or 'array'}_tile"
 
 
 @dataclass
@@ -68,6 +82,7 @@ class StagePlan:
     pipeline: Pipeline
     block: Block  # in which the consumers wait for it
     loads: list[PipelinedLoad]
+    side_loads: list[AsyncLoad] = field(default_factory=list)  # small tiles that come with those, in the last slots
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def describe_array(
     kernel: KernelIR,
     array: Value,
     index: tuple[Value, ...],
-    axes: tuple[int, int],
+    axes: tuple[int, ...],
     rows: int,
     tile: SharedType,
     *,
@@ -52,7 +52,7 @@ def describe_array(
 ) -> tuple[Value, tuple[Value, ...]]:
     """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
-    box = (tile.box_columns, int(rows), *[1] * (len(order) - 2))
+    box = (tile.box_columns, int(rows), *[1] * len(order))[: len(order)]
     argument, rounds = kernel.parameters[array].argument, tile.dtype is not array.spec.dtype
     adds_as = str(tile.dtype).upper() if adds else ""
     parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds, adds_as)
