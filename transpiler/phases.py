@@ -153,8 +153,6 @@ _PIPELINE: list[Pass] = [
     overlap_mma,
     insert_waits,
     insert_proxy_fences,
-    plan_turns,
-    take_turns,
     plan_resources,  # once all other uses of shared memory are known
     plan_grid,
     prefetch_copies,
@@ -163,7 +161,7 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [allocate_smem, insert_barriers, flatten_choices]
+_FINALISE: list[Pass] = [allocate_smem, insert_barriers, plan_turns, take_turns, flatten_choices]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kt._core.target import WARPGROUP
 from kt.transpiler.hw.mma import Wgmma, WgmmaWait
 from kt.transpiler.ir.control import For, Loop, escapes
+from kt.transpiler.ir.effects import BARRIER
 from kt.transpiler.ir.kernel import KernelIR
 
 
@@ -23,4 +24,6 @@ def _gains(loop: For) -> bool:
         return False
     if any(isinstance(op, Loop) for op in loop.body.walk()):
         return False
-    return any(isinstance(op, Wgmma) for op in ops) and any(isinstance(op, WgmmaWait) for op in ops)
+    if any(BARRIER in op.effects() for op in loop.body.walk()):  # at which one would wait for the other in its turn
+        return False
+    return sum(isinstance(op, Wgmma) for op in ops) > 1 and any(isinstance(op, WgmmaWait) and op.pending for op in ops)
