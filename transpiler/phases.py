@@ -18,6 +18,7 @@ from kt.transpiler.ops.mma import Mma
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
+from kt.transpiler.passes.byte_reads import read_bytes
 from kt.transpiler.passes.checks import insert_checks
 from kt.transpiler.passes.choices import flatten_choices
 from kt.transpiler.passes.compound import refuse_compound_tiles
@@ -135,7 +136,14 @@ _CANONICALISE: list[Pass] = [
     pad_shallow_mmas,
 ]
 _SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, order_blocks]
-_LAYOUT: list[Pass] = [cheapen_conversions, assign_layouts, reread_stages, split_reductions, keep_sums_partial]
+_LAYOUT: list[Pass] = [
+    cheapen_conversions,
+    assign_layouts,
+    reread_stages,
+    read_bytes,
+    split_reductions,
+    keep_sums_partial,
+]
 _PIPELINE: list[Pass] = [
     plan_stores,
     store_by_tma,

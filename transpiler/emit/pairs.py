@@ -6,20 +6,16 @@ do, but it is quicker where they are fields of one word, at offsets whose differ
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
+from kt.transpiler.analysis.formula_values import tabulate
 from kt.transpiler.ir.core import Block, Value
 from kt.transpiler.layout.registers import REGISTER, Bit, Layout
 from kt.transpiler.ops.arithmetic import ADD, MUL, SUB
 from kt.transpiler.ops.casts import CAST
-from kt.transpiler.ops.constants import constant_of, held_as
-from kt.transpiler.ops.elementwise import COPY, Elementwise, known_number
-from kt.transpiler.ops.factories import Iota
+from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.fields import BYTE_BITS, FRACTION_BITS, FieldCast, starts_pairs
 from kt.transpiler.ops.views import through_views, underlying
 
@@ -29,8 +25,6 @@ if TYPE_CHECKING:
 _SYMBOLS = {ADD: "+", SUB: "-", MUL: "*"}
 _ODD = Bit(REGISTER, 0)  # tells the two elements of a pair apart
 _HALF_BITS = 16
-_MOST_BITS = 8  # of a position, on which a shift may depend if its values are to be listed
-_LONGEST_FORMULA = 8  # in operations, from such a shift to a coordinate
 
 
 def find_paired(body: Block) -> set[Value]:
@@ -90,46 +84,32 @@ class Pairs:
         """A word that has one of the two fields at the bottom of each half."""
         (word, word_at), (shift, shift_at) = ((each, op.operand_layout(each, at)) for each in op.inputs)
         words, shifts = self._both(word, word_at), self._both(shift, shift_at)
-        offsets = self._offsets(shift, shift_at) if _ODD not in through_views(word, word_at)[1].flat else []
-        if len(gaps := {second - first for first, second in offsets}) == 1 and (gap := gaps.pop()) > 0:
-            starts_byte = all(first % BYTE_BITS == 0 for first, _ in offsets)
-            apart, bits = cpp.labelled("Apart", gap), cpp.labelled("Bits", op.width)
-            if gap == _HALF_BITS:
-                return op.shifted(words[0], shifts[0])
-            if starts_byte and gap % BYTE_BITS == 0 and op.width <= BYTE_BITS:
-                return cpp.call("kt::spread_bytes", words[0], shifts[0], template=[apart])
-            if starts_byte and gap + op.width <= BYTE_BITS:
-                return cpp.call("kt::spread_byte", words[0], shifts[0], template=[apart])
-            if gap + op.width <= _HALF_BITS - gap:
-                return cpp.call("kt::spread_bits", words[0], shifts[0], template=[apart, bits])
-        if (count := constant_of(shift)) is not None and count + op.width <= _HALF_BITS:
-            return op.shifted(cpp.call("kt::halves", *words), shifts[0])
+        table = tabulate(shift, shift_at, self.out.plan.formulas)
+        firsts = {ones: first for ones, first in table.items() if _ODD not in ones}
+        gaps = {table.get(ones | {_ODD}, first) - first for ones, first in firsts.items()}
+        gap = gaps.pop() if len(gaps) == 1 else None
+        places = through_views(word, word_at)[1].flat
+        if gap and _ODD not in places:
+            if spread := _spread(op, words[0], shifts[gap < 0], gap, {min(n, n + gap) for n in firsts.values()}):
+                return spread
+        if gap == 0 and max(firsts.values()) + op.width <= _HALF_BITS:
+            are_neighbours = word.dtype.itemsize == 1 and places[:1] == (_ODD,)
+            return op.shifted(cpp.call("kt::neighbours" if are_neighbours else "kt::halves", *words), shifts[0])
+        if gap == 0 and all(first % _HALF_BITS + op.width <= _HALF_BITS for first in firsts.values()):
+            return cpp.call("kt::halves_at", *words, shifts[0])
         return cpp.call("kt::halves", *map(op.shifted, words, shifts))
 
-    def _offsets(self, shift: Value, at: Layout) -> list[tuple[int, int]]:
-        """The two shifts of every pair that any thread has, if they are all known."""
-        places = self.out.plan.formulas.get(shift)
-        if places is None or len(places) > _MOST_BITS:
-            return []
-        bits = {at.flat[place] for place in places} - {_ODD}
-        offsets = []
-        for ones in (ones for count in range(len(bits) + 1) for ones in itertools.combinations(bits, count)):
-            first, second = (_evaluated(shift, at, each, _LONGEST_FORMULA) for each in (ones, (*ones, _ODD)))
-            if first is None or second is None:
-                return []
-            offsets.append((first, second))
-        return offsets
 
-
-def _evaluated(value: Value, at: Layout, ones: Collection[Bit], depth: int) -> int | None:
-    """The element of an integer formula in the thread and register whose numbers have just the bits `ones`."""
-    value, at = through_views(value, at)
-    op, number = value.op, known_number(value)
-    if isinstance(op, Iota):
-        return sum(1 << place for place, bit in enumerate(at.flat) if bit in ones)
-    if number is None and isinstance(op, Elementwise) and op.function.fold and depth:
-        inputs = [_evaluated(each, op.operand_layout(each, at), ones, depth - 1) for each in op.inputs]
-        with contextlib.suppress(ArithmeticError):
-            result = None if None in inputs else op.function.fold(*inputs)
-            number = None if result is None else held_as(result, op.dtype)
-    return number if isinstance(number, int) else None
+def _spread(op: FieldCast, word: cpp.Expr, shift: cpp.Expr, gap: int, starts: set[int]) -> cpp.Expr | None:
+    """Two fields of one word, the second `gap` bits above the first. The lower is at `shift`, which is in `starts`."""
+    starts_byte = all(start % BYTE_BITS == 0 for start in starts)
+    apart = cpp.labelled("Apart", gap)
+    if gap == _HALF_BITS:
+        return op.shifted(word, shift)
+    if starts_byte and abs(gap) + op.width <= BYTE_BITS:
+        return cpp.call("kt::spread_byte", word, shift, template=[apart])
+    if starts_byte and gap > 0 and gap % BYTE_BITS == 0 and op.width <= BYTE_BITS:
+        return cpp.call("kt::spread_bytes", word, shift, template=[apart])
+    if op.width <= gap and gap + op.width <= _HALF_BITS - gap:
+        return cpp.call("kt::spread_bits", word, shift, template=[apart, cpp.labelled("Bits", op.width)])
+    return None

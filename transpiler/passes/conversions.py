@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from kt._core.dtypes import (
@@ -57,35 +57,41 @@ _DEEPEST = 4  # sums within sums
 
 
 def cheapen_conversions(kernel: KernelIR) -> None:
-    roots = [op for op in kernel.body.walk() if isinstance(op, Elementwise) and op.dtype in FRACTION_BITS]
-    if not any(op.function is CAST and op.result.is_distributed for op in roots):
+    tiles = [op for op in kernel.body.walk() if isinstance(op, Elementwise) and op.result.is_distributed]
+    roots = [op for op in tiles if op.dtype in (*FRACTION_BITS, float32) and op.function in (CAST, ADD, SUB)]
+    if not any(op.inputs[0].dtype.is_integer or op.inputs[0].dtype in _TINY for op in roots):
         return
     bounds, formulas, homes = Bounds(kernel.body), find_formulas(kernel.body), kernel.body.homes()
     cheaper: dict[Value, Value] = {}
     additions: dict[Op, list[Op]] = {}
-    for op in roots:
-        if op.result.is_distributed and op.result not in formulas:
-            with building(kernel, op) as ops:
-                value = _Rewriter(op, bounds, homes).rounded()
-                if value and _converts_in_pairs(value, ops):
-                    cheaper[op.result], additions[op] = broadcast(value, op.result.shape), ops
-                    if op.result.name:
-                        name_value(value, op.result.name)
+    for op in (op for op in roots if op.result not in formulas):
+        with building(kernel, op) as ops:
+            rewriter = _Rewriter(op, bounds, homes)
+            value = rewriter.widened() if op.dtype is float32 else rewriter.rounded()
+            if value and any(_gains(each, op.dtype) for each in _needed(value, ops)):
+                cheaper[op.result], additions[op] = broadcast(value, op.result.shape), ops
+                if op.result.name:
+                    name_value(value, op.result.name)
     if cheaper:
         kernel.body.insert_before(additions)
         kernel.body.replace_uses(cheaper)
         remove_dead_code(kernel)
 
 
-def _converts_in_pairs(value: Value, ops: list[Op]) -> bool:
-    """Whether it comes from a cheap conversion among `ops`."""
+def _needed(value: Value, ops: list[Op]) -> Iterator[Op]:
+    """Those of `ops` that `value` is computed by."""
     needed = {value}
     for op in reversed(ops):
         if op.result in needed:
-            if starts_pairs(op) and op.result.is_distributed:
-                return True
             needed.update(op.operands())
-    return False
+            yield op
+
+
+def _gains(op: Op, dtype: DType) -> bool:
+    """The way to float32 through a pair is shorter only if it also cuts several fields from each word."""
+    if dtype is float32:
+        return isinstance(op, FieldCast) and op.inputs[1].is_distributed
+    return starts_pairs(op) and op.result.is_distributed
 
 
 @dataclass(frozen=True)
@@ -107,10 +113,16 @@ def _holds(dtype: DType, span: Interval) -> bool:
 
 
 class _Rewriter:
-    """Builds values of the dtype of `root`. What it builds and does not use is dead code."""
+    """Builds 16-bit floats that stand for `root`. What it builds and does not use is dead code."""
 
     def __init__(self, root: Elementwise, bounds: Bounds, homes: Mapping[Op, Block]) -> None:
-        self._root, self._dtype, self._bounds, self._homes = root, root.dtype, bounds, homes
+        self._root, self._bounds, self._homes = root, bounds, homes
+        self._dtype = float16 if root.dtype is float32 else root.dtype
+
+    def widened(self) -> Value | None:
+        """The result of a float32 root, by way of float16."""
+        value = self._narrowed(self._root.result, exactly=True)
+        return value and cast(value, float32)
 
     def rounded(self) -> Value | None:
         """The result of the root by other means."""

@@ -9,10 +9,16 @@
 namespace kt {
 
 // The fields at the bottom of two integers.
-template <class Int>
-KT_DEVICE unsigned halves(Int first, Int second) {
-  if constexpr (sizeof(Int) == 1) return byte_perm((first & 0xFFu) | (second & 0xFFu) << 8, 0, 0x4140);
-  else return byte_perm(first, second, 0x5410);
+KT_DEVICE unsigned halves(unsigned first, unsigned second) { return byte_perm(first, second, 0x5410); }
+
+// The same for two bytes that were loaded side by side, which the compiler then need not take apart.
+KT_DEVICE unsigned neighbours(unsigned char first, unsigned char second) {
+  return byte_perm(first | unsigned(second) << 8, 0, 0x4140);
+}
+
+// The fields at `shift` in two words. Neither crosses the middle of its word.
+KT_DEVICE unsigned halves_at(unsigned first, unsigned second, int shift) {
+  return byte_perm(first, second, shift < 16 ? 0x5410 : 0x7632) >> shift % 16;
 }
 
 // Two fields of `word`, at `shift` and `Apart` bits higher. Both start a byte.
@@ -22,11 +28,12 @@ KT_DEVICE unsigned spread_bytes(unsigned word, int shift) {
 }
 
 // The same for two fields of the byte that starts at `shift`. The product adds a copy, moved so far that the second
-// field starts at bit 16. It also runs on other units than shifts and masks do.
+// field starts at bit 16. It also runs on other units than shifts and masks do. If `Apart` is negative, the
+// second field is the lower one.
 template <int Apart, class Int>
 KT_DEVICE unsigned spread_byte(Int word, int shift) {
   const unsigned byte = sizeof(Int) == 1 ? word & 0xFF : byte_perm(word, 0, 0x4440 + shift / 8);
-  return byte * (1 + (1 << (16 - Apart)));
+  return byte * (1 + (1 << (16 - Apart))) >> (Apart < 0 ? -Apart : 0);
 }
 
 // The same for two fields of `Bits` bits anywhere.
