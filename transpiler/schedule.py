@@ -13,14 +13,15 @@ from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
-from kt.transpiler.hw.tma_store import StoreBuffer
+from kt.transpiler.hw.tma_store import Boxes
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
-from kt.transpiler.layout.registers import Layout, next_power_of_2
+from kt.transpiler.layout.registers import next_power_of_2
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
 
 
@@ -87,14 +88,29 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class StorePlan:
-    """A store of an MMA's fragments by TMA."""
+    """A store of an MMA's fragments by TMA, or their atomic addition."""
 
-    tile: Value  # before its layout was converted for the plain store
-    layout: Layout  # of the fragments, as a matrix
+    array: Value
+    index: tuple[Value | int, ...]  # in tiles
     axes: tuple[int, int]  # of the array, along the rows and the columns
-    buffer: StoreBuffer
-    box_rows: int  # that TMA takes from each box
-    is_transposed: bool = False  # the rows of the fragments are the array's columns
+    shape: tuple[int, ...]  # of that matrix, with the user's names
+    tile: Value  # before its layout was converted for the plain store
+    boxes: Boxes
+    adds: bool
+
+
+@dataclass(frozen=True)
+class Halves:
+    """How an MMA is cut in two, with the arithmetic that uses its result up."""
+
+    axis: int
+    steps: list[Elementwise]
+
+
+@dataclass(frozen=True)
+class EarlyMma:
+    ops: list[Op]  # the waits for its stages that move with it, and then the MMA
+    after: Op  # where they go
 
 
 @dataclass(frozen=True)
@@ -116,11 +132,17 @@ class Schedule:
     stages: list[StagePlan] = field(default_factory=list)
     shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
     concession: str = ""  # the speed that is given up for that
+    # `plan_halves`
+    halved: dict[Wgmma, Halves] = field(default_factory=dict)
     # `plan_stores`
-    tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
+    # `plan_mma_order`
+    early_mmas: list[EarlyMma] = field(default_factory=list)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)
+    # `plan_turns`
+    in_turns: list[For] = field(default_factory=list)  # in which the two warpgroups take turns to start their MMAs
     # `plan_resources`, which also sets each pipeline's `stages`
     resident_blocks: int | None = None  # that an SM must have registers for
     fewer_blocks: str = ""  # why those are fewer than the hint asks for
