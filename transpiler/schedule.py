@@ -49,6 +49,15 @@ class Handover:
 
 
 @dataclass(frozen=True)
+class GatheredBoxes:
+    """How a gather is made of TMA's boxes. See `mma/gathered_boxes.py`."""
+
+    rows: int  # of each
+    axes: tuple[int, int]  # of the array, along the rows and the columns
+    indexing: frozenset[Op]  # the operations on tiles of which the producer repeats one element for each box
+
+
+@dataclass(frozen=True)
 class AsyncLoad:
     """A load whose tile is a matrix with contiguous rows, and which a background copy can bring."""
 
@@ -58,6 +67,7 @@ class AsyncLoad:
     loop: Op | None  # the innermost round it
     tile: Value  # what arrives: the load's result, or that as TMA rounds it
     handovers: tuple[Handover, ...] = ()
+    boxes: GatheredBoxes | None = None
 
     @property
     def matrix(self) -> tuple[int, int]:

@@ -38,6 +38,7 @@ class TensorMapGeometry(NamedTuple):
     swizzle_bytes: int
     rounds: bool = False  # to tfloat32
     adds_as: str = ""  # as in `TensorMapParameter`
+    lead_bytes: int = 0  # by which it starts before the array, as a window does
 
 
 class Device(NamedTuple):
@@ -195,7 +196,7 @@ class Driver:
             "cuTensorMapEncodeTiled",
             data_type,
             len(geometry.shape),
-            pointer,
+            pointer - geometry.lead_bytes,
             [api.cuuint64_t(extent) for extent in geometry.shape],
             # Rank 1 has no strides, but the driver refuses a null list of them.
             [api.cuuint64_t(stride) for stride in geometry.strides_bytes or (16,)],

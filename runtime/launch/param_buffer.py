@@ -201,15 +201,23 @@ def _tail_format(spec: ArraySpec) -> struct.Struct:
 
 def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> TensorMapGeometry:
     itemsize = array.dtype.itemsize
-    shape = tuple(array.shape[axis] for axis in parameter.axes)
+    shape = [array.shape[axis] for axis in parameter.axes]
     strides = []
     reach = shape[0] * itemsize
     for axis in parameter.axes[1:]:
         # The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
         strides.append(array.strides[axis] * itemsize if array.shape[axis] > 1 else _round_up(reach, VECTOR_BYTES))
         reach = strides[-1] * array.shape[axis]
-    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as
-    return TensorMapGeometry(itemsize, shape, tuple(strides), parameter.box, *options)
+    box, lead_bytes = parameter.box, 0
+    for k, window in enumerate(parameter.windows):
+        if window:
+            pitch = strides[0] if k else itemsize
+            step = max(pitch, VECTOR_BYTES)
+            shape.append(shape[k] * pitch // step + 1)
+            strides.append(step)
+            shape[k], box, lead_bytes = window, (*box, 1), lead_bytes + window * pitch
+    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as, lead_bytes
+    return TensorMapGeometry(itemsize, tuple(shape), tuple(strides), box, *options)
 
 
 def read_config(config: Any) -> tuple[Grid, int, bool]:

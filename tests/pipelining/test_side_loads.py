@@ -8,13 +8,7 @@ from mma.operands import operands, product, tile
 from support import assert_equal, poisoned
 
 STEPS = 8
-
-
-@pytest.fixture(autouse=True)
-def hopper(monkeypatch, card_arch):
-    if card_arch not in (None, 90):
-        pytest.skip("TMA's pipelines need an sm_90 card, or KT_BACKEND=cpu")
-    monkeypatch.setenv("KT_ARCH", "sm_90")
+pytestmark = [pytest.mark.usefixtures("arch"), pytest.mark.parametrize("arch", ["sm_90"], indirect=True)]
 
 
 def parts(a, b):

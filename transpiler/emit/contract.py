@@ -103,5 +103,6 @@ def _shape(spec: ArraySpec) -> Iterator[str]:
 def _tensor_map(parameter: TensorMapParameter, array: str) -> str:
     swizzle = f"{parameter.swizzle_bytes}-byte swizzle" if parameter.swizzle_bytes else "no swizzle"
     facts = [f"axes {list(parameter.axes)}", f"box {list(parameter.box)}", swizzle, "zero fill"]
+    facts += [f"windows {list(parameter.windows)}"] * bool(parameter.windows)
     facts += [f"data type {parameter.adds_as}"] * bool(parameter.adds_as)
     return f"tensor map of {array}: {', '.join(facts + ['as tfloat32'] * parameter.rounds)}"

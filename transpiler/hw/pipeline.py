@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.cpp.declarations import Struct
+from kt.transpiler.hw.corner import IN_TILES, Counting
 from kt.transpiler.hw.side_tile import SideType
 from kt.transpiler.hw.smem import SharedTileOp, SharedType, clear, round_up
 from kt.transpiler.ir.core import Anchor, Convert, Op, Value
@@ -237,6 +238,8 @@ class CopyTile(PipelineOp, Copy):
     index: tuple[Value, ...]
     axes: tuple[int, ...]  # of the array, along the rows and the columns
     layout: Layout  # of the whole load, by which the threads share a cp.async copy
+    counting: Counting = IN_TILES
+    rows: range | None = None  # of the tile that it fills, if not all
     is_multicast: Value | None = None  # whether the other block of the cluster wants the same tile
 
     def effects(self) -> Effects:

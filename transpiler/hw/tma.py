@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kt._core.abi import TensorMapParameter
 from kt.transpiler import cpp
+from kt.transpiler.hw.corner import IN_TILES, Counting
 from kt.transpiler.hw.pipeline import Copy, PipelineOp
 from kt.transpiler.hw.smem import SharedType
 from kt.transpiler.ir.core import Op, Value
@@ -49,18 +50,19 @@ def describe_array(
     tile: SharedType,
     *,
     adds: bool = False,
+    windows: tuple[int, ...] = (),
 ) -> tuple[Value, tuple[Value, ...]]:
     """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
     box = (tile.box_columns, int(rows), *[1] * len(order))[: len(order)]
     argument, rounds = kernel.parameters[array].argument, tile.dtype is not array.spec.dtype
     adds_as = str(tile.dtype).upper() if adds else ""
-    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds, adds_as)
+    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, tile.swizzle_bytes, rounds, adds_as, windows)
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
     if value is None or value not in kernel.body.parameters:
         value = Value(TensorMapType(), f"{array.name or 'part'}_map")
         kernel.add_parameter(value, parameter)
-    return value, tuple(index[axis] for axis in order)
+    return value, (*reversed(index[len(order) :]), *(index[axis] for axis in order))
 
 
 @dataclass(eq=False)
@@ -72,6 +74,8 @@ class TmaLoad(PipelineOp, Copy):
     map: Value
     index: tuple[Value, ...]
     box_rows: int
+    counting: Counting = IN_TILES
+    rows: range | None = None  # of the tile that it fills, if not all
     is_multicast: Value | None = None
 
     def effects(self) -> Effects:
@@ -82,13 +86,15 @@ class TmaLoad(PipelineOp, Copy):
         inputs: list[object] = [
             self.destination,
             out.registers(self.map),
-            cpp.call("kt::tile_at", *map(out.scalar, self.index)),
+            self.counting.spell(out, self.index),
         ]
         inputs += [cpp.labelled("multicast", out.scalar(self.is_multicast))] if self.is_multicast else []
-        is_whole = slot.matrix == slot.type.matrix
+        matrix = (len(self.rows), slot.matrix[1]) if self.rows else slot.matrix
+        is_whole = matrix == slot.type.matrix
         template = [cpp.labelled("BoxRows", self.box_rows)] * (self.box_rows != slot.matrix[0] or not is_whole)
         if not is_whole:
-            template += map(cpp.labelled, ("Rows", "Columns"), (spell_size(out, extent) for extent in slot.matrix))
+            template += map(cpp.labelled, ("Rows", "Columns"), (spell_size(out, extent) for extent in matrix))
+        template += [cpp.labelled("ToRow", self.rows.start)] if self.rows else []
         out.statement(self.call("load", *inputs, template=template))
 
 

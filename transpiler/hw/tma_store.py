@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kt._core.target import WARP
 from kt.transpiler import cpp
+from kt.transpiler.hw.corner import IN_TILES, Counting
 from kt.transpiler.hw.smem import ATOM_ROWS, SWIZZLES, SharedType
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import (
@@ -74,6 +75,7 @@ class TmaStore(Op):
     shape: Shape  # of the matrix in the array, with the user's names
     adds: bool = False
     may_repeat: bool = False  # an earlier store may be to the same place
+    counting: Counting = IN_TILES
 
     def effects(self) -> Effects:
         owner = "sums" if self.adds else self.boxes  # nothing can tell the order of two sums
@@ -92,7 +94,7 @@ class TmaStore(Op):
             out.note(_WAIT_UNTIL_WRITTEN, "an earlier store may be to the same place")
         sizes = {"BoxBytes": self.buffer.box_bytes, "Warps": out.threads.count // WARP, "Boxes": self.buffer.boxes}
         type = f"kt::StoreBuffer<{', '.join(str(cpp.labelled(*item)) for item in sizes.items())}>"
-        index = cpp.call("kt::tile_at", *map(out.scalar, self.index))
+        index = self.counting.spell(out, self.index)
         inputs = (
             out.registers(self.map),
             index,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 
 from kt._core.abi import VECTOR_BYTES
 from kt.transpiler.analysis.dependence import Dependences, Node, inputs_of
@@ -15,6 +16,8 @@ from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, enclosin
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.mma.gathered_boxes import BoxFinder
+from kt.transpiler.mma.tma_corners import has_tensor_map
 from kt.transpiler.mma.tma_rounding import ROUND, load_behind
 from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
@@ -49,6 +52,7 @@ class AsyncLoads:
         self._dependences, self._effects = Dependences(kernel.body), EffectAnalysis(kernel)
         loops = {self._loop_of(op) for op in self._paths if isinstance(op, Mma | MmaInstruction)}
         self._mma_loops = loops.difference(*(self._paths[loop] for loop in loops if loop))  # the innermost ones
+        self._find_boxes = BoxFinder(kernel.body)
         self._iteration = functools.cache(_IterationDependences)
         self._is_consumers = functools.cache(self._only_consumers_can_run)
         # `select_mmas` asks while it changes the kernel, so the answers are found now.
@@ -66,10 +70,9 @@ class AsyncLoads:
             return None
         axes, loop = (sum(long_axes) - pattern.axis, pattern.axis), self._loop_of(op)
         # TMA would fill the rest of a box from the next tile.
-        if row_bytes % SWIZZLES[-1] == 0 and self._has_tensor_map(op, shape[axes[0]]):
-            if (handovers := self._handovers(op)) is not None:
-                rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
-                return AsyncLoad(op, axes, CopyKind.TMA, loop, next(rounded, op.result), handovers)
+        if row_bytes % SWIZZLES[-1] == 0 and (load := self._by_tma(op, axes)):
+            rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
+            return replace(load, tile=next(rounded, op.result))
         return AsyncLoad(op, axes, CopyKind.CP_ASYNC, loop, op.result) if self._can_prefetch(op) else None
 
     def of(self, tile: Value) -> AsyncLoad | None:
@@ -97,31 +100,50 @@ class AsyncLoads:
 
     def on_the_side(self, op: Op) -> AsyncLoad | None:
         """A load of a vector or a small matrix in a loop of MMAs, if TMA can bring it as one box."""
-        if not isinstance(op, Load) or not op.pads_with_zeros or (loop := self._loop_of(op)) not in self._mma_loops:
+        if not isinstance(op, Load) or not op.pads_with_zeros or self._loop_of(op) not in self._mma_loops:
             return None
         tile, columns = op.result.tile, op.pattern.axis
         if columns is None or tile.shape[columns] * tile.dtype.itemsize % VECTOR_BYTES:
             return None
         axes = (*(axis for axis in _long_axes(op) if axis != columns), columns)
         is_small = max(tile.shape) <= TMA_BOX_LIMIT and tile.size * tile.dtype.itemsize <= _MAX_SIDE_BYTES
-        if len(axes) > 2 or not is_small or not self._has_tensor_map(op, 1):
-            return None
-        handovers = self._handovers(op)
-        return None if handovers is None else AsyncLoad(op, axes, CopyKind.TMA, loop, op.result, handovers)
+        return self._by_tma(op, axes) if is_small and len(axes) <= 2 else None
 
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 
     # TMA
 
-    def _has_tensor_map(self, op: Load | Gather, rows: int) -> bool:
-        is_whole_array = isinstance(op, Load) and op.allow_tma and op.array in self._kernel.parameters
-        return self._with_tma and is_whole_array and op.array.spec.tensor_map and tma_box_rows(rows) is not None
+    def _by_tma(self, op: Load | Gather, axes: tuple[int, ...]) -> AsyncLoad | None:
+        if not (self._with_tma and op.allow_tma):
+            return None
+        load = AsyncLoad(op, axes, CopyKind.TMA, self._loop_of(op), op.result)
+        rows, own = load.matrix[0], set[Op]([op])
+        if isinstance(op, Gather):
+            if not (boxes := self._find_boxes(op, axes)) or not self._can_repeat_at(op, boxes.indexing):
+                return None
+            load, rows, axes, own = replace(load, boxes=boxes), boxes.rows, boxes.axes, own | boxes.indexing
+        if not (tma_box_rows(rows) and has_tensor_map(self._kernel, op.array, axes, may_clip=isinstance(op, Load))):
+            return None
+        handovers = self._handovers(op, own)
+        return None if handovers is None else replace(load, handovers=handovers)
 
-    def _handovers(self, load: Op) -> tuple[Handover, ...] | None:
-        """Where the producer must wait for the consumers, or None if it would wait in every iteration of MMAs."""
-        needed = self._dependences.slice([load], lambda op: op is not load and self._is_consumers(op))
-        values = [n for n in needed if isinstance(n, Value) and n.op and n.op is not load and self._is_consumers(n.op)]
+    def _can_repeat_at(self, load: Op, ops: Iterable[Op]) -> bool:
+        """Whether they would give the same where the producer starts a load."""
+        before = self._effects.before(load)
+        return all(not self._effects.may_be_overwritten(op) and self._effects.can_move(op, before) for op in ops)
+
+    def _handovers(self, load: Op, own: Container[Op]) -> tuple[Handover, ...] | None:
+        """Where the producer must wait for the consumers, or None if it would wait in every iteration of MMAs.
+
+        It does the load's `own` operations in its own way.
+        """
+
+        def is_given(op: Op) -> bool:
+            return op not in own and self._is_consumers(op)
+
+        needed = self._dependences.slice([load], is_given)
+        values = [n for n in needed if isinstance(n, Value) and n.op and is_given(n.op)]
         found = [Handover(value.op, value) for value in sorted(values, key=hash) if value.op]
         if not self._effects.can_move(load, self._effects.before(load)):
             found += map(Handover, self._last_obstacles(self._kernel.body, load))

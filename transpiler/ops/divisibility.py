@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kt._core.errors import TileValueError
@@ -14,6 +15,7 @@ from kt.transpiler.ops.arithmetic import ADD, EXTREMA, MUL, SUB
 from kt.transpiler.ops.casts import CAST, apply, cast
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
+from kt.transpiler.ops.logic import SHIFT_LEFT, WHERE
 from kt.transpiler.ops.registry import builtin
 
 if TYPE_CHECKING:
@@ -35,19 +37,29 @@ def _interval(x: Interval, factor: Interval) -> Interval:
 ASSUMED = Function("aligned", _spell, _interval)
 
 
-def known_factor(item: Operand, depth: int = 0) -> int:
-    """A power of two that divides `item`."""
+def known_factor(item: Operand, given: Mapping[Value, int] | None = None, depth: int = 0) -> int:
+    """A power of two that divides `item`. Those of some values may be `given`."""
     if isinstance(number := constant_of(item), int):
         return min(number & -number or _LARGEST_FACTOR, _LARGEST_FACTOR)
     op = item.op if isinstance(item, Value) else None
-    if not isinstance(op, Elementwise) or depth == _DEEPEST or not all(v.dtype.is_integer for v in op.inputs):
+    if not isinstance(op, Elementwise) or depth == _DEEPEST:
+        return given.get(item, 1) if given and isinstance(item, Value) else 1
+    return factor_of_result(op, [known_factor(value, given, depth + 1) for value in op.inputs])
+
+
+def factor_of_result(op: Elementwise, factors: Sequence[int]) -> int:
+    """A power of two that divides a result, given one for each input."""
+    if op.function is WHERE and op.dtype.is_integer:
+        return min(factors[1:])
+    if not all(value.dtype.is_integer for value in op.inputs):
         return 1
-    factors = [known_factor(value, depth + 1) for value in op.inputs]
+    if op.function is SHIFT_LEFT and isinstance(count := constant_of(op.inputs[1]), int) and 0 <= count < 64:
+        return min(factors[0] << count, _LARGEST_FACTOR)
     if op.function is MUL:
         return min(factors[0] * factors[1], _LARGEST_FACTOR)
     if op.function is ASSUMED:
         return max(factors)
-    return min(factors) if op.function in (ADD, SUB, CAST, *EXTREMA.values()) else 1
+    return min(*factors, _LARGEST_FACTOR) if op.function in (ADD, SUB, CAST, *EXTREMA.values()) else 1
 
 
 @builtin

@@ -109,6 +109,7 @@ FIRST_THREAD: Hashable = "the first thread"
 @dataclass(eq=False)
 class Gather(Indexed):
     padding: Value
+    allow_tma: bool = True
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.array.dtype, self.shape)]

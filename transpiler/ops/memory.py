@@ -150,7 +150,7 @@ def check_rank(array: Value, shape: Shape, what: str) -> None:
         )
 
 
-def _origin(place: Value, step: int) -> Any:
+def origin(place: Value, step: int) -> Any:
     """`place * step`. A product that would wrap, perhaps into the array, becomes the least integer."""
     if step == 1:
         return place
@@ -173,18 +173,20 @@ def first_element(array: Value, index: Any, shape: Shape, steps: Shape = ()) -> 
     """Where the tile at `index` starts, if tiles start `steps` apart; by default, `shape`."""
     position = _index(array, index, tuple(range(array.spec.rank)))
     distances = steps or shape or (1,) * len(position)
-    return tuple(_origin(place, step) for place, step in zip(position, distances, strict=True))
+    return tuple(origin(place, step) for place, step in zip(position, distances, strict=True))
 
 
 def element_indices(starts: tuple[Value, ...], shape: Shape) -> tuple[Any, ...]:
     return tuple(counting_from(start, shape, axis) for axis, start in enumerate(starts)) if shape else starts
 
 
-def as_loaded(tile: Value, starts: tuple[Value | None, ...], padding: PaddingMode) -> Value:
+def as_loaded(tile: Value, starts: tuple[Value | None, ...], padding: PaddingMode, allow_tma: bool = True) -> Value:
     """Record that a tile which was read element by element is a load's, so that its default padding is absent."""
     reader = underlying(tile).op
     assert isinstance(reader, Indexed)
     reader.starts = starts if padding is PaddingMode.UNDETERMINED else ()
+    if isinstance(reader, Gather):
+        reader.allow_tma = allow_tma
     return tile
 
 

@@ -57,12 +57,21 @@ def _sliced(array: Value, axis: int, start: Operand, stop: Operand, bounds: slic
     extents = tuple(None if k == axis else extent for k, extent in enumerate(spec.extents))
     part = replace(spec, extents=extents, tensor_map=False, partition=None)
     if axis == spec.unit_axis:
-        starts_well, stops_well = (known_factor(bound) >= arrays.widest_run(spec) for bound in (start, stop))
+        starts_well, stops_well = (_is_whole_vectors(array, bound) for bound in (start, stop))
         part = replace(
             part, aligned=spec.aligned and starts_well, whole_vectors=spec.whole_vectors and starts_well and stops_well
         )
     first, last = (saturated(bound, arrays.index_dtype(array)) for bound in (start, stop))
     return build(SliceArray(array, axis, first, last, replace(array.type, spec=part), bounds))
+
+
+def _is_whole_vectors(array: Value, bound: Operand) -> bool:
+    """Whether a bound along the contiguous axis is known to be a multiple of the widest access."""
+    spec, op = array.spec, bound.op if isinstance(bound, Value) else None
+    if isinstance(op, Elementwise) and op.function is FROM_END:
+        return all(_is_whole_vectors(array, value) for value in op.inputs)
+    is_end = isinstance(op, arrays.Extent) and (op.array, op.axis) == (array, spec.unit_axis)
+    return (is_end and spec.whole_vectors) or known_factor(bound) >= arrays.widest_run(spec)
 
 
 def _constant_bounds(start: Any, stop: Any) -> slice | None:

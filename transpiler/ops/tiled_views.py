@@ -73,7 +73,7 @@ class TiledView(Composite):
             )
         padding, starts = padding_values.of_mode(self.padding_mode, self.dtype), self._starts(index)
         found = gather(self.array, memory.element_indices(starts, self.tile_shape), padding_value=padding, **options)
-        return memory.as_loaded(found, starts, self.padding_mode)
+        return memory.as_loaded(found, starts, self.padding_mode, arguments.hints(None, allow_tma))
 
     @builtin
     def store(
@@ -159,10 +159,10 @@ def load_advanced_indexing(
     Elements outside the array, along any axis, are filled by `padding_mode`.
     """
     source = arguments.array(array, "the source of `load_advanced_indexing`")
-    arguments.hints(latency, allow_tma)
+    may_use_tma = arguments.hints(latency, allow_tma)
     (places, starts), padding = _advanced(source, indices), padding_values.checked_mode(padding_mode, source.dtype)
     found = gather(source, places, padding_value=padding_values.of_mode(padding, source.dtype))
-    return memory.as_loaded(found, starts, padding)
+    return memory.as_loaded(found, starts, padding, may_use_tma)
 
 
 @builtin

@@ -10,15 +10,19 @@ out of its stage, so that it too arrives ahead of its use. So is a side load, un
 
 from __future__ import annotations
 
+import itertools
+
 from kt.transpiler.analysis.dependence import fed_by, feeding
 from kt.transpiler.hw.mailbox import Mailbox, Send
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyGathered, CopyKind, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.hw.smem import LoadFromSmem
-from kt.transpiler.ir.builder import build, building
+from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.async_loads import before_first_use
+from kt.transpiler.mma.gathered_boxes import first_elements
+from kt.transpiler.mma.tma_corners import corner_at, corner_of_tile
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.shapes import permuted, reshaped
 from kt.transpiler.passes.dead_code import remove_dead_code
@@ -47,20 +51,20 @@ def _fill_stage(kernel: KernelIR, stage: StagePlan) -> dict[Value, Value]:
     """Return what takes the place of each load and staged operand."""
     block, pipeline, loads = stage.block, stage.pipeline, [each.load.op for each in stage.loads]
     arriving = [*stage.loads, *map(PipelinedLoad, stage.side_loads)]
-    copies = [_copy(kernel, pipeline, slot, each.load) for slot, each in enumerate(arriving)]
+    copies = [_copies(kernel, pipeline, slot, each.load) for slot, each in enumerate(arriving)]
     wait, acquire = ConsumerWait(pipeline, kernel.has_async_mma).at(loads[0]), ProducerAcquire(pipeline).at(loads[0])
     if pipeline.copy_kind is CopyKind.TMA:  # it is waited for where its first load stood, and filled where its last did
         block.replace(loads[0], [wait, loads[0]])
         later = block.ops[block.ops.index(loads[-1]) :]
         placing = feeding((value for each in stage.side_loads for value in each.op.operands()), later)
         block.ops = [op for op in block.ops if op not in placing]
-        block.replace(loads[-1], [*placing, acquire, *copies, loads[-1]])
+        block.replace(loads[-1], [*placing, acquire, *itertools.chain(*copies), loads[-1]])
         for side in stage.side_loads:
             _move_under_mma(block, side.op, wait)
     else:  # every iteration takes a stage, and each copy keeps the conditions round its load
         block.ops[:0] = [wait, acquire]
         for op, copy in zip(loads, copies, strict=True):
-            block.replace(op, [copy, op])
+            block.replace(op, [*copy, op])
 
     replaced: dict[Value, Value] = {}
     for each, tile in zip(arriving, wait.results, strict=True):
@@ -84,9 +88,22 @@ def _move_under_mma(block: Block, load: Op, wait: ConsumerWait) -> None:
     block.replace(last, [last, *moved])
 
 
-def _copy(kernel: KernelIR, pipeline: Pipeline, slot: int, load: AsyncLoad) -> Op:
-    op = load.op
+def _copies(kernel: KernelIR, pipeline: Pipeline, slot: int, load: AsyncLoad) -> list[Op]:
+    """The copies that fill one tile of a stage, after the scalars that place them."""
+    op, axes = load.op, load.axes
     layout = op.pattern.preferred(kernel.group.count)
-    if isinstance(op, Load):
-        return CopyTile(pipeline, slot, op.array, op.index, load.axes, layout).at(op)
-    return CopyGathered(op.array, op.indices, op.shape, op.mask, pipeline, slot, load.axes, layout, runs=op.runs).at(op)
+    with building(kernel, op) as ops:
+        add = builder().add
+        if isinstance(op, Load) and pipeline.copy_kind is CopyKind.CP_ASYNC:
+            add(CopyTile(pipeline, slot, op.array, op.index, axes, layout))
+        elif isinstance(op, Load):
+            corner = corner_of_tile(op.array, op.index, load.matrix, axes)
+            add(CopyTile(pipeline, slot, corner.array, corner.index, axes, layout, corner.counting))
+        elif boxes := load.boxes:
+            for count, element in enumerate(first_elements(op, axes, boxes)):
+                corner = corner_at(op.array, element, boxes.axes)
+                rows = range(count * boxes.rows, (count + 1) * boxes.rows) if boxes.rows < load.matrix[0] else None
+                add(CopyTile(pipeline, slot, corner.array, corner.index, boxes.axes, layout, corner.counting, rows))
+        else:
+            add(CopyGathered(op.array, op.indices, op.shape, op.mask, pipeline, slot, axes, layout, runs=op.runs))
+    return ops

@@ -12,6 +12,8 @@ as the consumers do, where it reads a table to place its tiles.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
 from kt.transpiler.hw.mma import MmaInstruction
@@ -46,10 +48,14 @@ def _is_hot(loop: For) -> bool:
     return is_innermost and any(isinstance(op, MmaInstruction) for op in ops) and runs_every_iteration(loop)
 
 
-def _early_loads(loop: For, effects: EffectAnalysis) -> list[Op]:
-    """The loads whose places follow from the counter alone, but for those that run ahead with a `cp.async` copy."""
+def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
+    """The loads whose places follow from the counter alone, but for those that run ahead with a `cp.async` copy.
+
+    Those that read the same are listed together, as when keys and values each look their pages up.
+    """
     copies = [op for op in loop.body.walk() if isinstance(op, Copy) and op.pipeline.copy_kind is CopyKind.CP_ASYNC]
-    prefetched, found, room = slice_of_iteration(loop.body, list(copies)), list[Op](), _MAX_REGISTERS
+    prefetched, found, room = slice_of_iteration(loop.body, list(copies)), dict[Value, list[Op]](), _MAX_REGISTERS
+    firsts = _numbered(loop.body.ops)
     for load in loop.body.ops:
         if not isinstance(load, Load | Gather) or load in prefetched:
             continue
@@ -58,13 +64,35 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[Op]:
             continue
         is_placed = {value for op in ops for value in op.operands()}.isdisjoint(loop.carried)
         is_steady = not effects.may_be_overwritten(load) and effects.can_move(load, effects.of([loop]))
-        if is_placed and is_steady and (registers := load.result.assigned_layout.registers) <= room:
-            found.append(load)
-            room -= registers
-    return found
+        if is_placed and is_steady:
+            key = firsts[load.result]
+            if (registers := load.result.assigned_layout.registers * (key not in found)) <= room:
+                found.setdefault(key, []).append(load)
+                room -= registers
+    return list(found.values())
 
 
-def _carry(kernel: KernelIR, loop: For, loads: list[Op]) -> None:
+def _numbered(ops: list[Op]) -> dict[Value, Value]:
+    """For each result of an expression or a load, the first that is computed alike from the same values."""
+    firsts: dict[Value, Value] = {}
+    known: dict[object, Value] = {}
+
+    def key(item: object) -> Hashable:
+        if isinstance(item, tuple):
+            return tuple(map(key, item))
+        if isinstance(item, Value):
+            return firsts.get(item, item)
+        return item.hex() if isinstance(item, float) else item if isinstance(item, Hashable) else id(item)
+
+    for op in ops:
+        if isinstance(op, Expression | Load | Gather):
+            fields = key(tuple(item for _, item in op.fields()))
+            firsts[op.result] = known.setdefault((type(op), op.result.layout, fields), op.result)
+    return firsts
+
+
+def _carry(kernel: KernelIR, loop: For, alike: list[list[Op]]) -> None:
+    loads = [each[0] for each in alike]
     tiles, jump = [op.result for op in loads], loop.body.ops[-1]
     assert isinstance(jump, Jump)
     ops = feeding(tiles, loop.body.ops)
@@ -81,7 +109,7 @@ def _carry(kernel: KernelIR, loop: For, loads: list[Op]) -> None:
         carried[tile].name = first[tile].name = name
         following[tile].name = f"next_{name}"
     loop.body.ops[:0] = [*stepping, *within]
-    loop.body.replace_uses(carried)
+    loop.body.replace_uses({op.result: carried[each[0].result] for each in alike for op in each})
     loop.body.parameters += carried.values()
     loop.initial += tuple(first[tile] for tile in tiles)
     jump.values += tuple(following[tile] for tile in tiles)

@@ -15,6 +15,7 @@ from kt.transpiler.hw.tma_store import StoreBuffer, TmaStore
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.tma_corners import corner_of_tile
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.passes.dead_code import remove_dead_code
 
@@ -27,10 +28,12 @@ def store_by_tma(kernel: KernelIR) -> None:
     for op, plan in plans.items():
         with building(kernel, op) as ops:
             index = tuple(each if isinstance(each, Value) else constant(each, int32) for each in plan.index)
-            boxes, argument = plan.boxes, kernel.parameters[plan.array].argument
-            map, index = describe_array(kernel, plan.array, index, plan.axes, boxes.rows, boxes.type, adds=plan.adds)
-            builder().add(
-                TmaStore(argument, map, index, plan.tile, boxes, buffer, plan.shape, plan.adds, op in repeats)
+            corner, boxes = corner_of_tile(plan.array, index, plan.shape, plan.axes), plan.boxes
+            array, counting = corner.array, corner.counting
+            map, index = describe_array(
+                kernel, array, corner.index, plan.axes, boxes.rows, boxes.type, adds=plan.adds, windows=counting.windows
             )
+            place = kernel.parameters[array].argument, map, index
+            builder().add(TmaStore(*place, plan.tile, boxes, buffer, plan.shape, plan.adds, op in repeats, counting))
         kernel.body.replace(op, ops)
     remove_dead_code(kernel)

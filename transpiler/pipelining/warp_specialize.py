@@ -86,9 +86,11 @@ def _load_by_tma(kernel: KernelIR, producer: Block) -> tuple[Value, ...]:
     maps = []
     for op in [op for op in producer.walk() if isinstance(op, CopyTile)]:
         slot, argument = op.pipeline.slots[op.slot], kernel.parameters[op.array].argument
-        rows = tma_box_rows(slot.matrix[0], halved=bool(op.is_multicast) and slot.matrix[1] == slot.type.box_columns)
+        filled = len(op.rows) if op.rows else slot.matrix[0]
+        rows = tma_box_rows(filled, halved=bool(op.is_multicast) and slot.matrix[1] == slot.type.box_columns)
         assert rows is not None
-        map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type)
-        producer.replace(op, [TmaLoad(op.pipeline, op.slot, argument, map, index, rows, op.is_multicast).at(op)])
+        map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type, windows=op.counting.windows)
+        load = TmaLoad(op.pipeline, op.slot, argument, map, index, rows, op.counting, op.rows, op.is_multicast)
+        producer.replace(op, [load.at(op)])
         maps.append(map)
     return tuple(dict.fromkeys(maps))

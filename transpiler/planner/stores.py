@@ -10,6 +10,7 @@ from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.analysis.whole_tiles import TileAxis, whole_tile
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
 from kt.transpiler.hw.tma_store import Boxes, StoreBuffer
+from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape
@@ -21,6 +22,7 @@ from kt.transpiler.layout.fragments import (
     warps_along,
 )
 from kt.transpiler.layout.registers import Layout, next_power_of_2, thread_bits
+from kt.transpiler.mma.tma_corners import has_tensor_map
 from kt.transpiler.ops.atomics import ADD, Atomic
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
 from kt.transpiler.ops.exchange import ConvertLayout
@@ -36,10 +38,13 @@ def plan_stores(kernel: KernelIR) -> None:
     if not (kernel.target.has_tma and kernel.has_async_mma and kernel.signature.disjoint):
         return
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
+    remade = {value for op in kernel.body.walk() if isinstance(op, Loop) for value in op.body.defined()}
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
         plans = {op: plan for op in ops if (plan := _plan_store(kernel, op) or _plan_sum(kernel, op))}
-        if len(plans) != len(ops) or len({p.adds or (p.boxes, p.axes) for p in plans.values()}) != 1:
+        if len(plans) != len(ops) or len({p.adds or (p.array, p.boxes, p.axes) for p in plans.values()}) != 1:
+            continue
+        if any(not p.adds and p.array in remade for p in plans.values()):  # its tiles may straddle the last one's
             continue
         buffer = StoreBuffer.holding(plan.boxes for plan in (schedule.tma_stores | plans).values())
         if could_fit(kernel, needs, [buffer.request(kernel)], shares=schedule.shares_memory):
@@ -87,12 +92,14 @@ def _plan(
 ) -> StorePlan | None:
     spec = array.spec
     # TMA writes whole 16 bytes, even past the end of a row.
-    if not (array in kernel.parameters and spec.tensor_map and spec.whole_vectors):
+    if not spec.whole_vectors:
         return None
     long_axes = {axis: each.axis for axis, each in enumerate(place) if each.axis is not None}
     if len(long_axes) != 2 or spec.unit_axis is None or spec.unit_axis not in long_axes:
         return None
     axes = (sum(long_axes) - spec.unit_axis, spec.unit_axis)
+    if not has_tensor_map(kernel, array, axes):
+        return None
     matrix = layout.permuted([long_axes[axis] for axis in axes])
     boxes = _boxes(kernel, spec.dtype, matrix) or _transposed_boxes(kernel, spec.dtype, matrix.permuted((1, 0)))
     index, extents = tuple(each.index for each in place), tuple(shape[long_axes[axis]] for axis in axes)

@@ -176,6 +176,9 @@ class TensorMapParameter:
     swizzle_bytes: int  # 0, 32, 64 or 128
     rounds: bool = False  # loads round the array's float32 to tfloat32
     adds_as: str = ""  # if TMA adds to the array, CUDA's name for the type of its elements, such as FLOAT32
+    # For the first dimension or two, the length of a window that moves along it, or 0. The window is then its extent.
+    # Each adds an outermost dimension, which says where the window ends: in 16 bytes for the first, and else in rows.
+    windows: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -280,4 +280,5 @@ def _passed(parameter: Parameter, argument: Argument) -> str:
     axes, box = (", ".join(map(str, numbers)) for numbers in (parameter.axes, parameter.box))
     data_type = "TFLOAT32" if parameter.rounds else parameter.adds_as
     options = f"{parameter.swizzle_bytes}{f', CU_TENSOR_MAP_DATA_TYPE_{data_type}' * bool(data_type)}"
-    return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {options})"
+    windows = f".in_windows({', '.join(map(str, parameter.windows))})" * bool(parameter.windows)
+    return f"kt::tensor_map({argument.name}, /*axes=*/{{{axes}}}, /*box=*/{{{box}}}, {options}){windows}"

@@ -14,6 +14,11 @@ struct Boxes {
   Axes<Rank> axes, box;
   int swizzle_bytes;
   CUtensorMapDataType type;
+  int windows[2];
+
+  // For slices: the map's columns or rows become a window of this length, unless it is 0. Each window adds an outermost
+  // dimension that says where it ends, in 16 bytes or in rows, so the map starts one window before the array.
+  Boxes in_windows(int columns, int rows = 0) const { return {array, axes, box, swizzle_bytes, type, {columns, rows}}; }
 };
 
 // Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
@@ -26,7 +31,7 @@ constexpr CUtensorMapDataType kMovedAs = sizeof(T) == 1   ? CU_TENSOR_MAP_DATA_T
 template <class T, int Rank>
 Boxes<T, Rank> tensor_map(const Array<T, Rank>& array, decltype(array.shape) axes, decltype(array.shape) box,
                           int swizzle_bytes, CUtensorMapDataType type = kMovedAs<T>) {
-  return {array, axes, box, swizzle_bytes, type};
+  return {array, axes, box, swizzle_bytes, type, {}};
 }
 
 inline auto tensor_map_encoder() {
@@ -44,8 +49,8 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
   const auto encode = tensor_map_encoder();
   if (!encode) return refuse("the driver cannot build tensor maps", cudaErrorInsufficientDriver);
 
-  cuuint64_t shape[Rank], pitches[Rank], reach = 0;
-  cuuint32_t box[Rank], steps[Rank];
+  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, address = kt::address_of(boxes.array);
+  cuuint32_t box[Rank + 2], steps[Rank + 2], rank = Rank;
   for (int k = 0; k != Rank; ++k) {
     const int axis = int(boxes.axes[k]);
     shape[k] = cuuint64_t(boxes.array.shape[axis]);
@@ -55,14 +60,24 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
     box[k] = cuuint32_t(boxes.box[k]);
     steps[k] = 1;
   }
+  for (int k = 0; k != 2 && k != Rank; ++k) {
+    if (!boxes.windows[k]) continue;
+    const cuuint64_t pitch = k ? pitches[k] : sizeof(T);
+    pitches[rank] = k ? pitch : 16;
+    shape[rank] = shape[k] * pitch / pitches[rank] + 1;
+    box[rank] = steps[rank] = 1;
+    shape[k] = cuuint64_t(boxes.windows[k]);
+    address -= shape[k] * pitch;
+    ++rank;
+  }
   const auto swizzle = boxes.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                        : boxes.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                        : boxes.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   const auto attempt = [&] {
-    return encode(&map, boxes.type, Rank, reinterpret_cast<void*>(kt::address_of(boxes.array)), shape,
-                  pitches + (Rank > 1), box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+    return encode(&map, boxes.type, rank, reinterpret_cast<void*>(address), shape, pitches + (rank > 1), box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult result = attempt();

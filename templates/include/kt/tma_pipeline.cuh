@@ -58,17 +58,16 @@ struct TmaPipeline {
   }
 
   // Loads a tile box by box. With `multicast` the peer wants it too, and each loads every other box for both. By default the
-  // tile fills `to`, and a box has all its rows.
-  template <int BoxRows = 0, int Rows = 0, int Columns = 0, class Shared, int Rank>
-  KT_DEVICE void load(Shared& to, const TensorMap& map, Index<Rank> index, bool multicast = false) {
+  // tile fills `to`, and a box has all its rows. Its `index` is from `tile_at` or `corner_at`.
+  template <int BoxRows = 0, int Rows = 0, int Columns = 0, int ToRow = 0, class Shared, class Place>
+  KT_DEVICE void load(Shared& to, const TensorMap& map, Place index, bool multicast = false) {
     constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
     constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
     constexpr int kBoxes = kDown * (kColumns / Shared::kBoxColumns);
-    const int first_row = Rank > 1 ? first_element<kRows>(index[Rank > 1 ? Rank - 2 : 0]) : 0;
-    const int first_col = first_element<kColumns>(index[Rank - 1]);
+    const int first_row = first_element<kRows, -2>(index), first_col = first_element<kColumns, -1>(index);
     const auto load_box = [&](unsigned box, bool for_both) KT_INLINED {
       const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
-      const LoadBox copy{to.bytes + Shared::plain_offset(row, col), map, shared.full[stage], for_both};
+      const LoadBox copy{to.bytes + Shared::plain_offset(ToRow + row, col), map, shared.full[stage], for_both};
       with_corner(copy, index, first_col + col, first_row + row);
     };
     if (peer.is_paired && multicast) {

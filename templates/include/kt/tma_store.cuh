@@ -58,17 +58,17 @@ KT_DEVICE void fill_box_transposed(Box& box, const T* values, int lane) {
 
 // Starts storing the tile at `index`, which is `Rows` x `Columns` in the array. What lies outside the array is skipped.
 // A box takes `PerBox` columns of the layout, which are rows of the array if the tile is `Transposed`.
-template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, bool Adds = false, class Threads, int Rank,
-          class T, int N, class Buffer>
-KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> index, const Registers<T, N>& tile,
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, bool Adds = false, class Threads,
+          class Place, class T, int N, class Buffer>
+KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, const Registers<T, N>& tile,
                               Buffer& buffer) {
   constexpr int kBoxColumns = Transposed ? 16 : PerBox, kRegisters = PerBox / 2, kBoxes = Buffer::kBoxes;
   using Box = SharedTile<T, Transposed ? PerBox : 16, kBoxColumns, kBoxColumns * sizeof(T)>;
-  const int first_row = first_element<Rows>(index[Rank - 2]), first_col = first_element<Columns>(index[Rank - 1]);
+  const int first_row = first_element<Rows, -2>(index), first_col = first_element<Columns, -1>(index);
   const int lane = group.thread % 32, first = group.warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
   #pragma unroll
-  for (int axis = 0; axis < Rank - 2; ++axis) is_outside |= index[axis] < 0;
+  for (int axis = 0; axis < Place::kRank - 2; ++axis) is_outside |= index[axis] < 0;
   if (is_outside) return;
   if (lane == 0) tma_store_wait<0>();
   #pragma unroll
@@ -93,8 +93,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Index<Rank> i
 }
 
 // Starts adding the tile to the array, each element by a relaxed atomic for the device.
-template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, int Rank, class Part, class Buffer>
-KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Index<Rank> index, const Part& tile, Buffer& buffer) {
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, class Place, class Part, class Buffer>
+KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Place index, const Part& tile, Buffer& buffer) {
   tma_store_tile<L, Rows, Columns, PerBox, Transposed, /*Adds=*/true>(group, map, index, tile, buffer);
 }
 

@@ -110,6 +110,14 @@ class Writer:
         self.arguments[name] = Buffer(memory, key, tuple(range(len(shape)))[:: -1 if is_turned else 1])
         return name
 
+    def part_of(self, shape, dtype, **options):
+        """A slice of about that shape, whose bounds are known only at run time."""
+        name = self.array([extent + 32 for extent in shape], dtype, **options)
+        for axis in self.choice(((0,), (0,), (1,), (0, 1), (0, 0))):
+            unit = self.choice((1, 16, 16)) if axis else self.choice((1, 3))
+            name += f".slice({axis}, {unit} * first, {unit} * ({shape[axis] // unit} + first - n % 2))"
+        return name
+
     def ragged(self, extent):
         return extent - self.choice((0, 0, 8, 5 if self.shows("misaligned") else 0))
 
@@ -158,8 +166,20 @@ class Writer:
         counts = [MAX_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
-        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced")
+        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged")
         way = "gathered" if self.shows("gather") else self.choice(ways)
+        if way == "part":
+            return f"kt.load({self.part_of(extents, dtype)}, {listed(index)}, {shape}, {_ZERO})"
+        if way == "stepped":
+            steps = (shape[0] + self.choice((-3, 0, 1)), self.choice((16, shape[1], shape[1] + 16, 3)))
+            view = f"{self.array(extents, dtype)}.tiled_view({shape}, traversal_steps={steps}, {_ZERO})"
+            return f"{view}.load(({index[0]} - first, {index[1]}))"
+        if way == "paged":  # some pages lie outside the array
+            page, table = self.choice((4, 8, 16, 16, 128)), self.table(self.data.integers(-1, 8, TILES))
+            rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in zip(index, shape))
+            pages = f"kt.gather({table}, ({rows}[:, None] // {page} % {TILES + 1},))"
+            array = self.array((7, page, extents[1]), dtype)
+            return f"kt.gather({array}, ({pages}, {rows}[:, None] % {page}, {cols}[None, :]))"
         if way == "sliced":
             wide = tuple(extent * (1 if axis == step_axis else 2) for axis, extent in enumerate(shape))
             length = shape[1 - step_axis]
@@ -174,6 +194,7 @@ class Writer:
         array = self.array(extents, dtype, is_turned=way == "turned")
         if way == "gathered":
             rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in zip(index, shape))
+            rows = self.choice((rows, f"({rows} ^ 1)"))  # which TMA cannot follow
             return f"kt.gather({array}, ({rows}[:, None], {cols}[None, :]))"
         return f"kt.load({array}, {listed(index)}, {shape}, {_ZERO})"
 
@@ -268,7 +289,8 @@ class Writer:
         column = self.index(scope) if self.chance(0.6) else "0"
         dtype = self.sum_dtype if self.chance(0.6) else np.dtype("float16")
         extents = (self.ragged(MAX_BLOCKS * shape[0]), (TILES if column != "0" else 1) * shape[1])
-        out = self.array(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
+        make = self.part_of if self.chance(0.15) else self.array
+        out = make(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
     def disturb(self, scope):
