@@ -14,6 +14,7 @@ from kt.transpiler.ops import arithmetic
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.enums import MemoryScope
+from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.logic import not_equal
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.printing import Assert
@@ -42,7 +43,7 @@ def insert_checks(kernel: KernelIR) -> None:
 def _forgo_producer(ops: list[Op]) -> None:
     """TMA loads have a thread of their own, which would wait for ever for those that an assertion has ended."""
     for op in ops:
-        if isinstance(op, Load):
+        if isinstance(op, Load | Gather):
             op.allow_tma = False
 
 
