@@ -111,3 +111,11 @@ def quadrupled(x: kt.float16) -> kt.float16:
 
 def divide(a: int, b: int) -> tuple[int, int]:
     return a // b, a % b
+
+
+@kt.transpile
+def corner_product(a, b, c):
+    """Multiplies slices, which end before their arrays and before their tiles do."""
+    left = kt.load(a[3:53, 8:48], (0, 0), (64, 64), padding_mode=kt.PaddingMode.ZERO)
+    right = kt.load(b, (0, 0), (64, 64), padding_mode=kt.PaddingMode.ZERO)
+    kt.store(c[5:65], (0, 0), kt.mma(left, right, kt.zeros((64, 64), kt.float32)).astype(c.dtype))

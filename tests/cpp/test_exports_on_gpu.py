@@ -78,3 +78,18 @@ def test_an_export_for_several_gpus_is_right_from_older_ptx(archs, width, card_a
         a, b, c = (torch.randint(-2, 3, (256, 264), device="cuda").half()[:, start : start + 256] for _ in range(3))
         exported_launch(case, tmp_path / "product.so", [a, b, c])()
         assert torch.equal(c.double(), a.double() @ b.double())
+
+
+def test_tensor_maps_of_slices_clip_as_the_slices_do(card_arch, tmp_path):
+    if card_arch != 90:
+        pytest.skip("needs sm_90")
+    options = ["--c-interface", "--arch=90", "--arg=a,b,c=float16[128,64]"]
+    assert export(Path(__file__).with_name("exported.py:corner_product"), tmp_path, *options) == 0
+    assert (tmp_path / "corner_product.cu").read_text().count(".in_windows(") == 2
+    flags = ["-std=c++17", "-shared", "-Xcompiler=-fPIC", "-gencode=arch=compute_90a,code=sm_90a"]
+    run("nvcc", *flags, tmp_path / "corner_product.cu", "-o", tmp_path / "product.so")
+    a, b, c = (torch.randint(-2, 3, (128, 64), device="cuda").half() for _ in range(3))
+    expected = c.clone()
+    expected[5:55], expected[55:65] = a[3:53, 8:48] @ b[:40], 0
+    exported_launch(Case("corner_product", {}, (1, 1, 1), {}), tmp_path / "product.so", [a, b, c])()
+    assert torch.equal(c, expected)

@@ -204,15 +204,17 @@ def addressing(array: Value, indices: Any, mask: Any) -> tuple[tuple[Value, ...]
             raise TileTypeError(f"each index must be an integer, but one is {arguments.describe(item)}")
     shape = common_shape(*items)
     signed = [cast(item, int32 if Interval.of(item.dtype).fits(int32) else int64) for item in items]
-    visible = None if mask is None else arguments.tile(mask, "`mask`")
-    visible = cast(visible, bool_) if visible and visible.sizing.is_truth else visible
-    if visible is not None and visible.dtype is not bool_:
+    return tuple(_spread(item, shape, "an index") for item in signed), shape, checked_mask(mask, shape)
+
+
+def checked_mask(mask: Any, shape: Shape) -> Value | None:
+    if mask is None:
+        return None
+    visible = arguments.tile(mask, "`mask`")
+    visible = cast(visible, bool_) if visible.sizing.is_truth else visible
+    if visible.dtype is not bool_:
         raise TileTypeError(f"`mask` must be bool, but it is {arguments.describe(mask)}")
-    return (
-        tuple(_spread(item, shape, "an index") for item in signed),
-        shape,
-        visible and _spread(visible, shape, "`mask`"),
-    )
+    return _spread(visible, shape, "`mask`")
 
 
 def spread_shape(shape: Shape) -> Shape:

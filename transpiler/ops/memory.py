@@ -23,7 +23,7 @@ from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope, PaddingMode
 from kt.transpiler.ops.factories import coordinate
-from kt.transpiler.ops.gather import Gather, Indexed, Scatter
+from kt.transpiler.ops.gather import Gather, Indexed, Scatter, checked_mask, gather
 from kt.transpiler.ops.logic import bitwise_and, less_equal, where
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import permuted, reshaped
@@ -198,6 +198,7 @@ def load(
     shape: Any,
     *,
     order: Any = "C",
+    mask: Any = None,
     padding_mode: Any = PaddingMode.UNDETERMINED,
     check_bounds: Any = True,
     latency: Any = None,
@@ -208,9 +209,10 @@ def load(
     """Return the tile of `shape` whose first element is at `index * shape`. A `shape` of `()` loads one element.
 
     Elements outside the array are filled by `padding_mode`, whatever `check_bounds` says. By default they are absent:
-    reductions, scans and sorts skip them, and all else sees zeros. Axis `k` of the tile, of `index` and of `shape` runs
-    along axis `order[k]` of the array. With a `memory_order` of RELAXED or ACQUIRE, which needs a `memory_scope`, each
-    element is read atomically.
+    reductions, scans and sorts skip them, and all else sees zeros. An element whose `mask` is false is not read, and
+    counts as outside the array; the mask is bool, and broadcasts to `shape`. Axis `k` of the tile, of `index` and of
+    `shape` runs along axis `order[k]` of the array. With a `memory_order` of RELAXED or ACQUIRE, which needs a
+    `memory_scope`, each element is read atomically.
     """
     source, extents = arguments.array(array, "the source of `load`"), arguments.shape(shape)
     check_rank(source, extents, "the tile")
@@ -219,11 +221,16 @@ def load(
     arguments.flag(check_bounds, "`check_bounds`")
     may_use_tma = arguments.hints(latency, allow_tma)
     in_array_order = tuple(extents[axis] for axis in inverse(axes)) if extents else ()
-    if not atomics.is_weak(memory_order, memory_scope):
+    visible, is_weak = checked_mask(mask, extents), atomics.is_weak(memory_order, memory_scope)
+    if visible or not is_weak:
+        visible = permuted(visible, inverse(axes)) if visible and visible.shape else visible
         starts = first_element(source, position, in_array_order)
         places, fill = element_indices(starts, in_array_order), padding_values.of_mode(padding, source.dtype)
-        found = atomics.atomic(atomics.LOAD, source, places, [fill], None, memory_order, memory_scope)
-        return permuted(as_loaded(found, starts, padding), axes if extents else ())
+        if is_weak:
+            found = gather(source, places, mask=visible, padding_value=fill)
+        else:
+            found = atomics.atomic(atomics.LOAD, source, places, [fill], visible, memory_order, memory_scope)
+        return permuted(as_loaded(found, starts, padding, may_use_tma), axes if extents else ())
     if math.prod(extents) == 1:
         found = build(Gather(source, position, (), None, padding_values.of_mode(padding, source.dtype)))
         return reshaped(as_loaded(found, position, padding), extents)

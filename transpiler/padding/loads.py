@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kt._core.dtypes import uint64
+from kt._core.dtypes import int32, uint64
 from kt.transpiler.cpp.bits import axis_names
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.types import Shape
@@ -14,8 +14,9 @@ from kt.transpiler.ops.enums import PaddingMode
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import less
 from kt.transpiler.ops.memory import Load, Store
-from kt.transpiler.ops.views import Broadcast
-from kt.transpiler.padding.presence import Bound, Digit, Edge, Mask, Presence, Room, in_order, long_axes, union
+from kt.transpiler.ops.views import Broadcast, View
+from kt.transpiler.padding.data import moved_axes
+from kt.transpiler.padding.presence import Axes, Bound, Digit, Edge, Mask, Presence, Room, in_order, long_axes, union
 from kt.transpiler.padding.rooms import Rooms
 from kt.transpiler.simt.buffers import type_of
 from kt.transpiler.simt.tiles import LoadShared
@@ -61,8 +62,16 @@ def _of_tile(op: Load | Store | LoadShared, rooms: Rooms) -> Iterator[Bound]:
         yield _edge(shape, axis, room)
 
 
+def _varying_axes(tile: Value) -> Axes:
+    return moved_axes(tile.op, _varying_axes(tile.op.source)) if isinstance(tile.op, View) else long_axes(tile.shape)
+
+
 def _from_starts(op: Indexed, rooms: Rooms) -> Iterator[Bound]:
     shape = op.shape or (1,) * len(op.starts)
+    if op.mask and op.mask.is_distributed:
+        yield Mask(op.mask, _varying_axes(op.mask))
+    elif op.mask:
+        yield Edge((), cast(op.mask, int32))
     for axis, start in enumerate(op.starts):
         extent, name = _extent(op.array, axis), _name(op.array, len(shape), axis)
         if start is None:

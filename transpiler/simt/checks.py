@@ -174,7 +174,8 @@ def _load(array: Any, /, index: Any, shape: Any, **options: Any) -> Any:
     if not _is_checked(array):
         return NotImplemented
     tile = memory.load(array, index, shape, **options)
-    _check_window("read", array, index, tile.shape, options)
+    if options.get("mask") is None:  # a mask may leave out the whole of a tile
+        _check_window("read", array, index, tile.shape, options)
     return tile
 
 
