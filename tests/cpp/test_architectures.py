@@ -84,13 +84,14 @@ def chosen(folder, name, gpu, target, **settings):
         ("spread", 75, "75", "fast general"),
         ("spread", 86, "75", "fast general"),
         ("spread", 86, "80", "fast_sm86 general_sm86"),
-        ("spread", 100, "100", "fast_sm100 general_sm86"),
+        ("spread", 100, "100a", "fast_sm100a general_sm86"),
+        ("spread", 100, "100", "fast_sm86 general_sm86"),
         ("spread", 120, "120", "fast_sm86 general_sm86"),
         ("fp8", 86, "80", "fast general"),
         ("fp8", 89, "80", "fast general"),
         ("fp8", 89, "89", "fast_sm89 general"),
         ("fp8", 120, "89", "fast_sm89 general"),
-        ("fp8", 121, "120", "fast_sm120 general"),
+        ("fp8", 121, "120", "fast_sm89 general"),
     ],
 )
 def test_a_gpu_takes_the_best_variant_that_it_can_run(folder, name, gpu, target, expected):

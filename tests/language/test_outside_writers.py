@@ -165,7 +165,7 @@ def product(a: kt.In, b: kt.In, c: kt.Out, PLACE: kt.Constant[str]):
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("arch, place", [("sm_90", "inside"), ("sm_100", "before"), ("sm_100", "inside")])
+@pytest.mark.parametrize("arch, place", [("sm_90", "inside"), ("sm_100", "inside")])
 def test_no_pipeline_runs_ahead_of_a_wait(arch, place):
     a, c = kt.ArrayLike(kt.float16, (512, 512)), kt.ArrayLike(kt.float32, (64, 64))
     before, _, after = product.emit(a, a, c, place, arch=arch, stage="ptx").partition("griddepcontrol.wait")

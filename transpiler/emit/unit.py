@@ -106,7 +106,7 @@ def write_program(kernel: KernelIR) -> Program:
     declarations += _paragraphs(functions)
     body = cpp.listing(with_quotes([*preamble, cpp.Line(), *out.nodes], depth=1), depth=1) or [("", None)]
 
-    target = f"{kernel.target}{'a' * kernel.has_async_mma}"
+    target = f"{kernel.target}{'a' * kernel.has_warpgroups}"
     blocks = kernel.schedule.resident_blocks
     parts = SourceParts(
         banner=tuple(_banner(kernel, target)),
@@ -222,7 +222,7 @@ def signature(name: str, parameters: Sequence[str]) -> str:
 
 
 def _group_type(kernel: KernelIR, group: Group) -> str:
-    name = "kt::Warpgroups" if kernel.has_async_mma else "kt::Group"
+    name = "kt::Warpgroups" if kernel.has_warpgroups else "kt::Group"
     if not group.barrier:
         return f"{name}<{group.count}>"
     return f"{name}<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"

@@ -54,6 +54,11 @@ class KernelIR:
         return Target(self.options.arch)
 
     @property
+    def has_warpgroups(self) -> bool:
+        """Whether its warps work in fours, to multiply or in roles. Such code runs on its own architecture alone."""
+        return self.has_async_mma or self.schedule.has_producer
+
+    @property
     def tunes_subscripts(self) -> bool:
         """Only thread kernels have many, and checked mode keeps each as it is written."""
         return self.options.block is not None and not self.options.checked

@@ -33,7 +33,7 @@ def spell_site(out: Emitter, kind: str, location: Location, name: str) -> cpp.Ex
     """The `kt::Site` by which a failed test names its line and its subject."""
     out.site(Site(kind, location, name))
     parts = cpp.braces([string_literal(os.path.basename(location.filename)), location.line, string_literal(name)])
-    return cpp.Expr(f"kt::QuietSite{cpp.braces([parts])}") if out.kernel.has_async_mma else parts
+    return cpp.Expr(f"kt::QuietSite{cpp.braces([parts])}") if out.kernel.has_warpgroups else parts
 
 
 def _helper(name: str) -> Function:

@@ -25,7 +25,7 @@ _HARMLESS_LOADS = ConsumerWait | ProducerAcquire | Copy
 
 
 def insert_waits(kernel: KernelIR) -> None:
-    for block in list(kernel.body.walk_blocks()) if kernel.has_async_mma else ():
+    for block in list(kernel.body.walk_blocks()) if kernel.has_warpgroups else ():
         if any(isinstance(op, Wgmma) and not op.is_async for op in block.ops):
             _wait_at_first_use(block)
         _release_after_last_uses(block)

@@ -22,6 +22,7 @@ from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, needs_promotion, obstacle, oriented
 from kt.transpiler.mma.operands import choose_routes
+from kt.transpiler.mma.producers import suits_producer
 from kt.transpiler.mma.tma_rounding import load_behind
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.mma import FLOAT8, Mma
@@ -38,9 +39,7 @@ def plan_mmas(kernel: KernelIR) -> None:
     plans = {op: _choose_atom(kernel, op) for op in kernel.body.walk() if isinstance(op, Mma)}
     if not plans:
         return
-    # A producer is known to pay only beside asynchronous MMAs, and a thread kernel's block has no room for one.
-    is_async = any(plan.atom.is_async for plan in plans.values())
-    schedule.may_use_tma = kernel.target.has_tma and is_async and kernel.options.block is None
+    schedule.may_use_tma = suits_producer(kernel, {op: plan.atom for op, plan in plans.items()})
     by_rows, loads = works_by_rows(kernel), AsyncLoads(kernel, with_tma=schedule.may_use_tma)
     if schedule.may_use_tma and not _loaded_operands_fit(kernel, plans, loads):
         schedule.may_use_tma, loads = False, AsyncLoads(kernel, with_tma=False)

@@ -30,8 +30,8 @@ def plan_grid(kernel: KernelIR) -> None:
 
 def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAnalysis) -> str:
     hint = kernel.options.num_ctas
-    if hint == 1 or not kernel.target.has_clusters:
-        return "`num_ctas` is 1" if hint == 1 else f"{kernel.target} has no clusters"
+    if hint == 1 or not kernel.target.has_multicast:
+        return "`num_ctas` is 1" if hint == 1 else f"{kernel.target} has no multicast"
     if not peers.shared_copies:
         return "no loop loads a tile that the neighbouring block could want too"
     # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.

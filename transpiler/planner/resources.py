@@ -38,7 +38,8 @@ def plan_resources(kernel: KernelIR) -> None:
     schedule.wanted_stages = _hinted_stages(kernel, hot)
     limits = {each: max(each.held, schedule.wanted_stages.get(each, _MAX_STAGES[each.copy_kind])) for each in pipelines}
     for pipeline in pipelines:
-        pipeline.stages = min(limits[pipeline], pipeline.held + (pipeline.copy_kind is CopyKind.CP_ASYNC))
+        needs_second = pipeline.copy_kind is CopyKind.CP_ASYNC or (pipeline in hot and not kernel.has_async_mma)
+        pipeline.stages = min(limits[pipeline], pipeline.held + needs_second)
 
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}

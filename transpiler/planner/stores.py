@@ -6,11 +6,12 @@ import math
 
 from kt._core.dtypes import DType
 from kt.transpiler.analysis.effects import EffectAnalysis
-from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
 from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Request
 from kt.transpiler.layout.fragments import (
     FRAGMENT_COLUMNS,
     FRAGMENT_ROWS,
@@ -27,9 +28,12 @@ from kt.transpiler.schedule import StorePlan
 
 
 def plan_stores(kernel: KernelIR) -> None:
-    if not (kernel.target.has_tma and kernel.has_async_mma and kernel.signature.disjoint):
+    if not (kernel.has_warpgroups and kernel.signature.disjoint):
         return
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
+    if not kernel.has_async_mma:  # a second stage gains more, and the GPUs without `wgmma` may have little memory
+        fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
+        needs += [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
         plans = {op: plan for op in ops if isinstance(op, Store) and (plan := _plan(kernel, op))}

@@ -126,9 +126,7 @@ class ExitAfterFault(ThreadOp):
         return MAY_TRAP, REPORTS
 
     def emit(self, out: Emitter) -> None:
-        if (
-            not out.kernel.has_async_mma
-        ):  # the warps of a warpgroup, and their producer, could not agree on when to leave
+        if not out.kernel.has_warpgroups:  # their warps, and their producer, could not agree on when to leave
             out.statement(cpp.call("kt::exit_after_fault", out.report))
 
 

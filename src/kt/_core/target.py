@@ -90,6 +90,15 @@ class Target:
         return self.arch >= 90
 
     @property
+    def has_roles(self) -> bool:
+        """Whether warpgroups can trade registers. NVIDIA promises that for no architecture still to come."""
+        return 90 <= self.arch <= 121
+
+    @property
+    def has_multicast(self) -> bool:
+        return 90 <= self.arch < 120
+
+    @property
     def atoms(self) -> tuple[str, ...]:
         """The kinds of MMA instruction that it has, the fastest first."""
         return *["wgmma"] * (self.arch == 90), *["mma.sync"] * (self.arch >= 80), "fma"

@@ -2,7 +2,7 @@
 
 | Variant | Arrays | GPUs |
 |---|---|---|
-| `fast_sm90a` | like the examples | Hopper, where the kernel uses `wgmma` |
+| `fast_sm90a` and so on | like the examples | that architecture alone, for `wgmma` or a producer |
 | `fast_sm80` and so on | the same | those that have the instructions and the shared memory of that target's code |
 | `fast` | the same | the rest, from the oldest that has its instructions |
 | `general` | strided, unaligned, wide, overlapping | the same |
@@ -24,7 +24,7 @@ from kt._core.errors import CompileError, TileInternalError
 from kt._core.target import OLDEST_ARCH, Target
 from kt._kernel import Kernel
 
-_AMPERE, _ADA = 80, 89
+_AMPERE, _ADA, _HOPPER = 80, 89, 90
 _FALLBACKS = (86, 80)  # sm_86 has the least shared memory of the later GPUs, so what fits it fits them all
 
 
@@ -82,6 +82,8 @@ def _fast(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[V
     """Give each wanted architecture the code that Python would, and every GPU from sm_80 up some of its kind."""
     own = {arch: _compile(kernel, signature, arch, is_general=False) for arch in wanted}
     found = list(own.values())
+    if any(each.is_specific and each.oldest_arch > _HOPPER for each in found):  # for a build without the suffix
+        found += filter(None, [_attempt(kernel, signature, _ADA)])
     for arch in _FALLBACKS:
         if any(each.oldest_arch == _AMPERE and each.runs_on(arch) for each in found):
             break

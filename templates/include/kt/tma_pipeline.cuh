@@ -13,6 +13,7 @@
 #include "kt/ptx/tma.cuh"
 #include "kt/shared_tile.cuh"
 #include "kt/tile_at.cuh"
+#include "kt/warpgroups.cuh"
 
 namespace kt {
 

@@ -372,6 +372,7 @@ class Writer:
             self.tile_of_work(Scope(["n", "first", self.owner]))
         hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
         hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
+        hints |= self.choice(({},) * 5 + ({"max_tier": "mma.sync"},) * 2 + ({"max_tier": "fma"},))
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
 
     def grid(self, blocks):

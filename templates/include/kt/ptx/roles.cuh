@@ -1,4 +1,4 @@
-// What warps need to take different roles, on sm_90a.
+// What warps need to take different roles, on sm_90a and the later targets with that suffix.
 #pragma once
 #include "kt/ptx/base.cuh"
 

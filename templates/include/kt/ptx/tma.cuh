@@ -22,6 +22,13 @@
   KT_TMA_RANK(4, "[%5, {%0, %1, %2, %3}]", __VA_ARGS__) \
   KT_TMA_RANK(5, "[%5, {%0, %1, %2, %3, %4}]", __VA_ARGS__)
 
+// On sm_120 a load that could be for another block is a function call. Compilers before 12.8 know no other kind.
+#if __CUDA_ARCH__ >= 1000
+#define KT_OWN_BLOCK "shared::cta"
+#else
+#define KT_OWN_BLOCK "shared::cluster"
+#endif
+
 namespace kt {
 
 // A CUtensorMap. A kernel takes it as a `const __grid_constant__` parameter, and must not copy it.
@@ -34,7 +41,7 @@ KT_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetc
 // When the box has landed, `barrier` counts all its bytes, those outside the array too.
 template <class... Ints>
 KT_DEVICE void tma_load(void* to, const TensorMap& map, Mbarrier& barrier, Ints... corner) {
-  KT_TMA("shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
+  KT_TMA(KT_OWN_BLOCK ".global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
          "r"(shared_address(to)), "r"(shared_address(&barrier)))
 }
 
@@ -65,5 +72,6 @@ KT_DEVICE void tma_store_wait_written() { asm volatile("cp.async.bulk.wait_group
 
 }  // namespace kt
 
+#undef KT_OWN_BLOCK
 #undef KT_TMA_RANK
 #undef KT_TMA
