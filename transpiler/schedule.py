@@ -13,14 +13,15 @@ from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
-from kt.transpiler.hw.tma_store import StoreBuffer
+from kt.transpiler.hw.tma_store import Boxes
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
-from kt.transpiler.layout.registers import Layout, next_power_of_2
+from kt.transpiler.layout.registers import next_power_of_2
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
 
 
@@ -53,7 +54,7 @@ class AsyncLoad:
     """A load whose tile is a matrix with contiguous rows, and which a background copy can bring."""
 
     op: Load | Gather
-    axes: tuple[int, int]  # of the tile, along the rows and the columns
+    axes: tuple[int, ...]  # of the tile, along the rows and the columns; a vector has only the latter
     copy_kind: CopyKind
     loop: Op | None  # the innermost round it
     tile: Value  # what arrives: the load's result, or that as TMA rounds it
@@ -62,7 +63,11 @@ class AsyncLoad:
     @property
     def matrix(self) -> tuple[int, int]:
         shape = self.op.result.shape
-        return shape[self.axes[0]], shape[self.axes[1]]
+        return shape[self.axes[0]] if len(self.axes) > 1 else 1, shape[self.axes[-1]]
+
+    @property
+    def name(self) -> str:
+        return self.tile.name or f"{self.op.array.name or 'array'}_tile"
 
 
 @dataclass
@@ -78,18 +83,34 @@ class StagePlan:
     pipeline: Pipeline
     block: Block  # in which the consumers wait for it
     loads: list[PipelinedLoad]
+    side_loads: list[AsyncLoad] = field(default_factory=list)  # small tiles that come with those, in the last slots
 
 
 @dataclass(frozen=True)
 class StorePlan:
-    """A store of an MMA's fragments by TMA."""
+    """A store of an MMA's fragments by TMA, or their atomic addition."""
 
-    tile: Value  # before its layout was converted for the plain store
-    layout: Layout  # of the fragments, as a matrix
+    array: Value
+    index: tuple[Value | int, ...]  # in tiles
     axes: tuple[int, int]  # of the array, along the rows and the columns
-    buffer: StoreBuffer
-    box_rows: int  # that TMA takes from each box
-    is_transposed: bool = False  # the rows of the fragments are the array's columns
+    shape: tuple[int, ...]  # of that matrix, with the user's names
+    tile: Value  # before its layout was converted for the plain store
+    boxes: Boxes
+    adds: bool
+
+
+@dataclass(frozen=True)
+class Halves:
+    """How an MMA is cut in two, with the arithmetic that uses its result up."""
+
+    axis: int
+    steps: list[Elementwise]
+
+
+@dataclass(frozen=True)
+class EarlyMma:
+    ops: list[Op]  # the waits for its stages that move with it, and then the MMA
+    after: Op  # where they go
 
 
 @dataclass(frozen=True)
@@ -111,11 +132,17 @@ class Schedule:
     stages: list[StagePlan] = field(default_factory=list)
     shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
     concession: str = ""  # the speed that is given up for that
+    # `plan_halves`
+    halved: dict[Wgmma, Halves] = field(default_factory=dict)
     # `plan_stores`
-    tma_stores: dict[Store, StorePlan] = field(default_factory=dict)
+    tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
+    # `plan_mma_order`
+    early_mmas: list[EarlyMma] = field(default_factory=list)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)
+    # `plan_turns`
+    in_turns: list[For] = field(default_factory=list)  # in which the two warpgroups take turns to start their MMAs
     # `plan_resources`, which also sets each pipeline's `stages`
     resident_blocks: int | None = None  # that an SM must have registers for
     fewer_blocks: str = ""  # why those are fewer than the hint asks for
