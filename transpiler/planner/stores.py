@@ -6,13 +6,14 @@ import math
 
 from kt._core.dtypes import DType, bfloat16, float16, float32, int32, uint32
 from kt.transpiler.analysis.effects import EffectAnalysis
-from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.analysis.whole_tiles import TileAxis, whole_tile
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
 from kt.transpiler.hw.tma_store import Boxes, StoreBuffer
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.layout.fragments import (
     FRAGMENT_COLUMNS,
@@ -35,10 +36,13 @@ _ADDED_DTYPES = (float16, bfloat16, float32, int32, uint32)
 
 
 def plan_stores(kernel: KernelIR) -> None:
-    if not (kernel.target.has_tma and kernel.has_async_mma and kernel.signature.disjoint):
+    if not (kernel.has_warpgroups and kernel.signature.disjoint):
         return
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
     remade = {value for op in kernel.body.walk() if isinstance(op, Loop) for value in op.body.defined()}
+    if not kernel.has_async_mma:  # a second stage gains more, and the GPUs without `wgmma` may have little memory
+        fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
+        needs += [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
         plans = {op: plan for op in ops if (plan := _plan_store(kernel, op) or _plan_sum(kernel, op))}
