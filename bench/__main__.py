@@ -24,11 +24,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench import export, llama, ragged, report, scaling
+from bench import export, llama, ragged, report, scaling, sharing
 from bench.candidates import KT_SIDES, hint_combinations
 from bench.cold_compile import compile_times, cutile_version
+from bench.problem import Problem
 from bench.results import Result, geometric_means
-from bench.suite import PROBLEMS, Problem
+from bench.suite import PROBLEMS
 from kt.runtime.cuda import nvrtc
 
 GPU, HOST = "gpu", "host"  # patterns for all that needs a GPU, and for all that does not
@@ -148,6 +149,7 @@ PARTS = {
     "launch": Part(GPU, "the host's time for a launch", Run.time_launch),
     "warm-start": Part(GPU, "`import kt` and a first launch, from a warm cache", Run.time_warm_start),
     "ragged": Part(GPU, "the cost of the default padding", lambda run: run.record_rows("ragged", ragged.rows())),
+    "sharing": Part(GPU, "a matmul while 8 SMs are held", lambda run: run.record_rows("sharing", sharing.rows())),
     "export": Part(GPU, "exported launchers beside launches from Python; needs nvcc", Run.time_exports),
     "llama": Part(GPU, "a Llama's prefill; needs transformers", lambda run: run.record_rows("llama", llama.rows())),
     "compile": Part(HOST, "cold compile time", Run.time_compile),

@@ -2,11 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench.suite import Problem
+from bench.problem import Chain, Launch, Problem, Step
 
 KT = "kt"
 KT_MMA_SYNC = "kt mma.sync"  # attention again, held to the instructions that PyTorch's flash back end uses
@@ -21,7 +21,7 @@ Hints = dict[str, int | str]
 class Candidate:
     side: str
     variant: str
-    call: Callable[[], Any]  # fills the problem's last array, or returns a tensor of its own
+    call: Callable[[], Any]  # fills the problem's last array, or returns a tensor of its own, or its parts
     compile: Callable[[], Any] | None = None  # kt's only: returns what `kernel.compile` does
 
 
@@ -36,8 +36,27 @@ def hint_combinations(sweeps: list[str]) -> list[Hints]:
     return [{name: value for name, value in pairs if value != "default"} for pairs in itertools.product(*axes)]
 
 
-def _launch(kernel: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
-    kernel[grid](*arguments)
+def _steps(launch: Launch | Chain, arrays: list[Any], num_sms: int) -> Sequence[Step | Callable[[], Any]]:
+    if isinstance(launch, Launch):
+        grid = (min(launch.grid[0], num_sms),) if launch.persistent else launch.grid
+        return [Step(launch.kernel, grid, (*arrays, *launch.arguments))]
+    import torch
+
+    scratch = (arrays[-1].new_empty(buffer.shape, dtype=getattr(torch, buffer.dtype)) for buffer in launch.scratch)
+    return launch.steps(*arrays, *scratch)
+
+
+def _run(steps: Sequence[Step | Callable[[], Any]]) -> None:
+    for step in steps:
+        if isinstance(step, Step):
+            step.kernel[step.grid](*step.arguments)
+        else:
+            step()
+
+
+def _largest_build(steps: Sequence[Step | Callable[[], Any]]) -> Any:
+    builds = [step.kernel.compile(*step.arguments) for step in steps if isinstance(step, Step)]
+    return max(builds, key=lambda built: (len(built.products), built.registers))
 
 
 def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], num_sms: int) -> Iterator[Candidate]:
@@ -47,12 +66,13 @@ def kt_candidates(problem: Problem, arrays: list[Any], sweep: list[Hints], num_s
     if problem.group == "threads":
         sides[KT_UNCHECKED] = {"check_bounds": False}
     for (side, forced), launch, hints in itertools.product(sides.items(), problem.launches, sweep):
-        kernel = launch.kernel.replace_hints(**hints | forced)
-        grid = (min(launch.grid[0], num_sms),) if launch.persistent else launch.grid
-        arguments = (*arrays, *launch.arguments)
+        steps = [
+            step._replace(kernel=step.kernel.replace_hints(**hints | forced)) if isinstance(step, Step) else step
+            for step in _steps(launch, arrays, num_sms)
+        ]
         yield Candidate(
-            KT_PADDED if launch.padded else side,
+            KT_PADDED if isinstance(launch, Launch) and launch.padded else side,
             " ".join([launch.label, *(f"{name}={value}" for name, value in hints.items())]),
-            functools.partial(_launch, kernel, grid, arguments),
-            functools.partial(kernel.compile, *arguments),
+            functools.partial(_run, steps),
+            functools.partial(_largest_build, steps),
         )

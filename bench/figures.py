@@ -56,7 +56,7 @@ def _sections(run: dict[str, Any]) -> Iterator[tuple[str, str, list[Row]]]:
             run["machine"],
             [{"name": n, "us": t, "of_triton": t / times["triton"]} for n, t in times.items()],
         )
-    for part in ("warm-start", "ragged", "llama"):
+    for part in ("warm-start", "ragged", "sharing", "llama"):
         if part in run:
             yield part, run["machine"], run[part]
     if "export" in run:

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import torch
 import triton
 from torch import Tensor
-from triton.testing import do_bench
+from triton.testing import do_bench, do_bench_cudagraph
 
 from bench.candidates import Candidate, Hints, kt_candidates
 from bench.measure import Faults, describe, measure
 from bench.peers import peer_candidates
+from bench.problem import Problem
 from bench.reference import make_arrays
 from bench.results import Result
-from bench.suite import PROBLEMS, Problem
+from bench.suite import PROBLEMS
 from bench.trials import run_trials
 from kt.runtime.cuda import nvrtc
 
@@ -81,7 +82,9 @@ def _try_compiled_candidates(problems: list[Problem], settings: Settings) -> dic
 def run_problems(problems: list[Problem], settings: Settings) -> Iterator[Result]:
     faults = {} if settings.jobs == 0 else _try_compiled_candidates(problems, settings)
     rounds, warmup_ms, repeat_ms = (1, 5, 30) if settings.quick else (settings.rounds, 25, 100)
-    timer = functools.partial(do_bench, warmup=warmup_ms, rep=repeat_ms, return_mode="median")
+    launched = functools.partial(do_bench, warmup=warmup_ms, rep=repeat_ms, return_mode="median")
+    replayed = functools.partial(do_bench_cudagraph, rep=repeat_ms / 10, return_mode="median")  # it replays ten times
     for problem in problems:
+        timer = replayed if problem.in_graph else launched
         yield measure(problem, *_candidates(problem, settings), timer, rounds, faults.get(problem.name, {}))
         torch.cuda.empty_cache()

@@ -117,3 +117,9 @@ spmv(const int* __restrict__ starts, const int* __restrict__ cols, const float* 
   for (int k = starts[row]; k < starts[row + 1]; ++k) total += values[k] * x[cols[k]];
   y[row] = total;
 }
+
+// Not an algorithm: sharing.py keeps some SMs busy with it.
+extern "C" __global__ void hold(long long cycles) {
+  const long long start = clock64();
+  while (clock64() - start < cycles) {}
+}

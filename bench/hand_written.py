@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.candidates import Candidate
-from bench.suite import Problem
+from bench.problem import Problem
 from kt.runtime.cuda import nvrtc
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -32,6 +32,16 @@ def _function(name: str) -> Any:
 
     major, minor = torch.cuda.get_device_capability()
     return _call("cuModuleGetFunction", _call("cuModuleLoadData", build(10 * major + minor).cubin), name.encode())
+
+
+def hold(blocks: int, shared_bytes: int, cycles: int, stream: int) -> None:
+    """Start blocks that only take up room."""
+    from cuda.bindings.driver import CUfunction_attribute
+
+    limit = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    _call("cuFuncSetAttribute", _function("hold"), limit, shared_bytes)
+    arguments = (cycles,), (ctypes.c_longlong,)
+    _call("cuLaunchKernel", _function("hold"), blocks, 1, 1, 512, 1, 1, shared_bytes, stream, arguments, 0)
 
 
 def candidate(problem: Problem, arrays: list[Any]) -> Candidate:

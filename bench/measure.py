@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bench.candidates import Candidate
+from bench.problem import Problem
 from bench.reference import expected_output, fault_in
 from bench.results import Result, Variant
-from bench.suite import Problem
 
 Timer = Callable[[Callable[[], Any]], float]  # milliseconds for one call
 Faults = dict[tuple[str, str], str]  # by side and variant
@@ -34,6 +35,8 @@ def _check(problem: Problem, candidate: Candidate, out: Tensor, expected: Tensor
     try:
         out.fill_(math.nan)
         returned = candidate.call()
+        if isinstance(returned, tuple):
+            returned = torch.cat(returned)
         variant.fault = fault_in(problem, out if returned is None else returned, expected)
         if candidate.compile:
             variant.build = _build_facts(candidate.compile())

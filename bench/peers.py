@@ -1,6 +1,7 @@
 """What a user would pick instead of kt, for each problem: PyTorch (cuBLAS, cuDNN), Triton, or CUDA C++."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from bench import hand_written, triton_kernels
 from bench.candidates import Candidate
-from bench.suite import EPSILON, EXPERT_ROWS, Problem, times
+from bench.delta_rule_kernels import NORM_EPSILON
+from bench.llm_suite import CHUNK
+from bench.problem import Problem, times
+from bench.reference import convolved, dequantised, unpaged
+from bench.suite import EPSILON, EXPERT_ROWS
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,85 @@ def _converting(kind: str, arrays: list[Tensor]) -> Candidate:
     return Candidate("cublas", "", functools.partial(torch.matmul, x, weight * scale, out=out))
 
 
+def _cudnn_attention(problem: Problem, arrays: list[Tensor]) -> Candidate:
+    q, k, v, *others, out = arrays
+    cudnn = functools.partial(_sdpa, SDPBackend.CUDNN_ATTENTION, causal=problem.causal)
+    if problem.kind == "attention":
+        return Candidate("cudnn", "", lambda: cudnn(q, k, v))
+    if problem.kind == "packed_attention":
+        dense = [array.view(len(q) * (len(others[0]) - 1), -1, q.shape[2]) for array in (q, k, v)]
+        return Candidate("cudnn", "dense", lambda: cudnn(*dense).view(out.shape))
+
+    @functools.cache
+    def forward() -> tuple[Tensor, list[Tensor]]:
+        inputs = [array[None].detach().requires_grad_() for array in (q, k, v)]
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            return F.scaled_dot_product_attention(*inputs, is_causal=True), inputs
+
+    return Candidate("cudnn", "", lambda: torch.autograd.grad(*forward(), others[0][None], retain_graph=True))
+
+
+def _in_turn(*parts: Candidate) -> Candidate:
+    def call() -> None:
+        for part in parts:
+            part.call()
+
+    return Candidate(parts[0].side, ", ".join(part.variant for part in parts if part.variant), call)
+
+
+def _delta_rule(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, rate: Tensor, out: Tensor) -> Iterator[Candidate]:
+    heads, seq, d = q.shape
+    scratch = [torch.empty_like(array) for array in (k, gate, k, v)]
+    solving = k, v, gate, rate, *scratch, NORM_EPSILON, CHUNK, d, (CHUNK - 1).bit_length() - 1
+    for warps, (tv, stages) in itertools.product((4, 8), ((64, 2), (64, 3), (32, 2))):
+        solve = _triton(
+            f"{warps} warps", triton_kernels.solve_chunks, (heads * seq // CHUNK,), *solving, num_warps=warps
+        )
+        variant, scanning = f"{tv} columns, {stages} stages", (q, *scratch, out, seq, CHUNK, d, tv)
+        yield _in_turn(
+            solve, _triton(variant, triton_kernels.scan_chunks, (d // tv, heads), *scanning, num_stages=stages)
+        )
+
+
+def _decode(arrays: list[Tensor]) -> Iterator[Candidate]:
+    """cuDNN gets the keys and values out of their pages beforehand, which is not timed."""
+    q, k_cache, v_cache, table, _, out = arrays
+    (batch, heads, d), (_, page, kv_heads, _) = q.shape, k_cache.shape
+    dense = functools.cache(lambda: (unpaged(k_cache, table), unpaged(v_cache, table)))
+    yield Candidate(
+        "cudnn", "unpaged", lambda: _sdpa(SDPBackend.CUDNN_ATTENTION, q[:, :, None], *dense(), False)[:, :, 0]
+    )
+    for blocks in (512, 2048) if batch > 1 else (256, 512):
+        splits = blocks // (batch * kv_heads)
+        parts = [q.new_empty(batch, heads, splits, width, dtype=torch.float32) for width in (d, 1)]
+        sizes = table.shape[1], kv_heads, heads // kv_heads, page, 64, d, splits
+        arguments, grid = (*arrays[:-1], *parts, math.log2(math.e) / math.sqrt(d), *sizes), (kv_heads, splits, batch)
+        yield _in_turn(
+            _triton(f"{splits} splits", triton_kernels.decode_split, grid, *arguments),
+            _triton("", triton_kernels.decode_join, (batch * heads,), *parts, out, splits, d),
+        )
+
+
+def _tuned_convolution(x: Tensor, w: Tensor) -> Tensor:
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        return convolved(x, w)
+
+
+def _library(kind: str, inputs: list[Tensor]) -> Candidate:
+    """cuBLAS gets the 4-bit weights widened and scaled beforehand, which is not timed."""
+    x, w, *scales = inputs
+    if kind == "int4_weights":
+        dense = functools.cache(lambda: dequantised(w, *scales).T.contiguous())
+        return Candidate("cublas", "", lambda: F.linear(x, dense()))
+    if kind == "fp8_blocks":
+        return Candidate(
+            "torch", "", lambda: torch._scaled_mm(x, w.T, scales[0], scales[1].T, out_dtype=torch.bfloat16)
+        )
+    if kind == "conv3x3":
+        return Candidate("cudnn", "", lambda: _tuned_convolution(x, w))
+    return Candidate("cublas", "", lambda: F.linear(x, w))
+
+
 def peer_candidates(problem: Problem, arrays: list[Tensor], num_sms: int) -> Iterator[Candidate]:
     if problem.group == "memory":
         return _memory_bound(problem.kind, arrays)
@@ -165,6 +249,12 @@ def peer_candidates(problem: Problem, arrays: list[Tensor], num_sms: int) -> Ite
         return iter([hand_written.candidate(problem, arrays)])
     if problem.group == "operands":
         return iter([_converting(problem.kind, arrays)])
+    if problem.group == "sequences":
+        return _delta_rule(*arrays) if problem.kind == "delta_rule" else iter([_cudnn_attention(problem, arrays)])
+    if problem.group == "decoding":
+        return _decode(arrays)
+    if problem.group in ("weights", "products"):
+        return iter([_library(problem.kind, arrays[:-1])])
     if problem.kind == "matmul":
         return _matmul(arrays, num_sms)
     if problem.kind in ATTENTION_TUNINGS:

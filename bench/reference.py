@@ -6,11 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.suite import ALPHA, EPSILON, EXPERT_ROWS, Problem
+from bench.delta_rule_kernels import NORM_EPSILON
+from bench.llm_kernels import GROUP
+from bench.llm_suite import CHUNK
+from bench.problem import Problem
+from bench.suite import ALPHA, EPSILON, EXPERT_ROWS
 from bench.thread_kernels import SOFTENING
 
 # The largest relative error of any row of an output. Rounding to bfloat16 alone gives 0.002.
-TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+TOLERANCE = {torch.float64: 1e-13, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
 
 def make_arrays(problem: Problem, device: str) -> list[Tensor]:
@@ -19,12 +23,25 @@ def make_arrays(problem: Problem, device: str) -> list[Tensor]:
     arrays = [torch.randn(buffer.shape, device=device) for buffer in inputs]
     if problem.kind == "linear":
         arrays[1] /= math.sqrt(arrays[1].shape[1])  # so that the sums lie where GELU bends
-    elif problem.kind == "fp8_matmul":
+    elif problem.kind in ("fp8_matmul", "fp8_blocks"):
         arrays[2:] = [scale.abs() + 0.5 for scale in arrays[2:]]
     elif problem.kind == "grouped_matmul":
         arrays[2] = torch.randint(len(arrays[1]), inputs[2].shape, device=device).sort().values
     elif problem.kind == "int8_weights":
         arrays[1] = torch.randint(-128, 128, inputs[1].shape, device=device)
+    elif problem.kind == "int4_weights":
+        arrays[1:] = torch.randint(-(2**31), 2**31, inputs[1].shape, device=device), arrays[2].abs() + 0.5
+    elif problem.kind == "packed_attention":  # of equal lengths, so that a library's dense kernel can be its peer
+        arrays[3] = torch.arange(len(arrays[3]), device=device) * (out.shape[1] // (len(arrays[3]) - 1))
+    elif problem.kind == "attention_backward":
+        arrays[4:] = _attention_and_lse(*(array.bfloat16().float() for array in arrays[:3]))
+    elif problem.kind == "delta_rule":
+        arrays[1][0, :CHUNK] += arrays[1][0, 0].clone()  # keys so alike that one chunk needs forward substitution
+        arrays[3:] = F.logsigmoid(arrays[3] + 1), arrays[4].sigmoid()
+    elif problem.kind == "decode":
+        pages, page = inputs[1].shape[:2]
+        arrays[3] = torch.randperm(pages, device=device).view(inputs[3].shape)
+        arrays[4].fill_(pages * page // len(arrays[4]))
     elif problem.kind == "histogram":
         arrays[0] = torch.randint(256, inputs[0].shape, device=device, dtype=torch.uint8)
     elif problem.kind == "nbody":
@@ -39,17 +56,62 @@ def make_arrays(problem: Problem, device: str) -> list[Tensor]:
     return [*arrays, torch.empty(out.shape, dtype=getattr(torch, out.dtype), device=device)]
 
 
+def _scores(query: Tensor, key: Tensor, causal: bool) -> Tensor:
+    """Return those of one head, as the scores of all would not fit."""
+    scores = query / math.sqrt(query.shape[-1]) @ key.T
+    return scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf) if causal else scores
+
+
 def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     out = torch.empty_like(q)
     queries, keys, values, results = (array.flatten(0, -3) for array in (q, k, v, out))
-    group, seq = len(queries) // len(keys), q.shape[-2]
-    future = torch.ones(seq, seq, dtype=torch.bool, device=q.device).triu(1)
-    for head, query in enumerate(queries):  # one at a time, as the scores of all would not fit
-        scores = query / math.sqrt(q.shape[-1]) @ keys[head // group].T
-        if causal:
-            scores.masked_fill_(future, -math.inf)
-        results[head] = scores.softmax(1) @ values[head // group]
+    group = len(queries) // len(keys)
+    for head, query in enumerate(queries):
+        results[head] = _scores(query, keys[head // group], causal).softmax(1) @ values[head // group]
     return out
+
+
+def _attention_and_lse(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    sums = torch.stack([_scores(query, key, True).logsumexp(1) for query, key in zip(q, k)])
+    return _attention(q, k, v, True), sums / math.log(2)
+
+
+def _attention_gradients(q: Tensor, k: Tensor, v: Tensor, d_out: Tensor) -> Tensor:
+    gradients = q.new_empty(3, *q.shape)
+    for head in range(len(q)):
+        query, key, value = inputs = [array[head].requires_grad_() for array in (q, k, v)]
+        out = _scores(query, key, True).softmax(1) @ value
+        gradients[:, head] = torch.stack(torch.autograd.grad(out, inputs, d_out[head]))
+    return gradients
+
+
+def _delta_rule(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, rate: Tensor) -> Tensor:
+    """Follow the rule token by token."""
+    out, state = torch.empty_like(v), q.new_zeros(len(q), k.shape[2], v.shape[2])
+    k = k * torch.rsqrt(k.square().sum(2, keepdim=True) + NORM_EPSILON)
+    tokens = (array.split(1, 1) for array in (q, k, v, gate.exp()[..., None], rate[..., None], out))
+    for query, key, value, kept, b, result in zip(*tokens):
+        state *= kept
+        state.baddbmm_(key.mT, b * (value - key @ state))
+        result.copy_(query @ state)
+    return out
+
+
+def unpaged(cache: Tensor, table: Tensor) -> Tensor:
+    """Return [batch, kv heads, length, D]."""
+    return cache[table].flatten(1, 2).transpose(1, 2).contiguous()
+
+
+def dequantised(packed: Tensor, scales: Tensor) -> Tensor:
+    """Return [K, N], in the dtype of the scales."""
+    nibbles = torch.stack([(packed >> shift & 15).to(scales.dtype) for shift in range(0, 32, 4)], 1)
+    return ((nibbles.view(len(scales), GROUP, -1) - 8) * scales[:, None]).flatten(0, 1)
+
+
+def convolved(x: Tensor, w: Tensor) -> Tensor:
+    """Take and give the arrays of `conv3x3`, whose channels come last."""
+    images, filters = x.permute(0, 3, 1, 2), w.view(len(w), 3, 3, -1).permute(0, 3, 1, 2)
+    return F.conv2d(images, filters, padding=1).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def _histograms(data: Tensor, blocks: int) -> Tensor:
@@ -94,6 +156,28 @@ def expected_output(problem: Problem, inputs: list[Tensor]) -> Tensor:
             return a @ b.T * a_scale[:, None] * b_scale
         case "grouped_matmul", [tokens, weights, experts]:
             return torch.cat([rows @ weights[int(e)] for rows, e in zip(tokens.split(EXPERT_ROWS), experts.tolist())])
+        case "packed_attention", [q, k, v, starts]:
+            dense = (array.unflatten(1, (len(starts) - 1, -1)) for array in (q, k, v))
+            return _attention(*dense, True).flatten(1, 2)
+        case "attention_backward", [q, k, v, d_out, _, _]:
+            return _attention_gradients(q, k, v, d_out)
+        case "delta_rule", arrays:
+            return _delta_rule(*arrays)
+        case "decode", [q, k_cache, v_cache, _, _]:
+            k, v = unpaged(k_cache, inputs[3]), unpaged(v_cache, inputs[3])
+            scores = q.unflatten(1, (k.shape[1], -1)) @ k.mT / math.sqrt(q.shape[2])
+            return (scores.softmax(3) @ v).flatten(1, 2)
+        case "int4_weights", [x, _, scales]:
+            return x @ dequantised(inputs[1], scales)
+        case "few_rows", [x, weight]:
+            return x @ weight.T
+        case "fp8_blocks", [a, b, a_scale, b_scale]:
+            b_scale = b_scale.repeat_interleave(128, 0)
+            return a * a_scale.repeat_interleave(128, 1) @ (b * b_scale.repeat_interleave(128, 1)).T
+        case "conv3x3", [x, w]:
+            return convolved(x, w)
+        case "wide_matmul", _:
+            return inputs[0].double() @ inputs[1].double().T
         case "saxpy", [x, y]:
             return ALPHA * x + y
         case "histogram", [data]:
@@ -116,7 +200,9 @@ def fault_in(problem: Problem, output: Tensor, expected: Tensor) -> str:
     """Say what is wrong with an output, or return an empty string. Rows are judged singly, so one bad tile shows."""
     if output.shape != expected.shape:
         return f"wrong: shape {tuple(output.shape)}, not {tuple(expected.shape)}"
-    errors = (output.float() - expected).norm(dim=-1) / expected.norm(dim=-1)
+    if problem.kind in ("attention_backward", "delta_rule"):  # the sums of one row may cancel, so eight go together
+        output, expected = (array.reshape(-1, 8 * array.shape[-1]) for array in (output, expected))
+    errors = (output.to(expected.dtype) - expected).norm(dim=-1) / expected.norm(dim=-1)
     precision = torch.float16 if problem.kind == "tf32_matmul" else output.dtype  # both have ten fraction bits
     wrong = int((~(errors <= TOLERANCE[precision])).sum())  # NaN never passes
     return f"wrong: {wrong} of {errors.numel()} rows, relative error up to {errors.max():.1e}" if wrong else ""

@@ -39,7 +39,7 @@ class Result:
     def ratios(self) -> dict[str, float]:
         ms = {side: variant.ms for side, variant in self.best().items()}
         peers = {side: time for side, time in ms.items() if side not in KT_SIDES}
-        if self.group == "memory" and peers:
+        if self.group in ("memory", "decoding") and peers:
             peers["best"] = min(peers.values())
         ratios = {f"kt/{side}": time / ms[KT] for side, time in peers.items()} if KT in ms else {}
         if KT_MMA_SYNC in ms and "flash" in ms:

@@ -1,51 +1,18 @@
-"""The benchmark's problems: for each, its arrays, its work, and the launches of kt's kernels to try."""
+"""The benchmark's problems, apart from those of llm_suite.py, and the list of them all."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from bench import kernels, model_kernels, thread_kernels
+from bench import kernels, llm_suite, model_kernels, thread_kernels
+from bench.problem import Buffer, Launch, Problem, times
 from kt import cdiv
 
 EPSILON = 1e-6  # of rms_norm
 ALPHA = 0.2  # the factor of saxpy, and the rate of the stencil
 EXPERT_ROWS = 128  # each expert's tokens are padded to a multiple of this
-
-
-@dataclass(frozen=True)
-class Buffer:
-    dtype: str
-    shape: tuple[int, ...]
-    column_major: bool = False
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: Any
-    label: str
-    grid: tuple[int, ...]
-    arguments: tuple[Any, ...]  # those after the arrays
-    persistent: bool = False  # at most one block is launched for each SM
-    padded: bool = False  # its tiles are padded by hand to a power of two
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: str
-    size: str
-    group: str  # "memory", "matmul", "attention", "models", "head-size", "operands" or "threads"
-    buffers: list[Buffer]  # the inputs, then the one output
-    launches: list[Launch]
-    flops: float = 0  # 0 where the problem is bound by memory
-    causal: bool = False
-
-    @property
-    def name(self) -> str:
-        return f"{self.kind} {self.size}" + " causal" * self.causal
-
-
-def times(*extents: int) -> str:
-    return "x".join(map(str, extents))
+ATTENTION_TILES = (128, 128), (128, 64), (64, 64)
 
 
 def add(log2_size: int) -> Problem:
@@ -96,14 +63,20 @@ def matmul(m: int, n: int, k: int) -> Problem:
     return Problem("matmul", times(m, n, k), "matmul", buffers, launches, 2 * m * n * k)
 
 
-def attention(heads: int, seq: int, *, causal: bool, d: int = 128) -> Problem:
+def attention(
+    heads: int, seq: int, *, causal: bool, d: int = 128, tiles: Sequence[tuple[int, int]] = ATTENTION_TILES
+) -> Problem:
     launches = [
         Launch(kernels.attention, times(tm, tn), (cdiv(seq, tm), heads), (1 / math.sqrt(d), tm, tn, d, causal))
-        for tm, tn in ((128, 128), (128, 64), (64, 64))
+        for tm, tn in tiles
     ]
     buffers = [Buffer("bfloat16", (heads, seq, d))] * 4
     flops = 4 * heads * seq * seq * d / (2 if causal else 1)
     return Problem("attention", times(heads, seq, d), "attention", buffers, launches, flops, causal)
+
+
+def other_shape(heads: int, seq: int, d: int, *tiles: tuple[int, int], causal: bool) -> Problem:
+    return replace(attention(heads, seq, causal=causal, d=d, tiles=tiles), group="sequences")
 
 
 def odd_head_size(heads: int, seq: int, *, causal: bool, d: int = 96) -> Problem:
@@ -113,7 +86,7 @@ def odd_head_size(heads: int, seq: int, *, causal: bool, d: int = 96) -> Problem
         replace(launch, arguments=(*launch.arguments[:3], 1 << (d - 1).bit_length(), causal), padded=True)
         for launch in problem.launches
     ]
-    return replace(problem, group="head-size", launches=problem.launches + padded)
+    return replace(problem, group="head-size", launches=[*problem.launches, *padded])
 
 
 def linear(m: int, n: int, k: int) -> Problem:
@@ -232,6 +205,13 @@ PROBLEMS = [
     tf32_matmul(4096, 4096, 4096, transposed=True),
     int8_weights(4096, 4096, 4096, transposed=False),
     int8_weights(4096, 4096, 4096, transposed=True),
+    other_shape(128, 4096, 64, (128, 128), (64, 128), (64, 64), causal=False),
+    other_shape(128, 4096, 64, (128, 128), (64, 128), (64, 64), causal=True),
+    other_shape(32, 4096, 256, (128, 128), (128, 80), (128, 64), causal=False),
+    other_shape(32, 4096, 256, (128, 128), (128, 80), (128, 64), causal=True),
+    other_shape(512, 512, 128, *ATTENTION_TILES, causal=True),
+    other_shape(256, 1024, 128, (128, 128), (128, 64), causal=False),
+    *llm_suite.PROBLEMS,
     saxpy(27),
     histogram(28, blocks=2048),
     stencil(8192, 8192),

@@ -38,6 +38,15 @@ TABLES = {
         "layers of models", {"vs. PyTorch": "kt/torch", "vs. cuDNN": "kt/cudnn", "vs. Triton": "kt/triton"}
     ),
     "operands": _rates("converted operands", {"vs. cuBLAS": "kt/cublas"}),
+    "sequences": _rates("other kinds of attention", {"vs. cuDNN": "kt/cudnn", "vs. Triton": "kt/triton"}),
+    "decoding": _rates("decoding", {"vs. cuDNN": "kt/cudnn", "vs. Triton": "kt/triton"}),
+    "weights": _rates("few rows and quantised weights", {"vs. cuBLAS": "kt/cublas", "vs. PyTorch": "kt/torch"}),
+    "products": _rates("convolution and wide floats", {"vs. cuBLAS": "kt/cublas", "vs. cuDNN": "kt/cudnn"}),
+    "sharing": Table(
+        "a shared GPU",
+        "Matmul",
+        {"Alone": "{alone_ms:.2f} ms", "With 8 SMs held": "{held_ms:.2f} ms", "Slowdown": "{slowdown:.2f}"},
+    ),
     "threads": _rates(
         "thread kernels", {"vs. CUDA C++": "kt/cuda c++", "Unchecked vs. CUDA C++": "unchecked/cuda c++"}
     ),
@@ -99,6 +108,8 @@ def _row(figures: Figures, section: str, name: str) -> Row:
 
 
 def _table(figures: Figures, name: str) -> str:
+    if name not in figures:
+        return "This has not been measured yet.\n"
     table, rows = TABLES[name], figures[name]["rows"]
     if table.labels:
         rows = [_row(figures, name, key) | {"name": label} for key, label in table.labels.items()]
@@ -110,7 +121,8 @@ def _table(figures: Figures, name: str) -> str:
 def _machines(figures: Figures) -> str:
     titles: dict[str, list[str]] = {}
     for name, table in TABLES.items():
-        titles.setdefault(figures[name]["machine"], []).append(table.title)
+        if name in figures:
+            titles.setdefault(figures[name]["machine"], []).append(table.title)
     return _markdown(["Machine", "Tables"], ((machine, ", ".join(names)) for machine, names in titles.items()), "---")
 
 

@@ -1,4 +1,4 @@
-"""The kernels of kernels.py and model_kernels.py in Triton.
+"""kt's tile kernels in Triton.
 
 Only `constexpr` parameters are annotated, because Triton reads an annotation as a type to compile for.
 """
@@ -197,3 +197,104 @@ def grouped_matmul(
         for k in range(tl.cdiv(K, TK)):
             acc = tl.dot(tokens.load([m * TM, k * TK]), weights.load([first_row + k * TK, n * TN]), acc)
         _store(out, m, n, acc, TM, TN, HALVES)
+
+
+@triton.jit
+def decode_split(
+    q,
+    kc,
+    vc,
+    table,
+    lens,
+    part,
+    lse,
+    scale,
+    pages,
+    KV_HEADS: tl.constexpr,
+    G: tl.constexpr,
+    PAGE: tl.constexpr,
+    TN: tl.constexpr,
+    D: tl.constexpr,
+    S: tl.constexpr,
+):
+    h, split, b = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    n = tl.load(lens + b)
+    tiles = tl.cdiv(n, TN)
+    per = tl.cdiv(tiles, S)
+    g, d = tl.arange(0, 16), tl.arange(0, D)[None, :]
+    head = (b * KV_HEADS + h) * G + g
+    queries = tl.load(q + head[:, None] * D + d, g[:, None] < G, 0.0)
+    top, total = tl.full((16,), float("-inf"), tl.float32), tl.zeros((16,), tl.float32)
+    acc = tl.zeros((16, D), tl.float32)
+    for j in range(split * per, tl.minimum(tiles, (split + 1) * per)):
+        t = j * TN + tl.arange(0, TN)
+        page = tl.load(table + b * pages + t // PAGE, t < n, 0)
+        at = (((page * PAGE + t % PAGE) * KV_HEADS + h) * D)[:, None] + d
+        scores = tl.where(t[None, :] < n, tl.dot(queries, tl.load(kc + at).T) * scale, float("-inf"))
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        weights = tl.exp2(scores - new_top[:, None])
+        alpha = tl.exp2(top - new_top)
+        total = total * alpha + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(queries.dtype), tl.load(vc + at), acc * alpha[:, None])
+        top = new_top
+    tl.store(part + (head[:, None] * S + split) * D + d, acc / tl.maximum(total, 1e-30)[:, None], g[:, None] < G)
+    tl.store(lse + head * S + split, top + tl.log2(total), g < G)
+
+
+@triton.jit
+def decode_join(part, lse, out, S: tl.constexpr, D: tl.constexpr):
+    at, d = tl.program_id(0) * S + tl.arange(0, S), tl.arange(0, D)
+    logs = tl.load(lse + at)
+    weights = tl.exp2(logs - tl.max(logs))
+    result = tl.sum(tl.load(part + at[:, None] * D + d[None, :]) * weights[:, None], 0) / tl.sum(weights)
+    tl.store(out + tl.program_id(0) * D + d, result.to(out.dtype.element_ty))
+
+
+@triton.jit
+def solve_chunks(k, v, gate, rate, unit_k, decay, w, u, eps, C: tl.constexpr, D: tl.constexpr, SQUARINGS: tl.constexpr):
+    """The chunks of all heads are numbered through. `tl.dot` multiplies float32 as tfloat32."""
+    rows, cols = tl.arange(0, C)[:, None], tl.arange(0, C)[None, :]
+    tokens = tl.program_id(0) * C + tl.arange(0, C)
+    at = tokens[:, None] * D + tl.arange(0, D)[None, :]
+    keys = tl.load(k + at).to(tl.float32)
+    keys *= tl.rsqrt(tl.sum(keys * keys, 1) + eps)[:, None]
+    tl.store(unit_k + at, keys.to(unit_k.dtype.element_ty))
+    g = tl.cumsum(tl.load(gate + tokens), 0)
+    tl.store(decay + tokens, g)
+    b = tl.load(rate + tokens)
+
+    a = tl.where(cols < rows, -tl.dot(keys * b[:, None], keys.T) * tl.exp(g[:, None] - g[None, :]), 0.0)
+    identity = (rows == cols).to(tl.float32)
+    if tl.max(tl.sum(tl.abs(a), 0)) * tl.max(tl.sum(tl.abs(a), 1)) < 1.0:
+        inverse, power = identity + a, a
+        for _ in range(SQUARINGS):
+            power = tl.dot(power, power)
+            inverse = tl.dot(inverse, power, inverse)
+    else:
+        inverse = identity
+        for i in range(1, C):
+            row = tl.sum(tl.where(rows == i, a, 0.0), 0)
+            inverse += tl.where(rows == i, tl.sum(row[:, None] * inverse, 0)[None, :], 0.0)
+    tl.store(w + at, tl.dot(inverse, keys * (b * tl.exp(g))[:, None]).to(w.dtype.element_ty))
+    tl.store(u + at, tl.dot(inverse, tl.load(v + at).to(tl.float32) * b[:, None]).to(u.dtype.element_ty))
+
+
+@triton.jit
+def scan_chunks(q, unit_k, decay, w, u, out, seq, C: tl.constexpr, D: tl.constexpr, TV: tl.constexpr):
+    visible = tl.arange(0, C)[None, :] <= tl.arange(0, C)[:, None]
+    state = tl.zeros((D, TV), tl.float32)
+    for c in range(seq // C):
+        first = tl.program_id(1) * seq + c * C
+        tokens = first + tl.arange(0, C)
+        whole = tokens[:, None] * D + tl.arange(0, D)[None, :]
+        mine = tokens[:, None] * D + tl.program_id(0) * TV + tl.arange(0, TV)[None, :]
+        queries, keys = tl.load(q + whole), tl.load(unit_k + whole)
+        g, last = tl.load(decay + tokens), tl.load(decay + first + C - 1)
+        start = state.to(keys.dtype)
+        corrections = tl.load(u + mine).to(tl.float32) - tl.dot(tl.load(w + whole), start)
+
+        scores = tl.where(visible, tl.dot(queries, keys.T) * tl.exp(g[:, None] - g[None, :]), 0.0)
+        acc = tl.dot(queries, start) * tl.exp(g)[:, None]
+        acc = tl.dot(scores.to(keys.dtype), corrections.to(keys.dtype), acc)
+        tl.store(out + mine, acc.to(out.dtype.element_ty))
+        state = tl.dot(keys.T, (corrections * tl.exp(last - g)[:, None]).to(keys.dtype), state * tl.exp(last))

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from bench import __main__ as command
-from bench import chart, publish, report, suite, tables
+from bench import chart, llm_suite, publish, report, suite, tables
 from bench.candidates import KT, KT_MMA_SYNC, Candidate, hint_combinations, kt_candidates
 from bench.figures import UnfitRun, figures_of, to_json
 from bench.results import Result, Variant, geometric_means
@@ -33,6 +33,15 @@ TINY = [
     suite.gqa(2, 4, 2, 200),
     suite.tf32_matmul(200, 264, 136, transposed=False),
     suite.int8_weights(200, 264, 144, transposed=True),
+    llm_suite.packed_attention(1, 2, 136, d=64),
+    llm_suite.attention_backward(1, 200, d=64),
+    llm_suite.delta_rule(1, 192, d=64),
+    llm_suite.decode(2, 208, 16, [(64, 2)], heads=8, kv_heads=2),
+    llm_suite.int4_weights(16, 128, 256, [(16, 64, 128, 1)]),
+    llm_suite.few_rows(1, 136, 512),
+    llm_suite.fp8_blocks(200, 256, 256),
+    llm_suite.conv3x3(2, 7, 9, 64, 72),
+    llm_suite.wide_matmul(70, 90, 40, "float64", [(64, 64, 16)]),
     suite.saxpy(10),
     suite.histogram(12, blocks=4),
     suite.stencil(20, 70),
@@ -166,7 +175,7 @@ def test_the_manual_agrees_with_the_published_figures():
     for page in publish.PAGES:
         assert read(page) == tables.rewritten(read(page), figures), "run `python -m bench.publish`"
     shown = [marked[2] for page in publish.PAGES for marked in tables.MARKED.finditer(read(page))]
-    assert sorted(shown) == sorted([*figures, "headline", "machines"])
+    assert sorted(shown) == sorted([*tables.TABLES, "headline", "machines"])
 
     names, speeds, _ = zip(*chart.speeds(figures))
     labels = "|".join(re.findall(r">([^<]*)</text>", read(publish.CHART)))
