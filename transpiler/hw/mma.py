@@ -130,6 +130,7 @@ class Wgmma(MmaInstruction):
 
     is_async: bool = False
     origin: tuple[int, int] = (0, 0)  # of the part of `a @ b` that it computes
+    by_steps: bool = False  # it starts before the whole of its left operand has been computed
 
     def result_types(self) -> Sequence[Type]:
         return [(PendingType if self.is_async else TileType)(self.dtype, self.layout.shape)]
@@ -158,7 +159,8 @@ class Wgmma(MmaInstruction):
         elif is_in_flight and out.variables[self.acc] is not out.variables[self.result]:
             raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
         scale_d = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] * is_in_flight
-        options = [self._spell_depth(out), *scale_d]
+        by_steps = [*(scale_d or ["kt::ScaleD::One"]), cpp.labelled("BySteps", True)]
+        options = [self._spell_depth(out), *(by_steps if self.by_steps else scale_d)]
         origin = [cpp.labelled("origin", cpp.braces(self.origin))] * any(self.origin)
         self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options, more=origin)
 

@@ -11,7 +11,7 @@ from kt.transpiler.analysis.dependence import Dependences, Node, inputs_of
 from kt.transpiler.analysis.effects import EffectAnalysis, may_trap
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind
-from kt.transpiler.hw.smem import ATOM_ROWS, SWIZZLES
+from kt.transpiler.hw.smem import ATOM_ROWS, SWIZZLES, StoreToSmem
 from kt.transpiler.ir.control import Call, For, If, Jump, Loop, Region, enclosing, escapes
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
@@ -23,7 +23,7 @@ from kt.transpiler.ops.elementwise import applies
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.mma import Mma
-from kt.transpiler.ops.views import View
+from kt.transpiler.ops.views import Permute, Reshape, View
 from kt.transpiler.passes.loop_utils import runs_every_iteration
 from kt.transpiler.schedule import AsyncLoad, Handover
 
@@ -35,6 +35,11 @@ _REPEATABLE = Expression | Load | Gather | Region | Jump  # by any thread, with 
 
 def row_suits_pipeline(row_bytes: int) -> bool:
     return row_bytes >= SWIZZLES[-1] and row_bytes % VECTOR_BYTES == 0
+
+
+def row_axis(long_axis: int) -> int:
+    """The axis that counts as the other one of a tile that is a single row or column."""
+    return long_axis - 1 if long_axis else 1
 
 
 def tma_box_rows(rows: int, halved: bool = False) -> int | None:
@@ -63,6 +68,8 @@ class AsyncLoads:
             return None
         shape, spec, pattern = op.result.shape, op.array.spec, op.pattern
         long_axes = _long_axes(op)
+        if isinstance(op, Load) and long_axes == [pattern.axis] and len(shape) > 1 and self._is_operand(op.result):
+            long_axes.append(row_axis(long_axes[0]))
         if len(long_axes) != 2 or pattern.axis is None or pattern.longest * spec.dtype.itemsize < VECTOR_BYTES:
             return None
         row_bytes = shape[pattern.axis] * spec.dtype.itemsize
@@ -74,6 +81,15 @@ class AsyncLoads:
             rounded = (tile for user in self._users[op.result] for tile in user.results if applies(tile, ROUND))
             return replace(load, tile=next(rounded, op.result))
         return AsyncLoad(op, axes, CopyKind.CP_ASYNC, loop, op.result) if self._can_prefetch(op) else None
+
+    def _is_operand(self, tile: Value) -> bool:
+        """Whether an MMA takes the tile as it is."""
+        return any(
+            self._is_operand(op.result)
+            if isinstance(op, Permute | Reshape)
+            else isinstance(op, StoreToSmem) or (isinstance(op, Mma) and tile is not op.acc)
+            for op in self._users[tile]
+        )
 
     def of(self, tile: Value) -> AsyncLoad | None:
         """The load that brings a tile just as it is."""

@@ -15,7 +15,7 @@ from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
-from kt.transpiler.mma.async_loads import AsyncLoads
+from kt.transpiler.mma.async_loads import AsyncLoads, row_axis
 from kt.transpiler.mma.tma_rounding import load_behind
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.mma import Mma
@@ -39,10 +39,13 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
     """Return the value under an operand's views, and its two axes that are the operand's rows and columns."""
     places = positions(operand.shape)
     root, at = through_views(operand, places)
-    is_matrix = len(operand.shape) == 2 and 1 not in operand.shape and root.tile.size == operand.tile.size
+    is_matrix = len(operand.shape) == 2 and operand.is_distributed and root.tile.size == operand.tile.size
     if not is_matrix or not all(bits in at.axes for bits in places.axes):
         return root, None
-    return root, (at.axes.index(places.axes[0]), at.axes.index(places.axes[1]))
+    rows, columns = (at.axes.index(bits if bits else places.flat) for bits in places.axes)
+    if rows == columns:
+        return root, (row_axis(columns), columns) if operand.shape[0] == 1 else (rows, row_axis(rows))
+    return root, (rows, columns)
 
 
 def choose_routes(op: Mma, plan: MmaPlan, loads: AsyncLoads) -> tuple[Route, Route]:

@@ -8,7 +8,7 @@ acc = mma(lhs, rhs, acc)     =>     right = store_to_smem(rhs)
 from __future__ import annotations
 
 from kt._core.abi import VECTOR_BYTES
-from kt.transpiler.hw.mma import MmaInstruction, MmaSync
+from kt.transpiler.hw.mma import MmaInstruction, MmaSync, Wgmma
 from kt.transpiler.hw.smem import round_up
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, KernelIR
@@ -63,4 +63,6 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
     instruction = plan.atom.op(op.a, op.b, acc, op.acc.dtype, layout, transposed, columns, depth)
     if isinstance(instruction, MmaSync):
         instruction.promotes = plan.promotes
+    if isinstance(instruction, Wgmma):
+        instruction.by_steps = plan.computes_left and routes[0].packed
     return instruction

@@ -3,19 +3,28 @@
 A GPU starts blocks with x changing fastest. A kernel that takes its row from x and its columns from y would then
 read short pieces of many rows at once, which costs DRAM about 4 % of its rate. Such a kernel gets its indices
 from the same sequence with y changing fastest. Every index pair still occurs once.
+
+Blocks that are neighbours along x share the TMA loads that both want. If neighbours along y have more in common, each
+square of four blocks is transposed.
 """
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
 from kt.transpiler.analysis.dependence import inputs_of
 from kt.transpiler.analysis.effects import EffectAnalysis
-from kt.transpiler.ir.control import capture_call_arguments
-from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.hw.pipeline import CopyTile
+from kt.transpiler.ir.builder import build, building
+from kt.transpiler.ir.control import For, capture_call_arguments
+from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.grid import BlockIndex
@@ -32,28 +41,62 @@ class RowMajorIndex(BlockIndex):
         return cpp.Expr(f"kt::row_major_block().{'xy'[self.axis]}")
 
 
+@dataclass(eq=False)
+class PairedIndex(Expression):
+    axis: int
+    own: tuple[Value, ...]  # the indices along x and y, as launched
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.own[self.axis].type]
+
+    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
+        return of(self.own[self.axis])
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        out.include("block_order")
+        return cpp.Expr(f"{cpp.call('kt::paired_along_y', *map(out.scalar, self.own))}.{'xy'[self.axis]}")
+
+
 def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
-    if kernel.mma_reports or kernel.options.block or EffectAnalysis(kernel).orders_blocks:
+    if kernel.options.block or EffectAnalysis(kernel).orders_blocks:
+        return
+    if kernel.mma_reports:
+        if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):
+            with building(kernel, kernel.body.ops[0]) as launched:
+                own = tuple(build(BlockIndex(axis)) for axis in range(2))
+            _reorder(kernel, ops, lambda axis: PairedIndex(axis, own))
+            kernel.body.ops[:0] = launched
         return
     accesses = [op for op in ops if isinstance(op, Load | Store | Indexed)]
     largest = max((op.pattern.tile.size for op in accesses), default=1)
     axes = _grid_axes(ops)
     if largest > 1 and all(_runs_along_y(op, axes) for op in accesses if op.pattern.tile.size == largest):
-        for axis in (1, 0):
-            _reorder(kernel, [op for op in ops if type(op) is BlockIndex and op.axis == axis])
-        capture_call_arguments(kernel.body)
+        _reorder(kernel, ops, RowMajorIndex)
 
 
-def _reorder(kernel: KernelIR, reads: list[BlockIndex]) -> None:
-    """Compute an index once, at the start."""
-    if reads:
-        ordered = RowMajorIndex(reads[0].axis).at(reads[0])
-        ordered.result.name = reads[0].result.name or f"block_{'xy'[ordered.axis]}"
-        for op in reads:
-            kernel.body.replace(op, [])
-        kernel.body.ops.insert(0, ordered)
-        kernel.body.replace_uses({op.result: ordered.result for op in reads})
+def _reorder(kernel: KernelIR, ops: list[Op], index_along: Callable[[int], Op]) -> None:
+    """Compute each index once, at the start."""
+    for axis in (1, 0):
+        if reads := [op for op in ops if type(op) is BlockIndex and op.axis == axis]:
+            ordered = index_along(axis).at(reads[0])
+            ordered.result.name = reads[0].result.name or f"block_{'xy'[axis]}"
+            for op in reads:
+                kernel.body.replace(op, [])
+            kernel.body.ops.insert(0, ordered)
+            kernel.body.replace_uses({op.result: ordered.result for op in reads})
+    capture_call_arguments(kernel.body)
+
+
+def _shares_more_along_y(kernel: KernelIR, ops: list[Op]) -> bool:
+    """Whether more of what the loops load follows from x alone than from y alone."""
+    axes, loaded = _grid_axes(ops), Counter[frozenset[int]]()
+    loops = [op for op in ops if isinstance(op, For)]
+    for op in {op for loop in loops for op in loop.walk() if isinstance(op, CopyTile) and op.is_tma}:
+        depends = frozenset(axis for value in op.operands() for axis in axes.get(value, ()) if axis < 2)
+        loaded[depends] += op.pipeline.slots[op.slot].type.size_bytes
+    is_even = all(axes.get(value, set()).isdisjoint({0, 1}) for op in loops for value in (op.start, op.stop))
+    return is_even and loaded[frozenset({0})] > loaded[frozenset({1})] > 0
 
 
 def _grid_axes(ops: list[Op]) -> dict[Value, set[int]]:
@@ -62,6 +105,8 @@ def _grid_axes(ops: list[Op]) -> dict[Value, set[int]]:
     for op in ops:
         found = {op.axis} if isinstance(op, BlockIndex) else set().union(*(axes.get(v, ()) for v in inputs_of(op)))
         axes.update((value, found) for value in (*op.results, *(v for block in op.blocks() for v in block.parameters)))
+        if isinstance(op, For):
+            axes[op.counter] = set().union(*(axes.get(value, ()) for value in (op.start, op.step)))
     return axes
 
 

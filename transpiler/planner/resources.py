@@ -22,7 +22,11 @@ from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
 from kt.transpiler.planner.persistence import against_persistence, strides_over_grid
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
+_MAX_SMALL_STAGES = 16  # of TMA, as far as they fill no more than `_MAX_STAGES` usual ones
+_USUAL_STAGE_BYTES = 16 * 1024
 _ENOUGH_STAGES = 3
+_STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
+_STREAMING_COLUMNS = 32  # MMAs this narrow wait for memory, however they are scheduled
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
@@ -36,13 +40,14 @@ def plan_resources(kernel: KernelIR) -> None:
     pipelines, memory = pipelines_of(kernel), _Memory(kernel)
     hot = _hot_pipelines(kernel, pipelines)
     schedule.wanted_stages = _hinted_stages(kernel, hot)
-    limits = {each: max(each.held, schedule.wanted_stages.get(each, _MAX_STAGES[each.copy_kind])) for each in pipelines}
+    limits = {each: max(each.held, schedule.wanted_stages.get(each, _most_stages(each))) for each in pipelines}
     for pipeline in pipelines:
         needs_second = pipeline.copy_kind is CopyKind.CP_ASYNC or (pipeline in hot and not kernel.has_async_mma)
         pipeline.stages = min(limits[pipeline], pipeline.held + needs_second)
 
+    ahead = 1 if hint else _stages_ahead(kernel, hot)
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
-    useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
+    useful = {each: limits[each] if is_deep else min(limits[each], each.held + ahead) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
     reasons = {n: _against_blocks(kernel, n, memory.fits(n, useful)) for n in range(2, most + 1)}
     blocks = max((n for n, reason in reasons.items() if not reason), default=1)
@@ -59,6 +64,21 @@ def plan_resources(kernel: KernelIR) -> None:
         loads = ((stage.pipeline, stage.loads[0].load) for stage in schedule.stages if stage.pipeline not in hot)
         memory.grow({pipeline: 2 for pipeline, load in loads if load.loop or schedule.is_persistent}, blocks)
     memory.grow({each: limits[each] for each in hot}, blocks)
+
+
+def _most_stages(pipeline: Pipeline) -> int:
+    most = _MAX_STAGES[pipeline.copy_kind]
+    if pipeline.copy_kind is CopyKind.TMA:
+        return max(most, min(_MAX_SMALL_STAGES, most * _USUAL_STAGE_BYTES // pipeline.stage_bytes))
+    return most
+
+
+def _stages_ahead(kernel: KernelIR, hot: list[Pipeline]) -> int:
+    """Those that come before a further block. A grid that streams its operands often has just one for each SM."""
+    mmas = (op for op in kernel.body.walk() if isinstance(op, MmaInstruction))
+    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= _STREAMING_COLUMNS for op in mmas):
+        return 1
+    return -(-_STREAMING_BYTES // sum(each.stage_bytes for each in hot))
 
 
 def _against_blocks(kernel: KernelIR, blocks: int, has_memory: bool) -> str:
@@ -87,7 +107,7 @@ def _hinted_stages(kernel: KernelIR, hot: list[Pipeline]) -> dict[Pipeline, int]
     wanted, hint = {}, kernel.options.num_stages
     for pipeline in hot:
         loads = (each.load.op for stage in kernel.schedule.stages if stage.pipeline is pipeline for each in stage.loads)
-        latencies, usual = [kernel.latencies.get(op.location) for op in loads], hint or _MAX_STAGES[pipeline.copy_kind]
+        latencies, usual = [kernel.latencies.get(op.location) for op in loads], hint or _most_stages(pipeline)
         if hint or any(latencies):
             wanted[pipeline] = max(max(each, pipeline.held + 1) if each else usual for each in latencies)
     return wanted

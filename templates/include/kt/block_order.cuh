@@ -15,4 +15,11 @@ KT_DEVICE BlockIndex row_major_block() {
   return {int(overflows ? blockIdx.x : x), int(overflows ? blockIdx.y : y)};
 }
 
+// The blocks of a cluster are launched side by side along x. Here they are neighbours along y instead.
+KT_DEVICE BlockIndex paired_along_y(int x, int y) {
+  const bool is_in_square = unsigned(x | 1) < gridDim.x && unsigned(y | 1) < gridDim.y;
+  const int differ = is_in_square ? (x ^ y) & 1 : 0;
+  return {x ^ differ, y ^ differ};
+}
+
 }  // namespace kt

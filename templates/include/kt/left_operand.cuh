@@ -16,6 +16,8 @@ struct LeftOperand {
   // The words of step `step` along K, for block `block` of a warp's `Blocks` blocks of rows.
   template <int Blocks>
   KT_DEVICE const unsigned* fragment(int block, int step) const { return words + block * (kWords / Blocks) + 4 * step; }
+  template <int Blocks>
+  KT_DEVICE unsigned* fragment(int block, int step) { return words + block * (kWords / Blocks) + 4 * step; }
 };
 
 // The padding becomes zeros, so that it adds nothing to an MMA.

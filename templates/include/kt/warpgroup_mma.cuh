@@ -33,21 +33,27 @@ enum class ScaleD { Zero, One, OneInFlight };
 
 // Starts acc += a @ b, or acc = a @ b. Until `wgmma_wait`, nothing else may touch the accumulator or the operands.
 // The accumulator may hold only a part of the product, from `origin` on.
-template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, class Threads, class Sum, int N, class A, class B>
+// With `BySteps`, each step along K asks only for its own part of `a`, so that the later parts are computed under it.
+template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, bool BySteps = false,
+          class Threads, class Sum, int N, class A, class B>
 KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B& b, Index<2> origin = {}) {
   using Left = typename Plain<A>::Type;
   constexpr int kStep = 32 / sizeof(typename B::Element);
   constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
   constexpr Major kRight = B::kTransposed ? Major::K : Major::MN;
   const int first = group.warp / 4 * 128, row = L::row(first, 0), col = L::col(first, 0);
-  if constexpr (is_in_registers<Left>) pin(a.words);
+  if constexpr (is_in_registers<Left> && !BySteps) pin(a.words);
   #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
     if constexpr (Start == ScaleD::One) pin<Instruction::kColumns / 2>(&acc[block * kBlockRegisters]);
   }
-  wgmma_fence();
   #pragma unroll
   for (int k = 0; k < K; k += kStep) {
+    if constexpr (BySteps) {
+      #pragma unroll
+      for (int block = 0; block < kBlocks; ++block) pin<4>(a.template fragment<kBlocks>(block, k / kStep));
+    }
+    if (k == 0 || BySteps) wgmma_fence();
     const bool accumulate = Start != ScaleD::Zero || k > 0;
     const Descriptor right = describe<false>(b, {0, col}, {k, origin[1]});
     #pragma unroll
