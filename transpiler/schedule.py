@@ -11,6 +11,7 @@ from kt._core.dtypes import DType
 from kt._core.errors import Location
 from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.mma import Wgmma
+from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
 from kt.transpiler.hw.tma_store import Boxes
@@ -160,6 +161,7 @@ class Schedule:
     is_persistent: bool = False
     # `plan_grid`
     multicasts: bool = False
+    turn_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
 
     declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made

@@ -2,7 +2,7 @@
 //
 // Launch contract:
 //   block          384 threads
-//   shared memory  199,680 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   shared memory  232,448 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 //   q_map          tensor map of q: axes [2, 1, 0], box [64, 128, 1], 128-byte swizzle, zero fill
@@ -14,6 +14,7 @@
 #include "kt/integer.cuh"
 #include "kt/left_operand.cuh"
 #include "kt/math.cuh"
+#include "kt/persistent.cuh"
 #include "kt/ptx/wgmma_m64n128k16_f32_bf16_bf16.cuh"
 #include "kt/reduce.cuh"
 #include "kt/shared_tile.cuh"
@@ -29,7 +30,7 @@ constexpr int D = 128;
 constexpr int TN = 128;
 constexpr float LOG2_E = 1.442695f;
 
-constexpr int kQueriesStages = 1;
+constexpr int kQueriesStages = 2;
 constexpr int kKeysStages = 2;
 constexpr int kValuesStages = 2;
 
@@ -71,152 +72,191 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
+  if (kt::is_idle_cta()) return;  // the first block on each SM does this one's work
   auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);
   auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);
   auto values_pipeline = kt::tma_pipeline(shared.values, consumers);
+  auto turns = kt::turns<kt::LongestFirst</*Axis=*/0, /*Grows=*/false>>(queries_pipeline.shared.spare, consumers);
   kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<24>();
-    if (producer.thread == 0) {
-      const int head = blockIdx.y;
-      const int m = gridDim.x - 1 - blockIdx.x;
-      const int seq = k.shape[1];
-      auto& next_queries = queries_pipeline.producer_acquire();
-      queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));
-      const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);
-      const int j_end = kt::cdiv(end, TN);
+    if (producer.warp == 0 && kt::elect_one()) {
+      #pragma unroll 1
+      for (int block_x = turns.turn.x; block_x < int(gridDim.x); block_x = turns.draw()) {
+        const int head = turns.turn.y();
+        const int m = gridDim.x - 1 - block_x;
+        const int seq = k.shape[1];
+        auto& next_queries = queries_pipeline.producer_acquire();
+        queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));
+        const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);
+        const int j_end = kt::cdiv(end, TN);
 
-      // The loads go in the consumers' order, so `values` is an iteration behind.
-      if (0 < j_end) {
-        int last_j;
-        {  // the first iteration
-          const int j = 0;
-          auto& next_keys = keys_pipeline.producer_acquire();
-          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
-          last_j = j;
-        }
-        #pragma unroll 1
-        for (int j = 1; j < j_end; ++j) {
-          auto& next_keys = keys_pipeline.producer_acquire();
-          keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
+        // The loads go in the consumers' order, so `values` is an iteration behind.
+        if (0 < j_end) {
+          int last_j;
+          {  // the first iteration
+            const int j = 0;
+            auto& next_keys = keys_pipeline.producer_acquire();
+            keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
+            last_j = j;
+          }
+          #pragma unroll 1
+          for (int j = 1; j < j_end; ++j) {
+            auto& next_keys = keys_pipeline.producer_acquire();
+            keys_pipeline.load(next_keys, k_map, kt::tile_at(head, j, 0));
+            auto& next_values = values_pipeline.producer_acquire();
+            values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));
+            last_j = j;
+          }
           auto& next_values = values_pipeline.producer_acquire();
           values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));
-          last_j = j;
         }
-        auto& next_values = values_pipeline.producer_acquire();
-        values_pipeline.load(next_values, v_map, kt::tile_at(head, last_j, 0));
       }
+    } else if (producer.thread == 32) {  // another finds out which block's work comes next
+      turns.deal(q_map);
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<240>();
-    const int head = blockIdx.y;
-    // the longest causal rows start first
-    const int m = gridDim.x - 1 - blockIdx.x;
-    const int seq = k.shape[1];
-    const float scale_log2 = scale * LOG2_E;
-    const auto rows = [=](int row) { return int(kt::wrapping(m) * TM + row); };
-    const auto& queries = queries_pipeline.consumer_wait();
-    const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);
-    const int unmasked = kt::floor_div(kt::min<int>(seq, kt::wrapping(m) * TM), TN);
-    const int j_end = kt::cdiv(end, TN);
-    auto total = kt::full<Fragment128x1>(0.0f);
-    auto acc = kt::full<Fragment128x128>(0.0f);
-    auto top = kt::full<Fragment128x1>(-kt::inf);
+    #pragma unroll 1
+    for (int block_x = turns.turn.x; block_x < int(gridDim.x); block_x = turns.receive()) {
+      const int head = turns.turn.y();
+      // the longest causal rows start first
+      const int m = gridDim.x - 1 - block_x;
+      const int seq = k.shape[1];
+      const float scale_log2 = scale * LOG2_E;
+      const auto rows = [=](int row) { return int(kt::wrapping(m) * TM + row); };
+      const auto& queries = queries_pipeline.consumer_wait();
+      const int end = kt::min<int>(seq, kt::wrapping(m + 1) * TM);
+      const int unmasked = kt::floor_div(kt::min<int>(seq, kt::wrapping(m) * TM), TN);
+      const int j_end = kt::cdiv(end, TN);
+      auto total = kt::full<Fragment128x1>(0.0f);
+      auto acc = kt::full<Fragment128x128>(0.0f);
+      auto top = kt::full<Fragment128x1>(-kt::inf);
 
-    // The loop is rotated: each iteration's last MMA runs under the next iteration's vector work.
-    if (0 < j_end) {
-      kt::Tile<float, Fragment128x1> alpha;
-      kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
+      // The loop is rotated: each iteration's last MMA runs under the next iteration's vector work.
+      if (0 < j_end) {
+        kt::Tile<float, Fragment128x1> alpha;
+        kt::LeftOperand<kt::bfloat16, Fragment128x128> weights_packed;
 
-      // attention.py:31-38, which the code below runs in 2 places. It also changes `alpha`, `total`.
-      const auto compute_weights = [&](int j, kt::Tile<float, Fragment128x128>& scores,
-          kt::Tile<float, Fragment128x1>& new_top, kt::Tile<float, Fragment128x128>& weights) KT_INLINED {
-        if (j >= unmasked) {
-          const auto columns = [=](int col) { return j * TN + col; };
-          const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
+        // attention.py:31-38, which the code below runs in 2 places. It also changes `alpha`, `total`.
+        const auto compute_weights = [&](int j, kt::Tile<float, Fragment128x128>& scores,
+            kt::Tile<float, Fragment128x1>& new_top, kt::Tile<float, Fragment128x128>& weights) KT_INLINED {
+          if (j >= unmasked) {
+            const auto columns = [=](int col) { return j * TN + col; };
+            const auto visible = [=](int row, int col) { return columns(col) < seq && columns(col) <= rows(row); };
 
-          // attention.py:34: scores = kt.where(visible, scores, -math.inf)
+            // attention.py:34: scores = kt.where(visible, scores, -math.inf)
+            #pragma unroll
+            for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+              scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i))
+                  ? scores[i] : -kt::inf;
+            }
+          }
+
+          // Any number beats NaN here, so the max starts from that.
+          // attention.py:35: new_top = kt.maximum(top, kt.max(scores, axis=1, keepdims=True) * scale_log2)
+          auto scores_max = kt::full<Fragment128x1>(kt::nan);
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-            scores[i] = visible(Fragment128x128::row(consumers.thread, i), Fragment128x128::col(consumers.thread, i))
-                ? scores[i] : -kt::inf;
+            scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
           }
+          scores_max = kt::reduce_lanes</*LaneMask=*/0b00011>(scores_max, kt::Max{});
+          #pragma unroll
+          for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
+            new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
+          }
+
+          // attention.py:36: weights = kt.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
+          #pragma unroll
+          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+            weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
+          }
+
+          // attention.py:37: alpha = kt.exp2(top - new_top, flush_to_zero=True)
+          #pragma unroll
+          for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
+            alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
+          }
+
+          // attention.py:38: total = total * alpha + kt.sum(weights, axis=1, keepdims=True)
+          auto weights_sum = kt::full<Fragment128x1>(0.0f);
+          #pragma unroll
+          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+            weights_sum[Fragment128x128::row_slot(i)] += weights[i];
+          }
+          #pragma unroll
+          for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
+            total[i] = total[i] * alpha[i] + weights_sum[i];
+          }
+        };
+
+        {  // the first iteration, but for its last MMA
+          const int j = 0;
+          const auto& keys = keys_pipeline.consumer_wait();
+
+          // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
+          kt::Tile<float, Fragment128x128> scores;
+          kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
+              consumers, scores, queries, kt::transposed(keys));
+          kt::wgmma_wait</*Pending=*/0>(scores);
+          keys_pipeline.consumer_release();
+
+          kt::Tile<float, Fragment128x1> new_top;
+          kt::Tile<float, Fragment128x128> weights;
+          compute_weights(j, scores, new_top, weights);
+
+          // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
+          kt::Tile<kt::bfloat16, Fragment128x128> weights_narrowed;
+          #pragma unroll
+          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+            weights_narrowed[i] = kt::bfloat16(weights[i]);
+          }
+          weights_packed = kt::left_operand<Fragment128x128>(consumers, weights_narrowed);
+
+          top = new_top;
         }
 
-        // Any number beats NaN here, so the max starts from that.
-        // attention.py:35: new_top = kt.maximum(top, kt.max(scores, axis=1, keepdims=True) * scale_log2)
-        auto scores_max = kt::full<Fragment128x1>(kt::nan);
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          scores_max[Fragment128x128::row_slot(i)] = fmaxf(scores_max[Fragment128x128::row_slot(i)], scores[i]);
+        kt::begin_turns(consumers);  // each warpgroup's vector work runs under the other's MMAs
+        #pragma unroll 1
+        for (int j = 1; j < j_end; ++j) {
+          const auto& keys = keys_pipeline.consumer_wait();
+
+          // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
+          kt::take_turn(consumers);
+          kt::Tile<float, Fragment128x128> scores;
+          kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
+              consumers, scores, queries, kt::transposed(keys));
+
+          // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
+          #pragma unroll
+          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+            acc[i] *= alpha[Fragment128x128::row_slot(i)];
+          }
+
+          const auto& values = values_pipeline.consumer_wait();
+          kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed, values);
+          kt::pass_turn(consumers);
+          kt::wgmma_wait</*Pending=*/1>(scores);
+          keys_pipeline.consumer_release();
+
+          kt::Tile<float, Fragment128x1> new_top;
+          kt::Tile<float, Fragment128x128> weights;
+          compute_weights(j, scores, new_top, weights);
+
+          kt::fence_operands(total, new_top);  // so that this work runs under the MMA
+          kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);
+          values_pipeline.consumer_release();
+          kt::Tile<kt::bfloat16, Fragment128x128> weights_narrowed;
+          #pragma unroll
+          for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
+            weights_narrowed[i] = kt::bfloat16(weights[i]);
+          }
+          weights_packed = kt::left_operand<Fragment128x128>(consumers, weights_narrowed);
+          top = new_top;
         }
-        scores_max = kt::reduce_lanes</*LaneMask=*/0b00011>(scores_max, kt::Max{});
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          new_top[i] = fmaxf(top[i], scores_max[i] * scale_log2);
-        }
 
-        // attention.py:36: weights = kt.exp2(scores * scale_log2 - new_top, flush_to_zero=True)
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights[i] = kt::exp2_ftz(scores[i] * scale_log2 - new_top[Fragment128x128::row_slot(i)]);
-        }
-
-        // attention.py:37: alpha = kt.exp2(top - new_top, flush_to_zero=True)
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          alpha[i] = kt::exp2_ftz(top[i] - new_top[i]);
-        }
-
-        // attention.py:38: total = total * alpha + kt.sum(weights, axis=1, keepdims=True)
-        auto weights_sum = kt::full<Fragment128x1>(0.0f);
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_sum[Fragment128x128::row_slot(i)] += weights[i];
-        }
-        #pragma unroll
-        for (int i = 0; i < Fragment128x1::kRegisters; ++i) {
-          total[i] = total[i] * alpha[i] + weights_sum[i];
-        }
-      };
-
-      {  // the first iteration, but for its last MMA
-        const int j = 0;
-        const auto& keys = keys_pipeline.consumer_wait();
-
-        // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
-        kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
-            consumers, scores, queries, kt::transposed(keys));
-        kt::wgmma_wait</*Pending=*/0>(scores);
-        keys_pipeline.consumer_release();
-
-        kt::Tile<float, Fragment128x1> new_top;
-        kt::Tile<float, Fragment128x128> weights;
-        compute_weights(j, scores, new_top, weights);
-
-        // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
-        kt::Tile<kt::bfloat16, Fragment128x128> weights_narrowed;
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_narrowed[i] = kt::bfloat16(weights[i]);
-        }
-        weights_packed = kt::left_operand<Fragment128x128>(consumers, weights_narrowed);
-
-        top = new_top;
-      }
-
-      kt::begin_turns(consumers);  // each warpgroup's vector work runs under the other's MMAs
-      #pragma unroll 1
-      for (int j = 1; j < j_end; ++j) {
-        const auto& keys = keys_pipeline.consumer_wait();
-
-        // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
-        kt::take_turn(consumers);
-        kt::Tile<float, Fragment128x128> scores;
-        kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
-            consumers, scores, queries, kt::transposed(keys));
+        kt::end_turns(consumers);
 
         // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
         #pragma unroll
@@ -226,53 +266,25 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
         const auto& values = values_pipeline.consumer_wait();
         kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed, values);
-        kt::pass_turn(consumers);
-        kt::wgmma_wait</*Pending=*/1>(scores);
-        keys_pipeline.consumer_release();
-
-        kt::Tile<float, Fragment128x1> new_top;
-        kt::Tile<float, Fragment128x128> weights;
-        compute_weights(j, scores, new_top, weights);
-
-        kt::fence_operands(total, new_top);  // so that this work runs under the MMA
         kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);
         values_pipeline.consumer_release();
-        kt::Tile<kt::bfloat16, Fragment128x128> weights_narrowed;
-        #pragma unroll
-        for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-          weights_narrowed[i] = kt::bfloat16(weights[i]);
-        }
-        weights_packed = kt::left_operand<Fragment128x128>(consumers, weights_narrowed);
-        top = new_top;
       }
 
-      kt::end_turns(consumers);
+      queries_pipeline.consumer_release();
 
-      // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
+      // Each thread has kept its own part of this sum, so the parts are added up now.
+      total = kt::reduce_lanes</*LaneMask=*/0b00011>(total, kt::Sum{});
+
+      // attention.py:42: kt.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
+      kt::Tile<kt::bfloat16, Fragment128x128> out_tile;
       #pragma unroll
       for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-        acc[i] *= alpha[Fragment128x128::row_slot(i)];
+        out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[Fragment128x128::row_slot(i)]));
       }
-
-      const auto& values = values_pipeline.consumer_wait();
-      kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed, values);
-      kt::wgmma_wait</*Pending=*/0>(acc, weights_packed);
-      values_pipeline.consumer_release();
+      kt::tma_store_tile<Fragment128x128, TM, D, /*PerBox=*/64>(
+          consumers, out_map, kt::tile_at(head, m, 0), out_tile, shared.store_buffer);
     }
 
-    queries_pipeline.consumer_release();
-
-    // Each thread has kept its own part of this sum, so the parts are added up now.
-    total = kt::reduce_lanes</*LaneMask=*/0b00011>(total, kt::Sum{});
-
-    // attention.py:42: kt.store(out, (head, m, 0), (acc * (1.0 / total)).astype(out.dtype).reshape((1, TM, D)))
-    kt::Tile<kt::bfloat16, Fragment128x128> out_tile;
-    #pragma unroll
-    for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
-      out_tile[i] = kt::bfloat16(acc[i] * (1.0f / total[Fragment128x128::row_slot(i)]));
-    }
-    kt::tma_store_tile<Fragment128x128, TM, D, /*PerBox=*/64>(
-        consumers, out_map, kt::tile_at(head, m, 0), out_tile, shared.store_buffer);
     kt::tma_store_wait_all();  // shared memory must outlive the stores that read it
   }
 }

@@ -78,7 +78,7 @@ persistent_matmul(kt::Global<const kt::bfloat16, 2, kt::Aligned16<1>> a,
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<40>();
-    if (producer.thread == 0) {
+    if (producer.warp == 0 && kt::elect_one()) {
       const int tiles = kt::wrapping(kt::cdiv(c.shape[0], TM)) * kt::cdiv(c.shape[1], TN);
       // The two blocks share loads only while they take the same path.
       peer.stay_paired_if(

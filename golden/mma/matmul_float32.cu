@@ -69,7 +69,7 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<24>();
-    if (producer.thread == 0) {
+    if (producer.warp == 0 && kt::elect_one()) {
       const int index = blockIdx.x;
       const int their_index = kt::Peer::block_index();
       const int tiles_m = kt::cdiv(c.shape[0], TM);

@@ -9,6 +9,7 @@ from typing import Any
 from kt._core.abi import Site
 from kt._core.dtypes import int32
 from kt._core.errors import TileInternalError
+from kt._core.target import WARP
 from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import touches_memory_or_waits
 from kt.transpiler.cpp.bits import axis_names
@@ -49,7 +50,9 @@ def _write_step(out: Emitter, step: Step) -> None:
     if out.kernel.options.checked and touches_memory_or_waits(op):  # the CPU back end may have to cite it
         out.include("ptx/site")
         out.nodes.append(cpp.Line(f"{cpp.call('kt::at_site', out.site(Site('statement', op.location)))};"))
-    _WRITERS.get(type(op), _expression if isinstance(op, Expression) else _other)(out, op)
+    _WRITERS.get(For if isinstance(op, For) else type(op), _expression if isinstance(op, Expression) else _other)(
+        out, op
+    )
 
 
 def _declare_together(out: Emitter, values: list[Value]) -> None:
@@ -248,7 +251,9 @@ def _for(out: Emitter, op: For) -> None:
         counter = cpp.Expr(out.name(op.counter, "iteration"))
         first = f"{dtype.cpp} {counter} = {start.assigned}"
         advance = {"1": f"++{counter}", "-1": f"--{counter}"}.get(step.text, f"{counter} += {step}")
-        if steps.low > 0 and stops.high - 1 + steps.high <= high:
+        if following := op.following(out):
+            header = f"for ({first}; {cpp.binary(counter, '<', stop)}; {counter} = {following})"
+        elif steps.low > 0 and stops.high - 1 + steps.high <= high:
             header = f"for ({first}; {cpp.binary(counter, '<', stop)}; {advance})"
         elif steps.high < 0 and stops.low + 1 + steps.low >= low:
             header = f"for ({first}; {cpp.binary(counter, '>', stop)}; {advance})"
@@ -350,8 +355,14 @@ def _roles(out: Emitter, op: WarpSpecialize) -> None:
         with out.running(role):
             test = "else" if role is op.roles[-1] else f"{'else ' * bool(branches)}if ({out.group}.is_active())"
             body = _nested(out, role)
-            if role.is_single_thread:
-                body = [cpp.Compound(f"if ({out.group}.thread == 0)", body)]
+            if role.is_aside:
+                first = branches[-1].body[-1]
+                assert isinstance(first, cpp.Compound)
+                first.otherwise = cpp.Compound(f"else if ({out.group}.thread == {WARP})", body, note=role.comment)
+                continue
+            if role.is_single_thread:  # ptxas then knows that one thread runs it, and uses its uniform registers
+                out.include("ptx/roles")
+                body = [cpp.Compound(f"if ({out.group}.warp == 0 && kt::elect_one())", body)]
         if role.registers:
             out.include("ptx/roles")
             change = "dec" if role.registers < max(each.registers or 0 for each in op.roles) else "inc"

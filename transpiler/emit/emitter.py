@@ -76,7 +76,9 @@ class Emitter:
         self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
         self.wrappers: dict[str, tuple[str, list[cpp.Node]]] = {}  # the same, for those that call the user's C++
         self.shared = SharedMemory(self.names.local("shared", "smem"), self.names.for_members())
-        roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
+        roles = [
+            role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles if not role.is_aside
+        ]
         self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
             kernel.group: self.names.local("block", "group", "threads")
         }

@@ -2,42 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._core.dtypes import int32
 from kt.transpiler import cpp
-from kt.transpiler.ir.core import Expression, Op, Value
-from kt.transpiler.ir.effects import Effects
-from kt.transpiler.ir.facts import Interval
-from kt.transpiler.ir.types import TileType, Type
+from kt.transpiler.hw.pipeline import Pipeline
+from kt.transpiler.ir.control import For
+from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.effects import Effects, Queue, acquires
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.grid import BlockIndex
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
-
-
-@dataclass(eq=False)
-class GridQuery(Expression):
-    """One of the functions of `kt/persistent.cuh`."""
-
-    function: str
-    bounds: Interval
-    inputs: tuple[Value, ...] = ()
-
-    def result_types(self) -> Sequence[Type]:
-        return [TileType(int32)]
-
-    def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
-        return self.bounds
-
-    def name_hint(self) -> str:
-        return self.function.partition("<")[0]
-
-    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        out.include("persistent")
-        return cpp.call(f"kt::{self.function}", *map(out.scalar, self.inputs))
 
 
 @dataclass(eq=False)
@@ -50,4 +27,75 @@ class ExitIfIdleCta(Op):
         out.note("if (kt::is_idle_cta()) return", "the first block on each SM does this one's work")
 
 
-X_OF_TURN = "block_index<0>"
+@dataclass(frozen=True)
+class LongestFirst:
+    """The order for blocks whose work grows, or else shrinks, along an axis of the grid."""
+
+    axis: int
+    grows: bool
+
+    def __str__(self) -> str:
+        return f"LongestFirst<{cpp.labelled('Axis', self.axis)}, {cpp.labelled('Grows', self.grows)}>"
+
+
+@dataclass(eq=False)
+class Turns(Queue):
+    """How the producer tells the consumers which block's work comes next."""
+
+    order: LongestFirst | None
+    variable: str = ""  # in the C++, once it is declared
+
+    def __str__(self) -> str:
+        return str(self.order or "AsLaunched")
+
+
+@dataclass(eq=False)
+class TurnsOp(Op):
+    turns: Turns
+
+    def effects(self) -> Effects:
+        return [acquires(self.turns)]
+
+
+@dataclass(eq=False)
+class DeclareTurns(TurnsOp):
+    pipeline: Pipeline  # which has room for the message
+    peer: Value | None
+
+    def emit(self, out: Emitter) -> None:
+        out.include("persistent")
+        inputs = [f"{self.pipeline.variable}.shared.spare", out.group]
+        inputs += [out.registers(self.peer)] if self.peer else []
+        call = cpp.call("kt::turns", *inputs, template=[f"kt::{self.turns.order}"] if self.turns.order else [])
+        self.turns.variable = out.names.local("turns")
+        out.statement(f"auto {self.turns.variable} = {call}")
+
+
+@dataclass(eq=False)
+class DealTurns(TurnsOp):
+    map: Value  # whose address tells the launch from others
+
+    def emit(self, out: Emitter) -> None:
+        out.statement(cpp.call(f"{self.turns.variable}.deal", out.registers(self.map)))
+
+
+@dataclass(eq=False)
+class TurnIndex(BlockIndex):
+    """The index of the block whose work is being done. It changes between turns, and no later pass moves it."""
+
+    turns: Turns
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        turn = f"{self.turns.variable}.turn"
+        return cpp.call(f"{turn}.{'xyz'[self.axis]}") if self.axis else self._member_of(turn)
+
+
+@dataclass(eq=False)
+class ForEachTurn(For):
+    """After `start`, its counter is the x index of whichever block the worker draws. A pair draws neighbours."""
+
+    turns: Turns
+    draws: bool = False  # the producer does, and the consumers receive what it has drawn
+
+    def following(self, out: Emitter) -> cpp.Expr:
+        return cpp.call(f"{self.turns.variable}.{'draw' if self.draws else 'receive'}")

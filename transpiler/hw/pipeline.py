@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _BARRIER_BYTES = 8
+_SPARE_BYTES = 32  # as in the header
 
 
 class CopyKind(enum.Enum):
@@ -72,7 +73,7 @@ class Pipeline(Queue):
         return round_up(end, self.alignment)
 
     def size_bytes(self, stages: int) -> int:
-        barriers = 2 * _BARRIER_BYTES * stages if self.copy_kind is CopyKind.TMA else 0
+        barriers = 2 * _BARRIER_BYTES * stages + _SPARE_BYTES if self.copy_kind is CopyKind.TMA else 0
         return round_up(stages * self.stage_bytes + barriers, self.alignment)
 
     @property

@@ -194,7 +194,7 @@ def _merged(op: Op, state: _State, merges: Iterable[tuple[Value, Value]]) -> _St
 
 
 def _check_roles(op: WarpSpecialize) -> None:
-    first, *others = (_meetings(role) for role in op.roles)
+    first, *others = (_meetings(role) for role in op.roles if not role.is_aside)
     require(op, all(each == first for each in others), "the roles acquire equally often")
     for inner in (inner for role in op.roles if role.is_single_thread for inner in role.walk()):
         is_own = isinstance(inner, PipelineOp | MailboxOp | StayPairedIf) or not has_side_effect(inner)

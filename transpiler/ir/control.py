@@ -5,11 +5,16 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kt.transpiler.ir.core import Block, Convert, Link, Op, Value
 from kt.transpiler.ir.effects import MAY_NOT_END, MAY_TRAP, Effects
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.ir.types import Type
+
+if TYPE_CHECKING:
+    from kt.transpiler import cpp
+    from kt.transpiler.emit.emitter import Emitter
 
 
 class _Merging(Op):
@@ -107,6 +112,10 @@ class For(Loop):
     def merges(self) -> Iterable[tuple[Value, Value]]:
         return [*zip(self.results, self.carried, strict=True), *super().merges()]
 
+    def following(self, out: Emitter) -> cpp.Expr | None:
+        """The counter's next value, for a kind of loop that does not find it by adding its step."""
+        return None
+
     def name_for(self, operand: Value) -> str | None:
         bound = {self.start: "start", self.stop: "end"}.get(operand)
         return bound and f"{self.counter.name or 'iteration'}_{bound}"
@@ -162,7 +171,10 @@ class Role(Block):
     name: str
     group: Group
     registers: int | None = None  # of each thread, if not those that it was launched with
-    is_single_thread: bool = False  # only the group's first thread runs it
+    is_single_thread: bool = False  # only one thread of the group's first warp runs it
+    is_aside: bool = (
+        False  # it shares the group of the single thread before it, and a thread of the second warp runs it
+    )
     comment: str = ""
 
 

@@ -1,7 +1,7 @@
 """Lets one block on each SM do the work of many, where the schedule says so.
 
-                                   for turn in range(first, blocks, sms):
-    m = bid(0)              =>         m = index_of(turn, 0)
+                                   for x, y, z in (first, draw(), draw(), ...):
+    m = bid(0)              =>         m = x
     ...                                ...
 
 A block that fills an SM leaves the tensor cores idle while it starts and ends. In a loop, the next one's loads run
@@ -11,17 +11,16 @@ under this one's epilogue. The launch stays as it is, and its further blocks exi
 from __future__ import annotations
 
 from kt._core.dtypes import int32
-from kt.transpiler.hw.persistent import ExitIfIdleCta, GridQuery
+from kt.transpiler.hw.persistent import ExitIfIdleCta, ForEachTurn, TurnIndex, Turns
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.control import For, Jump, To, capture_call_arguments
+from kt.transpiler.ir.control import Jump, To, capture_call_arguments
 from kt.transpiler.ir.core import Block, Statement, Value
-from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops.grid import BlockIndex
-
-_MAX_BLOCKS = 1 << 30  # as in the header
+from kt.transpiler.ops.constants import constant
+from kt.transpiler.ops.elementwise import COPY, Elementwise
+from kt.transpiler.ops.grid import BlockCount, BlockIndex
 
 
 def make_persistent(kernel: KernelIR) -> None:
@@ -30,23 +29,25 @@ def make_persistent(kernel: KernelIR) -> None:
     indices = [op for op in kernel.body.walk() if isinstance(op, BlockIndex)]
     origin = Jump(None).at(kernel.body.ops[-1])
     origin.location, origin.statement = kernel.location, Statement(kernel.location)
-    turn = Value(TileType(int32), "turn")
+    turn = Value(TileType(int32), "block_x")
     turn.layout = Layout.whole()
+    turns = Turns(kernel.schedule.turn_order)
     with building(kernel, origin) as ops:
         builder().add(ExitIfIdleCta())
-        numbers = Interval(0, _MAX_BLOCKS)
-        first = build(GridQuery("block_number", numbers, (build(BlockIndex(0)),)))
-        first.name = "first_turn"
-        stop, step = build(GridQuery("block_count", numbers)), build(GridQuery("worker_count", Interval(1, 1 << 16)))
-        loop = builder().add(For(first, stop, step, (), Block([turn], kernel.body.ops)))
+        # Only a block with no peer starts elsewhere along x than it was launched.
+        is_moved = turns.order is not None and turns.order.axis == 0
+        first = build(TurnIndex(0, turns) if is_moved else BlockIndex(0))
+        stop, step = build(BlockCount(0)), constant(1, int32)
+        loop = builder().add(ForEachTurn(first, stop, step, (), Block([turn], kernel.body.ops), turns))
         builder().add(Jump(None))
     loop.unroll = False
     for op in loop.body.walk():
         if isinstance(op, Jump) and op.target is None:
             op.target, op.to = loop, To.NEXT
+    y, z = TurnIndex(1, turns).at(origin), TurnIndex(2, turns).at(origin)
+    loop.body.ops[:0] = [each for each in (y, z) if any(op.axis == each.axis for op in indices)]
+    y.result.layout = z.result.layout = turn.layout
     for op in indices:
-        bounds = op.interval(lambda value: numbers)
-        assert bounds is not None
-        loop.body.replace(op, [GridQuery(f"block_index<{op.axis}>", bounds, (turn,)).in_place_of(op)])
+        loop.body.replace(op, [Elementwise(COPY, ((turn, y.result, z.result)[op.axis],), int32).in_place_of(op)])
     capture_call_arguments(loop.body)
     kernel.body.ops = ops

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from kt.transpiler.analysis.dependence import Dependences, Node
 from kt.transpiler.hw.mailbox import Send
 from kt.transpiler.hw.peer import StayPairedIf
-from kt.transpiler.hw.persistent import X_OF_TURN, GridQuery
+from kt.transpiler.hw.persistent import ForEachTurn
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
 from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ops.elementwise import COPY, applies
 from kt.transpiler.ops.grid import BlockIndex
 
 
@@ -38,6 +39,8 @@ def is_control(op: Op) -> bool:
 
 
 def decided_by(op: Op) -> tuple[Value, ...]:
+    if isinstance(op, ForEachTurn):
+        return ()  # the two blocks of a pair always take as many turns
     return (op.condition,) if isinstance(op, If) else (op.start, op.stop, op.step) if isinstance(op, For) else ()
 
 
@@ -57,8 +60,13 @@ class PeerAnalysis:
         repeated = (op for op in operands if any(isinstance(each, Loop) for each in self.paths[op]))
         held = {pipeline for block in body.walk_blocks() for pipeline in self._held_at_decisions(block)}
         self.shared_copies = [
-            op for op in repeated if op.pipeline not in held and not any(map(_is_own_index, op.index))
+            op for op in repeated if op.pipeline not in held and not any(map(self._is_own_index, op.index))
         ]
+
+    def _is_own_index(self, value: Value) -> bool:
+        if copy := applies(value, COPY):
+            return any(isinstance(op, ForEachTurn) and op.counter is copy.inputs[0] for op in self.paths[copy])
+        return value.op is not None and reads_block_x(value.op)
 
     def _held_at_decisions(self, block: Block) -> Iterator[Pipeline]:
         """A stage that is filled for both blocks must be released in both, so they cannot part in between."""
@@ -90,8 +98,3 @@ class PeerAnalysis:
             self.decisions[op] = None
         for block in op.blocks():
             self._visit(block)
-
-
-def _is_own_index(value: Value) -> bool:
-    op = value.op
-    return op is not None and (reads_block_x(op) or (isinstance(op, GridQuery) and op.function == X_OF_TURN))

@@ -9,12 +9,12 @@ from kt.transpiler.ir.control import For, Loop, While
 from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
+from kt.transpiler.planner.persistence import turn_order
 from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers
 
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
 _ROOMY_CONSUMER_REGISTERS = 232
 _FEW_EXPRESSIONS = 12
-_EXPRESSIONS_FOR_A_TURN = 11  # that find a persistent block's next tile, and its peer's
 
 
 def plan_grid(kernel: KernelIR) -> None:
@@ -25,6 +25,7 @@ def plan_grid(kernel: KernelIR) -> None:
     if reason := _against_multicast(kernel, effects, peers):
         schedule.declined["Multicast", None] = reason
     schedule.multicasts = not reason
+    schedule.turn_order = turn_order(kernel)
     schedule.registers = _split_registers(kernel, peers)
 
 
@@ -59,7 +60,6 @@ def _split_registers(kernel: KernelIR, peers: PeerAnalysis) -> tuple[int, int] |
     schedule, blocks = kernel.schedule, kernel.schedule.resident_blocks or 1
     computed = [op for op in peers.needed if isinstance(op, Expression) and not op.is_trivial]
     count = len(computed) + schedule.multicasts * sum(op.result in peers.varying for op in computed)
-    count += schedule.is_persistent * _EXPRESSIONS_FOR_A_TURN
     is_roomy = consumer_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= _ROOMY_CONSUMER_REGISTERS
     given = _ROOMY_PRODUCER_REGISTERS if is_roomy and count > _FEW_EXPRESSIONS else PRODUCER_REGISTERS
     taken = consumer_registers(kernel, blocks, given)

@@ -1,9 +1,10 @@
-"""Whether the first block on each SM can do the work of the others in turn."""
+"""Whether the first block on each SM can do the work of the others in turn, and in which order."""
 
 from __future__ import annotations
 
-from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.analysis.effects import EffectAnalysis
+from kt.transpiler.analysis.trends import reversed_trend, trends_along_grid
+from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import ProducerAcquire
 from kt.transpiler.ir.control import For, Loop, exits_of
 from kt.transpiler.ir.kernel import KernelIR
@@ -16,10 +17,9 @@ def strides_over_grid(kernel: KernelIR) -> bool:
 
 
 def against_persistence(kernel: KernelIR) -> str:
-    """Why not, or nothing if it can. Work is dealt out in turn, so every block must have the same amount."""
+    """Why not, or nothing if it can."""
     ops = list(kernel.body.walk())
     indices = [op for op in ops if isinstance(op, BlockIndex)]
-    loops = [op for op in ops if isinstance(op, Loop) and any(isinstance(each, ProducerAcquire) for each in op.walk())]
     if strides_over_grid(kernel) or not indices:
         return "the kernel strides over its grid itself" if indices else "the kernel does not read its block index"
     if kernel.schedule.resident_blocks != 1:
@@ -30,6 +30,25 @@ def against_persistence(kernel: KernelIR) -> str:
         return "blocks may wait for each other, and so count on the order in which they start"
     if any(jump.target is None for op in ops if isinstance(op, Loop) for jump in exits_of(op)):
         return "a loop returns from the kernel"  # `continue` could not reach the new loop
-    if not loops or not Dependences(kernel.body).slice(loops).isdisjoint(indices):
-        return "blocks differ in their trip counts" if loops else "no loop is pipelined"
-    return ""
+    return "" if _pipelined_loops(kernel) else "no loop is pipelined"
+
+
+def turn_order(kernel: KernelIR) -> LongestFirst | None:
+    """The order of a persistent kernel's blocks, if their trip counts go one way along one axis of the grid."""
+    if not kernel.schedule.is_persistent:
+        return None
+    loops = [op for op in _pipelined_loops(kernel) if isinstance(op, For)]
+    trends = trends_along_grid(kernel.body)
+    lengths = [trends[op.stop] | reversed_trend(trends[op.start]) for op in loops]
+    # Loops that share one range out between them, such as the masked and the other iterations, go both ways.
+    clear = {slope for length in lengths if len(length) == 1 for slope in length}
+    if len(clear) != 1:
+        return None
+    ((axis, sign),) = clear
+    is_paired = axis == 0 and kernel.schedule.multicasts  # a pair's blocks are neighbours along x
+    return None if is_paired else LongestFirst(axis, grows=sign > 0)
+
+
+def _pipelined_loops(kernel: KernelIR) -> list[Loop]:
+    loops = (op for op in kernel.body.walk() if isinstance(op, Loop))
+    return [op for op in loops if any(isinstance(each, ProducerAcquire) for each in op.walk())]

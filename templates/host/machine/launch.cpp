@@ -20,6 +20,8 @@ struct sigaction previous_actions[kSignalCount];
 struct sigaction previous_interrupt_action;
 stack_t previous_signal_stack;
 volatile bool running;
+alignas(64) unsigned long long lasting[1024];
+bool has_used_lasting;
 
 void restore_signal_handlers() {
   for (int i = 0; i < kSignalCount; ++i) sigaction(kSignals[i], &previous_actions[i], nullptr);
@@ -75,12 +77,18 @@ void run_grid() {
     reset_order();
     reset_shadow();
   }
+  if (has_used_lasting) memset(lasting, 0, sizeof lasting);  // on a GPU, a fault ends the context
+  has_used_lasting = false;
   gridDim = grid;
   blockDim = launch.block;
   for (unsigned z = 0; z < grid.z; ++z) {
     for (unsigned y = 0; y < grid.y; ++y) {
       for (unsigned x = 0; x < grid.x; x += launch.cluster) run_cluster({x, y, z});
     }
+  }
+  self = nullptr;
+  for (unsigned i = 0; has_used_lasting && i < sizeof lasting / sizeof lasting[0]; ++i) {
+    if (lasting[i]) fault("the launch has not given back its counter of tickets");
   }
 }
 
@@ -102,6 +110,12 @@ void fault(const char* format, ...) {
   vsnprintf(message + length, sizeof message - length, format, arguments);
   va_end(arguments);
   siglongjmp(escape, 1);
+}
+
+void* lasting_memory(unsigned bytes) {
+  if (bytes > sizeof lasting) fault("the CPU back end has only %zu bytes that outlast a launch", sizeof lasting);
+  has_used_lasting = true;
+  return lasting;
 }
 
 void raise_pending_finding() {

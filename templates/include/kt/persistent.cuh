@@ -1,29 +1,131 @@
-// A grid whose first blocks, one on each SM, do the work of all its blocks in turn.
+// A grid whose first blocks, one on each SM, are workers that do the work of all its blocks in turn.
+//
+// A worker starts with one block's work, and draws a ticket for each further one. So a worker that is slow, or that
+// starts late because another kernel holds its SM, leaves the work to the others.
 #pragma once
 #include "kt/ptx/schedule.cuh"
-#include "kt/ptx/thread.cuh"
+#include "kt/tickets.cuh"
+#include "kt/tma_pipeline.cuh"
 
 namespace kt {
 
-// A grid with too many blocks to number runs as it was launched: each block then sees itself as block 0 of 1.
-KT_DEVICE bool can_number_blocks() { return 1ull * gridDim.x * gridDim.y * gridDim.z <= 1 << 30; }
+// Even, so that the two blocks of a cluster both work or both exit.
+KT_DEVICE unsigned worker_count() { return sm_count() < 2 ? 2 : sm_count() / 2 * 2; }
 
-KT_DEVICE int block_count() { return can_number_blocks() ? gridDim.x * gridDim.y * gridDim.z : 1; }
-
-// The number of the block at `x` in this one's row of the grid.
-KT_DEVICE int block_number(int x) { return can_number_blocks() ? (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + x : 0; }
-
-template <int Axis>
-KT_DEVICE int block_index(int number) {
-  const unsigned row = unsigned(number) / gridDim.x, plane = row / gridDim.y;
-  if constexpr (Axis == 0) return can_number_blocks() ? number - row * gridDim.x : blockIdx.x;
-  else if constexpr (Axis == 1) return can_number_blocks() ? row - plane * gridDim.y : blockIdx.y;
-  else return can_number_blocks() ? plane : blockIdx.z;
+// Any other grid runs as it was launched: one with a block for each worker at most, or with too many blocks to number.
+KT_DEVICE bool takes_turns() {
+  const unsigned long long blocks = 1ull * gridDim.x * gridDim.y * gridDim.z;
+  return blocks > worker_count() && blocks <= 1 << 30;
 }
 
-// Even, so that the two blocks of a cluster both work or both exit.
-KT_DEVICE int worker_count() { return sm_count() < 2 ? 2 : sm_count() / 2 * 2; }
+KT_DEVICE unsigned block_count() { return gridDim.x * gridDim.y * gridDim.z; }
+KT_DEVICE unsigned block_number() { return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+KT_DEVICE bool is_idle_cta() { return takes_turns() && block_number() >= worker_count(); }
 
-KT_DEVICE bool is_idle_cta() { return block_number(blockIdx.x) >= worker_count(); }
+// The index of the block whose work a worker does. Once no work is left, `x` lies past the grid.
+struct Turn {
+  unsigned x, yz;  // a grid's y and z extents are below 2^16
+
+  KT_DEVICE int y() const { return yz & 0xFFFF; }
+  KT_DEVICE int z() const { return yz >> 16; }
+
+  static KT_DEVICE Turn own() { return {blockIdx.x, blockIdx.y | blockIdx.z << 16}; }
+  static KT_DEVICE Turn numbered(unsigned number) {
+    const unsigned row = number / gridDim.x, z = row / gridDim.y;
+    return {number - row * gridDim.x, (row - z * gridDim.y) | z << 16};
+  }
+};
+
+// A sequence says which block's work is this worker's first, and which is the `nth` to start.
+struct AsLaunched {
+  static KT_DEVICE Turn first() { return Turn::own(); }
+  static KT_DEVICE Turn turn(unsigned nth) { return Turn::numbered(nth); }
+};
+
+// For blocks whose work grows or shrinks along `Axis`. A row along it tends to share data, so its blocks go together. But
+// the last few rows go as one, by length, so that the workers all end on short blocks.
+template <int Axis, bool Grows>
+struct LongestFirst {
+  static KT_DEVICE Turn first() { return takes_turns() ? turn(block_number()) : Turn::own(); }
+
+  static KT_DEVICE Turn turn(unsigned nth) {
+    const unsigned inner = (Axis > 0 ? gridDim.x : 1) * (Axis > 1 ? gridDim.y : 1), count = nth / inner;
+    const unsigned extent = Axis == 0 ? gridDim.x : Axis == 1 ? gridDim.y : gridDim.z;
+    const unsigned rows = (Axis < 1 ? gridDim.y : 1) * (Axis < 2 ? gridDim.z : 1);
+    const unsigned wanted = (2 * worker_count() - 1) / (inner * extent) + 1, last_rows = wanted < rows ? wanted : rows;
+    unsigned row = count / extent, rank = count % extent;
+    if (row >= rows - last_rows) {
+      const unsigned later = count - (rows - last_rows) * extent;
+      row = rows - last_rows + later % last_rows, rank = later / last_rows;
+    }
+    return Turn::numbered((row * extent + (Grows ? extent - 1 - rank : rank)) * inner + nth % inner);
+  }
+};
+
+// One thread, the dealer, draws the tickets. The producer asks it for the next turn once it has started the last load of
+// this one, which is some stages before the consumers want it. A pair of blocks takes two neighbouring turns with one
+// ticket, which the first block's dealer draws.
+template <class Sequence, class PeerOrNone>
+struct Turns {
+  MessageSlot& shared;
+  PeerOrNone peer;
+  Turn turn = Sequence::first();
+  unsigned phase = 0;  // of the next message
+
+  // For the dealer. `map` is any of the kernel's tensor maps.
+  KT_DEVICE void deal(const TensorMap& map) {
+    if (peer.exists && cluster_rank() == 1) return;
+    Tickets tickets;
+    if (takes_turns()) tickets.open(&map, /*is_first=*/block_number() == 0);
+    #pragma unroll 1
+    do {
+      shared.wanted.wait(phase);
+      turn = {gridDim.x, 0};
+      if (takes_turns()) {  // each worker, or pair, draws one ticket too many
+        const unsigned nth = worker_count() + tickets.draw(block_count() >> peer.exists) * peer.blocks();
+        if (nth < block_count()) turn = Sequence::turn(nth);
+      }
+      shared.empty.wait(phase ^ 1);
+      if (peer.exists) deliver(shared.words, turn.x + 1, turn.yz, shared.full, /*rank=*/1);
+      shared.words[0] = turn.x, shared.words[1] = turn.yz;
+      shared.full.arrive();
+      phase ^= 1;
+    } while (turn.x < gridDim.x);
+  }
+
+  // For the producer. Like `receive`, it goes on to the next turn, and returns that one's x.
+  KT_DEVICE int draw() {
+    tell_dealer(shared.wanted);
+    read();
+    return turn.x;
+  }
+
+  // For the consumers. After the last message the dealer's block may have exited.
+  KT_DEVICE int receive() {
+    read();
+    turn = {shuffle(turn.x, 0), shuffle(turn.yz, 0)};  // every lane has then read the slot
+    if (threadIdx.x % 32 == 0 && turn.x < gridDim.x) tell_dealer(shared.empty);
+    return turn.x;
+  }
+
+  KT_DEVICE void read() {
+    shared.full.wait(phase);
+    turn = {shared.words[0], shared.words[1]};
+    phase ^= 1;
+  }
+
+  KT_DEVICE void tell_dealer(Mbarrier& barrier) const { peer.exists ? barrier.arrive_at(0) : barrier.arrive(); }
+};
+
+// Every thread makes its turns, and then calls init_pipelines.
+template <class Sequence = AsLaunched, class Threads, class PeerOrNone = NoPeer>
+KT_DEVICE Turns<Sequence, PeerOrNone> turns(MessageSlot& shared, Threads consumers, PeerOrNone&& peer = {}) {
+  if (is_producer()) {
+    shared.wanted.init(peer.blocks());
+    shared.full.init(1);
+    shared.empty.init(Threads::kThreads / 32 * peer.blocks());
+  }
+  return {shared, peer};
+}
 
 }  // namespace kt

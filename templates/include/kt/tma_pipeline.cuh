@@ -17,13 +17,19 @@
 
 namespace kt {
 
+struct MessageSlot {
+  Mbarrier wanted, full, empty;
+  unsigned words[2];
+};
+
 template <class Stage, int Stages>
 struct TmaStages {
   Stage stages[Stages];
   Mbarrier full[Stages], empty[Stages];
+  MessageSlot spare;  // lies in the padding, and serves a persistent kernel's turns
 };
 
-// The block's first warpgroup is the producer's, and one thread of it does the work.
+// The block's first warpgroup is the producer's, and its first thread sets up the barriers.
 KT_DEVICE bool is_producer() { return threadIdx.x == 0; }
 
 struct LoadBox {

@@ -1,5 +1,6 @@
 // Storing or adding an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
 #pragma once
+#include "kt/ptx/schedule.cuh"
 #include "kt/ptx/stmatrix.cuh"
 #include "kt/ptx/tma.cuh"
 #include "kt/shared_tile.cuh"
@@ -65,7 +66,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   constexpr int kBoxColumns = Transposed ? 16 : PerBox, kRegisters = PerBox / 2, kBoxes = Buffer::kBoxes;
   using Box = SharedTile<T, Transposed ? PerBox : 16, kBoxColumns, kBoxColumns * sizeof(T)>;
   const int first_row = first_element<Rows, -2>(index), first_col = first_element<Columns, -1>(index);
-  const int lane = group.thread % 32, first = group.warp * 32;
+  // Addresses that were computed ahead of a loop would take registers all through it.
+  const int lane = copy_register(group.thread) % 32, warp = copy_register(group.warp), first = warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
   #pragma unroll
   for (int axis = 0; axis < Place::kRank - 2; ++axis) is_outside |= index[axis] < 0;
@@ -75,7 +77,7 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   for (int count = 0; count < N / kRegisters; ++count) {
     const int i = count * kRegisters;
     const int row = Transposed ? L::col(first, i) : L::row(first, i), col = Transposed ? L::row(first, i) : L::col(first, i);
-    Box& box = *reinterpret_cast<Box*>(buffer.boxes[group.warp][count % kBoxes]);
+    Box& box = *reinterpret_cast<Box*>(buffer.boxes[warp][count % kBoxes]);
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
     if (lane == 0 && count >= kBoxes) tma_store_wait<kBoxes - 1>();
     sync_warp();

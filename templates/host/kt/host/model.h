@@ -46,6 +46,8 @@ unsigned active_mask(int line);
 // ---- Memory
 
 void* shared_memory(unsigned bytes, unsigned alignment);
+// Global memory that is zeros at the start of each launch, which must leave it so.
+void* lasting_memory(unsigned bytes);
 unsigned shared_address(const void* pointer);
 void load_global(void* to, const void* from, int bytes);
 void load_readonly(void* to, const void* from, int bytes);
