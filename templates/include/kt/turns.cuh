@@ -18,9 +18,11 @@ KT_DEVICE void begin_turns(Threads group) {
   if (group.warp >= 4) pass_turn(group);
 }
 
+// The second waits for that. In an outer loop it could otherwise arrive twice, and so open the barrier by itself.
 template <class Threads>
 KT_DEVICE void end_turns(Threads group) {
-  if (group.warp < 4) take_turn(group);
+  take_turn(group);
+  if (group.warp < 4) pass_turn(group);
 }
 
 }  // namespace kt
