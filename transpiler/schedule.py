@@ -161,7 +161,7 @@ class Schedule:
     is_persistent: bool = False
     # `plan_grid`
     multicasts: bool = False
-    turn_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
+    block_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
 
     declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made

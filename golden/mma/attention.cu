@@ -76,15 +76,16 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);
   auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);
   auto values_pipeline = kt::tma_pipeline(shared.values, consumers);
-  auto turns = kt::turns<kt::LongestFirst</*Axis=*/0, /*Grows=*/false>>(queries_pipeline.shared.spare, consumers);
+  auto scheduler = kt::scheduler<kt::LongestFirst</*Axis=*/0, /*Grows=*/false>>(queries_pipeline.shared.spare,
+      consumers);
   kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<24>();
     if (producer.warp == 0 && kt::elect_one()) {
       #pragma unroll 1
-      for (int block_x = turns.turn.x; block_x < int(gridDim.x); block_x = turns.draw()) {
-        const int head = turns.turn.y();
+      for (int block_x = scheduler.block.x; block_x < int(gridDim.x); block_x = scheduler.draw()) {
+        const int head = scheduler.block.y();
         const int m = gridDim.x - 1 - block_x;
         const int seq = k.shape[1];
         auto& next_queries = queries_pipeline.producer_acquire();
@@ -114,13 +115,13 @@ attention(const __grid_constant__ kt::TensorMap q_map,
         }
       }
     } else if (producer.thread == 32) {  // another finds out which block's work comes next
-      turns.deal(q_map);
+      scheduler.deal(q_map);
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<240>();
     #pragma unroll 1
-    for (int block_x = turns.turn.x; block_x < int(gridDim.x); block_x = turns.receive()) {
-      const int head = turns.turn.y();
+    for (int block_x = scheduler.block.x; block_x < int(gridDim.x); block_x = scheduler.receive()) {
+      const int head = scheduler.block.y();
       // the longest causal rows start first
       const int m = gridDim.x - 1 - block_x;
       const int seq = k.shape[1];

@@ -60,7 +60,7 @@ def test_every_block_runs_once(arch, card_arch, form, order, is_paired):
         prefixes[grid](a, b, sums, form)
         np.testing.assert_array_equal(sums, expected, f"{grid}")
     code = prefixes.emit(a, b, sums, form, arch=arch, standalone=False)
-    assert (f"kt::turns<kt::LongestFirst<{order}>>(" if order else "kt::turns(") in code
+    assert (f"kt::scheduler<kt::LongestFirst<{order}>>(" if order else "kt::scheduler(") in code
     assert ("kt::Peer peer" in code) == is_paired
 
 

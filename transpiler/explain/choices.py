@@ -54,7 +54,7 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
             "TMA store", f"The warps go on while TMA {'adds' if how.adds else 'writes'} the tile.", store.location
         )
     if schedule.is_persistent:
-        order = ", the longest first" * bool(schedule.turn_order)
+        order = ", the longest first" * bool(schedule.block_order)
         yield Choice("Persistence", f"One block on each SM does the work of the others in turn{order}.")
     if schedule.multicasts:
         yield Choice("Multicast", "Pairs of blocks each load half of any tile that both want.")

@@ -39,8 +39,8 @@ class LongestFirst:
 
 
 @dataclass(eq=False)
-class Turns(Queue):
-    """How the producer tells the consumers which block's work comes next."""
+class Scheduler(Queue):
+    """How a worker's roles learn which block's work comes next."""
 
     order: LongestFirst | None
     variable: str = ""  # in the C++, once it is declared
@@ -50,15 +50,15 @@ class Turns(Queue):
 
 
 @dataclass(eq=False)
-class TurnsOp(Op):
-    turns: Turns
+class SchedulerOp(Op):
+    scheduler: Scheduler
 
     def effects(self) -> Effects:
-        return [acquires(self.turns)]
+        return [acquires(self.scheduler)]
 
 
 @dataclass(eq=False)
-class DeclareTurns(TurnsOp):
+class DeclareScheduler(SchedulerOp):
     pipeline: Pipeline  # which has room for the message
     peer: Value | None
 
@@ -66,36 +66,38 @@ class DeclareTurns(TurnsOp):
         out.include("persistent")
         inputs = [f"{self.pipeline.variable}.shared.spare", out.group]
         inputs += [out.registers(self.peer)] if self.peer else []
-        call = cpp.call("kt::turns", *inputs, template=[f"kt::{self.turns.order}"] if self.turns.order else [])
-        self.turns.variable = out.names.local("turns")
-        out.statement(f"auto {self.turns.variable} = {call}")
+        call = cpp.call(
+            "kt::scheduler", *inputs, template=[f"kt::{self.scheduler.order}"] if self.scheduler.order else []
+        )
+        self.scheduler.variable = out.names.local("scheduler")
+        out.statement(f"auto {self.scheduler.variable} = {call}")
 
 
 @dataclass(eq=False)
-class DealTurns(TurnsOp):
+class DealBlocks(SchedulerOp):
     map: Value  # whose address tells the launch from others
 
     def emit(self, out: Emitter) -> None:
-        out.statement(cpp.call(f"{self.turns.variable}.deal", out.registers(self.map)))
+        out.statement(cpp.call(f"{self.scheduler.variable}.deal", out.registers(self.map)))
 
 
 @dataclass(eq=False)
-class TurnIndex(BlockIndex):
-    """The index of the block whose work is being done. It changes between turns, and no later pass moves it."""
+class ScheduledIndex(BlockIndex):
+    """The index of the block whose work is being done. It changes between iterations, and no later pass moves it."""
 
-    turns: Turns
+    scheduler: Scheduler
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        turn = f"{self.turns.variable}.turn"
-        return cpp.call(f"{turn}.{'xyz'[self.axis]}") if self.axis else self._member_of(turn)
+        block = f"{self.scheduler.variable}.block"
+        return cpp.call(f"{block}.{'xyz'[self.axis]}") if self.axis else self._member_of(block)
 
 
 @dataclass(eq=False)
-class ForEachTurn(For):
+class ForEachBlock(For):
     """After `start`, its counter is the x index of whichever block the worker draws. A pair draws neighbours."""
 
-    turns: Turns
-    draws: bool = False  # the producer does, and the consumers receive what it has drawn
+    scheduler: Scheduler
+    draws: bool = False  # the producer asks for each block, and the consumers only receive it
 
     def following(self, out: Emitter) -> cpp.Expr:
-        return cpp.call(f"{self.turns.variable}.{'draw' if self.draws else 'receive'}")
+        return cpp.call(f"{self.scheduler.variable}.{'draw' if self.draws else 'receive'}")

@@ -11,7 +11,7 @@ under this one's epilogue. The launch stays as it is, and its further blocks exi
 from __future__ import annotations
 
 from kt._core.dtypes import int32
-from kt.transpiler.hw.persistent import ExitIfIdleCta, ForEachTurn, TurnIndex, Turns
+from kt.transpiler.hw.persistent import ExitIfIdleCta, ForEachBlock, ScheduledIndex, Scheduler
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import Jump, To, capture_call_arguments
 from kt.transpiler.ir.core import Block, Statement, Value
@@ -29,25 +29,25 @@ def make_persistent(kernel: KernelIR) -> None:
     indices = [op for op in kernel.body.walk() if isinstance(op, BlockIndex)]
     origin = Jump(None).at(kernel.body.ops[-1])
     origin.location, origin.statement = kernel.location, Statement(kernel.location)
-    turn = Value(TileType(int32), "block_x")
-    turn.layout = Layout.whole()
-    turns = Turns(kernel.schedule.turn_order)
+    x = Value(TileType(int32), "block_x")
+    x.layout = Layout.whole()
+    scheduler = Scheduler(kernel.schedule.block_order)
     with building(kernel, origin) as ops:
         builder().add(ExitIfIdleCta())
         # Only a block with no peer starts elsewhere along x than it was launched.
-        is_moved = turns.order is not None and turns.order.axis == 0
-        first = build(TurnIndex(0, turns) if is_moved else BlockIndex(0))
+        is_moved = scheduler.order is not None and scheduler.order.axis == 0
+        first = build(ScheduledIndex(0, scheduler) if is_moved else BlockIndex(0))
         stop, step = build(BlockCount(0)), constant(1, int32)
-        loop = builder().add(ForEachTurn(first, stop, step, (), Block([turn], kernel.body.ops), turns))
+        loop = builder().add(ForEachBlock(first, stop, step, (), Block([x], kernel.body.ops), scheduler))
         builder().add(Jump(None))
     loop.unroll = False
     for op in loop.body.walk():
         if isinstance(op, Jump) and op.target is None:
             op.target, op.to = loop, To.NEXT
-    y, z = TurnIndex(1, turns).at(origin), TurnIndex(2, turns).at(origin)
+    y, z = ScheduledIndex(1, scheduler).at(origin), ScheduledIndex(2, scheduler).at(origin)
     loop.body.ops[:0] = [each for each in (y, z) if any(op.axis == each.axis for op in indices)]
-    y.result.layout = z.result.layout = turn.layout
+    y.result.layout = z.result.layout = x.layout
     for op in indices:
-        loop.body.replace(op, [Elementwise(COPY, ((turn, y.result, z.result)[op.axis],), int32).in_place_of(op)])
+        loop.body.replace(op, [Elementwise(COPY, ((x, y.result, z.result)[op.axis],), int32).in_place_of(op)])
     capture_call_arguments(loop.body)
     kernel.body.ops = ops

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kt.transpiler.analysis.dependence import Dependences, Node
 from kt.transpiler.hw.mailbox import Send
 from kt.transpiler.hw.peer import StayPairedIf
-from kt.transpiler.hw.persistent import ForEachTurn
+from kt.transpiler.hw.persistent import ForEachBlock
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
 from kt.transpiler.ir.core import Block, Op, Value
@@ -39,8 +39,8 @@ def is_control(op: Op) -> bool:
 
 
 def decided_by(op: Op) -> tuple[Value, ...]:
-    if isinstance(op, ForEachTurn):
-        return ()  # the two blocks of a pair always take as many turns
+    if isinstance(op, ForEachBlock):
+        return ()  # the two blocks of a pair always draw equally often
     return (op.condition,) if isinstance(op, If) else (op.start, op.stop, op.step) if isinstance(op, For) else ()
 
 
@@ -65,7 +65,7 @@ class PeerAnalysis:
 
     def _is_own_index(self, value: Value) -> bool:
         if copy := applies(value, COPY):
-            return any(isinstance(op, ForEachTurn) and op.counter is copy.inputs[0] for op in self.paths[copy])
+            return any(isinstance(op, ForEachBlock) and op.counter is copy.inputs[0] for op in self.paths[copy])
         return value.op is not None and reads_block_x(value.op)
 
     def _held_at_decisions(self, block: Block) -> Iterator[Pipeline]:

@@ -18,7 +18,7 @@ import itertools
 from kt._core.target import WARPGROUP
 from kt.transpiler.hw.mailbox import DeclareMailbox, Receive, Send
 from kt.transpiler.hw.peer import DeclarePeer
-from kt.transpiler.hw.persistent import DealTurns, DeclareTurns, ExitIfIdleCta, ForEachTurn
+from kt.transpiler.hw.persistent import DealBlocks, DeclareScheduler, ExitIfIdleCta, ForEachBlock
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
 from kt.transpiler.hw.tma import InitPipelines, TmaLoad, describe_array
 from kt.transpiler.ir.control import If, Jump, Role, Scope, WarpSpecialize
@@ -49,20 +49,20 @@ def warp_specialize(kernel: KernelIR) -> None:
     exits = [op for op in producer.walk() if isinstance(op, Jump) and op.target is None]
     producer.insert_before({op: [ProducerTail(each).at(end) for each in shared] for op in exits})
 
-    turns = [op.turns for op in consumers.ops if isinstance(op, ForEachTurn)]
-    dealers = [_dealer(producer, DealTurns(each, maps[0]).at(end)) for each in turns]
+    schedulers = [op.scheduler for op in consumers.ops if isinstance(op, ForEachBlock)]
+    dealers = [_dealer(producer, DealBlocks(each, maps[0]).at(end)) for each in schedulers]
     roles = WarpSpecialize((producer, *dealers, consumers)).at(end)
     for role in roles.roles:
         role.ops[len(role.ops) - isinstance(role.ops[-1], Jump) :] = [Jump(roles).at(end)]
     setup: list[Op] = [DeclarePipeline(each, peer if each in shared else None) for each in pipelines]
     setup += [DeclareMailbox(op.mailbox, peer) for op in consumers.walk() if isinstance(op, Send)]
-    setup += [DeclareTurns(each, pipelines[0], peer) for each in turns]
+    setup += [DeclareScheduler(each, pipelines[0], peer) for each in schedulers]
     body.ops = [*opening, *(op.at(end) for op in (*setup, InitPipelines(maps, peer is not None))), roles, end]
     kernel.threads = kernel.group.count + WARPGROUP
     remove_dead_code(kernel)
 
 
-def _dealer(producer: Role, deal: DealTurns) -> Role:
+def _dealer(producer: Role, deal: DealBlocks) -> Role:
     comment = "another finds out which block's work comes next"
     return Role(ops=[deal], name="dealer", group=producer.group, is_aside=True, comment=comment)
 
@@ -76,7 +76,7 @@ def _slice_out(consumers: Block, producer: Block) -> None:
         op.statement = without_comments(op.statement)
         if isinstance(op, Send):
             producer.replace(op, [Receive(op.mailbox).in_place_of(op)])
-        elif isinstance(op, ForEachTurn):
+        elif isinstance(op, ForEachBlock):
             op.draws = True
     for block in consumers.walk_blocks():
         block.ops = [op for op in block.ops if not is_producers(op)]

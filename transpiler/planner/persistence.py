@@ -33,7 +33,7 @@ def against_persistence(kernel: KernelIR) -> str:
     return "" if _pipelined_loops(kernel) else "no loop is pipelined"
 
 
-def turn_order(kernel: KernelIR) -> LongestFirst | None:
+def block_order(kernel: KernelIR) -> LongestFirst | None:
     """The order of a persistent kernel's blocks, if their trip counts go one way along one axis of the grid."""
     if not kernel.schedule.is_persistent:
         return None

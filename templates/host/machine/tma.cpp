@@ -103,8 +103,8 @@ void add_chunk(const TensorMap& map, unsigned char* to, const unsigned char* fro
   for (unsigned at = 0; at < kChunkBytes; at += map.itemsize) {
     unsigned long long a = 0, b = 0;
     memcpy(&a, to + at, map.itemsize), memcpy(&b, from + at, map.itemsize);
-    const unsigned long long sum = map.format == Format::integers ? a + b : encode(type, decode(type, a) + decode(type, b));
-    memcpy(to + at, &sum, map.itemsize);
+    a = map.format == Format::integers ? a + b : encode(type, decode(type, a) + decode(type, b));
+    memcpy(to + at, &a, map.itemsize);
   }
 }
 
@@ -162,7 +162,7 @@ bool land_awaited_load() {
 
 void tma_store(const void* tensor_map, Corner corner, const void* from, bool adds) {
   const Box box = checked_box("tma_store", tensor_map, corner, from);
-  if (adds && box.map.format == Format::integers && box.map.itemsize < 4) fault("tma_add cannot add integers so narrow");
+  if (adds && box.map.format == Format::integers && box.map.itemsize < 4) fault("tma_add of narrow integers");
   for (int coordinate : corner.at) {
     if (coordinate < 0) fault("tma_store at the negative coordinate %d", coordinate);
   }

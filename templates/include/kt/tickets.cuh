@@ -18,7 +18,9 @@ struct TicketTable {
 
   TicketCounter counters[kCounters];
 
-  static KT_DEVICE TicketCounter* at(unsigned place) { return lasting_memory<TicketTable>().counters + place % kCounters; }
+  static KT_DEVICE TicketCounter* at(unsigned place) {
+    return lasting_memory<TicketTable>().counters + place % kCounters;
+  }
 };
 
 struct Tickets {
@@ -31,7 +33,9 @@ struct Tickets {
     const unsigned likeliest = unsigned(key ^ key >> 51) * 0x9E3779B1u >> 24;
     unsigned place = likeliest;
     if (is_first) {
-      while (atomic<Atomic::CompareExchange, Order::Acquire, Scope::Device>(&TicketTable::at(place)->key, 0ull, key)) ++place;
+      while (atomic<Atomic::CompareExchange, Order::Acquire, Scope::Device>(&TicketTable::at(place)->key, 0ull, key)) {
+        ++place;
+      }
     } else {  // the key may be yet to come, so the search keeps starting again
       unsigned last = place;
       while (atomic<Atomic::Load, Order::Relaxed, Scope::Device>(&TicketTable::at(place)->key, 0ull) != key) {

@@ -26,7 +26,7 @@ template <class Stage, int Stages>
 struct TmaStages {
   Stage stages[Stages];
   Mbarrier full[Stages], empty[Stages];
-  MessageSlot spare;  // lies in the padding, and serves a persistent kernel's turns
+  MessageSlot spare;  // lies in the padding, and serves a persistent kernel's scheduler
 };
 
 // The block's first warpgroup is the producer's, and its first thread sets up the barriers.

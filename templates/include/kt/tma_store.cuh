@@ -22,7 +22,9 @@ struct StoreBox {
   const void* from;
 
   template <class... Ints>
-  KT_DEVICE void operator()(Ints... corner) const { Adds ? tma_add(map, from, corner...) : tma_store(map, from, corner...); }
+  KT_DEVICE void operator()(Ints... corner) const {
+    Adds ? tma_add(map, from, corner...) : tma_store(map, from, corner...);
+  }
 };
 
 // Writes the columns of one box from `values`, which are fragments of 16 x 8.
@@ -76,7 +78,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   #pragma unroll
   for (int count = 0; count < N / kRegisters; ++count) {
     const int i = count * kRegisters;
-    const int row = Transposed ? L::col(first, i) : L::row(first, i), col = Transposed ? L::row(first, i) : L::col(first, i);
+    const int row = Transposed ? L::col(first, i) : L::row(first, i);
+    const int col = Transposed ? L::row(first, i) : L::col(first, i);
     Box& box = *reinterpret_cast<Box*>(buffer.boxes[warp][count % kBoxes]);
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
     if (lane == 0 && count >= kBoxes) tma_store_wait<kBoxes - 1>();
@@ -95,7 +98,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
 }
 
 // Starts adding the tile to the array, each element by a relaxed atomic for the device.
-template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, class Place, class Part, class Buffer>
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, class Place,
+          class Part, class Buffer>
 KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Place index, const Part& tile, Buffer& buffer) {
   tma_store_tile<L, Rows, Columns, PerBox, Transposed, /*Adds=*/true>(group, map, index, tile, buffer);
 }

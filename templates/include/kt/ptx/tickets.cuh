@@ -11,15 +11,15 @@ KT_DEVICE T& lasting_memory() {
   return memory;
 }
 
-// A number, never zero, that no two launches have while both run. `parameter` is a `__grid_constant__` one aligned to 64
-// bytes, so its address lies in memory that the launch has to itself. A graph's replays may repeat the grid's number.
+// A number, never zero, that no two launches have while both run. `parameter` is a `__grid_constant__` one aligned to
+// 64 bytes, so its address lies in memory that the launch has to itself. A graph's replays may repeat the grid's number.
 KT_DEVICE unsigned long long launch_key(const void* parameter) {
   unsigned long long grid;
   asm("mov.u64 %0, %%gridid;" : "=l"(grid));
   return reinterpret_cast<unsigned long long>(parameter) >> 6 | grid << 51;
 }
 
-// Writes two aligned words in block `rank` of the cluster, and arrives at `barrier` there. Who waits for that sees them.
+// Writes two aligned words in block `rank` of the cluster, and arrives at `barrier` there. Its waiters see them.
 KT_DEVICE void deliver(unsigned (&to)[2], unsigned first, unsigned second, Mbarrier& barrier, unsigned rank) {
   asm volatile("{ .reg .b32 a, b; .reg .b64 v; mov.b64 v, {%1, %2}; "
                "mapa.shared::cluster.u32 a, %0, %4; mapa.shared::cluster.u32 b, %3, %4; "
