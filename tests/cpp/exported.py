@@ -119,3 +119,11 @@ def corner_product(a, b, c):
     left = kt.load(a[3:53, 8:48], (0, 0), (64, 64), padding_mode=kt.PaddingMode.ZERO)
     right = kt.load(b, (0, 0), (64, 64), padding_mode=kt.PaddingMode.ZERO)
     kt.store(c[5:65], (0, 0), kt.mma(left, right, kt.zeros((64, 64), kt.float32)).astype(c.dtype))
+
+
+@kt.transpile(occupancy=1)
+def split_product(a, b, c):
+    m, n, acc = kt.bid(0), kt.bid(1), kt.zeros((64, 64), kt.float32)
+    for k in range(2 * kt.bid(2), 2 * kt.bid(2) + 2):
+        acc = kt.mma(kt.load(a, (m, k), (64, 64)), kt.load(b, (k, n), (64, 64)), acc)
+    c.tiled_view((64, 64)).atomic_store_add((m, n), acc)

@@ -93,3 +93,20 @@ def test_tensor_maps_of_slices_clip_as_the_slices_do(card_arch, tmp_path):
     expected[5:55], expected[55:65] = a[3:53, 8:48] @ b[:40], 0
     exported_launch(Case("corner_product", {}, (1, 1, 1), {}), tmp_path / "product.so", [a, b, c])()
     assert torch.equal(c, expected)
+
+
+def test_workers_draw_tickets_and_add_tiles_by_tma(card_arch, tmp_path):
+    if card_arch != 90:
+        pytest.skip("needs sm_90")
+    options = ["--c-interface", "--arch=90", "--arg=a,b=float16[1024,1024]", "--arg=c=float32[1024,1024]"]
+    assert export(Path(__file__).with_name("exported.py:split_product"), tmp_path, *options) == 0
+    code = (tmp_path / "split_product.cu").read_text()
+    assert "scheduler.draw()" in code and "CU_TENSOR_MAP_DATA_TYPE_FLOAT32" in code
+    flags = ["-std=c++17", "-shared", "-Xcompiler=-fPIC", "-gencode=arch=compute_90a,code=sm_90a"]
+    run("nvcc", *flags, tmp_path / "split_product.cu", "-o", tmp_path / "product.so")
+    a, b = (torch.randint(-2, 3, (1024, 1024), device="cuda").half() for _ in range(2))
+    c = torch.zeros((1024, 1024), device="cuda")
+    launch = exported_launch(Case("split_product", {}, (16, 16, 8), {}), tmp_path / "product.so", [a, b, c])
+    launch()
+    launch()
+    assert torch.equal(c.double(), 2 * a.double() @ b.double())

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import kt
+from kt.transpiler.hw.tma_store import TmaStoreWait
+from kt.transpiler.pipelining import order_tma_stores
 
 ZERO, RELAXED = kt.PaddingMode.ZERO, kt.MemoryOrder.RELAXED
 Int = kt.Constant[int]
@@ -97,3 +99,18 @@ def test_a_tile_is_added_by_tma(arch, form, dtype, monkeypatch):
 def test_other_sums_stay_atomics(form):
     code = summed.emit(*operands(120, 40), np.zeros((2, 128, 128), "float32"), form, arch="sm_90")
     assert "kt::atomic_add_runs<" in code and "kt::tma_add_tile<" not in code
+
+
+def test_a_release_waits_until_a_sum_has_reached_its_array(monkeypatch):
+    def flagged(a, b, sums, flag):
+        sums.tiled_view((64, 64)).atomic_store_add((0, 0), product(a, b, 0, 0, 64, 64))
+        kt.atomic_add(flag, 0, 1, memory_order=kt.MemoryOrder.RELEASE)
+
+    arguments = *operands(64, 64), np.zeros((64, 64), "float32"), np.zeros(1, "int32")
+    code = kt.transpile(flagged).emit(*arguments, arch="sm_90", standalone=False)
+    steps = "kt::tma_add_tile<", "kt::tma_store_wait_all</*Written=*/true>", "kt::atomic_element<"
+    assert sorted(steps, key=code.index) == list(steps)
+
+    monkeypatch.setattr(order_tma_stores, "TmaStoreWait", lambda until_written: TmaStoreWait())
+    with pytest.raises(kt.TileInternalError, match="no TMA store is under way at a release"):
+        kt.transpile(flagged, num_stages=2).emit(*arguments, arch="sm_90")
