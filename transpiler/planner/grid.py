@@ -8,6 +8,7 @@ from kt.transpiler.hw.mailbox import Send
 from kt.transpiler.ir.control import For, Loop, While
 from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
 from kt.transpiler.planner.persistence import block_order
 from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers
@@ -48,8 +49,9 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
 def _seldom_parts(kernel: KernelIR, decision: Op, peers: PeerAnalysis) -> bool:
     """Whether it only asks for another tile. Blocks with unlike work would lose more by starting together."""
     outer = peers.paths[decision]
-    if isinstance(decision, For):
-        return not outer and peers.varying.isdisjoint((decision.stop, decision.step))
+    if isinstance(decision, For):  # in steps of 1, two ranges with one end and different starts are never as long
+        strides = constant_of(decision.step) != 1
+        return not outer and strides and peers.varying.isdisjoint((decision.stop, decision.step))
     loops = [each for each in outer if isinstance(each, Loop)]
     draws_tiles = any(handover.value for handover in kernel.schedule.handovers)
     is_tile_loop = len(loops) == 1 and isinstance(loops[0], While) and not involves_producer(decision)
