@@ -1,5 +1,6 @@
 // Storing or adding an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
 #pragma once
+#include "kt/ptx/schedule.cuh"
 #include "kt/ptx/stmatrix.cuh"
 #include "kt/ptx/tma.cuh"
 #include "kt/shared_tile.cuh"
@@ -21,7 +22,9 @@ struct StoreBox {
   const void* from;
 
   template <class... Ints>
-  KT_DEVICE void operator()(Ints... corner) const { Adds ? tma_add(map, from, corner...) : tma_store(map, from, corner...); }
+  KT_DEVICE void operator()(Ints... corner) const {
+    Adds ? tma_add(map, from, corner...) : tma_store(map, from, corner...);
+  }
 };
 
 // Writes the columns of one box from `values`, which are fragments of 16 x 8.
@@ -65,7 +68,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   constexpr int kBoxColumns = Transposed ? 16 : PerBox, kRegisters = PerBox / 2, kBoxes = Buffer::kBoxes;
   using Box = SharedTile<T, Transposed ? PerBox : 16, kBoxColumns, kBoxColumns * sizeof(T)>;
   const int first_row = first_element<Rows, -2>(index), first_col = first_element<Columns, -1>(index);
-  const int lane = group.thread % 32, first = group.warp * 32;
+  // Addresses that were computed ahead of a loop would take registers all through it.
+  const int lane = copy_register(group.thread) % 32, warp = copy_register(group.warp), first = warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
   #pragma unroll
   for (int axis = 0; axis < Place::kRank - 2; ++axis) is_outside |= index[axis] < 0;
@@ -74,8 +78,9 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   #pragma unroll
   for (int count = 0; count < N / kRegisters; ++count) {
     const int i = count * kRegisters;
-    const int row = Transposed ? L::col(first, i) : L::row(first, i), col = Transposed ? L::row(first, i) : L::col(first, i);
-    Box& box = *reinterpret_cast<Box*>(buffer.boxes[group.warp][count % kBoxes]);
+    const int row = Transposed ? L::col(first, i) : L::row(first, i);
+    const int col = Transposed ? L::row(first, i) : L::col(first, i);
+    Box& box = *reinterpret_cast<Box*>(buffer.boxes[warp][count % kBoxes]);
     const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
     if (lane == 0 && count >= kBoxes) tma_store_wait<kBoxes - 1>();
     sync_warp();
@@ -93,7 +98,8 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
 }
 
 // Starts adding the tile to the array, each element by a relaxed atomic for the device.
-template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, class Place, class Part, class Buffer>
+template <class L, int Rows, int Columns, int PerBox, bool Transposed = false, class Threads, class Place,
+          class Part, class Buffer>
 KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Place index, const Part& tile, Buffer& buffer) {
   tma_store_tile<L, Rows, Columns, PerBox, Transposed, /*Adds=*/true>(group, map, index, tile, buffer);
 }
