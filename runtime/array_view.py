@@ -15,6 +15,7 @@ from kt._core.dtypes import DType, as_dtype
 HOST = -1  # in place of a GPU's ordinal
 ANY_GPU = -2  # an empty device array whose protocol names no GPU
 INT32_MAX = 2**31 - 1
+_TENSOR_MAP_MOST_EXTENT = 2**31 - 2**16  # so that int32 can count the elements of any tile that starts inside
 _TENSOR_MAP_MOST_AXES = 5
 _TENSOR_MAP_STRIDE_LIMIT_BYTES = 2**40
 
@@ -86,7 +87,7 @@ class Geometry(NamedTuple):
             and unit_axis is not None
             and not self.is_empty
             and itemsize in (1, 2, 4, 8)
-            and max(shape) <= INT32_MAX
+            and max(shape) <= _TENSOR_MAP_MOST_EXTENT
             and len(shape) <= _TENSOR_MAP_MOST_AXES
             and all(0 < pitch < _TENSOR_MAP_STRIDE_LIMIT_BYTES for pitch in pitches),
         )

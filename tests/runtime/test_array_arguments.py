@@ -140,6 +140,7 @@ def test_overlap_agrees_with_listing_every_byte():
         ((8,), (4,), None, {"aligned"}),
         ((), (), None, {"aligned"}),
         ((2**16, 2**15), (2**15, 1), 1, {"aligned", "whole_vectors", "tensor_map"}),
+        ((2**31 - 16,), (1,), 0, {"aligned", "whole_vectors"}),
         ((2**16 + 1, 2**15), (2**15, 1), 1, {"aligned", "whole_vectors", "tensor_map", "wide"}),
     ],
 )

@@ -7,7 +7,8 @@
                                           next (following)
 
 Such a load is harmless for an iteration that never comes, since it gives padding outside its array. The producer gains
-as the consumers do, where it reads a table to place its tiles.
+as the consumers do, where it reads a table to place its tiles. A small load that cannot go so far ahead at least starts
+before the MMA that it follows, which would otherwise be waited for first.
 """
 
 from __future__ import annotations
@@ -16,11 +17,11 @@ from collections.abc import Hashable
 
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
-from kt.transpiler.hw.mma import MmaInstruction
+from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import Copy, CopyKind
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import For, Jump, Loop
-from kt.transpiler.ir.core import Expression, Op, Value
+from kt.transpiler.ir.control import For, Jump, Loop, escapes
+from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.async_loads import slice_of_iteration
 from kt.transpiler.ops.arithmetic import add
@@ -30,22 +31,26 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.loop_utils import runs_every_iteration
 
 _MAX_REGISTERS = 8  # of one thread, for all that one loop reads ahead
+_MAX_REGISTERS_UNDER_MMA = 16  # for the loads that start before one MMA
 
 
 def read_ahead(kernel: KernelIR) -> None:
-    loops = [op for op in kernel.body.walk() if isinstance(op, For) and _is_hot(op)]
+    loops = [op for op in kernel.body.walk() if isinstance(op, Loop) and _is_hot(op)]
     effects = EffectAnalysis(kernel)
-    found = {loop: loads for loop in loops if (loads := _early_loads(loop, effects))}
+    counted = [loop for loop in loops if isinstance(loop, For) and runs_every_iteration(loop)]
+    found = {loop: loads for loop in counted if (loads := _early_loads(loop, effects))}
     for loop, loads in found.items():
         _carry(kernel, loop, loads)
     if found:
         remove_dead_code(kernel)
+    for each in loops:
+        _start_before_mmas(each.body, effects)
 
 
-def _is_hot(loop: For) -> bool:
+def _is_hot(loop: Loop) -> bool:
     ops = list(loop.body.walk())
     is_innermost = not any(isinstance(op, Loop) for op in ops)
-    return is_innermost and any(isinstance(op, MmaInstruction) for op in ops) and runs_every_iteration(loop)
+    return is_innermost and any(isinstance(op, MmaInstruction) for op in ops)
 
 
 def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
@@ -70,6 +75,22 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
                 found.setdefault(key, []).append(load)
                 room -= registers
     return list(found.values())
+
+
+def _start_before_mmas(body: Block, effects: EffectAnalysis) -> None:
+    mma: Op | None = None
+    room = 0
+    for op in list(body.ops):
+        if isinstance(op, Wgmma) or escapes(op):
+            mma, room = op if isinstance(op, Wgmma) else None, _MAX_REGISTERS_UNDER_MMA
+        elif mma and isinstance(op, Load | Gather) and op.result.assigned_layout.registers <= room:
+            passed = body.ops[body.ops.index(mma) : body.ops.index(op) + 1]
+            *placing, _ = moved = feeding(op.results, passed)
+            is_placed = all(isinstance(each, Expression) for each in placing) and all(map(can_speculate, moved))
+            if is_placed and effects.can_move(op, effects.of(passed)):
+                body.ops = [each for each in body.ops if each not in moved]
+                body.replace(mma, [*moved, mma])
+                room -= op.result.assigned_layout.registers
 
 
 def _numbered(ops: list[Op]) -> dict[Value, Value]:

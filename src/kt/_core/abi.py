@@ -32,6 +32,7 @@ class ArraySpec:
     # Some stride, or some element's offset from the pointer, does not fit int32.
     wide: bool = False
     # `aligned` with a unit axis, not empty, of rank 5 at most, and each other stride is from 1 to 2**40 - 1 bytes.
+    # No extent is above 2**31 - 2**16.
     tensor_map: bool = False
     # From the annotation: declared `In`; and for each axis a literal extent, the name of its variable, or None.
     read_only: bool = False

@@ -63,12 +63,12 @@ bool has_whole_vectors(const Array<T, Rank>& array, int unit_axis) {
   return kt::is_aligned(array, unit_axis) && array.shape[unit_axis] * sizeof(T) % 16 == 0;
 }
 
-// Whether a tensor map can describe an aligned array.
+// Whether a tensor map can describe an aligned array, and an int can count the elements of any tile that starts inside.
 template <class T, int Rank>
 bool fits_tensor_map(const Array<T, Rank>& array) {
   for (int axis = 0; axis != Rank; ++axis) {
     const std::int64_t pitch = array.strides[axis] * std::int64_t(sizeof(T));
-    if (array.shape[axis] > kInt32Max || (array.shape[axis] > 1 && (pitch <= 0 || pitch >> 40))) return false;
+    if (array.shape[axis] > 0x7FFF0000 || (array.shape[axis] > 1 && (pitch <= 0 || pitch >> 40))) return false;
   }
   return !kt::is_empty(array);
 }

@@ -115,7 +115,8 @@ class Writer:
         name = self.array([extent + 32 for extent in shape], dtype, **options)
         for axis in self.choice(((0,), (0,), (1,), (0, 1), (0, 0))):
             unit = self.choice((1, 16, 16)) if axis else self.choice((1, 3))
-            name += f".slice({axis}, {unit} * first, {unit} * ({shape[axis] // unit} + first - n % 2))"
+            start = self.choice(("first", "first" if options else f"{self.owner} // {self.choice((1, 2))} % 3"))
+            name += f".slice({axis}, {unit} * ({start}), {unit} * ({shape[axis] // unit} + {start} - n % 2))"
         return name
 
     def ragged(self, extent):
