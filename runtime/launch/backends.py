@@ -109,7 +109,9 @@ class Gpu:
             )
         nvrtc_builds.require_loadable(cuda)
         target = program.target if arch == device.arch else f"sm_{device.arch}"
-        cubin = binaries.cubin(program, target, opt_level, LINE_FLAGS if program.line_info else ()).cubin
+        flags = [*LINE_FLAGS] if program.line_info else []
+        flags += [f"-DKT_MMA_ARCH={10 * arch}"] * (arch != device.arch and bool(program.products))
+        cubin = binaries.cubin(program, target, opt_level, flags).cubin
         handle, label = ctypes.c_void_p.from_param(self._function(program, cubin)), driver_errors.label(program)
 
         def recover(buffer: param_buffer.ParamBuffer, status: int) -> None:

@@ -8,7 +8,7 @@ import pytest
 from kt.runtime.build import binaries
 from verdicts import nvrtc_output
 
-TIERS = {"sm_75": "fma", "sm_80": "mma.sync", "sm_90": "wgmma"}
+TIERS = {"sm_75": "mma.sync", "sm_80": "mma.sync", "sm_90": "wgmma"}
 
 
 @pytest.fixture(params=TIERS)
@@ -25,7 +25,7 @@ def launch(arch, card_arch):
     """Launch a kernel, and check how its products were compiled.
 
     `expect` is "best" for the architecture's highest tier, "tensor cores" for any tier above FMA loops where the
-    architecture has one, the name of a tier, or None for any.
+    architecture has one for the dtype, the name of a tier, or None for any.
     """
 
     def launch(kernel, grid, *arguments, expect="best"):
@@ -39,12 +39,13 @@ def launch(arch, card_arch):
         assert not re.search(r"C75\d\d", built.log), built.log
         allowed = {
             "best": {TIERS[arch]},
-            "tensor cores": {"fma"} if arch == "sm_75" else {"mma.sync", "wgmma"},
-            None: set(TIERS.values()),
+            "tensor cores": {"mma.sync", "wgmma"},
+            None: {*TIERS.values(), "fma"},
         }.get(expect, {expect})
         assert built.products
         for product in built.products:
-            assert product.tier in allowed, product
+            lacks_dtype = arch == "sm_75" and re.search("not (bfloat16|tfloat32)", product.reason)
+            assert product.tier in ({"fma"} if lacks_dtype else allowed), product
             assert product.reason or product.tier == TIERS[arch], product
 
     return launch

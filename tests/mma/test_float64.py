@@ -55,4 +55,4 @@ def test_one_product_feeds_the_next_and_takes_a_batch(launch):
 def test_a_gpu_with_few_float64_units_says_why_it_takes_fma():
     matrix = kt.ArrayLike(kt.float64, (64, 64))
     [product] = multiply.compile(matrix, matrix, matrix, 16, 16, 8, arch="sm_86").products
-    assert (product.tier, product.reason) == ("fma", "sm_86 multiplies float64 no faster on its tensor cores")
+    assert (product.tier, product.reason) == ("fma", "sm_86 has no tensor cores that multiply float64 faster")

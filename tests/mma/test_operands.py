@@ -272,7 +272,7 @@ def test_rows_that_end_inside_a_box_run_ahead_and_never_meet_their_neighbours(la
     wide = [np.hstack([poisoned(each.shape, "float16"), each, poisoned(each.shape, "float16")]) for each in (q, k, v)]
     launch(chained, 1, *wide, out, head, expect="tensor cores")
     assert_equal(out, product(product(q, k.T), v))
-    assert ("copy_async" in chained.emit(*wide, out, head, arch=arch, standalone=False)) == (arch != "sm_75")
+    assert "copy_async" in chained.emit(*wide, out, head, arch=arch, standalone=False)
 
 
 @pytest.mark.parametrize("dtype, rank", [("float16", 8), ("bfloat16", 3), ("float16", 1), ("int8", 16)])
@@ -339,6 +339,4 @@ def test_codes_that_are_looked_up_run_ahead(launch, arch):
     codes, (table, b), out = small_integers((64, 192), "uint8", limit=15), operands(16, (192, 32)), poisoned((64, 32))
     launch(looked_up, 1, codes, table, b, out)
     assert_equal(out, product(table[codes], b))
-    assert ("kt::load_from_smem" in looked_up.emit(codes, table, b, out, arch=arch, standalone=False)) == (
-        arch != "sm_75"
-    )
+    assert "kt::load_from_smem" in looked_up.emit(codes, table, b, out, arch=arch, standalone=False)

@@ -37,7 +37,7 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         depth = f"{pipeline.stages} stage{'s' * (pipeline.stages > 1)} of {pipeline.stage_bytes:,} bytes"
         yield Choice(
             "Pipeline",
-            f"{pipeline.copy_kind.value} brings {tiles_of(pipeline)}, in {depth}.",
+            f"{pipeline.carrier} brings {tiles_of(pipeline)}, in {depth}.",
             stage.loads[0].load.op.location,
         )
     for handover in schedule.handovers:
@@ -84,6 +84,8 @@ def unmet_hints(kernel: KernelIR) -> Iterator[Remark]:
         if pipeline in schedule.wanted_stages and hint[1] and pipeline.stages != hint[1]:
             blocks = schedule.resident_blocks or 1
             reason = "shared memory has no room for more" + f", with {blocks} blocks on an SM" * (blocks > 1)
+            if pipeline.through_registers and pipeline.stages > 1:
+                reason = f"{kernel.target} loads through registers, and only one iteration ahead"
             if pipeline.stages > hint[1]:
                 is_least = pipeline.stages <= pipeline.held + 1
                 reason = "with fewer it could not run ahead" if is_least else "another load shares its pipeline"

@@ -44,7 +44,7 @@ def _on_concession(kernel: KernelIR) -> Iterator[Remark]:
 
 def _on_waiting(kernel: KernelIR) -> Iterator[Remark]:
     """A load that is an operand as it stands, in its MMA's own loop, and has no pipeline."""
-    if kernel.schedule.concession or not kernel.target.has_async_copy:
+    if kernel.schedule.concession:
         return
     users = kernel.body.users()
     loops = {op: [each for each in path if isinstance(each, Loop)] for op, path in enclosing(kernel.body).items()}

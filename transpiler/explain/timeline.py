@@ -70,8 +70,8 @@ class _Tracer:
         timeline = Timeline(self._loop.location, len(self._steps))
         for pipeline, bars in self._stages.items():
             ahead = f"{tiles_of(pipeline)} for later iterations, into {pipeline.stages} stages"
-            timeline.lanes += [(pipeline.copy_kind.value, [Bar("load", ahead, bars[-1].location, 0)])] * (
-                pipeline.stages > 1
+            timeline.lanes += [(pipeline.carrier, [Bar("load", ahead, bars[-1].location, 0)])] * (
+                pipeline.stages > 1 or pipeline.through_registers
             )
         timeline.lanes += [("Stages in use", [bar]) for bars in self._stages.values() for bar in bars]
         timeline.lanes += [*(("MMAs", [bar]) for bar in self._mmas), ("Threads", self._steps)]

@@ -42,6 +42,6 @@ ATOMS = (
         truncates_float8_on=(90,),
         needs="sm_90",
     ),
-    Atom("mma.sync", MmaSync, WARP, rows=FRAGMENT_ROWS, truncates_float8_on=(89,), needs="sm_80 or later"),
+    Atom("mma.sync", MmaSync, WARP, rows=FRAGMENT_ROWS, truncates_float8_on=(89,)),
     Atom("fma", Fma, uses_tensor_cores=False),
 )

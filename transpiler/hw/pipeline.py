@@ -56,6 +56,7 @@ class Pipeline(Queue):
     pads_depth: bool = False  # MMAs add up some of the padding, so it must hold zeros
     stages: int = 1
     held: int = 1  # stages that the MMAs may be reading at once
+    through_registers: bool = False  # the GPU has no `cp.async`, so each copy waits there for one iteration
     variable: str = ""  # in the C++, once it is declared
     filling: str = ""  # and the name there of the stage that was acquired last
 
@@ -69,6 +70,19 @@ class Pipeline(Queue):
         for slot in self.slots:
             end = round_up(end, slot.type.alignment) + slot.type.size_bytes
         return round_up(end, self.alignment)
+
+    @property
+    def filled_bytes(self) -> int:
+        return sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in self.slots)
+
+    @property
+    def least_ahead(self) -> int:
+        """The fewest stages with which its loads run ahead."""
+        return self.held + (not self.through_registers)
+
+    @property
+    def carrier(self) -> str:
+        return "Prefetching" if self.through_registers else self.copy_kind.value
 
     def size_bytes(self, stages: int) -> int:
         barriers = 2 * _BARRIER_BYTES * stages if self.copy_kind is CopyKind.TMA else 0
@@ -116,24 +130,24 @@ class DeclarePipeline(PipelineOp):
     def emit(self, out: Emitter) -> None:
         pipeline, is_single = self.pipeline, self.pipeline.has_one_operand
         out.cooperate()
-        out.include("tma_pipeline" if self.is_tma else "cp_async_pipeline")
         pipeline.variable = out.names.local(f"{pipeline}_pipeline" if is_single else "pipeline")
         title = "".join(word[:1].upper() + word[1:] for word in str(pipeline).split("_")) * is_single
         stages = out.own_constant(f"k{title}Stages", pipeline.stages)
         storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out, title)}, {stages}>"
         member = out.shared_member(self, str(pipeline) if is_single else "stages", storage)
-        filled_bytes = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
-        if pipeline.pads_depth or (out.kernel.options.checked and filled_bytes < pipeline.stage_bytes):
+        if pipeline.pads_depth or (out.kernel.options.checked and pipeline.filled_bytes < pipeline.stage_bytes):
             clear(out, f"{member}.stages", by_whole_block=self.is_tma)
+        out.statement(f"auto {pipeline.variable} = {self.make(out, member, stages)}")
+
+    def make(self, out: Emitter, storage: cpp.Expr | str, stages: str) -> cpp.Expr:
+        pipeline = self.pipeline
+        out.include("tma_pipeline" if self.is_tma else "cp_async_pipeline")
         if self.is_tma:
-            template = [cpp.labelled("Bytes", filled_bytes)] * (filled_bytes != pipeline.stage_bytes)
-            inputs = [member, out.group, *([out.registers(self.peer)] if self.peer else [])]
-            made = cpp.call("kt::tma_pipeline", *inputs, template=template)
-        else:
-            made = cpp.call(
-                "kt::cp_async_pipeline", member, template=[cpp.labelled("Ahead", f"{stages} - {pipeline.held}")]
-            )
-        out.statement(f"auto {pipeline.variable} = {made}")
+            template = [cpp.labelled("Bytes", pipeline.filled_bytes)] * (pipeline.filled_bytes != pipeline.stage_bytes)
+            inputs = [storage, out.group, *([out.registers(self.peer)] if self.peer else [])]
+            return cpp.call("kt::tma_pipeline", *inputs, template=template)
+        ahead = cpp.labelled("Ahead", f"{stages} - {pipeline.held}")
+        return cpp.call("kt::cp_async_pipeline", storage, template=[ahead])
 
     def _stage_type(self, out: Emitter, title: str) -> str:
         slots, names = self.pipeline.slots, out.names.for_members()
@@ -245,10 +259,10 @@ class CopyTile(PipelineOp, Copy):
     def emit(self, out: Emitter) -> None:
         index = cpp.braces(map(out.scalar, self.index))
         inputs = (out.group, self.destination, out.scalar(self.array), index)
-        out.statement(cpp.call("kt::copy_async", *inputs, template=_copy_template(out, self.layout, self.axes)))
+        out.statement(cpp.call("kt::copy_async", *inputs, template=copy_template(out, self.layout, self.axes)))
 
 
-def _copy_template(out: Emitter, layout: Layout, axes: tuple[int, ...]) -> list[object]:
+def copy_template(out: Emitter, layout: Layout, axes: tuple[int, ...]) -> list[object]:
     return [out.layout(layout), cpp.labelled("Rows", axes[0]), cpp.labelled("Columns", axes[1])]
 
 
@@ -274,9 +288,7 @@ class CopyGathered(Indexed, Copy):
     def emit(self, out: Emitter) -> None:
         out.include("async_gather")
         inputs = (out.group, self.destination, out.scalar(self.array), self.places(out, self.layout))
-        template = _copy_template(out, self.layout, self.axes) + [cpp.labelled("Proven", False)] * (
-            not self.runs.proven
-        )
+        template = copy_template(out, self.layout, self.axes) + [cpp.labelled("Proven", False)] * (not self.runs.proven)
         out.statement(cpp.call("kt::gather_async", *inputs, template=template))
 
 

@@ -156,7 +156,7 @@ class AsyncLoads:
     def _can_prefetch(self, op: Load | Gather) -> bool:
         """Whether a later iteration's address, and any condition round the load, follow from the loop's counter."""
         loop = self._loop_of(op)
-        if not (self._kernel.target.has_async_copy and isinstance(loop, For) and loop in self._mma_loops):
+        if not (isinstance(loop, For) and loop in self._mma_loops):
             return False
         if not all(isinstance(each, If) for each in self._paths[op][len(self._paths[loop]) + 1 :]):
             return False

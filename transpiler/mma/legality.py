@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kt._core.dtypes import float32, float64
+from kt._core.dtypes import bfloat16, float32, float64, tfloat32
 from kt._core.target import WARP
 from kt.transpiler.hw.atoms import ATOMS, Atom
 from kt.transpiler.ir.kernel import KernelIR
@@ -42,7 +42,9 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
     if dtype is float32:
         return "float32 is multiplied at full precision by FMA instructions, unless it is cast to tfloat32"
     if dtype is float64 and not kernel.target.has_float64_mma:
-        return f"{kernel.target} multiplies float64 no faster on its tensor cores"
+        return f"{kernel.target} has no tensor cores that multiply float64 faster"
+    if dtype in (bfloat16, tfloat32) and not kernel.target.has_bfloat16_mma:
+        return f"the tensor cores of {kernel.target} take float16 but not {dtype}, which needs sm_80 or later"
     if dtype is float64 and not atom.takes_float64:
         return f"{atom} takes no float64"
     if atom.name not in kernel.target.atoms:

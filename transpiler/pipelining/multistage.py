@@ -7,6 +7,8 @@ for k in range(n):               for k in range(n):
     ...                              commit
                                      ...
                                  producer_tail
+
+On sm_75 the copies go to registers, one iteration ahead, and the wait writes them to the stage.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from kt.transpiler.hw.pipeline import (
     ProducerCommit,
     ProducerTail,
 )
+from kt.transpiler.hw.register_pipeline import DeclareRegisterPipeline
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, If, Jump, To, ending, exits_of
 from kt.transpiler.ir.core import Block, Op, Value
@@ -73,7 +76,7 @@ def _take_copies(loop: For, pipeline: Pipeline) -> list[Op]:
 
 def _prefetch(kernel: KernelIR, block: Block, loop: For, wait: ConsumerWait) -> None:
     pipeline, dtype = wait.pipeline, loop.counter.dtype
-    ahead = pipeline.stages - pipeline.held
+    ahead = 1 if pipeline.through_registers else pipeline.stages - pipeline.held
     effects = EffectAnalysis(kernel)
     passed, filling = effects.of([loop]), _take_copies(loop, pipeline)
 
@@ -94,14 +97,15 @@ def _prefetch(kernel: KernelIR, block: Block, loop: For, wait: ConsumerWait) -> 
                 side.ops.append(Jump(guard).at(guard))
         else:
             builder().block.ops += ops
-        builder().add(ProducerCommit(pipeline))
+        if not pipeline.through_registers:
+            builder().add(ProducerCommit(pipeline))
 
     iteration = Value(loop.counter.type, "early")
     iteration.layout = Layout.whole()
     with building(kernel, wait) as first:
         fill(loop.start, iteration)
     with building(kernel, loop) as before:
-        builder().add(DeclarePipeline(pipeline))
+        builder().add((DeclareRegisterPipeline if pipeline.through_registers else DeclarePipeline)(pipeline))
         start, stop, step = (constant(number, dtype) for number in (0, ahead, 1))
         warm_up = builder().add(For(start, stop, step, (), Block([iteration], first)))
     first.append(Jump(warm_up, To.NEXT).at(warm_up))

@@ -23,6 +23,7 @@ from kt.transpiler.planner.persistence import against_persistence, strides_over_
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
 _ENOUGH_STAGES = 3
+_STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
@@ -37,12 +38,14 @@ def plan_resources(kernel: KernelIR) -> None:
     hot = _hot_pipelines(kernel, pipelines)
     schedule.wanted_stages = _hinted_stages(kernel, hot)
     limits = {each: max(each.held, schedule.wanted_stages.get(each, _MAX_STAGES[each.copy_kind])) for each in pipelines}
+    for pipeline in pipelines if not kernel.target.has_async_copy else ():
+        pipeline.through_registers, limits[pipeline] = True, min(limits[pipeline], _STAGES_AFTER_REGISTERS)
     for pipeline in pipelines:
         needs_second = pipeline.copy_kind is CopyKind.CP_ASYNC or (pipeline in hot and not kernel.has_async_mma)
-        pipeline.stages = min(limits[pipeline], pipeline.held + needs_second)
+        pipeline.stages = min(limits[pipeline], pipeline.least_ahead if needs_second else pipeline.held)
 
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
-    useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
+    useful = {each: limits[each] if is_deep else min(limits[each], each.least_ahead) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
     reasons = {n: _against_blocks(kernel, n, memory.fits(n, useful)) for n in range(2, most + 1)}
     blocks = max((n for n, reason in reasons.items() if not reason), default=1)
@@ -145,6 +148,7 @@ def _has_registers(kernel: KernelIR, blocks: int) -> bool:
     needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)
     moved = [op.result for op in ops if isinstance(op, Load | Gather | LoadFromSmem | ConvertLayout)]
     needed += max((value.assigned_layout.registers * value.dtype.itemsize // 4 for value in moved), default=0)
+    needed += sum(each.filled_bytes for each in pipelines_of(kernel) if each.through_registers) // (4 * kernel.threads)
     widest = max((op.columns // 2 for op in mmas if isinstance(op, Wgmma)), default=0)
     launched = REGISTER_FILE // (blocks * (kernel.group.count + WARPGROUP * has_producer)) // 8 * 8
     return available >= MAX_REGISTERS or (needed <= available and widest + _INSTRUCTION_SPARE <= launched)

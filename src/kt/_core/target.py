@@ -65,6 +65,11 @@ class Target:
         return self.arch >= 80
 
     @property
+    def has_bfloat16_mma(self) -> bool:
+        """It came with that of tfloat32."""
+        return self.arch >= 80
+
+    @property
     def has_float8_mma(self) -> bool:
         return self.arch >= 89
 
@@ -101,7 +106,7 @@ class Target:
     @property
     def atoms(self) -> tuple[str, ...]:
         """The kinds of MMA instruction that it has, the fastest first."""
-        return *["wgmma"] * (self.arch == 90), *["mma.sync"] * (self.arch >= 80), "fma"
+        return *["wgmma"] * (self.arch == 90), "mma.sync", "fma"
 
     def __str__(self) -> str:
         return f"sm_{self.arch}"

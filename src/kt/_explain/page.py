@@ -142,7 +142,7 @@ def _on_resources(program: Program, options: Options, built: nvrtc.Output, fit: 
         fix = "Use smaller tiles, more warps (`num_worker_warps`), or a lower `occupancy` hint."
         yield Advice("", f"Each thread spills {built.spill_bytes:,} bytes of registers to local memory.", fix)
     for product in program.products:
-        missed = (*Target(options.arch).atoms[:-1], "mma.sync")[0]
+        missed = Target(options.arch).atoms[0]
         if product.reason and product.tier != missed:
             yield Advice(product.line, f"This MMA missed `{missed}` and uses `{product.tier}`: {product.reason}.")
     # A kernel with MMAs hides latency by its pipeline, and is meant to fill an SM with few warps.

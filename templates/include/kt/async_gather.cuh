@@ -6,9 +6,9 @@
 namespace kt {
 
 // Runs that turn out to be aligned vectors are copied in the background, and any others at once.
-template <class L, int Rows, int Columns, bool Proven = true, class Threads, class Shared, class Array, class PlaceOf>
-KT_DEVICE void gather_async(Threads group, Shared& to, const Array& array, PlaceOf place_of) {
-  using T = typename Shared::Element;
+template <class L, int Rows, int Columns, bool Proven = true, class Threads, class To, class Array, class PlaceOf>
+KT_DEVICE void gather_async(Threads group, To& to, const Array& array, PlaceOf place_of) {
+  using T = typename To::Element;
   constexpr int kRun = 16 / sizeof(T);
   if (group.thread & L::kCopies) return;
   const Places<L, kRun, Proven, Array, PlaceOf> places{array, place_of, group.thread};
@@ -16,8 +16,7 @@ KT_DEVICE void gather_async(Threads group, Shared& to, const Array& array, Place
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += kRun) {
       if (!is_element<L>(group.thread, i)) continue;
-      const bool has = places.has(i);
-      cp_async(destination<L, Rows, Columns>(to, group.thread, i), has ? places.address(i) : array.data, has ? 16 : 0);
+      copy_run<L, Rows, Columns>(to, group.thread, i, array, places.address(i), places.has(i));
     }
     return;
   }
@@ -27,7 +26,7 @@ KT_DEVICE void gather_async(Threads group, Shared& to, const Array& array, Place
     T values[kRun];
     #pragma unroll
     for (int k = 0; k < kRun; ++k) values[k] = places.has(i + k) ? array.read_one(places.address(i + k)) : T{};
-    store_shared(destination<L, Rows, Columns>(to, group.thread, i), pack<kRun>(values));
+    put_run<L, Rows, Columns>(to, group.thread, i, pack<kRun>(values));
   }
 }
 

@@ -48,16 +48,32 @@ KT_DEVICE void* destination(Shared& to, int thread, int i) {
   return to.at({0, mine[Rows], mine[Columns]}, {0, more[Rows], more[Columns]});
 }
 
+// Whether a copy goes to registers, and not to a stage.
+template <class To> constexpr bool is_fetched = false;
+
+// Starts copying the 16 bytes from register i on, which are zeros unless the array `has` them.
+template <class L, int Rows, int Columns, class To, class Array, class T>
+KT_DEVICE void copy_run(To& to, int thread, int i, const Array& array, T* from, bool has) {
+  if constexpr (is_fetched<To>) to.runs[i / To::kRun] = has ? array.template read<To::kRun>(from) : Packet<16>{};
+  else cp_async(destination<L, Rows, Columns>(to, thread, i), has ? from : array.data, has ? 16 : 0);
+}
+
+template <class L, int Rows, int Columns, class To>
+KT_DEVICE void put_run(To& to, int thread, int i, Packet<16> run) {
+  if constexpr (is_fetched<To>) to.runs[i / To::kRun] = run;
+  else store_shared(destination<L, Rows, Columns>(to, thread, i), run);
+}
+
 // Starts copying the tile at `index`, 16 bytes at a time. What lies outside the array becomes zeros.
-template <class L, int Rows, int Columns, class Threads, class Shared, class Array>
-KT_DEVICE void copy_async(Threads group, Shared& to, const Array& array, Index<L::kRank> index) {
-  using T = typename Shared::Element;
-  constexpr int kBytes = sizeof(T), kRun = 16 / kBytes;
+template <class L, int Rows, int Columns, class Threads, class To, class Array>
+KT_DEVICE void copy_async(Threads group, To& to, const Array& array, Index<L::kRank> index) {
+  using T = typename To::Element;
+  constexpr int kRun = 16 / sizeof(T);
   if (group.thread & L::kCopies) return;
   const Window<L, Array> window(array, index, group.thread);
   if (window.is_interior) {
     #pragma unroll
-    for (int i = 0; i < L::kRegisters; i += kRun) cp_async(destination<L, Rows, Columns>(to, group.thread, i), window.address(i));
+    for (int i = 0; i < L::kRegisters; i += kRun) copy_run<L, Rows, Columns>(to, group.thread, i, array, window.address(i), true);
     return;
   }
   #pragma unroll
@@ -65,16 +81,15 @@ KT_DEVICE void copy_async(Threads group, Shared& to, const Array& array, Index<L
     if (!is_element<L>(group.thread, i)) continue;
     const int left = window.room[Columns] - coordinates<L>(0, i)[Columns];
     const int count = !window.has(i) ? 0 : Array::kAligned16 || left > kRun ? kRun : left;
-    void* const run = destination<L, Rows, Columns>(to, group.thread, i);
     if (count == 0 || count == kRun) {
-      cp_async(run, count ? window.address(i) : array.data, count * kBytes);
+      copy_run<L, Rows, Columns>(to, group.thread, i, array, window.address(i), count != 0);
       continue;
     }
     // compute-sanitizer takes a partial cp.async for a read of all 16 bytes, which may pass the array's end.
     T values[kRun];
     #pragma unroll
     for (int k = 0; k < kRun; ++k) values[k] = k < count ? array.read_one(window.address(i) + k) : T{};
-    store_shared(run, pack<kRun>(values));
+    put_run<L, Rows, Columns>(to, group.thread, i, pack<kRun>(values));
   }
 }
 

@@ -22,9 +22,6 @@ KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& acc, const A& a, const
   const Index<3> warp = position<L>(group.thread & ~31, 0);
   // For ldmatrix, each lane points at line `line` of one of four 8 x 8 matrices, which `low` and `high` choose.
   const int line = group.thread % 8, low = group.thread / 8 % 2, high = group.thread / 16 % 2;
-  const int pair = W::kColumnBlocks > 1 ? high : 0;
-  const Index<3> b_lane = B::kTransposed ? Index<3>{warp[0], low * kHalf, warp[2] + pair * 8 + line}
-                                         : Index<3>{warp[0], low * 8 + line, warp[2] + pair * 8};
   #pragma unroll
   for (int first = 0; first < N; first += W::kRowBlocks * kBlockRegisters) {
     const int plane = L::plane(0, first);
@@ -45,6 +42,9 @@ KT_DEVICE void warp_mma(Threads group, Registers<Sum, N>& acc, const A& a, const
       #pragma unroll
       for (int n = 0; n < W::kUsedColumnBlocks; n += 2) {
         unsigned right[4];
+        const int pair = n + 1 < W::kUsedColumnBlocks ? high : 0;  // sm_75 wants an address even from an idle lane
+        const Index<3> b_lane = B::kTransposed ? Index<3>{warp[0], low * kHalf, warp[2] + pair * 8 + line}
+                                               : Index<3>{warp[0], low * 8 + line, warp[2] + pair * 8};
         const void* from = b.at(b_lane, {plane, k, 8 * n});
         if (n + 1 < W::kUsedColumnBlocks) ldmatrix<4, !B::kTransposed>(right, from);
         else ldmatrix<2, !B::kTransposed>(right, from);

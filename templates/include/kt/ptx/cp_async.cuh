@@ -4,12 +4,8 @@
 
 namespace kt {
 
-KT_DEVICE void cp_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
-}
-
 // Reads only `source_bytes`, from 0 to 16, and writes zeros for the rest.
-KT_DEVICE void cp_async(void* to, const void* from, int source_bytes) {
+KT_DEVICE void cp_async(void* to, const void* from, int source_bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                ::"r"(shared_address(to)), "l"(from), "r"(source_bytes) : "memory");
 }

@@ -8,6 +8,11 @@
 #pragma once
 #include "kt/ptx/base.cuh"
 
+// A GPU that runs an older one's code is told so, and then takes that one's shapes.
+#ifndef KT_MMA_ARCH
+#define KT_MMA_ARCH __CUDA_ARCH__
+#endif
+
 namespace kt {
 
 struct float16;
@@ -29,7 +34,7 @@ KT_DEVICE void mma_sync(Acc* acc, const unsigned* a, const unsigned* b) = delete
   asm volatile("mma.sync.aligned." op " {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};" \
                : "+r"(acc[0]), "+r"(acc[1]) : KT_MMA_AB)
 
-#if __CUDA_ARCH__ >= 800
+#if KT_MMA_ARCH >= 800
 #define KT_MMA_INT(types) KT_MMA_32("m16n8k32.row.col.satfinite.s32." types ".s32", "+r")
 
 KT_MMA(float16, float16, float) { KT_MMA_32("m16n8k16.row.col.f32.f16.f16.f32", "+f"); }
@@ -85,7 +90,7 @@ KT_MMA(float8_e5m2, float8_e5m2, float) { KT_MMA_FP8("e5m2", "e5m2"); }
 // acc (16 x 8) += a (16 x 8) * b (8 x 8), on sm_80 and later. A lane holds a as it does acc, and b[i], i < 2, at
 // (2 * slot + i, group). The instructions count K in another order, which changes only the order of the sum.
 KT_DEVICE void mma_sync(double* acc, const double* a, const double* b) {
-#if __CUDA_ARCH__ >= 900  // where the small shape has half the rate
+#if KT_MMA_ARCH >= 900  // where the small shape has half the rate
   asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
                : "d"(a[0]), "d"(a[2]), "d"(a[1]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
