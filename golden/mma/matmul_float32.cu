@@ -11,6 +11,7 @@
 #include "kt/fma_mma.cuh"
 #include "kt/integer.cuh"
 #include "kt/peer.cuh"
+#include "kt/persistent.cuh"
 #include "kt/shared_tile.cuh"
 #include "kt/store.cuh"
 #include "kt/tma_pipeline.cuh"
@@ -32,8 +33,8 @@ struct Stage {
 
 // Which element of a 128 x 128 tile a thread holds in its register i.
 struct Patches128x128 : kt::Layout<kt::Shape<128, 128>, /*Registers=*/64> {
-  static KT_DEVICE int row(int thread, int i) { return i / 8 * 16 + thread / 16; }
-  static KT_DEVICE int col(int thread, int i) { return i / 4 % 2 * 64 + thread % 16 * 4 + i % 4; }
+  static KT_DEVICE int row(int thread, int i) { return i / 8 * 16 + thread / 32 * 2 + thread / 2 % 2; }
+  static KT_DEVICE int col(int thread, int i) { return i / 4 % 2 * 64 + thread / 4 % 8 * 8 + thread % 2 * 4 + i % 4; }
 };
 
 // The block's shared memory.
@@ -54,7 +55,7 @@ KT_DEVICE void grouped_order(int index, int tiles_m, int tiles_n, int& m, int& n
 
 }  // namespace matmul_detail
 
-extern "C" __global__ void __launch_bounds__(384, 2)
+extern "C" __global__ void __launch_bounds__(384, 1)
 matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
        const __grid_constant__ kt::TensorMap a_map,
        const __grid_constant__ kt::TensorMap b_map,
@@ -63,49 +64,70 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
+  if (kt::is_idle_cta()) return;  // the first block on each SM does this one's work
   kt::Peer peer;  // the block with which this one shares loads
   auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);
   kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
-    kt::setmaxnreg_dec<24>();
+    kt::setmaxnreg_dec<40>();
     if (producer.thread == 0) {
-      const int index = blockIdx.x;
-      const int their_index = kt::Peer::block_index();
+      const int first_turn = kt::block_number(int(blockIdx.x));
+      const int their_first_turn = kt::block_number(kt::Peer::block_index());
+      const int turn_end = kt::block_count();
+      const int worker_count = kt::worker_count();
+      // The two blocks share loads only while they take the same path.
+      peer.stay_paired_if(kt::same_trip_count<int>({first_turn, turn_end}, {their_first_turn, turn_end}, worker_count));
+      #pragma unroll 1
+      for (int turn = first_turn; turn < turn_end; turn += worker_count) {
+        const int their_turn = turn + (their_first_turn - first_turn);
+        const int index = kt::block_index<0>(turn);
+        const int their_index = kt::block_index<0>(their_turn);
+        const int tiles_m = kt::cdiv(c.shape[0], TM);
+        const int tiles_n = kt::cdiv(c.shape[1], TN);
+        int m, n;
+        grouped_order(index, tiles_m, tiles_n, m, n);
+        int their_m, their_n;
+        grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);
+        #pragma unroll 1
+        for (int k = 0; k < kt::cdiv(a.shape[1], TK); ++k) {
+          auto& next_stage = pipeline.producer_acquire();
+          pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), /*multicast=*/m == their_m);
+          pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), /*multicast=*/n == their_n);
+        }
+      }
+
+      pipeline.producer_tail();
+    }
+  } else {  // the consumers compute
+    kt::setmaxnreg_inc<232>();
+    const int first_turn = kt::block_number(int(blockIdx.x));
+    const int their_first_turn = kt::block_number(kt::Peer::block_index());
+    const int turn_end = kt::block_count();
+    const int worker_count = kt::worker_count();
+    // The two blocks share loads only while they take the same path.
+    peer.stay_paired_if(kt::same_trip_count<int>({first_turn, turn_end}, {their_first_turn, turn_end}, worker_count));
+    #pragma unroll 1
+    for (int turn = first_turn; turn < turn_end; turn += worker_count) {
+      const int index = kt::block_index<0>(turn);
+
+      // matmul.py:16: m, n = grouped_order(index, kt.cdiv(c.shape[0], TM), kt.cdiv(c.shape[1], TN))
       const int tiles_m = kt::cdiv(c.shape[0], TM);
       const int tiles_n = kt::cdiv(c.shape[1], TN);
       int m, n;
       grouped_order(index, tiles_m, tiles_n, m, n);
-      int their_m, their_n;
-      grouped_order(their_index, tiles_m, tiles_n, their_m, their_n);
+
+      auto acc = kt::full<Patches128x128>(0.0f);
       #pragma unroll 1
       for (int k = 0; k < kt::cdiv(a.shape[1], TK); ++k) {
-        auto& next_stage = pipeline.producer_acquire();
-        pipeline.load</*BoxRows=*/64>(next_stage.lhs, a_map, kt::tile_at(m, k), /*multicast=*/m == their_m);
-        pipeline.load(next_stage.rhs, b_map, kt::tile_at(k, n), /*multicast=*/n == their_n);
+        const auto& stage = pipeline.consumer_wait();
+
+        // matmul.py:21: acc = kt.mma(lhs, rhs, acc)
+        kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/TK>(consumers, acc, stage.lhs, stage.rhs);
+        kt::fence_async_proxy();  // the stage has been read before TMA overwrites it
+        pipeline.consumer_release();
       }
-      pipeline.producer_tail();
+      kt::store<Patches128x128, /*Run=*/4>(consumers, c, {m, n}, acc);
     }
-  } else {  // the consumers compute
-    kt::setmaxnreg_inc<104>();
-    const int index = blockIdx.x;
-
-    // matmul.py:16: m, n = grouped_order(index, kt.cdiv(c.shape[0], TM), kt.cdiv(c.shape[1], TN))
-    const int tiles_m = kt::cdiv(c.shape[0], TM);
-    const int tiles_n = kt::cdiv(c.shape[1], TN);
-    int m, n;
-    grouped_order(index, tiles_m, tiles_n, m, n);
-
-    auto acc = kt::full<Patches128x128>(0.0f);
-    #pragma unroll 1
-    for (int k = 0; k < kt::cdiv(a.shape[1], TK); ++k) {
-      const auto& stage = pipeline.consumer_wait();
-
-      // matmul.py:21: acc = kt.mma(lhs, rhs, acc)
-      kt::fma_mma<Patches128x128, kt::Patch<8, 8, 1, 4>, /*K=*/TK>(consumers, acc, stage.lhs, stage.rhs);
-      kt::fence_async_proxy();  // the stage has been read before TMA overwrites it
-      pipeline.consumer_release();
-    }
-    kt::store<Patches128x128, /*Run=*/4>(consumers, c, {m, n}, acc);
   }
 }

@@ -65,6 +65,11 @@ class MmaInstruction(Op):
         self.result.layout = self.layout
         self.acc = self.acc and convert(self.acc, self.layout, exactly=True)
 
+    @property
+    def operand_registers(self) -> int:
+        """Those that it needs for operands, if they are more than a few."""
+        return 0
+
     def _multiply(self, out: Emitter, function: str, *template: object, more: Sequence[object] = ()) -> None:
         out.cooperate()
         if self.acc:
@@ -89,6 +94,10 @@ class MmaInstruction(Op):
 
 
 class Fma(MmaInstruction):
+    @property
+    def operand_registers(self) -> int:
+        return sum(registers_along(self.layout, axis) for axis in (-2, -1)) * max(1, self.dtype.itemsize // 4)
+
     def emit(self, out: Emitter) -> None:
         out.include("fma_mma")
         self._start_at_zero(out)

@@ -62,12 +62,19 @@ def left_operand_layout(shape: tuple[int, ...], threads: int, row_warps: int, it
 
 
 def fma_layout(shape: tuple[int, ...], threads: int, row_run: int, column_run: int) -> Layout:
-    """Give each thread a patch that is as square as can be, since it reads an operand for each row and column."""
+    """Give each thread a patch that is as square as can be, since it reads an operand for each row and column.
+
+    Four lanes in a row make a square of patches. Each then shares both operands with a near lane, and only so does
+    shared memory serve a warp's 16-byte reads in two cycles and not four.
+    """
     *batch, m, n = map(bit_count, shape)
     spare = bit_count(threads)
     row_threads = min(m, max(spare - n, (spare + m - n) // 2, 0), spare)
     column_threads = min(n, spare - row_threads)
-    registers, lanes = _registers(), (Bit(THREAD, number) for number in range(spare))
+    numbers = list(range(spare))
+    if row_threads and 1 < column_threads < LANE_BITS:
+        numbers.insert(column_threads, numbers.pop(1))
+    registers, lanes = _registers(), iter(thread_bits(*numbers))
 
     def axis(bits: int, thread_count: int, run: int) -> Bits:
         low = _take(registers, min(bit_count(run), bits - thread_count)) + _take(lanes, thread_count)

@@ -146,6 +146,7 @@ def _has_registers(kernel: KernelIR, blocks: int) -> bool:
     mmas = {(op.location, op.layout): op for op in ops if isinstance(op, MmaInstruction)}.values()
     accumulators = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in mmas)
     needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)
+    needed += max((op.operand_registers for op in mmas), default=0)
     moved = [op.result for op in ops if isinstance(op, Load | Gather | LoadFromSmem | ConvertLayout)]
     needed += max((value.assigned_layout.registers * value.dtype.itemsize // 4 for value in moved), default=0)
     needed += sum(each.filled_bytes for each in pipelines_of(kernel) if each.through_registers) // (4 * kernel.threads)
