@@ -123,7 +123,7 @@ def clear(out: Emitter, buffer: cpp.Expr | str, *, by_whole_block: bool = False)
     out.include("clear")
     count = out.kernel.threads if by_whole_block else out.threads.count
     thread = "threadIdx.x" if by_whole_block else f"{out.group}.thread"
-    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_async_mma)]
+    template = [count, cpp.labelled("ForAsyncProxy", out.kernel.has_warpgroups)]
     out.note(cpp.call("kt::clear", buffer, thread, template=template), "MMAs read the padding too")
     if not by_whole_block:
         out.statement(f"{out.group}.sync()")

@@ -100,7 +100,7 @@ def _fast(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[V
 
 
 def _general(kernel: Kernel, signature: Signature, wanted: Sequence[int]) -> list[Variant]:
-    """Return as few as serve the GPUs: usually one, and a second for sm_75, whose code has no tensor cores."""
+    """Return as few as serve the GPUs: usually one, and a second for sm_75, whose code is slower on later ones."""
     found: list[Variant] = []
     for arch in (*_FALLBACKS, *wanted):
         if not any(each.runs_on(arch) for each in found):

@@ -65,11 +65,14 @@ class Writer:
         self.lines, self.arguments, self.depth, self._serial = [], {"n": 3, "first": 1}, 0, itertools.count()
         self.quirks = random.sample(_QUIRKS, self.choice((0, 1, 2, 2, 3, 3, 5, len(_QUIRKS))))
         self.wildness = self.choice((0.05, 0.15) if len(self.quirks) > 5 else (0.25, 0.5))
-        dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
+        rare = ("int8", "float8_e4m3fn", "float32", "float64")
+        dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + rare)
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
-        self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
+        self.sum_dtype = np.dtype({"int8": "int32", "float64": "float64"}.get(dtype, "float32"))
         self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40))
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
+        if dtype == "float64":  # in as many bytes as float32
+            self.m, self.k = min(self.m, 64), self.k // 2
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
         self.owner = "kt.bid(0)"  # the row of tiles that this block alone writes
         self.scratch = {}  # arrays that are both read and written, by tile shape
