@@ -32,9 +32,17 @@ def test_matmul(arch, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
 def test_attention(arch):
-    (q, k, v), out = (sample((1, 152, 32), "float16", seed) for seed in range(3)), poisoned((1, 152, 32), "float16")
-    kernels.attention.replace_hints(max_tier="mma.sync")[3, 1](q, k, v, out, 32**-0.5, 64, 32, 32, True)
+    (q, k, v), out = (sample((1, 152, 64), "float16", seed) for seed in range(3)), poisoned((1, 152, 64), "float16")
+    kernel, arguments = kernels.attention.replace_hints(max_tier="mma.sync"), (q, k, v, out, 1 / 8, 64, 32, 64, True)
+    kernel[3, 1](*arguments)
+    assert "kt::tma_pipeline" in kernel.emit(*arguments, arch=arch, standalone=False)
     assert_attention(out, q, k, v, causal=True)
+
+
+def test_small_tiles_keep_their_registers_for_more_blocks():
+    matrix = kt.ArrayLike(kt.bfloat16, (1024, 1024))
+    source = kernels.matmul.emit(matrix, matrix, matrix, 32, 32, 32, arch="sm_100", standalone=False)
+    assert "kt::cp_async_pipeline" in source and "producer.is_active" not in source
 
 
 @needs_nvrtc

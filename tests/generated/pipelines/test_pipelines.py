@@ -8,6 +8,7 @@ import os
 import pytest
 
 from generated.pipelines.programs import launches
+from kt.transpiler.mma import producers
 from kt.transpiler.planner import loads
 
 SEEDS = range(*map(int, os.environ.get("KT_PIPELINES", "5").split(":")))
@@ -19,6 +20,7 @@ def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
         monkeypatch.setenv("KT_CHECK", "1")
     if seed % 5 >= 3:  # as if its operands did not fit in shared memory
         monkeypatch.setattr(loads, "could_fit", lambda *given, shares: shares and seed % 5 == 3)
+    monkeypatch.setattr(producers, "_LEAST_OPERAND_BYTES", 0)  # these tiles are small, to be quick
     for program, expected in launches(f"{seed} {arch}"):
         try:
             program.check(tmp_path, expected)
