@@ -26,7 +26,7 @@ struct alignas(8 * Swizzle) SharedTile {
   // The constant is added to the pointer last, so that it becomes the instruction's immediate offset.
   KT_DEVICE const void* at(Index<3> mine, Index<3> more) const {
     const unsigned a = swizzled(mine), b = swizzled(more);
-    return bytes + (a ^ b % Swizzle) + b / Swizzle * Swizzle;
+    return shared_offset(bytes, a ^ b % Swizzle, b / Swizzle * Swizzle);
   }
 
   KT_DEVICE void* at(Index<3> mine, Index<3> more) { return const_cast<void*>(stored().at(mine, more)); }

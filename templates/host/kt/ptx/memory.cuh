@@ -5,6 +5,10 @@
 
 namespace kt {
 
+KT_DEVICE const void* shared_offset(const void* base, unsigned varying, unsigned constant) {
+  return static_cast<const char*>(base) + varying + constant;
+}
+
 template <int Bytes>
 KT_DEVICE Packet<Bytes> load_global(const void* from) {
   Packet<Bytes> packet = {};

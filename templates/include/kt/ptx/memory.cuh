@@ -27,6 +27,11 @@
 
 namespace kt {
 
+// base + varying + constant, in shared memory. Given pointers, NVRTC 13.0 would join the two offsets by an OR.
+KT_DEVICE const void* shared_offset(const void* base, unsigned varying, unsigned constant) {
+  return __cvta_shared_to_generic(shared_address(base) + varying + constant);
+}
+
 template <int Bytes>
 KT_DEVICE Packet<Bytes> load_global(const void* from) { KT_LOAD("ld.global", "l"(from)); }
 
