@@ -26,7 +26,10 @@ def spellings(words, ramp, scale, dtype):
     top = (words[: SIZE // 8, None] << (28 - 4 * ramp[None, :8])) >> 28
     halves = (words[: SIZE // 2, None] >> (16 * ramp[None, :2] + 3)) & 127
     odd = (words[: SIZE // 8, None] >> (3 * ramp[None, :8] + 1)) & 7
+    signed = (q - 8).astype(dtype)
+    mixed = signed * -signed  # it reads both pairs and single elements
     return (
+        mixed,
         (q - 8).astype(dtype) * scale,
         (q - 8).astype(np.float32).astype(dtype),
         (q.astype(dtype) - 8) * scale,

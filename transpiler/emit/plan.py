@@ -24,6 +24,7 @@ class Plan:
     def __init__(self, body: Block, *, inline_queries: bool = False) -> None:
         self.formulas = find_formulas(body)
         self.paired = find_paired(body)
+        self.read_singly: set[Value] = set()  # those of them that must be stored, for a user that takes no pairs
         self.block_of = body.homes()
         self.enclosing = enclosing(body)
         self.inlined: set[Value] = set()
@@ -104,9 +105,9 @@ class Plan:
             value = op.result
             depth = 1 + max((depths.get(operand, 0) for operand in op.operands()), default=0)
             used_once = len(users[value]) == 1 and self.block_of[users[value][0]] is self.block_of[op]
-            if used_once and value in self.paired:  # a statement that takes one element at a time would undo that
-                used_once = self.is_paired(users[value][0])
-            anonymous = value.name is None and value not in stored
+            if value in self.paired and not all(map(self.is_paired, users[value])):
+                self.read_singly.add(value)
+            anonymous = value.name is None and value not in stored and value not in self.read_singly
             if isinstance(op, View) or (anonymous and (op.is_trivial or (used_once and depth < _DEEPEST_INLINING))):
                 self.inlined.add(value)
                 depths[value] = depth

@@ -176,7 +176,8 @@ class Variables:
         for step in (step for steps in self._plan.steps.values() for step in steps if len(step) > 1):
             for op in step:
                 if not isinstance(op, PerRegister) and len(self._of[op.result].values) == 1:
-                    self._of[op.result].is_loop_local = readers[op.result] <= set(step)
+                    is_local = readers[op.result] <= set(step) and op.result not in self._plan.read_singly
+                    self._of[op.result].is_loop_local = is_local
 
 
 def _storage(value: Value) -> object:
