@@ -126,9 +126,7 @@ class ExitAfterFault(ThreadOp):
         return MAY_TRAP, REPORTS
 
     def emit(self, out: Emitter) -> None:
-        if (
-            not out.kernel.has_async_mma
-        ):  # the warps of a warpgroup, and their producer, could not agree on when to leave
+        if not out.kernel.has_warpgroups:  # their warps, and their producer, could not agree on when to leave
             out.statement(cpp.call("kt::exit_after_fault", out.report))
 
 
@@ -174,7 +172,8 @@ def _load(array: Any, /, index: Any, shape: Any, **options: Any) -> Any:
     if not _is_checked(array):
         return NotImplemented
     tile = memory.load(array, index, shape, **options)
-    _check_window("read", array, index, tile.shape, options)
+    if options.get("mask") is None:  # a mask may leave out the whole of a tile
+        _check_window("read", array, index, tile.shape, options)
     return tile
 
 
