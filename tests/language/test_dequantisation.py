@@ -47,7 +47,7 @@ def spellings(words, ramp, scale, dtype):
         ((q * 515).astype(np.float32) * wide).astype(dtype),  # the first factor has too many digits
         (fields(words, ramp, 4, order=lambda k: 7 - k) - 8).astype(dtype),
         fields(words, ramp, 4, order=lambda k: k // 2 + k % 2 * 4).astype(dtype),
-        ((q - zero).astype(np.float32) * wide / 4).astype(dtype),
+        ((q - zero).astype(np.float32) * wide / 3).astype(dtype),
         (fields(words, ramp, 2, order=lambda k: 15 - k) - 2).astype(dtype),
         (words[None, : SIZE // 8] >> 4 * ramp[:8, None] & 15).reshape((SIZE,)).astype(dtype),
         (words >> 14 & 15).astype(dtype) + (words >> 17 & 63).astype(dtype),
