@@ -15,7 +15,7 @@ SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 
 EXPORTS = {  # the dtype of the operands, the tile's width, and --arch
     "wide": ("float16", 256, "80,90"),
     "narrow": ("float16", 64, "80,86"),
-    "spread": ("float16", 64, "75,100,120"),
+    "spread": ("bfloat16", 64, "75,100,120"),
     "fp8": ("float8_e4m3fn", 128, "89,120"),
 }
 MAIN = """
