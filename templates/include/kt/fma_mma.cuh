@@ -47,7 +47,7 @@ KT_DEVICE void fma_mma(Threads group, Accumulator& acc, const A& a, const B& b) 
   #pragma unroll
   for (int first = 0; first < L::kRegisters; first += kPatch) {
     const int plane = L::plane(0, first);
-    #pragma unroll 2
+    #pragma unroll 4  // about 1,000 instructions for the largest patch: both half and twice that were slower
     for (int k = 0; k < K; k += kDepth) {
       Sum left[P::kRows][kDepth], right[P::kColumns][kDepth];
       read_patch<true, P::kRowRun>(left, a, {mine[0], mine[1], k},
