@@ -131,6 +131,7 @@ class Schedule:
     # `plan_loads`
     stages: list[StagePlan] = field(default_factory=list)
     shares_memory: bool = False  # operands take turns in shared memory, so no MMA runs on into the next iteration
+    room_for: int = 1  # the blocks on an SM for whose sake they do, which later choices must leave room for
     concession: str = ""  # the speed that is given up for that
     # `plan_halves`
     halved: dict[Wgmma, Halves] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from kt.transpiler.ir.kernel import KernelIR
 
 def allocate_smem(kernel: KernelIR) -> None:
     needs, limit = Lifetimes(kernel).needs(), kernel.target.shared_bytes
-    kernel.smem = allocate(needs, shares=False)
+    kernel.smem = allocate(needs, shares=kernel.schedule.room_for > 1)
     if kernel.smem.size_bytes > limit:
         kernel.smem = allocate(needs, shares=True)
     if kernel.smem.size_bytes > limit:

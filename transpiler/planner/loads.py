@@ -2,6 +2,7 @@
 
 Each operand normally has shared memory of its own, and so has each side load. If that does not fit, the side loads stay
 plain. Next, operands take turns and alike stages share one pipeline. Failing that, there are no pipelines.
+Operands also take turns to make room for the blocks that `occupancy` asks for.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.mailbox import MAILBOX_BYTES
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline, Slot
@@ -52,8 +53,18 @@ def plan_loads(kernel: KernelIR) -> None:
         if could_fit(kernel, needs, requests, shares=schedule.shares_memory):
             if schedule.shares_memory and (groups or kernel.has_async_mma):
                 schedule.concession = "its operands take turns in it, so less of its work overlaps"
+            _share_for_occupancy(kernel, needs)
             return
     schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
+
+
+def _share_for_occupancy(kernel: KernelIR, needs: list[Need]) -> None:
+    """Let operands take turns if only that leaves room for the blocks that the hint asks for."""
+    schedule, blocks = kernel.schedule, kernel.options.occupancy or 1
+    requests = [replace(pipeline, stages=pipeline.held + 1).request for pipeline in schedule.pipelines]
+    apart, in_turns = (could_fit(kernel, needs, requests, shares=shares, blocks=blocks) for shares in (False, True))
+    if blocks > 1 and in_turns and not apart:
+        schedule.shares_memory, schedule.room_for = True, blocks
 
 
 def _find_loads(kernel: KernelIR, loads: AsyncLoads) -> _Found:

@@ -17,8 +17,10 @@ def fits(kernel: KernelIR, needs: Iterable[Need], *, shares: bool, blocks: int =
     return allocate(needs, shares=shares).size_bytes <= limit
 
 
-def could_fit(kernel: KernelIR, needs: Iterable[Need], more: Iterable[Request], *, shares: bool) -> bool:
+def could_fit(
+    kernel: KernelIR, needs: Iterable[Need], more: Iterable[Request], *, shares: bool, blocks: int | None = None
+) -> bool:
     """Whether `more` buffers fit too, if all temporary ones were squeezed into the least scratch memory."""
     lasting = [need for need in needs if need.request.pool is not Pool.TEMPORARY]
     added = [Need(request, kernel.body.ops[-1]) for request in (*more, Request(SCRATCH, MIN_SCRATCH_BYTES))]
-    return fits(kernel, lasting + added, shares=shares)
+    return fits(kernel, lasting + added, shares=shares, blocks=blocks or kernel.schedule.room_for)

@@ -40,6 +40,8 @@ def plan_resources(kernel: KernelIR) -> None:
     for pipeline in pipelines:
         pipeline.stages = min(limits[pipeline], pipeline.held + (pipeline.copy_kind is CopyKind.CP_ASYNC))
 
+    if schedule.mmas:
+        memory.squeeze_scratch(schedule.room_for)
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
@@ -117,11 +119,13 @@ class _Memory:
             for pipeline in grown:
                 pipeline.stages += 1
 
-    def squeeze(self, pipelines: list[Pipeline]) -> None:
-        """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop prefetching."""
-        while not self.fits(1, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
+    def squeeze_scratch(self, blocks: int) -> None:
+        while not self.fits(blocks, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
             self._kernel.scratch_bytes //= 2
             self._needs = self._lifetimes.needs()
+
+    def squeeze(self, pipelines: list[Pipeline]) -> None:
+        """Where even the fewest useful stages do not fit, stop prefetching."""
         for pipeline in pipelines:
             if pipeline.stages > pipeline.held and not self.fits(1, {}):
                 pipeline.stages = pipeline.held

@@ -406,7 +406,7 @@ class Writer:
                 self.tile_of_work(Scope(["n", "first", "index"]))
         else:
             self.tile_of_work(Scope(["n", "first", self.owner]))
-        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
+        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 4}, {"num_worker_warps": self.choice((4, 8))}))
         hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
 
