@@ -56,7 +56,7 @@ def solve_chunks(
     put_rows(u, h, c, product(inverse, rows_of(v, h, c, C, D).astype(f32) * b, kt.zeros((C, D), f32)))
 
 
-@kt.transpile(occupancy=2)
+@kt.transpile
 def scan_chunks(
     q: kt.In, unit_k: kt.In, decay: kt.In, w: kt.In, u: kt.In, out: kt.Out, C: Int, D: Int, TV: Int
 ) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kt._core.dtypes import tfloat32
 from kt.transpiler.hw.atoms import Atom
+from kt.transpiler.hw.interleave import INTERLEAVED_DEPTH, InterleaveLeft, InterleaveRight
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.smem import ATOM_ROWS, PackedType, PackOperand, SharedType, StoreToSmem
 from kt.transpiler.ir.builder import build, building
@@ -33,6 +34,7 @@ class Route:
     packed: bool = False  # it stays in registers
     transposed: bool = False  # shared memory holds its transpose
     turned: bool = False  # and that, or the operand itself, does not lie as it did where it came from
+    interleaved: bool = False  # along K, as the other operand is
 
 
 def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
@@ -48,7 +50,17 @@ def matrix_in(operand: Value) -> tuple[Value, tuple[int, int] | None]:
 def choose_routes(op: Mma, plan: MmaPlan, loads: AsyncLoads) -> tuple[Route, Route]:
     is_packed = plan.computes_left and plan.atom.uses_tensor_cores and len(op.a.shape) == 2
     left = Route(op.a, left=True, packed=True) if is_packed else _route(op.a, plan.atom, loads, left=True)
-    return left, _route(op.b, plan.atom, loads, left=False)
+    right = _route(op.b, plan.atom, loads, left=False)
+    interleaved = not is_packed and _gains_from_interleaving(left, right)
+    return replace(left, interleaved=interleaved), replace(right, interleaved=interleaved)
+
+
+def _gains_from_interleaving(left: Route, right: Route) -> bool:
+    """Whether threads compute a left operand of tfloat32, and write the right one."""
+    a, b = left.operand, right.operand
+    is_computed = left.packed and not load_behind(underlying(a))
+    is_written = right.turned or not load_behind(underlying(b))
+    return a.dtype is tfloat32 and a.shape[-1] % INTERLEAVED_DEPTH == 0 and is_computed and is_written
 
 
 def _route(operand: Value, atom: Atom, loads: AsyncLoads, *, left: bool) -> Route:
@@ -98,7 +110,8 @@ class Operands:
         type = self._packed_type(mma, operand) if route.packed else _shared_type(mma, atom, route)
         is_padded = not route.packed and mma.depth != operand.shape[-1 if route.left else -2]
         with building(self._kernel, operand.op or mma) as ops:
-            tile = permuted(operand, (*range(rank - 2), rank - 1, rank - 2)) if route.transposed else operand
+            tile = _interleaved(mma, route) if route.interleaved else operand
+            tile = permuted(tile, (*range(rank - 2), rank - 1, rank - 2)) if route.transposed else tile
             if isinstance(type, PackedType):
                 result = build(PackOperand(tile, type))
                 result.name = f"{_nearest_name(operand)}_packed"
@@ -130,6 +143,12 @@ class Operands:
             self._kernel.body.replace(root.op, [root.op, *ops])
         else:
             next(block for block in self._kernel.body.walk_blocks() if root in block.parameters).ops[:0] = ops
+
+
+def _interleaved(mma: MmaInstruction, route: Route) -> Value:
+    if route.left:
+        return build(InterleaveLeft(route.operand, -1, fragments.warps_along(mma.layout, -2)))
+    return build(InterleaveRight(route.operand, -2, route.turned))
 
 
 def _shared_type(mma: MmaInstruction, atom: Atom, route: Route) -> SharedType:
