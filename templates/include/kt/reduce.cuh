@@ -48,6 +48,7 @@ template <int LaneMask, int WarpMask, class Threads, class Part, class Combine, 
 KT_DEVICE Part reduce(Threads group, Part part, Combine combine, T (&buffer)[Room]) {
   constexpr int kLaneSets = 32 >> kBitCount<LaneMask>;
   constexpr int kWarps = Threads::kThreads / 32, kWriters = kWarps * kLaneSets, kRegistersARound = Room / kWriters;
+  constexpr int kVector = 16 / sizeof(T), kRun = kRegistersARound % kVector == 0 ? kVector : 1;
   part = reduce_lanes<LaneMask>(part, combine);
   const int mine = without_bits<LaneMask>(group.thread), first = without_bits<LaneMask>(group.thread & ~(WarpMask * 32));
   #pragma unroll
@@ -55,18 +56,19 @@ KT_DEVICE Part reduce(Threads group, Part part, Combine combine, T (&buffer)[Roo
     T* values = elements(part) + start;
     if (start > 0) group.sync();
     #pragma unroll
-    for (int i = 0; i < kRegistersARound; ++i) {
-      if ((group.thread & LaneMask) == 0) store_shared(buffer + i * kWriters + mine, pack<1>(values + i));
+    for (int i = 0; i < kRegistersARound; i += kRun) {
+      if ((group.thread & LaneMask) == 0) store_shared(buffer + i * kWriters + mine * kRun, pack<kRun>(values + i));
     }
     group.sync();
     #pragma unroll
-    for (int i = 0; i < kRegistersARound; ++i) {
+    for (int i = 0; i < kRegistersARound; i += kRun) {
       #pragma unroll
       for (int warp = 0; warp < kWarps; ++warp) {
         if (warp & ~WarpMask) continue;
-        T theirs;
-        unpack<1>(load_shared<sizeof(T)>(buffer + i * kWriters + warp * kLaneSets + first), &theirs);
-        values[i] = warp == 0 ? theirs : combine(values[i], theirs);
+        T theirs[kRun];
+        unpack<kRun>(load_shared<kRun * sizeof(T)>(buffer + i * kWriters + (warp * kLaneSets + first) * kRun), theirs);
+        #pragma unroll
+        for (int k = 0; k < kRun; ++k) values[i + k] = warp == 0 ? theirs[k] : combine(values[i + k], theirs[k]);
       }
     }
   }
