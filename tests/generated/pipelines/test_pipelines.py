@@ -18,7 +18,7 @@ def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
     if seed % 4 == 3:  # the CPU then looks for races too
         monkeypatch.setenv("KT_CHECK", "1")
     if seed % 5 >= 3:  # as if its operands did not fit in shared memory
-        monkeypatch.setattr(loads, "could_fit", lambda *given, shares: shares and seed % 5 == 3)
+        monkeypatch.setattr(loads, "could_fit", lambda *given, shares, **_: shares and seed % 5 == 3)
     for program, expected in launches(f"{seed} {arch}"):
         try:
             program.check(tmp_path, expected)
