@@ -19,6 +19,7 @@ from kt.transpiler.ops.mma import Mma
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
+from kt.transpiler.passes.byte_reads import read_bytes
 from kt.transpiler.passes.checks import insert_checks
 from kt.transpiler.passes.choices import flatten_choices
 from kt.transpiler.passes.compound import refuse_compound_tiles
@@ -141,7 +142,14 @@ _CANONICALISE: list[Pass] = [
     pad_shallow_mmas,
 ]
 _SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, plan_halves, halve_mmas, order_blocks]
-_LAYOUT: list[Pass] = [cheapen_conversions, assign_layouts, reread_stages, split_reductions, keep_sums_partial]
+_LAYOUT: list[Pass] = [
+    cheapen_conversions,
+    assign_layouts,
+    reread_stages,
+    read_bytes,
+    split_reductions,
+    keep_sums_partial,
+]
 _PIPELINE: list[Pass] = [
     plan_stores,
     store_by_tma,
@@ -153,8 +161,6 @@ _PIPELINE: list[Pass] = [
     overlap_mma,
     insert_waits,
     insert_proxy_fences,
-    plan_turns,
-    take_turns,
     plan_resources,  # once all other uses of shared memory are known
     plan_grid,
     prefetch_copies,
@@ -163,7 +169,7 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [allocate_smem, insert_barriers, flatten_choices]
+_FINALISE: list[Pass] = [allocate_smem, insert_barriers, plan_turns, take_turns, flatten_choices]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),
