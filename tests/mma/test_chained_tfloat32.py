@@ -5,7 +5,7 @@ import pytest
 import kt
 from bench import delta_rule_kernels
 from mma.operands import Int, operands, product, tile
-from support import assert_equal, needs_nvrtc, poisoned
+from support import assert_close, assert_equal, needs_nvrtc, poisoned
 
 tensor_cores = pytest.mark.parametrize("arch", ["sm_80", "sm_90"], indirect=True)
 
@@ -54,3 +54,19 @@ def test_the_delta_rule_gets_its_two_blocks_without_spilling():
     arguments = rows, rows, numbers, numbers, rows, numbers, rows, rows, 64, 128
     built = delta_rule_kernels.solve_chunks.compile(*arguments, arch="sm_90")
     assert "__launch_bounds__(128, 2)" in built.source and built.spill_bytes == 0
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_a_costly_arm_of_where_is_no_branch(launch):
+    """Branches would put one element's work after another's, and can make ptxas serialise the MMAs."""
+
+    @kt.transpile
+    def kernel(a, g, out):
+        x, gates, rows = tile(a, (0, 0), (64, 32)), tile(g, (0, 0), (1, 64)), kt.arange(64, dtype=kt.int32)
+        scores = kt.mma(x, x.T, kt.zeros((64, 64), kt.float32))
+        kt.store(out, (0, 0), kt.where(rows[None, :] <= rows[:, None], scores * kt.exp2(gates.T - gates), 0.0))
+
+    [a], g, out = operands((64, 32)), np.arange(64, dtype=np.float32)[None] % 5, poisoned((64, 64))
+    launch(kernel, 1, a, g, out)
+    assert_close(out, np.tril(product(a, a.T) * 2 ** (g.T - g)), ulps=2)
+    assert not re.search(r"\?[^;]*exp2", kernel.emit(a, g, out, standalone=False))

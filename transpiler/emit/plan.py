@@ -12,6 +12,7 @@ from kt.transpiler.ir.control import Call, Jump, Loop, enclosing
 from kt.transpiler.ir.core import Block, Expression, Op, PerRegister, Query, Value
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits
 from kt.transpiler.ops.elementwise import COPY, Elementwise, applies
+from kt.transpiler.ops.selections import SELECTIONS
 from kt.transpiler.ops.views import View, underlying
 
 _DEEPEST_INLINING = 40
@@ -98,6 +99,7 @@ class Plan:
                 stored.update(value for value in map(underlying, op.values) if not _is_trivial(value))
 
         depths: dict[Value, int] = {}
+        costly: set[Value] = set()  # of those that are inlined
         for op in body.walk():
             if not isinstance(op, Expression):
                 continue
@@ -106,10 +108,14 @@ class Plan:
             used_once = len(users[value]) == 1 and self.block_of[users[value][0]] is self.block_of[op]
             if used_once and value in self.paired:  # a statement that takes one element at a time would undo that
                 used_once = self.is_paired(users[value][0])
+            is_costly = (isinstance(op, Elementwise) and op.is_costly) or not costly.isdisjoint(op.operands())
+            if used_once and is_costly and value.layout is not None:
+                used_once = not _would_branch(users[value][0], value)
             anonymous = value.name is None and value not in stored
             if isinstance(op, View) or (anonymous and (op.is_trivial or (used_once and depth < _DEEPEST_INLINING))):
                 self.inlined.add(value)
                 depths[value] = depth
+                costly.update([value] * is_costly)
 
     def _inline_queries(self, block: Block) -> None:
         places = {op: place for place, op in enumerate(block.ops)}
@@ -171,6 +177,13 @@ class Plan:
         made = {result for each in step for result in each.results}
         unfinished = {result for each in step if isinstance(each, PerRegister) for result in each.results}
         return made.isdisjoint(self.reads_elsewhere(op)) and unfinished.isdisjoint(self.reads(op))
+
+
+def _would_branch(user: Op, value: Value) -> bool:
+    """Whether it is an arm of `?:` for each element. Round a long one, compilers branch, and then overlap no two."""
+    if not (isinstance(user, Elementwise) and user.function in SELECTIONS and user.inputs[0].is_distributed):
+        return False
+    return value in map(underlying, user.inputs[1:])
 
 
 def _is_trivial(value: Value) -> bool:
