@@ -1,5 +1,8 @@
 """Many small tfloat32 products in one block, where each one's result is an operand of the next."""
 
+import re
+
+import numpy as np
 import pytest
 
 import kt
