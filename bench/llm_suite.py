@@ -61,7 +61,7 @@ def delta_rule(heads: int, seq: int, d: int = 128) -> Problem:
         ]
 
     rows, numbers = Buffer("bfloat16", (heads, seq, d)), Buffer("float32", (heads, seq))
-    chains = [Chain(f"{tv} columns", partial(steps, tv), [rows, numbers, rows, rows]) for tv in (64, 32)]
+    chains = [Chain(f"{tv} columns", partial(steps, tv), [rows, numbers, rows, rows]) for tv in (64, d)]
     flops = 2 * heads * seq * (10 * CHUNK * CHUNK + 5 * CHUNK * d + 3 * d * d)  # of the kernels' products
     return Problem(
         "delta_rule", times(heads, seq, d), "sequences", [*[rows] * 3, numbers, numbers, rows], chains, flops

@@ -1,7 +1,6 @@
 """What a user would pick instead of kt, for each problem: PyTorch (cuBLAS, cuDNN), Triton, or CUDA C++."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -193,10 +192,8 @@ def _delta_rule(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, rate: Tensor, out
     heads, seq, d = q.shape
     scratch = [torch.empty_like(array) for array in (k, gate, k, v)]
     solving = k, v, gate, rate, *scratch, NORM_EPSILON, CHUNK, d, (CHUNK - 1).bit_length() - 1
-    for warps, (tv, stages) in itertools.product((4, 8), ((64, 2), (64, 3), (32, 2))):
-        solve = _triton(
-            f"{warps} warps", triton_kernels.solve_chunks, (heads * seq // CHUNK,), *solving, num_warps=warps
-        )
+    solve = _triton("", triton_kernels.solve_chunks, (heads * seq // CHUNK,), *solving)  # 8 warps are much slower
+    for tv, stages in ((64, 3), (64, 1), (32, 2)):
         variant, scanning = f"{tv} columns, {stages} stages", (q, *scratch, out, seq, CHUNK, d, tv)
         yield _in_turn(
             solve, _triton(variant, triton_kernels.scan_chunks, (d // tv, heads), *scanning, num_stages=stages)
