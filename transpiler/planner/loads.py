@@ -2,7 +2,7 @@
 
 Each operand normally has shared memory of its own, and so has each side load. If that does not fit, the side loads stay
 plain. Next, operands take turns and alike stages share one pipeline. Failing that, there are no pipelines.
-Operands also take turns to make room for the blocks that `occupancy` asks for.
+Operands also take turns to make room for more blocks on an SM.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
+from kt._core.target import MAX_REGISTERS, REGISTER_FILE
 from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.mailbox import MAILBOX_BYTES
 from kt.transpiler.hw.mma import MmaInstruction
@@ -59,8 +60,12 @@ def plan_loads(kernel: KernelIR) -> None:
 
 
 def _share_for_occupancy(kernel: KernelIR, needs: list[Need]) -> None:
-    """Let operands take turns if only that leaves room for the blocks that the hint asks for."""
-    schedule, blocks = kernel.schedule, kernel.options.occupancy or 1
+    """Let operands take turns if only that leaves room for the blocks that the hint asks for.
+
+    With no hint and no pipeline, a second block is all that can run while one waits for its loads.
+    """
+    schedule, has_registers = kernel.schedule, 2 * kernel.group.count * MAX_REGISTERS <= REGISTER_FILE
+    blocks = kernel.options.occupancy or (2 if has_registers and not schedule.stages else 1)
     requests = [replace(pipeline, stages=pipeline.held + 1).request for pipeline in schedule.pipelines]
     apart, in_turns = (could_fit(kernel, needs, requests, shares=shares, blocks=blocks) for shares in (False, True))
     if blocks > 1 and in_turns and not apart:
