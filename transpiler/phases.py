@@ -60,7 +60,6 @@ from kt.transpiler.pipelining.read_ahead import read_ahead
 from kt.transpiler.pipelining.reorder_mmas import reorder_mmas
 from kt.transpiler.pipelining.reread_stages import reread_stages
 from kt.transpiler.pipelining.rotate import rotate_loops
-from kt.transpiler.pipelining.take_turns import take_turns
 from kt.transpiler.pipelining.tma_stores import store_by_tma
 from kt.transpiler.pipelining.warp_specialize import warp_specialize
 from kt.transpiler.planner.atoms import plan_mmas
@@ -71,7 +70,6 @@ from kt.transpiler.planner.mma_order import plan_mma_order
 from kt.transpiler.planner.overlap import plan_overlap
 from kt.transpiler.planner.resources import plan_resources
 from kt.transpiler.planner.stores import plan_stores
-from kt.transpiler.planner.turns import plan_turns
 
 Pass = Callable[[KernelIR], None]
 
@@ -169,7 +167,7 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [allocate_smem, insert_barriers, plan_turns, take_turns, flatten_choices]
+_FINALISE: list[Pass] = [allocate_smem, insert_barriers, flatten_choices]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),

@@ -123,6 +123,11 @@ class EarlyMma:
     ops: list[Op]  # the waits for its stages that move with it, and then the MMA
     after: Op  # where they go
 
+    def applied_to(self, block: list[Op]) -> list[Op]:
+        others = [op for op in block if op not in self.ops]
+        place = others.index(self.after) + 1
+        return others[:place] + self.ops + others[place:]
+
 
 @dataclass(frozen=True)
 class InFlight:
@@ -153,8 +158,6 @@ class Schedule:
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)
-    # `plan_turns`
-    in_turns: list[For] = field(default_factory=list)  # in which the two warpgroups take turns to start their MMAs
     # `plan_resources`, which also sets each pipeline's `stages`
     resident_blocks: int | None = None  # that an SM must have registers for
     fewer_blocks: str = ""  # why those are fewer than the hint asks for

@@ -67,22 +67,17 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   if (kt::is_idle_cta()) return;  // the first block on each SM does this one's work
   kt::Peer peer;  // the block with which this one shares loads
   auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);
+  auto scheduler = kt::scheduler(pipeline.shared.spare, consumers, peer);
   kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<40>();
-    if (producer.thread == 0) {
-      const int first_turn = kt::block_number(int(blockIdx.x));
-      const int their_first_turn = kt::block_number(kt::Peer::block_index());
-      const int turn_end = kt::block_count();
-      const int worker_count = kt::worker_count();
-      // The two blocks share loads only while they take the same path.
-      peer.stay_paired_if(kt::same_trip_count<int>({first_turn, turn_end}, {their_first_turn, turn_end}, worker_count));
+    if (producer.warp == 0 && kt::elect_one()) {
       #pragma unroll 1
-      for (int turn = first_turn; turn < turn_end; turn += worker_count) {
-        const int their_turn = turn + (their_first_turn - first_turn);
-        const int index = kt::block_index<0>(turn);
-        const int their_index = kt::block_index<0>(their_turn);
+      for (int block_x = blockIdx.x; block_x < int(gridDim.x); block_x = scheduler.draw()) {
+        const int their_block_x = block_x + (kt::Peer::block_index() - blockIdx.x);
+        const int index = block_x;
+        const int their_index = their_block_x;
         const int tiles_m = kt::cdiv(c.shape[0], TM);
         const int tiles_n = kt::cdiv(c.shape[1], TN);
         int m, n;
@@ -98,18 +93,14 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
       }
 
       pipeline.producer_tail();
+    } else if (producer.thread == 32) {  // another finds out which block's work comes next
+      scheduler.deal(a_map);
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
-    const int first_turn = kt::block_number(int(blockIdx.x));
-    const int their_first_turn = kt::block_number(kt::Peer::block_index());
-    const int turn_end = kt::block_count();
-    const int worker_count = kt::worker_count();
-    // The two blocks share loads only while they take the same path.
-    peer.stay_paired_if(kt::same_trip_count<int>({first_turn, turn_end}, {their_first_turn, turn_end}, worker_count));
     #pragma unroll 1
-    for (int turn = first_turn; turn < turn_end; turn += worker_count) {
-      const int index = kt::block_index<0>(turn);
+    for (int block_x = blockIdx.x; block_x < int(gridDim.x); block_x = scheduler.receive()) {
+      const int index = block_x;
 
       // matmul.py:16: m, n = grouped_order(index, kt.cdiv(c.shape[0], TM), kt.cdiv(c.shape[1], TN))
       const int tiles_m = kt::cdiv(c.shape[0], TM);

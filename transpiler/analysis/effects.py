@@ -76,10 +76,6 @@ def unfenced_after(op: Op, before: frozenset[Hashable]) -> frozenset[Hashable]:
     return before
 
 
-def has_barrier(op: Op) -> bool:
-    return any(effect.kind is Kind.BARRIER for effect in op.effects())
-
-
 def touches_global_memory(op: Op) -> bool:
     return any(is_global(effect.resource) for effect in op.effects())
 

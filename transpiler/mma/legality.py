@@ -11,6 +11,7 @@ from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.ops.mma import FLOAT8, Mma, is_zero
 
 MAX_ACCUMULATOR_REGISTERS = 192  # of a thread's 255: the rest hold operands and addresses
+NARROW_COLUMNS = 32  # an MMA of so few is soon over, and its loop waits for memory
 MAX_MMA_THREADS = 256  # any more, and each has too few registers for that
 
 

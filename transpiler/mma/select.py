@@ -17,6 +17,7 @@ from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
+from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.mma.operands import Operands, Route, choose_routes
 from kt.transpiler.mma.restate import restate_mmas
 from kt.transpiler.ops.mma import Mma, is_zero
@@ -64,5 +65,5 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
     if isinstance(instruction, MmaSync):
         instruction.promotes = plan.promotes
     if isinstance(instruction, Wgmma):
-        instruction.by_steps = plan.computes_left and routes[0].packed
+        instruction.by_steps = plan.computes_left and routes[0].packed and columns > NARROW_COLUMNS
     return instruction

@@ -13,25 +13,29 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from kt.transpiler.analysis.effects import unfenced_after
-from kt.transpiler.hw.mma import WgmmaWait
+from kt.transpiler.hw.mma import Wgmma, WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, CopyKind, pipelines_of
 from kt.transpiler.hw.tma import ProxyFence
-from kt.transpiler.ir.control import Jump
+from kt.transpiler.ir.control import escapes
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR
 
 
 def insert_proxy_fences(kernel: KernelIR) -> None:
-    """Each fence stands late in its block, so that one serves several reads, but under a running MMA if it can."""
+    """A fence may wait for the MMAs in flight, so it stands as late as it can, or just before a wait for them all."""
     filled_by_tma, fences = set(pipelines_of(kernel, CopyKind.TMA)), dict[Op, list[Op]]()
     for block in kernel.body.walk_blocks() if filled_by_tma else ():
         unfenced: frozenset[Hashable] = frozenset()
-        wait: Op | None = None  # the last one for MMAs, if nothing has been read since
+        wait: Op | None = None  # the last one for all MMAs, if nothing has been read since
         for op in block.ops:
-            if unfenced & filled_by_tma and (isinstance(op, ConsumerRelease | Jump) or op.blocks()):
+            if unfenced & filled_by_tma and _may_release(op, unfenced):
                 fences[wait or op] = [ProxyFence("the stage has been read before TMA overwrites it").at(wait or op)]
                 unfenced = frozenset()
-            if isinstance(op, WgmmaWait) or unfenced_after(op, frozenset()):
-                wait = op if isinstance(op, WgmmaWait) else None
+            if isinstance(op, Wgmma | WgmmaWait) or unfenced_after(op, frozenset()):
+                wait = op if isinstance(op, WgmmaWait) and not op.pending else None
             unfenced = unfenced_after(op, unfenced)
     kernel.body.insert_before(fences)
+
+
+def _may_release(op: Op, pipelines: frozenset[Hashable]) -> bool:
+    return escapes(op) or any(isinstance(each, ConsumerRelease) and each.pipeline in pipelines for each in op.walk())

@@ -18,11 +18,13 @@ from kt.transpiler.hw.tma_store import TmaStore
 from kt.transpiler.ir.control import If, Jump, escapes, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.bounds import RequireInside
+from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.reduce import Combine, Fold
 
-# What can run while MMAs are in flight without making ptxas serialise them.
-_HARMLESS = Expression | Fold | Combine | PackOperand | LoadFromSmem | Wgmma | SchedulingFence
-_HARMLESS_COPIES = ConsumerWait | ProducerAcquire | Copy | TmaStore
+_COMPUTING = Expression | Fold | Combine | PackOperand | Wgmma | SchedulingFence | RequireInside
+_MOVING = Load | Gather | LoadFromSmem | StoreToSmem | ConsumerWait | ProducerAcquire | Copy | TmaStore
 
 
 def insert_waits(kernel: KernelIR) -> None:
@@ -32,10 +34,11 @@ def insert_waits(kernel: KernelIR) -> None:
         _release_after_last_uses(block)
 
 
-def _is_harmless(op: Op, shares_memory: bool) -> bool:
+def runs_under_mmas(op: Op) -> bool:
+    """Whether it can run while MMAs are in flight, without making ptxas serialise them."""
     if isinstance(op, If) and not escapes(op):
         return all(isinstance(inner, Expression | If | Jump) for inner in op.walk())
-    return isinstance(op, _HARMLESS | _HARMLESS_COPIES) or (isinstance(op, StoreToSmem) and not shares_memory)
+    return isinstance(op, _COMPUTING | _MOVING)
 
 
 def _holds_stage_for(mma: Wgmma, op: Op) -> bool:
@@ -55,9 +58,8 @@ def _wait_at_first_use(block: Block, shares_memory: bool) -> None:
         if isinstance(op, Wgmma) and op.acc and len(users.get(op.acc, ())) == 1:
             used.discard(op.acc)  # MMAs on the same accumulator run in order
         used.update(each.result for each in in_flight if op in repacking and each.a in block.parameters)
-        used.update(
-            each.result for each in in_flight if _holds_stage_for(each, op) or not _is_harmless(op, shares_memory)
-        )
+        needs_all = not runs_under_mmas(op) or (shares_memory and isinstance(op, StoreToSmem))
+        used.update(each.result for each in in_flight if needs_all or _holds_stage_for(each, op))
         if count := max((count for count, each in enumerate(in_flight, 1) if each.result in used), default=0):
             done, in_flight = in_flight[:count], in_flight[count:]
             continued = {each.acc for each in (*done, *in_flight)}

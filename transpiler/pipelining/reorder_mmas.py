@@ -17,5 +17,4 @@ from kt.transpiler.ir.kernel import KernelIR
 def reorder_mmas(kernel: KernelIR) -> None:
     for early in kernel.schedule.early_mmas:
         block = kernel.body.block_of(early.after)
-        block.ops = [op for op in block.ops if op not in early.ops]
-        block.replace(early.after, [early.after, *early.ops])
+        block.ops = early.applied_to(block.ops)

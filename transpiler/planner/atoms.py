@@ -20,7 +20,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Pool, Request
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
-from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, needs_promotion, obstacle, oriented
+from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, NARROW_COLUMNS, needs_promotion, obstacle, oriented
 from kt.transpiler.mma.operands import choose_routes
 from kt.transpiler.mma.producers import suits_producer
 from kt.transpiler.mma.tma_rounding import load_behind
@@ -30,8 +30,6 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.planner.memory import could_fit
 from kt.transpiler.planner.threads import Plans, count_row_warps, count_threads, works_by_rows
 from kt.transpiler.schedule import MmaPlan, Schedule
-
-_NARROW_COLUMNS = 32
 
 
 def plan_mmas(kernel: KernelIR) -> None:
@@ -88,7 +86,7 @@ def _loaded_operands_fit(kernel: KernelIR, plans: Plans, loads: AsyncLoads) -> b
 def _gains_from_swap(kernel: KernelIR, op: Mma, plan: MmaPlan, loads: AsyncLoads) -> bool:
     """Whether the right operand would be written to shared memory in every iteration, and the left one costs less."""
     # The warps of a large `mma.sync` split the columns too, so each would compute the same left operand.
-    is_narrow = plan.atom.uses_tensor_cores and op.acc.shape[-2] <= _NARROW_COLUMNS
+    is_narrow = plan.atom.uses_tensor_cores and op.acc.shape[-2] <= NARROW_COLUMNS
     if not (plan.atom.is_async or is_narrow) or len(op.acc.shape) > 2 or not _suits_transpose(kernel, op, plan):
         return False
     left, right = choose_routes(op, plan, loads)

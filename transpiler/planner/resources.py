@@ -15,6 +15,7 @@ from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipeline
 from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -26,7 +27,6 @@ _MAX_SMALL_STAGES = 16  # of TMA, as far as they fill no more than `_MAX_STAGES`
 _USUAL_STAGE_BYTES = 16 * 1024
 _ENOUGH_STAGES = 3
 _STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
-_STREAMING_COLUMNS = 32  # MMAs this narrow wait for memory, however they are scheduled
 _STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
@@ -81,7 +81,7 @@ def _most_stages(pipeline: Pipeline) -> int:
 def _stages_ahead(kernel: KernelIR, hot: list[Pipeline]) -> int:
     """Those that come before a further block. A grid that streams its operands often has just one for each SM."""
     mmas = (op for op in kernel.body.walk() if isinstance(op, MmaInstruction))
-    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= _STREAMING_COLUMNS for op in mmas):
+    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= NARROW_COLUMNS for op in mmas):
         return 1
     return -(-_STREAMING_BYTES // sum(each.stage_bytes for each in hot))
 

@@ -12,7 +12,7 @@ from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS, FRAGMENT_ROWS
 from kt.transpiler.layout.registers import bit_count, next_power_of_2
-from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, MAX_MMA_THREADS
+from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS, MAX_MMA_THREADS, NARROW_COLUMNS
 from kt.transpiler.ops.constants import Constant
 from kt.transpiler.ops.mma import Mma
 from kt.transpiler.ops.reduce import Fold
@@ -70,8 +70,9 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
     if atom.threads > WARP:
         by_rows = works_by_rows(kernel)
         most = MAX_ACCUMULATOR_REGISTERS if by_rows else _EASY_ACCUMULATOR_REGISTERS
-        if by_rows and all(plan.swapped for plan in plans.values()):  # no MMA has columns enough to share
-            rows = min(next_power_of_2(shape[-2]) for shape in shapes)
+        if columns <= NARROW_COLUMNS:  # a second warpgroup would only repeat each iteration's overhead
+            depth_bytes = max(op.a.shape[-1] * op.a.dtype.itemsize for op in plans)
+            registers, rows = registers + rows * depth_bytes // 4, atom.rows
         threads = atom.threads * (2 if rows > atom.rows or registers > atom.threads * most else 1)
     elif atom.uses_tensor_cores:
         computes = any(isinstance(underlying(op.b).op, Expression) or plan.operand_dtype for op, plan in plans.items())

@@ -72,23 +72,12 @@ int spare_registers() {
   return spare;
 }
 
-// Returns whether the barrier is now full.
-bool arrive(const char* name, int id, int expected) {
-  if (id < 0 || id > 15) fault("%s on barrier %d, but ids run from 0 to 15", name, id);
+void meet(const char* name, int id, int expected) {
   Barrier& barrier = self->block->barriers[id];
   if (barrier.arrived && barrier.expected != expected) fault("threads disagree on how many meet at barrier %d", id);
   barrier.expected = expected;
   barrier.arrived += 1;
-  return release_if_full(barrier);
-}
-
-void meet(const char* name, int id, int expected) {
-  if (!arrive(name, id, expected)) sleep_among(self->block->barriers[id].sleepers, name);
-}
-
-int whole_warps(const char* name, int threads) {
-  if (threads <= 0 || threads % 32) fault("%s for %d threads, which is not a count of whole warps", name, threads);
-  return threads;
+  if (!release_if_full(barrier)) sleep_among(barrier.sleepers, name);
 }
 
 struct Shuffle {
@@ -154,9 +143,11 @@ void sync_warp() {
   collective("sync_warp", nullptr, [](Warp& warp) { order_lanes(warp, warp.live); });
 }
 
-void sync_named(int id, int threads) { meet("sync_named", id, whole_warps("sync_named", threads)); }
-
-void arrive_named(int id, int threads) { arrive("arrive_named", id, whole_warps("arrive_named", threads)); }
+void sync_named(int id, int threads) {
+  if (id < 0 || id > 15) fault("sync_named on barrier %d, but ids run from 0 to 15", id);
+  if (threads <= 0 || threads % 32) fault("sync_named for %d threads, which is not a count of whole warps", threads);
+  meet("sync_named", id, threads);
+}
 
 unsigned long long shuffle(unsigned long long bits, int source_lane) {
   Shuffle operands = {bits, 0, source_lane & 31};

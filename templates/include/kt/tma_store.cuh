@@ -75,25 +75,31 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   for (int axis = 0; axis < Place::kRank - 2; ++axis) is_outside |= index[axis] < 0;
   if (is_outside) return;
   if (lane == 0) tma_store_wait<0>();
+  // A fence is slow, so if the buffer has room for all the boxes, they are sent together.
+  constexpr int kCount = N / kRegisters, kTogether = kCount <= kBoxes ? kCount : 1;
+  const auto row_of = [&](int count) KT_INLINED { return position<L>(first, count * kRegisters)[Transposed ? 2 : 1]; };
+  const auto col_of = [&](int count) KT_INLINED { return position<L>(first, count * kRegisters)[Transposed ? 1 : 2]; };
+  const auto is_wanted = [&](int count) KT_INLINED { return !L::kPadded || (row_of(count) < Rows && col_of(count) < Columns); };
   #pragma unroll
-  for (int count = 0; count < N / kRegisters; ++count) {
-    const int i = count * kRegisters;
-    const int row = Transposed ? L::col(first, i) : L::row(first, i);
-    const int col = Transposed ? L::row(first, i) : L::col(first, i);
-    Box& box = *reinterpret_cast<Box*>(buffer.boxes[warp][count % kBoxes]);
-    const bool is_wanted = !L::kPadded || (row < Rows && col < Columns);
-    if (lane == 0 && count >= kBoxes) tma_store_wait<kBoxes - 1>();
+  for (int start = 0; start < kCount; start += kTogether) {
+    if (lane == 0 && start >= kBoxes) tma_store_wait<kBoxes - 1>();
     sync_warp();
-    if (is_wanted) {
-      if constexpr (Transposed) fill_box_transposed(box, &tile[i], lane);
-      else fill_box(box, &tile[i], lane);
+    #pragma unroll
+    for (int count = start; count < start + kTogether; ++count) {
+      Box& box = *reinterpret_cast<Box*>(buffer.boxes[warp][count % kBoxes]);
+      if (!is_wanted(count)) continue;
+      if constexpr (Transposed) fill_box_transposed(box, &tile[count * kRegisters], lane);
+      else fill_box(box, &tile[count * kRegisters], lane);
     }
     fence_async_proxy();
     sync_warp();
-    if (lane == 0) {
-      if (is_wanted) with_corner(StoreBox<Adds>{map, &box}, index, first_col + col, first_row + row);
-      tma_store_commit();
+    if (lane != 0) continue;
+    #pragma unroll
+    for (int count = start; count < start + kTogether; ++count) {
+      const StoreBox<Adds> send{map, buffer.boxes[warp][count % kBoxes]};
+      if (is_wanted(count)) with_corner(send, index, first_col + col_of(count), first_row + row_of(count));
     }
+    tma_store_commit();
   }
 }
 

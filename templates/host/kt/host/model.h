@@ -24,7 +24,6 @@ int lane();
 void sync_block();
 void sync_warp();
 void sync_named(int id, int threads);
-void arrive_named(int id, int threads);
 unsigned long long shuffle(unsigned long long bits, int source_lane);
 bool elect_one();
 void set_registers(int count);

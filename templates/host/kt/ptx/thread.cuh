@@ -6,7 +6,6 @@ namespace kt {
 
 using host::shared_address;
 using host::sync_block;
-using host::arrive_named;
 using host::sync_named;
 using host::sync_warp;
 

@@ -20,8 +20,6 @@ KT_DEVICE void sync_warp() { __syncwarp(); }
 
 // Waits until `threads` threads, in whole warps, have reached barrier `id`. Ids run to 15, and sync_block uses 0.
 KT_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
-// Counts as having reached it, and goes on.
-KT_DEVICE void arrive_named(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 
 // Returns `value` as `lane` holds it. The whole warp takes part.
 template <class T>
