@@ -20,7 +20,6 @@
 #include "kt/shared_tile.cuh"
 #include "kt/tma_pipeline.cuh"
 #include "kt/tma_store.cuh"
-#include "kt/turns.cuh"
 #include "kt/warpgroup_mma.cuh"
 
 inline namespace attention_detail {
@@ -218,13 +217,11 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           top = new_top;
         }
 
-        kt::begin_turns(consumers);  // each warpgroup's vector work runs under the other's MMAs
         #pragma unroll 1
         for (int j = 1; j < j_end; ++j) {
           const auto& keys = keys_pipeline.consumer_wait();
 
           // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
-          kt::take_turn(consumers);
           kt::Tile<float, Fragment128x128> scores;
           kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
               consumers, scores, queries, kt::transposed(keys));
@@ -237,7 +234,6 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
           const auto& values = values_pipeline.consumer_wait();
           kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/TN>(consumers, acc, weights_packed, values);
-          kt::pass_turn(consumers);
           kt::wgmma_wait</*Pending=*/1>(scores);
           keys_pipeline.consumer_release();
 
@@ -256,8 +252,6 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           weights_packed = kt::left_operand<Fragment128x128>(consumers, weights_narrowed);
           top = new_top;
         }
-
-        kt::end_turns(consumers);
 
         // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
         #pragma unroll

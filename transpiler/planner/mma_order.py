@@ -2,7 +2,7 @@
 
 The threads need the results of some MMAs in the same iteration. Others only add to what the loop carries, and can run
 under any work. So each of the first kind moves up to just behind the one before it, or as near as its operands and the
-registers allow. The first of all moves up to the waits for its stages.
+registers allow. The first of all moves up to its stages.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma, accumulator_registers
-from kt.transpiler.hw.pipeline import ConsumerWait
+from kt.transpiler.hw.pipeline import ConsumerWait, Copy
 from kt.transpiler.ir.control import Jump, Loop
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR
@@ -39,7 +39,9 @@ def _plan(kernel: KernelIR, loop: Loop) -> list[EarlyMma]:
         if mma is None or mma.acc or (before and before.layout.registers + mma.layout.registers > room):
             continue
         earlier = ops[: ops.index(mma)]
-        bounds = [op for op in earlier if (op is before if before else isinstance(op, ConsumerWait | MmaInstruction))]
+        bounds = [
+            op for op in earlier if (op is before if before else isinstance(op, ConsumerWait | Copy | MmaInstruction))
+        ]
         if bounds and (passed := _passable(mma, earlier[earlier.index(bounds[-1]) + 1 :])):
             early = EarlyMma([*(op for op in passed if op in (mma.a.op, mma.b.op)), mma], ops[ops.index(passed[0]) - 1])
             found.append(early)
