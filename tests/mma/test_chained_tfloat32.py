@@ -35,18 +35,20 @@ def test_an_accumulator_is_the_next_left_operand(launch, m, k, n):
 
 def powers(x, out):
     power = tile(x, (0, 0), (64, 64)) + 0
-    for _ in kt.static_iter(range(5)):
+    for _ in kt.static_iter(range(8)):
         power = times(power, power) % 3
     kt.store(out, (0, 0), power)
 
 
-@tensor_cores
-def test_operands_take_turns_to_make_room_for_the_blocks_of_a_hint(launch, arch):
-    [x], out, kernel = operands((64, 64), dtype="float32"), poisoned((64, 64)), kt.transpile(powers, occupancy=3)
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+@pytest.mark.parametrize("hint", [None, 3])
+def test_operands_take_turns_to_make_room_for_more_blocks(launch, arch, hint):
+    [x], out, kernel = operands((64, 64), dtype="float32"), poisoned((64, 64)), kt.transpile(powers, occupancy=hint)
     launch(kernel, 1, x, out)
     source = kernel.emit(x, out, arch=arch, standalone=False)
-    assert "__launch_bounds__(128, 3)" in source and source.count("kt::convert_layout") <= 1  # for the store
-    for _ in range(5):
+    assert int(re.search(r"shared memory +([\d,]+)", source)[1].replace(",", "")) < 48 << 10  # and not 8 x 16 KiB
+    assert source.count("kt::convert_layout") <= 1  # for the store
+    for _ in range(8):
         x = product(x, x) % 3
     assert_equal(out, x)
 
