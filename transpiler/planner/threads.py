@@ -70,7 +70,7 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
     if atom.threads > WARP:
         by_rows = works_by_rows(kernel)
         most = MAX_ACCUMULATOR_REGISTERS if by_rows else _EASY_ACCUMULATOR_REGISTERS
-        if by_rows and all(plan.swapped for plan in plans.values()):  # no MMA has columns enough to share
+        if by_rows:  # a second warpgroup would take half of each row of the shortest MMA, and exchange it
             rows = min(next_power_of_2(shape[-2]) for shape in shapes)
         threads = atom.threads * (2 if rows > atom.rows or registers > atom.threads * most else 1)
     elif atom.uses_tensor_cores:
