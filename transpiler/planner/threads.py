@@ -73,6 +73,8 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
         if columns <= NARROW_COLUMNS:  # a second warpgroup would only repeat each iteration's overhead
             depth_bytes = max(op.a.shape[-1] * op.a.dtype.itemsize for op in plans)
             registers, rows = registers + rows * depth_bytes // 4, atom.rows
+        elif by_rows:  # a second warpgroup would take half of each row of the shortest MMA, and exchange it
+            rows = min(next_power_of_2(shape[-2]) for shape in shapes)
         threads = atom.threads * (2 if rows > atom.rows or registers > atom.threads * most else 1)
     elif atom.uses_tensor_cores:
         computes = any(isinstance(underlying(op.b).op, Expression) or plan.operand_dtype for op, plan in plans.items())
