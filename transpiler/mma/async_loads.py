@@ -109,6 +109,10 @@ class AsyncLoads:
         is_small = max(tile.shape) <= TMA_BOX_LIMIT and tile.size * tile.dtype.itemsize <= _MAX_SIDE_BYTES
         return self._by_tma(op, axes) if is_small and len(axes) <= 2 else None
 
+    def needed_by(self, loads: Iterable[Op]) -> set[Node]:
+        """Some loads, and all that places them."""
+        return self._dependences.slice(loads)
+
     def _loop_of(self, op: Op) -> Op | None:
         return next((each for each in reversed(self._paths.get(op, ())) if isinstance(each, Loop)), None)
 

@@ -16,7 +16,7 @@ from kt.transpiler.schedule import AsyncLoad, StagePlan
 
 
 def add_side_loads(stages: list[StagePlan], loads: AsyncLoads) -> None:
-    taken = {each.load.op for stage in stages for each in stage.loads}
+    taken = loads.needed_by(each.load.op for stage in stages for each in stage.loads)  # which run ahead already
     handovers = {handover for stage in stages for each in stage.loads for handover in each.load.handovers}
     hosts = [stage for stage in stages if stage.pipeline.copy_kind is CopyKind.TMA]
     for block in dict.fromkeys(stage.block for stage in hosts):

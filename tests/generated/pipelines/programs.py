@@ -152,7 +152,7 @@ class Writer:
 
     def table(self, numbers):
         name = self.fresh("table")
-        self.arguments[name] = Buffer(numbers.astype("int32"), (slice(0, TILES),), (0,))
+        self.arguments[name] = Buffer(numbers.astype("int32"), (slice(0, len(numbers)),), (0,))
         return name
 
     # Operands
@@ -167,7 +167,7 @@ class Writer:
         counts = [MAX_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
-        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged")
+        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged", "gathered")
         way = "gathered" if self.shows("gather") else self.choice(ways)
         if way == "part":
             return f"kt.load({self.part_of(extents, dtype)}, {listed(index)}, {shape}, {_ZERO})"
@@ -195,7 +195,11 @@ class Writer:
         array = self.array(extents, dtype, is_turned=way == "turned")
         if way == "gathered":
             rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in zip(index, shape))
-            rows = self.choice((rows, f"({rows} ^ 1)"))  # which TMA cannot follow
+            order = self.table(self.data.permutation(counts[0] * shape[0]))
+            listing = f"kt.load({order}, ({index[0]},), ({shape[0]},), {_ZERO})"
+            rows = self.choice(
+                (rows, f"({rows} ^ 1)", listing, f"kt.gather({order}, ({rows},))")
+            )  # TMA follows the first
             return f"kt.gather({array}, ({rows}[:, None], {cols}[None, :]))"
         return f"kt.load({array}, {listed(index)}, {shape}, {_ZERO})"
 
