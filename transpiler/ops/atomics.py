@@ -252,7 +252,11 @@ def _updating(name: str, operation: Operation, summary: str) -> Callable[..., An
     return builtin(update)
 
 
-atomic_add = _updating("atomic_add", ADD, "Add `update` to the elements of `array` at `indices`.")
+atomic_add = _updating(
+    "atomic_add",
+    ADD,
+    "Add `update` to the elements of `array` at `indices`. A GPU may flush float32 subnormals to zero.",
+)
 atomic_min = _updating("atomic_min", MIN, "Lower the elements of `array` at `indices` to `update`. A NaN loses.")
 atomic_max = _updating("atomic_max", MAX, "Raise the elements of `array` at `indices` to `update`. A NaN loses.")
 atomic_and = _updating("atomic_and", AND, "Apply `&= update` to the elements of `array` at `indices`.")

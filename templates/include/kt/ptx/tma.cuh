@@ -59,6 +59,7 @@ KT_DEVICE void tma_store(const TensorMap& map, const void* from, Ints... corner)
 }
 
 // A store that adds each element to the array, in the map's data type, as a relaxed atomic for the device.
+// It keeps subnormals, although `red` flushes those of float32.
 template <class... Ints>
 KT_DEVICE void tma_add(const TensorMap& map, const void* from, Ints... corner) {
   KT_TMA("cp.reduce", "global.shared::cta.add.bulk_group ", ", [%6];", "r"(shared_address(from)))
