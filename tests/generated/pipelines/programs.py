@@ -293,6 +293,15 @@ class Writer:
         out = make(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
+    def add_tile(self, scope, acc):
+        """Several blocks and iterations add to the same place."""
+        extents = (self.ragged(2 * self.m), TILES * self.n)
+        sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
+        place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
+        rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
+        order = "memory_order=kt.MemoryOrder.RELAXED"
+        self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+
     def disturb(self, scope):
         kind = self.choice([quirk for quirk in self.quirks if quirk in _DISTURBANCES] or _DISTURBANCES)
         if not self.shows(kind):
@@ -325,13 +334,8 @@ class Writer:
         elif kind == "flag":  # which is set already
             with self.block(f"while kt.atomic_add({self.table(np.ones(TILES))}, (0,), 0) == 0:"):
                 self.write("pass")
-        elif kind == "tile sum":  # to which several blocks and iterations add
-            extents = (self.ragged(2 * self.m), TILES * self.n)
-            sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
-            place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
-            rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
-            order = "memory_order=kt.MemoryOrder.RELAXED"
-            self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+        elif kind == "tile sum":
+            self.add_tile(scope, acc)
         elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"
@@ -404,6 +408,8 @@ class Writer:
             if self.chance(0.15):
                 self.products(scope)
         for name in scope.sums:
+            if self.shows("tile sum"):
+                self.add_tile(scope, name)
             self.store(scope, name, (self.m, self.n))
         self.store(scope, scope.totals[0], (self.m, 1))
 
