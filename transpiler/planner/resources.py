@@ -15,6 +15,7 @@ from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipeline
 from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -26,7 +27,6 @@ _MAX_SMALL_STAGES = 16  # of TMA, as far as they fill no more than `_MAX_STAGES`
 _USUAL_STAGE_BYTES = 16 * 1024
 _ENOUGH_STAGES = 3
 _STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
-_STREAMING_COLUMNS = 32  # MMAs this narrow wait for memory, however they are scheduled
 _STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
@@ -49,6 +49,8 @@ def plan_resources(kernel: KernelIR) -> None:
         pipeline.stages = min(limits[pipeline], pipeline.least_ahead if needs_second else pipeline.held)
 
     further = 0 if hint else _stages_ahead(kernel, hot) - 1
+    if schedule.mmas:
+        memory.squeeze_scratch(schedule.room_for)
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.least_ahead + further) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
@@ -79,7 +81,7 @@ def _most_stages(pipeline: Pipeline) -> int:
 def _stages_ahead(kernel: KernelIR, hot: list[Pipeline]) -> int:
     """Those that come before a further block. A grid that streams its operands often has just one for each SM."""
     mmas = (op for op in kernel.body.walk() if isinstance(op, MmaInstruction))
-    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= _STREAMING_COLUMNS for op in mmas):
+    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= NARROW_COLUMNS for op in mmas):
         return 1
     return -(-_STREAMING_BYTES // sum(each.stage_bytes for each in hot))
 
@@ -141,11 +143,13 @@ class _Memory:
             for pipeline in grown:
                 pipeline.stages += 1
 
-    def squeeze(self, pipelines: list[Pipeline]) -> None:
-        """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop prefetching."""
-        while not self.fits(1, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
+    def squeeze_scratch(self, blocks: int) -> None:
+        while not self.fits(blocks, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
             self._kernel.scratch_bytes //= 2
             self._needs = self._lifetimes.needs()
+
+    def squeeze(self, pipelines: list[Pipeline]) -> None:
+        """Where even the fewest useful stages do not fit, stop prefetching."""
         for pipeline in pipelines:
             if pipeline.stages > pipeline.held and not self.fits(1, {}):
                 pipeline.stages = pipeline.held

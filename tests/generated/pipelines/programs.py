@@ -155,7 +155,7 @@ class Writer:
 
     def table(self, numbers):
         name = self.fresh("table")
-        self.arguments[name] = Buffer(numbers.astype("int32"), (slice(0, TILES),), (0,))
+        self.arguments[name] = Buffer(numbers.astype("int32"), (slice(0, len(numbers)),), (0,))
         return name
 
     # Operands
@@ -170,7 +170,7 @@ class Writer:
         counts = [MAX_BLOCKS] * 2
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
-        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged")
+        ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged", "gathered")
         way = "gathered" if self.shows("gather") else self.choice(ways)
         if way == "part":
             return f"kt.load({self.part_of(extents, dtype)}, {listed(index)}, {shape}, {_ZERO})"
@@ -198,7 +198,11 @@ class Writer:
         array = self.array(extents, dtype, is_turned=way == "turned")
         if way == "gathered":
             rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in zip(index, shape))
-            rows = self.choice((rows, f"({rows} ^ 1)"))  # which TMA cannot follow
+            order = self.table(self.data.permutation(counts[0] * shape[0]))
+            listing = f"kt.load({order}, ({index[0]},), ({shape[0]},), {_ZERO})"
+            rows = self.choice(
+                (rows, f"({rows} ^ 1)", listing, f"kt.gather({order}, ({rows},))")
+            )  # TMA follows the first
             return f"kt.gather({array}, ({rows}[:, None], {cols}[None, :]))"
         return f"kt.load({array}, {listed(index)}, {shape}, {_ZERO})"
 
@@ -297,6 +301,15 @@ class Writer:
         out = make(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
+    def add_tile(self, scope, acc):
+        """Several blocks and iterations add to the same place."""
+        extents = (self.ragged(2 * self.m), TILES * self.n)
+        sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
+        place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
+        rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
+        order = "memory_order=kt.MemoryOrder.RELAXED"
+        self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+
     def disturb(self, scope):
         kind = self.choice([quirk for quirk in self.quirks if quirk in _DISTURBANCES] or _DISTURBANCES)
         if not self.shows(kind):
@@ -329,13 +342,8 @@ class Writer:
         elif kind == "flag":  # which is set already
             with self.block(f"while kt.atomic_add({self.table(np.ones(TILES))}, (0,), 0) == 0:"):
                 self.write("pass")
-        elif kind == "tile sum":  # to which several blocks and iterations add
-            extents = (self.ragged(2 * self.m), TILES * self.n)
-            sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
-            place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
-            rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
-            order = "memory_order=kt.MemoryOrder.RELAXED"
-            self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+        elif kind == "tile sum":
+            self.add_tile(scope, acc)
         elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"
@@ -408,6 +416,8 @@ class Writer:
             if self.chance(0.15):
                 self.products(scope)
         for name in scope.sums:
+            if self.shows("tile sum"):
+                self.add_tile(scope, name)
             self.store(scope, name, (self.m, self.n))
         self.store(scope, scope.totals[0], (self.m, 1))
 
@@ -432,7 +442,7 @@ class Writer:
                 self.tile_of_work(Scope(["n", "first", "index"]))
         else:
             self.tile_of_work(Scope(["n", "first", self.owner]))
-        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
+        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 4}, {"num_worker_warps": self.choice((4, 8))}))
         hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
         hints |= self.choice(({},) * 5 + ({"max_tier": "mma.sync"},) * 2 + ({"max_tier": "fma"},))
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
