@@ -119,8 +119,10 @@ class Halves:
 
 
 @dataclass(frozen=True)
-class EarlyMma:
-    ops: list[Op]  # the waits for its stages that move with it, and then the MMA
+class EarlyStart:
+    """Operations that run earlier than they are written: an MMA with the waits for its stages, or reads of a stage."""
+
+    ops: list[Op]
     after: Op  # where they go
 
     def applied_to(self, block: list[Op]) -> list[Op]:
@@ -154,7 +156,7 @@ class Schedule:
     # `plan_stores`
     tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
     # `plan_mma_order`
-    early_mmas: list[EarlyMma] = field(default_factory=list)
+    early_starts: list[EarlyStart] = field(default_factory=list)
     # `plan_overlap`
     rotated: dict[For, list[Op]] = field(default_factory=dict)  # what runs an iteration late: an MMA, and its own work
     in_flight: dict[For, InFlight] = field(default_factory=dict)

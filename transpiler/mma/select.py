@@ -65,5 +65,5 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
     if isinstance(instruction, MmaSync):
         instruction.promotes = plan.promotes
     if isinstance(instruction, Wgmma):
-        instruction.by_steps = plan.computes_left and routes[0].packed and columns > NARROW_COLUMNS
+        instruction.by_steps = routes[0].packed and columns > NARROW_COLUMNS
     return instruction

@@ -129,7 +129,7 @@ def _carry(kernel: KernelIR, loop: For, alike: list[list[Op]]) -> None:
         carried[tile] = tile.like()
         carried[tile].name = first[tile].name = name
         following[tile].name = f"next_{name}"
-    loop.body.ops[:0] = [*stepping, *within]
+    loop.body.replace(loads[0], [*stepping, *within, loads[0]])
     loop.body.replace_uses({op.result: carried[each[0].result] for each in alike for op in each})
     loop.body.parameters += carried.values()
     loop.initial += tuple(first[tile] for tile in tiles)

@@ -15,6 +15,6 @@ from kt.transpiler.ir.kernel import KernelIR
 
 
 def reorder_mmas(kernel: KernelIR) -> None:
-    for early in kernel.schedule.early_mmas:
+    for early in kernel.schedule.early_starts:
         block = kernel.body.block_of(early.after)
         block.ops = early.applied_to(block.ops)

@@ -13,7 +13,7 @@ from kt._core.dtypes import float32
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import fed_by
 from kt.transpiler.analysis.effects import EffectAnalysis
-from kt.transpiler.hw.mma import MmaInstruction, SchedulingFence
+from kt.transpiler.hw.mma import MmaInstruction, SchedulingFence, Wgmma
 from kt.transpiler.hw.smem import packing_for
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import For, Jump, Scope, To
@@ -58,7 +58,9 @@ class _Rotation:
         *ops, jump = loop.body.ops
         assert isinstance(jump, Jump)
         self._kernel, self._loop, self._following = kernel, loop, jump.values
+        assert isinstance(tail[-1], Wgmma)
         self._last = tail[-1]
+        self._last.by_steps = False  # its left operand is now an iteration old
         self._slot = jump.values.index(self._last.result)
         self._head = [op for op in ops if op not in tail]
         self._tail = list(tail)
@@ -125,7 +127,7 @@ class _Rotation:
         early, late = self._split_head()
         split = 1 + next(place for place, op in enumerate(early) if isinstance(op, MmaInstruction))
         body.ops = [op.clone(iteration) for op in early[:split]] + tail + [op.clone(iteration) for op in early[split:]]
-        if isinstance(self._last, MmaInstruction) and self._last.columns > _SHORT_MMA_COLUMNS:
+        if self._last.columns > _SHORT_MMA_COLUMNS:
             done = [iteration[value] for value in self._following if value.op in early and _can_be_pinned(value)]
             body.ops.append(SchedulingFence(tuple(done), "so that this work runs under the MMA").at(self._last))
         body.ops += [op.clone(iteration) for op in late]

@@ -11,14 +11,16 @@ import itertools
 
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma, accumulator_registers
 from kt.transpiler.hw.pipeline import ConsumerWait, Copy
+from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.control import Jump, Loop
-from kt.transpiler.ir.core import Op
+from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS
 from kt.transpiler.pipelining.insert_waits import runs_under_mmas
-from kt.transpiler.schedule import EarlyMma
+from kt.transpiler.schedule import EarlyStart
 
 _STATISTICS_REGISTERS = 8  # of rows, which a loop may carry beside its accumulators
+_SMALL_READ_REGISTERS = 16
 
 
 def plan_mma_order(kernel: KernelIR) -> None:
@@ -26,10 +28,10 @@ def plan_mma_order(kernel: KernelIR) -> None:
         return
     for loop in kernel.body.walk():
         if isinstance(loop, Loop) and any(isinstance(op, Wgmma) for op in loop.body.ops):
-            kernel.schedule.early_mmas += _plan(kernel, loop)
+            kernel.schedule.early_starts += _plan(kernel, loop)
 
 
-def _plan(kernel: KernelIR, loop: Loop) -> list[EarlyMma]:
+def _plan(kernel: KernelIR, loop: Loop) -> list[EarlyStart]:
     ops, users, found = list(loop.body.ops), loop.body.users(), []
     mmas = [op for op in ops if isinstance(op, Wgmma)]
     needed = [op for op in mmas if not all(isinstance(user, Jump | Wgmma) for user in users[op.result])]
@@ -43,10 +45,23 @@ def _plan(kernel: KernelIR, loop: Loop) -> list[EarlyMma]:
             op for op in earlier if (op is before if before else isinstance(op, ConsumerWait | Copy | MmaInstruction))
         ]
         if bounds and (passed := _passable(mma, earlier[earlier.index(bounds[-1]) + 1 :])):
-            early = EarlyMma([*(op for op in passed if op in (mma.a.op, mma.b.op)), mma], ops[ops.index(passed[0]) - 1])
+            early = EarlyStart(
+                [*(op for op in passed if op in (mma.a.op, mma.b.op)), mma], ops[ops.index(passed[0]) - 1]
+            )
             found.append(early)
             ops = early.applied_to(ops)
+    if needed and (reads := _small_reads(needed[0], ops, users)):
+        found.append(EarlyStart(reads, ops[ops.index(needed[0]) - 1]))
     return found
+
+
+def _small_reads(first: Wgmma, ops: list[Op], users: dict[Value, list[Op]]) -> list[Op]:
+    """The reads of small tiles for the work on the first result. Under the MMAs they would wait for shared memory."""
+    start = ops.index(first)
+    used = min((ops.index(op) for op in users[first.result] if op in ops), default=len(ops))
+    end = next((place for place in range(used, len(ops)) if isinstance(ops[place], Wgmma)), len(ops))
+    reads = [op for op in ops[start:end] if isinstance(op, LoadFromSmem) and op.source.op in ops[:start]]
+    return list[Op](reads) if sum(op.result.assigned_layout.registers for op in reads) <= _SMALL_READ_REGISTERS else []
 
 
 def _passable(mma: Wgmma, between: list[Op]) -> list[Op]:

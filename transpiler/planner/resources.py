@@ -81,9 +81,9 @@ def _most_stages(pipeline: Pipeline) -> int:
 def _stages_ahead(kernel: KernelIR, hot: list[Pipeline]) -> int:
     """Those that come before a further block. A grid that streams its operands often has just one for each SM."""
     mmas = (op for op in kernel.body.walk() if isinstance(op, MmaInstruction))
-    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= NARROW_COLUMNS for op in mmas):
+    if len(hot) != 1 or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= NARROW_COLUMNS for op in mmas):
         return 1
-    return -(-_STREAMING_BYTES // sum(each.stage_bytes for each in hot))
+    return -(-_STREAMING_BYTES // hot[0].stage_bytes)
 
 
 def _against_blocks(kernel: KernelIR, blocks: int, has_memory: bool) -> str:
