@@ -166,6 +166,7 @@ class Schedule:
     # `plan_grid`
     multicasts: bool = False
     block_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
+    draws_ahead: bool = False  # its workers draw each ticket a whole block early
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
 
     declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made

@@ -94,7 +94,7 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
 
       pipeline.producer_tail();
     } else if (producer.thread == 32) {  // another finds out which block's work comes next
-      scheduler.deal(a_map);
+      scheduler.deal</*Ahead=*/true>(a_map);
     }
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();

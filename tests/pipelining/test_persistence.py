@@ -61,6 +61,7 @@ def test_every_block_runs_once(arch, card_arch, form, order, is_paired):
         np.testing.assert_array_equal(sums, expected, f"{grid}")
     code = prefixes.emit(a, b, sums, form, arch=arch, standalone=False)
     assert (f"kt::scheduler<kt::LongestFirst<{order}>>(" if order else "kt::scheduler(") in code
+    assert ("/*Ahead=*/true" in code) == (form == "alike")
     assert ("kt::Peer peer" in code) == is_paired
 
 

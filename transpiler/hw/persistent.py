@@ -76,9 +76,11 @@ class DeclareScheduler(SchedulerOp):
 @dataclass(eq=False)
 class DealBlocks(SchedulerOp):
     map: Value  # whose address tells the launch from others
+    is_ahead: bool  # it draws each ticket before the producer asks
 
     def emit(self, out: Emitter) -> None:
-        out.statement(cpp.call(f"{self.scheduler.variable}.deal", out.registers(self.map)))
+        template = [cpp.labelled("Ahead", True)] * self.is_ahead
+        out.statement(cpp.call(f"{self.scheduler.variable}.deal", out.registers(self.map), template=template))
 
 
 @dataclass(eq=False)

@@ -50,7 +50,7 @@ def warp_specialize(kernel: KernelIR) -> None:
     producer.insert_before({op: [ProducerTail(each).at(end) for each in shared] for op in exits})
 
     schedulers = [op.scheduler for op in consumers.ops if isinstance(op, ForEachBlock)]
-    dealers = [_dealer(producer, DealBlocks(each, maps[0]).at(end)) for each in schedulers]
+    dealers = [_dealer(producer, DealBlocks(each, maps[0], kernel.schedule.draws_ahead).at(end)) for each in schedulers]
     roles = WarpSpecialize((producer, *dealers, consumers)).at(end)
     for role in roles.roles:
         role.ops[len(role.ops) - isinstance(role.ops[-1], Jump) :] = [Jump(roles).at(end)]

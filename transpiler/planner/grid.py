@@ -10,7 +10,7 @@ from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
-from kt.transpiler.planner.persistence import block_order
+from kt.transpiler.planner.persistence import plan_scheduler
 from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers
 
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
@@ -26,7 +26,7 @@ def plan_grid(kernel: KernelIR) -> None:
     if reason := _against_multicast(kernel, effects, peers):
         schedule.declined["Multicast", None] = reason
     schedule.multicasts = not reason
-    schedule.block_order = block_order(kernel)
+    plan_scheduler(kernel)
     schedule.registers = _split_registers(kernel, peers)
 
 

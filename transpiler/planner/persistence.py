@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kt.transpiler.analysis.dependence import Dependences
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.trends import reversed_trend, trends_along_grid
 from kt.transpiler.hw.persistent import LongestFirst
@@ -33,10 +34,16 @@ def against_persistence(kernel: KernelIR) -> str:
     return "" if _pipelined_loops(kernel) else "no loop is pipelined"
 
 
-def block_order(kernel: KernelIR) -> LongestFirst | None:
-    """The order of a persistent kernel's blocks, if their trip counts go one way along one axis of the grid."""
-    if not kernel.schedule.is_persistent:
-        return None
+def plan_scheduler(kernel: KernelIR) -> None:
+    schedule = kernel.schedule
+    if schedule.is_persistent:
+        needed = Dependences(kernel.body).slice(_pipelined_loops(kernel))
+        schedule.draws_ahead = not any(isinstance(node, BlockIndex) for node in needed)
+        schedule.block_order = _block_order(kernel)
+
+
+def _block_order(kernel: KernelIR) -> LongestFirst | None:
+    """The order of the blocks, if their trip counts go one way along one axis of the grid."""
     loops = [op for op in _pipelined_loops(kernel) if isinstance(op, For)]
     trends = trends_along_grid(kernel.body)
     lengths = [trends[op.stop] | reversed_trend(trends[op.start]) for op in loops]

@@ -72,19 +72,22 @@ struct Scheduler {
   GridPlace block = Sequence::first();
   unsigned phase = 0;  // of the next message
 
-  // For the dealer. `map` is any of the kernel's tensor maps.
+  // For the dealer. `map` is any of the kernel's tensor maps. Where all blocks take as long, it draws `Ahead` of
+  // being asked, and so the producer never waits for global memory. Otherwise the latest draw evens the work out best.
+  template <bool Ahead = false>
   KT_DEVICE void deal(const TensorMap& map) {
     if (peer.exists && cluster_rank() == 1) return;
     Tickets tickets;
     if (draws_tickets()) tickets.open(&map, /*is_first=*/block_number() == 0);
     #pragma unroll 1
     do {
-      shared.wanted.wait(phase);
+      if constexpr (!Ahead) shared.wanted.wait(phase);
       block = {gridDim.x, 0};
       if (draws_tickets()) {  // each worker, or pair, draws one ticket too many
         const unsigned nth = worker_count() + tickets.draw(block_count() >> peer.exists) * peer.blocks();
         if (nth < block_count()) block = Sequence::at(nth);
       }
+      if constexpr (Ahead) shared.wanted.wait(phase);
       shared.empty.wait(phase ^ 1);
       if (peer.exists) deliver(shared.words, block.x + 1, block.yz, shared.full, /*rank=*/1);
       shared.words[0] = block.x, shared.words[1] = block.yz;
