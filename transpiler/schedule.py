@@ -77,6 +77,10 @@ class AsyncLoad:
         return shape[self.axes[0]] if len(self.axes) > 1 else 1, shape[self.axes[-1]]
 
     @property
+    def is_by_copiers(self) -> bool:
+        return self.copy_kind is CopyKind.TMA and isinstance(self.op, Gather) and not self.boxes
+
+    @property
     def name(self) -> str:
         return self.tile.name or f"{self.op.array.name or 'array'}_tile"
 
@@ -173,6 +177,10 @@ class Schedule:
     @property
     def has_producer(self) -> bool:
         return any(stage.pipeline.copy_kind is CopyKind.TMA for stage in self.stages)
+
+    @property
+    def has_copiers(self) -> bool:
+        return any(stage.pipeline.has_copiers for stage in self.stages)
 
     @property
     def handovers(self) -> list[Handover]:

@@ -356,9 +356,12 @@ def _roles(out: Emitter, op: WarpSpecialize) -> None:
             test = "else" if role is op.roles[-1] else f"{'else ' * bool(branches)}if ({out.group}.is_active())"
             body = _nested(out, role)
             if role.is_aside:
-                first = branches[-1].body[-1]
-                assert isinstance(first, cpp.Compound)
-                first.otherwise = cpp.Compound(f"else if ({out.group}.thread == {WARP})", body, note=role.comment)
+                last = branches[-1].body[-1]
+                assert isinstance(last, cpp.Compound)
+                while last.otherwise:
+                    last = last.otherwise
+                which = f"thread == {WARP}" if role.group == op.roles[0].group else "is_active()"
+                last.otherwise = cpp.Compound(f"else if ({out.group}.{which})", body, note=role.comment)
                 continue
             if role.is_single_thread:  # ptxas then knows that one thread runs it, and uses its uniform registers
                 out.include("ptx/roles")

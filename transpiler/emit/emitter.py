@@ -76,10 +76,9 @@ class Emitter:
         self.functions: dict[object, tuple[str, list[cpp.Node]]] = {}  # by their code: a C++ name and a definition
         self.wrappers: dict[str, tuple[str, list[cpp.Node]]] = {}  # the same, for those that call the user's C++
         self.shared = SharedMemory(self.names.local("shared", "smem"), self.names.for_members())
-        roles = [
-            role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles if not role.is_aside
-        ]
-        self.group_names = {role.group: self.names.local(role.name) for role in roles} or {
+        roles = [role for op in kernel.body.ops if isinstance(op, WarpSpecialize) for role in op.roles]
+        named = [role for role in roles if not (role.is_aside and role.group == roles[0].group)]
+        self.group_names = {role.group: self.names.local(role.name) for role in named} or {
             kernel.group: self.names.local("block", "group", "threads")
         }
         self.threads = list(self.group_names)[-1]  # the group that runs the code being written

@@ -21,6 +21,7 @@ from kt._core.abi import (
     SourceParts,
 )
 from kt._core.dtypes import DType
+from kt._core.target import WARPGROUP
 from kt.transpiler import cpp
 from kt.transpiler.cpp.quotes import with_quotes
 from kt.transpiler.emit.body import write_block
@@ -222,7 +223,7 @@ def signature(name: str, parameters: Sequence[str]) -> str:
 
 
 def _group_type(kernel: KernelIR, group: Group) -> str:
-    name = "kt::Warpgroups" if kernel.has_warpgroups else "kt::Group"
+    name = "kt::Warpgroups" if kernel.has_warpgroups and group.count >= WARPGROUP else "kt::Group"
     if not group.barrier:
         return f"{name}<{group.count}>"
     return f"{name}<{group.count}, {cpp.labelled('First', group.first)}, {cpp.labelled('Barrier', group.barrier)}>"

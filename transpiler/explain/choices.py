@@ -34,10 +34,11 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice("MMA", f"It uses `{plan.atom}`{', with its operands swapped' * plan.swapped}.", op.location)
     for stage in schedule.stages:
         pipeline = stage.pipeline
+        gathered = "".join(f"; two spare warps gather `{slot.name}`" for slot in pipeline.slots if slot.is_gathered)
         depth = f"{pipeline.stages} stage{'s' * (pipeline.stages > 1)} of {pipeline.stage_bytes:,} bytes"
         yield Choice(
             "Pipeline",
-            f"{pipeline.copy_kind.value} brings {tiles_of(pipeline)}, in {depth}.",
+            f"{pipeline.copy_kind.value} brings {tiles_of(pipeline)}, in {depth}{gathered}.",
             stage.loads[0].load.op.location,
         )
     for handover in schedule.handovers:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kt.transpiler import cpp
-from kt.transpiler.hw.pipeline import Pipeline
+from kt.transpiler.hw.pipeline import COPIERS, Pipeline
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import Effects, Queue, acquires
@@ -66,9 +66,9 @@ class DeclareScheduler(SchedulerOp):
         out.include("persistent")
         inputs = [f"{self.pipeline.variable}.shared.spare", out.group]
         inputs += [out.registers(self.peer)] if self.peer else []
-        call = cpp.call(
-            "kt::scheduler", *inputs, template=[f"kt::{self.scheduler.order}"] if self.scheduler.order else []
-        )
+        copiers = [cpp.labelled("Copiers", COPIERS)] * out.kernel.schedule.has_copiers
+        template = [f"kt::{self.scheduler}", *copiers] if self.scheduler.order or copiers else []
+        call = cpp.call("kt::scheduler", *inputs, template=template)
         self.scheduler.variable = out.names.local("scheduler")
         out.statement(f"auto {self.scheduler.variable} = {call}")
 

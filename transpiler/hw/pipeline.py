@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 _BARRIER_BYTES = 8
+COPIERS = 64  # threads; see `copiers.py`
 _SPARE_BYTES = 32  # as in the header
 
 
@@ -45,6 +46,11 @@ class Slot:
     name: str
     type: SharedType
     matrix: Shape  # the rows and columns that a copy fills
+    is_gathered: bool = False  # by the copiers, in a stage that is otherwise TMA's
+
+    @property
+    def filled_bytes(self) -> int:
+        return self.matrix[0] * self.matrix[1] * self.type.dtype.itemsize
 
     @property
     def is_side_load(self) -> bool:
@@ -83,6 +89,10 @@ class Pipeline(Queue):
 
     def tile_of(self, stage: str, slot: int) -> cpp.Expr:
         return cpp.Expr(f"{stage}.{self.slots[slot].name}" if len(self.slots) > 1 else stage)
+
+    @property
+    def has_copiers(self) -> bool:
+        return any(slot.is_gathered for slot in self.slots)
 
     @property
     def has_one_operand(self) -> bool:
@@ -124,11 +134,13 @@ class DeclarePipeline(PipelineOp):
         stages = out.own_constant(f"k{title}Stages", pipeline.stages)
         storage = f"kt::{'Tma' if self.is_tma else 'CpAsync'}Stages<{self._stage_type(out, title)}, {stages}>"
         member = out.shared_member(self, str(pipeline) if is_single else "stages", storage)
-        filled_bytes = sum(slot.matrix[0] * slot.matrix[1] * slot.type.dtype.itemsize for slot in pipeline.slots)
+        filled_bytes = sum(slot.filled_bytes for slot in pipeline.slots)
         if pipeline.pads_depth or (out.kernel.options.checked and filled_bytes < pipeline.stage_bytes):
             clear(out, f"{member}.stages", by_whole_block=self.is_tma)
         if self.is_tma:
-            template = [cpp.labelled("Bytes", filled_bytes)] * (filled_bytes != pipeline.stage_bytes)
+            loaded_bytes = sum(slot.filled_bytes for slot in pipeline.slots if not slot.is_gathered)
+            template = [cpp.labelled("Bytes", loaded_bytes)] * (loaded_bytes != pipeline.stage_bytes)
+            template += [cpp.labelled("Copiers", COPIERS)] * pipeline.has_copiers
             inputs = [member, out.group, *([out.registers(self.peer)] if self.peer else [])]
             made = cpp.call("kt::tma_pipeline", *inputs, template=template)
         else:
@@ -194,7 +206,8 @@ class ConsumerWait(PipelineOp, SharedTileOp):
         return acquires(self.pipeline), *[BARRIER] * (not self.is_tma)
 
     def emit(self, out: Emitter) -> None:
-        template = [cpp.labelled("ForAsyncProxy", True)] * (self.for_async_proxy and not self.is_tma)
+        is_by_threads = self.pipeline.has_copiers or not self.is_tma
+        template = [cpp.labelled("ForAsyncProxy", True)] * (self.for_async_proxy and is_by_threads)
         hint = f"{self.pipeline}_stage" if self.pipeline.has_one_operand else "stage"
         name = out.names.local(hint) if len(self.results) > 1 else out.name(self.result, "stage")
         wait = self.call("consumer_wait", *([] if self.is_tma else [out.group]), template=template)
@@ -278,10 +291,12 @@ class CopyGathered(Indexed, Copy):
     def emit(self, out: Emitter) -> None:
         out.include("async_gather")
         inputs = (out.group, self.destination, out.scalar(self.array), self.places(out, self.layout))
-        template = _copy_template(out, self.layout, self.axes) + [cpp.labelled("Proven", False)] * (
-            not self.runs.proven
-        )
-        out.statement(cpp.call("kt::gather_async", *inputs, template=template))
+        template = _copy_template(out, self.layout, self.axes)
+        if self.pipeline.has_copiers:
+            out.statement(cpp.call("kt::gather_vectors_async", *inputs, template=template))
+        else:
+            template += [cpp.labelled("Proven", False)] * (not self.runs.proven)
+            out.statement(cpp.call("kt::gather_async", *inputs, template=template))
 
 
 def pipelines_of(kernel: KernelIR, copy_kind: CopyKind | None = None) -> list[Pipeline]:

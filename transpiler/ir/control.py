@@ -172,9 +172,8 @@ class Role(Block):
     group: Group
     registers: int | None = None  # of each thread, if not those that it was launched with
     is_single_thread: bool = False  # only one thread of the group's first warp runs it
-    is_aside: bool = (
-        False  # it shares the group of the single thread before it, and a thread of the second warp runs it
-    )
+    # It lies in the first role's warpgroup. If it has that one's group too, a thread of the second warp runs it.
+    is_aside: bool = False
     comment: str = ""
 
 

@@ -132,6 +132,15 @@ class AsyncLoads:
         handovers = self._handovers(op, own)
         return None if handovers is None else replace(load, handovers=handovers)
 
+    def by_copiers(self, load: AsyncLoad) -> AsyncLoad | None:
+        """A gather for the producer's stages, if other threads than the consumers can find its indices alone."""
+        indexing = self._find_boxes.of_vectors(load.op, load.axes[-1]) if isinstance(load.op, Gather) else None
+        if any(isinstance(op, Load | Gather) and len(_long_axes(op)) > 1 for op in indexing or ()):
+            return None
+        if not indexing or not self._can_repeat_at(load.op, indexing):
+            return None
+        return replace(load, copy_kind=CopyKind.TMA) if self._handovers(load.op, {load.op, *indexing}) == () else None
+
     def _can_repeat_at(self, load: Op, ops: Iterable[Op]) -> bool:
         """Whether they would give the same where the producer starts a load."""
         before = self._effects.before(load)

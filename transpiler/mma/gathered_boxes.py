@@ -20,7 +20,7 @@ from kt.transpiler.hw.smem import ATOM_ROWS
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.layout.registers import Bit, Layout, bit_count
+from kt.transpiler.layout.registers import Bit, Bits, Layout, bit_count
 from kt.transpiler.ops import arrays, padding_values
 from kt.transpiler.ops.arithmetic import ADD, FLOORDIV, MOD, MUL, SUB, add
 from kt.transpiler.ops.casts import CAST
@@ -75,19 +75,31 @@ class BoxFinder:
         runs = [1 << bits for bits in range(bit_count(rows) - 1, bit_count(ATOM_ROWS) - 1, -1)]
         for run in [rows, *(run for run in runs if rows % run == 0 and rows // run <= _MAX_BOXES)]:
             down, across = places.axes[axes[0]][: bit_count(run)], places.axes[axes[1]]
-            analysis = _Analysis({*down, *across}, self._counters, self._bounds)
-            found = [analysis.of(value, places) for value in (*op.indices, *filter(None, [op.mask]))]
-            steps = [each.steps if each else None for each in found]
-            columns = op.array.spec.unit_axis
-            assert columns is not None
-            is_aligned = (first := found[columns]) and first.factor >= arrays.widest_run(op.array.spec)
-            if is_aligned and steps[columns] == _counting(across) and steps.count({}) == len(steps) - 2:
-                if _counting(down) in steps[: len(op.indices)]:
-                    return GatheredBoxes(run, (steps.index(_counting(down)), columns), frozenset(analysis.ops))
+            steps, indexing = self._steps(op, down, across)
+            if steps.count({}) == len(steps) - 2 and _counting(down) in steps[: len(op.indices)]:
+                array_axes = steps.index(_counting(down)), steps.index(_counting(across))
+                return GatheredBoxes(run, array_axes, indexing)
         return None
 
+    def of_vectors(self, op: Gather, axis: int) -> frozenset[Op] | None:
+        """The operations on tiles that make the indices, if each 16 bytes along `axis` are one aligned vector."""
+        steps, indexing = self._steps(op, (), positions(op.shape).axes[axis][: bit_count(op.pattern.longest)])
+        return indexing if steps.count({}) == len(steps) - 1 and op.array.spec.whole_vectors else None
 
-def _counting(bits: tuple[Bit, ...]) -> dict[Bit, int]:
+    def _steps(self, op: Gather, down: Bits, across: Bits) -> tuple[list[Mapping[Bit, int]], frozenset[Op]]:
+        """The steps of each index and of the mask, or none unless the contiguous axis counts `across` from a vector."""
+        analysis, places, spec = (
+            _Analysis({*down, *across}, self._counters, self._bounds),
+            positions(op.shape),
+            op.array.spec,
+        )
+        found = [analysis.of(value, places) for value in (*op.indices, *filter(None, [op.mask]))]
+        columns = found[spec.unit_axis or 0]
+        is_aligned = columns and columns.steps == _counting(across) and columns.factor >= arrays.widest_run(spec)
+        return [each.steps for each in found if each] if is_aligned and all(found) else [], frozenset(analysis.ops)
+
+
+def _counting(bits: Bits) -> dict[Bit, int]:
     return {bit: 1 << k for k, bit in enumerate(bits)}
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 
 from kt.transpiler.analysis.dependence import fed_by, feeding
+from kt.transpiler.hw.copiers import copiers_layout
 from kt.transpiler.hw.mailbox import Mailbox, Send
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyGathered, CopyKind, CopyTile, Pipeline, ProducerAcquire
@@ -26,6 +27,7 @@ from kt.transpiler.mma.tma_corners import corner_at, corner_of_tile
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.shapes import permuted, reshaped
 from kt.transpiler.passes.dead_code import remove_dead_code
+from kt.transpiler.pipelining.copiers import index_apart
 from kt.transpiler.schedule import AsyncLoad, Handover, PipelinedLoad, StagePlan
 
 
@@ -105,5 +107,8 @@ def _copies(kernel: KernelIR, pipeline: Pipeline, slot: int, load: AsyncLoad) ->
                 rows = range(count * boxes.rows, (count + 1) * boxes.rows) if boxes.rows < load.matrix[0] else None
                 add(CopyTile(pipeline, slot, corner.array, corner.index, boxes.axes, layout, corner.counting, rows))
         else:
+            if load.is_by_copiers:
+                index_apart(kernel, op)
+                layout = copiers_layout(op.shape, axes, op.pattern.longest)
             add(CopyGathered(op.array, op.indices, op.shape, op.mask, pipeline, slot, axes, layout, runs=op.runs))
     return ops

@@ -26,6 +26,7 @@ from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import Group, KernelIR
 from kt.transpiler.mma.async_loads import tma_box_rows
 from kt.transpiler.passes.dead_code import keep_only, remove_dead_code
+from kt.transpiler.pipelining.copiers import slice_out_copiers
 from kt.transpiler.pipelining.producer import is_producers, producer_slice
 from kt.transpiler.pipelining.rotate import PEELED
 
@@ -42,6 +43,7 @@ def warp_specialize(kernel: KernelIR) -> None:
     producer = Role(name="producer", group=Group(WARPGROUP, barrier=2), registers=given, is_single_thread=True)
     producer.comment, consumers.comment = "one thread starts every load, ahead of its use", "the consumers compute"
     consumers.ops = body.ops[len(opening) :]
+    copiers = slice_out_copiers(consumers)
     _slice_out(consumers, producer)
     _comment_on_rotation(kernel, producer)
     shared = dict.fromkeys(op.pipeline for op in producer.walk() if isinstance(op, CopyTile) and op.is_multicast)
@@ -51,7 +53,7 @@ def warp_specialize(kernel: KernelIR) -> None:
 
     schedulers = [op.scheduler for op in consumers.ops if isinstance(op, ForEachBlock)]
     dealers = [_dealer(producer, DealBlocks(each, maps[0]).at(end)) for each in schedulers]
-    roles = WarpSpecialize((producer, *dealers, consumers)).at(end)
+    roles = WarpSpecialize((producer, *dealers, *copiers, consumers)).at(end)
     for role in roles.roles:
         role.ops[len(role.ops) - isinstance(role.ops[-1], Jump) :] = [Jump(roles).at(end)]
     setup: list[Op] = [DeclarePipeline(each, peer if each in shared else None) for each in pipelines]

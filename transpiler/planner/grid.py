@@ -11,7 +11,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
 from kt.transpiler.planner.persistence import block_order
-from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers
+from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers, producer_registers
 
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
 _ROOMY_CONSUMER_REGISTERS = 232
@@ -64,6 +64,7 @@ def _split_registers(kernel: KernelIR, peers: PeerAnalysis) -> tuple[int, int] |
     count = len(computed) + schedule.multicasts * sum(op.result in peers.varying for op in computed)
     is_roomy = consumer_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= _ROOMY_CONSUMER_REGISTERS
     given = _ROOMY_PRODUCER_REGISTERS if is_roomy and count > _FEW_EXPRESSIONS else PRODUCER_REGISTERS
+    given = max(given, producer_registers(kernel))
     taken = consumer_registers(kernel, blocks, given)
     # Otherwise every thread has all that it can use.
     return (given, taken) if taken > given and kernel.group.count * blocks > WARPGROUP else None

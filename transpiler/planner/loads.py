@@ -12,6 +12,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.hw.copiers import COPIER_REGISTERS
 from kt.transpiler.hw.mailbox import MAILBOX_BYTES
 from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline, Slot
@@ -24,8 +25,12 @@ from kt.transpiler.ir.smem import Request
 from kt.transpiler.mma.async_loads import AsyncLoads
 from kt.transpiler.mma.operands import matrix_in
 from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.planner.resources import consumer_registers
 from kt.transpiler.planner.side_loads import add_side_loads
 from kt.transpiler.schedule import AsyncLoad, PipelinedLoad, StagePlan
+
+_LEAST_REUSE = 128  # products with each gathered element; with fewer, two warps could not keep up with the MMAs
+_SPARE_REGISTERS = 64  # that the consumers keep beside their accumulator
 
 _Found = dict[Op, tuple[PipelinedLoad, MmaInstruction]]  # by load, with the first MMA that needs it
 
@@ -39,6 +44,7 @@ def plan_loads(kernel: KernelIR) -> None:
     if {each.load.copy_kind for each, _ in found.values() if each.load.loop} == {CopyKind.CP_ASYNC}:
         # A few single loads are not worth a producer's registers.
         found = _find_loads(kernel, AsyncLoads(kernel, with_tma=False))
+    _give_to_copiers(kernel, found, loads)
     groups, lifetimes = list(_groups(kernel, found)), Lifetimes(kernel)
     replaced = {op for each, _ in found.values() for op in each.replaces}
     needs = [need for need in lifetimes.needs() if need.op not in replaced]
@@ -70,6 +76,21 @@ def _find_loads(kernel: KernelIR, loads: AsyncLoads) -> _Found:
             for load in loads.behind(op.tile, mma):
                 found.setdefault(load.op, (PipelinedLoad(load), mma))
     return found
+
+
+def _give_to_copiers(kernel: KernelIR, found: _Found, loads: AsyncLoads) -> None:
+    """Where TMA brings one operand of a loop's only MMA, copiers gather the other, if there are registers to spare."""
+    beside_tma = {mma for each, mma in found.values() if each.load.copy_kind is CopyKind.TMA and each.load.loop}
+    mmas = [op for op in kernel.body.walk() if isinstance(op, MmaInstruction)]
+    needed = max(op.layout.registers for op in mmas) + _SPARE_REGISTERS
+    if not kernel.has_async_mma or needed > consumer_registers(kernel, 1, COPIER_REGISTERS):
+        return
+    for each, mma in found.values():
+        loop, is_operand = each.load.loop, each.replaces and not any(op.pads_depth for op in each.replaces)
+        if loop and is_operand and each.load.copy_kind is CopyKind.CP_ASYNC and mma in beside_tma:
+            reuse = mma.layout.shape[-1 if mma.a.op in each.replaces else -2]
+            if reuse >= _LEAST_REUSE and [op for op in loop.walk() if op in mmas] == [mma]:
+                each.load = loads.by_copiers(each.load) or each.load
 
 
 def _can_fill(load: AsyncLoad, op: StoreToSmem) -> bool:
@@ -111,7 +132,7 @@ def _slot(pipelined: PipelinedLoad) -> Slot:
     extents = [load.matrix, *(op.type.matrix for op in pipelined.replaces)]
     rows, columns = map(max, zip(*extents, strict=True))
     type = SharedType.covering(load.tile.dtype, rows, columns, load.matrix[1]).named_after(load.matrix)
-    return Slot(load.name, type, load.matrix)
+    return Slot(load.name, type, load.matrix, load.is_by_copiers)
 
 
 @dataclass
@@ -143,7 +164,10 @@ def _merged(stages: list[StagePlan], lifetimes: Lifetimes, shares_memory: bool) 
 
     for stage in sorted(stages, key=lambda stage: positions[stage.loads[0].load.op]):
         if stage.pipeline.copy_kind is CopyKind.TMA:
-            span, alike = _span(stage, lifetimes), kept[tuple((s.type, s.matrix) for s in stage.pipeline.slots)]
+            span, alike = (
+                _span(stage, lifetimes),
+                kept[tuple((s.type, s.matrix, s.is_gathered) for s in stage.pipeline.slots)],
+            )
             if earlier := next((each for each in alike if can_follow(each, span)), None):
                 for slot, other in zip(earlier.pipeline.slots, stage.pipeline.slots, strict=True):
                     slot.type = slot.type.named_after(slot.type.matrix, other.type.matrix)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from kt._core.target import MAX_REGISTERS, MAX_THREADS, REGISTER_FILE, WARPGROUP
 from kt.transpiler.analysis.smem import Lifetimes
+from kt.transpiler.hw.copiers import COPIER_REGISTERS
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipelines_of
 from kt.transpiler.hw.smem import LoadFromSmem
@@ -128,6 +129,11 @@ class _Memory:
                 pipeline.stages = pipeline.held
 
 
+def producer_registers(kernel: KernelIR) -> int:
+    """The fewest that a thread of the producer's warpgroup needs."""
+    return COPIER_REGISTERS if kernel.schedule.has_copiers else PRODUCER_REGISTERS
+
+
 def consumer_registers(kernel: KernelIR, blocks: int, producer_registers: int) -> int:
     """The most registers that a consumer's thread can have beside a producer. Counts go in steps of 8."""
     threads = kernel.group.count + WARPGROUP
@@ -139,7 +145,7 @@ def _has_registers(kernel: KernelIR, blocks: int) -> bool:
     """Whether an SM's registers suffice for so many blocks."""
     ops, has_producer = list(kernel.body.walk()), kernel.schedule.has_producer
     plain = REGISTER_FILE // (blocks * kernel.group.count)
-    available = consumer_registers(kernel, blocks, PRODUCER_REGISTERS) if has_producer else plain
+    available = consumer_registers(kernel, blocks, producer_registers(kernel)) if has_producer else plain
     mmas = {(op.location, op.layout): op for op in ops if isinstance(op, MmaInstruction)}.values()
     accumulators = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in mmas)
     needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)

@@ -43,6 +43,8 @@ void check_remote_arrivals_seen(const Block& block);
 // ---- cp_async.cpp, tma.cpp, wgmma.cpp
 
 void reset_cp_async(Block& block);
+// Lands the copies that count on an mbarrier for which a thread waits. Returns false if there are none.
+bool land_awaited_copies();
 void reset_tma();
 // Lands one TMA load that a thread waits for. Returns false if there is none.
 bool land_awaited_load();

@@ -1,4 +1,4 @@
-// cp.async: a copy lands in the wait that covers it, and no sooner.
+// cp.async: a copy lands in the wait that covers it, which may be on an mbarrier, and no sooner.
 #include "async.h"
 
 namespace kt::host {
@@ -9,6 +9,7 @@ struct Copy {
   unsigned offset;
   int source_bytes, group;
   Event work;
+  int mbarrier = -1;  // that counts it as a byte
 };
 
 struct CopyQueue {
@@ -20,6 +21,13 @@ struct CopyQueue {
 CopyQueue copy_queues[kMostBlocks][kMostThreads];
 
 CopyQueue& my_copies() { return copy_queues[self->block->rank][self->rank]; }
+
+void land(Block& block, const Copy& copy, const Thread& writer) {
+  unsigned char* chunk = end_async_write(block, copy.offset, &writer);
+  memset(chunk, 0, kChunkBytes);
+  if (copy.source_bytes) memcpy(chunk, copy.source, copy.source_bytes);
+  if (copy.mbarrier >= 0) count_landed_bytes(block, copy.mbarrier, 1, copy.work);
+}
 
 }  // namespace
 
@@ -50,18 +58,40 @@ void cp_async_commit() {
 
 void cp_async_wait(int pending) {
   CopyQueue& queue = my_copies();
+  const auto is_due = [&](int i) { return i < queue.copies.size && queue.copies[i].group < queue.committed - pending; };
+  if (!is_due(0)) return;
+  linger("cp_async_wait");  // some may land meanwhile, for an mbarrier
   int due = 0;
-  while (due < queue.copies.size && queue.copies[due].group < queue.committed - pending) ++due;
-  if (!due) return;
-  linger("cp_async_wait");
+  while (is_due(due)) ++due;
   for (int i = 0; i < due; ++i) {
-    const Copy& copy = queue.copies[i];
-    unsigned char* chunk = end_async_write(*self->block, copy.offset, self);
-    acquire(copy.work);
-    memset(chunk, 0, kChunkBytes);
-    if (copy.source_bytes) memcpy(chunk, copy.source, copy.source_bytes);
+    land(*self->block, queue.copies[i], *self);
+    acquire(queue.copies[i].work);
   }
   queue.copies.remove(0, due);
+}
+
+void cp_async_arrive(void* mbarrier) {
+  unsigned count = 0;
+  for (Copy& copy : my_copies().copies) {
+    if (copy.mbarrier < 0) copy.mbarrier = find_mbarrier(mbarrier, *self->block), ++count;
+  }
+  my_copies().work = 0;
+  mbarrier_arrive(mbarrier, self->block->rank, count);
+}
+
+bool land_awaited_copies() {
+  bool has_landed = false;
+  for (Block* block = blocks; block < blocks + launch.cluster; ++block) {
+    for (int rank = 0; rank < threads_per_block(); ++rank) {
+      List<Copy>& copies = copy_queues[block->rank][rank].copies;
+      int due = 0;
+      while (due < copies.size && copies[due].mbarrier >= 0 && is_awaited(*block, copies[due].mbarrier)) {
+        land(*block, copies[due++], block->threads[rank]);
+      }
+      if (due) copies.remove(0, due), has_landed = true;
+    }
+  }
+  return has_landed;
 }
 
 }  // namespace kt::host

@@ -52,7 +52,7 @@ Warp* next_warp() {
   self = nullptr;
   do {
     if (Warp* warp = draw_warp(&Warp::runnable)) return warp;
-  } while (land_awaited_load());
+  } while (land_awaited_load() || land_awaited_copies());
   Warp* warp = draw_warp(&Warp::lingering);
   if (warp) {
     warp->runnable = warp->lingering;

@@ -5,6 +5,19 @@
 
 namespace kt {
 
+// For a tile whose runs are known to be aligned vectors, each of which is wanted whole or not at all.
+template <class L, int Rows, int Columns, class Threads, class Shared, class Array, class PlaceOf>
+KT_DEVICE void gather_vectors_async(Threads group, Shared& to, const Array& array, PlaceOf place_of) {
+  if (group.thread & L::kCopies) return;
+  #pragma unroll
+  for (int i = 0; i < L::kRegisters; i += 16 / sizeof(typename Shared::Element)) {
+    if (!is_element<L>(group.thread, i)) continue;
+    const auto place = place_of(i);
+    const int has = place.is_in(array);  // as a mask, so that the runs of a row share its offset
+    cp_async(destination<L, Rows, Columns>(to, group.thread, i), array.data + (array.offset(place.index) & -has), has ? 16 : 0);
+  }
+}
+
 // Runs that turn out to be aligned vectors are copied in the background, and any others at once.
 template <class L, int Rows, int Columns, bool Proven = true, class Threads, class Shared, class Array, class PlaceOf>
 KT_DEVICE void gather_async(Threads group, Shared& to, const Array& array, PlaceOf place_of) {

@@ -118,12 +118,12 @@ struct Scheduler {
 };
 
 // Every thread makes its scheduler, and then calls init_pipelines.
-template <class Sequence = AsLaunched, class Threads, class PeerOrNone = NoPeer>
+template <class Sequence = AsLaunched, int Copiers = 0, class Threads, class PeerOrNone = NoPeer>
 KT_DEVICE Scheduler<Sequence, PeerOrNone> scheduler(MessageSlot& shared, Threads consumers, PeerOrNone&& peer = {}) {
   if (is_producer()) {
     shared.wanted.init(peer.blocks());
     shared.full.init(1);
-    shared.empty.init(Threads::kThreads / 32 * peer.blocks());
+    shared.empty.init((Threads::kThreads + Copiers) / 32 * peer.blocks());
   }
   return {shared, peer};
 }

@@ -9,6 +9,7 @@
 // A block can be paired with a `Peer`. A producer may then write both blocks' stages, so consumers release in both.
 #pragma once
 #include "kt/peer.cuh"
+#include "kt/ptx/cp_async.cuh"
 #include "kt/ptx/roles.cuh"
 #include "kt/ptx/tma.cuh"
 #include "kt/shared_tile.cuh"
@@ -57,11 +58,16 @@ struct TmaPipeline {
 
   // For the producer
 
-  KT_DEVICE Stage& producer_acquire() {
+  KT_DEVICE Stage& next_empty() {
     advance();
     shared.empty[stage].wait(phase ^ 1);
-    shared.full[stage].arrive_expecting(Bytes);
     return shared.stages[stage];
+  }
+
+  KT_DEVICE Stage& producer_acquire() {
+    Stage& next = next_empty();
+    shared.full[stage].arrive_expecting(Bytes);
+    return next;
   }
 
   // Loads a tile box by box. With `multicast` the peer wants it too, and each loads every other box for both. By default the
@@ -91,18 +97,22 @@ struct TmaPipeline {
   // A block may not exit while its peer can still signal its barriers.
   KT_DEVICE void producer_tail() {
     #pragma unroll 1
-    for (int left = peer.exists ? Stages : 0; left > 0; --left) {
-      advance();
-      shared.empty[stage].wait(phase ^ 1);
-    }
+    for (int left = peer.exists ? Stages : 0; left > 0; --left) next_empty();
   }
+
+  // For the copiers, if there are any: threads that fill some tiles of each stage by cp.async
+
+  KT_DEVICE void copier_commit() const { shared.full[stage].arrive_after_copies(); }
+  KT_DEVICE void copier_tail() const { cp_async_commit(), cp_async_wait<0>(); }
 
   // For the consumers
 
+  template <bool ForAsyncProxy = false>
   KT_DEVICE const Stage& consumer_wait() {
     advance();
     holds_previous = holds_last, holds_last = true;
     shared.full[stage].wait(phase);
+    if constexpr (ForAsyncProxy) fence_async_proxy();  // wgmma reads what copiers wrote
     return shared.stages[stage];
   }
 
@@ -122,16 +132,16 @@ struct TmaPipeline {
   }
 };
 
-// Every thread makes its pipelines, and then calls init_pipelines. `Bytes` arrive for each stage: by default, all of it.
-template <int Bytes = 0, class Stage, int Stages, class Threads, class PeerOrNone = NoPeer>
+// Every thread makes its pipelines, and then calls init_pipelines. TMA brings `Bytes` of each stage: by default, all.
+template <int Bytes = -1, int Copiers = 0, class Stage, int Stages, class Threads, class PeerOrNone = NoPeer>
 KT_DEVICE auto tma_pipeline(TmaStages<Stage, Stages>& shared, Threads consumers, PeerOrNone&& peer = {}) {
   if (is_producer()) {
     for (int stage = 0; stage < Stages; ++stage) {
-      shared.full[stage].init(1);
+      shared.full[stage].init(1 + Copiers);
       shared.empty[stage].init(Threads::kThreads / 32 * peer.blocks());
     }
   }
-  return TmaPipeline<Bytes ? Bytes : int(sizeof(Stage)), Stage, Stages, PeerOrNone>{shared, peer};
+  return TmaPipeline<(Bytes < 0 ? int(sizeof(Stage)) : Bytes), Stage, Stages, PeerOrNone>{shared, peer};
 }
 
 template <bool InCluster = false, class... Maps>

@@ -68,7 +68,7 @@ class Writer:
         dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
         self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
-        self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40))
+        self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40, 128))
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
         self.owner = "kt.bid(0)"  # the row of tiles that this block alone writes
@@ -157,7 +157,7 @@ class Writer:
 
     # Operands
 
-    def loaded(self, scope, shape, dtype, step_axis):
+    def loaded(self, scope, shape, dtype, step_axis, way=None):
         """One axis of tiles is stepped through. The other is the block's own, or is the same for several blocks."""
         if self.shows("scratch") and dtype == self.dtype:
             return f"kt.load({self.scratch_for(shape)}, ({self.owner}, 0), {shape}, {_ZERO})"
@@ -168,7 +168,7 @@ class Writer:
         index[step_axis], counts[step_axis] = self.index(scope), TILES
         extents = [self.ragged(count * extent) for count, extent in zip(counts, shape)]
         ways = ("plain",) * 6 + ("turned", "transposed", "batched", "sliced", "part", "stepped", "paged", "gathered")
-        way = "gathered" if self.shows("gather") else self.choice(ways)
+        way = way or ("gathered" if self.shows("gather") else self.choice(ways))
         if way == "part":
             return f"kt.load({self.part_of(extents, dtype)}, {listed(index)}, {shape}, {_ZERO})"
         if way == "stepped":
@@ -261,7 +261,12 @@ class Writer:
     # Statements
 
     def accumulate(self, scope):
-        left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, self.n), 0)
+        shapes = (self.m, self.k), (self.k, self.n)
+        if self.chance(0.15):  # as in a convolution
+            pairs = zip(shapes, (1, 0), self.random.sample(("gathered", "plain"), 2))
+            left, right = (self.let("t", self.loaded(scope, shape, self.dtype, *how)) for shape, *how in pairs)
+        else:
+            left, right = self.operand(scope, shapes[0], 1), self.operand(scope, shapes[1], 0)
         acc = self.choice(scope.sums)
         before = self.choice(scope.sums) if self.shows("other sums") else acc
         if self.chance(0.2):  # as with block scales

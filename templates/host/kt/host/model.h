@@ -96,6 +96,7 @@ void fence_async_proxy();
 void cp_async(void* to, const void* from, int source_bytes);
 void cp_async_commit();
 void cp_async_wait(int pending);
+void cp_async_arrive(void* mbarrier);
 void mbarrier_init(void* address, int arrivals);
 void mbarrier_arrive(void* address, unsigned rank, unsigned bytes);
 void mbarrier_wait(void* address, unsigned parity);

@@ -13,6 +13,7 @@ struct Mbarrier {
   }
   KT_DEVICE void arrive() { host::mbarrier_arrive(this, host::cluster_rank(), 0); }
   KT_DEVICE void arrive_expecting(unsigned bytes) { host::mbarrier_arrive(this, host::cluster_rank(), bytes); }
+  KT_DEVICE void arrive_after_copies() { host::cp_async_arrive(this); }
   KT_DEVICE void arrive_at(unsigned rank) { host::mbarrier_arrive(this, rank, 0); }
   KT_DEVICE void release_at(unsigned rank) { arrive_at(rank); }
   KT_DEVICE void acquire_in_cluster(unsigned parity) { wait(parity); }

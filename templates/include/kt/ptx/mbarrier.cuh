@@ -25,6 +25,12 @@ struct Mbarrier {
                  ::"r"(shared_address(this)), "r"(bytes) : "memory");
   }
 
+  // Arrives, and keeps the phase from ending until the cp_async copies that this thread has started have landed.
+  KT_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    arrive();
+  }
+
   // Arrives at this barrier's twin in block `rank` of the cluster. That block must not exit before it has seen this.
   KT_DEVICE void arrive_at(unsigned rank) {
     asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"

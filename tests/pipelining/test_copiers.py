@@ -1,0 +1,49 @@
+"""Spare warps of the producer gather an operand whose rows TMA cannot follow."""
+
+import numpy as np
+import pytest
+
+import kt
+from mma.operands import operands, product, tile
+from support import assert_equal, poisoned
+
+pytestmark = [pytest.mark.usefixtures("arch"), pytest.mark.parametrize("arch", ["sm_90"], indirect=True)]
+
+
+def has_copiers(kernel, *arguments):
+    return "copier_commit" in kernel.emit(*arguments, arch="sm_90", standalone=False)
+
+
+@pytest.mark.parametrize("checked", ["0", "1"])
+def test_rows_that_a_list_chooses(checked, monkeypatch):
+    @kt.transpile(occupancy=1)
+    def multiply(a, chosen, b, out):
+        rows, columns = tile(chosen, (kt.bid(0),), (64,))[:, None], kt.arange(64, dtype=kt.int32)[None, :]
+        acc = kt.zeros((64, 128), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 64)):
+            acc = kt.mma(kt.gather(a, (rows, 64 * k + columns), mask=rows != 5), tile(b, (k, 0), (64, 128)), acc)
+        kt.scatter(out, (rows, kt.arange(128, dtype=kt.int32)[None, :]), acc)
+
+    monkeypatch.setenv("KT_CHECK", checked)
+    (a, b), out = operands((630, 200), (200, 128)), poisoned((630, 128))
+    chosen = np.random.default_rng(0).permutation(640).astype(np.int32) - 4
+    multiply[10](a, chosen, b, out)
+    assert_equal(out, product(a, b) * (np.arange(630) != 5)[:, None])
+    assert has_copiers(multiply, a, chosen, b, out)
+
+
+@pytest.mark.parametrize("step", [32, 20], ids=["whole vectors", "any start"])
+def test_rows_that_each_iteration_lists(step):
+    @kt.transpile
+    def multiply(a, b, chosen, out, first):
+        acc = kt.zeros((128, 32), kt.float32)
+        for k in range(7):
+            rows, columns = tile(chosen, (k,), (32,))[:, None], step * first + kt.arange(32, dtype=kt.int32)[None, :]
+            acc = kt.mma(tile(a, (0, k), (128, 32)), kt.gather(b, (rows, columns)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((128, 224), (50, 64)), poisoned((128, 32))
+    chosen = np.random.default_rng(0).integers(0, 50, 224).astype(np.int32)
+    multiply[1](a, b, chosen, out, 1)
+    assert_equal(out, product(a, b[chosen, step : step + 32]))
+    assert has_copiers(multiply, a, b, chosen, out, 1) == (step == 32)
