@@ -8,7 +8,7 @@ acc = mma(lhs, rhs, acc)     =>     right = store_to_smem(rhs)
 from __future__ import annotations
 
 from kt._core.abi import VECTOR_BYTES
-from kt.transpiler.hw.mma import MmaInstruction, MmaSync
+from kt.transpiler.hw.mma import MmaInstruction, MmaSync, Wgmma
 from kt.transpiler.hw.smem import round_up
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.kernel import Group, KernelIR
@@ -17,6 +17,7 @@ from kt.transpiler.layout import fragments
 from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.mma.async_loads import AsyncLoads
+from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.mma.operands import Operands, Route, choose_routes
 from kt.transpiler.mma.restate import restate_mmas
 from kt.transpiler.ops.mma import Mma, is_zero
@@ -63,4 +64,6 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
     instruction = plan.atom.op(op.a, op.b, acc, op.acc.dtype, layout, transposed, columns, depth)
     if isinstance(instruction, MmaSync):
         instruction.promotes = plan.promotes
+    if isinstance(instruction, Wgmma):
+        instruction.by_steps = plan.computes_left and routes[0].packed and columns > NARROW_COLUMNS
     return instruction

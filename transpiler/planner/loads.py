@@ -2,6 +2,7 @@
 
 Each operand normally has shared memory of its own, and so has each side load. If that does not fit, the side loads stay
 plain. Next, operands take turns and alike stages share one pipeline. Failing that, there are no pipelines.
+Operands also take turns to make room for more blocks on an SM.
 """
 
 from __future__ import annotations
@@ -9,9 +10,10 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kt.transpiler.analysis.smem import Lifetimes
+from kt._core.target import MAX_REGISTERS, REGISTER_FILE
+from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.copiers import COPIER_REGISTERS
 from kt.transpiler.hw.mailbox import MAILBOX_BYTES
 from kt.transpiler.hw.mma import MmaInstruction
@@ -58,8 +60,22 @@ def plan_loads(kernel: KernelIR) -> None:
         if could_fit(kernel, needs, requests, shares=schedule.shares_memory):
             if schedule.shares_memory and (groups or kernel.has_async_mma):
                 schedule.concession = "its operands take turns in it, so less of its work overlaps"
+            _share_for_occupancy(kernel, needs)
             return
     schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
+
+
+def _share_for_occupancy(kernel: KernelIR, needs: list[Need]) -> None:
+    """Let operands take turns if only that leaves room for the blocks that the hint asks for.
+
+    With no hint and no pipeline, a second block is all that can run while one waits for its loads.
+    """
+    schedule, has_registers = kernel.schedule, 2 * kernel.group.count * MAX_REGISTERS <= REGISTER_FILE
+    blocks = kernel.options.occupancy or (2 if has_registers and not schedule.stages else 1)
+    requests = [replace(pipeline, stages=pipeline.held + 1).request for pipeline in schedule.pipelines]
+    apart, in_turns = (could_fit(kernel, needs, requests, shares=shares, blocks=blocks) for shares in (False, True))
+    if blocks > 1 and in_turns and not apart:
+        schedule.shares_memory, schedule.room_for = True, blocks
 
 
 def _find_loads(kernel: KernelIR, loads: AsyncLoads) -> _Found:
@@ -82,7 +98,7 @@ def _give_to_copiers(kernel: KernelIR, found: _Found, loads: AsyncLoads) -> None
     """Where TMA brings one operand of a loop's only MMA, copiers gather the other, if there are registers to spare."""
     beside_tma = {mma for each, mma in found.values() if each.load.copy_kind is CopyKind.TMA and each.load.loop}
     mmas = [op for op in kernel.body.walk() if isinstance(op, MmaInstruction)]
-    needed = max(op.layout.registers for op in mmas) + _SPARE_REGISTERS
+    needed = max((op.layout.registers for op in mmas), default=0) + _SPARE_REGISTERS
     if not kernel.has_async_mma or needed > consumer_registers(kernel, 1, COPIER_REGISTERS):
         return
     for each, mma in found.values():

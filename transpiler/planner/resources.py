@@ -16,6 +16,7 @@ from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipeline
 from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -23,7 +24,11 @@ from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
 from kt.transpiler.planner.persistence import against_persistence, strides_over_grid
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
+_MAX_SMALL_STAGES = 16  # of TMA, as far as they fill no more than `_MAX_STAGES` usual ones
+_USUAL_STAGE_BYTES = 16 * 1024
 _ENOUGH_STAGES = 3
+_STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
+_STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
@@ -37,13 +42,18 @@ def plan_resources(kernel: KernelIR) -> None:
     pipelines, memory = pipelines_of(kernel), _Memory(kernel)
     hot = _hot_pipelines(kernel, pipelines)
     schedule.wanted_stages = _hinted_stages(kernel, hot)
-    limits = {each: max(each.held, schedule.wanted_stages.get(each, _MAX_STAGES[each.copy_kind])) for each in pipelines}
+    limits = {each: max(each.held, schedule.wanted_stages.get(each, _most_stages(each))) for each in pipelines}
+    for pipeline in pipelines if not kernel.target.has_async_copy else ():
+        pipeline.through_registers, limits[pipeline] = True, min(limits[pipeline], _STAGES_AFTER_REGISTERS)
     for pipeline in pipelines:
         needs_second = pipeline.copy_kind is CopyKind.CP_ASYNC or (pipeline in hot and not kernel.has_async_mma)
-        pipeline.stages = min(limits[pipeline], pipeline.held + needs_second)
+        pipeline.stages = min(limits[pipeline], pipeline.least_ahead if needs_second else pipeline.held)
 
+    further = 0 if hint else _stages_ahead(kernel, hot) - 1
+    if schedule.mmas:
+        memory.squeeze_scratch(schedule.room_for)
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
-    useful = {each: limits[each] if is_deep else min(limits[each], each.held + 1) for each in hot}
+    useful = {each: limits[each] if is_deep else min(limits[each], each.least_ahead + further) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
     reasons = {n: _against_blocks(kernel, n, memory.fits(n, useful)) for n in range(2, most + 1)}
     blocks = max((n for n, reason in reasons.items() if not reason), default=1)
@@ -60,6 +70,21 @@ def plan_resources(kernel: KernelIR) -> None:
         loads = ((stage.pipeline, stage.loads[0].load) for stage in schedule.stages if stage.pipeline not in hot)
         memory.grow({pipeline: 2 for pipeline, load in loads if load.loop or schedule.is_persistent}, blocks)
     memory.grow({each: limits[each] for each in hot}, blocks)
+
+
+def _most_stages(pipeline: Pipeline) -> int:
+    most = _MAX_STAGES[pipeline.copy_kind]
+    if pipeline.copy_kind is CopyKind.TMA:
+        return max(most, min(_MAX_SMALL_STAGES, most * _USUAL_STAGE_BYTES // pipeline.stage_bytes))
+    return most
+
+
+def _stages_ahead(kernel: KernelIR, hot: list[Pipeline]) -> int:
+    """Those that come before a further block. A grid that streams its operands often has just one for each SM."""
+    mmas = (op for op in kernel.body.walk() if isinstance(op, MmaInstruction))
+    if not hot or not all(isinstance(op, Wgmma) and op.layout.shape[-1] <= NARROW_COLUMNS for op in mmas):
+        return 1
+    return -(-_STREAMING_BYTES // sum(each.stage_bytes for each in hot))
 
 
 def _against_blocks(kernel: KernelIR, blocks: int, has_memory: bool) -> str:
@@ -88,7 +113,7 @@ def _hinted_stages(kernel: KernelIR, hot: list[Pipeline]) -> dict[Pipeline, int]
     wanted, hint = {}, kernel.options.num_stages
     for pipeline in hot:
         loads = (each.load.op for stage in kernel.schedule.stages if stage.pipeline is pipeline for each in stage.loads)
-        latencies, usual = [kernel.latencies.get(op.location) for op in loads], hint or _MAX_STAGES[pipeline.copy_kind]
+        latencies, usual = [kernel.latencies.get(op.location) for op in loads], hint or _most_stages(pipeline)
         if hint or any(latencies):
             wanted[pipeline] = max(max(each, pipeline.held + 1) if each else usual for each in latencies)
     return wanted
@@ -119,11 +144,13 @@ class _Memory:
             for pipeline in grown:
                 pipeline.stages += 1
 
-    def squeeze(self, pipelines: list[Pipeline]) -> None:
-        """Where even the fewest useful stages do not fit, shrink the scratch memory, and then stop prefetching."""
-        while not self.fits(1, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
+    def squeeze_scratch(self, blocks: int) -> None:
+        while not self.fits(blocks, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
             self._kernel.scratch_bytes //= 2
             self._needs = self._lifetimes.needs()
+
+    def squeeze(self, pipelines: list[Pipeline]) -> None:
+        """Where even the fewest useful stages do not fit, stop prefetching."""
         for pipeline in pipelines:
             if pipeline.stages > pipeline.held and not self.fits(1, {}):
                 pipeline.stages = pipeline.held
@@ -149,8 +176,10 @@ def _has_registers(kernel: KernelIR, blocks: int) -> bool:
     mmas = {(op.location, op.layout): op for op in ops if isinstance(op, MmaInstruction)}.values()
     accumulators = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in mmas)
     needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)
+    needed += max((op.operand_registers for op in mmas), default=0)
     moved = [op.result for op in ops if isinstance(op, Load | Gather | LoadFromSmem | ConvertLayout)]
     needed += max((value.assigned_layout.registers * value.dtype.itemsize // 4 for value in moved), default=0)
+    needed += sum(each.filled_bytes for each in pipelines_of(kernel) if each.through_registers) // (4 * kernel.threads)
     widest = max((op.columns // 2 for op in mmas if isinstance(op, Wgmma)), default=0)
     launched = REGISTER_FILE // (blocks * (kernel.group.count + WARPGROUP * has_producer)) // 8 * 8
     return available >= MAX_REGISTERS or (needed <= available and widest + _INSTRUCTION_SPARE <= launched)

@@ -65,11 +65,14 @@ class Writer:
         self.lines, self.arguments, self.depth, self._serial = [], {"n": 3, "first": 1}, 0, itertools.count()
         self.quirks = random.sample(_QUIRKS, self.choice((0, 1, 2, 2, 3, 3, 5, len(_QUIRKS))))
         self.wildness = self.choice((0.05, 0.15) if len(self.quirks) > 5 else (0.25, 0.5))
-        dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + ("int8", "float8_e4m3fn", "float32"))
+        rare = ("int8", "float8_e4m3fn", "float32", "float64")
+        dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + rare)
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
-        self.sum_dtype = np.dtype("int32" if self.dtype == "int8" else "float32")
+        self.sum_dtype = np.dtype({"int8": "int32", "float64": "float64"}.get(dtype, "float32"))
         self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40, 128))
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
+        if dtype == "float64":  # in as many bytes as float32
+            self.m, self.n, self.k = min(self.m, 64), min(self.n, 64), self.k // 2
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
         self.owner = "kt.bid(0)"  # the row of tiles that this block alone writes
         self.scratch = {}  # arrays that are both read and written, by tile shape
@@ -303,6 +306,15 @@ class Writer:
         out = make(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
+    def add_tile(self, scope, acc):
+        """Several blocks and iterations add to the same place."""
+        extents = (self.ragged(2 * self.m), TILES * self.n)
+        sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
+        place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
+        rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
+        order = "memory_order=kt.MemoryOrder.RELAXED"
+        self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+
     def disturb(self, scope):
         kind = self.choice([quirk for quirk in self.quirks if quirk in _DISTURBANCES] or _DISTURBANCES)
         if not self.shows(kind):
@@ -335,13 +347,8 @@ class Writer:
         elif kind == "flag":  # which is set already
             with self.block(f"while kt.atomic_add({self.table(np.ones(TILES))}, (0,), 0) == 0:"):
                 self.write("pass")
-        elif kind == "tile sum":  # to which several blocks and iterations add
-            extents = (self.ragged(2 * self.m), TILES * self.n)
-            sums = self.array(extents, self.sum_dtype, is_turned=self.chance(0.3))
-            place = ((f"{self.owner} % 2", self.m), (self.index(scope), self.n))
-            rows, cols = (f"(({i}) * {n} + kt.arange({n}, dtype=kt.int32))" for i, n in place)
-            order = "memory_order=kt.MemoryOrder.RELAXED"
-            self.write(f"kt.atomic_add({sums}, ({rows}[:, None], {cols}[None, :]), {acc} % 5, {order})")
+        elif kind == "tile sum":
+            self.add_tile(scope, acc)
         elif kind == "atomic":
             counts = self.array((self.m,), np.dtype("int32"))
             rows = f"(kt.arange({self.m}, dtype=kt.int32),)"
@@ -414,6 +421,8 @@ class Writer:
             if self.chance(0.15):
                 self.products(scope)
         for name in scope.sums:
+            if self.shows("tile sum"):
+                self.add_tile(scope, name)
             self.store(scope, name, (self.m, self.n))
         self.store(scope, scope.totals[0], (self.m, 1))
 
@@ -438,7 +447,7 @@ class Writer:
                 self.tile_of_work(Scope(["n", "first", "index"]))
         else:
             self.tile_of_work(Scope(["n", "first", self.owner]))
-        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 1}, {"num_worker_warps": self.choice((4, 8))}))
+        hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 4}, {"num_worker_warps": self.choice((4, 8))}))
         hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
         hints |= self.choice(({},) * 5 + ({"max_tier": "mma.sync"},) * 2 + ({"max_tier": "fma"},))
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
