@@ -50,10 +50,13 @@ struct TmaPipeline {
   TmaStages<Stage, Stages>& shared;
   PeerOrNone peer;
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
+  unsigned next_stage = 0, next_phase = 0;
   bool holds_previous = false, holds_last = false;
 
+  // The next stage is found a step early, so that a wait need not first compute where its barrier is.
   KT_DEVICE void advance() {
-    if (++stage == Stages) stage = 0, phase ^= 1;
+    stage = next_stage, phase = next_phase;
+    if (++next_stage == Stages) next_stage = 0, next_phase ^= 1;
   }
 
   // For the producer
