@@ -91,3 +91,22 @@ def test_a_load_that_cannot_run_ahead_starts_before_its_mma():
     assert_equal(out, sum(each * s for s, each in zip(scales[:5], parts(a, b))))
     source = scaled.emit(a, b, scales, out, 4, arch="sm_90", standalone=False)
     assert source.index("kt::load<") < source.index("kt::wgmma_async<")
+
+
+def test_another_stage_is_released_between_a_read_and_its_fence():
+    @kt.transpile(num_stages=1)
+    def chained(a, b, c, scales, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            left = tile(a, (0, k), (64, 32))
+            first = kt.mma(left, tile(b, (k, 0), (32, 64)), kt.zeros((64, 64), kt.float32))
+            scaled = first * tile(scales, (k, 0), (1, 64))
+            acc = kt.mma(scaled.astype(kt.float16), tile(c, (0, k), (64, 64)), acc)
+            acc = kt.mma(left, tile(b, (k, 0), (32, 64)), acc + 1)
+        kt.store(out, (0, 0), acc)
+
+    a, b, c = operands((64, 32 * STEPS), (32 * STEPS, 64), (64, 64 * STEPS))
+    (scales,), out = operands((STEPS, 64), dtype="float32"), poisoned((64, 64))
+    chained[1](a, b, c, scales, out)
+    steps = zip(parts(a, b), scales, np.split(c, STEPS, axis=1))
+    assert_equal(out, sum(product(each * s, right) + each + 1 for each, s, right in steps))

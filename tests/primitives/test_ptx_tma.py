@@ -15,6 +15,7 @@ SHARED = 16384 + 8
 PARAMETERS = "const __grid_constant__ kt::TensorMap map, const int* at, int bytes, unsigned char* raw"
 BOXES = {1: (), 2: (16,), 3: (3, 8), 4: (2, 4, 3), 5: (2, 2, 3, 2)}  # without the innermost axis
 LOAD_AGAIN = "kt::sync_block(); if (threadIdx.x == 0) kt::tma_load(shared.box, map, shared.full, 0, 0);"
+LATE_FENCE = "kt::sync_block(); if (!threadIdx.x) shared.full.arrive(); kt::fence_async_proxy(); shared.full.wait(1);"
 
 
 def corner(rank):
@@ -180,6 +181,7 @@ def test_cluster_faults(right, wrong, message):
         (load_source, "at[1], at[0]", "1, 0", "innermost coordinate"),
         (load_source, "at[1], at[0]", "0", "1 coordinates for a map of rank 2"),
         (load_source, ".words[0];", ".words[0];" + LOAD_AGAIN, "that thread .* read, with no fence_async_proxy"),
+        (load_source, ".words[0];", ".words[0];" + LATE_FENCE + LOAD_AGAIN, "that thread 0 read, with no fence"),
         (store_source, "kt::fence_async_proxy();", "", "no fence_async_proxy"),
         (store_source, "kt::tma_store_commit();", "", "needs a commit and a wait"),
         (store_source, "commit();", "commit(); shared.box[9] = 1;", "overwritten while tma_store"),

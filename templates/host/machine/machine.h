@@ -35,6 +35,13 @@ struct Polls {
   unsigned atomics;  // of every kind
 };
 
+// A thread's read of what TMA wrote, which no fence_async_proxy has followed.
+struct UnfencedRead {
+  bool exists;
+  int thread;  // its rank
+  unsigned chunk;
+};
+
 struct Thread {
   Fiber fiber;
   Block* block;
@@ -46,7 +53,8 @@ struct Thread {
   Thread* next_sleeper;
   void* operands;          // its part in the collective that its warp is gathering for
   unsigned fenced_at;      // the block's `clock` at its last fence_async_proxy
-  unsigned tma_read_at;    // and at its last read of what TMA wrote
+  UnfencedRead own_read;   // its last since then
+  UnfencedRead told_read;  // one that the last mbarrier that it waited for was told of
   int site;                // the last that it passed to at_site, or -1
   Polls polls;
   // What it knows of; and by scope, what its last fence released, and what its next will acquire.
@@ -96,7 +104,6 @@ struct Block {
   unsigned char* shared;
   Chunk chunks[kSharedCapacity / 16];
   unsigned clock;  // counts accesses to shared memory
-  int hasty_thread;  // one that arrived at an mbarrier before it fenced its reads of what TMA wrote, or -1
   Barrier barriers[16];
   Sleepers register_claims;
   Warp warps[kMostThreads / 32];

@@ -18,6 +18,7 @@ struct MbarrierState {
   int unseen_phase, unseen_since;
   Sleepers sleepers;
   Event arrived, completed;  // all arrivals and copies so far, and those of the phases that have ended
+  UnfencedRead unfenced;     // of a thread when it arrived
 };
 
 List<MbarrierState> mbarriers[kMostBlocks];
@@ -73,7 +74,7 @@ void mbarrier_init(void* address, int arrivals) {
   const unsigned offset = shared_offset("mbarrier", address, 8, 8);
   if (launch.checked) watch(Use::write, self->block, address, 8);
   *static_cast<unsigned long long*>(address) = kMbarrierTag + list.size;
-  list.add() = {offset, arrivals, arrivals, 0, 0, cluster_barriers_passed, false, 0, 0, {}, 0, 0};
+  list.add() = {offset, arrivals, arrivals, 0, 0, cluster_barriers_passed, false, 0, 0, {}, 0, 0, {}};
 }
 
 void mbarrier_arrive(void* address, unsigned rank, unsigned bytes) {
@@ -89,7 +90,7 @@ void mbarrier_arrive(void* address, unsigned rank, unsigned bytes) {
     state.unseen_since = cluster_barriers_passed;
   }
   if (launch.checked) watch(Use::atomic_write, &blocks[rank], blocks[rank].shared + state.offset, 8);
-  if (self->tma_read_at > self->fenced_at) self->block->hasty_thread = self->rank;
+  if (self->own_read.exists) state.unfenced = self->own_read;
   state.arrived = join(release(), state.arrived);
   state.awaited_bytes += bytes;
   state.awaited_arrivals -= 1;
@@ -104,6 +105,7 @@ void mbarrier_wait(void* address, unsigned parity) {
       if (state.phase > state.unseen_phase) state.unseen = false;
       if (launch.checked) watch(Use::atomic_read, self->block, address, 8);
       acquire(state.completed);
+      self->told_read = state.unfenced;
       return;
     }
     self->awaited_mbarrier = state.offset;

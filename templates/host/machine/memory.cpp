@@ -83,7 +83,6 @@ void reset_shared(Block& block) {
   memset(block.shared, kPoison, launch.shared_bytes + kMarginBytes);
   memset(block.chunks, 0, sizeof(Chunk) * (launch.shared_bytes / kChunkBytes + 1));
   block.clock = 0;
-  block.hasty_thread = -1;
 }
 
 void check_shared_margin(const Block& block) {
@@ -125,7 +124,8 @@ void note_shared_read(const char* instruction, const void* pointer, unsigned byt
   Chunk& chunk = readable_chunk(instruction, *self->block, offset);
   if (!chunk.is_from_tma) return;
   chunk.last_reader = self->rank;
-  chunk.read_at = self->tma_read_at = ++self->block->clock;
+  chunk.read_at = ++self->block->clock;
+  self->own_read = {true, self->rank, offset / kChunkBytes};
 }
 
 void note_shared_write(const char* instruction, const void* pointer, unsigned bytes) {
@@ -143,10 +143,11 @@ void begin_async_write(const char* instruction, Block& block, unsigned offset, E
 void check_read_fenced(const char* instruction, Block& block, unsigned offset) {
   const Chunk& chunk = chunk_at(block, offset);
   const bool is_unfenced = chunk.read_at > block.threads[chunk.last_reader].fenced_at;
-  const int reader = is_unfenced ? chunk.last_reader : block.hasty_thread;
-  if (chunk.read_at && reader >= 0) {
+  // A fence comes too late if the reader has already released this memory.
+  const bool is_late = self->told_read.exists && self->told_read.chunk == offset / kChunkBytes;
+  if (is_unfenced || is_late) {
     fault("%s overwrites shared memory at offset %u that thread %d read, with no fence_async_proxy between them",
-          instruction, offset, reader);
+          instruction, offset, is_unfenced ? chunk.last_reader : self->told_read.thread);
   }
 }
 
@@ -185,7 +186,10 @@ void end_async_read(const char* instruction, const ChunkRead& read, Event work) 
   }
 }
 
-void fence_async_proxy() { self->fenced_at = self->block->clock; }
+void fence_async_proxy() {
+  self->fenced_at = self->block->clock;
+  self->own_read = {};
+}
 
 void check_global(const char* instruction, const void* pointer, unsigned alignment) {
   if (uintptr_t(pointer) & (alignment - 1)) {

@@ -128,7 +128,8 @@ void prepare(Block& block) {
         thread.index = {x, y, z};
         thread.rank = rank;
         thread.awaited_mbarrier = -1;
-        thread.fenced_at = thread.tma_read_at = 0;
+        thread.fenced_at = 0;
+        thread.own_read = thread.told_read = {};
         thread.site = -1;
         thread.polls.count = thread.polls.repeats = thread.polls.atomics = 0;
         thread.knows = 0;
