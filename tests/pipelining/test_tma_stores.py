@@ -101,6 +101,18 @@ def test_other_sums_stay_atomics(form):
     assert "kt::atomic_add_runs<" in code and "kt::tma_add_tile<" not in code
 
 
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_a_sized_index_wraps_into_the_array(arch):
+    @kt.transpile
+    def wrapped(a, b, sums, places):
+        rows, columns = counting(places[0] * 64, 64)[:, None], counting(0, 64)[None, :]
+        kt.atomic_add(sums, (rows, columns), product(a, b, 0, 0, 64, 64), memory_order=RELAXED)
+
+    (a, b), sums = operands(64, 64), np.zeros((64, 64), "float32")
+    wrapped[1](a, b, sums, np.int32([2**26]))
+    np.testing.assert_array_equal(sums, a.astype("float32") @ b.T)
+
+
 def test_a_release_waits_until_a_sum_has_reached_its_array(monkeypatch):
     def flagged(a, b, sums, flag):
         sums.tiled_view((64, 64)).atomic_store_add((0, 0), product(a, b, 0, 0, 64, 64))

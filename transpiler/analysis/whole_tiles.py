@@ -61,14 +61,19 @@ def _in_tiles(start: Value, extent: int) -> Value | int | None:
     if extent == 1:
         return start
     if (choice := applies(start, WHERE)) and constant_of(choice.inputs[2]) == int32.limits[0]:
-        index = _in_tiles(choice.inputs[1], extent)
+        index = _multiplied_by(extent, choice.inputs[1])
         return index if _only_avoids_wrapping(choice.inputs[0], index, extent) else None
-    if product := applies(start, MUL):
-        return next((a for a, b in (product.inputs, product.inputs[::-1]) if constant_of(b) == extent), None)
-    return None
+    # A sized product may be meant to wrap into the array, whereas a far tile lies outside it.
+    return _multiplied_by(extent, start) if start.sizing.is_unsized else None
 
 
-def _only_avoids_wrapping(condition: Value, index: Value | int | None, extent: int) -> bool:
+def _multiplied_by(factor: int, value: Value) -> Value | None:
+    product = applies(value, MUL)
+    orders = (product.inputs, product.inputs[::-1]) if product else ()
+    return next((a for a, b in orders if constant_of(b) == factor), None)
+
+
+def _only_avoids_wrapping(condition: Value, index: Value | None, extent: int) -> bool:
     """Whether it is the test by which `first_element` keeps a far tile outside the array, as TMA's stores do too."""
     both, most = applies(condition, AND), int32.limits[1] // extent
     tests = [applies(each, LESS_EQUAL) for each in both.inputs] if both else []
