@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kt._core.errors import Location
 from kt._core.target import WARP
 from kt.transpiler.explain.remarks import Remark
+from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.hw.pipeline import Pipeline
 from kt.transpiler.ir.kernel import KernelIR
 
@@ -46,6 +47,10 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice(
             "Handover", f"The producer waits for the consumers here, since it {what}.", handover.after.location
         )
+    for mma in schedule.halved:
+        yield Choice("MMA", "It runs in two halves, so that its result fits beside the accumulator.", mma.location)
+    for early in (op for each in schedule.early_starts for op in each.ops if isinstance(op, MmaInstruction)):
+        yield Choice("Overlap", "This MMA starts before the work that is written above it.", early.location)
     for loop in schedule.in_flight:
         yield Choice("Overlap", "The loop's MMAs stay in flight into its next iteration.", loop.location)
     for tail in schedule.rotated.values():

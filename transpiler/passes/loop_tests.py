@@ -46,21 +46,23 @@ def hoist_tests_to_loop_ends(kernel: KernelIR) -> None:
 
 
 def defer_tests_of_reads(kernel: KernelIR) -> None:
-    for loop in _loops_with_tests(kernel):
+    for loop in _loops_with_tests(kernel) if kernel.tunes_subscripts else ():
         tests = _defer_reads(kernel, loop)
         tests = _if_it_runs(kernel, loop, tests, "The loop has skipped any read that was out of range.")
         kernel.body.replace(loop, [loop, *tests])
 
 
 def _loops_with_tests(kernel: KernelIR) -> list[For]:
-    if not kernel.tunes_subscripts:
+    if kernel.options.checked:
         return []
     loops = (op for op in kernel.body.walk() if isinstance(op, For))
     return [loop for loop in loops if any(map(_has_test, loop.body.ops)) and is_plain(loop)]
 
 
 def _has_test(op: Op) -> bool:
-    return isinstance(op, RequireInside) or (isinstance(op, ElementAccess) and bool(op.tested) and not op.owned)
+    if isinstance(op, RequireInside):
+        return not op.excused
+    return isinstance(op, ElementAccess) and bool(op.tested) and not op.owned
 
 
 def _if_it_runs(kernel: KernelIR, loop: For, ops: list[Op], comment: str) -> list[Op]:

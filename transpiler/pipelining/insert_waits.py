@@ -18,12 +18,11 @@ from kt.transpiler.hw.tma_store import TmaStore
 from kt.transpiler.ir.control import If, Jump, escapes, exits_of
 from kt.transpiler.ir.core import Block, Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.reduce import Combine, Fold
 
-_COMPUTING = Expression | Fold | Combine | PackOperand | Wgmma | SchedulingFence | RequireInside
+_COMPUTING = Expression | Fold | Combine | PackOperand | Wgmma | SchedulingFence
 _MOVING = Load | Gather | LoadFromSmem | StoreToSmem | ConsumerWait | ProducerAcquire | Copy | TmaStore
 
 

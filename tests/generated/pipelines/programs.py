@@ -69,8 +69,14 @@ class Writer:
         dtype = self.choice(("float16", "bfloat16") * 3 + ("tfloat32",) * 2 + rare)
         self.dtype, self.cast = np.dtype(dtype.removeprefix("t")), ".astype(kt.tfloat32)" * (dtype == "tfloat32")
         self.sum_dtype = np.dtype({"int8": "int32", "float64": "float64"}.get(dtype, "float32"))
-        self.m, self.n = self.choice((64, 64, 64, 128, 48, 16, 4)), self.choice((32, 32, 64, 64, 48, 40, 128))
+        self.m, self.n = (
+            self.choice((64, 64, 64, 64, 128, 128, 48, 24, 16, 4, 1)),
+            self.choice((32, 32, 64, 64, 48, 40, 128)),
+        )
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
+        self.is_wide = self.dtype.itemsize <= 2 and self.chance(0.04)  # so that a second accumulator has no room
+        if self.is_wide:
+            self.m, self.n, self.k = self.choice(((256, 128, 32), (128, 256, 32), (128, 208, 32)))
         if dtype == "float64":  # in as many bytes as float32
             self.m, self.n, self.k = min(self.m, 64), min(self.n, 64), self.k // 2
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
@@ -272,7 +278,7 @@ class Writer:
             left, right = self.operand(scope, shapes[0], 1), self.operand(scope, shapes[1], 0)
         acc = self.choice(scope.sums)
         before = self.choice(scope.sums) if self.shows("other sums") else acc
-        if self.chance(0.2):  # as with block scales
+        if self.chance(0.8 if self.is_wide else 0.2):  # as with block scales
             part = self.mma(left, right, self.filled((self.m, self.n)))
             self.write(f"{acc} = {before} + {self.scaled(scope, part, (self.m, self.n), self.sum_dtype, 1)}")
         else:
@@ -288,6 +294,9 @@ class Writer:
         if self.chance(0.3):
             with self.block(f"if {self.test(scope)}:"):
                 self.write(f"{scores} = kt.maximum({scores}, 0)")
+        if self.chance(0.3):  # as in the backward pass, a second product that needs nothing from the first
+            left, right = self.operand(scope, (self.m, self.k), 1), self.operand(scope, (self.k, width), 1)
+            self.write(f"{scores} = {scores} - {self.mma(left, right, self.filled((self.m, width)))}")
         sign = self.let("sign", f"kt.where(kt.max({scores}, 1, keepdims=True) > 8, 1, -1).astype({scores}.dtype)")
         if self.chance(0.7):
             total = self.choice(scope.totals)
@@ -402,7 +411,7 @@ class Writer:
                 self.products(scope)
 
     def tile_of_work(self, scope):
-        for _ in range(self.choice((1, 1, 1, 2))):
+        for _ in range(1 if self.is_wide else self.choice((1, 1, 1, 2))):
             scope.sums.append(self.let("acc", self.filled((self.m, self.n), self.choice((0, 0, 0, 3)))))
         scope.totals.append(self.let("total", self.filled((self.m, 1), self.choice((0, 0, 2)))))
         if self.chance(0.6):

@@ -1,0 +1,74 @@
+"""MMAs that run in halves or earlier than they are written, and the blocks that are paired for them."""
+
+import re
+
+import numpy as np
+import pytest
+
+import kt
+from mma.operands import Int, operands, product, tile
+from support import assert_equal, needs_nvrtc, poisoned
+
+pytestmark = pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+
+
+@kt.transpile
+def block_scaled(a, b, row_scales, scales, out, TM: Int, TN: Int):
+    m, n = kt.bid(0), kt.bid(1)
+    acc = kt.zeros((TM, TN), kt.float32)
+    for k in range(kt.cdiv(a.shape[1], 64)):
+        part = kt.mma(tile(a, (m, k), (TM, 64)), tile(b, (n, k), (TN, 64)).T, kt.zeros((TM, TN), kt.float32))
+        acc += part * tile(row_scales, (m, k), (TM, 1)) * scales[n, k]
+    kt.store(out, (m, n), acc)
+
+
+def scaled_problem(m, n, tn):
+    a, b = operands((m, 128), (n, 128), dtype="float8_e4m3fn")
+    row_scales, scales = operands((2, m), (kt.cdiv(n, tn), 2), dtype="float32")
+    return a, b, row_scales.T, scales, poisoned((m, n))
+
+
+@pytest.mark.parametrize(("tm", "tn", "grid"), [(256, 128, (2, 3)), (128, 208, (1, 1))])
+def test_a_wide_tile_is_scaled_in_halves(launch, arch, tm, tn, grid):
+    """The first grid has a square of blocks that are paired along y, and a row that is left over."""
+    a, b, row_scales, scales, out = arguments = scaled_problem(grid[0] * tm - 8, grid[1] * tn - 16, tn)
+    launch(block_scaled, grid, *arguments, tm, tn)
+    parts = (product(a[:, k * 64 :][:, :64], b[:, k * 64 :][:, :64].T) * row_scales[:, k, None] for k in range(2))
+    assert_equal(out, sum(part * scales[:, k].repeat(tn)[: len(b)] for k, part in enumerate(parts)))
+    source = block_scaled.emit(*arguments, tm, tn, arch=arch, standalone=False)
+    assert "/*origin=*/" in source and ("kt::paired_along_y" in source) == (tm > tn)
+
+
+@needs_nvrtc
+def test_a_bounds_check_costs_the_consumers_no_registers(arch):
+    assert block_scaled.compile(*scaled_problem(256, 128, 128), 256, 128, arch=arch).spill_bytes == 0
+
+
+def test_a_wide_sum_of_8_bit_floats_keeps_its_bits_on_wgmma(launch):
+    @kt.transpile
+    def matmul(a, b, out):
+        acc = kt.full((128, 256), 2.0**20, kt.float32)  # beside which the tensor cores would drop the products
+        for k in range(kt.cdiv(a.shape[1], 32)):
+            acc = kt.mma(tile(a, (0, k), (128, 32)), tile(b, (0, k), (256, 32)).T, acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((128, 96), (256, 96), dtype="float8_e4m3fn"), poisoned((128, 256))
+    launch(matmul, 1, a, b, out)
+    assert_equal(out, product(a, b.T) + 2**20)
+
+
+def test_a_product_starts_before_work_that_it_does_not_need(launch, arch):
+    @kt.transpile
+    def f(a, b, c, out):
+        left, acc = tile(a, (0, 0), (64, 64)), kt.zeros((64, 64), kt.float32)
+        for j in range(kt.cdiv(b.shape[0], 64)):
+            first = kt.maximum(kt.mma(left, tile(b, (j, 0), (64, 64)), kt.zeros((64, 64), kt.float32)), 0)
+            acc += first * kt.mma(left, tile(c, (j, 0), (64, 64)), kt.zeros((64, 64), kt.float32))
+        kt.store(out, (0, 0), acc)
+
+    (a, b, c), out = operands((64, 64), (512, 64), (512, 64)), poisoned((64, 64))
+    launch(f, 1, a, b, c, out)
+    pairs = zip(np.split(b, 8), np.split(c, 8), strict=True)
+    assert_equal(out, sum(np.maximum(product(a, x), 0) * product(a, y) for x, y in pairs))
+    steps = re.findall(r"wgmma_async|Pending=\*/\d|fmaxf", f.emit(a, b, c, out, arch=arch, standalone=False))
+    assert steps == ["wgmma_async", "wgmma_async", "Pending=*/1", "fmaxf", "Pending=*/0"]
