@@ -75,12 +75,12 @@ def test_scales_that_the_loop_writes_are_read_in_order():
     assert_equal(out, sum(each * k * (-1) ** k for k, each in enumerate(parts(a, b))))
 
 
-def test_a_load_that_cannot_run_ahead_starts_before_its_mma():
+def test_a_load_that_cannot_run_ahead_starts_before_its_mma_is_waited_for():
     @kt.transpile
     def scaled(a, b, scales, out, stop):
         acc = kt.zeros((64, 64), kt.float32)
         for k in range(STEPS):
-            acc += part(a, b, k) * tile(scales, (k, 0), (1, 64))
+            acc += part(a, b, k) * 2 * tile(scales, (k, 0), (1, 64))
             if k == stop:
                 break
         kt.store(out, (0, 0), acc)
@@ -88,6 +88,6 @@ def test_a_load_that_cannot_run_ahead_starts_before_its_mma():
     a, b = operands((64, 32 * STEPS), (32 * STEPS, 64))
     scales, out = operands((STEPS, 65), dtype="float32")[0][:, 1:], poisoned((64, 64))
     scaled[1](a, b, scales, out, 4)
-    assert_equal(out, sum(each * s for s, each in zip(scales[:5], parts(a, b))))
+    assert_equal(out, sum(each * 2 * s for s, each in zip(scales[:5], parts(a, b))))
     source = scaled.emit(a, b, scales, out, 4, arch="sm_90", standalone=False)
-    assert source.index("kt::load<") < source.index("kt::wgmma_async<")
+    assert source.index("kt::load<") < source.index("kt::wgmma_wait<")

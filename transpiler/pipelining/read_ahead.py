@@ -8,7 +8,7 @@
 
 Such a load is harmless for an iteration that never comes, since it gives padding outside its array. The producer gains
 as the consumers do, where it reads a table to place its tiles. A small load that cannot go so far ahead at least starts
-before the MMA that it follows, which would otherwise be waited for first.
+before the MMA that it follows, since a use of that MMA's result could otherwise hold it up.
 """
 
 from __future__ import annotations
