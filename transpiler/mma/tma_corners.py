@@ -13,7 +13,6 @@ The same holds along the columns, where the further axis counts in 16 bytes.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 from kt.transpiler.hw.corner import IN_TILES, Counting
@@ -72,10 +71,11 @@ def corner_of_tile(array: Value, index: tuple[Value, ...], extents: Shape, axes:
             continue
         name = f"{array.name or 'part'}_{'columns' if axis == axes[-1] else 'rows'}"
         inside = Rooms().in_tile(_extent(array, axis), index[axis], size, name)
-        end = add(_start(array, axis), inside if constant_of(index[axis]) == 0 else add(mul(index[axis], size), inside))
+        assert isinstance(inside, Value)
+        end = _in_whole(array, axis, inside if constant_of(index[axis]) == 0 else add(mul(index[axis], size), inside))
         ends.append(floordiv(end, arrays.widest_run(whole.spec)) if axis == axes[-1] else end)
         places[axis] = sub(size, inside)
-        places[axis].name, ends[-1].name = f"{name}_start", f"{name}_end"
+        places[axis].name, ends[-1].name = f"{name}_start", ends[-1].name or f"{name}_end"
     return Corner(whole, (*places, *ends), Counting(in_elements=True, windows=tuple(windows)))
 
 
@@ -89,7 +89,7 @@ def _shifted(array: Value, index: tuple[Value, ...], axes: tuple[int, ...]) -> l
     places = list(index)
     for axis in sorted({op.axis for op in slices_of(array)[1]}.difference(axes)):
         is_inside = bitwise_and(less_equal(0, index[axis]), less(index[axis], _extent(array, axis)))
-        places[axis] = where(is_inside, add(_start(array, axis), index[axis]), -1)
+        places[axis] = where(is_inside, _in_whole(array, axis, index[axis]), -1)
     return places
 
 
@@ -97,7 +97,10 @@ def _extent(array: Value, axis: int) -> Value:
     return build(arrays.Extent(array, axis))
 
 
-def _start(array: Value, axis: int) -> Value:
-    """Where a part starts in its whole array, provided that it is not empty."""
-    start: Value = functools.reduce(add, (maximum(op.start, 0) for op in slices_of(array)[1] if op.axis == axis))
-    return start
+def _in_whole(array: Value, axis: int, place: Value) -> Value:
+    """Where a place in a part lies in the whole array, provided that the part is not empty."""
+    for start in (op.start for op in slices_of(array)[1] if op.axis == axis):
+        known = constant_of(start)
+        if known is None or known > 0:
+            place = add(start if known else maximum(start, 0), place)
+    return place
