@@ -74,10 +74,8 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
     kt::setmaxnreg_dec<40>();
     if (producer.warp == 0 && kt::elect_one()) {
       #pragma unroll 1
-      for (int block_x = blockIdx.x; block_x < int(gridDim.x); block_x = scheduler.draw()) {
-        const int their_block_x = block_x + (kt::Peer::block_index() - blockIdx.x);
-        const int index = block_x;
-        const int their_index = their_block_x;
+      for (int index = blockIdx.x; index < int(gridDim.x); index = scheduler.draw()) {
+        const int their_index = index + (kt::Peer::block_index() - blockIdx.x);
         const int tiles_m = kt::cdiv(c.shape[0], TM);
         const int tiles_n = kt::cdiv(c.shape[1], TN);
         int m, n;
@@ -99,9 +97,7 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
     #pragma unroll 1
-    for (int block_x = blockIdx.x; block_x < int(gridDim.x); block_x = scheduler.receive()) {
-      const int index = block_x;
-
+    for (int index = blockIdx.x; index < int(gridDim.x); index = scheduler.receive()) {
       // matmul.py:16: m, n = grouped_order(index, kt.cdiv(c.shape[0], TM), kt.cdiv(c.shape[1], TN))
       const int tiles_m = kt::cdiv(c.shape[0], TM);
       const int tiles_n = kt::cdiv(c.shape[1], TN);

@@ -29,7 +29,7 @@ from kt.transpiler.passes.dead_code import keep_only
 def index_apart(kernel: KernelIR, op: Gather) -> None:
     """Give a gather its own copy of each index tile that comes from memory, which can then take any layout."""
 
-    @functools.cache
+    @functools.cache  # a tile that runs along two axes gets a copy for each
     def apart(value: Value, at: Layout) -> Value:
         maker = value.op
         if not value.is_distributed or maker is None:

@@ -1,7 +1,6 @@
 """Lets one block on each SM do the work of many, where the schedule says so.
 
-                                   for x, y, z in (first, draw(), draw(), ...):
-    m = bid(0)              =>         m = x
+    m, n = bid(0), bid(1)   =>     for m, n in (first, draw(), draw(), ...):
     ...                                ...
 
 A block that fills an SM leaves the tensor cores idle while it starts and ends. In a loop, the next one's loads run
@@ -19,7 +18,6 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 
 
@@ -47,7 +45,10 @@ def make_persistent(kernel: KernelIR) -> None:
     y, z = ScheduledIndex(1, scheduler).at(origin), ScheduledIndex(2, scheduler).at(origin)
     loop.body.ops[:0] = [each for each in (y, z) if any(op.axis == each.axis for op in indices)]
     y.result.layout = z.result.layout = x.layout
-    for op in indices:
-        loop.body.replace(op, [Elementwise(COPY, ((x, y.result, z.result)[op.axis],), int32).in_place_of(op)])
+    places = x, y.result, z.result
+    for op in reversed(indices):  # the first name that the kernel gives an index stays
+        places[op.axis].name = op.result.name or places[op.axis].name
+        loop.body.replace(op, [])
+    loop.body.replace_uses({op.result: places[op.axis] for op in indices})
     capture_call_arguments(loop.body)
     kernel.body.ops = ops

@@ -11,7 +11,6 @@ from kt.transpiler.hw.persistent import ForEachBlock
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ops.elementwise import COPY, applies
 from kt.transpiler.ops.grid import BlockIndex
 
 
@@ -64,9 +63,9 @@ class PeerAnalysis:
         ]
 
     def _is_own_index(self, value: Value) -> bool:
-        if copy := applies(value, COPY):
-            return any(isinstance(op, ForEachBlock) and op.counter is copy.inputs[0] for op in self.paths[copy])
-        return value.op is not None and reads_block_x(value.op)
+        if value.op is None:
+            return any(isinstance(op, ForEachBlock) and op.counter is value for op in self.paths)
+        return reads_block_x(value.op)
 
     def _held_at_decisions(self, block: Block) -> Iterator[Pipeline]:
         """A stage that is filled for both blocks must be released in both, so they cannot part in between."""
