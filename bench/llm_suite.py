@@ -46,7 +46,7 @@ def attention_backward(heads: int, seq: int, d: int = 128) -> Problem:
 
     rows, sums = Buffer("bfloat16", (heads, seq, d)), Buffer("float32", (heads, seq))
     chains = [Chain("64x128 atomics", partial(steps, 64, 128, None), [sums, Buffer("float32", rows.shape)])]
-    chains += [Chain(f"64x128, {times(*t)}", partial(steps, 64, 128, t), [sums]) for t in ((128, 64), (128, 128))]
+    chains += [Chain(f"64x128, {times(*t)}", partial(steps, 64, 128, t), [sums]) for t in [(128, 128)]]
     buffers, flops = [*[rows] * 5, sums, Buffer("bfloat16", (3, *rows.shape))], 5 * heads * seq * seq * d
     return Problem("attention_backward", times(heads, seq, d), "sequences", buffers, chains, flops, causal=True)
 
@@ -108,16 +108,17 @@ def _split_k(kernel: Any, grid: tuple[int, int], m: int, n: int, tile: tuple[int
     return Chain(f"{times(*extents)}, {splits} splits", split, [Buffer("float32", (splits, m, n))])
 
 
-def int4_weights(m: int, n: int, k: int, tiles: Tiles) -> Problem:
+def int4_weights(m: int, n: int, k: int, tiles: Tiles, **hints: int) -> Problem:
+    kernel = llm_kernels.int4_weights.replace_hints(**hints)
     operands = [Buffer("bfloat16", (m, k)), Buffer("int32", (k // 8, n)), Buffer("bfloat16", (k // GROUP, n))]
-    chains = [_split_k(llm_kernels.int4_weights, (cdiv(m, t[0]), cdiv(n, t[1])), m, n, t, False) for t in tiles]
+    chains = [_split_k(kernel, (cdiv(m, t[0]), cdiv(n, t[1])), m, n, t, False) for t in tiles]
     buffers, is_short = [*operands, Buffer("bfloat16", (m, n))], m < 64
     flops = 0 if is_short else 2 * m * n * k
     return Problem("int4_weights", times(m, n, k), "weights", buffers, chains, flops, in_graph=is_short)
 
 
 def few_rows(m: int, n: int, k: int) -> Problem:
-    tiles = (m, 64, 128, 2), (m, 64, 128, 1), (m, 64, 256, 1), (m, 128, 128, 2), (m, 64, 128, 4)
+    tiles = (m, 64, 128, 2), (m, 64, 128, 1), (m, 64, 256, 1)
     chains = [_split_k(llm_kernels.few_rows, (cdiv(n, tile[1]), 1), m, n, tile) for tile in tiles]
     buffers = [Buffer("bfloat16", shape) for shape in ((m, k), (n, k), (m, n))]
     return Problem("few_rows", times(m, n, k), "weights", buffers, chains, in_graph=True)
@@ -127,14 +128,14 @@ def fp8_blocks(m: int, n: int, k: int) -> Problem:
     """The left operand's scales are column-major, as `torch._scaled_mm` wants them."""
     operands = [Buffer("float8_e4m3fn", (m, k)), Buffer("float8_e4m3fn", (n, k))]
     scales = [Buffer("float32", (m, k // 128), column_major=True), Buffer("float32", (n // 128, k // 128))]
-    tiles = (128, 128), (256, 128), (64, 128)
+    tiles = (128, 128), (256, 128)
     launches = [Launch(llm_kernels.fp8_blocks, times(*t), (cdiv(m, t[0]), cdiv(n, t[1])), t) for t in tiles]
     buffers = [*operands, *scales, Buffer("bfloat16", (m, n))]
     return Problem("fp8_blocks", times(m, n, k), "weights", buffers, launches, 2 * m * n * k)
 
 
 def conv3x3(batch: int, height: int, width: int, channels: int, filters: int) -> Problem:
-    pixels, tiles = batch * height * width, ((128, 256, 64), (256, 128, 64), (128, 128, 64))
+    pixels, tiles = batch * height * width, ((128, 256, 64), (128, 128, 64))
     shapes = (batch, height, width, channels), (filters, 9 * channels), (pixels, filters)
     launches = [Launch(llm_kernels.conv3x3, times(*t), (cdiv(pixels, t[0]), cdiv(filters, t[1])), t) for t in tiles]
     size, flops = f"{times(*shapes[0])} to {filters}", 2 * pixels * filters * 9 * channels
@@ -152,15 +153,15 @@ PROBLEMS = [
     packed_attention(32, 4, 4096),
     attention_backward(64, 4096),
     delta_rule(128, 4096),
-    decode(32, 4096, 16, [(64, 2), (64, 4), (64, 8), (128, 2)]),
-    decode(32, 4096, 64, [(64, 1), (64, 2), (64, 4), (64, 8)]),
-    decode(1, 65536, 16, [(64, 32), (64, 64), (128, 16), (128, 32)]),
-    int4_weights(16, 28672, 8192, [(16, 128, 128, 1), (16, 128, 128, 4), (16, 256, 128, 8), (16, 64, 128, 2)]),
-    int4_weights(4096, 8192, 8192, [(256, 128, 64, 1), (256, 128, 128, 1), (128, 256, 64, 1)]),
+    decode(32, 4096, 16, [(64, 1), (64, 2), (64, 8)]),
+    decode(32, 4096, 64, [(64, 1), (64, 2), (64, 8)]),
+    decode(1, 65536, 16, [(64, 32), (64, 16), (128, 16)]),
+    int4_weights(16, 28672, 8192, [(16, 128, 128, 4), (16, 128, 128, 2), (16, 64, 128, 1)], occupancy=4),
+    int4_weights(4096, 8192, 8192, [(256, 128, 64, 1), (256, 128, 128, 1)]),
     few_rows(1, 8192, 8192),
     few_rows(16, 8192, 8192),
     fp8_blocks(4096, 7168, 8192),
     conv3x3(32, 64, 64, 256, 256),
     wide_matmul(4096, 4096, 4096, "float64", [(128, 128, 16), (128, 64, 32), (64, 64, 16)]),
-    wide_matmul(4096, 4096, 4096, "float32", [(128, 128, 16), (128, 64, 32), (128, 256, 16), (128, 128, 32)]),
+    wide_matmul(4096, 4096, 4096, "float32", [(128, 128, 16), (128, 64, 32)]),
 ]

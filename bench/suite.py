@@ -89,10 +89,10 @@ def odd_head_size(heads: int, seq: int, *, causal: bool, d: int = 96) -> Problem
     return replace(problem, group="head-size", launches=[*problem.launches, *padded])
 
 
-def linear(m: int, n: int, k: int) -> Problem:
+def linear(m: int, n: int, k: int, *, fast_math: bool = False) -> Problem:
     buffers = [Buffer("float16", shape) for shape in ((m, k), (n, k), (n,), (m, n))]
-    launches = product_launches(model_kernels.linear, m, n, 64, persistent=True)
-    return Problem("linear", times(m, n, k), "models", buffers, launches, 2 * m * n * k)
+    launches = product_launches(model_kernels.linear.replace_hints(fast_math=fast_math), m, n, 64, persistent=True)
+    return Problem("linear", times(m, n, k) + " fast_math" * fast_math, "models", buffers, launches, 2 * m * n * k)
 
 
 def fp8_matmul(m: int, n: int, k: int) -> Problem:
@@ -196,6 +196,7 @@ PROBLEMS = [
     attention(64, 4096, causal=True),
     attention(16, 16384, causal=False),
     linear(8192, 8192, 4096),
+    linear(8192, 8192, 4096, fast_math=True),
     fp8_matmul(8192, 8192, 8192),
     grouped_matmul(8, 16384, 4096, 4096),
     gqa(4, 32, 8, 4096),
@@ -205,10 +206,10 @@ PROBLEMS = [
     tf32_matmul(4096, 4096, 4096, transposed=True),
     int8_weights(4096, 4096, 4096, transposed=False),
     int8_weights(4096, 4096, 4096, transposed=True),
-    other_shape(128, 4096, 64, (128, 128), (64, 128), (64, 64), causal=False),
+    other_shape(128, 4096, 64, (128, 128), (128, 256), (64, 128), causal=False),
     other_shape(128, 4096, 64, (128, 128), (64, 128), (64, 64), causal=True),
-    other_shape(32, 4096, 256, (128, 128), (128, 80), (128, 64), causal=False),
-    other_shape(32, 4096, 256, (128, 128), (128, 80), (128, 64), causal=True),
+    other_shape(32, 4096, 256, (128, 128), (128, 64), causal=False),
+    other_shape(32, 4096, 256, (128, 128), (128, 64), causal=True),
     other_shape(512, 512, 128, *ATTENTION_TILES, causal=True),
     other_shape(256, 1024, 128, (128, 128), (128, 64), causal=False),
     *llm_suite.PROBLEMS,

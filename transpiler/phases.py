@@ -15,6 +15,7 @@ from kt.transpiler.mma.pad_shallow import pad_shallow_mmas
 from kt.transpiler.mma.select import select_mmas
 from kt.transpiler.mma.split_loads import split_loads
 from kt.transpiler.mma.tma_rounding import round_at_loads
+from kt.transpiler.mma.widen_scalars import widen_scalars
 from kt.transpiler.ops.mma import Mma
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
@@ -139,7 +140,16 @@ _CANONICALISE: list[Pass] = [
     round_at_loads,
     pad_shallow_mmas,
 ]
-_SELECT: list[Pass] = [plan_mmas, select_mmas, plan_loads, pipeline_loads, plan_halves, halve_mmas, order_blocks]
+_SELECT: list[Pass] = [
+    plan_mmas,
+    select_mmas,
+    widen_scalars,
+    plan_loads,
+    pipeline_loads,
+    plan_halves,
+    halve_mmas,
+    order_blocks,
+]
 _LAYOUT: list[Pass] = [
     cheapen_conversions,
     assign_layouts,

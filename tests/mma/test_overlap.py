@@ -23,20 +23,21 @@ def block_scaled(a, b, row_scales, scales, out, TM: Int, TN: Int):
 
 
 def scaled_problem(m, n, tn):
-    a, b = operands((m, 128), (n, 128), dtype="float8_e4m3fn")
-    row_scales, scales = operands((2, m), (kt.cdiv(n, tn), 2), dtype="float32")
-    return a, b, row_scales.T, scales, poisoned((m, n))
+    a, b = operands((m, 384), (n, 384), dtype="float8_e4m3fn")
+    row_scales, scales = operands((6, m), (kt.cdiv(n, tn), 8), dtype="float32")
+    return a, b, row_scales.T, scales[:, :6], poisoned((m, n))
 
 
-@pytest.mark.parametrize(("tm", "tn", "grid"), [(256, 128, (2, 3)), (128, 208, (1, 1))])
+@pytest.mark.parametrize(("tm", "tn", "grid"), [(256, 128, (2, 3)), (120, 256, (1, 1))])
 def test_a_wide_tile_is_scaled_in_halves(launch, arch, tm, tn, grid):
     """The first grid has a square of blocks that are paired along y, and a row that is left over."""
     a, b, row_scales, scales, out = arguments = scaled_problem(grid[0] * tm - 8, grid[1] * tn - 16, tn)
     launch(block_scaled, grid, *arguments, tm, tn)
-    parts = (product(a[:, k * 64 :][:, :64], b[:, k * 64 :][:, :64].T) * row_scales[:, k, None] for k in range(2))
+    parts = (product(a[:, k * 64 :][:, :64], b[:, k * 64 :][:, :64].T) * row_scales[:, k, None] for k in range(6))
     assert_equal(out, sum(part * scales[:, k].repeat(tn)[: len(b)] for k, part in enumerate(parts)))
     source = block_scaled.emit(*arguments, tm, tn, arch=arch, standalone=False)
     assert "/*origin=*/" in source and ("kt::paired_along_y" in source) == (tm > tn)
+    assert "kt::read(" not in source  # the scales arrive with the operands
 
 
 @needs_nvrtc

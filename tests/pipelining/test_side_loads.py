@@ -31,14 +31,15 @@ def test_scales_of_a_result(is_contiguous):
     a, b = operands((64, 32 * STEPS), (32 * STEPS, 64))
     of_rows, of_columns, of_steps = operands((64, STEPS), (64 * STEPS,), (STEPS,), dtype="float32")
     of_rows = (np.asfortranarray(of_rows) if is_contiguous else of_rows)[:61]
+    of_steps = of_steps if is_contiguous else of_steps.repeat(2)[::2]
     out = poisoned((64, 64))
     arguments = a, b, of_rows, of_columns[:-70], of_steps, out
     scaled[1](*arguments)
     rows, columns = np.pad(of_rows, ((0, 3), (0, 0))), np.pad(of_columns[:-70], (64, 6)).reshape(STEPS, 64)
     assert_equal(out, sum(each * rows[:, k, None] * of_steps[k] - columns[k] for k, each in enumerate(parts(a, b))))
     source = scaled.emit(*arguments, arch="sm_90", standalone=False)
-    assert source.count("kt::SideTile<") == 1 + is_contiguous
-    assert ("next_of_rows_tile = kt::load" in source) != is_contiguous and "next_of_steps_item" in source
+    assert source.count("kt::SideTile<") == 1 + 2 * is_contiguous
+    assert ("next_of_rows_tile = kt::load" in source) == ("next_of_steps_item" in source) == (not is_contiguous)
 
 
 def test_one_vector_in_two_layouts_needs_no_barrier():

@@ -139,6 +139,7 @@ class Wgmma(MmaInstruction):
 
     is_async: bool = False
     origin: tuple[int, int] = (0, 0)  # of the part of `a @ b` that it computes
+    overwrites: Value | None = None  # an earlier result that is used up, whose registers it takes
     by_steps: bool = False  # it starts before the whole of its left operand has been computed
 
     def result_types(self) -> Sequence[Type]:
@@ -146,6 +147,12 @@ class Wgmma(MmaInstruction):
 
     def effects(self) -> Effects:
         return *reads_of(self.a, Agent.ASYNC_PROXY), *reads_of(self.b, Agent.ASYNC_PROXY)
+
+    def updates(self) -> Iterable[tuple[Value, Value]]:
+        return [(self.result, self.overwrites)] if self.overwrites else super().updates()
+
+    def in_registers(self) -> Iterable[Value]:
+        return [self.overwrites] if self.overwrites else super().in_registers()
 
     def make_async(self) -> None:
         self.is_async = True
@@ -163,7 +170,9 @@ class Wgmma(MmaInstruction):
 
     def emit(self, out: Emitter) -> None:
         is_in_flight = self.acc is not None and isinstance(self.acc.type, PendingType)
-        if self.acc is None:
+        if self.overwrites:
+            out.define(self.result, out.registers(self.overwrites), "acc", mutable=True)
+        elif self.acc is None:
             out.declare(self.result, "acc")
         elif is_in_flight and out.variables[self.acc] is not out.variables[self.result]:
             raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
@@ -247,16 +256,15 @@ class InitAccumulator(Op):
 
 @dataclass(eq=False)
 class SchedulingFence(Op):
-    """Keeps the work that computes `done` before the wait or the MMA that follows."""
+    """Keeps the work that computes `done` before the wait that follows."""
 
     done: tuple[Value, ...]
-    reason: str
 
     def effects(self) -> Effects:
         return ()
 
     def emit(self, out: Emitter) -> None:
-        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), self.reason)
+        out.note(cpp.call("kt::fence_operands", *map(out.registers, self.done)), "so that this work runs under the MMA")
 
 
 def accumulator_registers(dtype: DType, shape: Sequence[int], threads: int) -> int:

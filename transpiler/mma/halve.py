@@ -12,8 +12,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kt._core.dtypes import int32
-from kt.transpiler.hw.mma import SchedulingFence, Wgmma
-from kt.transpiler.ir.builder import build, builder, building
+from kt.transpiler.hw.mma import Wgmma
+from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape
@@ -34,10 +34,10 @@ def halve_mmas(kernel: KernelIR) -> None:
     for mma, plan in kernel.schedule.halved.items():
         last = plan.steps[-1]
         with building(kernel, last) as ops:
-            first = _half(kernel, mma, plan, 0)
-            builder().add(SchedulingFence((first,), "so that the second half can have the first one's registers"))
-            halves = first, _half(kernel, mma, plan, 1)
+            halves = _half(kernel, mma, plan, 0), _half(kernel, mma, plan, 1)
             whole = cat(halves, plan.axis)
+        first, second = (op for op in ops if isinstance(op, Wgmma))
+        second.overwrites = first.result  # or ptxas would keep both, to start the second early
         for half, side in zip(halves, _NAMES[plan.axis], strict=True):
             half.name = f"{last.result.name or 'sum'}_{side}"
         whole.name = last.result.name
@@ -53,7 +53,7 @@ def _half(kernel: KernelIR, mma: Wgmma, plan: Halves, which: int) -> Value:
     start, length = (middle, mma.layout.shape[axis] - middle) if which else (0, middle)
     shape, origin = ((rows, length), (0, start)) if axis else ((length, columns), (start, 0))
     layout = accumulator_layout(shape, kernel.group.count, warps_along(mma.layout, 0))
-    used = min(middle, mma.columns - start) if axis else mma.columns
+    used = middle if axis else mma.columns
     halves = {mma.result: build(replace(mma, layout=layout, columns=used, origin=origin))}
     for step in plan.steps:
         inputs = tuple(halves.get(value) or _part(value, origin, shape) for value in step.inputs)

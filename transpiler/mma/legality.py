@@ -66,6 +66,7 @@ def obstacle(kernel: KernelIR, op: Mma, atom: Atom, m: int, n: int, k: int) -> s
     if atom.threads > WARP and warps not in (None, 8) and (warps != 4 or n > widest):
         return f"{atom} needs 8 warps{' or 4' * (n <= widest)} for this tile, and the kernel asks for {warps}"
     promotes = needs_promotion(kernel, op, atom)
-    if atom.is_async and promotes and (m + m // 2) * n > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
+    second = m * n // 2 if m > n or n in op.acc.shape else m * n  # if it can, the MMA runs in halves
+    if atom.is_async and promotes and m * n + second > MAX_ACCUMULATOR_REGISTERS * MAX_MMA_THREADS:
         return f"without use_fast_acc, {atom} needs a second accumulator for 8-bit floats, and this tile has no room"
     return ""

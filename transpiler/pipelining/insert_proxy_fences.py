@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from kt.transpiler.analysis.effects import unfenced_after
-from kt.transpiler.hw.mma import Wgmma, WgmmaWait
+from kt.transpiler.hw.mma import WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, CopyKind, pipelines_of
 from kt.transpiler.hw.tma import ProxyFence
 from kt.transpiler.ir.control import escapes
@@ -26,13 +26,15 @@ def insert_proxy_fences(kernel: KernelIR) -> None:
     filled_by_tma, fences = set(pipelines_of(kernel, CopyKind.TMA)), dict[Op, list[Op]]()
     for block in kernel.body.walk_blocks() if filled_by_tma else ():
         unfenced: frozenset[Hashable] = frozenset()
-        wait: Op | None = None  # the last one for all MMAs, if nothing has been read since
+        wait: Op | None = None  # the first one for all MMAs since the last read
         for op in block.ops:
             if unfenced & filled_by_tma and _may_release(op, unfenced):
                 fences[wait or op] = [ProxyFence("the stage has been read before TMA overwrites it").at(wait or op)]
                 unfenced = frozenset()
-            if isinstance(op, Wgmma | WgmmaWait) or unfenced_after(op, frozenset()):
-                wait = op if isinstance(op, WgmmaWait) and not op.pending else None
+            if unfenced_after(op, frozenset()):
+                wait = None
+            elif isinstance(op, WgmmaWait) and not op.pending:
+                wait = wait or op
             unfenced = unfenced_after(op, unfenced)
     kernel.body.insert_before(fences)
 

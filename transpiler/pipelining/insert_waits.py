@@ -21,6 +21,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.ops.reduce import Combine, Fold
+from kt.transpiler.ops.subtiles import Section
 
 _COMPUTING = Expression | Fold | Combine | PackOperand | Wgmma | SchedulingFence
 _MOVING = Load | Gather | LoadFromSmem | StoreToSmem | ConsumerWait | ProducerAcquire | Copy | TmaStore
@@ -37,7 +38,7 @@ def runs_under_mmas(op: Op) -> bool:
     """Whether it can run while MMAs are in flight, without making ptxas serialise them."""
     if isinstance(op, If) and not escapes(op):
         return all(isinstance(inner, Expression | If | Jump) for inner in op.walk())
-    return isinstance(op, _COMPUTING | _MOVING)
+    return isinstance(op, _COMPUTING | _MOVING) or (isinstance(op, Section) and not op.effects())
 
 
 def _holds_stage_for(mma: Wgmma, op: Op) -> bool:

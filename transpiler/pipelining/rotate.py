@@ -129,7 +129,7 @@ class _Rotation:
         body.ops = [op.clone(iteration) for op in early[:split]] + tail + [op.clone(iteration) for op in early[split:]]
         if self._last.columns > _SHORT_MMA_COLUMNS:
             done = [iteration[value] for value in self._following if value.op in early and _can_be_pinned(value)]
-            body.ops.append(SchedulingFence(tuple(done), "so that this work runs under the MMA").at(self._last))
+            body.ops.append(SchedulingFence(tuple(done)).at(self._last))
         body.ops += [op.clone(iteration) for op in late]
         body.ops.append(Jump(rotated, To.NEXT, self._carried_from(iteration)).at(loop))
         return rotated

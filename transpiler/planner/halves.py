@@ -8,6 +8,7 @@ from kt.transpiler.hw.smem import SharedType, StoreToSmem
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.fragments import FRAGMENT_ROWS, warp_rows, warps_along
+from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.mma.legality import MAX_ACCUMULATOR_REGISTERS
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.views import underlying
@@ -24,7 +25,7 @@ def plan_halves(kernel: KernelIR) -> None:
             # Halves of the rows each read all of the right operand, but the instructions keep their width.
             if isinstance(op.a.type, SharedType) and warp_rows(op.layout) > FRAGMENT_ROWS:
                 kernel.schedule.halved[op] = Halves(0, steps)
-            elif warps_along(op.layout, -1) == 1:
+            elif warps_along(op.layout, -1) == 1 and is_power_of_two(op.columns):
                 kernel.schedule.halved[op] = Halves(1, steps)
 
 
@@ -37,7 +38,7 @@ def _steps(mma: Wgmma, block: Block, users: dict[Value, list[Op]]) -> list[Eleme
         if any(each is not value and underlying(each).tile.size == value.tile.size for each in step.inputs):
             between = block.ops[block.ops.index(mma) + 1 : block.ops.index(step)]
             keeps_operands = not any(op.blocks() or isinstance(op, _TAKES_MEMORY) for op in between)
-            return steps if keeps_operands and step.dtype is mma.dtype else []
+            return steps if keeps_operands else []
         value = step.result
     return []
 

@@ -13,8 +13,8 @@ KT_DEVICE void gather_vectors_async(Threads group, Shared& to, const Array& arra
   for (int i = 0; i < L::kRegisters; i += 16 / sizeof(typename Shared::Element)) {
     if (!is_element<L>(group.thread, i)) continue;
     const auto place = place_of(i);
-    const int has = place.is_in(array);  // as a mask, so that the runs of a row share its offset
-    cp_async(destination<L, Rows, Columns>(to, group.thread, i), array.data + (array.offset(place.index) & -has), has ? 16 : 0);
+    const int bytes = place.is_in(array) ? 16 : 0;  // a copy of none reads nothing, so its address may lie anywhere
+    cp_async(destination<L, Rows, Columns>(to, group.thread, i), array.data + array.offset(place.index), bytes);
   }
 }
 

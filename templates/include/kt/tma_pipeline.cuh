@@ -50,19 +50,17 @@ struct TmaPipeline {
   TmaStages<Stage, Stages>& shared;
   PeerOrNone peer;
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
-  unsigned next_stage = 0, next_phase = 0;
+  unsigned next_stage = 0, next_phase = 0;  // the consumers find these a step early, which shortens each wait
   bool holds_previous = false, holds_last = false;
 
-  // The next stage is found a step early, so that a wait need not first compute where its barrier is.
-  KT_DEVICE void advance() {
-    stage = next_stage, phase = next_phase;
-    if (++next_stage == Stages) next_stage = 0, next_phase ^= 1;
+  static KT_DEVICE void advance(unsigned& stage, unsigned& phase) {
+    if (++stage == Stages) stage = 0, phase ^= 1;
   }
 
   // For the producer
 
   KT_DEVICE Stage& next_empty() {
-    advance();
+    advance(stage, phase);
     shared.empty[stage].wait(phase ^ 1);
     return shared.stages[stage];
   }
@@ -112,7 +110,8 @@ struct TmaPipeline {
 
   template <bool ForAsyncProxy = false>
   KT_DEVICE const Stage& consumer_wait() {
-    advance();
+    stage = next_stage, phase = next_phase;
+    advance(next_stage, next_phase);
     holds_previous = holds_last, holds_last = true;
     shared.full[stage].wait(phase);
     if constexpr (ForAsyncProxy) fence_async_proxy();  // wgmma reads what copiers wrote

@@ -1,5 +1,6 @@
 // Storing or adding an MMA's fragments by TMA. Each warp sends its own rows, so no barrier is needed between warps.
 #pragma once
+#include "kt/ptx/roles.cuh"
 #include "kt/ptx/schedule.cuh"
 #include "kt/ptx/stmatrix.cuh"
 #include "kt/ptx/tma.cuh"
@@ -69,12 +70,12 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   using Box = SharedTile<T, Transposed ? PerBox : 16, kBoxColumns, kBoxColumns * sizeof(T)>;
   const int first_row = first_element<Rows, -2>(index), first_col = first_element<Columns, -1>(index);
   // Addresses that were computed ahead of a loop would take registers all through it.
-  const int lane = copy_register(group.thread) % 32, warp = copy_register(group.warp), first = warp * 32;
+  const int lane = copy_register(group.thread) % 32, warp = group.warp, first = warp * 32;
   bool is_outside = first_row < 0 || first_col < 0 || (first & L::kCopies);
   #pragma unroll
   for (int axis = 0; axis < Place::kRank - 2; ++axis) is_outside |= index[axis] < 0;
   if (is_outside) return;
-  if (lane == 0) tma_store_wait<0>();
+  tma_store_wait<0>();
   // A fence is slow, so if the buffer has room for all the boxes, they are sent together.
   constexpr int kCount = N / kRegisters, kTogether = kCount <= kBoxes ? kCount : 1;
   const auto row_of = [&](int count) KT_INLINED { return position<L>(first, count * kRegisters)[Transposed ? 2 : 1]; };
@@ -82,7 +83,7 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
   const auto is_wanted = [&](int count) KT_INLINED { return !L::kPadded || (row_of(count) < Rows && col_of(count) < Columns); };
   #pragma unroll
   for (int start = 0; start < kCount; start += kTogether) {
-    if (lane == 0 && start >= kBoxes) tma_store_wait<kBoxes - 1>();
+    if (start >= kBoxes) tma_store_wait<kBoxes - 1>();
     sync_warp();
     #pragma unroll
     for (int count = start; count < start + kTogether; ++count) {
@@ -93,7 +94,7 @@ KT_DEVICE void tma_store_tile(Threads group, const TensorMap& map, Place index, 
     }
     fence_async_proxy();
     sync_warp();
-    if (lane != 0) continue;
+    if (!elect_one()) continue;  // the compiler then knows that one lane runs this, on uniform registers
     #pragma unroll
     for (int count = start; count < start + kTogether; ++count) {
       const StoreBox<Adds> send{map, buffer.boxes[warp][count % kBoxes]};
@@ -113,7 +114,7 @@ KT_DEVICE void tma_add_tile(Threads group, const TensorMap& map, Place index, co
 // Waits until this warp's stores have read their shared memory, or until they have `Written` their arrays too.
 template <bool Written = false>
 KT_DEVICE void tma_store_wait_all() {
-  if (threadIdx.x % 32 == 0) Written ? tma_store_wait_written<0>() : tma_store_wait<0>();
+  Written ? tma_store_wait_written<0>() : tma_store_wait<0>();
 }
 
 }  // namespace kt

@@ -76,7 +76,7 @@ class Writer:
         self.k = self.choice((32, 32, 32, 64, 64, 40, 48))
         self.is_wide = self.dtype.itemsize <= 2 and self.chance(0.04)  # so that a second accumulator has no room
         if self.is_wide:
-            self.m, self.n, self.k = self.choice(((256, 128, 32), (128, 256, 32), (128, 208, 32)))
+            self.m, self.n, self.k = self.choice(((256, 128, 32), (128, 256, 32), (200, 128, 32)))
         if dtype == "float64":  # in as many bytes as float32
             self.m, self.n, self.k = min(self.m, 64), min(self.n, 64), self.k // 2
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
