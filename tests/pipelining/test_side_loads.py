@@ -111,3 +111,18 @@ def test_another_stage_is_released_between_a_read_and_its_fence():
     chained[1](a, b, c, scales, out)
     steps = zip(parts(a, b), scales, np.split(c, STEPS, axis=1))
     assert_equal(out, sum(product(each * s, right) + each + 1 for each, s, right in steps))
+
+
+def test_a_scale_is_read_alone_where_other_blocks_write_its_neighbours(monkeypatch):
+    @kt.transpile
+    def scaled(a, b, scales, out):
+        block, acc = kt.bid(0), kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            acc += part(a, b, k) * scales[k, block]
+        scales[0, block] = 0
+        kt.store(out, (block, 0), acc)
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    (a, b), out = operands((64, 32 * STEPS), (32 * STEPS, 64)), poisoned((128, 64))
+    scaled[2](a, b, np.ones((STEPS, 4), np.float32), out)
+    assert_equal(out, np.tile(product(a, b), (2, 1)))

@@ -10,6 +10,7 @@ from __future__ import annotations
 from kt._core.abi import VECTOR_BYTES
 from kt._core.dtypes import int32
 from kt.transpiler.analysis.dependence import Dependences, fed_by
+from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import For
@@ -33,9 +34,9 @@ def widen_scalars(kernel: KernelIR) -> None:
     if reads and kernel.schedule.may_use_tma:
         tiles = (op for op in kernel.body.walk() if isinstance(op, Load | Gather) and op.result.is_distributed)
         placing = Dependences(kernel.body).slice(tiles)  # which the producer must read for itself
-        for op in reads:
-            if op not in placing:
-                kernel.body.replace(op, _widened(kernel, op))
+        effects = EffectAnalysis(kernel)  # another block might be writing the rest of a vector
+        for op in [op for op in reads if op not in placing and not effects.may_be_overwritten(op)]:
+            kernel.body.replace(op, _widened(kernel, op))
 
 
 def _can_widen(kernel: KernelIR, op: Gather) -> bool:
