@@ -114,7 +114,7 @@ def test_another_stage_is_released_between_a_read_and_its_fence():
 
 
 def test_a_scale_is_read_alone_where_other_blocks_write_its_neighbours(monkeypatch):
-    @kt.transpile
+    @kt.transpile(num_ctas=1)
     def scaled(a, b, scales, out):
         block, acc = kt.bid(0), kt.zeros((64, 64), kt.float32)
         for k in range(STEPS):
