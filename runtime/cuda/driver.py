@@ -25,6 +25,7 @@ _LEGACY_STREAM_ENTRY_POINT = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 _UPGRADE_HELP = (
     f"install NVIDIA's driver {OLDEST_RELEASE} or later; with KT_BACKEND=cpu, kernels run on the CPU instead"
 )
+_BLACKWELL, _SMALL_MAP_BYTES = range(100, 130), 128 * 1024
 _SPAWN_HELP = 'start child processes with multiprocessing.get_context("spawn"), or fork before the first launch'
 
 
@@ -39,6 +40,17 @@ class TensorMapGeometry(NamedTuple):
     rounds: bool = False  # to tfloat32
     adds_as: str = ""  # as in `TensorMapParameter`
     lead_bytes: int = 0  # by which it starts before the array, as a window does
+
+    def mended_for(self, arch: int, encoded: bytes) -> bytes:
+        """Clear bit 85 where a driver for Blackwell may set it wrongly, and so cause illegal memory accesses.
+
+        NVIDIA's release notes ask this for a map that is not dense, in an allocation of less than 128 KB.
+        """
+        strides = (self.itemsize, *self.strides_bytes)
+        span_bytes = sum((extent - 1) * stride for extent, stride in zip(self.shape, strides, strict=True))
+        if arch not in _BLACKWELL or (span_bytes >= _SMALL_MAP_BYTES and not self.lead_bytes):
+            return encoded
+        return (int.from_bytes(encoded, "little") & ~(1 << 85)).to_bytes(len(encoded), "little")
 
 
 class Device(NamedTuple):

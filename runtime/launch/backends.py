@@ -163,7 +163,7 @@ class Gpu:
 
     def _encode(self, pointer: int, geometry: TensorMapGeometry) -> bytes:
         with self.driver.using(self.device):
-            return self.driver.encode_tensor_map(pointer, geometry)
+            return geometry.mended_for(self.device.arch, self.driver.encode_tensor_map(pointer, geometry))
 
 
 _CPU = Cpu()

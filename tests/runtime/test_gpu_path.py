@@ -12,6 +12,7 @@ import kt
 from kt._core.abi import ArrayParameter, TensorMapParameter
 from kt.runtime import cpu
 from kt.runtime.cuda import driver
+from kt.runtime.launch import backends
 
 NOTHING = 'extern "C" __global__ void idle() {}'
 
@@ -147,6 +148,20 @@ def test_tensor_maps_describe_their_array_and_are_encoded_once(fake_gpu, handwri
         kernel[1](CupyArray(host), CupyArray(out))
         assert bytes(out) == cpu.encode_tensor_map(host.ctypes.data, 2, (20, 10, 1), (48, 480), (16, 8, 1), 32)
     assert fake_gpu.calls["encode"] == 2
+
+
+@pytest.mark.parametrize(
+    ("arch", "rows", "lead_bytes", "is_cleared"),
+    [(100, 500, 0, True), (121, 600, 256, True), (120, 600, 0, False), (90, 500, 256, False)],
+)
+def test_blackwell_gets_bit_85_cleared_in_maps_that_are_small_or_start_early(
+    fake_gpu, monkeypatch, arch, rows, lead_bytes, is_cleared
+):
+    fake_gpu.arch = arch
+    monkeypatch.setattr(driver.Driver, "encode_tensor_map", lambda *_: b"\xff" * 128)
+    geometry = driver.TensorMapGeometry(2, (64, rows), (256,), (64, 8), 128, lead_bytes=lead_bytes)
+    words = np.frombuffer(backends.Gpu(driver.find(), 0)._encode(4096, geometry), np.uint64)
+    assert (~words).tolist() == [0, is_cleared << 21, *[0] * 14]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

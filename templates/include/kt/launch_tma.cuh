@@ -44,12 +44,19 @@ inline auto tensor_map_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
 }
 
+// A driver for Blackwell may set bit 85 wrongly, and so cause illegal memory accesses. NVIDIA's release notes ask that it
+// be cleared for a map that is not dense, in an allocation of less than 128 KB.
+inline void mend_small_map(TensorMap& map) {
+  const int arch = gpu_arch();
+  if (arch >= 100 && arch < 130) reinterpret_cast<unsigned char*>(&map)[85 / 8] &= ~(1 << 85 % 8);
+}
+
 template <class T, int Rank>
 cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
   const auto encode = tensor_map_encoder();
   if (!encode) return refuse("the driver cannot build tensor maps", cudaErrorInsufficientDriver);
 
-  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, address = kt::address_of(boxes.array);
+  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, span = 0, address = kt::address_of(boxes.array);
   cuuint32_t box[Rank + 2], steps[Rank + 2], rank = Rank;
   for (int k = 0; k != Rank; ++k) {
     const int axis = int(boxes.axes[k]);
@@ -57,6 +64,7 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
     // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
     pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
     reach = pitches[k] * shape[k];
+    span += reach - pitches[k];
     box[k] = cuuint32_t(boxes.box[k]);
     steps[k] = 1;
   }
@@ -86,6 +94,7 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
   }
   if (result != CUDA_SUCCESS) return refuse("the driver refused a tensor map");
   std::memcpy(&parameter, &map, sizeof(map));
+  if (span < 128 * 1024 || rank > Rank) mend_small_map(parameter);  // windows start before their allocation
   return cudaSuccess;
 }
 
