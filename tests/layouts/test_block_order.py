@@ -33,3 +33,14 @@ def test_a_helper_that_uses_the_kernels_variable_is_never_written(monkeypatch):
     monkeypatch.setattr(block_order, "capture_call_arguments", lambda body: None)
     with pytest.raises(kt.TileInternalError, match="operands are defined before they are used"):
         kt.transpile(copy_from_below).emit(poisoned((96, 128)), poisoned((48, 128)), 2)
+
+
+def test_checked_mode_names_a_block_by_the_index_that_the_kernel_sees(monkeypatch):
+    @kt.transpile
+    def copy(x, out):
+        i, j = kt.bid(0), kt.bid(1)
+        kt.store(out, (i + 9 * i * (1 - j), j), kt.load(x, (i, j), (16, 64)))
+
+    monkeypatch.setenv("KT_CHECK", "1")
+    with pytest.raises(kt.CheckError, match=r"of block \(1, 0, 0\)"):
+        copy[2, 2](np.zeros((32, 128), np.float32), poisoned((32, 128)))

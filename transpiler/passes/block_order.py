@@ -59,7 +59,8 @@ class PairedIndex(Expression):
 
 def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
-    if kernel.options.block or EffectAnalysis(kernel).orders_blocks:
+    # Checked mode reports the block that it was launched as.
+    if kernel.options.block or kernel.options.checked or EffectAnalysis(kernel).orders_blocks:
         return
     if kernel.mma_reports:
         if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):
