@@ -1,4 +1,4 @@
-# kt emit: --stage ir --arg a=float16[256,256] --arg scales=float32[4] --arg c=float32[256,256]
+# kt emit: --stage ir --arg a=float16[256,256] --arg scales=int32[4] --arg c=float32[256,256]
 import kt
 
 

@@ -92,3 +92,18 @@ def test_a_load_that_cannot_run_ahead_starts_before_its_mma_is_waited_for():
     assert_equal(out, sum(each * 2 * s for s, each in zip(scales[:5], parts(a, b))))
     source = scaled.emit(a, b, scales, out, 4, arch="sm_90", standalone=False)
     assert source.index("kt::load<") < source.index("kt::wgmma_wait<")
+
+
+def test_a_bias_is_loaded_before_the_loop_that_it_follows():
+    @kt.transpile
+    def linear(a, b, bias, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            acc += part(a, b, k)
+        kt.store(out, (0, 0), acc + tile(bias, (0,), (64,)))
+
+    (a, b, bias), out = operands((64, 32 * STEPS), (32 * STEPS, 64), (64,)), poisoned((64, 64))
+    linear[1](a, b, bias, out)
+    assert_equal(out, sum(parts(a, b)) + bias)
+    source = linear.emit(a, b, bias, out, arch="sm_90", standalone=False)
+    assert source.index("kt::load<") < source.index("kt::wgmma_async<")

@@ -8,7 +8,8 @@
 
 Such a load is harmless for an iteration that never comes, since it gives padding outside its array. The producer gains
 as the consumers do, where it reads a table to place its tiles. A small load that cannot go so far ahead at least starts
-before the MMA that it follows, since a use of that MMA's result could otherwise hold it up.
+before the MMA that it follows, since a use of that MMA's result could otherwise hold it up. One that follows a loop of
+MMAs, such as a bias, starts before that loop.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.loop_utils import runs_every_iteration
 
 _MAX_REGISTERS = 8  # of one thread, for all that one loop reads ahead
-_MAX_REGISTERS_UNDER_MMA = 16  # for the loads that start before one MMA
+_MAX_BYTES_UNDER_MMA, _MAX_BYTES_UNDER_LOOP = 64, 128  # of one thread, for the loads that start before each
 
 
 def read_ahead(kernel: KernelIR) -> None:
@@ -44,7 +45,13 @@ def read_ahead(kernel: KernelIR) -> None:
     if found:
         remove_dead_code(kernel)
     for each in loops:
-        _start_before_mmas(each.body, effects)
+        for mma in [op for op in each.body.ops if isinstance(op, Wgmma)]:
+            _start_before(mma, each.body, effects, _MAX_BYTES_UNDER_MMA)
+    for loop in counted:
+        if (
+            len(loop.carried) == 1 and sum(isinstance(op, Wgmma) for op in loop.body.ops) == 1
+        ):  # it has registers to spare
+            _start_before(loop, kernel.body.block_of(loop), effects, _MAX_BYTES_UNDER_LOOP)
 
 
 def _is_hot(loop: Loop) -> bool:
@@ -77,20 +84,21 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
     return list(found.values())
 
 
-def _start_before_mmas(body: Block, effects: EffectAnalysis) -> None:
-    mma: Op | None = None
-    room = 0
-    for op in list(body.ops):
-        if isinstance(op, Wgmma) or escapes(op):
-            mma, room = op if isinstance(op, Wgmma) else None, _MAX_REGISTERS_UNDER_MMA
-        elif mma and isinstance(op, Load | Gather) and op.result.assigned_layout.registers <= room:
-            passed = body.ops[body.ops.index(mma) : body.ops.index(op) + 1]
-            *placing, _ = moved = feeding(op.results, passed)
-            is_placed = all(isinstance(each, Expression) for each in placing) and all(map(can_speculate, moved))
-            if is_placed and effects.can_move(op, effects.of(passed)):
-                body.ops = [each for each in body.ops if each not in moved]
-                body.replace(mma, [*moved, mma])
-                room -= op.result.assigned_layout.registers
+def _start_before(slow: Op, block: Block, effects: EffectAnalysis, room_bytes: int) -> None:
+    """Move the small loads that follow an MMA or a loop, up to the next, to before it."""
+    for op in block.ops[block.ops.index(slow) + 1 :]:
+        if isinstance(op, Wgmma | Loop) or escapes(op):
+            return
+        if not isinstance(op, Load | Gather):
+            continue
+        size_bytes = op.result.assigned_layout.registers * op.result.dtype.itemsize
+        passed = block.ops[block.ops.index(slow) : block.ops.index(op) + 1]
+        *placing, _ = moved = feeding(op.results, passed)
+        is_placed = all(isinstance(each, Expression) for each in placing) and all(map(can_speculate, moved))
+        if size_bytes <= room_bytes and is_placed and effects.can_move(op, effects.of(passed)):
+            block.ops = [each for each in block.ops if each not in moved]
+            block.replace(slow, [*moved, slow])
+            room_bytes -= size_bytes
 
 
 def _numbered(ops: list[Op]) -> dict[Value, Value]:
