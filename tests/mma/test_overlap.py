@@ -73,3 +73,19 @@ def test_a_product_starts_before_work_that_it_does_not_need(launch, arch):
     assert_equal(out, sum(np.maximum(product(a, x), 0) * product(a, y) for x, y in pairs))
     steps = re.findall(r"wgmma_async|Pending=\*/\d|fmaxf", f.emit(a, b, c, out, arch=arch, standalone=False))
     assert steps == ["wgmma_async", "wgmma_async", "Pending=*/1", "fmaxf", "Pending=*/0"]
+
+
+def test_a_second_stage_comes_before_the_buffers_of_the_epilogue(arch):
+    """As in decoding with 64 heads of 512 + 64, whose queries and two stages leave 11 KB."""
+
+    @kt.transpile
+    def f(q, kv, out):
+        acc = kt.zeros((64, 512), kt.float32)
+        queries, positions = tile(q, (0, 0), (64, 512)), tile(q, (0, 8), (64, 64))
+        for j in range(kt.cdiv(kv.shape[0], 64)):
+            keys = tile(kv, (j, 0), (64, 512))
+            scores = kt.mma(positions, tile(kv, (j, 8), (64, 64)).T, kt.zeros((64, 64), kt.float32))
+            acc = kt.mma(kt.mma(queries, keys.T, scores).astype(q.dtype), keys, acc)
+        kt.store(out, (0, 0), acc.astype(out.dtype))
+
+    assert "kKeysStages = 2" in f.emit(*operands((64, 576), (256, 576), (64, 512)), arch=arch, standalone=False)

@@ -52,6 +52,7 @@ def plan_resources(kernel: KernelIR) -> None:
     further = 0 if hint else _stages_ahead(kernel, hot) - 1
     if schedule.mmas:
         memory.squeeze_scratch(schedule.room_for)
+        memory.make_room({each: min(limits[each], 2) for each in hot if each.stages < 2})
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.least_ahead + further) for each in hot}
     most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
@@ -144,10 +145,17 @@ class _Memory:
             for pipeline in grown:
                 pipeline.stages += 1
 
-    def squeeze_scratch(self, blocks: int) -> None:
-        while not self.fits(blocks, {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
+    def squeeze_scratch(self, blocks: int, stages: Mapping[Pipeline, int] | None = None) -> None:
+        while not self.fits(blocks, stages or {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:
             self._kernel.scratch_bytes //= 2
             self._needs = self._lifetimes.needs()
+
+    def make_room(self, stages: Mapping[Pipeline, int]) -> None:
+        """Give up scratch memory for these stages, if that is enough."""
+        before = self._kernel.scratch_bytes, self._needs
+        self.squeeze_scratch(1, stages)
+        if not self.fits(1, stages):
+            self._kernel.scratch_bytes, self._needs = before
 
     def squeeze(self, pipelines: list[Pipeline]) -> None:
         """Where even the fewest useful stages do not fit, stop prefetching."""

@@ -40,9 +40,10 @@ def plan_stores(kernel: KernelIR) -> None:
         return
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
     remade = {value for op in kernel.body.walk() if isinstance(op, Loop) for value in op.body.defined()}
-    if not kernel.has_async_mma:  # a second stage gains more, and the GPUs without `wgmma` may have little memory
-        fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
-        needs += [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
+    fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
+    seconds = [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
+    if could_fit(kernel, needs + seconds, [], shares=schedule.shares_memory):
+        needs += seconds  # a second stage gains more than a TMA store
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
         plans = {op: plan for op in ops if (plan := _plan_store(kernel, op) or _plan_sum(kernel, op))}
