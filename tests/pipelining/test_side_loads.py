@@ -126,3 +126,18 @@ def test_a_scale_is_read_alone_where_other_blocks_write_its_neighbours(monkeypat
     (a, b), out = operands((64, 32 * STEPS), (32 * STEPS, 64)), poisoned((128, 64))
     scaled[2](a, b, np.ones((STEPS, 4), np.float32), out)
     assert_equal(out, np.tile(product(a, b), (2, 1)))
+
+
+def test_a_bias_is_loaded_before_the_loop_that_it_follows():
+    @kt.transpile
+    def linear(a, b, bias, out):
+        acc = kt.zeros((64, 64), kt.float32)
+        for k in range(STEPS):
+            acc += part(a, b, k)
+        kt.store(out, (0, 0), acc + tile(bias, (0,), (64,)))
+
+    (a, b, bias), out = operands((64, 32 * STEPS), (32 * STEPS, 64), (64,)), poisoned((64, 64))
+    linear[1](a, b, bias, out)
+    assert_equal(out, sum(parts(a, b)) + bias)
+    source = linear.emit(a, b, bias, out, arch="sm_90", standalone=False)
+    assert source.index("kt::load<") < source.index("kt::wgmma_async<")
