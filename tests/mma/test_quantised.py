@@ -63,3 +63,20 @@ def test_4_bit_weights(launch, arch, form, order, reads_bytes):
         source = kernel.emit(x, w, scales, out, arch=arch, standalone=False)
         assert "kt::set_pair" in source and "kt::store_to_smem" not in source and "kt::convert_layout" not in source
         assert ("kt::load_bytes_from_smem" in source) == reads_bytes
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_bytes_are_read_from_rows_too_short_for_a_swizzle(launch):
+    @kt.transpile
+    def kernel(x, w, out):
+        acc, shifts = kt.zeros((16, 64), kt.float32), kt.arange(8, dtype=kt.int32) * 4
+        for k in range(x.shape[1] // 32):
+            weights = (tile(w, (0, k), (64, 4))[:, :, None] >> shifts & 15).reshape((64, 32)).astype(x.dtype)
+            acc = kt.mma(tile(x, (0, k), (16, 32)), weights.T, acc)
+        kt.store(out, (0, 0), acc)
+
+    [x], w, out = operands((16, K)), sample((64, K // 8), "int32"), poisoned((16, 64))
+    launch(kernel, 1, x, w, out)
+    assert_equal(out, product(x, (w[:, :, None] >> np.arange(8) * 4 & 15).reshape(64, K).T))
+    source = kernel.emit(x, w, out, arch="sm_90", standalone=False)
+    assert "kt::SideTile" in source and "kt::load_bytes_from_smem" in source

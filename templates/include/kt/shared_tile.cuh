@@ -10,6 +10,7 @@ namespace kt {
 template <class T, int Rows, int Columns, int Swizzle, int Planes = 1>
 struct alignas(8 * Swizzle) SharedTile {
   using Element = T;
+  using Bytes = SharedTile<unsigned char, Rows, Columns * sizeof(T), Swizzle, Planes>;  // the swizzle counts in bytes
   static constexpr int kRows = Rows, kColumns = Columns, kSwizzle = Swizzle, kPlanes = Planes;
   static constexpr int kBoxColumns = Swizzle / sizeof(T), kBoxBytes = Rows * Swizzle;
   static constexpr bool kTransposed = false;

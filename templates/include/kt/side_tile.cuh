@@ -7,6 +7,7 @@ namespace kt {
 template <class T, int Rows, int Columns>
 struct alignas(128) SideTile {
   using Element = T;
+  using Bytes = SideTile<unsigned char, Rows, Columns * sizeof(T)>;
   static constexpr int kRows = Rows, kColumns = Columns, kBoxColumns = Columns;
 
   unsigned char bytes[Rows * Columns * sizeof(T)];
