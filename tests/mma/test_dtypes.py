@@ -183,3 +183,11 @@ def test_matmul_promotes_and_takes_vectors(launch, left, right, result):
     expected = np.vstack([product(a, b), product(u, b), product(a, v), np.eye(16)[0] * product(u, v)])
     assert typed_right[0]
     assert_equal(out, expected.astype(np.int64).astype(result))
+
+
+@pytest.mark.parametrize(
+    "dtype, sums, tiles", [("int8", "int32", (64, 64, 512)), ("float8_e5m2", "float32", (16, 384, 96))]
+)
+def test_operands_that_fit_shared_memory_only_for_fma_loops_take_those(dtype, sums, tiles):
+    arrays = (kt.ArrayLike(getattr(kt, each), (512, 512)) for each in (dtype, dtype, sums))
+    assert "kt::fma_mma" in accumulate.emit(*arrays, *tiles, arch="sm_75", standalone=False)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from kt._core.abi import MmaReport
 from kt._core.dtypes import float16, tfloat32
 from kt.transpiler.analysis.smem import Lifetimes, Need
-from kt.transpiler.hw.atoms import ATOMS
+from kt.transpiler.hw.atoms import ATOMS, Atom
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Pool, Request
@@ -27,7 +27,7 @@ from kt.transpiler.mma.tma_rounding import load_behind
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.mma import FLOAT8, Mma
 from kt.transpiler.ops.views import underlying
-from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, could_fit
 from kt.transpiler.planner.threads import Plans, count_row_warps, count_threads, works_by_rows
 from kt.transpiler.schedule import MmaPlan, Schedule
 
@@ -55,15 +55,34 @@ def plan_mmas(kernel: KernelIR) -> None:
 
 def _choose_atom(kernel: KernelIR, op: Mma) -> MmaPlan:
     """Take the fastest atom that can run an MMA, and report why no faster one can."""
-    obstacles = [obstacle(kernel, op, atom, *oriented(op, atom)[:2], op.a.shape[-1]) for atom in ATOMS]
+    obstacles = [
+        obstacle(kernel, op, atom, *oriented(op, atom)[:2], op.a.shape[-1]) or _lack_of_room(kernel, op, atom)
+        for atom in ATOMS
+    ]
     atom, reasons = ATOMS[obstacles.index("")], obstacles[: obstacles.index("")]
     place = f"{os.path.basename(op.location.filename)}:{op.location.line}"
     kernel.mma_reports.append(MmaReport(place, atom.name, "; ".join(dict.fromkeys(reasons))))
     if not atom.uses_tensor_cores:
         return MmaPlan(atom)
-    widens = op.a.dtype in FLOAT8 and not kernel.target.has_float8_mma
-    promotes = needs_promotion(kernel, op, atom)
-    return MmaPlan(atom, oriented(op, atom)[2], float16 if widens else None, promotes)
+    wider = float16 if _widens(kernel, op) else None
+    return MmaPlan(atom, oriented(op, atom)[2], wider, needs_promotion(kernel, op, atom))
+
+
+def _widens(kernel: KernelIR, op: Mma) -> bool:
+    return op.a.dtype in FLOAT8 and not kernel.target.has_float8_mma
+
+
+def _lack_of_room(kernel: KernelIR, op: Mma, atom: Atom) -> str:
+    """Unlike FMA loops, tensor cores may widen their operands, and they need scratch memory to move their fragments."""
+    m, n, swapped = oriented(op, atom)
+    depth_bytes, limit = op.a.shape[-1] * op.a.dtype.itemsize, kernel.target.shared_bytes
+    if _widens(kernel, op):
+        lines = 2 * n
+    else:  # a left operand that is computed stays in registers
+        lines = n + m * bool(load_behind(underlying(op.b if swapped else op.a)))
+    if atom.uses_tensor_cores and (m + n) * depth_bytes <= limit < lines * depth_bytes + MIN_SCRATCH_BYTES:
+        return f"with operands this large, the tensor cores need more shared memory than {kernel.target} has"
+    return ""
 
 
 def _loaded_operands_fit(kernel: KernelIR, plans: Plans, loads: AsyncLoads) -> bool:
