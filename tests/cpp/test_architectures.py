@@ -112,6 +112,15 @@ def test_no_code_that_trusts_the_fp8_accumulator_is_built_for_sm_89(folder):
     assert "/*Promote=*/true" in source.partition("namespace fast_sm89 {")[2].partition("// namespace fast_sm89")[0]
 
 
+def test_architectures_with_the_same_specific_code_each_keep_their_variant(tmp_path):
+    arguments = ["--arg=a,b=bfloat16[256,256]", "--arg=c=float16[256,256]", "--arg=TN=64"]
+    assert export(f"{HERE}/exported.py:product", tmp_path, "--arch=120,121", *arguments) == 0
+    assert re.findall(r"^namespace (fast_\w+a) ", (tmp_path / "product.cu").read_text(), re.MULTILINE) == [
+        "fast_sm121a",
+        "fast_sm120a",
+    ]
+
+
 def test_a_gpu_without_code_is_refused(folder):
     assert all(each.startswith("error") for each in chosen(folder, "wide", 75, "75"))
     assert chosen(folder, "wide", 86, "75") == ["error209"] * 2

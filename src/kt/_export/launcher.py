@@ -133,9 +133,8 @@ class _Writer:
     # What people read
 
     def _build_notes(self) -> Iterable[str]:
-        for variant in self._variants:
-            if variant.is_specific:
-                yield f"The fastest variant is built only if nvcc's targets include {variant.gpus}."
+        if targets := dict.fromkeys(variant.gpus for variant in reversed(self._variants) if variant.is_specific):
+            yield f"The fastest variant is built only if nvcc's targets include {' or '.join(targets)}."
         if (level := self._kernel._hints.for_arch(self._request.archs[0])["opt_level"]) != 3:
             yield f"Python compiles this kernel with -Xptxas=-O{level}."
         linked = {os.path.basename(path) for p in self._programs for each in p.foreign for path in each.link}

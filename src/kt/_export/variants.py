@@ -9,7 +9,8 @@
 
 A GPU takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
 stays right on later GPUs: sm_89, whose fp8 instruction truncates its accumulator, is the first to have that
-instruction, so no code that trusts it is built for there. Targets that get the same C++ share one variant.
+instruction, so no code that trusts it is built for there. Targets that get the same C++ share one variant,
+unless it runs on one architecture alone.
 """
 
 from __future__ import annotations
@@ -119,7 +120,7 @@ def _ranked(variants: Iterable[Variant]) -> list[Variant]:
 
 def _identity(variant: Variant) -> object:
     """The code and its contract. The banner names the target, so it always differs."""
-    return dataclasses.replace(variant.parts, banner=(), includes=()), variant.is_specific
+    return dataclasses.replace(variant.parts, banner=(), includes=()), variant.is_specific and variant.oldest_arch
 
 
 def _generalise(signature: Signature, disjoint: bool, *, keeps_unit_axis: bool) -> Signature:
