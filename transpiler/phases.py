@@ -15,7 +15,6 @@ from kt.transpiler.mma.pad_shallow import pad_shallow_mmas
 from kt.transpiler.mma.select import select_mmas
 from kt.transpiler.mma.split_loads import split_loads
 from kt.transpiler.mma.tma_rounding import round_at_loads
-from kt.transpiler.mma.widen_scalars import widen_scalars
 from kt.transpiler.ops.mma import Mma
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
@@ -48,6 +47,7 @@ from kt.transpiler.passes.unrolling import unroll_small_nests
 from kt.transpiler.passes.versioning import version_kernel
 from kt.transpiler.passes.wide_integers import widen_integers
 from kt.transpiler.passes.wrapped_indices import check_wrapped_indices
+from kt.transpiler.pipelining.count_quotients import count_quotients
 from kt.transpiler.pipelining.induction_variables import rewrite_induction_variables
 from kt.transpiler.pipelining.insert_proxy_fences import insert_proxy_fences
 from kt.transpiler.pipelining.insert_waits import insert_waits
@@ -143,7 +143,6 @@ _CANONICALISE: list[Pass] = [
 _SELECT: list[Pass] = [
     plan_mmas,
     select_mmas,
-    widen_scalars,
     plan_loads,
     pipeline_loads,
     plan_halves,
@@ -177,7 +176,7 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [allocate_smem, insert_barriers, flatten_choices]
+_FINALISE: list[Pass] = [count_quotients, allocate_smem, insert_barriers, flatten_choices]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),

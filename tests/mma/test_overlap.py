@@ -37,7 +37,6 @@ def test_a_wide_tile_is_scaled_in_halves(launch, arch, tm, tn, grid):
     assert_equal(out, sum(part * scales[:, k].repeat(tn)[: len(b)] for k, part in enumerate(parts)))
     source = block_scaled.emit(*arguments, tm, tn, arch=arch, standalone=False)
     assert "/*origin=*/" in source and ("kt::paired_along_y" in source) == (tm > tn)
-    assert "kt::read(" not in source  # the scales arrive with the operands
 
 
 @needs_nvrtc

@@ -47,3 +47,24 @@ def test_rows_that_each_iteration_lists(step):
     multiply[1](a, b, chosen, out, 1)
     assert_equal(out, product(a, b[chosen, step : step + 32]))
     assert has_copiers(multiply, a, b, chosen, out, 1) == (step == 32)
+
+
+@pytest.mark.parametrize("width", [3, 1, 0])
+def test_quotients_of_the_counter_are_counted_up(width):
+    @kt.transpile
+    def multiply(a, b, out, first, width):
+        acc, columns = kt.zeros((64, 128), kt.float32), kt.arange(32, dtype=kt.int32)[None, :]
+        per_row = max(width, 0)
+        for k in range(first, 7):
+            shift, part = k // per_row, k % per_row
+            rows = (kt.arange(64, dtype=kt.int32)[:, None] ^ 1) + shift + 4
+            acc = kt.mma(kt.gather(a, (rows, 32 * part + columns)), tile(b, (k + 4, 0), (32, 128)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((80, 96), (352, 128)), poisoned((64, 128))
+    arguments = a, b, out, -4, width
+    multiply[1](*arguments)
+    places = [divmod(k, width) if width else (0, 0) for k in range(-4, 7)]
+    lefts = (a[(np.arange(64) ^ 1) + shift + 4, 32 * part : 32 * part + 32] for shift, part in places)
+    assert_equal(out, sum(map(product, lefts, np.split(b, 11))))
+    assert "next_part" in multiply.emit(*arguments, arch="sm_90", standalone=False)

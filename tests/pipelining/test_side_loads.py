@@ -31,15 +31,14 @@ def test_scales_of_a_result(is_contiguous):
     a, b = operands((64, 32 * STEPS), (32 * STEPS, 64))
     of_rows, of_columns, of_steps = operands((64, STEPS), (64 * STEPS,), (STEPS,), dtype="float32")
     of_rows = (np.asfortranarray(of_rows) if is_contiguous else of_rows)[:61]
-    of_steps = of_steps if is_contiguous else of_steps.repeat(2)[::2]
     out = poisoned((64, 64))
     arguments = a, b, of_rows, of_columns[:-70], of_steps, out
     scaled[1](*arguments)
     rows, columns = np.pad(of_rows, ((0, 3), (0, 0))), np.pad(of_columns[:-70], (64, 6)).reshape(STEPS, 64)
     assert_equal(out, sum(each * rows[:, k, None] * of_steps[k] - columns[k] for k, each in enumerate(parts(a, b))))
     source = scaled.emit(*arguments, arch="sm_90", standalone=False)
-    assert source.count("kt::SideTile<") == 1 + 2 * is_contiguous
-    assert ("next_of_rows_tile = kt::load" in source) == ("next_of_steps_item" in source) == (not is_contiguous)
+    assert source.count("kt::SideTile<") == 1 + is_contiguous
+    assert ("next_of_rows_tile = kt::load" in source) != is_contiguous and "next_of_steps_item" in source
 
 
 def test_one_vector_in_two_layouts_needs_no_barrier():
@@ -111,21 +110,6 @@ def test_another_stage_is_released_between_a_read_and_its_fence():
     chained[1](a, b, c, scales, out)
     steps = zip(parts(a, b), scales, np.split(c, STEPS, axis=1))
     assert_equal(out, sum(product(each * s, right) + each + 1 for each, s, right in steps))
-
-
-def test_a_scale_is_read_alone_where_other_blocks_write_its_neighbours(monkeypatch):
-    @kt.transpile(num_ctas=1)
-    def scaled(a, b, scales, out):
-        block, acc = kt.bid(0), kt.zeros((64, 64), kt.float32)
-        for k in range(STEPS):
-            acc += part(a, b, k) * scales[k, block]
-        scales[0, block] = 0
-        kt.store(out, (block, 0), acc)
-
-    monkeypatch.setenv("KT_CHECK", "1")
-    (a, b), out = operands((64, 32 * STEPS), (32 * STEPS, 64)), poisoned((128, 64))
-    scaled[2](a, b, np.ones((STEPS, 4), np.float32), out)
-    assert_equal(out, np.tile(product(a, b), (2, 1)))
 
 
 def test_a_bias_is_loaded_before_the_loop_that_it_follows():
