@@ -5,6 +5,7 @@ import re
 import pytest
 
 import kt
+from bench import kernels
 from mma.operands import operands, product, tile
 from support import assert_equal, needs_nvrtc, poisoned
 
@@ -37,6 +38,13 @@ def test_the_loads_start_before_the_mmas_and_are_written_after_them():
     steps = re.findall(r"ld\.global|st\.shared|mma\.sync\.aligned\.m16n8k8", ptx)
     order = [step[:2] for place, step in enumerate(steps) if steps[place - 1] != step]
     assert order[:4] == ["ld", "st", "ld", "mm"]
+
+
+@needs_nvrtc
+def test_tiles_on_their_way_are_given_registers():
+    matrix = kt.ArrayLike(kt.float16, (512, 512))
+    built = kernels.matmul.compile(matrix, matrix, matrix, 128, 128, 64, arch="sm_75")
+    assert (built.threads, built.spill_bytes) == (256, 0)
 
 
 @needs_nvrtc

@@ -20,6 +20,7 @@ from kt.transpiler.ops.views import underlying
 from kt.transpiler.schedule import MmaPlan
 
 _EASY_ACCUMULATOR_REGISTERS = 96  # which leaves room for computing operands too
+_PREFETCHING_REGISTERS = 160  # for an accumulator and the tiles on their way; with 192, ptxas spills
 _SMALL_TILE = 512  # a row's statistics, which the spare registers hold
 
 Plans = dict[Mma, MmaPlan]
@@ -79,6 +80,9 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
     elif atom.uses_tensor_cores:
         computes = any(isinstance(underlying(op.b).op, Expression) or plan.operand_dtype for op, plan in plans.items())
         most = _EASY_ACCUMULATOR_REGISTERS if computes else MAX_ACCUMULATOR_REGISTERS
+        if not kernel.target.has_async_copy:  # the next iteration's operands wait in registers
+            registers += max((op.a.tile.size + op.b.tile.size) * op.a.dtype.itemsize // 4 for op in plans)
+            most = min(most, _PREFETCHING_REGISTERS)
         threads = max(WARPGROUP, next_power_of_2(-(-registers // most)))
     else:
         threads = max(WARPGROUP, next_power_of_2(registers) // 64)
