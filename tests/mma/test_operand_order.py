@@ -31,6 +31,11 @@ def test_few_rows_run_on_wgmma(launch, rows, columns):
     assert "ScaleD::OneInFlight" in few_rows.emit(x, w, out, rows, columns, arch="sm_90", standalone=False)
 
 
+def test_a_widened_left_operand_gets_enough_threads_to_hold_it():
+    matrix, sums = kt.ArrayLike(kt.float8_e4m3fn, (1024, 1024)), kt.ArrayLike(kt.float32, (1024, 1024))
+    assert "__launch_bounds__(256" in few_rows.emit(matrix, matrix, sums, 1, 1024, arch="sm_80", standalone=False)
+
+
 def test_one_row_whose_result_is_reduced_and_multiplied_again(launch):
     @kt.transpile
     def attend(q, k, v, out):

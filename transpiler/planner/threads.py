@@ -83,7 +83,9 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
         if not kernel.target.has_async_copy:  # the next iteration's operands wait in registers
             registers += max((op.a.tile.size + op.b.tile.size) * op.a.dtype.itemsize // 4 for op in plans)
             most = min(most, _PREFETCHING_REGISTERS)
-        threads = max(WARPGROUP, next_power_of_2(-(-registers // most)))
+        # An operand that is widened to float16 and goes on the left is held whole, two elements to a register.
+        widened = max(op.b.tile.size // 2 if plan.swapped and plan.operand_dtype else 0 for op, plan in plans.items())
+        threads = next_power_of_2(max(WARPGROUP, -(-registers // most), widened // MAX_ACCUMULATOR_REGISTERS))
     else:
         threads = max(WARPGROUP, next_power_of_2(registers) // 64)
     threads = (kernel.options.num_worker_warps or 0) * WARP or min(threads, MAX_MMA_THREADS)
