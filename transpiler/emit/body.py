@@ -50,9 +50,8 @@ def _write_step(out: Emitter, step: Step) -> None:
     if out.kernel.options.checked and touches_memory_or_waits(op):  # the CPU back end may have to cite it
         out.include("ptx/site")
         out.nodes.append(cpp.Line(f"{cpp.call('kt::at_site', out.site(Site('statement', op.location)))};"))
-    _WRITERS.get(For if isinstance(op, For) else type(op), _expression if isinstance(op, Expression) else _other)(
-        out, op
-    )
+    kind = For if isinstance(op, For) else type(op)
+    _WRITERS.get(kind, _expression if isinstance(op, Expression) else _other)(out, op)
 
 
 def _declare_together(out: Emitter, values: list[Value]) -> None:

@@ -197,7 +197,7 @@ class StoreToSmem(SharedTileOp):
         out.refer(self.result, buffer)
         if out.kernel.options.checked and self.type.size_bytes > self.tile.tile.size * self.tile.dtype.itemsize:
             clear(out, buffer)
-        fragments = _as_fragments(out, layout, self.tile.dtype) if out.kernel.target.has_tma else None
+        fragments = _as_fragments(out, layout, self.tile.dtype) if out.kernel.target.has_stmatrix else None
         template = fragments or [out.layout(layout), cpp.labelled("Run", vector_run(layout, self.tile.dtype))]
         function = "kt::store_fragments" if fragments else "kt::store_to_smem"
         out.statement(cpp.call(function, out.group, buffer, tile, template=template))

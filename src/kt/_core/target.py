@@ -91,6 +91,10 @@ class Target:
         return self.arch >= 90
 
     @property
+    def has_stmatrix(self) -> bool:
+        return self.arch >= 90
+
+    @property
     def has_tma(self) -> bool:
         return self.arch >= 90
 
