@@ -62,10 +62,10 @@ def variable_called_weight(n):
 @pytest.mark.parametrize("helper", [parameter_called_weight, variable_called_weight], ids=lambda f: f.__name__)
 def test_a_helpers_names_are_not_the_kernels(launch, helper, monkeypatch):
     @kt.transpile
-    def weighted(q, k, v, weights, out, steps):
+    def weighted(q, k, v, out, steps):
         queries, acc = tile(q, (0, 0), (64, 32)), kt.zeros((64, 32), kt.float32)
         for j in range(steps):
-            weight = kt.load(weights, (j,), ())
+            weight = j - 1.5
             scores = kt.mma(queries, tile(k, (j, 0), (64, 32)).T, kt.zeros((64, 64), kt.float32))
             if steps > 2:
                 scores = scores * weight
@@ -75,9 +75,9 @@ def test_a_helpers_names_are_not_the_kernels(launch, helper, monkeypatch):
 
     monkeypatch.setattr(repeats, "_FEWEST_LINES", 1)
     q, k, v = operands((64, 32), (64 * STEPS, 32), (64 * STEPS, 32))
-    weights, out = np.float32([0.5, 1.5, -0.5, 2.5]), poisoned((64, 32))
-    assert "[&](float weight, " in weighted.emit(q, k, v, weights, out, STEPS, arch="sm_90")
-    launch(weighted, 1, q, k, v, weights, out, STEPS)
+    weights, out = np.arange(STEPS) - 1.5, poisoned((64, 32))
+    assert "[&](float weight, " in weighted.emit(q, k, v, out, STEPS, arch="sm_90")
+    launch(weighted, 1, q, k, v, out, STEPS)
     scores = product(q, k.T).reshape(64, STEPS, 64) * weights[:, None]
     assert_equal(out, product((scores - scores.max(2, keepdims=True) + helper(STEPS)).reshape(64, -1), v))
 
