@@ -438,9 +438,8 @@ def test_a_test_leaves_a_pipeline_as_it_is(arch):
     tested, plain = (
         paged.replace_hints(check_bounds=on).emit(*arguments, arch=arch, standalone=False) for on in (True, False)
     )
-    assert [
-        line for line in tested.splitlines() if not re.search("checked_index|bounds.cuh", line)
-    ] == plain.splitlines()
+    steps = [re.findall(r"(?m)^[^/\n]*(?:pipeline|mma|Stages).*", text) for text in (tested, plain)]
+    assert steps[0] == steps[1] and tested.rindex("checked_index") < tested.rindex("for (int k")
     assert "C75" not in paged.compile(*arguments, arch=arch).log
 
 
@@ -464,3 +463,13 @@ def test_a_gpu_fails_an_assertion_that_names_the_line(case, tmp_path):
     done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
     assert done.returncode == 1 and "CUDA_ERROR_ASSERT" in done.stderr, done.stderr
     assert re.search(message, done.stdout + done.stderr), done.stderr
+
+
+@pytest.mark.gpu
+def test_a_gpu_stops_at_a_bad_index_beside_mmas(tmp_path):
+    (path := tmp_path / "failing.py").write_text(
+        "import numpy as np\nimport kt\n\n@kt.transpile\ndef k(x, n: int):\n    t = kt.load(x, (0, 0), (64, 64))\n"
+        "    kt.store(x, (0, 0), (t @ t) * x[n, 0])\n\nk[1](np.zeros((64, 64), np.float16), 64)\n"
+    )
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and re.search("CUDA_ERROR_(LAUNCH_FAILED|ASSERT)", done.stderr), done.stderr

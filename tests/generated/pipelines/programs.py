@@ -129,7 +129,7 @@ class Writer:
         return name
 
     def ragged(self, extent):
-        return extent - self.choice((0, 0, 8, 5 if self.shows("misaligned") else 0))
+        return max(1, extent - self.choice((0, 0, 8, 5 if self.shows("misaligned") else 0)))
 
     def index(self, scope):
         latest, other = scope.scalars[-1], self.choice(scope.scalars)

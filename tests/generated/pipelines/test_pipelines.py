@@ -19,7 +19,8 @@ def test_a_random_pipeline(arch, seed, tmp_path, monkeypatch):
     if seed % 4 == 3:  # the CPU then looks for races too
         monkeypatch.setenv("KT_CHECK", "1")
     if seed % 5 >= 3:  # as if its operands did not fit in shared memory
-        monkeypatch.setattr(loads, "could_fit", lambda *given, shares, **_: shares and seed % 5 == 3)
+        fits = loads.could_fit
+        monkeypatch.setattr(loads, "could_fit", lambda *a, **k: k["shares"] and seed % 5 == 3 and fits(*a, **k))
     monkeypatch.setattr(producers, "_LEAST_OPERAND_BYTES", 0)  # these tiles are small, to be quick
     for program, expected in launches(f"{seed} {arch}"):
         try:

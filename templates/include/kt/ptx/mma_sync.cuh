@@ -111,5 +111,4 @@ KT_DEVICE void mma_sync(double* acc, const double* a, const double* b) {
 #undef KT_MMA_INT
 #undef KT_MMA_FP8
 #undef KT_WIDEN
-
 #undef KT_MMA_ARCH
