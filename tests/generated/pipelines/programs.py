@@ -181,7 +181,7 @@ class Writer:
         if way == "part":
             return f"kt.load({self.part_of(extents, dtype)}, {listed(index)}, {shape}, {_ZERO})"
         if way == "stepped":
-            steps = (shape[0] + self.choice((-3, 0, 1)), self.choice((16, shape[1], shape[1] + 16, 3)))
+            steps = (max(1, shape[0] + self.choice((-3, 0, 1))), self.choice((16, shape[1], shape[1] + 16, 3)))
             view = f"{self.array(extents, dtype)}.tiled_view({shape}, traversal_steps={steps}, {_ZERO})"
             return f"{view}.load(({index[0]} - first, {index[1]}))"
         if way == "paged":  # some pages lie outside the array
