@@ -41,6 +41,7 @@ from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
+from kt.transpiler.passes.shared_divisors import share_divisors
 from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.passes.unrolling import unroll_small_nests
@@ -176,7 +177,7 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [count_quotients, allocate_smem, insert_barriers, flatten_choices]
+_FINALISE: list[Pass] = [count_quotients, share_divisors, allocate_smem, insert_barriers, flatten_choices]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),
