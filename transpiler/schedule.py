@@ -70,6 +70,7 @@ class AsyncLoad:
     tile: Value  # what arrives: the load's result, or that as TMA rounds it
     handovers: tuple[Handover, ...] = ()
     boxes: GatheredBoxes | None = None
+    span: int | None = None  # of a gather by the copiers: the columns that lie side by side in memory
 
     @property
     def matrix(self) -> tuple[int, int]:

@@ -68,3 +68,36 @@ def test_quotients_of_the_counter_are_counted_up(width):
     lefts = (a[(np.arange(64) ^ 1) + shift + 4, 32 * part : 32 * part + 32] for shift, part in places)
     assert_equal(out, sum(map(product, lefts, np.split(b, 11))))
     assert "next_part" in multiply.emit(*arguments, arch="sm_90", standalone=False)
+
+
+@pytest.mark.parametrize("first", [-40, 0, 24, 72])
+def test_a_row_may_start_or_end_outside_the_array(first):
+    @kt.transpile
+    def multiply(a, b, out, eighths):
+        acc, rows = kt.zeros((64, 128), kt.float32), kt.arange(64, dtype=kt.int32)[:, None] ^ 1
+        for k in range(3):
+            columns = 8 * eighths + kt.arange(128, dtype=kt.int32)[None, :]
+            acc = kt.mma(kt.gather(a, (rows + k, columns)), tile(b, (k, 0), (128, 128)), acc)
+        kt.store(out, (0, 0), acc)
+
+    (a, b), out = operands((66, 104), (384, 128)), poisoned((64, 128))
+    multiply[1](a, b, out, first // 8)
+    padded = np.pad(a, ((0, 0), (128, 128)))[:, 128 + first : 256 + first]
+    assert_equal(out, sum(product(padded[(np.arange(64) ^ 1) + k], right) for k, right in enumerate(np.split(b, 3))))
+    assert "/*Span=*/128" in multiply.emit(a, b, out, 0, arch="sm_90", standalone=False)
+
+
+def test_a_quotient_of_the_counter_may_bound_an_inner_loop():
+    @kt.transpile
+    def multiply(a, b, out, group):
+        group = max(group, 1)
+        for t in range(4):
+            acc = kt.zeros((64, 64), kt.float32)
+            for j in range(t // group, 3 + t % group):
+                acc = kt.mma(tile(a, (t, j), (64, 32)), tile(b, (j, 0), (32, 64)), acc)
+            kt.store(out, (t, 0), acc)
+
+    (a, b), out = operands((256, 128), (128, 64)), poisoned((256, 64))
+    multiply[1](a, b, out, 2)
+    t, j = np.indices(a.shape) // np.array([64, 32])[:, None, None]
+    assert_equal(out, product(a * ((t // 2 <= j) & (j < 3 + t % 2)), b))

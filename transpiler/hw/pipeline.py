@@ -289,6 +289,7 @@ class CopyGathered(Indexed, Copy):
     slot: int
     axes: tuple[int, ...]  # of the gathered tile
     layout: Layout
+    span: int | None = None  # for the copiers: the columns that are proven to lie side by side in memory
 
     def effects(self) -> Effects:
         return self.copies_from(self.array)
@@ -307,6 +308,7 @@ class CopyGathered(Indexed, Copy):
         inputs = (out.group, self.destination, out.scalar(self.array), self.places(out, self.layout))
         template = copy_template(out, self.layout, self.axes)
         if self.pipeline.has_copiers:
+            template.append(cpp.labelled("Span", self.span))
             out.statement(cpp.call("kt::gather_vectors_async", *inputs, template=template))
         else:
             template += [cpp.labelled("Proven", False)] * (not self.runs.proven)

@@ -150,12 +150,16 @@ class AsyncLoads:
 
     def by_copiers(self, load: AsyncLoad) -> AsyncLoad | None:
         """A gather for the producer's stages, if other threads than the consumers can find its indices alone."""
-        indexing = self._find_boxes.of_vectors(load.op, load.axes[-1]) if isinstance(load.op, Gather) else None
+        if not isinstance(load.op, Gather):
+            return None
+        indexing = self._find_boxes.of_vectors(load.op, load.axes[-1])
         if any(isinstance(op, Load | Gather) and len(_long_axes(op)) > 1 for op in indexing or ()):
             return None
         if not indexing or not self._can_repeat_at(load.op, indexing):
             return None
-        return replace(load, copy_kind=CopyKind.TMA) if self._handovers(load.op, {load.op, *indexing}) == () else None
+        if self._handovers(load.op, {load.op, *indexing}) != ():
+            return None
+        return replace(load, copy_kind=CopyKind.TMA, span=self._find_boxes.span_of(load.op, load.axes[-1]))
 
     def _can_repeat_at(self, load: Op, ops: Iterable[Op]) -> bool:
         """Whether they would give the same where the producer starts a load."""

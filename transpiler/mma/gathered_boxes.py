@@ -86,6 +86,13 @@ class BoxFinder:
         steps, indexing = self._steps(op, (), positions(op.shape).axes[axis][: bit_count(op.pattern.longest)])
         return indexing if steps.count({}) == len(steps) - 1 and op.array.spec.whole_vectors else None
 
+    def span_of(self, op: Gather, axis: int) -> int:
+        """How many elements of such a gather lie side by side in memory: a whole row, or else a vector."""
+        across = positions(op.shape).axes[axis]
+        steps, _ = self._steps(op, (), across)
+        is_signed = op.indices[op.array.spec.unit_axis or 0].dtype.limits[0] < 0  # so it cannot wrap into the array
+        return 1 << len(across) if is_signed and steps.count({}) == len(steps) - 1 else op.pattern.longest
+
     def _steps(self, op: Gather, down: Bits, across: Bits) -> tuple[list[Mapping[Bit, int]], frozenset[Op]]:
         """The steps of each index and of the mask, or none unless the contiguous axis counts `across` from a vector."""
         analysis, places, spec = (

@@ -38,12 +38,17 @@ def count_quotients(kernel: KernelIR) -> None:
 
 
 def _divisions(loop: For) -> dict[Value, list[Elementwise]]:
-    """The divisions of the counter, by each run-time value from outside the loop."""
+    """The divisions of the counter, by each run-time value from outside the loop.
+
+    The bounds of an inner loop stay as they are, so that they can be seen to be the same in every role.
+    """
+    bounds = {bound for op in loop.body.walk() if isinstance(op, For) for bound in (op.start, op.stop)}
     found: defaultdict[Value, list[Elementwise]] = defaultdict(list)
     for op in loop.body.ops if runs_every_iteration(loop) else ():
-        if isinstance(op, Elementwise) and op.function in (FLOORDIV, MOD) and op.dtype is int32:
+        if isinstance(op, Elementwise) and op.function in (FLOORDIV, MOD) and op.result not in bounds:
             dividend, divisor = op.inputs
-            if dividend is loop.counter and constant_of(divisor) is None and divisor in loop.body.captured():
+            is_counted = dividend is loop.counter and op.dtype is int32
+            if is_counted and constant_of(divisor) is None and divisor in loop.body.captured():
                 found[divisor].append(op)
     return found
 

@@ -110,5 +110,6 @@ def _copies(kernel: KernelIR, pipeline: Pipeline, slot: int, load: AsyncLoad) ->
             if load.is_by_copiers:
                 index_apart(kernel, op)
                 layout = copiers_layout(op.shape, axes, op.pattern.longest)
-            add(CopyGathered(op.array, op.indices, op.shape, op.mask, pipeline, slot, axes, layout, runs=op.runs))
+            places = op.array, op.indices, op.shape, op.mask
+            add(CopyGathered(*places, pipeline, slot, axes, layout, load.span, runs=op.runs))
     return ops

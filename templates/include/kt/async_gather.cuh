@@ -5,16 +5,20 @@
 
 namespace kt {
 
-// For a tile whose runs are known to be aligned vectors, each of which is wanted whole or not at all.
-template <class L, int Rows, int Columns, class Threads, class Shared, class Array, class PlaceOf>
+// For a tile whose runs are known to be aligned vectors, each of which is wanted whole or not at all. Each `Span`
+// columns lie side by side in memory, and so share one address: the copiers have few instructions to spare.
+template <class L, int Rows, int Columns, int Span, class Threads, class Shared, class Array, class PlaceOf>
 KT_DEVICE void gather_vectors_async(Threads group, Shared& to, const Array& array, PlaceOf place_of) {
   if (group.thread & L::kCopies) return;
+  auto from = array.data;
   #pragma unroll
   for (int i = 0; i < L::kRegisters; i += 16 / sizeof(typename Shared::Element)) {
-    if (!is_element<L>(group.thread, i)) continue;
     const auto place = place_of(i);
+    const int further = coordinates<L>(0, i)[Columns] % Span;
+    if (further == 0) from = array.data + array.offset(place.index);
+    if (!is_element<L>(group.thread, i)) continue;
     const int bytes = place.is_in(array) ? 16 : 0;  // a copy of none reads nothing, so its address may lie anywhere
-    cp_async(destination<L, Rows, Columns>(to, group.thread, i), array.data + array.offset(place.index), bytes);
+    cp_async(destination<L, Rows, Columns>(to, group.thread, i), from + further, bytes);
   }
 }
 
