@@ -43,6 +43,7 @@ from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.shared_arrays import refuse_carried_shared_arrays
 from kt.transpiler.passes.shared_divisors import share_divisors
 from kt.transpiler.passes.subscripts import simplify_subscripts
+from kt.transpiler.passes.tanh_sums import shorten_tanh_sums
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.passes.unrolling import unroll_small_nests
 from kt.transpiler.passes.versioning import version_kernel
@@ -125,6 +126,7 @@ _CHECK: list[Pass] = [
     refuse_carried_shared_arrays,
 ]
 _CANONICALISE: list[Pass] = [
+    shorten_tanh_sums,
     simplify_subscripts,
     hoist_tests_to_loop_ends,
     version_kernel,
@@ -177,7 +179,13 @@ _PIPELINE: list[Pass] = [
     order_tma_stores,
     warp_specialize,
 ]
-_FINALISE: list[Pass] = [count_quotients, share_divisors, allocate_smem, insert_barriers, flatten_choices]
+_FINALISE: list[Pass] = [
+    count_quotients,
+    share_divisors,
+    allocate_smem,
+    insert_barriers,
+    flatten_choices,
+]
 
 PHASES = [
     Phase("check", _CHECK, _tiles_hold_numbers),

@@ -60,8 +60,8 @@ def _plain(name: str, doc: str) -> Callable[..., Any]:
     return _named(call, name, doc)
 
 
-def _with_approximation(name: str, doc: str) -> Callable[..., Any]:
-    function = _function(name)
+def _with_approximation(function: Function, doc: str) -> Callable[..., Any]:
+    name = function.name
 
     def call(x: Any, /, *, rounding_mode: Any = None) -> Any:
         value = _as_float(x, name)
@@ -86,8 +86,15 @@ def _with_flush(name: str, doc: str) -> Callable[..., Any]:
     return _named(call, name, doc)
 
 
-exp = _with_approximation("exp", "Return e to the power `x`.")
-tanh = _with_approximation("tanh", "Return the hyperbolic tangent of `x`.")
+def _spell_tanh_absolute(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:
+    out.include("math")
+    return cpp.call("kt::tanh_absolute", x)
+
+
+TANH, TANH_ABSOLUTE = _function("tanh"), Function("tanh_absolute", _spell_tanh_absolute, is_costly=True)
+
+exp = _with_approximation(_function("exp"), "Return e to the power `x`.")
+tanh = _with_approximation(TANH, "Return the hyperbolic tangent of `x`.")
 exp2 = _with_flush("exp2", "Return 2 to the power `x`.")
 rsqrt = _with_flush("rsqrt", "Return `1 / sqrt(x)`.")
 log = _plain("log", "Return the natural logarithm of `x`.")

@@ -65,6 +65,9 @@ KT_DEVICE Float true_pow(Float base, Float exponent) {
 KT_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 KT_DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
+// For 1 + tanh(x). Its error is below 2^-21, and below 2^-24 near -1, where that sum cancels. The factor is -2 / ln 2.
+KT_DEVICE float tanh_absolute(float x) { return fmaf(2, reciprocal_ftz(1 + exp2_ftz(-2.88539008f * x)), -1); }
+
 // Whether `a` comes before `b` in an order that has a place for NaN: before every number, or else after.
 template <bool Descending, bool NanFirst, class Float>
 KT_DEVICE bool precedes(Float a, Float b) {

@@ -33,6 +33,9 @@ namespace kt {
 
 KT_DEVICE float exp2_ftz(float x) { return x < -126 ? 0 : exp2f(x); }
 KT_DEVICE float rsqrt_ftz(float x) { return rsqrtf(fabsf(x) < 0x1p-126f ? copysignf(0, x) : x); }
+KT_DEVICE float reciprocal_ftz(float x) {
+  return fabsf(x) > 0x1p126f ? copysignf(0, x) : 1 / (fabsf(x) < 0x1p-126f ? copysignf(0, x) : x);
+}
 KT_DEVICE float tanh_approx(float x) { return tanhf(x); }
 KT_DEVICE float exp_approx(float x) { return expf(x); }
 KT_DEVICE float max_nan(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }

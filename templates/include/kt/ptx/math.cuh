@@ -4,7 +4,7 @@
 
 namespace kt {
 
-// `ftz` takes subnormal operands and results as zero. All four are approximate: within 2 units in the last place,
+// `ftz` takes subnormal operands and results as zero. All five are approximate: within 2 units in the last place,
 // but for tanh (a relative error of 2^-11) and exp (which loses a further unit for each unit of |x|).
 KT_DEVICE float exp2_ftz(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
@@ -13,6 +13,11 @@ KT_DEVICE float exp2_ftz(float x) {
 
 KT_DEVICE float rsqrt_ftz(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+
+KT_DEVICE float reciprocal_ftz(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
