@@ -63,6 +63,7 @@ from kt.transpiler.pipelining.read_ahead import read_ahead
 from kt.transpiler.pipelining.reorder_mmas import reorder_mmas
 from kt.transpiler.pipelining.reread_stages import reread_stages
 from kt.transpiler.pipelining.rotate import rotate_loops
+from kt.transpiler.pipelining.stagger import stagger_warpgroups
 from kt.transpiler.pipelining.tma_stores import store_by_tma
 from kt.transpiler.pipelining.warp_specialize import warp_specialize
 from kt.transpiler.planner.atoms import plan_mmas
@@ -72,6 +73,7 @@ from kt.transpiler.planner.loads import plan_loads
 from kt.transpiler.planner.mma_order import plan_mma_order
 from kt.transpiler.planner.overlap import plan_overlap
 from kt.transpiler.planner.resources import plan_resources
+from kt.transpiler.planner.stagger import plan_staggers
 from kt.transpiler.planner.stores import plan_stores
 
 Pass = Callable[[KernelIR], None]
@@ -184,6 +186,8 @@ _FINALISE: list[Pass] = [
     share_divisors,
     allocate_smem,
     insert_barriers,
+    plan_staggers,  # once it is known which loops have a barrier
+    stagger_warpgroups,
     flatten_choices,
 ]
 

@@ -14,6 +14,7 @@ from kt.transpiler.hw.mma import Wgmma
 from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
+from kt.transpiler.hw.stagger import Stagger
 from kt.transpiler.hw.tma_store import Boxes
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Block, Op, Value
@@ -175,6 +176,8 @@ class Schedule:
     block_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
     draws_ahead: bool = False  # its workers draw each ticket a whole block early
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
+    # `plan_staggers`
+    staggered: dict[For, Stagger] = field(default_factory=dict)
 
     declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made
 

@@ -127,6 +127,7 @@ FAULTS = {
     "illegal address": "*(volatile int*)(slots - 1) = 1;",
     "deadlock.*\n.*0 to 31: sync_block\n.*32 to 63: sync_named": "t < 32 ? kt::sync_block() : kt::sync_named(1, 64);",
     "not a count of whole warps": "kt::sync_named(1, 48);",
+    "no thread waits there": "kt::signal_named(1, 64);",
     "have diverged": "if (t % 2) kt::sync_warp(); else kt::shuffle(t, 0);",
 }
 FAULTY = kernel(

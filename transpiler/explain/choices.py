@@ -53,6 +53,8 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice("Overlap", "This MMA starts before the work that is written above it.", early.location)
     for loop in schedule.in_flight:
         yield Choice("Overlap", "The loop's MMAs stay in flight into its next iteration.", loop.location)
+    for loop in schedule.staggered:
+        yield Choice("Overlap", "One warpgroup ends the loop first, so each epilogue runs under MMAs.", loop.location)
     for tail in schedule.rotated.values():
         yield Choice("Overlap", "This MMA runs an iteration late, under the next one's vector work.", tail[-1].location)
     for store, how in schedule.tma_stores.items():
@@ -61,7 +63,7 @@ def choices(kernel: KernelIR) -> Iterator[Choice]:
         )
     if schedule.is_persistent:
         order = ", the longest first" * bool(schedule.block_order)
-        yield Choice("Persistence", f"One block on each SM does the work of the others in turn{order}.")
+        yield Choice("Persistence", f"One block is launched on each SM, and those do the work of all in turn{order}.")
     if schedule.multicasts:
         yield Choice("Multicast", "Pairs of blocks each load half of any tile that both want.")
     for (subject, location), reason in schedule.declined.items():

@@ -72,11 +72,21 @@ int spare_registers() {
   return spare;
 }
 
-void meet(const char* name, int id, int expected) {
+Barrier& arrive(int id, int expected) {
   Barrier& barrier = self->block->barriers[id];
   if (barrier.arrived && barrier.expected != expected) fault("threads disagree on how many meet at barrier %d", id);
   barrier.expected = expected;
   barrier.arrived += 1;
+  return barrier;
+}
+
+Barrier& arrive_named(const char* name, int id, int threads) {
+  if (id < 0 || id > 15) fault("%s on barrier %d, but ids run from 0 to 15", name, id);
+  if (threads <= 0 || threads % 32) fault("%s for %d threads, which is not a count of whole warps", name, threads);
+  return arrive(id, threads);
+}
+
+void meet(const char* name, Barrier& barrier) {
   if (!release_if_full(barrier)) sleep_among(barrier.sleepers, name);
 }
 
@@ -136,17 +146,23 @@ void leave_barriers() {
 
 void sync_block() {
   if (launch.checked) check_arrival(kBlockBarrier, self->block->barriers[0], self->block, 1);
-  meet("sync_block", 0, 0);
+  meet("sync_block", arrive(0, 0));
 }
 
 void sync_warp() {
   collective("sync_warp", nullptr, [](Warp& warp) { order_lanes(warp, warp.live); });
 }
 
-void sync_named(int id, int threads) {
-  if (id < 0 || id > 15) fault("sync_named on barrier %d, but ids run from 0 to 15", id);
-  if (threads <= 0 || threads % 32) fault("sync_named for %d threads, which is not a count of whole warps", threads);
-  meet("sync_named", id, threads);
+void sync_named(int id, int threads) { meet("sync_named", arrive_named("sync_named", id, threads)); }
+
+// It orders none of the signalling thread's accesses.
+void signal_named(int id, int threads) {
+  Barrier& barrier = arrive_named("signal_named", id, threads);
+  if (barrier.arrived < threads) return;
+  if (!barrier.sleepers.first) fault("barrier %d has all its signals, but no thread waits there", id);
+  barrier.arrived = 0;
+  if (launch.checked) order_among(barrier.sleepers.first);
+  wake(barrier.sleepers);
 }
 
 unsigned long long shuffle(unsigned long long bits, int source_lane) {

@@ -77,6 +77,9 @@ class Writer:
         self.is_wide = self.dtype.itemsize <= 2 and self.chance(0.04)  # so that a second accumulator has no room
         if self.is_wide:
             self.m, self.n, self.k = self.choice(((256, 128, 32), (128, 256, 32), (200, 128, 32)))
+        self.is_tall = self.dtype.itemsize == 2 and not self.is_wide and self.chance(0.2)
+        if self.is_tall:  # so that two warpgroups have an SM to themselves, and often a plain loop
+            self.m, self.k, self.quirks = 128, 32, self.quirks[:1]
         if dtype == "float64":  # in as many bytes as float32
             self.m, self.n, self.k = min(self.m, 64), min(self.n, 64), self.k // 2
         self.axes = self.choice((1, 1, 2, 3))  # of the grid
@@ -313,6 +316,7 @@ class Writer:
         extents = (self.ragged(MAX_BLOCKS * shape[0]), (TILES if column != "0" else 1) * shape[1])
         make = self.part_of if self.chance(0.15) else self.array
         out = make(extents, dtype, is_output=True, is_turned=self.shows("turned output"))
+        name = f"(3 - abs({name} - 1))" if self.is_tall or self.chance(0.1) else name  # an epilogue worth hiding
         self.write(f"kt.store({out}, ({self.owner}, {column}), {name}.astype({spelt(dtype)}))")
 
     def add_tile(self, scope, acc):
@@ -366,7 +370,7 @@ class Writer:
     def products(self, scope):
         for _ in range(self.choice((1, 1, 1, 2))):
             self.disturb(scope)
-            add = self.choice((self.accumulate, self.chain))
+            add = self.accumulate if self.is_tall else self.choice((self.accumulate, self.chain))
             self.wrapped(scope, add, "branch")
         self.disturb(scope)
 
@@ -459,6 +463,7 @@ class Writer:
         hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 4}, {"num_worker_warps": self.choice((4, 8))}))
         hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
         hints |= self.choice(({},) * 5 + ({"max_tier": "mma.sync"},) * 2 + ({"max_tier": "fma"},))
+        hints |= {"occupancy": 1, "num_stages": self.choice((3, 4)), "max_tier": None} if self.is_tall else {}
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
 
     def grid(self, blocks):

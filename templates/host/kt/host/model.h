@@ -24,6 +24,7 @@ int lane();
 void sync_block();
 void sync_warp();
 void sync_named(int id, int threads);
+void signal_named(int id, int threads);
 unsigned long long shuffle(unsigned long long bits, int source_lane);
 bool elect_one();
 void set_registers(int count);

@@ -5,6 +5,7 @@
 namespace kt {
 
 using host::shared_address;
+using host::signal_named;
 using host::sync_block;
 using host::sync_named;
 using host::sync_warp;

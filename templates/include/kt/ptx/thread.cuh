@@ -21,6 +21,9 @@ KT_DEVICE void sync_warp() { __syncwarp(); }
 // Waits until `threads` threads, in whole warps, have reached barrier `id`. Ids run to 15, and sync_block uses 0.
 KT_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 
+// Counts among the `threads` of a sync_named, but does not wait. Only the waiters' order in time may depend on it.
+KT_DEVICE void signal_named(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
 // Returns `value` as `lane` holds it. The whole warp takes part.
 template <class T>
 KT_DEVICE T shuffle(T value, int lane) {
