@@ -71,12 +71,13 @@ def delta_rule(heads: int, seq: int, d: int = 128) -> Problem:
 def decode(batch: int, length: int, page: int, tiles: Tiles, heads: int = 32, kv_heads: int = 8) -> Problem:
     """The inputs are q, the two caches, the page table and the lengths. A tile is a number of keys and of splits."""
     d, pages = 128, length // page
+    kernel = llm_kernels.decode_split.replace_hints(occupancy=2, num_stages=2)
 
     def steps(tn: int, splits: int, *arrays: Any) -> list[Step]:
         *inputs, out, parts, lse = arrays
         arguments = *inputs, parts, lse, 1 / math.sqrt(d), heads // kv_heads, page, tn, d
         return [
-            Step(llm_kernels.decode_split, (kv_heads, splits, batch), arguments),
+            Step(kernel, (kv_heads, splits, batch), arguments),
             Step(llm_kernels.decode_join, (heads, batch), (parts, lse, out, splits, d)),
         ]
 
@@ -156,7 +157,7 @@ PROBLEMS = [
     decode(32, 4096, 16, [(64, 1), (64, 2), (64, 8)]),
     decode(32, 4096, 64, [(64, 1), (64, 2), (64, 8)]),
     decode(1, 65536, 16, [(64, 32), (64, 16), (128, 16)]),
-    int4_weights(16, 28672, 8192, [(16, 128, 128, 4), (16, 128, 128, 2), (16, 64, 128, 1)], occupancy=4),
+    int4_weights(16, 28672, 8192, [(16, 128, 128, 4), (16, 128, 128, 8)], num_ctas=1),
     int4_weights(4096, 8192, 8192, [(256, 128, 64, 1), (256, 128, 128, 1)]),
     few_rows(1, 8192, 8192),
     few_rows(16, 8192, 8192),

@@ -114,7 +114,7 @@ def gqa(batch: int, heads: int, kv_heads: int, seq: int, d: int = 64) -> Problem
     group = heads // kv_heads
     launches = [
         Launch(model_kernels.gqa, times(tm, tn), (cdiv(seq, tm), heads, batch), (1 / math.sqrt(d), tm, tn, d, group))
-        for tm, tn in ((128, 128), (128, 64), (64, 128), (64, 64))
+        for tm, tn in ((128, 256), (128, 128), (64, 128))
     ]
     flops = 2 * batch * heads * seq * seq * d
     return Problem("gqa", f"{batch}x{heads}:{times(kv_heads, seq, d)}", "models", buffers, launches, flops, True)
