@@ -3,6 +3,8 @@
 // Launch contract:
 //   block          384 threads
 //   shared memory  232,448 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   grid           the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a
+//                  smaller even number along x alone: one for each SM
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 //   q_map          tensor map of q: axes [2, 1, 0], box [64, 128, 1], 128-byte swizzle, zero fill
@@ -66,16 +68,16 @@ attention(const __grid_constant__ kt::TensorMap q_map,
           const __grid_constant__ kt::TensorMap k_map,
           const __grid_constant__ kt::TensorMap v_map,
           const __grid_constant__ kt::TensorMap out_map,
-          float scale) {
+          float scale,
+          const __grid_constant__ kt::GridShape grid) {
   const kt::Warpgroups<128, /*First=*/0, /*Barrier=*/2> producer;
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
-  if (kt::is_idle_cta()) return;  // the first block on each SM does this one's work
   auto queries_pipeline = kt::tma_pipeline(shared.queries, consumers);
   auto keys_pipeline = kt::tma_pipeline(shared.keys, consumers);
   auto values_pipeline = kt::tma_pipeline(shared.values, consumers);
-  auto scheduler = kt::scheduler<kt::LongestFirst</*Axis=*/0, /*Grows=*/false>>(queries_pipeline.shared.spare,
+  auto scheduler = kt::scheduler<kt::LongestFirst</*Axis=*/0, /*Grows=*/false>>(grid, queries_pipeline.shared.spare,
       consumers);
   kt::init_pipelines(q_map, k_map, v_map);  // the barriers are set up before anyone uses them
 
@@ -83,9 +85,9 @@ attention(const __grid_constant__ kt::TensorMap q_map,
     kt::setmaxnreg_dec<24>();
     if (producer.warp == 0 && kt::elect_one()) {
       #pragma unroll 1
-      for (int block_x = scheduler.block.x; block_x < int(gridDim.x); block_x = scheduler.draw()) {
+      for (int block_x = scheduler.block.x; block_x < int(grid.x); block_x = scheduler.draw()) {
         const int head = scheduler.block.y();
-        const int m = gridDim.x - 1 - block_x;
+        const int m = grid.x - 1 - block_x;
         const int seq = k.shape[1];
         auto& next_queries = queries_pipeline.producer_acquire();
         queries_pipeline.load(next_queries, q_map, kt::tile_at(head, m, 0));
@@ -119,10 +121,10 @@ attention(const __grid_constant__ kt::TensorMap q_map,
   } else {  // the consumers compute
     kt::setmaxnreg_inc<240>();
     #pragma unroll 1
-    for (int block_x = scheduler.block.x; block_x < int(gridDim.x); block_x = scheduler.receive()) {
+    for (int block_x = scheduler.block.x; block_x < int(grid.x); block_x = scheduler.receive()) {
       const int head = scheduler.block.y();
       // the longest causal rows start first
-      const int m = gridDim.x - 1 - block_x;
+      const int m = grid.x - 1 - block_x;
       const int seq = k.shape[1];
       const float scale_log2 = scale * LOG2_E;
       const auto rows = [=](int row) { return int(kt::wrapping(m) * TM + row); };

@@ -2,8 +2,10 @@
 //
 // Launch contract:
 //   block          384 threads
-//   cluster        2 blocks along x, if that divides the grid, and otherwise none
+//   cluster        2 blocks along x, if that divides grid.x, and otherwise none
 //   shared memory  99,328 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
+//   grid           the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a
+//                  smaller even number along x alone: one for each SM
 //   a, b, c        axis 1 contiguous; address, other strides and shape[1] in multiples of 16 bytes; offsets fit int32
 //   c              written; must not overlap itself or another array
 //   a_map          tensor map of a: axes [1, 0], box [16, 64], 64-byte swizzle, zero fill
@@ -59,23 +61,23 @@ extern "C" __global__ void __launch_bounds__(384, 1)
 matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
        const __grid_constant__ kt::TensorMap a_map,
        const __grid_constant__ kt::TensorMap b_map,
-       kt::Global<float, 2, kt::Aligned16<1>> c) {
+       kt::Global<float, 2, kt::Aligned16<1>> c,
+       const __grid_constant__ kt::GridShape grid) {
   const kt::Warpgroups<128, /*First=*/0, /*Barrier=*/2> producer;
   const kt::Warpgroups<256, /*First=*/128, /*Barrier=*/1> consumers;
   Shared& shared = kt::shared_memory<Shared>();
 
-  if (kt::is_idle_cta()) return;  // the first block on each SM does this one's work
   kt::Peer peer;  // the block with which this one shares loads
   auto pipeline = kt::tma_pipeline(shared.stages, consumers, peer);
-  auto scheduler = kt::scheduler(pipeline.shared.spare, consumers, peer);
+  auto scheduler = kt::scheduler(grid, pipeline.shared.spare, consumers, peer);
   kt::init_pipelines</*InCluster=*/true>(a_map, b_map);  // the barriers are set up before anyone uses them
 
   if (producer.is_active()) {  // one thread starts every load, ahead of its use
     kt::setmaxnreg_dec<40>();
     if (producer.warp == 0 && kt::elect_one()) {
       #pragma unroll 1
-      for (int index = blockIdx.x; index < int(gridDim.x); index = scheduler.draw()) {
-        const int their_index = index + (kt::Peer::block_index() - blockIdx.x);
+      for (int index = scheduler.block.x; index < int(grid.x); index = scheduler.draw()) {
+        const int their_index = kt::Peer::block_index(index);
         const int tiles_m = kt::cdiv(c.shape[0], TM);
         const int tiles_n = kt::cdiv(c.shape[1], TN);
         int m, n;
@@ -97,7 +99,7 @@ matmul(kt::Global<const float, 2, kt::Aligned16<1>> a,
   } else {  // the consumers compute
     kt::setmaxnreg_inc<232>();
     #pragma unroll 1
-    for (int index = blockIdx.x; index < int(gridDim.x); index = scheduler.receive()) {
+    for (int index = scheduler.block.x; index < int(grid.x); index = scheduler.receive()) {
       // matmul.py:16: m, n = grouped_order(index, kt.cdiv(c.shape[0], TM), kt.cdiv(c.shape[1], TN))
       const int tiles_m = kt::cdiv(c.shape[0], TM);
       const int tiles_n = kt::cdiv(c.shape[1], TN);

@@ -61,6 +61,7 @@ class Device(NamedTuple):
     arch: int
     shared_bytes: int  # the most that one block can opt into
     l2_bytes: int
+    multiprocessors: int
     has_memory_pools: bool  # fractional vGPUs have none, nor has Windows in TCC mode
     context: int
 
@@ -132,6 +133,7 @@ class Driver:
             self.arch(ordinal),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             attribute("L2_CACHE_SIZE"),
+            attribute("MULTIPROCESSOR_COUNT"),
             bool(attribute("MEMORY_POOLS_SUPPORTED")),
             int(self._call("cuDevicePrimaryCtxRetain", device)),
         )

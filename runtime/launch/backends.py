@@ -22,6 +22,7 @@ from kt.runtime.launch.scratch import DeviceScratch, HostScratch, Scratch
 LINE_FLAGS = ("-lineinfo",)
 
 _MAX_TENSOR_MAPS = 4096
+_CPU_MULTIPROCESSORS = 4  # so few that a small grid has more blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Loaded:
     recover: Callable[[param_buffer.ParamBuffer, int], None]
     encode_tensor_map: Callable[[int, TensorMapGeometry], bytes]
     scratch: Scratch
+    multiprocessors: int
     note: Callable[[str], object] = len  # does nothing, since the CPU reports a fault at once
     label: str = ""
 
@@ -74,7 +76,7 @@ class Cpu:
         def encode(pointer: int, geometry: TensorMapGeometry) -> bytes:
             return cpu.encode_tensor_map(pointer, *geometry)
 
-        return Loaded(program, launch, None, lambda buffer, status: None, encode, HostScratch())
+        return Loaded(program, launch, None, lambda buffer, status: None, encode, HostScratch(), _CPU_MULTIPROCESSORS)
 
 
 class Gpu:
@@ -127,8 +129,8 @@ class Gpu:
                     error.help = f"the stream must be a live one of GPU {device.ordinal}"
                 raise error
 
-        scratch = DeviceScratch(cuda, device)
-        return Loaded(program, cuda.launch, handle, recover, self._encode_tensor_map, scratch, cuda.trail.append, label)
+        encode, scratch, note = self._encode_tensor_map, DeviceScratch(cuda, device), cuda.trail.append
+        return Loaded(program, cuda.launch, handle, recover, encode, scratch, device.multiprocessors, note, label)
 
     def _function(self, program: Program, cubin: bytes) -> int:
         """Return a kernel's handle. Kernel objects come and go, but the same code is loaded only once."""

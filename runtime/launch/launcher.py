@@ -11,7 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from kt._core.abi import ArrayParameter, ListParameter, ReportParameter, ScalarParameter, Signature, TensorMapParameter
+from kt._core.abi import (
+    ArrayParameter,
+    GridParameter,
+    ListParameter,
+    ReportParameter,
+    ScalarParameter,
+    Signature,
+    TensorMapParameter,
+)
 from kt.runtime import check_reports
 from kt.runtime.array_view import Geometry
 from kt.runtime.arrays import tensors
@@ -115,11 +123,14 @@ class Launcher:
 
     def pack(self, grid: Grid, stream: int, values: Sequence[Any], report: int = 0) -> ParamBuffer:
         """Return a new buffer that holds one launch."""
-        layout, cluster = self.executable.layout, self.program.cluster
+        layout, cluster, launched = self.executable.layout, self.program.cluster, grid
         fields: list[object] = []
         for parameter, fixed in zip(self.program.parameters, self.fixed, strict=True):
-            value = report if isinstance(parameter, ReportParameter) else values[parameter.argument]
-            if isinstance(parameter, ArrayParameter):
+            value = values[parameter.argument] if parameter.argument >= 0 else report
+            if isinstance(parameter, GridParameter):
+                fields += grid
+                launched = param_buffer.worker_grid(*grid, self.executable.loaded.multiprocessors)
+            elif isinstance(parameter, ArrayParameter):
                 fields += value, fixed
             elif isinstance(parameter, ListParameter):
                 fields += value, len(fixed)
@@ -129,7 +140,7 @@ class Launcher:
                 fields.append(fixed(value) if fixed else value)
         buffer = ParamBuffer(layout)
         count = layout.dependent + (cluster > 1 and grid[0] % cluster == 0)
-        layout.packer.pack_into(buffer.data, 0, *grid, layout.block, stream, layout.attributes, count, *fields)
+        layout.packer.pack_into(buffer.data, 0, *launched, layout.block, stream, layout.attributes, count, *fields)
         return buffer
 
     def submit(self, buffer: ParamBuffer) -> None:

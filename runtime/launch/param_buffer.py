@@ -17,9 +17,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kt._core.abi import (
+    MAX_TICKETS,
     VECTOR_BYTES,
     ArrayParameter,
     ArraySpec,
+    GridParameter,
     ListParameter,
     ListSpec,
     Program,
@@ -87,6 +89,12 @@ def normalize_grid(grid: Any) -> Grid:
     return x, y, z
 
 
+def worker_grid(x: int, y: int, z: int, multiprocessors: int) -> Grid:
+    """Return what to launch a persistent kernel on. Its workers are an even number, so that they can pair up."""
+    workers = multiprocessors // 2 * 2 or 2
+    return (workers, 1, 1) if workers < x * y * z <= MAX_TICKETS else (x, y, z)
+
+
 def scalar_format(dtype: DType) -> tuple[str, Callable[[Any], object] | None]:
     """Return a scalar's `struct` format, and the conversion that comes first if `struct` alone would not do."""
     if dtype.is_bool:
@@ -142,8 +150,8 @@ class ParamLayout:
     """Where each part of a program's launch lies in a buffer.
 
     `packer` takes x, y, z, `block`, the stream, `attributes`, how many of those to use, and then for each parameter:
-    an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length; or a report's
-    address. The cluster is the last attribute, so that a count can leave it out.
+    an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length; a report's
+    address; or a grid's extents. The cluster is the last attribute, so that a count can leave it out.
     """
 
     def __init__(self, program: Program, signature: Signature, handle: object, *, dependent: bool) -> None:
@@ -166,6 +174,8 @@ class ParamLayout:
                 code, alignment = "Qi4x" if isinstance(parameter, ListParameter) else f"Q{tail.size}s", 8
             elif isinstance(parameter, ReportParameter):
                 code, alignment = "Q", 8
+            elif isinstance(parameter, GridParameter):
+                code, alignment = "3I", 8
             elif isinstance(parameter, ScalarParameter):
                 code, alignment = scalar_format(parameter.dtype)[0], max(8, parameter.dtype.itemsize)
             else:

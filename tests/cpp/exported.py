@@ -30,7 +30,7 @@ def fill(z: kt.Partition[kt.float32, M, N], value: float):
 
 
 @kt.autotune({"TM": [64, 128], "TN": [64]})
-@kt.transpile
+@kt.transpile(occupancy=1)
 def matmul(
     a: kt.In[kt.float16, M, K],
     b: kt.In[kt.float16, K, N],

@@ -65,6 +65,7 @@ cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   if (attribute == cudaDevAttrComputeCapabilityMajor) return *value = setting("ARCH", 90) / 10, cudaSuccess;
   if (attribute == cudaDevAttrComputeCapabilityMinor) return *value = setting("ARCH", 90) % 10, cudaSuccess;
+  if (attribute == cudaDevAttrMultiProcessorCount) return *value = setting("MULTIPROCESSORS", 132), cudaSuccess;
   return *value = setting("SHARED_BYTES", 232448), cudaSuccess;
 }
 

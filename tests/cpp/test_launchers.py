@@ -114,6 +114,13 @@ def test_hopper_gets_tensor_maps_and_clusters_that_divide_the_grid(calls, folder
     assert f"cluster={cluster[1] if cluster else 1}" in done["product"] and "cluster=1" in done["odd product"]
 
 
+def test_a_persistent_kernel_is_launched_on_its_workers(calls):
+    assert "fast_sm90a grid=4,1,1" in calls()["product"]
+    done = calls(MULTIPROCESSORS="3")
+    assert "fast_sm90a grid=2,1,1" in done["product"] and "grid=2,1,1 cluster=1" in done["odd product"]
+    assert "general grid=4,1,1" in done["misaligned product"]
+
+
 def test_other_gpus_and_builds_fall_back_or_fail(calls):
     assert calls(THREADS_matmul_fast_sm90a="1")["product"].startswith("fast ")
     nothing = {f"THREADS_matmul_{variant}": "1" for variant in ("fast_sm90a", "fast", "general")}

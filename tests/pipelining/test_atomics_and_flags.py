@@ -68,7 +68,7 @@ def test_a_relaxed_atomic_on_another_array(launch, arch, where):
     launch(counted, (2, 3), a, b, c, count, where)
     assert_equal(c, product(a, b))
     assert count[0] == 6 * 9 and features(counted, a, b, c, count, where) == ALL
-    assert "kt::is_idle_cta()" in counted.emit(a, b, c, count, where, arch=arch, standalone=False)
+    assert "kt::scheduler" in counted.emit(a, b, c, count, where, arch=arch, standalone=False)
 
 
 @kt.transpile

@@ -50,7 +50,7 @@ def test_a_helper_that_reads_the_block_index(launch, arch):
     (a, b), out = operands((256, 96), (96, 192)), poisoned((256, 192))
     launch(multiply, (6, 2), a, b, out)
     assert_equal(out, product(a, b))
-    assert ("kt::is_idle_cta()" in multiply.emit(a, b, out, arch=arch, standalone=False)) == (arch == "sm_90")
+    assert ("kt::scheduler" in multiply.emit(a, b, out, arch=arch, standalone=False)) == (arch == "sm_90")
 
 
 def test_a_count_that_the_block_then_overwrites(launch, monkeypatch):

@@ -392,7 +392,7 @@ def test_a_return_that_every_block_takes(launch, arch, where):
         out = poisoned((6 * 64, 64))
         launch(leaving, 6, a, b, out, stop, where)
         assert_equal(out, np.tile(expected, (6, 1)), f"stop={stop}")
-    is_persistent = "kt::is_idle_cta()" in leaving.emit(a, b, out, 1, where, arch=arch, standalone=False)
+    is_persistent = "kt::scheduler" in leaving.emit(a, b, out, 1, where, arch=arch, standalone=False)
     assert is_persistent == (arch == "sm_90" and where in ("a branch", "a helper's loop"))
 
 

@@ -88,7 +88,7 @@ class FakeCuda:
         return OK, b"Fake GPU\0   "
 
     def cuDeviceGetAttribute(self, code, device):
-        values = {"MAJOR": self.arch // 10, "MINOR": self.arch % 10, "OPTIN": 232448, "SIZE": 1024}
+        values = {"MAJOR": self.arch // 10, "MINOR": self.arch % 10, "OPTIN": 232448, "SIZE": 1024, "COUNT": 5}
         values["SUPPORTED"] = self.has_memory_pools
         return OK, values[code.name.rpartition("_")[2]]
 

@@ -13,6 +13,7 @@ from kt._core.abi import ArrayParameter, TensorMapParameter
 from kt.runtime import cpu
 from kt.runtime.cuda import driver
 from kt.runtime.launch import backends
+from pipelining.test_persistence import prefixes, problem
 
 NOTHING = 'extern "C" __global__ void idle() {}'
 
@@ -30,6 +31,19 @@ def test_a_launch_follows_the_current_stream_unless_given_one(fake_gpu):
     assert [launch.stream for launch in fake_gpu.launches] == [7, 7, 9, 2**40, 2**40, 9]
     assert fake_gpu.calls == {"load": 1}
     np.testing.assert_array_equal(out.host, 2 * x.host)
+
+
+def test_a_persistent_kernel_is_launched_on_its_workers(fake_gpu):
+    kernel = prefixes.replace_hints()
+    for grid, launched, cluster in [((6, 2, 1), (4, 1, 1), 2), ((3, 1, 2), (4, 1, 1), 1), ((2, 2, 1), (2, 2, 1), 2)]:
+        a, b, expected = problem(grid, "alike")
+        arrays = [CupyArray(each) for each in (a, b, np.zeros(expected.shape, np.float32))]
+        fake_gpu.launches.clear()
+        for _ in range(3):  # the later ones take the fast path
+            kernel[grid](*arrays, "alike")
+        kernel.bind(grid, *arrays, "alike")()
+        assert {(each.grid, each.cluster) for each in fake_gpu.launches} == {(launched, cluster)}
+        np.testing.assert_array_equal(arrays[-1].host, 4 * expected)
 
 
 def test_a_launch_runs_on_its_arrays_gpu_and_restores_the_callers(fake_gpu):

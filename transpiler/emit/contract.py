@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from kt._core.abi import VECTOR_BYTES, ArraySpec, ListSpec, TensorMapParameter
+from kt._core.abi import VECTOR_BYTES, ArraySpec, GridParameter, ListSpec, TensorMapParameter
 from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.cpp.declarations import dimensions
@@ -17,6 +17,10 @@ _Row = tuple[str, str]  # a subject, and what must be true of it
 
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must opt in to more
 _MAX_SUBJECT_WIDTH = 24
+_WORKERS = (
+    "the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a smaller even "
+    "number along x alone: one for each SM"
+)
 
 
 def launch_contract(
@@ -24,14 +28,16 @@ def launch_contract(
 ) -> list[str]:
     """Return comment lines. `names` has the name in C++ of each of the kernel's parameters."""
     # An array has no parameter of its own if the kernel reaches it only through a tensor map.
-    arguments, maps = dict(enumerate(kernel.names)), {}
+    arguments, maps, grid = dict(enumerate(kernel.names)), {}, ""
     for value, name in names.items():
         if isinstance(parameter := kernel.parameters[value], TensorMapParameter):
             maps[name] = parameter
+        elif isinstance(parameter, GridParameter):
+            grid = name
         else:
             arguments[parameter.argument] = name
     rows = [
-        *_configuration(kernel, block, shared_bytes),
+        *_configuration(kernel, block, shared_bytes, grid),
         *_arrays(kernel, arguments),
         *((name, _tensor_map(each, arguments[each.argument])) for name, each in maps.items()),
     ]
@@ -43,14 +49,18 @@ def launch_contract(
     return cpp.comment_lines("\n".join(["Launch contract:", *lines]))
 
 
-def _configuration(kernel: KernelIR, block: tuple[int, ...], shared_bytes: int) -> Iterator[_Row]:
+def _configuration(kernel: KernelIR, block: tuple[int, ...], shared_bytes: int, grid: str) -> Iterator[_Row]:
+    """`grid` names the parameter that holds the grid, if the kernel is persistent."""
     yield "block", f"{dimensions(block, ' x ')} thread{'s' * (block != (1,))}"
     if kernel.cluster > 1:
-        rule = "which must divide the grid" if kernel.options.block else "if that divides the grid, and otherwise none"
+        whole = f"{grid}.x" if grid else "the grid"
+        rule = "which must divide the grid" if kernel.options.block else f"if that divides {whole}, and otherwise none"
         yield "cluster", f"{kernel.cluster} blocks along x, {rule}"
     if shared_bytes:
         opt_in = " (set cudaFuncAttributeMaxDynamicSharedMemorySize)" * (shared_bytes > _DEFAULT_SHARED_BYTES)
         yield "shared memory", f"{shared_bytes:,} bytes, dynamic{opt_in}"
+    if grid:
+        yield grid, _WORKERS
 
 
 def _arrays(kernel: KernelIR, names: Mapping[int, str]) -> Iterator[_Row]:

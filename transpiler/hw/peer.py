@@ -13,7 +13,6 @@ from kt.transpiler.ir.effects import GUARDED, Effects, Resource, reads, writes
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.types import TileType, Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops.grid import BlockIndex
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -67,10 +66,20 @@ class IsPaired(Op):
         out.refer(self.result, cpp.Expr(f"{out.registers(self.peer)}.is_paired"))
 
 
-class PeerIndex(BlockIndex):
+@dataclass(eq=False)
+class PeerIndex(Expression):
+    """The peer's index along x."""
+
+    is_trivial = True
+
+    own: Value | None  # this block's, if that is not the one that it was launched as
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)]
+
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("peer")
-        return cpp.call("kt::Peer::block_index")
+        return cpp.call("kt::Peer::block_index", *[out.scalar(self.own)] if self.own else [])
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(0, int32.limits[1])

@@ -1,4 +1,4 @@
-"""The operations of a grid whose first blocks, one on each SM, do the work of all."""
+"""The operations of a kernel whose workers, one on each SM, do the work of all its blocks."""
 
 from __future__ import annotations
 
@@ -10,21 +10,32 @@ from kt.transpiler.hw.pipeline import COPIERS, Pipeline
 from kt.transpiler.ir.control import For
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import Effects, Queue, acquires
+from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops.grid import BlockIndex
+from kt.transpiler.ops.grid import BlockCount, BlockIndex
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
 
-@dataclass(eq=False)
-class ExitIfIdleCta(Op):
-    def effects(self) -> Effects:
-        return ()
-
-    def emit(self, out: Emitter) -> None:
+@dataclass(frozen=True)
+class GridShapeType(Type):
+    def to_cpp(self, out: Emitter) -> str:
         out.include("persistent")
-        out.note("if (kt::is_idle_cta()) return", "the first block on each SM does this one's work")
+        return "kt::GridShape"
+
+    def __str__(self) -> str:
+        return "grid shape"
+
+
+@dataclass(eq=False)
+class GridExtent(BlockCount):
+    """An extent of the grid whose work is done, which is larger than the one that is launched."""
+
+    grid: Value
+
+    def element(self, out: Emitter, at: Layout) -> cpp.Expr:
+        return self._member_of(out.registers(self.grid).text)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class LongestFirst:
 class Scheduler(Queue):
     """How a worker's roles learn which block's work comes next."""
 
+    grid: Value
     order: LongestFirst | None
     variable: str = ""  # in the C++, once it is declared
 
@@ -64,7 +76,7 @@ class DeclareScheduler(SchedulerOp):
 
     def emit(self, out: Emitter) -> None:
         out.include("persistent")
-        inputs = [f"{self.pipeline.variable}.shared.spare", out.group]
+        inputs = [out.registers(self.scheduler.grid), f"{self.pipeline.variable}.shared.spare", out.group]
         inputs += [out.registers(self.peer)] if self.peer else []
         copiers = [cpp.labelled("Copiers", COPIERS)] * out.kernel.schedule.has_copiers
         template = [f"kt::{self.scheduler}", *copiers] if self.scheduler.order or copiers else []

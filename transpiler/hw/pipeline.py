@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _BARRIER_BYTES = 8
 COPIERS = 64  # threads; see `copiers.py`
-_SPARE_BYTES = 32  # as in the header
+_SPARE_BYTES = 56  # as in the header
 
 
 class CopyKind(enum.Enum):

@@ -70,4 +70,4 @@ class KernelIR:
     def add_parameter(self, value: Value, parameter: Parameter) -> None:
         self.parameters[value] = parameter
         self.body.parameters.append(value)
-        self.body.parameters.sort(key=lambda each: self.parameters[each].argument)
+        self.body.parameters.sort(key=lambda each: (self.parameters[each].argument < 0, self.parameters[each].argument))

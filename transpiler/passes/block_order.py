@@ -27,7 +27,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.gather import Indexed
-from kt.transpiler.ops.grid import BlockIndex
+from kt.transpiler.ops.grid import BlockCount, BlockIndex
 from kt.transpiler.ops.memory import Load, Store
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class RowMajorIndex(BlockIndex):
 class PairedIndex(Expression):
     axis: int
     own: tuple[Value, ...]  # the indices along x and y, as launched
+    extents: tuple[Value, ...]
 
     def result_types(self) -> Sequence[Type]:
         return [self.own[self.axis].type]
@@ -54,7 +55,8 @@ class PairedIndex(Expression):
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("block_order")
-        return cpp.Expr(f"{cpp.call('kt::paired_along_y', *map(out.scalar, self.own))}.{'xy'[self.axis]}")
+        inputs = map(out.scalar, (*self.own, *self.extents))
+        return cpp.Expr(f"{cpp.call('kt::paired_along_y', *inputs)}.{'xy'[self.axis]}")
 
 
 def order_blocks(kernel: KernelIR) -> None:
@@ -65,8 +67,8 @@ def order_blocks(kernel: KernelIR) -> None:
     if kernel.mma_reports:
         if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):
             with building(kernel, kernel.body.ops[0]) as launched:
-                own = tuple(build(BlockIndex(axis)) for axis in range(2))
-            _reorder(kernel, ops, lambda axis: PairedIndex(axis, own))
+                own, extents = ((build(query(0)), build(query(1))) for query in (BlockIndex, BlockCount))
+            _reorder(kernel, ops, lambda axis: PairedIndex(axis, own, extents))
             kernel.body.ops[:0] = launched
         return
     accesses = [op for op in ops if isinstance(op, Load | Store | Indexed)]

@@ -19,7 +19,7 @@ from kt.transpiler.analysis.dependence import Node
 from kt.transpiler.analysis.effects import can_speculate
 from kt.transpiler.hw.mailbox import PeersValue, Send
 from kt.transpiler.hw.peer import DeclarePeer, IsPaired, PeerIndex, SameTripCount, StayPairedIf
-from kt.transpiler.hw.persistent import ExitIfIdleCta
+from kt.transpiler.hw.persistent import ForEachBlock
 from kt.transpiler.hw.pipeline import CopyTile
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import For, If, Jump, Loop, Region, To
@@ -37,7 +37,7 @@ def multicast_loads(kernel: KernelIR) -> None:
         declaration = DeclarePeer().at(kernel.body.ops[0])
         declaration.statement = Statement(kernel.location)
         _Pairing(kernel, analysis, declaration.result).visit(kernel.body)
-        kernel.body.ops.insert(isinstance(kernel.body.ops[0], ExitIfIdleCta), declaration)
+        kernel.body.ops.insert(0, declaration)
         kernel.cluster = 2
 
 
@@ -97,7 +97,10 @@ class _Pairing:
             op.body.parameters += [self._new(value, value.like()) for value, _ in carried]
         if isinstance(op, For) and op.counter in self._varying:
             with building(self._kernel, op) as first:
-                self._new(op.counter, add(op.counter, sub(self._theirs[op.start], op.start)))
+                if isinstance(op, ForEachBlock):
+                    self._new(op.counter, build(PeerIndex(op.counter)))
+                else:
+                    self._new(op.counter, add(op.counter, sub(self._theirs[op.start], op.start)))
         for block in op.blocks():
             self.visit(block)
             block.ops[:0] = first
@@ -125,5 +128,5 @@ class _Pairing:
         clones: list[tuple[Node, Node]] = [*mapping.items(), *twins.items()]
         keep_only(holder, {twin for node, twin in clones if node in self._analysis.needed})
         for inner in [each for each in holder.walk() if reads_block_x(each)]:
-            holder.replace(inner, [PeerIndex(0).in_place_of(inner)])
+            holder.replace(inner, [PeerIndex(None).in_place_of(inner)])
         return holder.ops[0]

@@ -4,13 +4,14 @@
     ...                                ...
 
 A block that fills an SM leaves the tensor cores idle while it starts and ends. In a loop, the next one's loads run
-under this one's epilogue. The launch stays as it is, and its further blocks exit at once.
+under this one's epilogue. Only the workers are launched, and the grid becomes a parameter.
 """
 
 from __future__ import annotations
 
+from kt._core.abi import GridParameter
 from kt._core.dtypes import int32
-from kt.transpiler.hw.persistent import ExitIfIdleCta, ForEachBlock, ScheduledIndex, Scheduler
+from kt.transpiler.hw.persistent import ForEachBlock, GridExtent, GridShapeType, ScheduledIndex, Scheduler
 from kt.transpiler.ir.builder import build, builder, building
 from kt.transpiler.ir.control import Jump, To, capture_call_arguments
 from kt.transpiler.ir.core import Block, Statement, Value
@@ -24,19 +25,18 @@ from kt.transpiler.ops.grid import BlockCount, BlockIndex
 def make_persistent(kernel: KernelIR) -> None:
     if not kernel.schedule.is_persistent:
         return
-    indices = [op for op in kernel.body.walk() if isinstance(op, BlockIndex)]
+    queries = [op for op in kernel.body.walk() if isinstance(op, BlockIndex | BlockCount)]
+    indices = [op for op in queries if isinstance(op, BlockIndex)]
     origin = Jump(None).at(kernel.body.ops[-1])
     origin.location, origin.statement = kernel.location, Statement(kernel.location)
     x = Value(TileType(int32), "block_x")
     x.layout = Layout.whole()
-    scheduler = Scheduler(kernel.schedule.block_order)
+    scheduler = Scheduler(grid := Value(GridShapeType(), "grid"), kernel.schedule.block_order)
+    kernel.add_parameter(grid, GridParameter())
     with building(kernel, origin) as ops:
-        builder().add(ExitIfIdleCta())
-        # Only a block with no peer starts elsewhere along x than it was launched.
-        is_moved = scheduler.order is not None and scheduler.order.axis == 0
-        first = build(ScheduledIndex(0, scheduler) if is_moved else BlockIndex(0))
-        stop, step = build(BlockCount(0)), constant(1, int32)
-        loop = builder().add(ForEachBlock(first, stop, step, (), Block([x], kernel.body.ops), scheduler))
+        first, extents = build(ScheduledIndex(0, scheduler)), [build(GridExtent(axis, grid)) for axis in range(3)]
+        body = Block([x], kernel.body.ops)
+        loop = builder().add(ForEachBlock(first, extents[0], constant(1, int32), (), body, scheduler))
         builder().add(Jump(None))
     loop.unroll = False
     for op in loop.body.walk():
@@ -45,10 +45,10 @@ def make_persistent(kernel: KernelIR) -> None:
     y, z = ScheduledIndex(1, scheduler).at(origin), ScheduledIndex(2, scheduler).at(origin)
     loop.body.ops[:0] = [each for each in (y, z) if any(op.axis == each.axis for op in indices)]
     y.result.layout = z.result.layout = x.layout
-    places = x, y.result, z.result
-    for op in reversed(indices):  # the first name that the kernel gives an index stays
-        places[op.axis].name = op.result.name or places[op.axis].name
+    answers = {op.result: ((x, y.result, z.result) if op in indices else extents)[op.axis] for op in queries}
+    for op in reversed(queries):  # the first name that the kernel gives one stays
+        answers[op.result].name = op.result.name or answers[op.result].name
         loop.body.replace(op, [])
-    loop.body.replace_uses({op.result: places[op.axis] for op in indices})
+    loop.body.replace_uses(answers)
     capture_call_arguments(loop.body)
     kernel.body.ops = ops

@@ -29,7 +29,7 @@ def producer_slice(body: Block) -> set[Node]:
 
 
 def reads_block_x(op: Op) -> bool:
-    return type(op) is BlockIndex and op.axis == 0
+    return isinstance(op, BlockIndex) and op.axis == 0
 
 
 def is_control(op: Op) -> bool:

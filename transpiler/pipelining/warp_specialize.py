@@ -18,7 +18,7 @@ import itertools
 from kt._core.target import WARPGROUP
 from kt.transpiler.hw.mailbox import DeclareMailbox, Receive, Send
 from kt.transpiler.hw.peer import DeclarePeer
-from kt.transpiler.hw.persistent import DealBlocks, DeclareScheduler, ExitIfIdleCta, ForEachBlock
+from kt.transpiler.hw.persistent import DealBlocks, DeclareScheduler, ForEachBlock
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, CopyTile, DeclarePipeline, ProducerTail, pipelines_of
 from kt.transpiler.hw.tma import InitPipelines, TmaLoad, describe_array
 from kt.transpiler.ir.control import If, Jump, Role, Scope, WarpSpecialize
@@ -36,7 +36,7 @@ def warp_specialize(kernel: KernelIR) -> None:
         return
     body, end = kernel.body, Jump(None).at(kernel.body.ops[-1])
     end.statement = Statement(kernel.location)
-    opening = list(itertools.takewhile(lambda op: isinstance(op, ExitIfIdleCta | DeclarePeer), body.ops))
+    opening = list(itertools.takewhile(lambda op: isinstance(op, DeclarePeer), body.ops))
     peer = next((op.result for op in body.walk() if isinstance(op, DeclarePeer)), None)
     given, taken = kernel.schedule.registers or (None, None)
     consumers = Role(name="consumers", group=Group(kernel.group.count, first=WARPGROUP, barrier=1), registers=taken)

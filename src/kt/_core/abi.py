@@ -14,6 +14,7 @@ from kt._core.dtypes import DType
 from kt._core.errors import Location
 
 VECTOR_BYTES = 16  # the widest access that one thread can make
+MAX_TICKETS = 2**30  # the most blocks that a persistent kernel can number
 REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
 
 
@@ -209,7 +210,18 @@ class ReportParameter:
     argument: int = -1  # it belongs to none
 
 
-Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParameter | ReportParameter
+@dataclass(frozen=True)
+class GridParameter:
+    """`struct { unsigned x, y, z; }`: the grid of a persistent kernel, whose workers do the work of all its blocks.
+
+    The workers are launched along x. There are at most as many as the grid has blocks, and they form clusters only if
+    the grid itself could. A grid of more than `MAX_TICKETS` blocks must be launched as it is, and any other may be.
+    """
+
+    argument: int = -1  # it belongs to none
+
+
+Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParameter | ReportParameter | GridParameter
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 from kt import templates
 from kt._arguments.flatten import flatten
 from kt._arguments.specialize import inspect_call
-from kt._core.abi import ArraySpec, Parameter, SourceParts, TensorMapParameter
+from kt._core.abi import ArraySpec, GridParameter, Parameter, SourceParts, TensorMapParameter
 from kt._core.errors import Error
 from kt._export import checks, grids, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
@@ -268,7 +268,10 @@ class _Writer:
 
     def _launch(self, variant: Variant, indent: int) -> str:
         by_index = {argument.index: argument for argument in self._arguments}
-        passed = [_passed(each, by_index[each.argument]) for each in variant.program.parameters]
+        passed = [
+            self._blocks if isinstance(each, GridParameter) else _passed(each, by_index[each.argument])
+            for each in variant.program.parameters
+        ]
         opening = f"return {self._path(variant)}.launch("
         return text.listed(opening, [f"{self._blocks}, {self._stream}", *passed], ");", indent=indent)
 

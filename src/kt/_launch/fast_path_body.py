@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kt._core.abi import ArrayParameter, ScalarParameter
+from kt._core.abi import ArrayParameter, GridParameter, ScalarParameter
 from kt._launch.guards import Guards
 from kt.runtime.launch import words
 from kt.runtime.launch.codegen import GuardBuilder
 from kt.runtime.launch.launcher import Launcher
 from kt.runtime.launch.observers import grad_test, tracer_test
-from kt.runtime.launch.param_buffer import DERIVED, ParamBuffer
+from kt.runtime.launch.param_buffer import DERIVED, ParamBuffer, worker_grid
 
 # One in this many of the buffers that are packed is kept, so that a launch with the same grid, stream, pointers and
 # scalars can use it as it is. Keeping them all would make launches that never repeat pay for a new buffer each.
@@ -44,7 +44,7 @@ _BODY = """\
                             x = 0
                     if {pointer_tests}:
                         buffer = spare.pop() if spare else ParamBuffer(layout)
-                        pack_into(buffer.data, 0, x, y, z, block, chosen, attributes, {attribute_count}, {fields})
+                        pack_into(buffer.data, 0, {launched}, block, chosen, attributes, {attribute_count}, {fields})
     except Exception:
         buffer = None
     if buffer is None:
@@ -127,9 +127,11 @@ def body(
         attributes=layout.attributes,
         encode=loaded.encode_tensor_map,
         derived=rule.exact,
+        worker_grid=worker_grid,
     )
     # An array that the C++ does not take is in the key too, since overlap is refused for it all the same.
     fields, values = [], {index: f"value{index}" for index in launcher.arrays}
+    launched = "x, y, z"
     for position, (parameter, fixed) in enumerate(zip(launcher.program.parameters, launcher.fixed, strict=True)):
         value, name = f"value{parameter.argument}", f"fixed{position}"
         builder.namespace[name] = fixed
@@ -141,6 +143,9 @@ def body(
                 values[parameter.argument] = f"{value} or repr({value})"  # 0.0 equals -0.0
             else:
                 values[parameter.argument] = value if parameter.dtype.is_integer else f"repr({value})"
+        elif isinstance(parameter, GridParameter):
+            fields.append("x, y, z")
+            launched = f"*worker_grid(x, y, z, {loaded.multiprocessors})"
         else:
             fields.append(f"encode({value}, {name})")
 
@@ -185,6 +190,7 @@ def body(
         pointer_tests=" and ".join(tests),
         stream=f"{current} if stream is None else stream" if has_stream else current,
         attribute_count=f"{layout.dependent:d}" + (f" + (x % {cluster} == 0)" if cluster > 1 else ""),
+        launched=launched,
         fields=", ".join(fields),
         miss=miss,
     )

@@ -16,8 +16,8 @@ KT_DEVICE BlockIndex row_major_block() {
 }
 
 // The blocks of a cluster are launched side by side along x. Here they are neighbours along y instead.
-KT_DEVICE BlockIndex paired_along_y(int x, int y) {
-  const bool is_in_square = unsigned(x | 1) < gridDim.x && unsigned(y | 1) < gridDim.y;
+KT_DEVICE BlockIndex paired_along_y(int x, int y, int blocks_x, int blocks_y) {
+  const bool is_in_square = (x | 1) < blocks_x && (y | 1) < blocks_y;
   const int differ = is_in_square ? (x ^ y) & 1 : 0;
   return {x ^ differ, y ^ differ};
 }

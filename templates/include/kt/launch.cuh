@@ -8,6 +8,7 @@
 
 #include "kt/checks.h"
 #include "kt/global.cuh"
+#include "kt/grid_shape.h"
 
 namespace kt {
 
@@ -55,6 +56,22 @@ cudaError_t pass(Global<T, Rank, Promise, Offset, Size>& parameter, const Array<
   return cudaSuccess;
 }
 
+inline cudaError_t pass(GridShape& parameter, const Grid& grid) {
+  parameter = {unsigned(grid.x), unsigned(grid.y), unsigned(grid.z)};
+  return cudaSuccess;
+}
+
+// Shrinks a persistent kernel's grid to its workers. Their number is even, so that they can pair up.
+inline cudaError_t keep_workers(dim3& blocks) {
+  int device = 0, multiprocessors = 0;
+  if (const cudaError_t error = cudaGetDevice(&device)) return error;
+  const cudaError_t error = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  const unsigned workers = std::max(multiprocessors / 2 * 2, 2);
+  const std::uint64_t count = std::uint64_t(blocks.x) * blocks.y * blocks.z;
+  if (workers < count && count <= 1 << 30) blocks = dim3(workers);
+  return error;
+}
+
 // The current GPU's compute capability times ten, or 0 after an error, which a launch then reports.
 inline int gpu_arch() {
   int device = 0, major = 0, minor = 0;
@@ -91,8 +108,9 @@ class Variant {
     cudaLaunchAttribute cluster{};
     cluster.id = cudaLaunchAttributeClusterDimension;
     cluster.val.clusterDim = {cluster_, 1, 1};
-    const dim3 blocks(unsigned(grid.x), unsigned(grid.y), unsigned(grid.z));
+    dim3 blocks(unsigned(grid.x), unsigned(grid.y), unsigned(grid.z));
     const unsigned attribute_count = cluster_ > 1 && blocks.x % cluster_ == 0;
+    if constexpr ((std::is_same_v<Parameters, GridShape> || ...)) keep(keep_workers(blocks));
     const cudaLaunchConfig_t config{blocks, block_, size_t(shared_bytes_), stream, &cluster, attribute_count};
 
     std::tuple<Parameters...> packed;

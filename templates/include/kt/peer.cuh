@@ -14,7 +14,7 @@ struct Peer {
 
   KT_DEVICE Peer() : exists(cluster_size() == 2), is_paired(exists) {}
   KT_DEVICE void stay_paired_if(bool same_path) { is_paired = is_paired && same_path; }
-  static KT_DEVICE int block_index() { return blockIdx.x ^ 1; }
+  static KT_DEVICE int block_index(int own = blockIdx.x) { return own ^ 1; }
   KT_DEVICE unsigned blocks() const { return exists ? 2 : 1; }
 };
 

@@ -18,16 +18,21 @@
 
 namespace kt {
 
-struct MessageSlot {
-  Mbarrier wanted, full, empty;
-  unsigned words[2];
+struct Messages {
+  struct Slot {
+    Mbarrier full, empty;
+    unsigned words[2];
+  };
+
+  Mbarrier wanted;
+  Slot slots[2];  // where tiles are short, the producer asks for one before the consumers have begun the last
 };
 
 template <class Stage, int Stages>
 struct TmaStages {
   Stage stages[Stages];
   Mbarrier full[Stages], empty[Stages];
-  MessageSlot spare;  // lies in the padding, and serves a persistent kernel's scheduler
+  Messages spare;  // lies in the padding, and serves a persistent kernel's scheduler
 };
 
 // The block's first warpgroup is the producer's, and its first thread sets up the barriers.

@@ -1,14 +1,8 @@
-// What a kernel can know and say about how it is scheduled.
+// Ways to steer how ptxas allocates registers and orders instructions.
 #pragma once
 #include "kt/ptx/base.cuh"
 
 namespace kt {
-
-KT_DEVICE int sm_count() {
-  int count;
-  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
-  return count;
-}
 
 // Returns `value` as the result of an instruction of its own, whose register ptxas can choose freely.
 KT_DEVICE unsigned copy_register(unsigned value) {
