@@ -3,8 +3,9 @@
 // Launch contract:
 //   block          384 threads
 //   shared memory  232,448 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
-//   grid           the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a
-//                  smaller even number along x alone: one for each SM
+//   grid           the extents of the whole grid, which may be launched as it is. If it has more blocks than the GPU
+//                  has SMs, and at most 2^30, it is faster to launch one block for each SM: an even number, along x
+//                  alone
 //   q, k, v, out   axis 2 contiguous; address, other strides and shape[2] in multiples of 16 bytes; offsets fit int32
 //   out            written; must not overlap itself or another array
 //   q_map          tensor map of q: axes [2, 1, 0], box [64, 128, 1], 128-byte swizzle, zero fill

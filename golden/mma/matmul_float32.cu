@@ -4,8 +4,9 @@
 //   block          384 threads
 //   cluster        2 blocks along x, if that divides grid.x, and otherwise none
 //   shared memory  99,328 bytes, dynamic (set cudaFuncAttributeMaxDynamicSharedMemorySize)
-//   grid           the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a
-//                  smaller even number along x alone: one for each SM
+//   grid           the extents of the whole grid, which may be launched as it is. If it has more blocks than the GPU
+//                  has SMs, and at most 2^30, it is faster to launch one block for each SM: an even number, along x
+//                  alone
 //   a, b, c        axis 1 contiguous; address, other strides and shape[1] in multiples of 16 bytes; offsets fit int32
 //   c              written; must not overlap itself or another array
 //   a_map          tensor map of a: axes [1, 0], box [16, 64], 64-byte swizzle, zero fill

@@ -10,11 +10,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from kt._core.abi import NamedArray, Program, ReportParameter
+from kt._core.abi import GridParameter, NamedArray, Program, ReportParameter
 from kt._core.errors import CheckError, Error, LaunchError, Location
 from kt.runtime import check_reports
 
 _PLACEHOLDER = re.compile(r"\{(site|shared|global) (-?\d+)\}")
+_BLOCK = re.compile(r"block \((\d+), 0, 0\)")
 _MAX_TRIES = 100_000  # in the search for an element of a view whose axes interleave
 
 
@@ -47,6 +48,8 @@ def error_for(program: Program, report: str, parameters: int) -> Error:
         return f" at {cited[-1]}"
 
     text = _PLACEHOLDER.sub(name, report)
+    if GridParameter() in program.parameters:  # its launched blocks are not those that `bid` counts
+        text = _BLOCK.sub(r"worker \1", text) + "\nWith KT_CHECK=1, the error names the block."
     if not is_checked(program):
         lines = [f"kernel `{program.name}` failed on the CPU: {text}", *_failed_test(program, report)]
         return LaunchError("\n".join(lines))

@@ -37,5 +37,11 @@ def test_every_other_use_keeps_the_digits_near_zero():
         np.testing.assert_allclose(out, TANH, rtol=2**-22)
 
 
+def test_full_rounding_keeps_the_long_tanh():
+    out, is_short = apply(lambda x: 1 + kt.tanh(x, rounding_mode=kt.RoundingMode.FULL))
+    assert not is_short
+    np.testing.assert_array_equal(out, 1 + apply(kt.tanh)[0])
+
+
 def test_float64_keeps_its_precision():
     np.testing.assert_allclose(apply(lambda x: kt.tanh(x) + 1, X.astype(np.float64))[0], 1 + TANH, rtol=0, atol=2**-51)

@@ -84,3 +84,17 @@ def test_launches_that_run_at_once_keep_their_own_tickets(arch, form):
                 graphs[number].replay() if number < len(graphs) else prefixes[grid](a, b, sums, form)
     torch.cuda.synchronize()
     assert torch.equal(sums, expected * (1 + rounds * len(streams)))
+
+
+def test_a_fault_on_the_cpu_names_no_block_that_the_grid_lacks(arch, monkeypatch):
+    @kt.transpile(occupancy=1)
+    def multiply(a: kt.In, b: kt.In, scales: kt.In, out: kt.Out):
+        acc = kt.zeros((64, 32), kt.float32)
+        for k in range(STEPS):
+            acc = kt.mma(kt.load(a, (0, k), (64, 16)), kt.load(b, (k, 0), (16, 32)), acc)
+        kt.store(out, (kt.bid(1), 0), acc * scales[int(kt.bid(1) == 2)])
+
+    monkeypatch.setenv("KT_BACKEND", "cpu")
+    a, b, _ = problem((1, 1, 1), "alike")
+    with pytest.raises(kt.Error, match="worker 2, thread"):
+        multiply[1, 8](a, b, np.ones(1, "float32"), np.zeros((512, 32), "float32"))

@@ -18,8 +18,8 @@ _Row = tuple[str, str]  # a subject, and what must be true of it
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must opt in to more
 _MAX_SUBJECT_WIDTH = 24
 _WORKERS = (
-    "the extents of the whole grid. Launch all its blocks, or for speed, if they are at most 2^30, a smaller even "
-    "number along x alone: one for each SM"
+    "the extents of the whole grid, which may be launched as it is. If it has more blocks than the GPU has SMs, and "
+    "at most 2^30, it is faster to launch one block for each SM: an even number, along x alone"
 )
 
 

@@ -105,7 +105,9 @@ def _function(declaration: Declaration, place: int) -> Function:
         call = cpp.call(wrapper(out, declaration), *inputs)
         return cpp.Expr(f"{call}.{member(place)}") if len(declaration.result_dtypes) > 1 else call
 
-    return Function(declaration.name, to_cpp, foreign_names=declaration.cpp_names)
+    return Function(
+        declaration.name, to_cpp, foreign_names=declaration.cpp_names, may_read_grid=declaration.may_read_grid
+    )
 
 
 def _scalars(item: Any, type: ParameterType, what: str) -> Iterator[Value]:

@@ -78,6 +78,12 @@ class Declaration:
         return ForeignNames(frozenset(re.findall(r"\w+", spelled)), frozenset(macros))
 
     @property
+    def may_read_grid(self) -> bool:
+        """Whether its text names the block's place, or brings in other text, which may."""
+        words = r"include|blockIdx|gridDim|ctaid|[cC]luster"
+        return bool(self.source.link or re.search(words, f"{self.callee} {self.source.preamble}"))
+
+    @property
     def result_dtypes(self) -> list[DType]:
         return [dtype for result in self.results for _, dtype in leaves_of("", result)]
 

@@ -34,6 +34,7 @@ class Function:
     fold: Callable[..., Number | None] | None = None  # (a number for each input), before wrapping or rounding
     converts: bool = False  # it gives its input's value under another dtype
     foreign_names: ForeignNames | None = None
+    may_read_grid: bool = False  # it may look at `blockIdx` or `gridDim` itself
 
     @property
     def is_extern(self) -> bool:
@@ -127,6 +128,11 @@ def known_number(item: object) -> Number | None:
         return item.op.known
     number = constant_of(item)
     return held_as(number, item.dtype) if isinstance(item, Value) and number is not None else number
+
+
+def may_read_grid(op: object) -> bool:
+    """Whether it counts on each block's being launched under the index that `bid` gives, on the user's grid."""
+    return isinstance(op, Elementwise) and op.function.may_read_grid
 
 
 def _spell_copy(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:

@@ -62,13 +62,14 @@ def _plain(name: str, doc: str) -> Callable[..., Any]:
 
 def _with_approximation(function: Function, doc: str) -> Callable[..., Any]:
     name = function.name
+    in_full = _function(name)  # a function of its own, for which no pass takes a shorter one
 
     def call(x: Any, /, *, rounding_mode: Any = None) -> Any:
         value = _as_float(x, name)
         mode = rules.rounding_of(rounding_mode, value.dtype, (RoundingMode.FULL, RoundingMode.APPROX), f"`{name}`")
         fast = mode is None and value.dtype is float32 and builder().kernel.options.fast_math
         rounding = RoundingMode.APPROX if fast or mode is RoundingMode.APPROX else None
-        return rules.apply_in_float32(function, value, rounding=rounding)
+        return rules.apply_in_float32(in_full if mode is RoundingMode.FULL else function, value, rounding=rounding)
 
     return _named(call, name, doc)
 

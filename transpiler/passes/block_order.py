@@ -26,6 +26,7 @@ from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 from kt.transpiler.ops.memory import Load, Store
@@ -62,7 +63,9 @@ class PairedIndex(Expression):
 def order_blocks(kernel: KernelIR) -> None:
     ops = list(kernel.body.walk())
     # Checked mode reports the block that it was launched as.
-    if kernel.options.block or kernel.options.checked or EffectAnalysis(kernel).orders_blocks:
+    if kernel.options.block or kernel.options.checked:
+        return
+    if EffectAnalysis(kernel).orders_blocks or any(map(may_read_grid, ops)):
         return
     if kernel.mma_reports:
         if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):

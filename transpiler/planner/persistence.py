@@ -1,4 +1,4 @@
-"""Whether the first block on each SM can do the work of the others in turn, and in which order."""
+"""Whether one block on each SM can do the work of all in turn, and in which order."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import ProducerAcquire
 from kt.transpiler.ir.control import For, Loop, exits_of
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 
 
@@ -27,6 +28,8 @@ def against_persistence(kernel: KernelIR) -> str:
         return "several blocks share an SM, and hide each other's start and end"
     if kernel.options.checked:
         return "checked mode reports the block that it was launched as"
+    if any(map(may_read_grid, ops)):
+        return "the kernel calls C++ or PTX that may read `blockIdx` or `gridDim`"
     if EffectAnalysis(kernel).orders_blocks:
         return "blocks may wait for each other, and so count on the order in which they start"
     if any(jump.target is None for op in ops if isinstance(op, Loop) for jump in exits_of(op)):

@@ -5,7 +5,7 @@
 namespace kt {
 
 // `ftz` takes subnormal operands and results as zero. All five are approximate: within 2 units in the last place,
-// but for tanh (a relative error of 2^-11) and exp (which loses a further unit for each unit of |x|).
+// but for the reciprocal (1), tanh (a relative error of 2^-11) and exp (a further unit for each unit of |x|).
 KT_DEVICE float exp2_ftz(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;

@@ -1,0 +1,58 @@
+"""kt renumbers and pairs blocks, and lets one do the work of many. C++ that reads the grid must not notice."""
+
+import numpy as np
+import pytest
+
+import kt
+from mma.operands import operands, product, tile
+from support import assert_equal, poisoned
+
+pytestmark = [pytest.mark.usefixtures("arch"), pytest.mark.parametrize("arch", ["sm_90"], indirect=True)]
+
+NUMBER = "__device__ inline int number(int first) { return first + blockIdx.y * gridDim.x + blockIdx.x; }"
+
+
+def declare(*header, **source):
+    @kt.extern(*header, **source)
+    def number(first: kt.int32) -> kt.int32: ...
+
+    return number
+
+
+@pytest.fixture(params=["source", "header"])
+def number(request, tmp_path):
+    (tmp_path / "number.cuh").write_text(NUMBER)
+    return declare(source=NUMBER) if request.param == "source" else declare(tmp_path / "number.cuh")
+
+
+def matmul_with(function):
+    @kt.transpile(occupancy=1)
+    def multiply(a: kt.In, b: kt.In, out: kt.Out):
+        acc = kt.zeros((64, 32), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 16)):
+            acc = kt.mma(tile(a, (function(0), k), (64, 16)), tile(b, (k, 0), (16, 32)), acc)
+        kt.store(out, (kt.bid(1) * kt.num_blocks(0) + kt.bid(0), 0), acc + function(5))
+
+    return multiply
+
+
+def test_a_matmul_loads_and_adds_by_the_blocks_own_number(number):
+    (a, b), out = operands((64 * 12, 48), (48, 32)), poisoned((64 * 12, 32))
+    matmul_with(number)[4, 3](a, b, out)
+    assert_equal(out, product(a, b) + 5 + np.arange(64 * 12)[:, None] // 64)
+
+
+def test_blocks_that_walk_along_rows_keep_their_numbers(number):
+    @kt.transpile
+    def fill(out: kt.Out):
+        kt.store(out, (kt.bid(0), kt.bid(1)), kt.full((1, 256), number(0), kt.int32))
+
+    out = poisoned((4, 768), "int32")
+    fill[4, 3](out)
+    assert_equal(out, np.arange(12).reshape(3, 4).T.repeat(256, axis=1))
+
+
+def test_a_function_of_its_arguments_alone_costs_nothing():
+    kernel = matmul_with(declare(source="__device__ inline int number(int first) { return first; }"))
+    code = kernel.emit(*operands((64, 48), (48, 32)), poisoned((64, 32)), arch="sm_90", standalone=False)
+    assert "kt::scheduler" in code and "kt::Peer peer" in code
