@@ -71,9 +71,10 @@ def delta_rule(heads: int, seq: int, d: int = 128) -> Problem:
 def decode(batch: int, length: int, page: int, tiles: Tiles, heads: int = 32, kv_heads: int = 8) -> Problem:
     """The inputs are q, the two caches, the page table and the lengths. A tile is a number of keys and of splits."""
     d, pages = 128, length // page
-    kernel = llm_kernels.decode_split.replace_hints(occupancy=2, num_stages=2)
+    kernels = {"": llm_kernels.decode_split}
+    kernels[", 2 blocks on an SM"] = llm_kernels.decode_split.replace_hints(occupancy=2, num_stages=2)
 
-    def steps(tn: int, splits: int, *arrays: Any) -> list[Step]:
+    def steps(kernel: Any, tn: int, splits: int, *arrays: Any) -> list[Step]:
         *inputs, out, parts, lse = arrays
         arguments = *inputs, parts, lse, 1 / math.sqrt(d), heads // kv_heads, page, tn, d
         return [
@@ -81,13 +82,14 @@ def decode(batch: int, length: int, page: int, tiles: Tiles, heads: int = 32, kv
             Step(llm_kernels.decode_join, (heads, batch), (parts, lse, out, splits, d)),
         ]
 
-    def chain(tn: int, splits: int) -> Chain:
+    def chain(hints: str, tn: int, splits: int) -> Chain:
         scratch = [Buffer("float32", (batch, heads, splits, d)), Buffer("float32", (batch, heads, splits))]
-        return Chain(f"{tn} keys, {splits} splits", partial(steps, tn, splits), scratch)
+        return Chain(f"{tn} keys, {splits} splits{hints}", partial(steps, kernels[hints], tn, splits), scratch)
 
     rows, cache = Buffer("bfloat16", (batch, heads, d)), Buffer("bfloat16", (batch * pages, page, kv_heads, d))
     buffers = [rows, cache, cache, Buffer("int32", (batch, pages)), Buffer("int32", (batch,)), rows]
-    return Problem("decode", f"{times(batch, length)} pages of {page}", "decoding", buffers, [chain(*t) for t in tiles])
+    chains = [chain(hints, *tile) for tile in tiles for hints in kernels]
+    return Problem("decode", f"{times(batch, length)} pages of {page}", "decoding", buffers, chains)
 
 
 def _split_k(kernel: Any, grid: tuple[int, int], m: int, n: int, tile: tuple[int, ...], *more: Any) -> Chain:
@@ -154,9 +156,9 @@ PROBLEMS = [
     packed_attention(32, 4, 4096),
     attention_backward(64, 4096),
     delta_rule(128, 4096),
-    decode(32, 4096, 16, [(64, 1), (64, 2), (64, 8)]),
-    decode(32, 4096, 64, [(64, 1), (64, 2), (64, 8)]),
-    decode(1, 65536, 16, [(64, 32), (64, 16), (128, 16)]),
+    decode(32, 4096, 16, [(64, 1), (64, 2)]),
+    decode(32, 4096, 64, [(64, 1), (64, 2)]),
+    decode(1, 65536, 16, [(64, 32), (128, 16)]),
     int4_weights(16, 28672, 8192, [(16, 128, 128, 4), (16, 128, 128, 8)], num_ctas=1),
     int4_weights(4096, 8192, 8192, [(256, 128, 64, 1), (256, 128, 128, 1)]),
     few_rows(1, 8192, 8192),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from random import Random
 from typing import Any
 
 import torch
@@ -58,9 +59,10 @@ def measure(
             Variant(candidate.side, candidate.variant, fault) if fault else _check(problem, candidate, out, expected)
         )
 
-    # Taking turns spreads the GPU's throttling evenly over the candidates.
+    # The GPU's clock follows the power that the last candidate drew, so each round has another order.
+    turns, random = list(zip(candidates, variants)), Random(problem.name)
     for _ in range(rounds):
-        for candidate, variant in zip(candidates, variants):
+        for candidate, variant in random.sample(turns, len(turns)):
             if not variant.fault:
                 out.fill_(math.nan)
                 variant.rounds_ms.append(timer(candidate.call))
