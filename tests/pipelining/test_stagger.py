@@ -56,7 +56,7 @@ def test_a_loop_with_a_longer_step_is_left_alone():
 
 
 @pytest.mark.parametrize("is_computed", [False, True])
-def test_warpgroups_may_meet_after_the_loop_but_not_in_it(is_computed):
+def test_warpgroups_that_meet_in_or_after_the_loop_are_left_alone(is_computed):
     @kt.transpile(occupancy=1, num_worker_warps=8, num_stages=3)
     def column_sums(a: kt.In, b: kt.In, out: kt.Out):
         acc = kt.zeros((128, 32), kt.float32)
@@ -68,4 +68,4 @@ def test_warpgroups_may_meet_after_the_loop_but_not_in_it(is_computed):
     (a, b), out = operands((768, 112), (112, 32)), poisoned((6, 32))
     column_sums[6](a, b, out)
     assert_equal(out, finish(product(a, -b if is_computed else b)).reshape(6, 128, 32).sum(axis=1))
-    assert is_staggered(column_sums, a, b, out) != is_computed
+    assert not is_staggered(column_sums, a, b, out)

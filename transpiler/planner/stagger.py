@@ -7,8 +7,10 @@ from kt._core.target import WARPGROUP
 from kt.transpiler.hw.mma import Wgmma, WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait
 from kt.transpiler.hw.stagger import Stagger
+from kt.transpiler.hw.tma import InitPipelines
 from kt.transpiler.ir.control import For, Jump
 from kt.transpiler.ir.core import Expression
+from kt.transpiler.ir.effects import BARRIER
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
@@ -22,6 +24,8 @@ def plan_staggers(kernel: KernelIR) -> None:
     if kernel.group.count != 2 * WARPGROUP or schedule.resident_blocks != 1:  # else another block fills the gaps
         return
     ops = list(kernel.body.walk())
+    if any(BARRIER in op.effects() for op in ops if not isinstance(op, InitPipelines)):
+        return  # the first warpgroup would lose its lead there
     for loop in (op for op in ops if isinstance(op, For) and op in schedule.in_flight):
         size = max((op.result.tile.size for op in loop.body.ops if isinstance(op, Wgmma)), default=0)
         steps = sum(isinstance(op, Elementwise) and op.result.tile.size >= size for op in ops[ops.index(loop) :])

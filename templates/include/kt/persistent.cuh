@@ -100,7 +100,8 @@ struct Scheduler {
   KT_DEVICE int receive() {
     Mbarrier& empty = slot().empty;
     read();
-    block = {shuffle(block.x, 0), shuffle(block.yz, 0)};  // every lane has then read the slot
+    block = {shuffle(block.x, 0), shuffle(block.yz, 0)};  // which shows the compiler that they are uniform
+    sync_warp();  // every lane has read the slot
     if (threadIdx.x % 32 == 0 && block.x < grid.x) tell_dealer(empty);
     return block.x;
   }
