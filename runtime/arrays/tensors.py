@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import sys
@@ -57,25 +58,32 @@ def guard_maker() -> Callable[..., Callable[..., bool]] | None:
         return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
     try:
-        sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
-        check = make(sample)
-        other_type = sample.as_subclass(torch.nn.Parameter)
-        unlike = (
-            other_type,
-            sample.t(),
-            sample[:1],
-            sample.view(torch.int64),
-            sample.conj(),
-            sample._neg_view(),
-            sample.to("meta"),
-            sample.detach().requires_grad_(),
-        )
-        with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
-            misses_tracer = check(sample)
-        with torch.enable_grad():
-            return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None
+        with contextlib.ExitStack() as usual:  # the first launch may come from inside PyTorch's dispatcher
+            for name in ("Conjugate", "Negative", "Tracer"):
+                usual.enter_context(torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse(name), False))
+            return make if _tells_tensors_apart(make) else None
     except (AttributeError, TypeError, RuntimeError):
         return None
+
+
+def _tells_tensors_apart(make: Callable[..., Callable[..., bool]]) -> bool:
+    torch = sys.modules["torch"]
+    sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
+    check = make(sample)
+    unlike = (
+        sample.as_subclass(torch.nn.Parameter),
+        sample.t(),
+        sample[:1],
+        sample.view(torch.int64),
+        sample.conj(),
+        sample._neg_view(),
+        sample.to("meta"),
+        sample.detach().requires_grad_(),
+    )
+    with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
+        misses_tracer = check(sample)
+    with torch.enable_grad():
+        return check(sample.detach()) and not (misses_tracer or any(map(check, unlike)))
 
 
 def is_fake(kind: type) -> bool:

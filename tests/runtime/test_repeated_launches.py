@@ -37,6 +37,21 @@ def test_the_quick_tests_pass_their_trials(monkeypatch):
     assert tensors.guard_maker() and words._tensor_spans() and words._code_span()
 
 
+def test_the_c_guard_passes_its_trial_inside_the_dispatcher(monkeypatch):
+    """That is where the first launch of a compiled function runs, and the outcome stands for the whole process."""
+    monkeypatch.undo()
+    outcomes = []
+
+    class Trying(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            outcomes.append(tensors.guard_maker.__wrapped__())
+            return function(*args, **kwargs or {})
+
+    with Trying():
+        torch.ones(1)
+    assert outcomes and all(outcomes)
+
+
 def warm(kernel, *arguments):
     kernel = fresh(kernel)
     for _ in range(3):
