@@ -47,6 +47,10 @@ def may_trap(op: Op) -> bool:
     return any(effect.kind in (Kind.MAY_TRAP, Kind.MAY_NOT_END) for effect in op.effects())
 
 
+def is_barrier(op: Op) -> bool:
+    return any(effect.kind is Kind.BARRIER for effect in op.effects())
+
+
 def can_speculate(op: Op) -> bool:
     """Whether it can run where the program would not run it, as for a later iteration or for another block."""
     return not any(map(may_trap, op.walk()))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from kt._core.dtypes import int32
 from kt._core.target import WARPGROUP
+from kt.transpiler.analysis.effects import is_barrier
 from kt.transpiler.hw.mma import Wgmma, WgmmaWait
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait
 from kt.transpiler.hw.stagger import Stagger
 from kt.transpiler.hw.tma import InitPipelines
 from kt.transpiler.ir.control import For, Jump
 from kt.transpiler.ir.core import Expression
-from kt.transpiler.ir.effects import BARRIER
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
@@ -24,7 +24,7 @@ def plan_staggers(kernel: KernelIR) -> None:
     if kernel.group.count != 2 * WARPGROUP or schedule.resident_blocks != 1:  # else another block fills the gaps
         return
     ops = list(kernel.body.walk())
-    if any(BARRIER in op.effects() for op in ops if not isinstance(op, InitPipelines)):
+    if any(is_barrier(op) for op in ops if not isinstance(op, InitPipelines)):
         return  # the first warpgroup would lose its lead there
     for loop in (op for op in ops if isinstance(op, For) and op in schedule.in_flight):
         size = max((op.result.tile.size for op in loop.body.ops if isinstance(op, Wgmma)), default=0)
