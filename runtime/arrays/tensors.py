@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import sys
@@ -45,12 +44,12 @@ def version_counter() -> Callable[[tuple[Any, ...]], object]:
     return bump_all
 
 
-@functools.cache
 def guard_maker() -> Callable[..., Callable[..., bool]] | None:
-    """Return a maker of tests of type, dtype, device, shape, strides, lazy signs and `requires_grad`, in one C call.
+    """Return a maker of tests of type, dtype, device, shape, strides and `requires_grad`, in one C call.
 
     The class is private to PyTorch, so it is trusted only after it has told apart what it must. It also
-    tests the dispatch keys that the thread adds, as tracers and autocast do.
+    tests the dispatch keys that the thread adds, as tracers and autocast do. Inside PyTorch's dispatcher, where a
+    compiled function's first launch runs, it fails that trial, so the outcome is not kept.
     """
     torch = sys.modules["torch"]
 
@@ -58,32 +57,25 @@ def guard_maker() -> Callable[..., Callable[..., bool]] | None:
         return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
     try:
-        with contextlib.ExitStack() as usual:  # the first launch may come from inside PyTorch's dispatcher
-            for name in ("Conjugate", "Negative", "Tracer"):
-                usual.enter_context(torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse(name), False))
-            return make if _tells_tensors_apart(make) else None
+        sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
+        check = make(sample)
+        other_type = sample.as_subclass(torch.nn.Parameter)
+        unlike = (
+            other_type,
+            sample.t(),
+            sample[:1],
+            sample.view(torch.int64),
+            sample.conj(),
+            sample._neg_view(),
+            sample.to("meta"),
+            sample.detach().requires_grad_(),
+        )
+        with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
+            misses_tracer = check(sample)
+        with torch.enable_grad():
+            return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None
     except (AttributeError, TypeError, RuntimeError):
         return None
-
-
-def _tells_tensors_apart(make: Callable[..., Callable[..., bool]]) -> bool:
-    torch = sys.modules["torch"]
-    sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
-    check = make(sample)
-    unlike = (
-        sample.as_subclass(torch.nn.Parameter),
-        sample.t(),
-        sample[:1],
-        sample.view(torch.int64),
-        sample.conj(),
-        sample._neg_view(),
-        sample.to("meta"),
-        sample.detach().requires_grad_(),
-    )
-    with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
-        misses_tracer = check(sample)
-    with torch.enable_grad():
-        return check(sample.detach()) and not (misses_tracer or any(map(check, unlike)))
 
 
 def is_fake(kind: type) -> bool:

@@ -37,19 +37,32 @@ def test_the_quick_tests_pass_their_trials(monkeypatch):
     assert tensors.guard_maker() and words._tensor_spans() and words._code_span()
 
 
-def test_the_c_guard_passes_its_trial_inside_the_dispatcher(monkeypatch):
-    """That is where the first launch of a compiled function runs, and the outcome stands for the whole process."""
-    monkeypatch.undo()
-    outcomes = []
-
-    class Trying(torch.utils._python_dispatch.TorchDispatchMode):
+def in_the_dispatcher(call):
+    class Calling(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            outcomes.append(tensors.guard_maker.__wrapped__())
+            call()
             return function(*args, **kwargs or {})
 
-    with Trying():
+    with Calling():
         torch.ones(1)
-    assert outcomes and all(outcomes)
+
+
+def test_a_trial_inside_the_dispatcher_does_not_cost_later_launches_the_c_guard(monkeypatch):
+    monkeypatch.undo()
+    in_the_dispatcher(tensors.guard_maker)
+    assert tensors.guard_maker()
+
+
+@pytest.mark.parametrize("is_warmed_inside", [False, True])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_lazily_negated_view_is_refused_inside_the_dispatcher(mode, is_warmed_inside):
+    with mode():
+        kernel, x, out = fresh(scale), torch.ones(64), torch.zeros(64)
+        negated = x._neg_view()
+        for _ in range(3):
+            in_the_dispatcher(lambda: kernel[1](x, out, 2.0)) if is_warmed_inside else kernel[1](x, out, 2.0)
+        with pytest.raises(kt.Error, match="negated"):
+            in_the_dispatcher(lambda: kernel[1](negated, out, 2.0))
 
 
 def warm(kernel, *arguments):

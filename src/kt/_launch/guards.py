@@ -59,8 +59,9 @@ _ARRAYS = {
         Guard("{x}.shape", Shortcut.TENSOR_GUARDS),
         Guard("{x}.stride()", Shortcut.TENSOR_GUARDS),
         Guard("{x}.device", Shortcut.TENSOR_GUARDS),
-        Guard("{x}.is_neg()", Shortcut.TENSOR_GUARDS),
-        Guard("{x}.dtype.is_complex and {x}.is_conj()", Shortcut.TENSOR_GUARDS),
+        # PyTorch's own test is blind to lazy signs inside its dispatcher, which hides their keys.
+        Guard("{x}.is_neg()", Shortcut.WORDS),
+        Guard("{x}.dtype.is_complex and {x}.is_conj()", Shortcut.WORDS),
         _ALIGNMENT,
         # A storage can be freed, or made again smaller at the same address. Some have a size, but are at address zero.
         Guard(
