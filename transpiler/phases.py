@@ -186,7 +186,7 @@ _FINALISE: list[Pass] = [
     share_divisors,
     allocate_smem,
     insert_barriers,
-    plan_staggers,  # once it is known which loops have a barrier
+    plan_staggers,  # once it is known whether the warpgroups meet at a barrier
     stagger_warpgroups,
     flatten_choices,
 ]

@@ -70,7 +70,8 @@ def order_blocks(kernel: KernelIR) -> None:
     if kernel.mma_reports:
         if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):
             with building(kernel, kernel.body.ops[0]) as launched:
-                own, extents = ((build(query(0)), build(query(1))) for query in (BlockIndex, BlockCount))
+                own = tuple(build(BlockIndex(axis)) for axis in range(2))
+                extents = tuple(build(BlockCount(axis)) for axis in range(2))
             _reorder(kernel, ops, lambda axis: PairedIndex(axis, own, extents))
             kernel.body.ops[:0] = launched
         return

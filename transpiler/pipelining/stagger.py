@@ -17,8 +17,9 @@ from kt.transpiler.ir.kernel import KernelIR
 
 def stagger_warpgroups(kernel: KernelIR) -> None:
     for loop, stagger in kernel.schedule.staggered.items():
-        ops = DeclareStagger(stagger, loop.start, loop.stop), GiveWay(stagger, loop.counter), EndTurn(stagger)
-        for op in ops:
+        declaration = DeclareStagger(stagger, loop.start, loop.stop)
+        give_way, end_turn = GiveWay(stagger, loop.counter), EndTurn(stagger)
+        for op in (declaration, give_way, end_turn):
             op.at(loop).statement = Statement(loop.location)
-        loop.body.ops.insert(0, ops[1])
-        kernel.body.replace(loop, [ops[0], loop, ops[2]])
+        loop.body.ops.insert(0, give_way)
+        kernel.body.replace(loop, [declaration, loop, end_turn])

@@ -36,8 +36,8 @@ def warp_specialize(kernel: KernelIR) -> None:
         return
     body, end = kernel.body, Jump(None).at(kernel.body.ops[-1])
     end.statement = Statement(kernel.location)
-    opening = list(itertools.takewhile(lambda op: isinstance(op, DeclarePeer), body.ops))
-    peer = next((op.result for op in body.walk() if isinstance(op, DeclarePeer)), None)
+    opening = body.ops[:1] if isinstance(body.ops[0], DeclarePeer) else []
+    peer = opening[0].result if opening else None
     given, taken = kernel.schedule.registers or (None, None)
     consumers = Role(name="consumers", group=Group(kernel.group.count, first=WARPGROUP, barrier=1), registers=taken)
     producer = Role(name="producer", group=Group(WARPGROUP, barrier=2), registers=given, is_single_thread=True)
