@@ -44,38 +44,44 @@ def version_counter() -> Callable[[tuple[Any, ...]], object]:
     return bump_all
 
 
+@functools.cache
 def guard_maker() -> Callable[..., Callable[..., bool]] | None:
     """Return a maker of tests of type, dtype, device, shape, strides and `requires_grad`, in one C call.
 
     The class is private to PyTorch, so it is trusted only after it has told apart what it must. It also
-    tests the dispatch keys that the thread adds, as tracers and autocast do. Inside PyTorch's dispatcher, where a
-    compiled function's first launch runs, it fails that trial, so the outcome is not kept.
+    tests the dispatch keys that the thread adds, as tracers and autocast do.
     """
     torch = sys.modules["torch"]
 
     def make(*tensors: Any) -> Any:
         return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
+    from concurrent.futures import ThreadPoolExecutor  # which PyTorch has imported, and `import kt` need not
+
     try:
-        sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
-        check = make(sample)
-        other_type = sample.as_subclass(torch.nn.Parameter)
-        unlike = (
-            other_type,
-            sample.t(),
-            sample[:1],
-            sample.view(torch.int64),
-            sample.conj(),
-            sample._neg_view(),
-            sample.to("meta"),
-            sample.detach().requires_grad_(),
-        )
-        with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
-            misses_tracer = check(sample)
-        with torch.enable_grad():
-            return make if check(sample.detach()) and not (misses_tracer or any(map(check, unlike))) else None
+        with ThreadPoolExecutor(1) as clean:  # this thread may be tracing, or be inside PyTorch's dispatcher
+            return make if clean.submit(_tells_tensors_apart, make).result() else None
     except (AttributeError, TypeError, RuntimeError):
         return None
+
+
+def _tells_tensors_apart(make: Callable[..., Callable[..., bool]]) -> bool:
+    torch = sys.modules["torch"]
+    sample = torch.empty((2, 2), dtype=torch.complex64, device="cpu").detach()
+    check = make(sample)
+    unlike = (
+        sample.as_subclass(torch.nn.Parameter),
+        sample.t(),
+        sample[:1],
+        sample.view(torch.int64),
+        sample.conj(),
+        sample._neg_view(),
+        sample.to("meta"),
+        sample.detach().requires_grad_(),
+    )
+    with torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer")):
+        misses_tracer = check(sample)
+    return check(sample.detach()) and not (misses_tracer or any(map(check, unlike)))
 
 
 def is_fake(kind: type) -> bool:

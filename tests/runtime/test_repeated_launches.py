@@ -49,6 +49,7 @@ def in_the_dispatcher(call):
 
 def test_a_trial_inside_the_dispatcher_does_not_cost_later_launches_the_c_guard(monkeypatch):
     monkeypatch.undo()
+    tensors.guard_maker.cache_clear()
     in_the_dispatcher(tensors.guard_maker)
     assert tensors.guard_maker()
 
