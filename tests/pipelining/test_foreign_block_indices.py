@@ -42,6 +42,22 @@ def test_a_matmul_loads_and_adds_by_the_blocks_own_number(number):
     assert_equal(out, product(a, b) + 5 + np.arange(64 * 12)[:, None] // 64)
 
 
+def test_a_load_reaches_the_blocks_number_through_another_functions_source(number):
+    @kt.extern(source="__device__ int number(int); __device__ inline int mirrored(int n) { return n - number(1); }")
+    def mirrored(n: kt.int32) -> kt.int32: ...
+
+    @kt.transpile(occupancy=1)
+    def multiply(a: kt.In, b: kt.In, out: kt.Out):
+        row, acc = number(0), kt.zeros((64, 32), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 16)):
+            acc = kt.mma(tile(a, (mirrored(4), k), (64, 16)), tile(b, (k, 0), (16, 32)), acc)
+        kt.store(out, (row, 0), acc)
+
+    (a, b), out = operands((256, 48), (48, 32)), poisoned((256, 32))
+    multiply[4](a, b, out)
+    assert_equal(out, product(a, b).reshape(4, 64, 32)[::-1].reshape(256, 32))
+
+
 def test_blocks_that_walk_along_rows_keep_their_numbers(number):
     @kt.transpile
     def fill(out: kt.Out):

@@ -92,25 +92,27 @@ struct Scheduler {
   // For the producer. Like `receive`, it goes on to the next block, and returns that one's x.
   KT_DEVICE int draw() {
     tell_dealer(shared.wanted);
-    read();
+    read(next_message());
     return block.x;
   }
 
-  // For the consumers. After the last message the dealer's block may have exited.
+  // For the consumers. One lane of each warp both reads the slot and frees it, so racecheck can see that order.
+  // After the last message the dealer's block may have exited.
   KT_DEVICE int receive() {
-    Mbarrier& empty = slot().empty;
-    read();
-    block = {shuffle(block.x, 0), shuffle(block.yz, 0)};  // which shows the compiler that they are uniform
-    sync_warp();  // every lane has read the slot
-    if (threadIdx.x % 32 == 0 && block.x < grid.x) tell_dealer(empty);
+    const bool is_reader = threadIdx.x % 32 == 0;
+    Messages::Slot& message = next_message();
+    if (is_reader) read(message);
+    block = {shuffle(block.x, 0), shuffle(block.yz, 0)};
+    if (is_reader && block.x < grid.x) tell_dealer(message.empty);
     return block.x;
   }
 
-  KT_DEVICE void read() {
+  KT_DEVICE Messages::Slot& next_message() {
     slot().full.wait(phase());
-    block = {slot().words[0], slot().words[1]};
-    ++count;
+    return shared.slots[count++ % 2];
   }
+
+  KT_DEVICE void read(const Messages::Slot& message) { block = {message.words[0], message.words[1]}; }
 
   KT_DEVICE void tell_dealer(Mbarrier& barrier) const { peer.exists ? barrier.arrive_at(0) : barrier.arrive(); }
 };
