@@ -58,6 +58,24 @@ def test_a_load_reaches_the_blocks_number_through_another_functions_source(numbe
     assert_equal(out, product(a, b).reshape(4, 64, 32)[::-1].reshape(256, 32))
 
 
+def test_an_epilogue_sees_no_cluster_that_kt_made(card_arch):
+    @kt.ptx("mov.u32 %0, %%clusterid.x;")
+    def cluster() -> kt.int32: ...
+
+    @kt.transpile(occupancy=1)
+    def multiply(a: kt.In, b: kt.In, out: kt.Out):
+        acc = kt.zeros((64, 32), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 16)):
+            acc = kt.mma(tile(a, (kt.bid(0), k), (64, 16)), tile(b, (k, 0), (16, 32)), acc)
+        kt.store(out, (kt.bid(0), 0), acc + cluster())
+
+    (a, b), out = operands((256, 48), (48, 32)), poisoned((256, 32))
+    assert "kt::Peer" not in multiply.emit(a, b, out, arch="sm_90", standalone=False)
+    if card_arch == 90:  # elsewhere sm_90 runs on the CPU back end, which takes no PTX
+        multiply[4](a, b, out)
+        assert_equal(out, product(a, b) + np.arange(256)[:, None] // 64)
+
+
 def test_blocks_that_walk_along_rows_keep_their_numbers(number):
     @kt.transpile
     def fill(out: kt.Out):
