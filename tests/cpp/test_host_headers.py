@@ -381,7 +381,12 @@ def test_cudas_functions_are_the_same_on_both_back_ends(load):
 
 
 @needs_toolkit
-def test_the_types_that_come_with_cublas_need_no_cublas(load):
+@pytest.mark.parametrize("header", [None, "cudaNewerThanTheRuntime cublasMode();"])
+def test_the_types_that_come_with_cublas_need_no_cublas(load, header, tmp_path_factory, monkeypatch):
+    folder, others = tmp_path_factory.mktemp("cublas"), files.nvidia_dirs()
+    if header:
+        (folder / "cublas_v2.h").write_text(header)
+    monkeypatch.setattr(files, "nvidia_dirs", lambda: (str(folder), *others))
     text = "#include <cublas_v2.h>\ncublasHandle_t handle;"
     assert result(load(text + kernel("sizeof(half) + sizeof(__nv_bfloat162) + 1"))) == 7
 

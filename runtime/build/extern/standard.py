@@ -77,11 +77,10 @@ def headers(texts: Files, *, host: bool) -> dict[str, str]:
     return {name: text for name, text in found.items() if name not in own}
 
 
-def for_cublas(folders: Sequence[str]) -> dict[str, str]:
-    """Return what stands in for those of cuBLAS's headers that are in none of the folders."""
+def for_cublas(folders: Sequence[str]) -> str:
+    """Return what stands in for a header of cuBLAS."""
     parts = (name for name in ("cuComplex.h", "cuda_fp16.h", "cuda_bf16.h") if files.find(name, folders))
-    text = IMPLIED + "".join(f"#include <{name}>\n" for name in parts)
-    return {name: text for name in CUBLAS if not files.find(name, folders)}
+    return IMPLIED + "".join(f"#include <{name}>\n" for name in parts)
 
 
 def has_no_device_code(name: str) -> bool:

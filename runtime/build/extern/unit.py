@@ -42,7 +42,19 @@ class Unit:
         self.folders = files.include_dirs(sources)
         self.host_headers = {name for each in sources for name in each.host_headers}
         self.supplied = standard.headers(self.texts, host=False) | templates.headers(source)
-        self.supplied |= standard.for_cublas([*self.folders, *map(os.path.dirname, originals), *files.nvidia_dirs()])
+        own_folders = [*self.folders, *map(os.path.dirname, originals)]
+        named = {name for text in self.texts.values() for _, name in files.header_names(text)}
+        for name in (name for name in standard.CUBLAS if not files.find(name, own_folders)):
+            if not files.find(name, files.nvidia_dirs()) or (name in named and not self._can_include(name)):
+                self.supplied[name] = standard.for_cublas([*own_folders, *files.nvidia_dirs()])
+
+    def _can_include(self, name: str) -> bool:
+        """A wheel of cuBLAS may be newer than that of the runtime, as in PyTorch's set, and then does not compile."""
+        try:
+            self._compile(f"#include <{name}>\n", self.texts, ())
+        except nvrtc.Rejected:
+            return False
+        return True
 
     def find(self, header: str, includer: str) -> str | None:
         """Return the path of `<name>` or `"name"`, or just the name if kt supplies it."""
