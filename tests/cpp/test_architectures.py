@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cpp.tools import STRICT, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, export, needs_nvcc, run
 
 pytestmark = needs_nvcc
 
@@ -43,7 +43,7 @@ def folder(tmp_path_factory):
         arguments = [f"--arg=a,b={dtype}[256,256]", "--arg=c=float16[256,256]", f"--arg=TN={width}"]
         assert export(f"{HERE}/exported.py:product", folder, f"--name={name}", f"--arch={archs}", *arguments) == 0
     (folder / "all.cu").write_text("#include <cstdio>\n" + "".join(f'#include "{n}.cu"\n' for n in EXPORTS) + MAIN)
-    stub = ["-cudart=none", "--no-device-link", HERE / "stub_runtime.cpp"]
+    stub = [*ON_A_STUB, HERE / "stub_runtime.cpp"]
     run("nvcc", *STRICT, "-gencode=arch=compute_75,code=compute_75", folder / "all.cu", *stub, "-o", folder / "all")
     return folder
 

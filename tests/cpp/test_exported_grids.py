@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kt
-from cpp.tools import STRICT, STUB_RUNTIME, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, STUB_RUNTIME, export, needs_nvcc, run
 from kt import simt
 
 pytestmark = needs_nvcc
@@ -48,7 +48,7 @@ def arguments(length, a, b, address=1 << 20):
 def stubbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gen")
     (folder / "stub.cpp").write_text(STUB_RUNTIME)
-    return built(folder, "-gencode=arch=compute_75,code=compute_75", "-cudart=none", folder / "stub.cpp")
+    return built(folder, "-gencode=arch=compute_75,code=compute_75", *ON_A_STUB, folder / "stub.cpp")
 
 
 def seen(library, name):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kt
-from cpp.tools import STRICT, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, export, needs_nvcc, run
 
 pytestmark = needs_nvcc
 
@@ -75,7 +75,7 @@ def launch(library, totals, parts, bias, stream=0):
 
 def test_on_a_stub_of_the_runtime(tmp_path):
     (tmp_path / "stub.cpp").write_text(STUB)
-    stub = "-cudart=none", "--no-device-link", "-Xlinker=-Bsymbolic", tmp_path / "stub.cpp"
+    stub = *ON_A_STUB, tmp_path / "stub.cpp"
     library = built(tmp_path, "-gencode=arch=compute_75,code=compute_75", *stub)
     totals, parts = ([(start + 1024 * k, (k % 17, 8), (8, 1)) for k in range(400)] for start in (1 << 20, 1 << 30))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cpp.tools import STRICT, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, export, needs_nvcc, run
 from kt.templates import versioned
 
 pytestmark = needs_nvcc
@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
 def calls(folder):
     """Return a function that runs calls.cpp under some settings, and returns what each call did."""
     sources = [folder / f"{name}.cu" for name in EXPORTS]
-    stub = ["-cudart=none", "--no-device-link", HERE / "stub_runtime.cpp"]
+    stub = [*ON_A_STUB, HERE / "stub_runtime.cpp"]
     run(
         "nvcc",
         *STRICT,

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import kt
-from cpp.tools import STRICT, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, export, needs_nvcc, run
 from kt import templates
 from kt.templates import versioned
 from support import needs_nvrtc
@@ -129,7 +129,7 @@ def test_all_headers_of_two_versions_fit_in_one_translation_unit(tmp_path, monke
 @needs_nvcc
 def test_both_launchers_link_into_one_program(folder):
     sources = [folder / "old_matmul.cu", folder / "new_matmul.cu", HERE / "both_releases.cpp"]
-    stub = ["-cudart=none", "--no-device-link", HERE / "stub_runtime.cpp"]
+    stub = [*ON_A_STUB, HERE / "stub_runtime.cpp"]
     target = "-gencode=arch=compute_75,code=compute_75"
     run("nvcc", *STRICT, target, f"-I{folder}", *sources, *stub, "-o", folder / "stubbed")
     lines = run(folder / "stubbed", env={"THREADS_matmul_fast_sm90a": "256", "THREADS_matmul_general": "256"})

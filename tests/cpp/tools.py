@@ -11,6 +11,8 @@ needs_nvcc = pytest.mark.skipif(shutil.which("nvcc") is None, reason="nvcc is no
 needs_cmake = pytest.mark.skipif(shutil.which("cmake") is None, reason="CMake is not installed")
 
 STRICT = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+# Without the last flag a library would call the real runtime, if PyTorch has loaded that.
+ON_A_STUB = ["-cudart=none", "--no-device-link", "-Xlinker=-Bsymbolic"]
 
 # Stands in for a runtime with 4 SMs of 100,000 bytes, and leaves what the last launch asked for.
 STUB_RUNTIME = r"""

@@ -10,7 +10,7 @@ import pytest
 from fake_cuda import FIRST_CONTEXT
 
 import kt
-from cpp.tools import STRICT, STUB_RUNTIME, export, needs_nvcc, run
+from cpp.tools import ON_A_STUB, STRICT, STUB_RUNTIME, export, needs_nvcc, run
 from kt import compilation, simt
 from support import needs_nvrtc
 
@@ -55,7 +55,7 @@ def test_an_exported_cubin_says_what_it_needs():
 def test_an_exported_launcher_reserves_the_frames_of_nvcc(tmp_path):
     assert export(f"{Path(__file__)}:descend", tmp_path, "--namespace", "acme", "--c-interface") == 0
     (tmp_path / "stub.cpp").write_text(STUB_RUNTIME)
-    flags = "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-Xptxas=-v,--suppress-stack-size-warning", "-arch=sm_80"
+    flags = "-shared", "-Xcompiler=-fPIC", *ON_A_STUB, "-Xptxas=-v,--suppress-stack-size-warning", "-arch=sm_80"
     log = run("nvcc", *STRICT, *flags, tmp_path / "descend.cu", tmp_path / "stub.cpp", "-o", tmp_path / "descend.so")
     library = ctypes.CDLL(str(tmp_path / "descend.so"))
     assert library.acme_descend_launch(1, 1, 1, ctypes.c_void_p(1 << 20), (ctypes.c_int64 * 1)(1), None, None) == 0
