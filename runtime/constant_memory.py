@@ -1,4 +1,4 @@
-"""The `__constant__` variables that Python has set. Each loaded kernel has its own copy, and all are kept alike."""
+"""The variables of C++ that Python has set. Each loaded kernel has its own copy, and every copy gets the value."""
 
 from __future__ import annotations
 

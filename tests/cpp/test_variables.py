@@ -33,15 +33,40 @@ def result(file, name):
 
 
 def test_a_constant_must_be_set(file):
-    with pytest.raises(RuntimeWarning, match="`scale` uses `gain`.*call kt.set_constant"):
+    with pytest.raises(kt.LaunchError, match="(?s)`scale` reads `gain`.*call kt.set_constant"):
         result(file, "scale")
     kt.set_constant(file, "a::gain", 4)
     assert (result(file, "scale"), result(file, "add"), result(file, "add")) == (12, 3, 6)
 
 
 def test_a_variable_that_the_host_would_write(file):
-    with pytest.warns(RuntimeWarning, match="`look_up` uses `table`, which host code may set"):
+    with pytest.raises(kt.LaunchError, match="`look_up` reads `table`, which is for host code to set"):
         result(file, "look_up")
+    kt.set_constant(file, "table", [7, 8])
+    assert result(file, "look_up") == 8
+    kt.set_constant(file, "table", [0, 9])
+    assert result(file, "look_up") == 9
+
+
+def test_a_variable_that_is_set_is_still_not_shared(file):
+    kt.set_constant(file, "total", 10)
+    assert (result(file, "add"), result(file, "add")) == (13, 16)
+    with pytest.raises(kt.LaunchError, match="`read` shares"):
+        result(file, "read")
+
+
+def test_a_variable_that_the_host_only_reads_back_need_not_be_set(tmp_path):
+    declaration = "__device__ int n; void find(void** p) { cudaGetSymbolAddress(p, n); }"
+    file = pair(tmp_path, declaration, "n = *x; *x = 2", "")
+    assert result(file, "one") == 2
+
+
+@pytest.mark.parametrize(("declaration", "name"), [("template <int> %s int n;", "n<1>"), ("%s int optind;", "optind")])
+@pytest.mark.parametrize("space", ["__device__", "__constant__"])
+def test_every_copy_is_set_whatever_else_has_the_name(tmp_path, declaration, name, space):
+    file = pair(tmp_path, declaration % space, f"*x = {name}", f"*x += {name}")
+    kt.set_constant(file, name, 5)
+    assert (result(file, "one"), result(file, "two")) == (5, 6)
 
 
 def pair(folder, declaration, first, second):
@@ -98,5 +123,5 @@ def test_a_constant_of_an_extern_must_be_set():
     def fetch(out):
         out[0] = deepest()
 
-    with pytest.warns(RuntimeWarning, match="`fetch` uses `depth`"):
+    with pytest.raises(kt.LaunchError, match="`fetch` reads `depth`"):
         fetch[1](np.int32([1]))

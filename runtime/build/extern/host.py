@@ -41,6 +41,7 @@ def build(program: Program) -> bytes:
                 *(f"-I{f}" for f in folders),
                 *(f"-D{templates.guard(name)}" for name in pasted),
                 "-D__CUDACC__",
+                "-fvisibility=protected",  # so that kt.set_constant finds a variable, and the kernel uses its own
                 *dialect.DEFINES,
                 f"-DKT_STATIC_START={_static_shared.start_of(program)}",
             ]

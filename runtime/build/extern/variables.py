@@ -6,7 +6,6 @@ There host code sets them, and all kernels share them. Here no host code runs, a
 from __future__ import annotations
 
 import re
-import warnings
 
 from kt._core.abi import Program
 from kt._core.errors import LaunchError
@@ -22,7 +21,7 @@ _users: dict[object, dict[_Module, Access]] = {}  # of each `__device__` variabl
 
 
 def check(program: Program, module: str, kernel: str) -> None:
-    """Warn of what host code would have set, and refuse a kernel that would exchange values with another."""
+    """Refuse a kernel that reads what host code would have set, or that would exchange values with another."""
     shared: list[tuple[object, Variable]] = []
     variables, assigned = ptx.variables(module, kernel), constant_memory.assigned(program)
     for source in program.foreign if variables else ():
@@ -31,16 +30,13 @@ def check(program: Program, module: str, kernel: str) -> None:
             name = re.escape(variable.name)
             # Its first mention is its declaration. The variables of kt's and NVIDIA's headers have none.
             declared = re.search(rf"([^;{{}}()]*)(?<![\w.]){name}\b\s*(?:\[[^\]]*\]\s*)*(.)", code)
-            if not declared or variable.symbol in assigned:
+            if not declared:
                 continue
-            is_copied_to = re.search(rf"{_SET_BY_THE_HOST}{name}\b", code)
-            if variable.is_constant:
-                if is_copied_to or not (variable.has_value or declared[2] in "={"):
-                    _warn(program, variable, "is for host code to set, and kt runs none; call kt.set_constant first")
-                continue
-            if is_copied_to:
-                _warn(program, variable, "host code may set, and kt runs none; pass it as an argument")
-            if not re.search(r"\bconst(expr)?\b[^*]*$", declared[1]):
+            is_blank = variable.is_constant and not (variable.has_value or declared[2] in "={")
+            is_the_hosts = is_blank or re.search(rf"{_SET_BY_THE_HOST}{name}\b", code)
+            if is_the_hosts and Access.READ in variable.access and variable.symbol not in assigned:
+                raise _not_set(program, variable)
+            if not variable.is_constant and not re.search(r"\bconst(expr)?\b[^*]*$", declared[1]):
                 shared.append(((constant_memory.scope_of(source), variable.identity), variable))
     own = program.name, program.source, program.shared_bytes
     for key, variable in shared:
@@ -55,9 +51,11 @@ def _passes(writer: Access, reader: Access) -> bool:
     return Access.WRITE in writer and Access.READ in reader
 
 
-def _warn(program: Program, variable: Variable, which: str) -> None:
-    message = f"`{program.name}` uses `{variable.name}`, which {which}"
-    warnings.warn(message, RuntimeWarning, stacklevel=1)  # from here, so that it is shown once
+def _not_set(program: Program, variable: Variable) -> LaunchError:
+    return LaunchError(
+        f"`{program.name}` reads `{variable.name}`, which is for host code to set, and kt runs none",
+        help="call kt.set_constant first, even if the value is zero",
+    )
 
 
 def _cannot_share(program: Program, variable: Variable, other: str) -> LaunchError:

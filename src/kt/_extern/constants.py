@@ -1,4 +1,4 @@
-"""`kt.set_constant`: sets a `__constant__` variable of the user's C++ from Python."""
+"""`kt.set_constant`: sets a `__constant__` or `__device__` variable of the user's C++ from Python."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from kt.runtime import constant_memory
 
 
 def set_constant(owner: Any, name: str, value: Any) -> None:
-    """Set a `__constant__` variable, for the launches from now on. On a GPU this waits for those so far.
+    """Set a `__constant__` or `__device__` variable for later launches. On a GPU this waits for those so far.
 
     Args:
         owner: What `kt.load_cuda` returned, or a `kt.extern` function whose C++ has the variable.
@@ -36,8 +36,8 @@ def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
     if described is None:
         raise LaunchError(f"the C++ has no variable `{name}`", help="give its name with its namespaces")
     symbol, (type,) = described
-    if not symbol.is_constant:
-        raise LaunchError(f"`{name}` is not a __constant__ variable")
+    if not symbol.is_variable:
+        raise LaunchError(f"`{name}` is not a __constant__ or __device__ variable")
     if symbol.is_local:
         raise LaunchError(f"`{name}` is static or const, so nothing outside its file can set it", help="drop that word")
     return symbol.mangled, type

@@ -58,7 +58,7 @@ class Mismatch(Exception):
 class Symbol:
     mangled: str
     is_kernel: bool
-    is_constant: bool
+    is_variable: bool  # in constant or global memory
     is_local: bool  # to its translation unit, so that the compiler may fold its value
     syncs_grid: bool
 
@@ -87,9 +87,9 @@ def describe(source: Foreign, function: str, name: str, arch: int | None = None)
     types = [_type(*facts) for facts in _FACTS.iter_unpack(content) if facts[0]]
     (mangled,) = output.symbols
     is_local = re.search(r"^_Z(L|.*(INTERNAL|_GLOBAL__N))", mangled) is not None
-    is_constant = re.search(rf"\.const\b[^;=]*\s{re.escape(mangled)}[\s\[;]", output.ptx) is not None
+    is_variable = re.search(rf"\.(const|global)\b[^;=]*\s{re.escape(mangled)}[\s\[;]", output.ptx) is not None
     is_kernel = re.search(rf"\.entry {re.escape(mangled)}\b", output.ptx) is not None
-    return Symbol(mangled, is_kernel, is_constant, is_local, ptx.syncs_grid(output.ptx, mangled)), types
+    return Symbol(mangled, is_kernel, is_variable, is_local, ptx.syncs_grid(output.ptx, mangled)), types
 
 
 def members(

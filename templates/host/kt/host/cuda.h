@@ -4,7 +4,7 @@
 #include "kt/ptx/math.cuh"
 #include "kt/ptx/thread.cuh"
 
-#define __constant__ __attribute__((visibility("default")))
+#define __constant__
 #define __noinline__
 #define __inline__ inline
 #define offsetof __builtin_offsetof
