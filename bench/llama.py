@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from bench.events import timed
+
 TOKENS = 2048  # of the prompt, and of each sequence in training
 TRAINING_BATCH = 4
 ROUNDS = 7
@@ -102,21 +104,9 @@ def prepare(workload: str, length: int = TOKENS, backend: str = "inductor", **si
     return steps
 
 
-def _ms(step: Step, calls: int) -> float:
-    import torch
-
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    for _ in range(calls):
-        step()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / calls
-
-
 def measure(workload: str, steps: tuple[Step, Step]) -> dict[str, Any]:
     title, _, calls = WORKLOADS[workload]
-    rounds = [[_ms(step, calls) for step in steps] for _ in range(ROUNDS)]  # in turns, as the GPU throttles
+    rounds = [[timed(step, calls)() for step in steps] for _ in range(ROUNDS)]  # in turns, as the GPU throttles
     ms, stock_ms = map(statistics.median, zip(*rounds, strict=True))
     return {"name": title, "ms": ms, "stock_ms": stock_ms, "kt/stock": stock_ms / ms}
 

@@ -3,6 +3,7 @@
 python -m bench.ops_rows [PATTERN ...]
 """
 
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bench.events import timed
 from kt import ops
 
 ELEMENTS = 1 << 27  # of each large array, which is then several times the L2 cache
@@ -92,17 +94,12 @@ def _in_float32(value: Any) -> Any:
 
 def gpu_ms(function: Callable[[], Any]) -> float:
     """Return the median time of a call from a cold L2 cache. The GPU is kept busy until the host has made the call."""
-    flush, pairs = torch.empty(1 << 26, dtype=torch.int32, device="cuda"), []
+    flush, times = torch.empty(1 << 26, dtype=torch.int32, device="cuda"), []
     for _ in range(11):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(2_000_000)
         flush.zero_()
-        start.record()
-        function()
-        end.record()
-        pairs.append((start, end))
-    torch.cuda.synchronize()
-    return sorted(start.elapsed_time(end) for start, end in pairs)[len(pairs) // 2]
+        times.append(timed(function))
+    return statistics.median(wait() for wait in times)
 
 
 def measure(case: Case, make: Make, timer: Callable[[Callable[[], Any]], float] = gpu_ms) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import kt
 from bench import hand_written
+from bench.events import timed
 
 SIZE, HELD_SMS = 8192, 8
 HOLD_CYCLES = 100_000_000  # which outlasts the launches that are timed
@@ -37,19 +38,14 @@ def rows() -> list[dict[str, Any]]:
         torch.cuda.synchronize()
         if is_held:
             hand_written.hold(HELD_SMS, HOLD_SHARED_BYTES, HOLD_CYCLES, side.cuda_stream)
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with torch.cuda.stream(main):
             call()
-            start.record()
-            for _ in range(LAUNCHES):
-                call()
-            end.record()
-        end.synchronize()
+            taken = timed(call, LAUNCHES)()
         if is_held and side.query():
             raise RuntimeError("the SMs were let go before the matmuls had ended")
         if not torch.equal(c, expected):
             raise RuntimeError("a matmul was wrong")
-        return start.elapsed_time(end) / LAUNCHES
+        return taken
 
     found = []
     for name, call in {"kt": lambda: matmul(a, b, c), "cuBLAS": lambda: torch.matmul(a, b, out=c)}.items():

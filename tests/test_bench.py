@@ -205,7 +205,7 @@ def tiny_operators(monkeypatch):
     pretend(ops_matmul, "measure", lambda shape, *_: {"ratio": shape[0] ** 2.0})
     pretend(ops_attention, "measure", lambda case, _: {"forward": (1, 4**case.causal), "backward": (2, 1)})
     pretend(llama, "prepare", lambda _: (None, None))
-    pretend(llama, "_ms", lambda *_: 2.0)
+    pretend(llama, "timed", lambda *_: lambda: 2.0)
     first = next(ops_rows.cases(256))
     pretend(ops_rows, "cases", lambda: [first])
     pretend(ops_rows, "random", lambda *shape: torch.randn(shape))
