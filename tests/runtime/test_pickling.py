@@ -503,8 +503,9 @@ def test_a_kernel_that_is_sent_with_every_task_compiles_once_and_is_freed(transp
     arrived, known = weakref.ref(pickle.loads(sent)), len(arrivals._origins)
     tracemalloc.start()
     try:
-        before, after = memory_after(50), memory_after(100)
+        sizes = [memory_after(50) for _ in range(3)]
     finally:
         tracemalloc.stop()
     assert len(transpiled) == 1 and arrived() is None and len(arrivals._origins) <= known
-    assert after - before < 100 * len(sent) / 20
+    # Now and then CPython moves one of its own tables, as that of interned strings, which looks like growth.
+    assert min(np.diff(sizes)) < 50 * len(sent) / 20
