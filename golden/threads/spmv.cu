@@ -8,7 +8,7 @@
 #include "kt/subscript.cuh"
 
 // Multiply a sparse matrix in compressed rows by a vector, with a thread for each row.
-extern "C" __global__ void __launch_bounds__(128)
+extern "C" __global__ void __launch_bounds__(128, 1)
 spmv(kt::Global<const int, 1, kt::Contiguous<0>> starts,
      kt::Global<const int, 1, kt::Contiguous<0>> columns,
      kt::Global<const double, 1, kt::Contiguous<0>> values,
