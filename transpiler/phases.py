@@ -46,6 +46,7 @@ from kt.transpiler.passes.negative_powers import compute_negative_powers
 from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
+from kt.transpiler.passes.realign_stores import realign_stores
 from kt.transpiler.passes.recursion_depth import limit_recursion
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.shared_arrays import refuse_outliving_arrays
@@ -196,6 +197,7 @@ _PIPELINE: list[Pass] = [
     ask_for_tiles_early,
     plan_stores,
     store_by_tma,
+    realign_stores,
     read_ahead,
     plan_mma_order,
     reorder_mmas,

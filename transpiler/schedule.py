@@ -23,7 +23,7 @@ from kt.transpiler.layout.fragments import FRAGMENT_COLUMNS
 from kt.transpiler.layout.registers import next_power_of_2
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import Mma
 
 
@@ -177,6 +177,7 @@ class Schedule:
     # `plan_stores`
     tma_stores: dict[Op, StorePlan] = field(default_factory=dict)
     store_buffer: StoreBuffer | None = None
+    realigned_stores: dict[Store, int] = field(default_factory=dict)  # with the axis along which the rows are counted
     # `plan_mma_order`
     early_starts: list[EarlyStart] = field(default_factory=list)
     # `plan_overlap`

@@ -86,6 +86,8 @@ def _for_mmas(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice(
             "TMA store", f"The warps go on while TMA {'adds' if how.adds else 'writes'} the tile.", store.location
         )
+    for store in schedule.realigned_stores:
+        yield Choice("Store", "The rows are not aligned, so shared memory shifts them into vectors.", store.location)
     if schedule.is_persistent:
         order = ", the longest first" * bool(schedule.block_order)
         yield Choice("Persistence", f"One block is launched on each SM, and those do the work of all in turn{order}.")

@@ -14,6 +14,7 @@ from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.copiers import COPIER_REGISTERS
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipelines_of
+from kt.transpiler.hw.realigned_store import BAND_UNIT, RealignedStore
 from kt.transpiler.hw.smem import LoadFromSmem
 from kt.transpiler.ir.control import For, Loop, enclosing
 from kt.transpiler.ir.core import Op
@@ -33,6 +34,7 @@ _USUAL_STAGE_BYTES = 16 * 1024
 _ENOUGH_STAGES = 3
 _STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
 _STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
+_MOST_BANDS = 6
 _USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
@@ -77,6 +79,8 @@ def plan_resources(kernel: KernelIR) -> None:
         loads = ((stage.pipeline, stage.loads[0].load) for stage in schedule.stages if stage.pipeline not in hot)
         memory.grow({pipeline: 2 for pipeline, load in loads if load.loop or schedule.is_persistent}, blocks)
     memory.grow({each: limits[each] for each in hot}, blocks)
+    if blocks == 1 and schedule.has_producer:
+        memory.widen_bands()
 
 
 def _gathers_along_a_row(op: Op) -> bool:
@@ -159,6 +163,17 @@ class _Memory:
                 return
             for pipeline in grown:
                 pipeline.stages += 1
+
+    def widen_bands(self) -> None:
+        """Give the memory that is left to realigned stores, whose warps take turns with a band of rows each."""
+        for op in (op for op in self._kernel.body.walk() if isinstance(op, RealignedStore)):
+            for rounds in range(1, _MOST_BANDS + 1):
+                op.band = -(-op.rows // (rounds * BAND_UNIT)) * BAND_UNIT
+                self._needs = self._lifetimes.needs()
+                if self.fits(1, {}):
+                    break
+            else:
+                op.band = None
 
     def squeeze_scratch(self, blocks: int, stages: Mapping[Pipeline, int] | None = None) -> None:
         while not self.fits(blocks, stages or {}) and self._kernel.scratch_bytes > MIN_SCRATCH_BYTES:

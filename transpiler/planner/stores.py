@@ -1,4 +1,4 @@
-"""Chooses the stores and the atomic sums that go by TMA: those of an MMA's fragments. Assumes layouts."""
+"""Chooses how an MMA's fragments reach their array: by TMA, or realigned in shared memory. Assumes layouts."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from kt._core.dtypes import DType, bfloat16, float16, float32, int32, uint32
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.analysis.whole_tiles import TileAxis, whole_tile
+from kt.transpiler.hw.realigned_store import BAND_UNIT, band_request
 from kt.transpiler.hw.smem import SWIZZLES, SharedType
 from kt.transpiler.hw.tma_store import Boxes, StoreBuffer
 from kt.transpiler.ir.control import Loop
@@ -34,17 +35,41 @@ from kt.transpiler.planner.memory import could_fit
 from kt.transpiler.schedule import StorePlan
 
 _ADDED_DTYPES = (float16, bfloat16, float32, int32, uint32)
+_FEW_REGISTERS = 8  # are stored sooner one by one
 
 
 def plan_stores(kernel: KernelIR) -> None:
-    if not (kernel.has_warpgroups and kernel.signature.disjoint):
+    if not kernel.schedule.mmas:
         return
     schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
-    remade = {value for op in kernel.body.walk() if isinstance(op, Loop) for value in op.body.defined()}
     fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
     seconds = [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
     if could_fit(kernel, needs + seconds, [], shares=schedule.shares_memory):
-        needs += seconds  # a second stage gains more than a TMA store
+        needs += seconds  # a second stage gains more than a quicker store
+    if kernel.has_warpgroups and kernel.signature.disjoint:
+        _plan_tma_stores(kernel, needs)
+    buffers = [schedule.store_buffer.request(kernel)] if schedule.store_buffer else []
+    for op in kernel.body.walk():
+        if type(op) is Store and (row_axis := _rows_to_realign(op)) is not None:
+            least = band_request(op.array, op.tile, BAND_UNIT)
+            if could_fit(kernel, needs, [*buffers, least], shares=schedule.shares_memory):
+                schedule.realigned_stores[op] = row_axis
+
+
+def _rows_to_realign(op: Store) -> int | None:
+    """Return the axis along which the rows are counted, if a large matrix of fragments goes to unaligned rows."""
+    layout, pattern = op.tile.layout, op.pattern
+    if not layout or layout.kind != "Fragment" or layout.registers <= _FEW_REGISTERS:
+        return None
+    if pattern.axis is None or op.array.spec.aligned or op.array.spec.often_aligned:
+        return None
+    others = [axis for axis, extent in enumerate(op.tile.shape) if extent > 1 and axis != pattern.axis]
+    return others[0] if len(others) == 1 else None
+
+
+def _plan_tma_stores(kernel: KernelIR, needs: list[Need]) -> None:
+    schedule = kernel.schedule
+    remade = {value for op in kernel.body.walk() if isinstance(op, Loop) for value in op.body.defined()}
     for ops in EffectAnalysis(kernel).accessors().values():
         # Nothing would order another kind of access to the array, or another warp's store to the same place.
         plans = {op: plan for op in ops if (plan := _plan_store(kernel, op) or _plan_sum(kernel, op))}
