@@ -138,3 +138,56 @@ def test_a_warp_makes_do_with_one_box_where_two_do_not_fit(arch):
     weights = np.exp(q[0].astype("float64") @ k[0].T / 16)
     np.testing.assert_allclose(out[0], weights @ v[0] / weights.sum(1, keepdims=True), atol=2e-3)
     assert "/*Boxes=*/1" in kernels.attention.emit(*arguments, standalone=False)
+
+
+@kt.transpile
+def stored(a: kt.In, b: kt.In, out: kt.Out, TM: Int, TN: Int):
+    for n in range(kt.cdiv(len(b), TN)):
+        acc = kt.zeros((TM, TN), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 16)):
+            left = kt.load(a, (kt.bid(0), k), (TM, 16), padding_mode=ZERO)
+            acc = kt.mma(left, kt.load(b, (n, k), (TN, 16), padding_mode=ZERO).T, acc)
+        kt.store(out, (kt.bid(0), n), acc.astype(out.dtype))
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+@pytest.mark.parametrize(
+    ("tm", "tn", "expected"),
+    [
+        (64, 72, ["/*PerBox=*/72, /*Transposed=*/false"]),
+        (40, 128, ["/*PerBox=*/40, /*Transposed=*/true, /*Team=*/4"]),
+        (192, 176, ["/*PerBox=*/88, /*Transposed=*/false", "/*Rows=*/192"]),
+        (176, 192, ["/*PerBox=*/88, /*Transposed=*/true, /*Team=*/4", "/*Rows=*/192"]),
+    ],
+)
+def test_tiles_whose_sides_are_no_powers_of_two_leave_in_long_rows(arch, tm, tn, expected, monkeypatch):
+    monkeypatch.setenv("KT_CHECK", "1")
+    a, b = operands(2 * tm - 5, 2 * tn + 8)
+    memory = np.full((2 * tm, 3 * tn), 99, "float16")
+    wanted, inside = memory.copy(), np.s_[: len(a), : len(b)]
+    wanted[inside] = a.astype("float32") @ b.T
+    kernel = stored.replace_hints(occupancy=1)
+    kernel[2](a, b, memory[inside], tm, tn)
+    np.testing.assert_array_equal(memory, wanted)
+    code = kernel.emit(a, b, memory[inside], tm, tn, arch=arch, standalone=False)
+    assert all(part in code for part in expected)
+
+
+@pytest.mark.parametrize("arch", ["sm_90"], indirect=True)
+def test_an_operand_serves_an_mma_that_skips_rows_and_one_that_does_not(arch):
+    @kt.transpile
+    def twice(a, b, sums, peaks):
+        total, peak = kt.zeros((192, 48), kt.float32), kt.zeros((192, 48), kt.float32)
+        for k in range(kt.cdiv(a.shape[1], 16)):
+            left, right = kt.load(a, (0, k), (192, 16)), kt.load(b, (0, k), (48, 16)).T
+            total = kt.mma(left, right, total)
+            peak = kt.maximum(peak, kt.mma(left, right, kt.zeros((192, 48), kt.float32)))
+        kt.store(sums, (0, 0), total)
+        kt.store(peaks, 0, peak.max(axis=0) + total.sum(axis=0))
+
+    (a, b), sums, peaks = operands(192, 48), np.zeros((192, 48), "float32"), np.zeros(48, "float32")
+    twice[1](a, b, sums, peaks)
+    parts = np.float32([a[:, k : k + 16] @ b[:, k : k + 16].T for k in (0, 16)])
+    np.testing.assert_array_equal(sums, parts.sum(0))
+    np.testing.assert_array_equal(peaks, parts.max((0, 1)).clip(0) + parts.sum((0, 1)))
+    assert "kt::short_wgmma_async<" in twice.emit(a, b, sums, peaks, arch=arch)

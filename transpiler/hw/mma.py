@@ -141,6 +141,7 @@ class Wgmma(MmaInstruction):
     origin: tuple[int, int] = (0, 0)  # of the part of `a @ b` that it computes
     overwrites: Value | None = None  # an earlier result that is used up, whose registers it takes
     by_steps: bool = False  # it starts before the whole of its left operand has been computed
+    rows: int | None = None  # that it computes, if it leaves out blocks of them that lie wholly in the padding
 
     def result_types(self) -> Sequence[Type]:
         return [(PendingType if self.is_async else TileType)(self.dtype, self.layout.shape)]
@@ -180,7 +181,11 @@ class Wgmma(MmaInstruction):
         by_steps = [*(scale_d or ["kt::ScaleD::One"]), cpp.labelled("BySteps", True)]
         options = [self._spell_depth(out), *(by_steps if self.by_steps else scale_d)]
         origin = [cpp.labelled("origin", cpp.braces(self.origin))] * any(self.origin)
-        self._multiply(out, "kt::wgmma_async", self.instruction_to_cpp(out), *options, more=origin)
+        if self.rows:
+            out.include("short_mma")
+            options.insert(0, cpp.labelled("Rows", self.rows))
+        function = "kt::short_wgmma_async" if self.rows else "kt::wgmma_async"
+        self._multiply(out, function, self.instruction_to_cpp(out), *options, more=origin)
 
 
 TENSOR_CORES = Queue()

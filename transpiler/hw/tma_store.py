@@ -23,6 +23,7 @@ from kt.transpiler.ir.effects import (
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import Shape
+from kt.transpiler.layout.fragments import FRAGMENT_ROWS, warp_columns
 from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.constants import spell_size
 
@@ -32,12 +33,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Boxes:
-    """How a warp cuts its fragments into the boxes that TMA takes. Each box has 16 rows of the fragments."""
+    """How a warp cuts its fragments into the boxes that TMA takes. Each box has 16 rows of them from each warp."""
 
     layout: Layout  # of the fragments, as a matrix
     type: SharedType
     rows: int  # of each box, that lie in the tile
     is_transposed: bool = False  # the fragments' rows are the columns of the box and of the array
+
+    @property
+    def team(self) -> int:
+        """The warps that fill each box together."""
+        return self.type.columns // FRAGMENT_ROWS if self.is_transposed else 1
+
+    @property
+    def per_box(self) -> int:
+        """The columns of the fragments in each box."""
+        return int(self.type.rows if self.is_transposed else self.type.columns)
+
+    def spell(self) -> list[str]:
+        """The template arguments that describe the boxes, without the last ones if those have their defaults."""
+        held = warp_columns(self.layout)
+        arguments = {"PerBox": self.per_box, "Transposed": self.is_transposed, "Team": self.team, "Held": held}
+        count = 4 if held % self.per_box else 3 if self.team > 1 else 1 + self.is_transposed
+        return [cpp.labelled(*item) for item in arguments.items()][:count]
 
     def __str__(self) -> str:
         return f"{self.layout} by {self.type}" + " transposed" * self.is_transposed
@@ -51,7 +69,9 @@ class StoreBuffer(Queue):
     boxes: int  # of each warp; with a second, it fills one while TMA reads the other
 
     def request(self, kernel: KernelIR) -> Request:
-        alignment = min(self.box_bytes, ATOM_ROWS * SWIZZLES[0])
+        alignment = ATOM_ROWS * SWIZZLES[0]
+        if self.box_bytes < alignment:
+            alignment = self.box_bytes & -self.box_bytes
         return Request(self, kernel.group.count // WARP * self.boxes * self.box_bytes, alignment)
 
     def __str__(self) -> str:
@@ -98,10 +118,8 @@ class TmaStore(Op):
             out.registers(self.tile),
             out.shared_member(self, "store_buffer", type),
         )
-        box, is_transposed = self.boxes.type, self.boxes.is_transposed
         template = [out.layout(self.boxes.layout), *(spell_size(out, extent) for extent in self.shape)]
-        template += [cpp.labelled("PerBox", int(box.rows if is_transposed else box.columns))]
-        template += [cpp.labelled("Transposed", True)] * is_transposed
+        template += self.boxes.spell()
         function = "kt::tma_add_tile" if self.adds else "kt::tma_store_tile"
         out.statement(cpp.call(function, out.group, *inputs, template=template))
 

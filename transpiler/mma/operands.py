@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kt._core.dtypes import tfloat32
 from kt.transpiler.hw.atoms import Atom
 from kt.transpiler.hw.interleave import INTERLEAVED_DEPTH, InterleaveLeft, InterleaveRight
-from kt.transpiler.hw.mma import MmaInstruction
+from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.smem import ATOM_ROWS, PackedType, PackOperand, SharedType, StoreToSmem
 from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.core import Expression, Op, Value
@@ -160,6 +160,8 @@ def _shared_type(mma: MmaInstruction, atom: Atom, route: Route) -> SharedType:
     m, n = map(next_power_of_2, mma.layout.shape[-2:])
     if atom.uses_tensor_cores and fragments.warps_along(mma.layout, -1) == 1:
         n = mma.columns
+    if isinstance(mma, Wgmma) and mma.rows:
+        m = mma.rows
     rows, columns = ((m, mma.depth) if route.left else (mma.depth, n))[:: -1 if route.transposed else 1]
     planes = spelt_as(next_power_of_2(operand.shape[0]), operand.shape[0]) if operand.shape[:-2] else 1
     if not atom.uses_tensor_cores and planes >= ATOM_ROWS:

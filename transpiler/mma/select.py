@@ -66,4 +66,7 @@ def _instruction(op: Mma, plan: MmaPlan, routes: tuple[Route, Route], threads: i
         instruction.promotes = plan.promotes
     if isinstance(instruction, Wgmma):
         instruction.by_steps = routes[0].packed and columns > NARROW_COLUMNS
+        rows, splits_columns = round_up(shape[-2], plan.atom.rows), fragments.warps_along(layout, -1) > 1
+        if acc and rows < next_power_of_2(rows) and not (routes[0].packed or splits_columns):
+            instruction.rows = rows
     return instruction

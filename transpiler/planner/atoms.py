@@ -16,6 +16,7 @@ from kt._core.abi import MmaReport
 from kt._core.dtypes import float16, tfloat32
 from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.atoms import ATOMS, Atom
+from kt.transpiler.hw.smem import round_up
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Pool, Request
@@ -121,12 +122,13 @@ def _gains_from_swap(kernel: KernelIR, op: Mma, plan: MmaPlan, loads: AsyncLoads
 
 
 def _swap_saves_padding(kernel: KernelIR, op: Mma, plan: MmaPlan, loads: AsyncLoads) -> bool:
-    """Rows are rounded up to a power of two and columns are not, and `wgmma` reads two loaded operands either way."""
+    """Rows are multiplied in blocks of 64 and held in powers of two, and `wgmma` reads loaded operands either way."""
     if not plan.atom.is_async or plan.promotes or is_zero(op.acc):  # those two may need to run in halves
         return False
     m, n = op.acc.shape
     rows, columns = next_power_of_2(n), next_power_of_2(m)
-    if rows * m >= columns * n or obstacle(kernel, op, plan.atom, rows, columns, op.a.shape[-1]):
+    saves = (round_up(n, plan.atom.rows) * m, rows * m) < (round_up(m, plan.atom.rows) * n, columns * n)
+    if not saves or obstacle(kernel, op, plan.atom, rows, columns, op.a.shape[-1]):
         return False
     routes = choose_routes(op, plan, loads)
     return all(loads.of(underlying(route.operand)) and not (route.packed or route.turned) for route in routes)

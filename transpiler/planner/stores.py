@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import math
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
 
-from kt._core.dtypes import DType, bfloat16, float16, float32, int32, uint32
+from kt._core.dtypes import bfloat16, float16, float32, int32, uint32
 from kt.transpiler.analysis.effects import EffectAnalysis
 from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.analysis.whole_tiles import TileAxis, whole_tile
+from kt.transpiler.hw.pipeline import Pipeline
 from kt.transpiler.hw.realigned_store import BAND_UNIT, band_request
-from kt.transpiler.hw.smem import SWIZZLES, SharedType
-from kt.transpiler.hw.tma_store import Boxes, StoreBuffer
+from kt.transpiler.hw.smem import round_up
+from kt.transpiler.hw.tma_store import StoreBuffer
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import Request
 from kt.transpiler.ir.types import Shape
-from kt.transpiler.layout.fragments import (
-    FRAGMENT_COLUMNS,
-    FRAGMENT_ROWS,
-    accumulator_layout,
-    warp_columns,
-    warps_along,
-)
-from kt.transpiler.layout.registers import Layout, next_power_of_2, thread_bits
+from kt.transpiler.layout.registers import Layout
 from kt.transpiler.mma.tma_corners import has_tensor_map
 from kt.transpiler.ops.atomics import ADD, Atomic
 from kt.transpiler.ops.enums import MemoryOrder, MemoryScope
@@ -32,28 +28,35 @@ from kt.transpiler.ops.lists import ListItem
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.views import View
 from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.planner.store_boxes import least_boxes, wider_boxes
 from kt.transpiler.schedule import StorePlan
 
 _ADDED_DTYPES = (float16, bfloat16, float32, int32, uint32)
 _FEW_REGISTERS = 8  # are stored sooner one by one
+_FIRST_STAGES, _USUAL_BLOCKS = 4, 3
 
 
 def plan_stores(kernel: KernelIR) -> None:
     if not kernel.schedule.mmas:
         return
-    schedule, needs = kernel.schedule, Lifetimes(kernel).needs()
+    schedule, plain_needs = kernel.schedule, Lifetimes(kernel).needs()
     fed = {stage.pipeline: stage.loads[0].load.op for stage in schedule.stages if stage.loads[0].load.loop}
-    seconds = [Need(Request(op, pipeline.stage_bytes), op) for pipeline, op in fed.items()]
-    if could_fit(kernel, needs + seconds, [], shares=schedule.shares_memory):
-        needs += seconds  # a second stage gains more than a quicker store
+    needs = plain_needs + _further_stages(fed, 1)  # a second stage gains more than a quicker store
+    if not could_fit(kernel, needs, [], shares=schedule.shares_memory):
+        needs = plain_needs
     if kernel.has_warpgroups and kernel.signature.disjoint:
         _plan_tma_stores(kernel, needs)
+        _widen_boxes(kernel, plain_needs, fed)
     buffers = [schedule.store_buffer.request(kernel)] if schedule.store_buffer else []
     for op in kernel.body.walk():
         if type(op) is Store and (row_axis := _rows_to_realign(op)) is not None:
             least = band_request(op.array, op.tile, BAND_UNIT)
             if could_fit(kernel, needs, [*buffers, least], shares=schedule.shares_memory):
                 schedule.realigned_stores[op] = row_axis
+
+
+def _further_stages(fed: Mapping[Pipeline, Op], count: int) -> list[Need]:
+    return [Need(Request(op, count * pipeline.stage_bytes), op) for pipeline, op in fed.items()]
 
 
 def _rows_to_realign(op: Store) -> int | None:
@@ -78,13 +81,33 @@ def _plan_tma_stores(kernel: KernelIR, needs: list[Need]) -> None:
         # A slice's tiles may straddle the last one's. The items of a list coincide or are apart.
         if any(not p.adds and p.array in remade and not isinstance(p.array.op, ListItem) for p in plans.values()):
             continue
-        box_bytes = max(plan.boxes.type.size_bytes for plan in (schedule.tma_stores | plans).values())
+        types = [plan.boxes.type for plan in (schedule.tma_stores | plans).values()]
+        box_bytes = round_up(max(each.size_bytes for each in types), max(each.alignment for each in types))
         for buffer in (StoreBuffer(box_bytes, boxes=2), StoreBuffer(box_bytes, boxes=1)):
             if could_fit(kernel, needs, [buffer.request(kernel)], shares=schedule.shares_memory):
                 schedule.tma_stores, schedule.store_buffer = schedule.tma_stores | plans, buffer
                 break
         else:
             schedule.declined["TMA store", ops[0].location] = "shared memory has no room for its buffer"
+
+
+def _widen_boxes(kernel: KernelIR, needs: list[Need], fed: Mapping[Pipeline, Op]) -> None:
+    """Give the boxes longer rows, if that costs no block and none of the first stages."""
+    schedule, hint = kernel.schedule, kernel.options.occupancy
+    kinds = {plan.boxes for plan in schedule.tma_stores.values()}
+    if len(kinds) != 1 or not schedule.store_buffer:
+        return
+
+    def room_beside(buffer: StoreBuffer) -> int:
+        ways = itertools.product(range(1, _FIRST_STAGES), [hint] if hint else range(1, _USUAL_BLOCKS + 1))
+        more, shares = [buffer.request(kernel)], schedule.shares_memory
+        return sum(could_fit(kernel, needs + _further_stages(fed, n), more, shares=shares, blocks=b) for n, b in ways)
+
+    for boxes, buffer in wider_boxes(*kinds):
+        if room_beside(buffer) >= room_beside(schedule.store_buffer):
+            schedule.tma_stores = {op: replace(plan, boxes=boxes) for op, plan in schedule.tma_stores.items()}
+            schedule.store_buffer = buffer
+            return
 
 
 def _plan_store(kernel: KernelIR, op: Op) -> StorePlan | None:
@@ -135,29 +158,6 @@ def _plan(
     if not has_tensor_map(kernel, array, axes):
         return None
     matrix = layout.permuted([long_axes[axis] for axis in axes])
-    boxes = _boxes(kernel, spec.dtype, matrix) or _transposed_boxes(kernel, spec.dtype, matrix.permuted((1, 0)))
+    boxes = least_boxes(kernel, spec.dtype, matrix)
     index, extents = tuple(each.index for each in place), tuple(shape[long_axes[axis]] for axis in axes)
     return StorePlan(array, index, axes, extents, tile, boxes, adds) if boxes else None
-
-
-def _is_accumulator(kernel: KernelIR, matrix: Layout) -> bool:
-    is_fragment = matrix.kind == "Fragment" and matrix.axes[0][:3] == thread_bits(2, 3, 4)
-    if not is_fragment or matrix.shape[0] % FRAGMENT_ROWS:
-        return False
-    return matrix == accumulator_layout(matrix.shape, kernel.group.count, warps_along(matrix, 0))
-
-
-def _boxes(kernel: KernelIR, dtype: DType, fragments: Layout) -> Boxes | None:
-    columns = math.gcd(fragments.shape[1], warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
-    if not _is_accumulator(kernel, fragments) or columns * dtype.itemsize < SWIZZLES[-1] or dtype.itemsize > 4:
-        return None
-    return Boxes(fragments, SharedType.covering(dtype, FRAGMENT_ROWS, columns, columns), FRAGMENT_ROWS)
-
-
-def _transposed_boxes(kernel: KernelIR, dtype: DType, fragments: Layout) -> Boxes | None:
-    extent, room = fragments.shape[1], min(warp_columns(fragments), SWIZZLES[0] // dtype.itemsize)
-    rows = extent if extent <= room else math.gcd(extent, room)
-    if not _is_accumulator(kernel, fragments) or dtype.itemsize not in (2, 4) or rows < min(FRAGMENT_COLUMNS, extent):
-        return None
-    box = SharedType.covering(dtype, next_power_of_2(rows), FRAGMENT_ROWS, FRAGMENT_ROWS)
-    return Boxes(fragments, box, rows, is_transposed=True)

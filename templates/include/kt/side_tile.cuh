@@ -1,4 +1,4 @@
-// A small matrix in shared memory that TMA fills and only threads read, such as a row of scales. It has no swizzle.
+// A small matrix in shared memory between TMA and threads, such as a row of scales. It has no swizzle.
 #pragma once
 #include "kt/shared_tile.cuh"
 
@@ -15,6 +15,10 @@ struct alignas(128) SideTile {
   static KT_DEVICE unsigned plain_offset(unsigned row, unsigned col) { return (row * Columns + col) * sizeof(T); }
 
   KT_DEVICE const void* at(Index<3> mine, Index<3> more) const {
+    return bytes + plain_offset(mine[1], mine[2]) + plain_offset(more[1], more[2]);
+  }
+
+  KT_DEVICE void* at(Index<3> mine, Index<3> more) {
     return bytes + plain_offset(mine[1], mine[2]) + plain_offset(more[1], more[2]);
   }
 };
