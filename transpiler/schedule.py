@@ -189,7 +189,7 @@ class Schedule:
     wanted_stages: dict[Pipeline, int] = field(default_factory=dict)  # by a hint
     is_persistent: bool = False
     # `plan_grid`
-    multicasts: bool = False
+    multicast_blocks: int = 1  # that share their loads
     block_order: LongestFirst | None = None  # of a persistent kernel's blocks, if not as they were launched
     draws_ahead: bool = False  # its workers draw each ticket a whole block early
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any

@@ -62,10 +62,10 @@ def test_occupancy_is_the_number_of_resident_blocks(blocks):
     assert f"__launch_bounds__(256, {blocks})" in built and not unmet(kernel)
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("count", [1, 2, 4])
 def test_num_ctas_is_the_cluster(count):
     kernel = multiply.replace_hints(num_ctas=count)
-    assert ("kt::Peer" in kernel.emit(*arrays(), arch="sm_90", standalone=False)) == (count == 2) and not unmet(kernel)
+    assert ("kt::Peer" in kernel.emit(*arrays(), arch="sm_90", standalone=False)) == (count > 1) and not unmet(kernel)
 
 
 LARGE = {"TM": 128, "TN": 256, "TK": 64}
@@ -92,7 +92,7 @@ LARGE = {"TM": 128, "TN": 256, "TK": 64}
         ({"occupancy": 2}, LARGE, "sm_90", "`occupancy=2` is lowered to 1, because an SM lacks the shared memory"),
         ({"occupancy": 8}, {}, "sm_90", "`occupancy=8` is lowered to 4, because an SM lacks the registers"),
         ({"occupancy": 32}, {}, "sm_75", "`occupancy=32` is lowered to 2, because an SM lacks the shared memory"),
-        ({"num_ctas": 8}, {}, "sm_90", "`num_ctas=8` gives clusters of 2, because a kernel with MMAs shares its loads"),
+        ({"num_ctas": 8}, {}, "sm_90", "`num_ctas=8` gives clusters of 4, because a kernel with MMAs shares its loads"),
         ({"num_ctas": 2}, {}, "sm_80", "`num_ctas=2` has no effect, because a kernel with MMAs forms clusters only"),
     ],
 )

@@ -91,8 +91,10 @@ def _for_mmas(kernel: KernelIR) -> Iterator[Choice]:
     if schedule.is_persistent:
         order = ", the longest first" * bool(schedule.block_order)
         yield Choice("Persistence", f"One block is launched on each SM, and those do the work of all in turn{order}.")
-    if schedule.multicasts:
+    if schedule.multicast_blocks == 2:
         yield Choice("Multicast", "Pairs of blocks each load half of any tile that both want.")
+    elif schedule.multicast_blocks > 2:
+        yield Choice("Multicast", "In each cluster, the blocks that want a tile take turns to load it for all.")
 
 
 def unmet_hints(kernel: KernelIR) -> Iterator[Remark]:
@@ -138,7 +140,9 @@ def unmet_hints(kernel: KernelIR) -> Iterator[Remark]:
         reason = schedule.declined.get(
             ("Multicast", None), "a kernel with MMAs forms clusters only to share TMA loads, and it has none"
         )
-        reason = "a kernel with MMAs shares its loads between two blocks" if kernel.cluster > 1 else reason
+        if kernel.cluster > 1:
+            most = "two blocks, if its loads wait for threads" if schedule.handovers else "four blocks at most"
+            reason = f"a kernel with MMAs shares its loads between {most}"
         if not schedule.mmas:
             too_small = "the tiles are too small for more" if kernel.target.has_clusters else "the GPU has no clusters"
             reason = schedule.declined.get(("Spreading", None), too_small)

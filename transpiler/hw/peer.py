@@ -1,4 +1,4 @@
-"""The other block of a cluster of two. The blocks are paired for as long as they take the same path."""
+"""The other blocks of a cluster of two or four. The blocks are paired for as long as they take the same path."""
 
 from __future__ import annotations
 
@@ -24,8 +24,14 @@ class PeerType(Type):
         return "peer"
 
 
+def _type(blocks: int) -> str:
+    return "kt::Peer" if blocks == 2 else f"kt::Peers<{blocks}>"
+
+
 @dataclass(eq=False)
 class DeclarePeer(Op):
+    cluster: int = 2  # its blocks
+
     def result_types(self) -> Sequence[Type]:
         return [PeerType()]
 
@@ -34,12 +40,15 @@ class DeclarePeer(Op):
 
     def emit(self, out: Emitter) -> None:
         out.include("peer")
-        out.note(f"kt::Peer {out.name(self.result, 'peer')}", "the block with which this one shares loads")
+        name, others = ("peer", "block") if self.cluster == 2 else ("peers", "blocks")
+        out.note(
+            f"{_type(self.cluster)} {out.name(self.result, name)}", f"the {others} with which this one shares loads"
+        )
 
 
 @dataclass(eq=False)
 class StayPairedIf(Op):
-    """Both blocks, and both roles of each, find the same `condition`."""
+    """All the blocks, and both roles of each, find the same `condition`."""
 
     peer: Value
     condition: Value
@@ -48,7 +57,7 @@ class StayPairedIf(Op):
         return [writes(Resource.LOCAL, GUARDED)]
 
     def emit(self, out: Emitter) -> None:
-        out.comment("The two blocks share loads only while they take the same path.")
+        out.comment(f"The {'two ' * (out.kernel.cluster == 2)}blocks share loads only while they take the same path.")
         out.statement(cpp.call(f"{out.registers(self.peer)}.stay_paired_if", out.scalar(self.condition)))
 
 
@@ -73,13 +82,15 @@ class PeerIndex(Expression):
     is_trivial = True
 
     own: Value | None  # this block's, if that is not the one that it was launched as
+    number: int = 1  # of the peer: the bits in which the two indices differ
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("peer")
-        return cpp.call("kt::Peer::block_index", *[out.scalar(self.own)] if self.own else [])
+        function, own = f"{_type(out.kernel.cluster)}::block_index", [out.scalar(self.own)] if self.own else []
+        return cpp.call(function, *own, template=[self.number] * (self.number > 1))
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(0, int32.limits[1])

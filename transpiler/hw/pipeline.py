@@ -268,7 +268,7 @@ class CopyTile(PipelineOp, Copy):
     layout: Layout  # of the whole load, by which the threads share a cp.async copy
     counting: Counting = IN_TILES
     rows: range | None = None  # of the tile that it fills, if not all
-    is_multicast: Value | None = None  # whether the other block of the cluster wants the same tile
+    is_multicast: Value | None = None  # whether the peer wants the same tile, or a bit for each of three peers
     item: Value | None = None  # for TMA, the index of the array in its list
     evict_first: bool = False  # for TMA
 

@@ -43,10 +43,11 @@ def row_axis(long_axis: int) -> int:
 
 
 def tma_box_rows(rows: int, halved: bool = False) -> int | None:
-    """The rows of the largest boxes that make up a tile. With `halved` there are two at least, if there can be."""
+    """The rows of the largest boxes that make up a tile. With `halved` there are two, if those are whole atoms."""
     whole = [rows] if rows <= TMA_BOX_LIMIT else []
     parts = [n for n in range(TMA_BOX_LIMIT, 0, -ATOM_ROWS) if rows % n == 0 and n < rows]
-    return next(iter(parts + whole if halved else whole + parts), None)
+    halves = [rows // 2] * (halved and rows // 2 in parts and rows % 2 == 0)
+    return next(iter(halves + whole + parts), None)
 
 
 class AsyncLoads:

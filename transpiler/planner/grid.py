@@ -1,4 +1,4 @@
-"""Chooses whether pairs of blocks share loads, and how the roles split the registers."""
+"""Chooses whether neighbouring blocks share loads, and how the roles split the registers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
-from kt.transpiler.planner.persistence import plan_scheduler
+from kt.transpiler.planner.persistence import plan_scheduler, wants_four_blocks
 from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers, producer_registers
 
 _ROOMY_PRODUCER_REGISTERS = 40  # enough for the divisions that place a tile
@@ -26,7 +26,7 @@ def plan_grid(kernel: KernelIR) -> None:
     effects, peers = EffectAnalysis(kernel), PeerAnalysis(kernel.body)
     if reason := _against_multicast(kernel, effects, peers):
         schedule.declined["Multicast", None] = reason
-    schedule.multicasts = not reason
+    schedule.multicast_blocks = 1 if reason else 4 if wants_four_blocks(kernel) else 2
     plan_scheduler(kernel)
     schedule.registers = _split_registers(kernel, peers)
 
@@ -64,7 +64,7 @@ def _seldom_parts(kernel: KernelIR, decision: Op, peers: PeerAnalysis) -> bool:
 def _split_registers(kernel: KernelIR, peers: PeerAnalysis) -> tuple[int, int] | None:
     schedule, blocks = kernel.schedule, kernel.schedule.resident_blocks or 1
     computed = [op for op in peers.needed if isinstance(op, Expression) and not op.is_trivial]
-    count = len(computed) + schedule.multicasts * sum(op.result in peers.varying for op in computed)
+    count = len(computed) + (schedule.multicast_blocks - 1) * sum(op.result in peers.varying for op in computed)
     is_roomy = consumer_registers(kernel, blocks, _ROOMY_PRODUCER_REGISTERS) >= _ROOMY_CONSUMER_REGISTERS
     given = _ROOMY_PRODUCER_REGISTERS if is_roomy and count > _FEW_EXPRESSIONS else PRODUCER_REGISTERS
     given = max(given, producer_registers(kernel))

@@ -18,6 +18,11 @@ def strides_over_grid(kernel: KernelIR) -> bool:
     return any(isinstance(op, For) and isinstance(op.step.op, BlockCount) for op in kernel.body.walk())
 
 
+def wants_four_blocks(kernel: KernelIR) -> bool:
+    """Whether the hint asks for a cluster of four that can share loads. Only a pair exchanges what is handed over."""
+    return (kernel.options.num_ctas or 1) >= 4 and kernel.target.has_multicast and not kernel.schedule.handovers
+
+
 def against_persistence(kernel: KernelIR) -> str:
     """Why not, or nothing if it can."""
     ops = list(kernel.body.walk())
@@ -26,6 +31,8 @@ def against_persistence(kernel: KernelIR) -> str:
         return "the kernel strides over its grid itself" if indices else "the kernel does not read its block index"
     if kernel.schedule.resident_blocks != 1:
         return "several blocks share an SM, and hide each other's start and end"
+    if wants_four_blocks(kernel):
+        return "`num_ctas` asks for more than a pair of blocks"
     if kernel.options.checked:
         return "checked mode reports the block that it was launched as"
     if any(map(may_read_grid, ops)):
@@ -55,7 +62,7 @@ def _block_order(kernel: KernelIR) -> LongestFirst | None:
     if len(clear) != 1:
         return None
     ((axis, sign),) = clear
-    is_paired = axis == 0 and kernel.schedule.multicasts  # a pair's blocks are neighbours along x
+    is_paired = axis == 0 and kernel.schedule.multicast_blocks > 1  # a pair's blocks are neighbours along x
     return None if is_paired else LongestFirst(axis, grows=sign > 0)
 
 

@@ -6,7 +6,7 @@
 //   producer   wait empty[s]  ->  expect the bytes on full[s]  ->  start the loads
 //   consumer   wait full[s]   ->  use the tiles                ->  arrive on empty[s]
 //
-// A block can be paired with a `Peer`. A producer may then write both blocks' stages, so consumers release in both.
+// A block can be paired with `Peers`. A producer may then write all their stages, so consumers release in all.
 #pragma once
 #include "kt/peer.cuh"
 #include "kt/ptx/cp_async.cuh"
@@ -43,17 +43,23 @@ struct LoadBox {
   void* to;
   const TensorMap& map;
   Mbarrier& full;
-  bool for_both;
+  unsigned ranks;  // of the blocks that get the box, if it is multicast
+  bool is_multicast;
 
   template <class... Ints>
   KT_DEVICE void operator()(Ints... corner) const {
-    if (for_both) tma_multicast(Policy{}..., to, map, full, 0b11, corner...);
+    if (is_multicast) tma_multicast(Policy{}..., to, map, full, ranks, corner...);
     else tma_load(Policy{}..., to, map, full, corner...);
   }
 };
 
+template <class PeerOrNone> constexpr int kBlocksOf = PeerOrNone::kBlocks;
+template <class PeerOrNone> constexpr int kBlocksOf<PeerOrNone&> = PeerOrNone::kBlocks;
+
 template <int Bytes, class Stage, int Stages, class PeerOrNone>
 struct TmaPipeline {
+  static constexpr int kBlocks = kBlocksOf<PeerOrNone>;
+
   TmaStages<Stage, Stages>& shared;
   PeerOrNone peer;
   unsigned stage = Stages - 1, phase = 1;  // of the last one acquired or waited for
@@ -78,27 +84,32 @@ struct TmaPipeline {
     return next;
   }
 
-  // Loads a tile box by box. With `multicast` the peer wants it too, and each loads every other box for both. By default the
+  // Loads a tile box by box. `multicast` has a bit for each peer that wants it too, and those take turns. By default the
   // tile fills `to`, and a box has all its rows. Its `index` is from `tile_at` or `corner_at`.
   template <int BoxRows = 0, int Rows = 0, int Columns = 0, int ToRow = 0, class Shared, class Place, class... Policy>
-  KT_DEVICE void load(Shared& to, const TensorMap& map, Place index, bool multicast = false, Policy...) {
+  KT_DEVICE void load(Shared& to, const TensorMap& map, Place index, unsigned multicast = 0, Policy...) {
     constexpr int kRows = Rows ? Rows : Shared::kRows, kColumns = Columns ? Columns : Shared::kColumns;
     constexpr int kBoxRows = BoxRows ? BoxRows : kRows, kDown = kRows / kBoxRows;
     constexpr int kBoxes = kDown * (kColumns / Shared::kBoxColumns);
     const int first_row = first_element<kRows, -2>(index), first_col = first_element<kColumns, -1>(index);
-    const auto load_box = [&](unsigned box, bool for_both) KT_INLINED {
+    const auto load_box = [&](unsigned box, bool is_multicast, unsigned ranks = 0) KT_INLINED {
       const int row = box % kDown * kBoxRows, col = box / kDown * Shared::kBoxColumns;
-      const LoadBox<Policy...> copy{to.bytes + Shared::plain_offset(ToRow + row, col), map, shared.full[stage], for_both};
+      void* start = to.bytes + Shared::plain_offset(ToRow + row, col);
+      const LoadBox<Policy...> copy{start, map, shared.full[stage], ranks, is_multicast};
       with_corner(copy, index, first_col + col, first_row + row);
     };
-    if (peer.is_paired && multicast) {
+    if (!peer.is_paired || !multicast) {
       #pragma unroll
-      for (int even = 0; even < kBoxes; even += 2) {
-        if (even + 1 < kBoxes || cluster_rank() == 0) load_box(even + cluster_rank(), /*for_both=*/true);
+      for (int box = 0; box < kBoxes; ++box) load_box(box, /*is_multicast=*/false);
+    } else if constexpr (kBlocks == 2 && kBoxes % 2 == 0) {
+      #pragma unroll
+      for (int even = 0; even < kBoxes; even += 2) load_box(even + cluster_rank(), /*is_multicast=*/true, 0b11);
+    } else if constexpr (kBlocks > 1) {
+      const Sharers sharers = peer.sharers(multicast);
+      #pragma unroll
+      for (int box = 0; box < kBoxes; ++box) {
+        if (sharers.is_own((phase * Stages + stage) * kBoxes + box)) load_box(box, /*is_multicast=*/true, sharers.ranks);
       }
-    } else {
-      #pragma unroll
-      for (int box = 0; box < kBoxes; ++box) load_box(box, /*for_both=*/false);
     }
   }
 
@@ -136,7 +147,7 @@ struct TmaPipeline {
     is_held = false;
     const unsigned lane = threadIdx.x % 32;
     sync_warp();
-    if (peer.is_paired && lane < 2) shared.empty[which].arrive_at(lane);
+    if (peer.is_paired && lane < kBlocks) shared.empty[which].arrive_at(lane);
     if (!peer.is_paired && lane < peer.blocks()) shared.empty[which].arrive();
   }
 };
@@ -144,10 +155,12 @@ struct TmaPipeline {
 // Every thread makes its pipelines, and then calls init_pipelines. TMA brings `Bytes` of each stage: by default, all.
 template <int Bytes = -1, int Copiers = 0, class Stage, int Stages, class Threads, class PeerOrNone = NoPeer>
 KT_DEVICE auto tma_pipeline(TmaStages<Stage, Stages>& shared, Threads consumers, PeerOrNone&& peer = {}) {
-  static_assert(Stages <= 32, "a lane of the first warp sets up each stage");
-  if (const unsigned stage = threadIdx.x; stage < Stages) {
-    shared.full[stage].init(1 + Copiers);
-    shared.empty[stage].init(Threads::kThreads / 32 * peer.blocks());
+  if (is_producer()) {  // were each lane to set up a stage, they would take turns, with a fence each
+    #pragma unroll
+    for (int stage = 0; stage < Stages; ++stage) {
+      shared.full[stage].init(1 + Copiers);
+      shared.empty[stage].init(Threads::kThreads / 32 * peer.blocks());
+    }
   }
   return TmaPipeline<(Bytes < 0 ? int(sizeof(Stage)) : Bytes), Stage, Stages, PeerOrNone>{shared, peer};
 }
@@ -156,7 +169,7 @@ template <bool InCluster = false, class... Maps>
 KT_DEVICE void init_pipelines(const Maps&... maps) {
   if (threadIdx.x < 32) publish_mbarriers();
   if (threadIdx.x == 32) (prefetch_tensor_map(maps), ...);  // this warp has no barriers to set up first
-  InCluster ? sync_cluster() : sync_block();
+  InCluster ? meet_cluster() : sync_block();
 }
 
 }  // namespace kt

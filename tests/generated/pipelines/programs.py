@@ -461,7 +461,7 @@ class Writer:
         else:
             self.tile_of_work(Scope(["n", "first", self.owner]))
         hints = self.choice(({}, {}, {"occupancy": 1}, {"occupancy": 4}, {"num_worker_warps": self.choice((4, 8))}))
-        hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 2}, {"num_stages": self.choice((1, 2, 8))}))
+        hints |= self.choice(({}, {}, {"num_ctas": 2}, {"num_ctas": 4}, {"num_stages": self.choice((1, 2, 8))}))
         hints |= self.choice(({},) * 5 + ({"max_tier": "mma.sync"},) * 2 + ({"max_tier": "fma"},))
         hints |= {"occupancy": 1, "num_stages": self.choice((3, 4)), "max_tier": None} if self.is_tall else {}
         return Program(tuple(self.lines), self.arguments, hints, self.grid(2))
