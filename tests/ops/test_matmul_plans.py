@@ -45,9 +45,9 @@ def force(monkeypatch):
 @pytest.mark.parametrize(
     ("tile", "splits", "batch"),
     [
-        (Tile(64, 64, 64, 1, is_paired=True, is_persistent=True), 1, ()),
-        (Tile(96, 64, 64, 1, is_paired=True, is_persistent=True), 3, (3,)),
-        (Tile(96, 64, 64, 1, is_paired=True), 1, ()),
+        (Tile(64, 64, 64, 1, cluster=2, is_persistent=True), 1, ()),
+        (Tile(96, 64, 64, 1, cluster=2, is_persistent=True), 3, (3,)),
+        (Tile(96, 64, 64, 1, cluster=2), 1, ()),
         (Tile(64, 128, 32, 1, stages=2, is_light=True), 2, (3,)),
     ],
     ids=["persistent", "persistent and split", "paired", "light and split"],

@@ -31,6 +31,7 @@ def dense_matmul(
     ACTIVATION: Activation = None,
     PERSISTENT: Flag = False,
     STREAMED: Streamed = None,
+    across: bool = False,
 ) -> None:
     """`out = ACTIVATION(a @ b + bias)`. If `out` has a further, first axis, K is split along that."""
 
@@ -44,7 +45,7 @@ def dense_matmul(
             acc = kt.mma(left, right, acc)
         finish(acc, bias, out, index, ACTIVATION)
 
-    for_own_tiles(multiply, out, TM, TN, PERSISTENT)
+    for_own_tiles(multiply, out, TM, TN, PERSISTENT, across)
 
 
 def matmul(a: Array, b: Array) -> Array:

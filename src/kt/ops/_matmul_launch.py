@@ -84,11 +84,17 @@ def planned_copies(plan: Plan, a: Geometry, b: Geometry) -> tuple[Copy | None, C
 
 
 @functools.cache
+def _with_hints(kernel: kt.Kernel, **hints: Any) -> kt.Kernel:
+    return kernel.replace_hints(**hints)
+
+
 def with_hints(kernel: kt.Kernel, tile: Tile, may_pair: bool = True) -> kt.Kernel:
-    return kernel.replace_hints(
+    return _with_hints(
+        kernel,
+        num_worker_warps=tile.warps,
         occupancy=tile.occupancy,
         num_stages=tile.stages,
-        num_ctas=2 if tile.is_paired and may_pair else 1,
+        num_ctas=tile.cluster if may_pair else 1,
         max_tier="mma.sync" if tile.is_light else None,
     )
 
@@ -110,6 +116,7 @@ class _Launches(NamedTuple):
     extents: Shape
     is_persistent: bool
     streamed: str | None
+    across: bool
     join: _Join | None
 
 
@@ -129,26 +136,25 @@ def _launches(
         dtype = None if itemsize >= 4 else kt.float32
         join = _Join((splits, *shape), dtype, cdiv(size, width), most, width, 1 if size % 8 else 8)
     hinted, extents = with_hints(kernel, tile), (tile.rows, tile.columns, tile.depth)
-    return _Launches(*planned_copies(plan, a, b), hinted, plan.grid, extents, plan.is_persistent, plan.streamed, join)
+    return _Launches(
+        *planned_copies(plan, a, b), hinted, plan.grid, extents, plan.is_persistent, plan.streamed, tile.is_across, join
+    )
 
 
 def launch(
     kernel: kt.Kernel, kind: Kind, a: Array, b: Array, others: tuple[Any, ...], bias: Any, out: Array, activation: Any
 ) -> None:
-    """Launch a kernel whose parameters are `a, b, *others, bias, out, TM, TN, TK, ACTIVATION, PERSISTENT, STREAMED`.
-
-    `out` is contiguous.
-    """
+    """Launch a kernel whose parameters are those of `dense_matmul`, with `others` after `b`. `out` is contiguous."""
     launches = _launches(kernel, kind, device_of(out), geometry(a), geometry(b), out.shape, out.itemsize)
     if launches is None:
         return
-    copy_a, copy_b, kernel, grid, (TM, TN, TK), is_persistent, streamed, join = launches
+    copy_a, copy_b, kernel, grid, (TM, TN, TK), is_persistent, streamed, across, join = launches
     a, b = copy_a(a) if copy_a else a, copy_b(b) if copy_b else b
     if join is None:
-        kernel[grid](a, b, *others, bias, out, TM, TN, TK, activation, is_persistent, streamed)
+        kernel[grid](a, b, *others, bias, out, TM, TN, TK, activation, is_persistent, streamed, across)
         return
     shape, dtype, blocks, most_splits, width, factor = join
     partials = empty(out, shape, dtype)
-    kernel[grid](a, b, *others, None, partials, TM, TN, TK, None, is_persistent, streamed)
+    kernel[grid](a, b, *others, None, partials, TM, TN, TK, None, is_persistent, streamed, across)
     arguments = partials, bias, out, activation, most_splits, width, factor
     kt.launch(None, blocks, join_splits, arguments, programmatic_dependent_launch=True)

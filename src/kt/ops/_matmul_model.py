@@ -66,8 +66,13 @@ def cdiv(count: int, size: int) -> int:
 def tile_grid(problem: Problem, tile: Tile, splits: int) -> tuple[int, int, int]:
     """Return the grid with a block for each tile. Neighbours along x share the tile's longer side."""
     tiles_m, tiles_n = cdiv(problem.m, tile.rows), cdiv(problem.n, tile.columns)
-    x, y = (tiles_m, tiles_n) if tile.rows <= tile.columns else (tiles_n, tiles_m)
-    return x + x % 2 * (tile.is_paired and not tile.is_persistent), y, splits * problem.batch
+    x, y = (tiles_m, tiles_n) if tile.goes_down else (tiles_n, tiles_m)
+    return x + -x % (1 if tile.is_persistent else tile.cluster), y, splits * problem.batch
+
+
+def usable_sms(device: Device, tile: Tile) -> int:
+    """A cluster lies within one of the GPU's groups of SMs, and many groups have two over after the fours."""
+    return device.num_sms if tile.cluster <= 2 else device.num_sms * 10 // 11 // tile.cluster * tile.cluster
 
 
 def stage_bytes(kind: Kind, tile: Tile) -> float:
@@ -106,7 +111,7 @@ def matmul_time(device: Device, problem: Problem, tile: Tile, splits: int) -> fl
         latency += (rounds - 1) * (_NEXT_BLOCK if has_producer else _NEXT_LIGHT_BLOCK)
 
     start = _PRODUCER if has_producer else tile.stages * _EACH_STAGE
-    start += tile.is_persistent * _PERSISTENCE + tile.is_paired * _PAIRING + stage / _SM_RATE
+    start += tile.is_persistent * _PERSISTENCE + (tile.cluster > 1) * _PAIRING + stage / _SM_RATE
     join = (splits > 1) * (_FURTHER_KERNEL + _FURTHER_LAUNCH + splits * elements * itemsize / (_JOIN_RATE * sms))
     return start + waves * _EACH_TILE + math.hypot(mmas, issue, l2, memory, latency) + join
 
@@ -115,10 +120,10 @@ def _loads(problem: Problem, tile: Tile, padded_k: int, has_producer: bool) -> t
     """Return the bytes that all blocks load from L2, each weighed by its cost, and the rows of one stage's boxes."""
     tiles_m, tiles_n = cdiv(problem.m, tile.rows), cdiv(problem.n, tile.columns)
     # A pair loads the longer side once, unless it straddles the end of an odd column of tiles.
-    column = tiles_m if tile.rows <= tile.columns else tiles_n
+    column = tiles_m if tile.goes_down else tiles_n
     straddling = column % 2 / (column or 1)
-    longer, shorter = ((1 + straddling) / 2, 1 - tile.is_persistent * straddling / 2) if tile.is_paired else (1, 1)
-    share_a, share_b = (shorter, longer) if tile.rows <= tile.columns else (longer, shorter)
+    longer, shorter = ((1 + straddling) / 2, 1 - tile.is_persistent * straddling / 2) if tile.cluster > 1 else (1, 1)
+    share_a, share_b = (shorter, longer) if tile.goes_down else (longer, shorter)
 
     total, box_rows = 0.0, 0.0
     operands = (

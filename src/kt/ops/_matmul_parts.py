@@ -43,28 +43,37 @@ def count_tiles(shape: Index, TM: int, TN: int) -> int:
     return count if len(shape) == 2 else shape[0] * count_tiles(shape[1:], TM, TN)
 
 
-def numbered_tile(number: int, shape: Index, TM: int, TN: int) -> Index:
-    """Return the index of a tile in an array of `[..., M, N]`. Neighbours share the tile's longer side."""
+def swapped_if(condition: bool, first: int, second: int) -> tuple[int, int]:
+    return second if condition else first, first if condition else second
+
+
+def numbered_tile(number: int, shape: Index, TM: int, TN: int, across: bool = False) -> Index:
+    """Return the index of a tile in an array of `[..., M, N]`. Neighbours share its longer side, unless `across`."""
     tiles_m, tiles_n = kt.cdiv(shape[-2], TM), kt.cdiv(shape[-1], TN)
     matrix, within = divmod(number, tiles_m * tiles_n) if len(shape) > 2 else (0, number)
-    place = banded(within, tiles_m, tiles_n) if TM <= TN else banded(within, tiles_n, tiles_m)[::-1]
-    return *unravel(matrix, shape[:-2]), *place
+    turned = across != (TM > TN)
+    place = banded(within, *swapped_if(turned, tiles_m, tiles_n))
+    return *unravel(matrix, shape[:-2]), *swapped_if(turned, *place)
 
 
-def for_own_tiles(work: Callable[[Index], None], out: Any, TM: int, TN: int, PERSISTENT: bool) -> None:
+def for_own_tiles(
+    work: Callable[[Index], None], out: Any, TM: int, TN: int, PERSISTENT: bool, across: bool = False
+) -> None:
     """Call `work` with the index of each tile of `out` that is this block's.
 
     A `PERSISTENT` grid is any number of blocks along x. Otherwise there is a block for each tile, which saves
-    the divisions: the grid is `(tiles_m, tiles_n, matrices)`, or `(tiles_n, tiles_m, matrices)` if `TM > TN`.
+    the divisions: the grid is `(tiles_m, tiles_n, matrices)` or `(tiles_n, tiles_m, matrices)`, so that neighbours
+    along x share the tile's longer side, or with `across` the other. If the sides are alike, N counts as longer.
     """
     kt.grid_dependency_control_launch_dependents()  # `join_splits` may start, and wait for this kernel on the GPU
     if not PERSISTENT:
-        place = (kt.bid(0), kt.bid(1)) if TM <= TN else (kt.bid(1), kt.bid(0))
+        place = swapped_if(across != (TM > TN), kt.bid(0), kt.bid(1))
         work((*unravel(kt.bid(2), out.shape[:-2]), *place))
         return
-    count = count_tiles(out.shape, TM, TN)
-    for number in range(kt.bid(0), count + count % 2, kt.num_blocks(0)):  # a pair of blocks goes in step to the end
-        work(numbered_tile(number, out.shape, TM, TN))
+    count, cluster = count_tiles(out.shape, TM, TN), 2 if kt.num_blocks(0) % 4 else 4
+    spare = -count & (cluster - 1)  # so that the blocks of a cluster go in step to the end
+    for number in range(kt.bid(0), count + spare, kt.num_blocks(0)):
+        work(numbered_tile(number, out.shape, TM, TN, across))
 
 
 def own_steps(a: Any, b: Any, out: Any, index: Index, TK: int) -> tuple[int, int]:

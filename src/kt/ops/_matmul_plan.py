@@ -8,7 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kt.ops._device import Device
-from kt.ops._matmul_model import LINE_BYTES, VECTOR_BYTES, Problem, cdiv, copy_time, matmul_time, stage_bytes, tile_grid
+from kt.ops._matmul_model import (
+    LINE_BYTES,
+    VECTOR_BYTES,
+    Problem,
+    cdiv,
+    copy_time,
+    matmul_time,
+    stage_bytes,
+    tile_grid,
+    usable_sms,
+)
 from kt.ops._matmul_tiles import Tile, pipelined_tiles, unaligned_tiles
 
 MAX_SPLITS = 32
@@ -35,7 +45,8 @@ def choose_plan(device: Device, problem: Problem, may_split: bool = True) -> Pla
 def make_plan(device: Device, problem: Problem, tile: Tile, splits: int, copies: tuple[bool, bool]) -> Plan:
     x, y, z = grid = tile_grid(problem, tile, splits)
     is_persistent = tile.is_persistent or max(y, z) > _MAX_GRID_YZ
-    workers = max(2, min(x * y * z + 1, device.num_sms * tile.occupancy) // 2 * 2)  # whole pairs
+    unit = max(2, tile.cluster)
+    workers = unit * max(1, min(cdiv(x * y * z, unit), usable_sms(device, tile) * tile.occupancy // unit))
     streamed = _streamed(device, problem) if device.target.has_tma and not tile.is_light else None
     return Plan(tile, splits, (workers,) if is_persistent else grid, is_persistent, copies, streamed)
 

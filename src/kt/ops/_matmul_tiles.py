@@ -32,8 +32,15 @@ class Tile:
     occupancy: int = 1
     stages: int = 8  # as far as they fit
     is_light: bool = False  # four warps load it and multiply by `mma.sync`, which starts sooner than a producer does
-    is_paired: bool = False  # two blocks share the loads of its longer side
+    cluster: int = 1  # the blocks that share the loads which they have in common
     is_persistent: bool = False
+    is_across: bool = False  # neighbouring blocks have its shorter side in common, and not its longer
+    warps: int | None = None
+
+    @property
+    def goes_down(self) -> bool:
+        """Whether the next block has the tile below, and so the same columns."""
+        return (self.rows <= self.columns) != self.is_across
 
 
 def _tiles(rate: float, *shapes: Extents, **options: Any) -> list[Tile]:
@@ -64,8 +71,8 @@ def _wgmma_tiles() -> list[Tile]:
         *wgmma((8, 64, 128), *_both_ways((32, 64, 128), (32, 128, 64)), occupancy=2),
         *wgmma(*_both_ways((16, 64, 128), (48, 64, 128), (64, 128, 64), (96, 128, 64), (64, 256, 64))),
         *wgmma((256, 32, 64), (128, 128, 64), (128, 256, 64)),
-        *wgmma(*_both_ways((64, 96, 64), (128, 160, 64)), is_paired=True),
-        *wgmma((112, 128, 64), (128, 128, 64), (176, 128, 64), *_both_ways(*wide), is_paired=True, is_persistent=True),
+        *wgmma(*_both_ways((64, 96, 64), (128, 160, 64)), cluster=2),
+        *wgmma((112, 128, 64), (128, 128, 64), (176, 128, 64), *_both_ways(*wide), cluster=2, is_persistent=True),
     ]
 
 
@@ -105,7 +112,7 @@ def _float8_tiles(kind: Kind, has_wgmma: bool) -> list[Tile]:
         return tiles + _tiles(5e6, (128, 64, 128), is_persistent=True)
     widest = (128, 256, 128) if kind == "fast float8" else (256, 128, 128)
     tiles += _tiles(5e6, *_both_ways((64, 128, 128))) + _tiles(6e6, (128, 128, 128))
-    return tiles + _tiles(6.5e6, (128, 128, 128), widest, is_paired=True, is_persistent=True)
+    return tiles + _tiles(6.5e6, (128, 128, 128), widest, cluster=2, is_persistent=True)
 
 
 def _packed_tiles(has_wgmma: bool) -> list[Tile]:
@@ -117,7 +124,7 @@ def _packed_tiles(has_wgmma: bool) -> list[Tile]:
     tiles = [tile(16, 64, 128, occupancy=3), tile(16, 128, 128, occupancy=3), tile(32, 128, 128, occupancy=2)]
     if not has_wgmma:
         return [*tiles, tile(64, 128, 64, occupancy=2), tile(128, 128, 32, is_persistent=True)]
-    return [*tiles, tile(64, 128, 128), tile(128, 128, 128), tile(256, 128, 64, is_paired=True, is_persistent=True)]
+    return [*tiles, tile(64, 128, 128), tile(128, 128, 128), tile(256, 128, 64, cluster=2, is_persistent=True)]
 
 
 @functools.cache

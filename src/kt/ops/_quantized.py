@@ -67,6 +67,7 @@ def quantized_matmul(
     ACTIVATION: Activation = None,
     PERSISTENT: Flag = False,
     STREAMED: Streamed = None,
+    across: bool = False,
 ) -> None:
     """`out = ACTIVATION(x @ weights + bias)`. kt multiplies the transposes, so that the weights stay in registers."""
 
@@ -81,7 +82,7 @@ def quantized_matmul(
             acc = kt.mma(load_matrix(x, (m, k), (TM, TK), STREAMED == "a"), weights, acc)
         finish(acc, bias, out, index, ACTIVATION)
 
-    for_own_tiles(multiply, out, TM, TN, PERSISTENT)
+    for_own_tiles(multiply, out, TM, TN, PERSISTENT, across)
 
 
 @kt.transpile

@@ -37,6 +37,7 @@ def row_scaled_matmul(
     ACTIVATION: Activation = None,
     PERSISTENT: Flag = False,
     STREAMED: Streamed = None,
+    across: bool = False,
 ) -> None:
     """`out = a @ b * scale_a[:, None] * scale_b + bias`, where each scale is a vector or has no dimensions."""
 
@@ -52,7 +53,7 @@ def row_scaled_matmul(
         acc *= kt.load(scale_b, n, TN, padding_mode=ZERO)[None, :] if scale_b.ndim else scale_b[()]
         finish(acc, bias, out, index, ACTIVATION)
 
-    for_own_tiles(multiply, out, TM, TN, PERSISTENT)
+    for_own_tiles(multiply, out, TM, TN, PERSISTENT, across)
 
 
 @kt.transpile
@@ -69,6 +70,7 @@ def block_scaled_matmul(
     ACTIVATION: Activation = None,
     PERSISTENT: Flag = False,
     STREAMED: Streamed = None,
+    across: bool = False,
 ) -> None:
     """`out = a @ b + bias`, with a scale for each 1 x 128 elements of `a` and each 128 x 128 of `b`."""
     kt.static_assert(TK == BLOCK and BLOCK % TN == 0, "a tile of `b` must be a block, or some of its columns")
@@ -85,7 +87,7 @@ def block_scaled_matmul(
             acc += kt.mma(left, right, kt.zeros((TM, TN), kt.float32)) * scales
         finish(acc, bias, out, index, ACTIVATION)
 
-    for_own_tiles(multiply, out, TM, TN, PERSISTENT)
+    for_own_tiles(multiply, out, TM, TN, PERSISTENT, across)
 
 
 def scaled_matmul(
