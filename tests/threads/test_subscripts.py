@@ -438,3 +438,25 @@ def test_the_name_of_an_unused_result_is_reassigned_in_branches(kernel, expected
     kernel[1](counts, out)
     assert out.tolist() == expected
     assert counts.tolist() == [2] * 32
+
+
+@pytest.mark.parametrize(
+    ("place", "has_registers"),
+    [
+        (lambda i, k, n: (i, k), True),
+        (lambda i, k, n: (0, i * n + k), True),
+        (lambda i, k, n: (k, i), False),
+        (lambda i, k, n: (0, k * n + i), False),
+    ],
+)
+def test_a_thread_that_walks_its_own_indices_may_take_more_registers(place, has_registers):
+    @kt.transpile(block=64)
+    def sums(indices, x, out, n: int):
+        i, total = simt.index(), 0.0
+        for k in range(n):
+            total += x[indices[place(i, k, n)]]
+        out[i] = total
+
+    arguments = np.zeros((64, 64), np.int32), np.zeros(64), np.zeros(64), 5
+    assert ("__launch_bounds__(64, 1)" in sums.emit(*arguments)) == has_registers
+    assert "__launch_bounds__(64, 8)" in sums.replace_hints(occupancy=8).emit(*arguments)

@@ -20,7 +20,10 @@ from kt.transpiler.ir.control import For, Loop, enclosing
 from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.legality import NARROW_COLUMNS
+from kt.transpiler.ops.arithmetic import ADD
+from kt.transpiler.ops.casts import CAST
 from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
@@ -87,9 +90,14 @@ def _gathers_along_a_row(op: Op) -> bool:
     """Whether it is a thread's loop that reads consecutive indices, and then what they point to."""
     if not isinstance(op, For) or constant_of(op.step) != 1:
         return False
-    reads = [each for each in op.body.ops if isinstance(each, Read) and each.space is None]
-    indices = (each.result for each in reads if each.indices[-1:] == (op.counter,))
-    return any(each in reads for each in fed_by(indices, op.body.ops))
+    ops, consecutive = op.body.ops, {op.counter}
+    moving = {op.counter, *(value for each in fed_by([op.counter], ops) for value in each.results)}
+    for each in ops:
+        if isinstance(each, Elementwise) and each.function in (ADD, CAST) and moving & {*each.inputs} <= consecutive:
+            consecutive |= moving & {each.result}
+    reads = [each for each in ops if isinstance(each, Read) and each.space is None]
+    indices = (each.result for each in reads if consecutive.intersection(each.indices[-1:]))
+    return any(each in reads for each in fed_by(indices, ops))
 
 
 def _most_stages(pipeline: Pipeline) -> int:
