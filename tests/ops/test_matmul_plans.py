@@ -48,9 +48,11 @@ def force(monkeypatch):
         (Tile(64, 64, 64, 1, cluster=2, is_persistent=True), 1, ()),
         (Tile(96, 64, 64, 1, cluster=2, is_persistent=True), 3, (3,)),
         (Tile(96, 64, 64, 1, cluster=2), 1, ()),
+        (Tile(96, 64, 64, 1, cluster=4, is_across=True), 1, ()),
+        (Tile(64, 64, 64, 1, cluster=4, is_persistent=True, is_across=True), 1, ()),
         (Tile(64, 128, 32, 1, stages=2, is_light=True), 2, (3,)),
     ],
-    ids=["persistent", "persistent and split", "paired", "light and split"],
+    ids=["persistent", "persistent and split", "paired", "four across", "four persistent", "light and split"],
 )
 def test_odd_counts_of_tiles(force, tile, splits, batch):
     force(tile, splits)
@@ -113,6 +115,11 @@ def test_k_is_split_only_where_the_tiles_would_not_fill_the_gpu():
     assert large.splits == 1 and large.grid == (132,)
 
 
+def test_neighbours_share_the_larger_operand_if_the_other_has_few_tiles():
+    wide, tall = (choose_plan(device(90), problem(*shape, 4096)).tile for shape in ((300, 20000), (20000, 300)))
+    assert wide.goes_down and not tall.goes_down
+
+
 def test_only_a_large_operand_that_is_read_once_is_streamed():
     shapes = (1, 8192, 4096), (8192, 16, 4096), (1, 512, 512), (8192, 8192, 4096)
     assert [choose_plan(device(90), problem(*shape)).streamed for shape in shapes] == ["b", "a", None, None]
@@ -131,6 +138,14 @@ def test_every_problem_has_a_grid_that_can_be_launched(arch):
             m, n, batch = (round(2 ** random.uniform(0, most)) for most in (24, 12, 1))
             plan = choose_plan(device(arch), problem(*random.sample([m, n], 2), random.randrange(5000), kind, batch))
             assert all(0 < extent <= limit for extent, limit in zip(plan.grid, (2**31 - 1, 65535, 65535)))
+
+
+@pytest.mark.parametrize("num_sms", [1, 3, 16, 114])
+def test_a_small_gpu_and_an_empty_problem_have_plans(num_sms):
+    for *shape, batch in [(900, 900, 900, 1), (900, 900, 0, 1), (0, 900, 900, 2), (900, 900, 900, 0), (1, 1, 1, 1)]:
+        for is_grouped in (False, True):
+            plan = choose_plan(device(90, num_sms), problem(*shape, batch=batch), is_grouped)
+            assert plan.grid[0] > 0 and (is_grouped or plan.grid[0] % plan.tile.cluster == 0)
 
 
 @needs_nvrtc

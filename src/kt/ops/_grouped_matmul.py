@@ -105,9 +105,10 @@ def _launches(
 ) -> tuple[Copy | None, Copy | None, kt.Kernel, int, tuple[int, ...]]:
     """Return the copies of the operands, the kernel, its grid, and its arguments that follow the result."""
     (m, k), n, itemsize, cuts_k = a[0], b[0][-1], a[2], len(b[0]) == 2
-    rows, depth = (m, kt.cdiv(k, groups)) if cuts_k else (kt.cdiv(m, groups or 1), k)  # of a usual group
+    usual = kt.cdiv(k if cuts_k else m, groups or 1)
+    rows, depth = (m, usual) if cuts_k else (usual + usual // 8, k)  # groups seldom fill their last tiles
     problem = Problem(DENSE_KINDS[itemsize], groups, rows, n, depth, layout(a, -1), layout(b, -2), itemsize)
-    plan = choose_plan(device, problem, may_split=False)
+    plan = choose_plan(device, problem, is_grouped=True)
     TM, TN, TK = plan.tile.rows, plan.tile.columns, plan.tile.depth
     if cuts_k:
         kernel, blocks, count = grouped_depth_matmul, count_tiles((groups, m, n), TM, TN), k

@@ -91,7 +91,6 @@ def _with_hints(kernel: kt.Kernel, **hints: Any) -> kt.Kernel:
 def with_hints(kernel: kt.Kernel, tile: Tile, may_pair: bool = True) -> kt.Kernel:
     return _with_hints(
         kernel,
-        num_worker_warps=tile.warps,
         occupancy=tile.occupancy,
         num_stages=tile.stages,
         num_ctas=tile.cluster if may_pair else 1,

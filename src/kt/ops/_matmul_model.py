@@ -1,8 +1,8 @@
 """Estimates a matmul's time from its waves and its traffic.
 
 Five things limit a kernel: its MMAs, the issue of its loads, its traffic from L2, its traffic with memory, and the
-latency of its pipeline. They overlap only in part, so the model takes the root of the sum of their squares. The
-constants were fitted to an H200, and only their proportions affect a choice.
+latency of its pipeline. The greatest of them nearly decides. The constants were fitted to an H200, and only their
+proportions affect a choice.
 """
 
 from __future__ import annotations
@@ -14,26 +14,29 @@ from kt.ops._device import Device
 from kt.ops._matmul_tiles import OPERAND_BYTES, Kind, Tile
 
 LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES = 128, 32, 16
-_STORE_BUFFER_BYTES = 32768
+_STORE_BUFFER_BYTES = 16384
 
-# Microseconds that a kernel pays once. One without a producer starts each of its stages by itself.
-_PRODUCER, _EACH_STAGE, _PERSISTENCE, _PAIRING, _FURTHER_KERNEL = 1.14, 0.055, 0.51, 0.54, 1.2
-# A second launch also costs the host, which is what a short matmul waits for outside a CUDA graph.
-_FURTHER_LAUNCH = 2.0
-# Microseconds for a load from memory, a step along K, a tile, and a row of a TMA box.
-_LOAD, _STEP, _EACH_TILE, _BOX_ROW = 0.53, 0.064, 0.2, 0.00044
-# Microseconds for a block to take the place of another, with a producer and without.
-_NEXT_BLOCK, _NEXT_LIGHT_BLOCK = 2.8, 0.57
+# Microseconds that a kernel pays once. A further launch costs the host too, which a short matmul may wait for.
+_PRODUCER, _PERSISTENCE, _CLUSTER, _EACH_PEER, _FURTHER_KERNEL, _FURTHER_LAUNCH = 2.04, 0.68, 0.47, 0.29, 2.06, 1.0
+# Microseconds for a load by TMA, by TMA in a cluster, and by threads; for their step along K; and for a row of a box.
+_LOAD, _CLUSTER_LOAD, _THREADS_LOAD, _THREADS_STEP, _BOX_ROW = 1.14, 1.6, 0.3, 0.132, 0.00077
+# Microseconds for a block to take the place of another, with a producer and without. A neighbour hides a part.
+_NEXT_BLOCK, _NEXT_LIGHT_BLOCK = 3.45, 0.66
+# What is added to the MMAs' time, if a block that counts on others to fill its gaps has an SM to itself.
+_LONE_COST = 0.3
+# Microseconds for each block that starts on the same lines as the others, and for each further cost of those lines.
+_CROWDING, _COSTLY_CROWDING = 0.00054, 0.0053
 
-# Bytes in a microsecond, for each SM: of the GPU's memory, and of the SM's own stores and `cp.async`.
-_L2_RATE, _READ_RATE, _WRITE_RATE, _JOIN_RATE, _COPY_RATE = 260e3, 35e3, 51e3, 16e3, 12e3
-_SM_RATE, _LIGHT_RATE = 62e3, 103e3
+# Bytes in a microsecond, for each SM: of the GPU's memory, and of the SM's own stores and loads.
+_L2_RATE, _READ_RATE, _WRITE_RATE, _JOIN_RATE, _COPY_RATE = 190e3, 50e3, 193e3, 19e3, 14e3
+_STORE_RATE, _THREADS_RATE, _ELEMENT_RATE, _FIRST_STAGE_RATE = 44e3, 40e3, 7.3e3, 5.3e3
 
-# The relative cost of a byte, by the bytes of which the start and the length of its row are multiples.
-_LOAD_COST, _UNALIGNED_LOAD_COST = {128: 1.0, 64: 1.3, 32: 2.0, 16: 3.8}, 8.0
-_STORE_COST, _UNALIGNED_STORE_COST = {128: 1.0, 64: 1.4, 32: 1.8}, 5.0
-# That of TMA's padding, of a result whose rows end within a sector, and of one that is written a thin strip at a time.
-_PADDING_COST, _HALF_SECTOR_COST, _STRIP_COST = 8.0, 1.55, 1.4
+# The relative cost of a loaded byte, by the alignment of its row's start and length, or as TMA's padding.
+_LOAD_COST, _UNALIGNED_LOAD_COST, _PADDING_COST = {128: 1.0, 64: 1.24, 32: 1.55, 16: 2.85}, 10.0, 6.5
+# What is added to the cost of a stored byte, if a line ends within a sector, and if rows are realigned or are not.
+_HALF_SECTOR_COST, _REALIGNING_COST, _ELEMENT_COST = 0.72, 8.0, 40.0
+# That of an operand which both halves of L2 fetch, and that of a result which is written a thin strip at a time.
+_REFETCH_COST, _STRIP_COST = 0.8, 0.7
 
 
 class Layout(NamedTuple):
@@ -72,7 +75,7 @@ def tile_grid(problem: Problem, tile: Tile, splits: int) -> tuple[int, int, int]
 
 def usable_sms(device: Device, tile: Tile) -> int:
     """A cluster lies within one of the GPU's groups of SMs, and many groups have two over after the fours."""
-    return device.num_sms if tile.cluster <= 2 else device.num_sms * 10 // 11 // tile.cluster * tile.cluster
+    return device.num_sms if tile.cluster <= 2 else max(1, device.num_sms * 10 // 11 // 4) * 4
 
 
 def stage_bytes(kind: Kind, tile: Tile) -> float:
@@ -88,61 +91,101 @@ def matmul_time(device: Device, problem: Problem, tile: Tile, splits: int) -> fl
     """Return the microseconds beyond those of an empty kernel."""
     sms, has_producer = device.num_sms, device.target.has_tma and not tile.is_light
     x, y, z = tile_grid(problem, tile, splits)
-    waves, steps = cdiv(x * y * z, sms), cdiv(cdiv(problem.k, tile.depth), splits)
+    filled = x * y * z / usable_sms(device, tile)
+    waves, steps = math.ceil(filled), cdiv(cdiv(problem.k, tile.depth), splits)
     rounds = cdiv(waves, tile.occupancy)  # of blocks that run one after another
     area, stage = tile.rows * tile.columns, stage_bytes(problem.kind, tile)
     elements = problem.batch * problem.m * problem.n
     itemsize = problem.out_itemsize if splits == 1 else max(4, problem.out_itemsize)
-    store_cost = _store_cost(tile, problem.n, itemsize, has_producer)
-    loaded_bytes, box_rows = _loads(problem, tile, splits * steps * tile.depth, has_producer)
+    loads = _loads(problem, tile, splits * steps * tile.depth, has_producer)
+    store_cost = _added_store_cost(tile, problem.n, itemsize)
 
-    mmas = waves * area * (steps * tile.depth / tile.rate + has_producer * itemsize * store_cost / _SM_RATE)
-    issue = waves * steps * (box_rows * _BOX_ROW if has_producer else stage / _LIGHT_RATE)
-    l2 = loaded_bytes / (_L2_RATE * sms)
+    epilogue = area * itemsize * (1 + store_cost / 3) / _STORE_RATE * (0.75 if tile.occupancy > 1 else 1)
+    between = (waves - 1) * epilogue
+    is_alone = waves == 1 and tile.occupancy > 1
+    mmas = between + waves * steps * area * tile.depth / tile.rate * (1 + is_alone * _LONE_COST)
+    step_issue = loads.box_rows * _BOX_ROW if has_producer else stage / _THREADS_RATE
+    issue = between + (2 * waves + filled) / 3 * steps * step_issue  # an SM loads faster while its neighbours are idle
+    latency = rounds * steps * _step_latency(device, tile, stage, has_producer)
+    l2 = loads.from_l2_bytes / (_L2_RATE * sms)
 
-    is_in_strips = rounds > 1 and x > y > 1 and not tile.is_persistent
-    written_bytes = elements * problem.out_itemsize * store_cost * (_STRIP_COST if is_in_strips else 1)
-    memory = (sum(problem.operand_bytes) / _READ_RATE + written_bytes / _WRITE_RATE) / sms
+    is_in_strips = has_producer and rounds > 1 and tile.goes_down and x > 1 and y > 1
+    written_bytes = elements * problem.out_itemsize * (1 + store_cost) * (1 + is_in_strips * _STRIP_COST)
+    memory = (loads.from_memory_bytes / _READ_RATE + written_bytes / _WRITE_RATE) / sms
 
-    room = device.shared_bytes / tile.occupancy - has_producer * min(2 * area, _STORE_BUFFER_BYTES)
-    in_flight = max(1, min(tile.stages - tile.is_light, room // stage))
-    latency = rounds * steps * (_STEP + _LOAD / in_flight)
-    if not tile.is_persistent:
-        latency += (rounds - 1) * (_NEXT_BLOCK if has_producer else _NEXT_LIGHT_BLOCK)
-
-    start = _PRODUCER if has_producer else tile.stages * _EACH_STAGE
-    start += tile.is_persistent * _PERSISTENCE + (tile.cluster > 1) * _PAIRING + stage / _SM_RATE
+    limit = math.pow(mmas**6 + issue**6 + latency**6 + l2**6 + memory**6, 1 / 6)
+    exposed = 0.08 * l2 + 0.41 * memory + 1.8 * epilogue  # the parts that nothing hides
     join = (splits > 1) * (_FURTHER_KERNEL + _FURTHER_LAUNCH + splits * elements * itemsize / (_JOIN_RATE * sms))
-    return start + waves * _EACH_TILE + math.hypot(mmas, issue, l2, memory, latency) + join
+    return _starts(tile, stage, rounds, has_producer) + loads.crowding + limit + exposed + join
 
 
-def _loads(problem: Problem, tile: Tile, padded_k: int, has_producer: bool) -> tuple[float, float]:
-    """Return the bytes that all blocks load from L2, each weighed by its cost, and the rows of one stage's boxes."""
+def _step_latency(device: Device, tile: Tile, stage: float, has_producer: bool) -> float:
+    room = device.shared_bytes / tile.occupancy - has_producer * min(2 * tile.rows * tile.columns, _STORE_BUFFER_BYTES)
+    in_flight = max(1, min(tile.stages - tile.is_light, room // stage))
+    if has_producer:
+        return (_CLUSTER_LOAD if tile.cluster > 1 else _LOAD) / in_flight
+    # With one stage, threads load element by element and wait.
+    return _THREADS_STEP + (_THREADS_LOAD / in_flight if tile.stages > 1 else stage / _ELEMENT_RATE)
+
+
+def _starts(tile: Tile, stage: float, rounds: int, has_producer: bool) -> float:
+    """Return what the blocks of one SM pay to start."""
+    first = has_producer * _PRODUCER + (tile.cluster > 1) * _CLUSTER
+    if tile.is_light and tile.stages > 1:
+        first += stage / _FIRST_STAGE_RATE
+    if tile.is_persistent:
+        return first + _PERSISTENCE + (tile.cluster - 1) * _EACH_PEER
+    return first + (rounds - 1) * (_NEXT_BLOCK / tile.occupancy if has_producer else _NEXT_LIGHT_BLOCK)
+
+
+class _Loads(NamedTuple):
+    """Bytes and rows are weighed by their cost."""
+
+    from_l2_bytes: float
+    from_memory_bytes: float
+    box_rows: float  # that a block asks for in each step
+    crowding: float  # microseconds
+
+
+def _loads(problem: Problem, tile: Tile, padded_k: int, has_producer: bool) -> _Loads:
     tiles_m, tiles_n = cdiv(problem.m, tile.rows), cdiv(problem.n, tile.columns)
-    # A pair loads the longer side once, unless it straddles the end of an odd column of tiles.
-    column = tiles_m if tile.goes_down else tiles_n
-    straddling = column % 2 / (column or 1)
-    longer, shorter = ((1 + straddling) / 2, 1 - tile.is_persistent * straddling / 2) if tile.cluster > 1 else (1, 1)
-    share_a, share_b = (shorter, longer) if tile.goes_down else (longer, shorter)
-
-    total, box_rows = 0.0, 0.0
+    common, own = _shares(tile, tiles_m if tile.goes_down else tiles_n)
     operands = (
-        (problem.a, problem.m, tile.rows, tiles_n * share_a),
-        (problem.b, problem.n, tile.columns, tiles_m * share_b),
+        (problem.a, problem.m, tile.rows, tiles_n, not tile.goes_down),
+        (problem.b, problem.n, tile.columns, tiles_m, tile.goes_down),
     )
-    for (layout, extent, side, repeats), itemsize in zip(operands, OPERAND_BYTES[problem.kind]):
+    from_l2 = from_memory = box_rows = crowding = 0.0
+    for (layout, extent, side, users, is_common), itemsize in zip(operands, OPERAND_BYTES[problem.kind]):
+        share = common if is_common else own
         run_bytes = max(VECTOR_BYTES, int((tile.depth if layout.is_along_k else side) * itemsize))
-        cost = _LOAD_COST.get(math.gcd(layout.alignment, run_bytes), _UNALIGNED_LOAD_COST)
-        padding = has_producer * (cdiv(extent, side) * side * padded_k - extent * problem.k)
-        total += problem.batch * repeats * itemsize * (extent * problem.k * cost + padding * _PADDING_COST)
-        box_rows += side * tile.depth * itemsize / math.gcd(run_bytes, LINE_BYTES)
-    return total, box_rows
+        line_cost = _LOAD_COST.get(math.gcd(layout.alignment, run_bytes), _UNALIGNED_LOAD_COST)
+        size, padded = extent * problem.k, cdiv(extent, side) * side * padded_k or 1
+        cost = (size * line_cost + has_producer * (padded - size) * _PADDING_COST) / padded
+        reads, rows = users * share, side * tile.depth * itemsize / math.gcd(run_bytes, LINE_BYTES)
+        from_l2 += reads * padded * itemsize * cost
+        from_memory += size * itemsize * (1 if is_common else 1 + _REFETCH_COST * min(max(reads - 1, 0), 1))
+        box_rows += rows * (0.41 + 0.59 * cost) * (0.11 + 0.89 * share)
+        crowding += reads * (_CROWDING + _COSTLY_CROWDING * (min(line_cost, _LOAD_COST[VECTOR_BYTES]) - 1))
+    return _Loads(problem.batch * from_l2, problem.batch * from_memory, box_rows, crowding)
 
 
-def _store_cost(tile: Tile, n: int, itemsize: int, has_producer: bool) -> float:
+def _shares(tile: Tile, column: int) -> tuple[float, float]:
+    """Return how much a block loads of the operand that it has in common with its neighbours, and of the other.
+
+    A `column` of tiles has that operand in common. A persistent cluster may straddle the end of one.
+    """
+    if not tile.is_persistent:
+        return cdiv(column, tile.cluster) / column, 1
+    straddling = (tile.cluster - math.gcd(column, tile.cluster)) / column
+    return (1 + straddling) / tile.cluster, min(column, tile.cluster - straddling) / tile.cluster
+
+
+def _added_store_cost(tile: Tile, n: int, itemsize: int) -> float:
     if n * itemsize % VECTOR_BYTES:
-        return _UNALIGNED_STORE_COST
-    # If the rows are few or no power of two, kt multiplies the transposes, and a warp then holds 16 columns.
-    is_transposed = tile.rows < 64 or tile.rows & (tile.rows - 1)
-    box_bytes = math.gcd((16 if is_transposed else tile.columns) * itemsize, LINE_BYTES) if has_producer else LINE_BYTES
-    return _STORE_COST[max(box_bytes, SECTOR_BYTES)] * (_HALF_SECTOR_COST if n * itemsize % SECTOR_BYTES else 1)
+        return _REALIGNING_COST if tile.rows * tile.columns > 1024 else _ELEMENT_COST
+    if n * itemsize % SECTOR_BYTES == 0:
+        return 0
+    if tile.is_light:
+        return _HALF_SECTOR_COST * 64 / tile.columns
+    widest = 64 if tile.columns % 64 == 0 else 160 if tile.rows < 256 else 72  # of the boxes that kt has room for
+    return _HALF_SECTOR_COST * 64 / tile.columns * cdiv(tile.columns, widest)

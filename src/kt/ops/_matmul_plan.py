@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import heapq
+import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
 
 from kt.ops._device import Device
 from kt.ops._matmul_model import (
@@ -21,8 +24,13 @@ from kt.ops._matmul_model import (
 )
 from kt.ops._matmul_tiles import Tile, pipelined_tiles, unaligned_tiles
 
+Family: TypeAlias = tuple[Tile, ...]  # one tile, in clusters of several sizes, persistent or not
+Timed: TypeAlias = tuple[float, Tile, int]  # with the splits
+
 MAX_SPLITS = 32
+_FINALISTS = 10
 _MIN_STEPS_TO_SPLIT = 4
+_MOST_PADDING = 3
 _MAX_GRID_YZ = 65535
 _FEW_ROWS = 256  # so that only a few blocks read each tile of the other operand
 
@@ -37,8 +45,10 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def choose_plan(device: Device, problem: Problem, may_split: bool = True) -> Plan:
-    _, tile, splits, copies = min(_candidates(device, problem, may_split), key=lambda candidate: candidate[0])
+def choose_plan(device: Device, problem: Problem, is_grouped: bool = False) -> Plan:
+    """A grouped matmul cannot split K, and has an order of its own for its blocks."""
+    problem = problem._replace(m=problem.m or 1, n=problem.n or 1)
+    _, tile, splits, copies = min(_candidates(device, problem, is_grouped), key=lambda candidate: candidate[0])
     return make_plan(device, problem, tile, splits, copies)
 
 
@@ -60,7 +70,7 @@ def _streamed(device: Device, problem: Problem) -> str | None:
 
 
 def _candidates(
-    device: Device, problem: Problem, may_split: bool
+    device: Device, problem: Problem, is_grouped: bool
 ) -> Iterator[tuple[float, Tile, int, tuple[bool, bool]]]:
     """Yield the time, the tile, the splits and the copies of each way to multiply."""
     copies = problem.a.alignment < VECTOR_BYTES, problem.b.alignment < VECTOR_BYTES
@@ -70,16 +80,54 @@ def _candidates(
     if any(copies):
         routes.append((problem, unaligned_tiles(problem.kind), (False, False), 0))
     for given, tiles, copied, extra in routes:
-        for tile in tiles:
-            if _suits(device, problem, tile):
-                for splits in _splits_to_try(device, problem, tile) if may_split else [1]:
-                    yield extra + matmul_time(device, given, tile, splits), tile, splits, copied
+        for time, tile, splits in _promising(device, given, _suitable(device, problem, tiles), is_grouped):
+            yield extra + time, tile, splits, copied
 
 
-def _suits(device: Device, problem: Problem, tile: Tile) -> bool:
-    is_shallow = tile.stages == 2  # it is for a K that its stages hold whole
-    fits = stage_bytes(problem.kind, tile) * min(2, tile.stages) < device.shared_bytes
-    return fits and not (is_shallow and problem.k > 2 * tile.depth)
+def _promising(device: Device, problem: Problem, families: list[Family], is_grouped: bool) -> Iterator[Timed]:
+    """Time the first way to run each tile, and all the ways to run only the quickest tiles."""
+
+    def timed(tile: Tile) -> Iterator[Timed]:
+        for splits in [1] if is_grouped else _splits_to_try(device, problem, tile):
+            yield matmul_time(device, problem, tile, splits), tile, splits
+
+    def ways(family: Family) -> Iterator[Tile]:
+        for tile in family:
+            if not is_grouped:
+                yield from _directions(problem, tile)
+            elif tile.cluster <= 2 and not tile.is_shallow:  # a group's K may be far above the usual one
+                yield tile
+
+    def first_time(family: Family) -> float:
+        return min((time for tile in itertools.islice(ways(family), 1) for time, _, _ in timed(tile)), default=math.inf)
+
+    for family in heapq.nsmallest(_FINALISTS, families, key=first_time):
+        for tile in ways(family):
+            yield from timed(tile)
+
+
+def _suitable(device: Device, problem: Problem, tiles: list[Tile]) -> list[Family]:
+    """Leave out the tiles that cannot run, and those with far more padding than the closest fit has."""
+
+    def can_run(tile: Tile) -> bool:
+        fits = stage_bytes(problem.kind, tile) * min(2, tile.stages) < device.shared_bytes
+        return fits and not (tile.is_shallow and problem.k > 2 * tile.depth)
+
+    def covered(tile: Tile) -> int:
+        return cdiv(problem.m, tile.rows) * tile.rows * cdiv(problem.n, tile.columns) * tile.columns
+
+    groups = (tuple(each) for _, each in itertools.groupby(tiles, attrgetter("rows", "columns", "depth", "occupancy")))
+    areas = {family: covered(family[0]) for family in groups if can_run(family[0])}
+    most = _MOST_PADDING * max(min(areas.values(), default=0), max(problem.m, 32) * max(problem.n, 32))
+    return [family for family, area in areas.items() if area <= most]
+
+
+def _directions(problem: Problem, tile: Tile) -> list[Tile]:
+    """Return the tile with each direction in which its blocks have neighbours. The first shares the larger operand."""
+    has_several = {True: problem.m > tile.rows, False: problem.n > tile.columns}
+    ways = (tile, tile.turned) if tile.goes_down == (problem.m <= problem.n) else (tile.turned, tile)
+    found = [way for way in ways if has_several[way.goes_down]] or [tile] * (tile.cluster == 1)
+    return found[:1] if tile.is_light else found  # so many light blocks would crowd on one tile of the smaller operand
 
 
 def _splits_to_try(device: Device, problem: Problem, tile: Tile) -> list[int]:
@@ -89,5 +137,5 @@ def _splits_to_try(device: Device, problem: Problem, tile: Tile) -> list[int]:
     yields_to_tma = tile.is_light and tile.stages > 1 and device.target.has_tma
     if not blocks or steps < _MIN_STEPS_TO_SPLIT or yields_to_tma:
         return [1]
-    wanted = (device.num_sms * halves // 2 // blocks for halves in (1, 2, 4, 2 * tile.occupancy))
+    wanted = (usable_sms(device, tile) * halves // 2 // blocks for halves in (1, 2, 4, 2 * tile.occupancy))
     return sorted({1} | {cdiv(steps, cdiv(steps, min(splits, MAX_SPLITS))) for splits in wanted if splits})

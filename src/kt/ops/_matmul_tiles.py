@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from kt._core.target import Target
@@ -35,9 +36,17 @@ class Tile:
     cluster: int = 1  # the blocks that share the loads which they have in common
     is_persistent: bool = False
     is_across: bool = False  # neighbouring blocks have its shorter side in common, and not its longer
-    warps: int | None = None
 
     @property
+    def is_shallow(self) -> bool:
+        """Whether it is only for a K that its stages hold whole."""
+        return self.stages == 2
+
+    @functools.cached_property
+    def turned(self) -> Tile:
+        return replace(self, is_across=not self.is_across)
+
+    @functools.cached_property
     def goes_down(self) -> bool:
         """Whether the next block has the tile below, and so the same columns."""
         return (self.rows <= self.columns) != self.is_across
@@ -52,27 +61,42 @@ def _both_ways(*shapes: Extents) -> list[Extents]:
 
 
 def _light_tiles() -> list[Tile]:
-    light = functools.partial(_tiles, 0.7e6, is_light=True)
+    light = functools.partial(_tiles, 2e6, is_light=True)
     return [
-        *light((16, 32, 64), occupancy=4),
-        *light((32, 16, 64), (32, 32, 32), occupancy=8, stages=4),
-        *light(*_both_ways((16, 64, 32), (32, 64, 32)), occupancy=8, stages=2),
+        *light((16, 32, 64), (32, 16, 64), occupancy=4),
+        *light((16, 32, 64), (32, 16, 64), (32, 32, 32), occupancy=8, stages=4),
+        *light(*_both_ways((16, 64, 32), (32, 64, 32), (32, 128, 16)), occupancy=8, stages=2),
         *light(*_both_ways((64, 128, 16)), occupancy=4, stages=2),
     ]
 
 
 def _wgmma_tiles() -> list[Tile]:
     """Many widths, since a ragged tile wastes MMAs, and a ragged wave wastes SMs."""
-    wgmma = functools.partial(_tiles, 4.5e6)
-    wide = [(128, width, 64) for width in (160, 192, 208, 224, 256)]
-    wide += [(256, width, 64) for width in (64, 144, 160)]
+
+    def wgmma(
+        side: int, widths: Iterable[int], depth: int, ways: Iterable[tuple[int, bool]], **options: Any
+    ) -> list[Tile]:
+        """An instruction reads its `side` again for each `width`, which costs as much as 21 more columns."""
+        return [
+            Tile(*shape, 4.33e6 * width / (width + 21), cluster=cluster, is_persistent=is_persistent, **options)
+            for width in widths
+            for shape in dict.fromkeys(_both_ways((side, width, depth)))
+            for cluster, is_persistent in ways
+        ]
+
+    alone = [(1, False)]
+    once = [(2, False), (4, False), *alone]  # the first way stands for all, until a plan has few tiles left
+    any_way = [(2, True), (4, True), *once]
     return [
-        *wgmma((16, 32, 128), (64, 64, 64), occupancy=3),
-        *wgmma((8, 64, 128), *_both_ways((32, 64, 128), (32, 128, 64)), occupancy=2),
-        *wgmma(*_both_ways((16, 64, 128), (48, 64, 128), (64, 128, 64), (96, 128, 64), (64, 256, 64))),
-        *wgmma((256, 32, 64), (128, 128, 64), (128, 256, 64)),
-        *wgmma(*_both_ways((64, 96, 64), (128, 160, 64)), cluster=2),
-        *wgmma((112, 128, 64), (128, 128, 64), (176, 128, 64), *_both_ways(*wide), cluster=2, is_persistent=True),
+        *wgmma(64, (8, 32), 128, alone, occupancy=2),
+        *wgmma(128, (8, 16, 32), 64, alone, occupancy=2),
+        *wgmma(128, (64,), 64, alone, occupancy=2, stages=4),
+        *wgmma(64, (8, 16, 32, 48, 56, 64, 72, 80, 96), 128, once),
+        *wgmma(64, (112, 136, 144, 160), 64, once),
+        *wgmma(128, (32, 48, 64, 80), 64, once),
+        *wgmma(128, (*range(96, 160, 8), *range(160, 257, 16)), 64, any_way),
+        *wgmma(192, (80, 96, 112, 144, 160, 176, 192), 64, any_way),
+        *wgmma(256, (32, 64, 96, 112, 144, 160), 64, any_way),
     ]
 
 
