@@ -337,6 +337,17 @@ def test_errors_are_no_greater_than_those_of_flash_attention(d, spread):
         assert (ours - right).norm() <= 1.03 * (theirs - right).norm()
 
 
+@needs_gpu
+@pytest.mark.parametrize("d", [64, 128, 256])
+@pytest.mark.parametrize("spread", [300, 3000])
+def test_huge_logits_send_each_gradient_to_one_value(d, spread):
+    q, k, v = inputs(512, 512, d, dtype=BF16)
+    q, k, d_out = q.detach() * spread, k.detach() * spread, randn(*v.shape, dtype=BF16, seed=9)
+    (found,) = torch.autograd.grad(ops.attention(q, k, v), v, d_out)
+    (right,) = torch.autograd.grad(formula(q.double(), k.double(), v.double()), v, d_out.double())
+    assert (found - right).norm() <= 2**-8 * right.norm()
+
+
 X = torch.zeros(1, 4, 8, 16)
 STARTS = torch.tensor([0, 8])
 

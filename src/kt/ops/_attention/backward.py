@@ -9,6 +9,7 @@ are seven products where five would do. But nothing is added by atomics, so the 
 block never wait for each other, which on Hopper makes up for the two.
 """
 
+import math
 from typing import Any
 
 import kt
@@ -18,9 +19,9 @@ from kt.ops._attention.softmax import dot, score
 from kt.ops._rows import Flag, In, Int, Out
 
 
-def score_gradients(scores: Any, weights: Any, d_weights: Any, deltas: Any, capped: bool) -> Any:
-    """Return dS, taken back through the soft cap's tanh if there is one."""
-    d_logits = weights * (d_weights - deltas)
+def score_gradients(scores: Any, weights: Any, excess: Any, capped: bool) -> Any:
+    """Return dS, taken back through the soft cap's tanh if there is one. `excess` is dP - delta."""
+    d_logits = weights * excess
     return d_logits * (1.0 - scores * scores) if capped else d_logits
 
 
@@ -71,7 +72,7 @@ def attention_query_gradients(
         weights = kt.exp2(scores * outer - logs[:, None], flush_to_zero=True)
         if not clear_start <= n < clear_stop:
             weights = kt.where(band.sees(positions(m, TM)[:, None], positions(n, TN)[None, :]), weights, 0.0)
-        d_scores = score_gradients(scores, weights, dot(d_outs, values.T), deltas[:, None], CAPPED)
+        d_scores = score_gradients(scores, weights, dot(d_outs, values.T) - deltas[:, None], CAPPED)
         d_queries = kt.mma(d_scores.astype(q.dtype), keys, d_queries)
     query_rows.store(dq, m, d_queries * scale)
 
@@ -126,12 +127,16 @@ def attention_key_gradients(
             queries, d_outs = query_rows.load(q, m, TM, D), query_rows.load(d_out, m, TM, DV)
             logs, deltas = query_rows.load_numbers(lse, m, TM), query_rows.load_numbers(delta, m, TM)
             scores = score(keys, queries, inner, CAPPED)
-            weights = kt.exp2(scores * outer - logs[None, :], flush_to_zero=True)
+            # A product that flushes is never fused. So a huge logit is rounded as `logs` was, and cancels exactly.
+            exponents = kt.mul(scores, outer, flush_to_zero=True) - logs[None, :]
+            excess = kt.mma(values, d_outs.T, kt.broadcast_to(-deltas[None, :], (TN, TM)))
             if not clear_start <= m < clear_stop:
                 key = positions(n, TN)[:, None]
-                weights = kt.where(band.sees(key, positions(m, TM)[None, :]) & (key < band.rows), weights, 0.0)
+                seen = band.sees(key, positions(m, TM)[None, :]) & (key < band.rows)
+                exponents = kt.where(seen, exponents, -math.inf)
+            weights = kt.exp2(exponents, flush_to_zero=True)
             d_values = kt.mma(weights.astype(q.dtype), d_outs, d_values)
-            d_scores = score_gradients(scores, weights, dot(values, d_outs.T), deltas[None, :], CAPPED)
+            d_scores = score_gradients(scores, weights, excess, CAPPED)
             d_keys = kt.mma(d_scores.astype(q.dtype), queries, d_keys)
 
     all_rows = rows_of(k, batch, kt.bid(1), sequence, key_starts)  # keys beyond `key_lengths` get their zeros too

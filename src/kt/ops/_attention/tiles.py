@@ -166,9 +166,10 @@ def _key_gradient_tile(problem: Problem) -> Tile:
     if not problem.has_wgmma:
         large = [(64, 64)] if problem.d + problem.dv <= 128 else []
         return problem.first_that_fits([*large, (32, 64), (32, 32), (16, 16)], is_backward=True)
-    usual, long = (problem.loop_length(problem.num_queries, size) + 2 * size for size in (64, 96))
-    if max(problem.d, problem.dv) <= 64 and long < usual * _LONG_BACKWARD_SPEED:
-        return problem.tile(96, 128)
+    usual, long = (problem.loop_length(problem.num_queries, size) for size in (64, 128))
+    is_long = problem.causal and problem.window is None and usual > 128  # its edge is as wide as the keys either way
+    if max(problem.d, problem.dv) <= 64 and (is_long or long < usual * _LONG_BACKWARD_SPEED):
+        return problem.tile(128, 128)
     return problem.tile(64, 128 if problem.d + problem.dv <= 256 else 64)
 
 
