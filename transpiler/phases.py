@@ -73,12 +73,14 @@ from kt.transpiler.pipelining.multicast import multicast_loads
 from kt.transpiler.pipelining.multistage import prefetch_copies
 from kt.transpiler.pipelining.order_tma_stores import order_tma_stores
 from kt.transpiler.pipelining.overlap_mma import overlap_mma
+from kt.transpiler.pipelining.pace_mmas import pace_mmas
 from kt.transpiler.pipelining.persistent import make_persistent
 from kt.transpiler.pipelining.read_ahead import read_ahead
 from kt.transpiler.pipelining.reorder_mmas import reorder_mmas
 from kt.transpiler.pipelining.reread_stages import reread_stages
 from kt.transpiler.pipelining.rotate import rotate_loops
 from kt.transpiler.pipelining.stagger import stagger_warpgroups
+from kt.transpiler.pipelining.take_turns import take_turns
 from kt.transpiler.pipelining.tma_stores import store_by_tma
 from kt.transpiler.pipelining.warp_specialize import warp_specialize
 from kt.transpiler.planner.atoms import plan_mmas
@@ -92,6 +94,7 @@ from kt.transpiler.planner.placement import plan_placement
 from kt.transpiler.planner.resources import plan_resources
 from kt.transpiler.planner.stagger import plan_staggers
 from kt.transpiler.planner.stores import plan_stores
+from kt.transpiler.planner.turns import plan_turns
 
 Pass = Callable[[KernelIR], None]
 
@@ -223,8 +226,11 @@ _FINALISE: list[Pass] = [
     insert_barriers,
     plan_staggers,  # once it is known whether the warpgroups meet at a barrier
     stagger_warpgroups,
+    plan_turns,
+    take_turns,
     form_structs,
     flatten_choices,
+    pace_mmas,  # once nothing more can come between an MMA and the work that paces it
     count_without_branches,  # it moves nothing
 ]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from kt._core.dtypes import DType
 from kt._core.errors import Location
 from kt.transpiler.hw.atoms import Atom
-from kt.transpiler.hw.mma import Wgmma
+from kt.transpiler.hw.mma import Wgmma, WgmmaWait
 from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import CopyKind, Pipeline
 from kt.transpiler.hw.smem import StoreToSmem
@@ -138,6 +138,15 @@ class EarlyStart:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """An MMA that only one warpgroup runs at a time."""
+
+    mma: Wgmma
+    wait: WgmmaWait  # at which the turn ends
+    early_wait: EarlyStart  # for the MMA's stage
+
+
+@dataclass(frozen=True)
 class InFlight:
     """A loop whose MMAs only add to accumulators that it carries, and so can run on into the next iteration."""
 
@@ -195,6 +204,8 @@ class Schedule:
     registers: tuple[int, int] | None = None  # of a producer's thread and a consumer's, if they trade any
     # `plan_staggers`
     staggered: dict[For, Stagger] = field(default_factory=dict)
+    # `plan_turns`
+    turns: dict[For, Turn] = field(default_factory=dict)
 
     declined: dict[tuple[str, Location | None], str] = field(default_factory=dict)  # why a choice was not made
 

@@ -17,6 +17,7 @@
 #include "kt/integer.cuh"
 #include "kt/left_operand.cuh"
 #include "kt/math.cuh"
+#include "kt/paced_mma.cuh"
 #include "kt/persistent.cuh"
 #include "kt/ptx/wgmma_m64n128k16_f32_bf16_bf16.cuh"
 #include "kt/reduce.cuh"
@@ -227,13 +228,14 @@ attention(const __grid_constant__ kt::TensorMap q_map,
 
           // attention.py:30: scores = kt.mma(queries, kt.transpose(keys), kt.zeros((TM, TN), kt.float32))
           kt::Tile<float, Fragment128x128> scores;
-          kt::wgmma_async<Fragment128x128, Wgmma64x128, /*K=*/D, kt::ScaleD::Zero>(
+          const auto scores_mma = kt::wgmma_paced<Fragment128x128, Wgmma64x128, /*K=*/D>(
               consumers, scores, queries, kt::transposed(keys));
 
           // attention.py:40: acc = kt.mma(weights.astype(q.dtype), values, acc * alpha)
           #pragma unroll
           for (int i = 0; i < Fragment128x128::kRegisters; ++i) {
             acc[i] *= alpha[Fragment128x128::row_slot(i)];
+            scores_mma.pace(acc, i);
           }
 
           const auto& values = values_pipeline.consumer_wait();

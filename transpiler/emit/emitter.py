@@ -249,6 +249,12 @@ class Emitter:
             return name
         return cpp.subscript(name, self._register(value.layout.register_of(at)))
 
+    @property
+    def register(self) -> cpp.Expr:
+        """The number of the register that the current loop is at."""
+        assert self._loop is not None
+        return self._loop[1]
+
     def _register(self, bits: Bits) -> cpp.Expr:
         """The register whose number has these bits: the current one, or a named function of it."""
         spelt = spell_bits(bits, self._sources)

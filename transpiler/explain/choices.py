@@ -80,6 +80,8 @@ def _for_mmas(kernel: KernelIR) -> Iterator[Choice]:
         yield Choice("Overlap", "The loop's MMAs stay in flight into its next iteration.", loop.location)
     for loop in schedule.staggered:
         yield Choice("Overlap", "One warpgroup ends the loop first, so each epilogue runs under MMAs.", loop.location)
+    for turn in schedule.turns.values():
+        yield Choice("Overlap", "The two warpgroups take turns at this MMA.", turn.mma.location)
     for tail in schedule.rotated.values():
         yield Choice("Overlap", "This MMA runs an iteration late, under the next one's vector work.", tail[-1].location)
     for store, how in schedule.tma_stores.items():

@@ -11,7 +11,7 @@ from kt._core.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16
 from kt._core.errors import TileInternalError
 from kt.transpiler import cpp
 from kt.transpiler.hw.smem import PackedType, SharedType, reads_of
-from kt.transpiler.ir.core import Anchor, Block, Convert, Op, Value
+from kt.transpiler.ir.core import Anchor, Block, Convert, Op, PerRegister, Value
 from kt.transpiler.ir.effects import Agent, Effects, Queue, acquires
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import PendingType, TileType, Type
@@ -71,15 +71,18 @@ class MmaInstruction(Op):
         return 0
 
     def _multiply(self, out: Emitter, function: str, *template: object, more: Sequence[object] = ()) -> None:
-        out.cooperate()
         if self.acc:
             out.define(self.result, out.registers(self.acc), "acc", mutable=True)
+        out.statement(self._multiplication(out, function, *template, more=more))
+
+    def _multiplication(self, out: Emitter, function: str, *template: object, more: Sequence[object] = ()) -> cpp.Expr:
+        out.cooperate()
         operands = [
             cpp.call("kt::transposed", out.registers(operand)) if transposed else out.registers(operand)
             for operand, transposed in zip((self.a, self.b), self.transposed, strict=True)
         ]
         inputs = (out.group, out.registers(self.result), *operands, *more)
-        out.statement(cpp.call(function, *inputs, template=(out.layout(self.layout), *template)))
+        return cpp.call(function, *inputs, template=(out.layout(self.layout), *template))
 
     def _spell_depth(self, out: Emitter) -> str:
         return cpp.labelled("K", spell_size(out, self.depth))
@@ -132,6 +135,17 @@ class MmaSync(MmaInstruction):
 
 
 @dataclass(eq=False)
+class LaterSteps(Queue):
+    """Those of an MMA that a `Pace` starts."""
+
+    count: int
+    variable: str = ""  # in the C++, once it is declared
+
+    def __str__(self) -> str:
+        return str(self.count)
+
+
+@dataclass(eq=False)
 class Wgmma(MmaInstruction):
     """It stands for the whole MMA until a pass makes it asynchronous, and adds a `WgmmaWait` for its pending result."""
 
@@ -142,6 +156,7 @@ class Wgmma(MmaInstruction):
     overwrites: Value | None = None  # an earlier result that is used up, whose registers it takes
     by_steps: bool = False  # it starts before the whole of its left operand has been computed
     rows: int | None = None  # that it computes, if it leaves out blocks of them that lie wholly in the padding
+    later_steps: LaterSteps | None = None  # if only its first step along K starts here
 
     def result_types(self) -> Sequence[Type]:
         return [(PendingType if self.is_async else TileType)(self.dtype, self.layout.shape)]
@@ -158,6 +173,10 @@ class Wgmma(MmaInstruction):
     def make_async(self) -> None:
         self.is_async = True
         (self.result.type,) = self.result_types()
+
+    @property
+    def steps(self) -> int:
+        return -(-self.depth * _dtype(self.a).itemsize // STEP_BYTES)
 
     @property
     def instruction(self) -> str:
@@ -177,6 +196,12 @@ class Wgmma(MmaInstruction):
             out.declare(self.result, "acc")
         elif is_in_flight and out.variables[self.acc] is not out.variables[self.result]:
             raise TileInternalError("an accumulator would be copied while it is in flight", self.location)
+        if self.later_steps:
+            out.include("paced_mma")
+            start = self._multiplication(out, "kt::wgmma_paced", self.instruction_to_cpp(out), self._spell_depth(out))
+            self.later_steps.variable = out.names.local(f"{out.registers(self.result)}_mma")
+            out.statement(f"const auto {self.later_steps.variable} = {start}")
+            return
         scale_d = ["kt::ScaleD::Zero"] if self.acc is None else ["kt::ScaleD::OneInFlight"] * is_in_flight
         by_steps = [*(scale_d or ["kt::ScaleD::One"]), cpp.labelled("BySteps", True)]
         options = [self._spell_depth(out), *(by_steps if self.by_steps else scale_d)]
@@ -186,6 +211,27 @@ class Wgmma(MmaInstruction):
             options.insert(0, cpp.labelled("Rows", self.rows))
         function = "kt::short_wgmma_async" if self.rows else "kt::wgmma_async"
         self._multiply(out, function, self.instruction_to_cpp(out), *options, more=origin)
+
+
+@dataclass(eq=False)
+class Pace(PerRegister):
+    """Starts the later steps of an MMA, as the registers of `tile` are computed."""
+
+    steps: LaterSteps
+    tile: Value
+
+    @property
+    def loop_layout(self) -> Layout:
+        return self.tile.assigned_layout
+
+    def effects(self) -> Effects:
+        return [acquires(self.steps)]
+
+    def before_loop(self, out: Emitter) -> None:
+        pass
+
+    def in_loop(self, out: Emitter) -> None:
+        out.statement(cpp.call(f"{self.steps.variable}.pace", out.registers(self.tile), out.register))
 
 
 TENSOR_CORES = Queue()

@@ -24,6 +24,31 @@ KT_DEVICE Descriptor describe(const Operand& operand, Index<2> mine, Index<2> mo
          Stored::plain_offset(mine[kRow], mine[kColumn]) + Stored::plain_offset(more[kRow], more[kColumn]);
 }
 
+// The bytes along K that one instruction reads of each row.
+constexpr int kStepBytes = 32;
+
+// Starts the instructions for the step along K that begins at `k`, one for each block of 64 rows.
+template <class L, class Instruction, class Threads, class Sum, int N, class A, class B>
+KT_DEVICE void wgmma_step(Threads group, Registers<Sum, N>& acc, A& a, const B& b, int k, bool accumulate,
+                          Index<2> origin = {}) {
+  using Left = typename Plain<A>::Type;
+  constexpr int kStep = kStepBytes / sizeof(typename B::Element);
+  constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
+  constexpr Major kRight = B::kTransposed ? Major::K : Major::MN;
+  const int first = group.warp / 4 * 128, row = L::row(first, 0), col = L::col(first, 0);
+  const Descriptor right = describe<false>(b, {0, col}, {k, origin[1]});
+  #pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    Sum* to = &acc[block * kBlockRegisters];
+    if constexpr (is_in_registers<Left>) {
+      Instruction::template start<Major::K, kRight>(to, a.template fragment<kBlocks>(block, k / kStep), right, accumulate);
+    } else {
+      const Descriptor left = describe<true>(a, {row, 0}, {origin[0] + L::row(0, block * kBlockRegisters), k});
+      Instruction::template start<Left::kTransposed ? Major::MN : Major::K, kRight>(to, left, right, accumulate);
+    }
+  }
+}
+
 // What an MMA adds to: nothing, an accumulator that threads have written, or that of an MMA that may still be running.
 enum class ScaleD { Zero, One, OneInFlight };
 
@@ -34,10 +59,8 @@ template <class L, class Instruction, int K, ScaleD Start = ScaleD::One, bool By
           class Threads, class Sum, int N, class A, class B>
 KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B& b, Index<2> origin = {}) {
   using Left = typename Plain<A>::Type;
-  constexpr int kStep = 32 / sizeof(typename B::Element);
+  constexpr int kStep = kStepBytes / sizeof(typename B::Element);
   constexpr int kBlockRegisters = kNextPowerOfTwo<Instruction::kColumns> / 2, kBlocks = N / kBlockRegisters;
-  constexpr Major kRight = B::kTransposed ? Major::K : Major::MN;
-  const int first = group.warp / 4 * 128, row = L::row(first, 0), col = L::col(first, 0);
   if constexpr (is_in_registers<Left> && !BySteps) pin(a.words);
   #pragma unroll
   for (int block = 0; block < kBlocks; ++block) {
@@ -50,18 +73,7 @@ KT_DEVICE void wgmma_async(Threads group, Registers<Sum, N>& acc, A&& a, const B
       for (int block = 0; block < kBlocks; ++block) pin<4>(a.template fragment<kBlocks>(block, k / kStep));
     }
     if (k == 0 || BySteps) wgmma_fence();
-    const bool accumulate = Start != ScaleD::Zero || k > 0;
-    const Descriptor right = describe<false>(b, {0, col}, {k, origin[1]});
-    #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      Sum* to = &acc[block * kBlockRegisters];
-      if constexpr (is_in_registers<Left>) {
-        Instruction::template start<Major::K, kRight>(to, a.template fragment<kBlocks>(block, k / kStep), right, accumulate);
-      } else {
-        const Descriptor left = describe<true>(a, {row, 0}, {origin[0] + L::row(0, block * kBlockRegisters), k});
-        Instruction::template start<Left::kTransposed ? Major::MN : Major::K, kRight>(to, left, right, accumulate);
-      }
-    }
+    wgmma_step<L, Instruction>(group, acc, a, b, k, /*accumulate=*/Start != ScaleD::Zero || k > 0, origin);
   }
   wgmma_commit();
 }

@@ -6,5 +6,6 @@ namespace kt {
 
 KT_DEVICE unsigned copy_register(unsigned value) { return value; }
 KT_DEVICE void end_basic_block() {}
+KT_DEVICE void keep_order() {}
 
 }  // namespace kt

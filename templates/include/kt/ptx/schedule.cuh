@@ -15,4 +15,7 @@ KT_DEVICE void end_basic_block() {
   asm volatile("{ .reg .pred p; .reg .u32 n; L: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra L; }" ::: "memory");
 }
 
+// ptxas moves nothing across this one instruction, which only counts an event for a profiler.
+KT_DEVICE void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
+
 }  // namespace kt
