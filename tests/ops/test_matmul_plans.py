@@ -120,6 +120,11 @@ def test_neighbours_share_the_larger_operand_if_the_other_has_few_tiles():
     assert wide.goes_down and not tall.goes_down
 
 
+def test_an_operand_that_lies_across_k_gets_rows_that_tma_can_load():
+    plan = choose_plan(device(90), Problem("half", 1, 8, 4096, 4096, Layout(False, 16), Layout(False, 128), 2))
+    assert plan.tile.rows >= 16
+
+
 def test_only_a_large_operand_that_is_read_once_is_streamed():
     shapes = (1, 8192, 4096), (8192, 16, 4096), (1, 512, 512), (8192, 8192, 4096)
     assert [choose_plan(device(90), problem(*shape)).streamed for shape in shapes] == ["b", "a", None, None]

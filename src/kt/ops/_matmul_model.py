@@ -15,28 +15,29 @@ from kt.ops._matmul_tiles import OPERAND_BYTES, Kind, Tile
 
 LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES = 128, 32, 16
 _STORE_BUFFER_BYTES = 16384
+_CRAMPING_STAGE_BYTES = 50000  # four of these leave the stores little room
 
 # Microseconds that a kernel pays once. A further launch costs the host too, which a short matmul may wait for.
-_PRODUCER, _PERSISTENCE, _CLUSTER, _EACH_PEER, _FURTHER_KERNEL, _FURTHER_LAUNCH = 2.04, 0.68, 0.47, 0.29, 2.06, 1.0
+_PRODUCER, _PERSISTENCE, _CLUSTER, _EACH_PEER, _FURTHER_KERNEL, _FURTHER_LAUNCH = 1.93, 0.47, 0.52, 0.39, 2.24, 0.5
 # Microseconds for a load by TMA, by TMA in a cluster, and by threads; for their step along K; and for a row of a box.
-_LOAD, _CLUSTER_LOAD, _THREADS_LOAD, _THREADS_STEP, _BOX_ROW = 1.14, 1.6, 0.3, 0.132, 0.00077
-# Microseconds for a block to take the place of another, with a producer and without. A neighbour hides a part.
-_NEXT_BLOCK, _NEXT_LIGHT_BLOCK = 3.45, 0.66
-# What is added to the MMAs' time, if a block that counts on others to fill its gaps has an SM to itself.
-_LONE_COST = 0.3
+_LOAD, _CLUSTER_LOAD, _THREADS_LOAD, _THREADS_STEP, _BOX_ROW = 1.19, 1.56, 0.3, 0.15, 0.00083
+# Microseconds for a block to take the place of another, with a producer and without.
+_NEXT_BLOCK, _NEXT_LIGHT_BLOCK = 3.28, 0.43
 # Microseconds for each block that starts on the same lines as the others, and for each further cost of those lines.
-_CROWDING, _COSTLY_CROWDING = 0.00054, 0.0053
+_CROWDING, _COSTLY_CROWDING = 0.00043, 0.0028
 
 # Bytes in a microsecond, for each SM: of the GPU's memory, and of the SM's own stores and loads.
-_L2_RATE, _READ_RATE, _WRITE_RATE, _JOIN_RATE, _COPY_RATE = 190e3, 50e3, 193e3, 19e3, 14e3
-_STORE_RATE, _THREADS_RATE, _ELEMENT_RATE, _FIRST_STAGE_RATE = 44e3, 40e3, 7.3e3, 5.3e3
+_L2_RATE, _READ_RATE, _JOIN_RATE, _COPY_RATE = 346e3, 43e3, 16.5e3, 14e3
+_WRITE_RATE, _LIGHT_WRITE_RATE = 167e3, 63e3
+_STORE_RATE, _THREADS_RATE, _ELEMENT_RATE, _FIRST_STAGE_RATE = 41e3, 35e3, 7.3e3, 6.3e3
 
 # The relative cost of a loaded byte, by the alignment of its row's start and length, or as TMA's padding.
-_LOAD_COST, _UNALIGNED_LOAD_COST, _PADDING_COST = {128: 1.0, 64: 1.24, 32: 1.55, 16: 2.85}, 10.0, 6.5
+_LOAD_COST, _UNALIGNED_LOAD_COST, _PADDING_COST = {128: 1.0, 64: 1.25, 32: 1.88, 16: 4.15}, 17.0, 11.4
 # What is added to the cost of a stored byte, if a line ends within a sector, and if rows are realigned or are not.
-_HALF_SECTOR_COST, _REALIGNING_COST, _ELEMENT_COST = 0.72, 8.0, 40.0
-# That of an operand which both halves of L2 fetch, and that of a result which is written a thin strip at a time.
-_REFETCH_COST, _STRIP_COST = 0.8, 0.7
+_HALF_SECTOR_COST, _REALIGNING_COST, _ELEMENT_COST = 1.0, 10.0, 30.0
+# What is added for an operand that both halves of L2 fetch, for a result that is written a thin strip at a time, and
+# for the MMAs of a block that counts on others to fill its gaps but has an SM to itself.
+_REFETCH_COST, _STRIP_COST, _LONE_COST = 0.7, 0.56, 0.3
 
 
 class Layout(NamedTuple):
@@ -55,6 +56,10 @@ class Problem(NamedTuple):
     a: Layout
     b: Layout
     out_itemsize: int
+
+    @property
+    def result_bytes(self) -> int:
+        return self.batch * self.m * self.n * self.out_itemsize
 
     @property
     def operand_bytes(self) -> tuple[float, float]:
@@ -100,21 +105,23 @@ def matmul_time(device: Device, problem: Problem, tile: Tile, splits: int) -> fl
     loads = _loads(problem, tile, splits * steps * tile.depth, has_producer)
     store_cost = _added_store_cost(tile, problem.n, itemsize)
 
-    epilogue = area * itemsize * (1 + store_cost / 3) / _STORE_RATE * (0.75 if tile.occupancy > 1 else 1)
+    epilogue = _epilogue(tile, stage, itemsize, store_cost)
     between = (waves - 1) * epilogue
     is_alone = waves == 1 and tile.occupancy > 1
     mmas = between + waves * steps * area * tile.depth / tile.rate * (1 + is_alone * _LONE_COST)
     step_issue = loads.box_rows * _BOX_ROW if has_producer else stage / _THREADS_RATE
     issue = between + (2 * waves + filled) / 3 * steps * step_issue  # an SM loads faster while its neighbours are idle
     latency = rounds * steps * _step_latency(device, tile, stage, has_producer)
+    latency += (rounds - 1) * _NEXT_BLOCK * (has_producer and tile.occupancy > 1)  # other blocks go on meanwhile
     l2 = loads.from_l2_bytes / (_L2_RATE * sms)
 
     is_in_strips = has_producer and rounds > 1 and tile.goes_down and x > 1 and y > 1
-    written_bytes = elements * problem.out_itemsize * (1 + store_cost) * (1 + is_in_strips * _STRIP_COST)
-    memory = (loads.from_memory_bytes / _READ_RATE + written_bytes / _WRITE_RATE) / sms
+    written_bytes = problem.result_bytes * (1 + store_cost) * (1 + is_in_strips * _STRIP_COST)
+    write_rate = _LIGHT_WRITE_RATE if tile.is_light else _WRITE_RATE
+    memory = (loads.from_memory_bytes / _READ_RATE + written_bytes / write_rate) / sms
 
     limit = math.pow(mmas**6 + issue**6 + latency**6 + l2**6 + memory**6, 1 / 6)
-    exposed = 0.08 * l2 + 0.41 * memory + 1.8 * epilogue  # the parts that nothing hides
+    exposed = 0.21 * l2 + 0.36 * memory + 1.5 * epilogue  # the parts that nothing hides
     join = (splits > 1) * (_FURTHER_KERNEL + _FURTHER_LAUNCH + splits * elements * itemsize / (_JOIN_RATE * sms))
     return _starts(tile, stage, rounds, has_producer) + loads.crowding + limit + exposed + join
 
@@ -135,7 +142,7 @@ def _starts(tile: Tile, stage: float, rounds: int, has_producer: bool) -> float:
         first += stage / _FIRST_STAGE_RATE
     if tile.is_persistent:
         return first + _PERSISTENCE + (tile.cluster - 1) * _EACH_PEER
-    return first + (rounds - 1) * (_NEXT_BLOCK / tile.occupancy if has_producer else _NEXT_LIGHT_BLOCK)
+    return first + (rounds - 1) * (_NEXT_BLOCK * (tile.occupancy == 1) if has_producer else _NEXT_LIGHT_BLOCK)
 
 
 class _Loads(NamedTuple):
@@ -164,7 +171,7 @@ def _loads(problem: Problem, tile: Tile, padded_k: int, has_producer: bool) -> _
         reads, rows = users * share, side * tile.depth * itemsize / math.gcd(run_bytes, LINE_BYTES)
         from_l2 += reads * padded * itemsize * cost
         from_memory += size * itemsize * (1 if is_common else 1 + _REFETCH_COST * min(max(reads - 1, 0), 1))
-        box_rows += rows * (0.41 + 0.59 * cost) * (0.11 + 0.89 * share)
+        box_rows += rows * (0.69 + 0.31 * cost) * (0.11 + 0.89 * share)
         crowding += reads * (_CROWDING + _COSTLY_CROWDING * (min(line_cost, _LOAD_COST[VECTOR_BYTES]) - 1))
     return _Loads(problem.batch * from_l2, problem.batch * from_memory, box_rows, crowding)
 
@@ -183,9 +190,15 @@ def _shares(tile: Tile, column: int) -> tuple[float, float]:
 def _added_store_cost(tile: Tile, n: int, itemsize: int) -> float:
     if n * itemsize % VECTOR_BYTES:
         return _REALIGNING_COST if tile.rows * tile.columns > 1024 else _ELEMENT_COST
-    if n * itemsize % SECTOR_BYTES == 0:
-        return 0
-    if tile.is_light:
-        return _HALF_SECTOR_COST * 64 / tile.columns
-    widest = 64 if tile.columns % 64 == 0 else 160 if tile.rows < 256 else 72  # of the boxes that kt has room for
-    return _HALF_SECTOR_COST * 64 / tile.columns * cdiv(tile.columns, widest)
+    # The columns that leave together, as far as kt has room for their boxes.
+    widest = 64 if tile.columns % 64 == 0 else 160 if tile.rows < 256 else 112 if tile.columns < 160 else 32
+    run = tile.columns if tile.is_light else tile.columns // cdiv(tile.columns, widest)
+    return _HALF_SECTOR_COST * 64 / run if math.gcd(n, run) * itemsize % SECTOR_BYTES else 0
+
+
+def _epilogue(tile: Tile, stage: float, itemsize: int, store_cost: float) -> float:
+    time = tile.rows * tile.columns * itemsize * (1 + 0.18 * store_cost) / _STORE_RATE
+    if tile.occupancy > 1:  # a part runs under other blocks
+        return 0.7 * time
+    is_uneven = not any(side in (64, 128, 256) for side in (tile.rows, tile.columns))  # one warpgroup has more rows
+    return time * (1.23 if stage > _CRAMPING_STAGE_BYTES else 1.13 if is_uneven else 1)

@@ -107,19 +107,26 @@ def _promising(device: Device, problem: Problem, families: list[Family], is_grou
 
 
 def _suitable(device: Device, problem: Problem, tiles: list[Tile]) -> list[Family]:
-    """Leave out the tiles that cannot run, and those with far more padding than the closest fit has."""
-
-    def can_run(tile: Tile) -> bool:
-        fits = stage_bytes(problem.kind, tile) * min(2, tile.stages) < device.shared_bytes
-        return fits and not (tile.is_shallow and problem.k > 2 * tile.depth)
+    """Leave out the tiles that do not suit, and those with far more padding than the closest fit has."""
 
     def covered(tile: Tile) -> int:
         return cdiv(problem.m, tile.rows) * tile.rows * cdiv(problem.n, tile.columns) * tile.columns
 
     groups = (tuple(each) for _, each in itertools.groupby(tiles, attrgetter("rows", "columns", "depth", "occupancy")))
-    areas = {family: covered(family[0]) for family in groups if can_run(family[0])}
+    areas = {family: covered(family[0]) for family in groups if _suits(device, problem, family[0])}
     most = _MOST_PADDING * max(min(areas.values(), default=0), max(problem.m, 32) * max(problem.n, 32))
     return [family for family, area in areas.items() if area <= most]
+
+
+def _suits(device: Device, problem: Problem, tile: Tile) -> bool:
+    if stage_bytes(problem.kind, tile) * min(2, tile.stages) >= device.shared_bytes:
+        return False
+    if problem.kind == "half" and device.target.has_tma and tile.stages > 1:
+        # TMA takes no rows of 16 bytes, and it is the surer way to write a result that is well beyond L2.
+        is_narrow = (tile.rows == 8 and not problem.a.is_along_k) or (tile.columns == 8 and not problem.b.is_along_k)
+        if is_narrow or (tile.is_light and problem.result_bytes > 1.5 * device.l2_bytes):
+            return False
+    return not tile.is_shallow or problem.k <= 2 * tile.depth
 
 
 def _directions(problem: Problem, tile: Tile) -> list[Tile]:

@@ -61,7 +61,7 @@ def _both_ways(*shapes: Extents) -> list[Extents]:
 
 
 def _light_tiles() -> list[Tile]:
-    light = functools.partial(_tiles, 2e6, is_light=True)
+    light = functools.partial(_tiles, 2.4e6, is_light=True)
     return [
         *light((16, 32, 64), (32, 16, 64), occupancy=4),
         *light((16, 32, 64), (32, 16, 64), (32, 32, 32), occupancy=8, stages=4),
@@ -76,9 +76,9 @@ def _wgmma_tiles() -> list[Tile]:
     def wgmma(
         side: int, widths: Iterable[int], depth: int, ways: Iterable[tuple[int, bool]], **options: Any
     ) -> list[Tile]:
-        """An instruction reads its `side` again for each `width`, which costs as much as 21 more columns."""
+        """An instruction reads its `side` again for each `width`, which costs as much as 20 more columns."""
         return [
-            Tile(*shape, 4.33e6 * width / (width + 21), cluster=cluster, is_persistent=is_persistent, **options)
+            Tile(*shape, 4.37e6 * width / (width + 20), cluster=cluster, is_persistent=is_persistent, **options)
             for width in widths
             for shape in dict.fromkeys(_both_ways((side, width, depth)))
             for cluster, is_persistent in ways
