@@ -115,7 +115,7 @@ def matmul_time(device: Device, problem: Problem, tile: Tile, splits: int) -> fl
     latency += (rounds - 1) * _NEXT_BLOCK * (has_producer and tile.occupancy > 1)  # other blocks go on meanwhile
     l2 = loads.from_l2_bytes / (_L2_RATE * sms)
 
-    is_in_strips = has_producer and rounds > 1 and tile.goes_down and x > 1 and y > 1
+    is_in_strips = has_producer and problem.batch == 1 and rounds > 1 and tile.goes_down and x > 1 and y > 1
     written_bytes = problem.result_bytes * (1 + store_cost) * (1 + is_in_strips * _STRIP_COST)
     write_rate = _LIGHT_WRITE_RATE if tile.is_light else _WRITE_RATE
     memory = (loads.from_memory_bytes / _READ_RATE + written_bytes / write_rate) / sms
