@@ -8,7 +8,7 @@ def f(a, b, c):
     for j in range(4):
         k = kt.load(a, (j, 0), (256, 64), padding_mode=kt.PaddingMode.ZERO)
         s = kt.mma(q, k.T, kt.zeros((128, 256), kt.float32))
-        p = kt.exp2(s - kt.max(s, axis=1, keepdims=True)).astype(kt.float16)
+        p = kt.exp2(s - kt.max(s, axis=1, keepdims=True), flush_to_zero=True).astype(kt.float16)
         v = kt.load(b, (j, 0), (256, 64), padding_mode=kt.PaddingMode.ZERO)
         acc = kt.mma(p, v, acc)
     kt.store(c, (0, 0), acc)
