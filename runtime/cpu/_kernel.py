@@ -93,5 +93,7 @@ def load(program: Program, binary: bytes) -> CpuKernel:
 
 
 def _write_variable(library: ctypes.CDLL, symbol: str, content: bytes) -> None:
-    if variable := getattr(library, symbol, None):
+    finder = getattr(library, f"kt_find_{symbol}", None)
+    found = finder and ctypes.cast(finder, ctypes.CFUNCTYPE(ctypes.c_void_p))()
+    if variable := found or getattr(library, symbol, None):
         ctypes.memmove(variable, content, len(content))

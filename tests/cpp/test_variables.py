@@ -11,7 +11,7 @@ pytestmark = [needs_nvrtc, pytest.mark.filterwarnings("error")]
 TEXT = """
 namespace a { __constant__ int gain; }
 __constant__ int bias = 0, unused;
-__device__ int total, table[2];
+__device__ int total = 0, table[2];
 __device__ const int primes[3] = {2, 3, 5};
 __global__ void scale(int* x) { *x = a::gain * primes[*x] + bias; }
 __global__ void add(int* x) { *x = total += primes[*x]; }
@@ -61,7 +61,47 @@ def test_a_variable_that_the_host_only_reads_back_need_not_be_set(tmp_path):
     assert result(file, "one") == 2
 
 
-@pytest.mark.parametrize(("declaration", "name"), [("template <int> %s int n;", "n<1>"), ("%s int optind;", "optind")])
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "__device__ int n; template <class T> void put(T& to, int v) { cudaMemcpyToSymbol(to, &v, 4); }",
+        "__device__ int n = 1; void put(int v) { cudaMemcpyToSymbol((const void*)&n, &v, 4); }",
+    ],
+)
+def test_host_code_need_not_name_the_variable_plainly(tmp_path, declaration):
+    with pytest.raises(kt.LaunchError, match="`one` reads `n`, which is for host code to set"):
+        result(pair(tmp_path, declaration, "*x = n", ""), "one")
+
+
+def test_a_variable_that_has_its_value_need_not_be_set(tmp_path):
+    declarations = """
+    struct Size { int n; };
+    extern __constant__ int n;
+    __constant__ int n __attribute__((aligned(16))) = 0;
+    __device__ const int table[2] = {4, 5};
+    void find(void** p) { cudaGetSymbolAddress(p, table); }
+    """
+    assert result(pair(tmp_path, declarations, "*x = n + table[*x]", ""), "one") == 5
+
+
+@pytest.mark.parametrize("start", ["__device__", "extern __constant__"])
+def test_a_const_variable_cannot_be_set(tmp_path, start):
+    with pytest.raises(kt.LaunchError, match="`n` is const"):
+        kt.set_constant(pair(tmp_path, f"{start} const int n = 3;", "*x = n", ""), "n", 4)
+
+
+def test_a_pointer_is_set_to_an_address(tmp_path):
+    file = pair(tmp_path, "__constant__ const double* to;", "*x = (long long)to >> 32", "")
+    with pytest.raises(kt.LaunchError, match="`to` holds uint64"):
+        kt.set_constant(file, "to", 1.5)
+    kt.set_constant(file, "to", 7 << 32)
+    assert result(file, "one") == 7
+
+
+@pytest.mark.parametrize(
+    ("declaration", "name"),
+    [("template <int> %s int n;", "n<1>"), ("%s int optind;", "optind"), ("static %s int n;", "n")],
+)
 @pytest.mark.parametrize("space", ["__device__", "__constant__"])
 def test_every_copy_is_set_whatever_else_has_the_name(tmp_path, declaration, name, space):
     file = pair(tmp_path, declaration % space, f"*x = {name}", f"*x += {name}")
@@ -79,12 +119,12 @@ def pair(folder, declaration, first, second):
 @pytest.mark.parametrize(
     ("declaration", "writes", "reads"),
     [
-        ("__device__ int n;", "n = *x", "*x = n"),
-        ("namespace { __device__ int n[4]; }", "if (*x) n[*x] = 2", "*x = n[*x]"),
-        ("static __device__ int n;", "atomicAdd(&n, *x)", "*x = n"),
-        ("template <int N> __device__ int n;", "n<12> = *x", "*x = n<12>"),
-        ("__device__ int n; __device__ int* to = &n;", "*to = *x", "*x = n"),
-        ("__device__ int n; __noinline__ __device__ void put(int* p, int v) { *p = v; }", "put(&n, *x)", "*x = n"),
+        ("__device__ int n{};", "n = *x", "*x = n"),
+        ("namespace { __device__ int n[4]{}; }", "if (*x) n[*x] = 2", "*x = n[*x]"),
+        ("static __device__ int n{};", "atomicAdd(&n, *x)", "*x = n"),
+        ("template <int N> __device__ int n{};", "n<12> = *x", "*x = n<12>"),
+        ("__device__ int n{}; __device__ int* to = &n;", "*to = *x", "*x = n"),
+        ("__device__ int n{}; __noinline__ __device__ void put(int* p, int v) { *p = v; }", "put(&n, *x)", "*x = n"),
         ("__device__ int& n() { static int kept; return kept; }", "n() = *x", "*x = n()"),
     ],
 )

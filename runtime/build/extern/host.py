@@ -10,7 +10,7 @@ from kt import templates
 from kt._core.abi import Program
 from kt._core.errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 from kt.runtime import cpu, temporary
-from kt.runtime.build.extern import dialect, gpu, standard
+from kt.runtime.build.extern import dialect, gpu, ptx, standard
 from kt.runtime.build.extern.conflicts import refuse_conflicts
 from kt.runtime.cpu import _static_shared
 from kt.runtime.cuda import nvrtc
@@ -21,12 +21,14 @@ from kt.templates import versioned
 def build(program: Program) -> bytes:
     refuse_conflicts(program.foreign)
     texts: files.Files = files.reached(program.foreign)
-    source = program.source
+    source, finders = program.source, ""
     if importlib.util.find_spec("cuda"):  # NVRTC finds the host code, and the errors that a GPU would have too
         wanted = [program.address] if program.symbol else []
         flags = nvrtc.flags(program.target)
         compiled = gpu.compile_unit(source, program.foreign, flags, wanted, program.origins)
         texts, source = compiled.device_files, standard.IMPLIED + compiled.device_source
+        kernel = compiled.output.symbols[0] if program.symbol else program.name
+        finders = "".join(map(_finder, ptx.variables(compiled.output.ptx, kernel)))
     # An exported helper has copies of kt's primitive headers, which their host twins must replace.
     texts = {path: versioned.without_versions(text) for path, text in texts.items()}
     twins = [f"kt/{name}" for path in sorted(texts) for name in re.findall(r"/kt/(?:v\w+/)?(ptx/\w+\.cuh)$", path)]
@@ -46,9 +48,8 @@ def build(program: Program) -> bytes:
                 f"-DKT_STATIC_START={_static_shared.start_of(program)}",
             ]
             try:
-                return cpu.build(
-                    dataclasses.replace(program, source=files.with_linked(source, program.foreign, root)), flags
-                )
+                whole = files.with_linked(source, program.foreign, root) + finders
+                return cpu.build(dataclasses.replace(program, source=whole), flags)
             except TileCompilerExecutionError as error:
                 causes = [line.replace(root, "") for line in error.message.splitlines() if "error" in line.lower()]
                 raise TileUnsupportedFeatureError(
@@ -56,3 +57,9 @@ def build(program: Program) -> bytes:
                     program.foreign[0].location,
                     help="run it on a GPU; PTX, NVIDIA's own headers and the rarer intrinsics have no CPU form",
                 ) from None
+
+
+def _finder(variable: ptx.Variable) -> str:
+    """A variable outside every namespace may be static, and then has no symbol for kt.set_constant to find."""
+    is_global = variable.symbol == variable.name and variable.name.isidentifier()
+    return f"\nKT_FINDER({variable.name})" if is_global else ""

@@ -46,6 +46,10 @@ class Variable(NamedTuple):
         return name
 
     @property
+    def is_in_a_function(self) -> bool:
+        return self.symbol.startswith("_ZZ")
+
+    @property
     def identity(self) -> str:
         """Is the same in every module, whereas the symbol of an unnamed namespace is not."""
         return self.name if "_GLOBAL__N_" in self.symbol or "_INTERNAL_" in self.symbol else self.symbol

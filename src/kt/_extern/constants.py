@@ -9,7 +9,7 @@ from kt._core.dtypes import DType
 from kt._core.errors import CallError, LaunchError
 from kt._extern import probes, sources
 from kt._extern.kernels import CudaFile
-from kt._extern.probes import CppType
+from kt._extern.probes import CppType, Passing
 from kt.runtime import constant_memory
 
 
@@ -38,8 +38,11 @@ def _variable(source: Foreign, name: str) -> tuple[str, CppType]:
     symbol, (type,) = described
     if not symbol.is_variable:
         raise LaunchError(f"`{name}` is not a __constant__ or __device__ variable")
+    if type.passing is Passing.CONST_POINTER:
+        raise LaunchError(f"`{name}` is const, so kernels are compiled with its value", help="drop that word")
     if symbol.is_local:
-        raise LaunchError(f"`{name}` is static or const, so nothing outside its file can set it", help="drop that word")
+        problem = f"`{name}` is static within a namespace, or lies in an unnamed one, so kt cannot find it"
+        raise LaunchError(problem, help="drop `static`, or name the namespace")
     return symbol.mangled, type
 
 

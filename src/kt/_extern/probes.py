@@ -59,7 +59,7 @@ class Symbol:
     mangled: str
     is_kernel: bool
     is_variable: bool  # in constant or global memory
-    is_local: bool  # to its translation unit, so that the compiler may fold its value
+    is_local: bool  # to its translation unit, and so named differently in each
     syncs_grid: bool
 
 

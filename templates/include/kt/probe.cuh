@@ -77,8 +77,20 @@ template <int Count> struct List { Facts items[Count + 1]; };  // the last is al
 template <class... Parameters>
 constexpr List<sizeof...(Parameters)> parameters(void (*)(Parameters...)) { return {{kFactsOf<Parameters>...}}; }
 
+// What a variable is an array of, at any depth. A pointer is the number that it holds.
+template <class T> struct Item { using Type = T; };
+template <class T> struct Item<T*> { using Type = unsigned long long; };
+template <class T, decltype(sizeof(0)) N> struct Item<T[N]> : Item<T> {};
+
+// It describes a pointer to the variable, which tells whether that is const.
 template <class T>
-constexpr List<1> variable(const T*) { return {{kFactsOf<T>}}; }
+constexpr List<1> variable(volatile T*, Passing how = kPointer) {
+  constexpr Facts kItem = kFactsOf<typename Item<T>::Type>;
+  return {{{kItem.kind, kItem.element_bytes, sizeof(T), how}}};
+}
+
+template <class T>
+constexpr List<1> variable(const volatile T* address) { return variable(const_cast<T*>(address), kConstPointer); }
 
 template <int Place, class First, class... Rest> struct Nth : Nth<Place - 1, Rest...> {};
 template <class First, class... Rest> struct Nth<0, First, Rest...> { using Type = First; };

@@ -166,3 +166,15 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
   constexpr dim3(kt::host::Dim3 index) : dim3(index.x, index.y, index.z) {}
 };
+
+namespace kt::host {
+struct Absent {};
+inline void* address_of(Absent*) { return nullptr; }
+inline void* address_of(const volatile void* variable) { return const_cast<void*>(variable); }
+}  // namespace kt::host
+
+// Defines the function by which kt.set_constant finds `::name`. It gives null if the variable lies in a namespace.
+#define KT_FINDER(name)                            \
+  namespace kt_absent { ::kt::host::Absent name; } \
+  using namespace kt_absent;                       \
+  extern "C" void* kt_find_##name() { return ::kt::host::address_of(&::name); }
