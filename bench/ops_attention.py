@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.events import timed
 from kt import ops
 
 TOKENS, FEATURES, PAGE = 16384, 2048, 16
@@ -95,16 +96,11 @@ def race(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int) -> tup
     for found, expected in zip(*results, strict=True):
         if not (error := (found.float() - expected).norm() / expected.float().norm()) < MAX_ERROR:
             raise AssertionError(f"the relative error is {error:.1e}")
-    flushed, events = torch.empty(FLUSHED_BYTES, dtype=torch.int8, device="cuda"), ([], [])
+    flushed, times = torch.empty(FLUSHED_BYTES, dtype=torch.int8, device="cuda"), ([], [])
     for side in (0, 1, 1, 0) * rounds:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         flushed.zero_()
-        start.record()
-        (ours, theirs)[side]()
-        end.record()
-        events[side].append((start, end))
-    torch.cuda.synchronize()
-    first, second = (1000 * statistics.median(start.elapsed_time(end) for start, end in each) for each in events)
+        times[side].append(timed((ours, theirs)[side]))
+    first, second = (1000 * statistics.median(wait() for wait in each) for each in times)
     return first, second
 
 
