@@ -202,8 +202,8 @@ def may_be_fraction(value: Value) -> bool:
     return power.inputs[0].sizing.is_unsized and constant_of(power.inputs[1]) is None
 
 
-def _of_two(name: str, doc: str) -> Callable[..., Any]:
-    function = library_function(name)
+def _of_two(function: Function, doc: str) -> Callable[..., Any]:
+    name = function.name
 
     def call(x1: Any, x2: Any, /) -> Any:
         return rules.float_meeting(f"`{name}`", x1, x2).in_float32().apply(function, x1, x2)
@@ -211,10 +211,12 @@ def _of_two(name: str, doc: str) -> Callable[..., Any]:
     return _named(call, name, doc)
 
 
-atan2 = _of_two("atan2", "Return the angle of the point (`x2`, `x1`), in radians.")
-hypot = _of_two("hypot", "Return `sqrt(x1 * x1 + x2 * x2)`, with no overflow on the way.")
-copysign = _of_two("copysign", "Return the magnitude of `x1` with the sign of `x2`.")
-fmod = _of_two("fmod", "Return the remainder of `x1 / x2` that has the sign of `x1`.")
+atan2 = _of_two(library_function("atan2"), "Return the angle of the point (`x2`, `x1`), in radians.")
+hypot = _of_two(
+    header_function("math", "hypot", is_costly=True), "Return `sqrt(x1 * x1 + x2 * x2)`, with no overflow on the way."
+)
+copysign = _of_two(library_function("copysign"), "Return the magnitude of `x1` with the sign of `x2`.")
+fmod = _of_two(library_function("fmod"), "Return the remainder of `x1 / x2` that has the sign of `x1`.")
 
 
 @builtin

@@ -2,7 +2,7 @@
 // functions". An infinite part may give NaN where Python has a table of special values.
 #pragma once
 #include "kt/complex.cuh"
-#include "kt/ptx/math.cuh"
+#include "kt/math.cuh"
 
 namespace kt::cmath {
 
@@ -13,11 +13,11 @@ namespace kt::cmath {
     if constexpr (sizeof(T) == 4) return ::name##f(x, others...);                        \
     else return ::name(x, others...);                                                    \
   }
-KT_REAL(exp) KT_REAL(log) KT_REAL(log1p) KT_REAL(sqrt) KT_REAL(hypot) KT_REAL(fabs) KT_REAL(copysign) KT_REAL(atan2)
+KT_REAL(exp) KT_REAL(log) KT_REAL(log1p) KT_REAL(sqrt) KT_REAL(fabs) KT_REAL(copysign) KT_REAL(atan2)
 KT_REAL(sin) KT_REAL(cos) KT_REAL(tan) KT_REAL(sinh) KT_REAL(cosh) KT_REAL(tanh) KT_REAL(asinh)
 #undef KT_REAL
 
-template <class T> KT_DEVICE T abs(Complex<T> z) { return real_hypot(z.real, z.imag); }
+template <class T> KT_DEVICE T abs(Complex<T> z) { return kt::hypot(z.real, z.imag); }
 template <class T> KT_DEVICE T phase(Complex<T> z) { return real_atan2(z.imag, z.real); }
 template <class T> KT_DEVICE Complex<T> conjugate(Complex<T> z) { return {z.real, -z.imag}; }
 template <class T> KT_DEVICE Complex<T> times_i(Complex<T> z) { return {-z.imag, z.real}; }
