@@ -12,7 +12,9 @@ pytestmark = needs_nvrtc
 
 @pytest.fixture(scope="module")
 def legacy():
-    return kt.load_cuda("legacy.cu", include_dirs=["include"], defines={"EXTRA": 10})
+    file = kt.load_cuda("legacy.cu", include_dirs=["include"], defines={"EXTRA": 10})
+    kt.set_constant(file, "filters::weights", [0, 0, 0])
+    return file
 
 
 def test_a_kernel_among_host_code_sees_the_constants_that_python_sets(legacy):
