@@ -348,6 +348,20 @@ def test_huge_logits_send_each_gradient_to_one_value(d, spread):
     assert (found - right).norm() <= 2**-8 * right.norm()
 
 
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("queries", [3, 200])
+def test_a_row_that_picks_one_key_gets_its_value_exactly(dtype, queries):
+    q, k, v = inputs(queries, 300, dtype=dtype, grad=False)
+    q, k = (q * 400).requires_grad_(), (k * 400).requires_grad_()
+    out = ops.attention(q, k, v)
+    first, second = (q.double() @ k.double().mT).topk(2).values.unbind(3)
+    picks, right = first - second > 500, formula(q.double(), k.double(), v.double()).to(dtype)
+    assert picks.float().mean() > 0.9 and torch.equal(out[picks], right[picks])
+    d_out = randn(*out.shape, dtype=dtype, seed=9) * picks[..., None]
+    for gradient in torch.autograd.grad(out, (q, k), d_out):  # it is zero, but for float32's rounding
+        assert gradient.float().norm() < 2**-16 * 400 * d_out.float().norm()
+
+
 X = torch.zeros(1, 4, 8, 16)
 STARTS = torch.tensor([0, 8])
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import kt
 from kt.ops._attention.masks import positions, visible_band
 from kt.ops._attention.sequences import check_length, require, rows_of
-from kt.ops._attention.softmax import LOWEST, normalise, score, start_softmax, update_softmax
+from kt.ops._attention.softmax import LOWEST, finish_softmax, normalise, score, start_softmax, update_softmax
 from kt.ops._rows import Flag, In, Int, Out
 
 
@@ -84,7 +84,7 @@ def attention_decode(
     group = q.shape[1] // k.shape[1]
     head, query = key_head * group + positions(m, TM)[:, None] % group, positions(m, TM)[:, None] // group
     queries = kt.gather(q, (batch, head, query, features(D)))
-    top, total, acc = start_softmax(TM, DV)
+    best, total, acc = start_softmax(TM, DV)
     last_query = min((m * TM + TM - 1) // group, q.shape[2] - 1)
     start, clear_start, clear_stop, stop = band.tiles_seen(m * TM // group, last_query, TN)
     share = kt.cdiv(max(stop - start, 0), kt.num_blocks(1))
@@ -101,14 +101,15 @@ def attention_decode(
                 key, run_start, _ = key_rows.runs(n, TN)
                 key = kt.where(key >= run_start, key, length)
             scores = kt.where(band.sees(query, key[None, :]), scores, -math.inf)
-        weights, top, total, acc = update_softmax(top, total, acc, scores, outer)
+        weights, best, total, acc = update_softmax(best, total, acc, scores, outer)
         values = key_rows.load(v, n, TN, DV)
         acc = kt.mma(weights.astype(v.dtype), values, acc)
 
+    result, logs = finish_softmax(best, total, acc, outer, v.dtype)
     place = part * q.shape[0] + batch, head, query
-    kt.scatter(out, (*place, features(DV)), normalise(top, total, acc).astype(out.dtype))
+    kt.scatter(out, (*place, features(DV)), result.astype(out.dtype))
     if lse is not None:
-        kt.scatter(lse, place, top + kt.log2(total))
+        kt.scatter(lse, place, logs)
 
 
 @kt.transpile

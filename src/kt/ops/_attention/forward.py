@@ -5,7 +5,7 @@ import math
 import kt
 from kt.ops._attention.masks import positions, visible_band
 from kt.ops._attention.sequences import check_length, check_starts, find_tile, rows_of
-from kt.ops._attention.softmax import normalise, score, start_softmax, update_softmax
+from kt.ops._attention.softmax import finish_softmax, score, start_softmax, update_softmax
 from kt.ops._rows import Flag, In, Int, Out
 
 
@@ -46,17 +46,18 @@ def attention_forward(
         return
 
     queries = query_rows.load(q, m, TM, D)
-    top, total, acc = start_softmax(TM, DV)
+    best, total, acc = start_softmax(TM, DV)
     start, clear_start, clear_stop, stop = band.tiles_seen(m * TM, m * TM + TM - 1, TN)
     for n in range(start, stop):
         keys = key_rows.load(k, n, TN, D)
         scores = score(queries, keys, inner, CAPPED)
         if not clear_start <= n < clear_stop:
             scores = kt.where(band.sees(positions(m, TM)[:, None], positions(n, TN)[None, :]), scores, -math.inf)
-        weights, top, total, acc = update_softmax(top, total, acc, scores, outer)
+        weights, best, total, acc = update_softmax(best, total, acc, scores, outer)
         values = key_rows.load(v, n, TN, DV)
         acc = kt.mma(weights.astype(v.dtype), values, acc)
 
-    query_rows.store(out, m, normalise(top, total, acc))
+    result, logs = finish_softmax(best, total, acc, outer, v.dtype)
+    query_rows.store(out, m, result)
     if lse is not None:
-        query_rows.store_numbers(lse, m, top + kt.log2(total))
+        query_rows.store_numbers(lse, m, logs)

@@ -31,17 +31,38 @@ def score(a: Any, b: Any, inner: float | None, capped: bool) -> Any:
 
 
 def start_softmax(rows: int, width: int) -> tuple[Any, Any, Any]:
-    """Return each row's greatest logit, the total of its weights, and its weighted sum of values, before any key."""
-    top, total = kt.full((rows, 1), LOWEST, kt.float32), kt.zeros((rows, 1), kt.float32)
-    return top, total, kt.zeros((rows, width), kt.float32)
+    """Return each row's best score, the total of its weights, and its weighted sum of values, before any key."""
+    best, total = kt.full((rows, 1), -math.inf, kt.float32), kt.zeros((rows, 1), kt.float32)
+    return best, total, kt.zeros((rows, width), kt.float32)
 
 
-def update_softmax(top: Any, total: Any, acc: Any, scores: Any, outer: float) -> tuple[Any, Any, Any, Any]:
+def top_logit(best: Any, outer: float) -> Any:
+    return kt.maximum(best * outer, LOWEST)
+
+
+def weigh(scores: Any, outer: float, top: Any) -> Any:
+    return kt.exp2(kt.fma(scores, outer, -top), flush_to_zero=True)
+
+
+def update_softmax(best: Any, total: Any, acc: Any, scores: Any, outer: float) -> tuple[Any, Any, Any, Any]:
     """Return the weights of some more keys, and the three running values, rescaled to match them."""
-    new_top = kt.maximum(top, kt.max(scores, axis=1, keepdims=True) * outer)
-    weights = kt.exp2(scores * outer - new_top, flush_to_zero=True)
-    decay = kt.exp2(top - new_top, flush_to_zero=True)
-    return weights, new_top, total * decay + kt.sum(weights, axis=1, keepdims=True), acc * decay
+    new_best = kt.maximum(best, kt.max(scores, axis=1, keepdims=True))
+    top = top_logit(new_best, outer)
+    weights = weigh(scores, outer, top)
+    decay = kt.exp2(top_logit(best, outer) - top, flush_to_zero=True)
+    return weights, new_best, total * decay + kt.sum(weights, axis=1, keepdims=True), acc * decay
+
+
+def finish_softmax(best: Any, total: Any, acc: Any, outer: float, dtype: Any) -> tuple[Any, Any]:
+    """Return each row's result and its log-sum-exp.
+
+    The best key's weight met its value in `dtype`. The divisor rounds it likewise, so that a row which picks that key
+    alone gets exactly its value.
+    """
+    top = top_logit(best, outer)
+    greatest = weigh(best, outer, top)
+    rounding = greatest.astype(dtype).astype(kt.float32) - greatest
+    return normalise(top, total + rounding, acc), top + kt.log2(total)
 
 
 def normalise(top: Any, total: Any, acc: Any) -> Any:
