@@ -9,27 +9,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kt._core.target import MAX_REGISTERS, MAX_THREADS, REGISTER_FILE, WARPGROUP
-from kt.transpiler.analysis.dependence import fed_by
+from kt.transpiler.analysis.row_gathers import gathers_along_a_row
 from kt.transpiler.analysis.smem import Lifetimes
 from kt.transpiler.hw.copiers import COPIER_REGISTERS
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import ConsumerWait, CopyKind, Pipeline, pipelines_of
 from kt.transpiler.hw.realigned_store import BAND_UNIT, RealignedStore
 from kt.transpiler.hw.smem import LoadFromSmem
-from kt.transpiler.ir.control import For, Loop, enclosing
-from kt.transpiler.ir.core import Op
+from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.legality import NARROW_COLUMNS
-from kt.transpiler.ops.arithmetic import ADD
-from kt.transpiler.ops.casts import CAST
-from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
 from kt.transpiler.planner.persistence import against_persistence, strides_over_grid
-from kt.transpiler.simt.elements import Read
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
 _MAX_SMALL_STAGES = 16  # of TMA, as far as they fill no more than `_MAX_STAGES` usual ones
@@ -48,7 +42,7 @@ def plan_resources(kernel: KernelIR) -> None:
     schedule, hint = kernel.schedule, kernel.options.occupancy
     if not (schedule.mmas or hint):
         # Unless one block will do, ptxas saves registers by parting the reads of a line, which L1 then drops too soon.
-        schedule.resident_blocks = 1 if any(map(_gathers_along_a_row, kernel.body.walk())) else None
+        schedule.resident_blocks = 1 if any(map(gathers_along_a_row, kernel.body.walk())) else None
         return
     pipelines, memory = pipelines_of(kernel), _Memory(kernel)
     hot = _hot_pipelines(kernel, pipelines)
@@ -84,20 +78,6 @@ def plan_resources(kernel: KernelIR) -> None:
     memory.grow({each: limits[each] for each in hot}, blocks)
     if blocks == 1 and schedule.has_producer:
         memory.widen_bands()
-
-
-def _gathers_along_a_row(op: Op) -> bool:
-    """Whether it is a thread's loop that reads consecutive indices, and then what they point to."""
-    if not isinstance(op, For) or constant_of(op.step) != 1:
-        return False
-    ops, consecutive = op.body.ops, {op.counter}
-    moving = {op.counter, *(value for each in fed_by([op.counter], ops) for value in each.results)}
-    for each in ops:
-        if isinstance(each, Elementwise) and each.function in (ADD, CAST) and moving & {*each.inputs} <= consecutive:
-            consecutive |= moving & {each.result}
-    reads = [each for each in ops if isinstance(each, Read) and each.space is None]
-    indices = (each.result for each in reads if consecutive.intersection(each.indices[-1:]))
-    return any(each in reads for each in fed_by(indices, ops))
 
 
 def _most_stages(pipeline: Pipeline) -> int:
