@@ -9,6 +9,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.smem import SCRATCH, Pool, Request
 
 MIN_SCRATCH_BYTES = 2048
+USUAL_BLOCKS = 3  # the most that share an SM, unless a hint asks for more
 
 
 def fits(kernel: KernelIR, needs: Iterable[Need], *, shares: bool, blocks: int = 1) -> bool:

@@ -22,7 +22,7 @@ from kt.transpiler.mma.legality import NARROW_COLUMNS
 from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load
-from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, fits
+from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, USUAL_BLOCKS, fits
 from kt.transpiler.planner.persistence import against_persistence, strides_over_grid
 
 _MAX_STAGES = {CopyKind.TMA: 6, CopyKind.CP_ASYNC: 4}  # unless a hint asks for more
@@ -32,7 +32,7 @@ _ENOUGH_STAGES = 3
 _STREAMING_BYTES = 48 * 1024  # on their way to each SM, for the memory's full speed
 _STAGES_AFTER_REGISTERS = 2  # one is enough to load ahead, and a second saves a barrier
 _MOST_BANDS = 6
-_USUAL_BLOCKS, _MAX_BLOCKS = 3, 16
+_MAX_BLOCKS = 16
 _SPARE_REGISTERS = 40  # beside the accumulators: for addresses, operands and the epilogue
 _INSTRUCTION_SPARE = 32  # ptxas wants a wgmma's accumulator and so many more within the count at launch
 PRODUCER_REGISTERS = 24
@@ -60,7 +60,7 @@ def plan_resources(kernel: KernelIR) -> None:
         memory.make_room({each: min(limits[each], 2) for each in hot if each.stages < 2})
     is_deep = kernel.options.num_stages and not hint  # then the stages come before the blocks
     useful = {each: limits[each] if is_deep else min(limits[each], each.least_ahead + further) for each in hot}
-    most = hint or (1 if strides_over_grid(kernel) else _USUAL_BLOCKS)
+    most = hint or (1 if strides_over_grid(kernel) else USUAL_BLOCKS)
     reasons = {n: _against_blocks(kernel, n, memory.fits(n, useful)) for n in range(2, most + 1)}
     blocks = max((n for n, reason in reasons.items() if not reason), default=1)
     schedule.resident_blocks, schedule.fewer_blocks = blocks if hint or pipelines else None, reasons.get(blocks + 1, "")

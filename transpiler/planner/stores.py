@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,13 +28,13 @@ from kt.transpiler.ops.exchange import ConvertLayout
 from kt.transpiler.ops.lists import ListItem
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.views import View
-from kt.transpiler.planner.memory import could_fit
+from kt.transpiler.planner.memory import USUAL_BLOCKS, could_fit
 from kt.transpiler.planner.store_boxes import least_boxes, wider_boxes
 from kt.transpiler.schedule import StorePlan
 
 _ADDED_DTYPES = (float16, bfloat16, float32, int32, uint32)
 _FEW_REGISTERS = 8  # are stored sooner one by one
-_FIRST_STAGES, _USUAL_BLOCKS = 4, 3
+_FIRST_STAGES = 4
 
 
 def plan_stores(kernel: KernelIR) -> None:
@@ -98,8 +99,9 @@ def _widen_boxes(kernel: KernelIR, needs: list[Need], fed: Mapping[Pipeline, Op]
     if len(kinds) != 1 or not schedule.store_buffer:
         return
 
+    @functools.cache
     def room_beside(buffer: StoreBuffer) -> int:
-        ways = itertools.product(range(1, _FIRST_STAGES), [hint] if hint else range(1, _USUAL_BLOCKS + 1))
+        ways = itertools.product(range(1, _FIRST_STAGES), [hint] if hint else range(1, USUAL_BLOCKS + 1))
         more, shares = [buffer.request(kernel)], schedule.shares_memory
         return sum(could_fit(kernel, needs + _further_stages(fed, n), more, shares=shares, blocks=b) for n, b in ways)
 
