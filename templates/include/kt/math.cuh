@@ -62,8 +62,8 @@ KT_DEVICE Float true_pow(Float base, Float exponent) {
   return pow(base, is_huge ? int(copysign(0x1p30, double(exponent)) + fmod(double(exponent), 2.0)) : int(exponent));
 }
 
-// CUDA's may be an ulp too great, and so overflow where one side is the greatest double and the other is negligible.
 KT_DEVICE float hypot(float x, float y) { return hypotf(x, y); }
+// CUDA's may be an ulp too great, and so overflow where one side is the greatest double and the other is negligible.
 KT_DEVICE double hypot(double x, double y) {
   const double a = fabs(x), b = fabs(y);
   return b < a * 0x1p-27 ? a : a < b * 0x1p-27 ? b : ::hypot(a, b);
