@@ -74,6 +74,7 @@ class Hints:
     shared_bytes: int | ByTarget | None = None
     recursion_limit: int | ByTarget = Options.recursion_limit
     dependent: bool = False  # launches may start before the stream's last kernel ends; the compiler is not told
+    dialect: str = Options.dialect
     location: Location | None = dataclasses.field(default=None, compare=False, repr=False)  # of the kernel's decorator
 
     @property
@@ -125,7 +126,7 @@ class Hints:
                 help="leave out cluster=, and let the blocks work together through global memory",
             )
         values = self.for_arch(arch)
-        values.update(block=self.block_shape, checked=checked)
+        values.update(block=self.block_shape, checked=checked, dialect=self.dialect)
         return Options(arch, **values)
 
 

@@ -59,6 +59,9 @@ class ArraySpec:
     per_thread: bool = False
     # Not `aligned`, but likely to be, as most of a list's arrays are. Loads and stores test it at run time.
     often_aligned: bool = False
+    # The kernel gets only the address of the first element, as a `PointerParameter`, and any offset from it is allowed.
+    # It is then of rank 1 with a unit axis, and `aligned` and `whole_vectors` both say that the address is aligned.
+    is_pointer: bool = False
 
     @property
     def alignment(self) -> tuple[bool, ...]:
@@ -79,6 +82,7 @@ class ScalarSpec:
     dtype: DType
     # One of Python's own numbers. A float is passed as float64 to a kernel whose unsized floats are.
     is_unsized: bool = False
+    factor: int = 1  # a power of two that divides the integer
 
 
 @dataclass(frozen=True)
@@ -198,6 +202,7 @@ class Options:
     recursion_limit: int = 128  # the most calls of recursive helpers that a thread may be inside at once
     checked: bool = False  # KT_CHECK=1: test what can go wrong, and report through a `ReportParameter`
     keeps_grid: bool = False  # someone else launches it, with one CTA for each block
+    dialect: str = "kt"  # the language of the kernel and its helpers: "kt" or "triton"
 
 
 @dataclass(frozen=True)
@@ -209,6 +214,17 @@ class ArrayParameter:
     """
 
     argument: int  # index into Signature.arguments
+
+
+@dataclass(frozen=True)
+class PointerParameter:
+    """`T*`. If it `has_bounds`, as in checked mode, it is `struct { T* data; long long position, size; }`.
+
+    `position` is then zero, and `size` counts the elements from the array's first up to and with its last.
+    """
+
+    argument: int
+    has_bounds: bool = False
 
 
 @dataclass(frozen=True)
@@ -284,7 +300,15 @@ class GridParameter:
         return self.blocks_per_cta == self.ctas_per_block == 1
 
 
-Parameter = ArrayParameter | ScalarParameter | TensorMapParameter | ListParameter | ReportParameter | GridParameter
+Parameter = (
+    ArrayParameter
+    | PointerParameter
+    | ScalarParameter
+    | TensorMapParameter
+    | ListParameter
+    | ReportParameter
+    | GridParameter
+)
 
 
 @dataclass(frozen=True)
