@@ -83,6 +83,7 @@ class ScalarSpec:
     # One of Python's own numbers. A float is passed as float64 to a kernel whose unsized floats are.
     is_unsized: bool = False
     factor: int = 1  # a power of two that divides the integer
+    is_size: bool = False  # the integer is from 0 to 2**31 - 1, so a tensor map can have it as a stride
 
 
 @dataclass(frozen=True)
