@@ -17,6 +17,7 @@ from kt._core.abi import (
     ArgumentSize,
     ArrayParameter,
     GridParameter,
+    PointerParameter,
     ReportParameter,
     ScalarParameter,
     Signature,
@@ -39,7 +40,7 @@ class Executable:
     """A loaded kernel, and what all its launches share."""
 
     def __init__(self, loaded: Loaded, signature: Signature, *, dependent: bool) -> None:
-        self.loaded = loaded
+        self.loaded, self.signature = loaded, signature
         self.program = loaded.program
         self.layout = param_buffer.ParamLayout(loaded.program, signature, loaded.handle, dependent=dependent)
         # The driver reads a buffer with the GIL released, so each launch takes one for itself and puts it back.
@@ -83,6 +84,8 @@ class Launcher:
                 self.fixed.append(len(members[index]))
             elif isinstance(parameter, ArrayParameter):
                 self.fixed.append(tail(index, arrays[index]))
+            elif isinstance(parameter, PointerParameter):
+                self.fixed.append(param_buffer.pointer_tail(parameter, executable.signature, arrays[index]))
             elif isinstance(parameter, ScalarParameter):
                 self.fixed.append(param_buffer.scalar_format(parameter.dtype)[1])
             elif isinstance(parameter, TensorMapParameter):
@@ -102,8 +105,10 @@ class Launcher:
         # PyTorch is the only library that wants to hear of launches.
         self.tensors = [index for index, array in arrays.items() if array.library.name == tensors.NAME]
         unread, written = set(with_members(self.program.unread, members)), set(self.written)
-        read = [index for index in self.tensors if index not in unread]
-        changed = [index for index in self.tensors if index in written]
+        # As in Triton, autograd hears nothing of what a kernel does through pointers.
+        watched = [] if any(spec.is_pointer for spec in executable.signature.arrays) else self.tensors
+        read = [index for index in watched if index not in unread]
+        changed = [index for index in watched if index in written]
         self.observers = Observers(kernel_name, self.tensors, read, changed) if self.tensors else None
         self.current_stream: Callable[[int], int] = _default_stream
         self.ordinal = 0
@@ -173,7 +178,7 @@ class Launcher:
             if isinstance(parameter, GridParameter):
                 fields += grid
                 launched = param_buffer.launched_grid(*grid, parameter, self.executable.loaded.multiprocessors)
-            elif isinstance(parameter, ArrayParameter):
+            elif isinstance(parameter, ArrayParameter | PointerParameter):
                 fields += value, fixed
             elif parameter.argument in self.members:
                 fields += 0, fixed  # `submit` finds out where the table lies

@@ -24,6 +24,7 @@ from kt._core.abi import (
     GridParameter,
     ListParameter,
     ListSpec,
+    PointerParameter,
     Program,
     ReportParameter,
     ScalarParameter,
@@ -44,6 +45,7 @@ _PACKING_ERRORS = (struct.error, OverflowError)
 # grid[3], {block[3], shared bytes}, stream, address of the attributes, number of attributes
 _CONFIG = struct.Struct("<3I16s4xQQI4x")
 _BLOCK = struct.Struct("<4I")
+_BOUNDS = struct.Struct("<2q")  # a pointer's position and size
 _ATTRIBUTE = struct.Struct("<I4x3I52x")  # a CUlaunchAttribute
 _COOPERATIVE = 2  # CU_LAUNCH_ATTRIBUTE_COOPERATIVE
 _CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
@@ -156,9 +158,9 @@ class ParamLayout:
     """Where each part of a program's launch lies in a buffer.
 
     `packer` takes x, y, z, `block`, the stream, `attributes`, how many of those to use, and then for each parameter:
-    an array's pointer and its `array_tail`; a scalar; a tensor map's bytes; a list's table and length, for its
-    arrays or its maps; a report's address; or a grid's extents. The cluster is the last attribute, so that a count can
-    leave it out.
+    an array's pointer and its `array_tail` or `pointer_tail`; a scalar; a tensor map's bytes; a list's table and
+    length, for its arrays or its maps; a report's address; or a grid's extents. The cluster is the last attribute, so
+    that a count can leave it out.
     """
 
     def __init__(self, program: Program, signature: Signature, handle: object, *, dependent: bool) -> None:
@@ -181,6 +183,8 @@ class ParamLayout:
                 assert isinstance(array, ArraySpec)
                 tail = self.tails[parameter.argument] = _tail_format(array)
                 code, alignment = "Qi4x" if isinstance(parameter, ListParameter) else f"Q{tail.size}s", 8
+            elif isinstance(parameter, PointerParameter):
+                code, alignment = f"Q{_BOUNDS.size * parameter.has_bounds}s", 8
             elif isinstance(parameter, ReportParameter):
                 code, alignment = "Q", 8
             elif isinstance(parameter, GridParameter):
@@ -211,6 +215,13 @@ class ParamLayout:
     def array_tail(self, argument: int, geometry: Geometry) -> bytes:
         """Return what follows the pointer in an array parameter: its extents and strides."""
         return self.tails[argument].pack(*(geometry.shape or (1,)), *(geometry.strides or (1,)))
+
+
+def pointer_tail(parameter: PointerParameter, signature: Signature, array: Geometry) -> bytes:
+    """Return what follows the address in a pointer parameter. The kernel may see another dtype than the array's."""
+    spec = signature.arguments[parameter.argument]
+    assert isinstance(spec, ArraySpec)
+    return _BOUNDS.pack(0, array.span()[1] // spec.dtype.itemsize) if parameter.has_bounds else b""
 
 
 def block_field(program: Program, shared_bytes: int) -> bytes:

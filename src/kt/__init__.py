@@ -56,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from kt._extern import ptx as ptx
     from kt._extern import set_constant as set_constant
     from kt._reducer import reducer as reducer
+    from kt._triton import from_triton as from_triton
     from kt._tuning.bench import Timing as Timing
     from kt._tuning.bench import bench as bench
     from kt.transpiler.language import *  # noqa: F403
@@ -116,6 +117,7 @@ else:
         **dict.fromkeys(("CudaFile", "extern", "load_cuda", "ptx", "set_constant"), "kt._extern"),
         **dict.fromkeys(("Timing", "bench"), "kt._tuning.bench"),
         "reducer": "kt._reducer",
+        "from_triton": "kt._triton",
     }
     _LANGUAGE = "kt.transpiler.language"  # the home of every other name
 

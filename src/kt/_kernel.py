@@ -26,6 +26,7 @@ from kt._core.lazy import lazy
 from kt._launch import grids
 from kt._launch.dispatch import Dispatcher
 from kt._launch.fast_path import Entries
+from kt._launch.variants import Variant
 from kt._pickle.by_name import Refusal, Traveller
 from kt._pickle.by_value import Luggage
 from kt.runtime import line_map, settings
@@ -113,8 +114,8 @@ class Kernel(Traveller):
         KERNELS[self._token] = self
         self._hide_entries()
         # The two `Entries`. Plain attributes are the quickest to read; the dispatcher replaces them.
-        self._entry: Callable[..., None] = self._enter
-        self._launch: Callable[..., None] = self._enter_on_stream
+        self._entry: Callable[..., Any] = self._enter
+        self._launch: Callable[..., Any] = self._enter_on_stream
 
     # Annotations are read at first use, so that they can name what is defined later and importing never fails.
     @lazy
@@ -123,7 +124,7 @@ class Kernel(Traveller):
 
     @lazy
     def _dispatcher(self) -> Dispatcher:
-        return Dispatcher(self._pyfunc, self._parameters, self._hints, self._install, self._trace)
+        return Dispatcher(self._pyfunc, self._parameters, self._hints, self._install, self._trace, self._result_of)
 
     @lazy
     def _dependent(self) -> Kernel:
@@ -150,14 +151,18 @@ class Kernel(Traveller):
             )
         self._entry, self._launch = entries
 
-    def _enter(self, grid: GridLike, /, *arguments: Any, **keywords: Any) -> None:
-        self._launch(grid, None, *arguments, **keywords)
+    def _enter(self, grid: GridLike, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._launch(grid, None, *arguments, **keywords)
 
-    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> None:
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> Any:
         self._hide_entries()  # again, as PyTorch may have been imported since
         general = self._dispatcher.general
         self._install(general)
-        general.on_stream(*arguments, **keywords)
+        return general.on_stream(*arguments, **keywords)
+
+    def _result_of(self, variant: Variant) -> object:
+        """Return what a launch returns."""
+        return None
 
     _add_to_graph: ClassVar[Callable[..., None]]  # for PyTorch's tracers; `kt._dynamo` sets it
 

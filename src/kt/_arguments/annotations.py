@@ -67,6 +67,16 @@ class DeclaredScalar:
 
 
 @dataclass(frozen=True)
+class Specialized:
+    """A run-time parameter of a Triton kernel, which takes an array as a pointer and gives each number a dtype."""
+
+    dtype: DType | None = None  # of a scalar; None leaves it to the value
+    pointee: DType | None = None  # None leaves it to the array
+    on_value: bool = True  # a variant knows whether an integer is a size, and with no `dtype` whether it is 1
+    on_alignment: bool = True  # a variant knows an integer's factor, and whether an address is aligned
+
+
+@dataclass(frozen=True)
 class DeclaredTuple:
     """What `tuple[...]` says: a `Parameter` for each item, or one that `repeats`."""
 

@@ -7,11 +7,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from kt._arguments.annotations import DeclaredArray, DeclaredTuple, ListAnnotation
+from kt._arguments.annotations import ConstantAnnotation, DeclaredArray, DeclaredTuple, ListAnnotation, Specialized
 from kt._arguments.parameters import Parameter, Parameters, fields_of, is_frozen_dataclass
 from kt._arguments.partitions import Partitioned
+from kt._core import triton_values
 from kt._core.abi import Group, Node, extra_attributes
 from kt._core.errors import LaunchError
+from kt._core.triton_values import HostDescriptor
 
 _DEEPEST = 32
 
@@ -72,10 +74,12 @@ class _Walk:
 
     def visit(self, parameter: Parameter, value: Any, path: str, depth: int) -> Node:
         annotation = parameter.annotation
+        if depth > _DEEPEST + 1:
+            raise self._error(parameter, f"is nested more than {_DEEPEST} deep")
+        if isinstance(annotation, Specialized):
+            return self._of_triton(parameter, annotation, value, path, depth)
         if parameter.is_constant or not is_compound(value):
             return self._leaf(parameter, value, path)
-        if depth > _DEEPEST:
-            raise self._error(parameter, f"is nested more than {_DEEPEST} deep")
         self.containers.append((path, type(value)))
         if isinstance(value, Partitioned):
             return self._leaf(dataclasses.replace(parameter, partition=value.tile_shape), value.array, f"{path}.array")
@@ -101,11 +105,37 @@ class _Walk:
         ]
         return Group(kind, tuple(items), tuple(declared), tuple(extra_attributes(value)))
 
-    def _tuple(self, parameter: Parameter, value: tuple[Any, ...], path: str, depth: int) -> Group:
+    def _of_triton(self, parameter: Parameter, annotation: Specialized, value: Any, path: str, depth: int) -> Node:
+        if triton_values.is_constant(value):
+            return self._leaf(dataclasses.replace(parameter, annotation=ConstantAnnotation()), value, path)
+        if isinstance(value, tuple | list):
+            self.containers.append((path, type(value)))
+            return self._tuple(parameter, value, path, depth)
+        if triton_values.is_reinterpreted(value):
+            self.containers.append((path, type(value)))
+            if (pointee := triton_values.dtype_of(value.dtype)) is None:
+                raise self._error(parameter, f"is reinterpreted as {value.dtype}, which kt lacks")
+            retyped = dataclasses.replace(annotation, pointee=pointee)
+            return self._leaf(dataclasses.replace(parameter, annotation=retyped), value.base, f"{path}.base")
+        if not triton_values.is_descriptor(value):
+            return self._leaf(parameter, value, path)
+        self.containers.append((path, type(value)))
+        items = []
+        for name in HostDescriptor._fields:
+            item, place = getattr(value, name), f"{path}.{name}"
+            if name == "block_shape":  # a list, which a config's hook may change
+                item, place = tuple(item), f"tuple({place})"
+            declared = ConstantAnnotation() if name in ("block_shape", "padding") else Specialized()
+            items.append(self.visit(Parameter(f"{parameter.name}.{name}", annotation=declared), item, place, depth + 1))
+        return Group(HostDescriptor, tuple(items), HostDescriptor._fields)
+
+    def _tuple(self, parameter: Parameter, value: Sequence[Any], path: str, depth: int) -> Group:
         kind: type = type(value)
         named = fields_of(kind) if hasattr(value, "_fields") else {}
         declared: Sequence[Parameter] = list(named.values()) or [Parameter("")] * len(value)
-        if isinstance(annotation := parameter.annotation, DeclaredTuple):
+        if isinstance(annotation := parameter.annotation, Specialized):
+            declared = [parameter] * len(value)
+        elif isinstance(annotation, DeclaredTuple):
             declared = annotation.items * len(value) if annotation.repeats else annotation.items
             if len(declared) != len(value):
                 raise self._error(parameter, f"has {len(value)} items, but its annotation says {len(declared)}")

@@ -9,7 +9,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Annotated, Any, NoReturn, TypeVar
@@ -22,6 +22,7 @@ from kt._arguments.annotations import (
     DeclaredScalar,
     DeclaredTuple,
     ListAnnotation,
+    Specialized,
 )
 from kt._core import arrivals
 from kt._core.dtypes import as_dtype
@@ -36,13 +37,19 @@ _NO_DEFAULTS: Mapping[str, object] = types.MappingProxyType({})
 class Parameter:
     name: str
     default: Any = MISSING
-    annotation: DeclaredArray | DeclaredScalar | DeclaredTuple | ListAnnotation | ConstantAnnotation | None = None
+    annotation: (
+        DeclaredArray | DeclaredScalar | DeclaredTuple | ListAnnotation | ConstantAnnotation | Specialized | None
+    ) = None
     optional: bool = False
     partition: tuple[int, ...] | None = None  # of a leaf that came through `kt.partition`
 
     @property
     def is_constant(self) -> bool:
         return isinstance(self.annotation, ConstantAnnotation)
+
+    @property
+    def takes_pointers(self) -> bool:
+        return isinstance(self.annotation, Specialized)
 
 
 def enclosing_names(function: FunctionType) -> dict[str, object]:
@@ -153,6 +160,11 @@ class Parameters(tuple[Parameter, ...]):
 
     @classmethod
     def of(cls, function: FunctionType, local_names: Mapping[str, object]) -> Parameters:
+        return cls.interpreted(function, functools.partial(_interpret, scope=(function.__globals__, local_names)))
+
+    @classmethod
+    def interpreted(cls, function: FunctionType, interpret: Callable[[Parameter, Any], Parameter]) -> Parameters:
+        """`interpret` adds to a parameter what its annotation says."""
         found = []
         for name, declared in inspect.signature(function, follow_wrapped=False).parameters.items():
             if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
@@ -163,7 +175,7 @@ class Parameters(tuple[Parameter, ...]):
                 )
             parameter = Parameter(name, declared.default, optional=declared.default is None)
             try:
-                found.append(_interpret(parameter, declared.annotation, (function.__globals__, local_names)))
+                found.append(interpret(parameter, declared.annotation))
             except Exception as error:  # evaluating an annotation runs the user's code
                 reason, help = (error.message, error.help) if isinstance(error, Error) else (str(error), None)
                 message = f"the annotation of `{name}` is not valid: {reason}"

@@ -6,21 +6,33 @@ import dataclasses
 import enum
 import functools
 import math
+import numbers
 import struct
 from collections.abc import Collection, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
 
-from kt._arguments.annotations import Access, DeclaredArray, DeclaredScalar, DeclaredTuple, ListAnnotation
+from kt._arguments.annotations import Access, DeclaredArray, DeclaredScalar, DeclaredTuple, ListAnnotation, Specialized
 from kt._arguments.flatten import Leaves, flatten
 from kt._arguments.parameters import MISSING, Parameters, is_frozen_dataclass
 from kt._arguments.partitions import Partitioned
-from kt._core.abi import ArgumentSpec, ArraySpec, ConstantSpec, ListSpec, ScalarSpec, Signature, extra_attributes
-from kt._core.dtypes import DType, Kind, StructDType, as_dtype, bool_, float32, int64, tfloat32
+from kt._core import triton_values
+from kt._core.abi import (
+    ArgumentSpec,
+    ArraySpec,
+    ConstantSpec,
+    ListSpec,
+    ScalarSpec,
+    Signature,
+    extra_attributes,
+)
+from kt._core.dtypes import DType, Kind, StructDType, as_dtype, bool_, float32, int32, int64, tfloat32, uint64
 from kt._core.errors import LaunchError
 from kt.runtime.array_view import INT32_MAX, ArrayView, BadArray, Geometry
 from kt.runtime.arrays import recognize
 from kt.runtime.launch import param_buffer
+
+MAX_FACTOR = 16
 
 _UNDECLARED = DeclaredArray()
 _EXAMPLE_EXTENT = 1024  # any multiple of 16 gives the same variant
@@ -44,7 +56,7 @@ def constant_key(value: Any) -> object:
     if is_frozen_dataclass(value):
         extras = ((name, _extra_key(extra)) for name, extra in extra_attributes(value).items())
         return kind, *(constant_key(getattr(value, field.name)) for field in dataclasses.fields(value)), *extras
-    return kind, value
+    return constant_key(triton_values.unwrapped(value)) if triton_values.is_constant(value) else (kind, value)
 
 
 def _extra_key(value: Any) -> object:
@@ -66,6 +78,7 @@ def _numpy_scalar_dtype(value: object) -> DType | None:
 
 def _constant(value: Any) -> Any:
     """Return a constant in the form that the front end takes. Raises TypeError with the part that cannot be one."""
+    value = triton_values.unwrapped(value)
     if _numpy_scalar_dtype(value):
         return value.item()
     if value is None or isinstance(
@@ -79,9 +92,19 @@ def _constant(value: Any) -> Any:
         for field in dataclasses.fields(value):
             _constant(getattr(value, field.name))
         return value
-    if dtype := as_dtype(value):
+    if dtype := triton_values.dtype_of(value):
         return dtype
     raise TypeError(type(value).__name__)
+
+
+def integer_dtype(value: int) -> DType:
+    """Return the dtype that Triton gives an integer argument."""
+    return int32 if -(2**31) <= value < 2**31 else int64 if value < 2**63 else uint64
+
+
+def factor_of(value: int) -> int:
+    """Return the factor that a variant knows a `Specialized` integer to have. Eight 16-bit elements make a vector."""
+    return next(factor for factor in (MAX_FACTOR, MAX_FACTOR // 2, 1) if value % factor == 0)
 
 
 def view_of(parameters: Parameters, index: int, argument: object, stream: int = 0) -> ArrayView | None:
@@ -231,6 +254,11 @@ class _Checker:
 
     def array(self, index: int, array: Geometry) -> ArraySpec:
         annotation = self._parameters[index].annotation or _UNDECLARED
+        if isinstance(annotation, Specialized):
+            if not annotation.dtype:
+                aligned = annotation.on_alignment and not array.misalignment
+                return ArraySpec(annotation.pointee or array.dtype, 1, 0, aligned, aligned, is_pointer=True)
+            annotation = DeclaredScalar(annotation.dtype)
         if not isinstance(annotation, DeclaredArray):
             help = "pass a number, such as its .item()" if isinstance(annotation, DeclaredScalar) else None
             problem = f"is an array, but its annotation says that it is {_KINDS[type(annotation)]}"
@@ -312,6 +340,8 @@ class _Checker:
             except TypeError as part:
                 help = "pass a number, string, None, enum, dtype or function, or a tuple or frozen dataclass of them"
                 raise error(index, f"is a Constant, which cannot hold a value of type {part}", help) from None
+        if isinstance(annotation, Specialized):
+            return self._specialized(index, annotation, value)
         if value is None and not parameter.partition:
             if annotation is None or parameter.optional:
                 return ConstantSpec(None)
@@ -340,6 +370,27 @@ class _Checker:
                     )
                 return ScalarSpec(dtype, annotation.is_unsized)
         return ScalarSpec(given, is_unsized=own is None and not given.is_complex)
+
+    def _specialized(self, index: int, annotation: Specialized, value: Any) -> ArgumentSpec:
+        error, dtype = self._parameters.error, annotation.dtype
+        if value is None:
+            return ConstantSpec(None)
+        if annotation.pointee or not isinstance(value, numbers.Real):
+            wanted = "a tensor" if annotation.pointee else "a tensor, a number, None or a tuple of them"
+            help = "to compile the value in, annotate the parameter as tl.constexpr"
+            raise error(index, f"has type {type(value).__name__}, but must be {wanted}", help)
+        if not isinstance(value, numbers.Integral):
+            if dtype and not dtype.is_float:
+                raise error(index, f"is {value!r}, but its annotation says {dtype}", "convert it, or the annotation")
+            return ScalarSpec(dtype or float32)
+        if isinstance(value, bool) or (dtype and not dtype.is_integer):
+            return ScalarSpec(dtype or bool_)
+        if value == 1 and annotation.on_value and not dtype:
+            return ConstantSpec(1)
+        number = int(value)
+        factor = factor_of(number) if annotation.on_alignment else 1
+        is_size = annotation.on_value and 0 <= number <= INT32_MAX
+        return ScalarSpec(dtype or integer_dtype(number), factor=factor, is_size=is_size)
 
 
 def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> dict[str, object]:
@@ -370,7 +421,9 @@ def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> di
         elif isinstance(annotation, DeclaredArray) and isinstance(dtype, DType) and annotation.extents is not None:
             shape = [n if isinstance(n, int) else settled.get(n, _EXAMPLE_EXTENT) for n in annotation.extents]
             examples[parameter.name] = recognize.ArrayLike(dtype, shape)
-        elif isinstance(annotation, DeclaredScalar):
+        elif isinstance(annotation, Specialized) and annotation.pointee:
+            examples[parameter.name] = recognize.ArrayLike(annotation.pointee, _EXAMPLE_EXTENT)
+        elif isinstance(annotation, DeclaredScalar) or (parameter.takes_pointers and dtype):
             kind = dtype.kind if isinstance(dtype, DType) else Kind.INTEGER
             examples[parameter.name] = {Kind.BOOL: True, Kind.INTEGER: 1}.get(kind, 1.0)
         else:

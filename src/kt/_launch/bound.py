@@ -104,7 +104,7 @@ def _with_lists(call: Call, alias_variant: AliasVariant, grid: Grid, otherwise: 
     builder.namespace.update({f"argument{index}": argument for index, argument in enumerate(call.given)})
     builder.tests.append("is_original")
     call.guards.require(builder, launcher.arrays, lambda leaf, guard: leaf is not None)
-    alias_variant.require_placement(builder)
+    alias_variant.require_placement(builder, call.guards.form)
     # As without lists, the launch follows its arrays only while the globals that it froze are unchanged.
     holds = builder.name(alias_variant.variant.manifest.still_holds)
     pointers = launcher.spell(launcher.arrays, "value{}".format, "pointers")

@@ -25,13 +25,13 @@ class Call:
     def __init__(
         self, declared: Parameters, given: Sequence[Any], stream: int | None, *, any_shapes: bool = False
     ) -> None:
-        """With `any_shapes`, the guards also pass lists of other shapes that get the same variant."""
+        """With `any_shapes`, the guards also pass lists and pointers of other shapes that get the same variant."""
         self.given = given
         self.checked = settings.checked()
         parameters, arguments = flatten(declared, given)
         self.parameters, self.arguments = parameters, arguments
         # These come first, so that they see any change from here on.
-        self.guards = Guards(parameters, arguments, given, exact=() if any_shapes else parameters.members)
+        self.guards = Guards(parameters, arguments, given, exact=None if any_shapes else parameters.members)
         # A DLPack producer must be told the stream, which the other arrays decide.
         exported = {index for index, argument in enumerate(arguments) if recognize.uses_dlpack(argument)}
         found = {i: view_of(parameters, i, argument) for i, argument in enumerate(arguments) if i not in exported}

@@ -16,7 +16,7 @@ from typing import Any
 from kt._arguments.flatten import flatten
 from kt._arguments.options import Hints
 from kt._arguments.parameters import Parameters
-from kt._arguments.specialize import geometries_of, signature_of, views_of
+from kt._arguments.specialize import geometries_of, inspect_call, views_of
 from kt._core import forks
 from kt._core.abi import Program
 from kt._core.errors import LaunchError
@@ -24,7 +24,7 @@ from kt._launch import bound, fast_path, grids, replay
 from kt._launch.call import Call
 from kt._launch.fast_path import Entries
 from kt._launch.guards import Guards
-from kt._launch.variants import AliasVariant, LaunchPlan, Variants
+from kt._launch.variants import AliasVariant, LaunchPlan, Variant, Variants
 from kt.runtime import line_map, settings
 from kt.runtime.arrays.recognize import ArrayLike
 from kt.runtime.launch import backends, observers
@@ -48,8 +48,13 @@ class Dispatcher:
         hints: Hints,
         install: Callable[[Entries], None],
         trace: Callable[[Any, Sequence[Any]], bool],
+        result_of: Callable[[Variant], object],
     ) -> None:
-        """`install` is given the entries that launches should use from then on. `trace` may take a launch over."""
+        """`install` is given the entries that launches should use from then on. `trace` may take a launch over.
+
+        `result_of` gives what the launches of a variant return.
+        """
+        self._result_of = result_of
         self._parameters, self._hints, self._install, self._trace = parameters, hints, install, trace
         self._variants = Variants(function, parameters.kernel_name, hints)
         self._plans: dict[object, LaunchPlan] = {}
@@ -79,17 +84,23 @@ class Dispatcher:
         if not any(isinstance(value, ArrayLike) for value in values):
             call = Call(self._parameters, arguments, None)
             return self._place(call).launcher.resident_blocks(call.values)
+        executable = self.variant_for(arguments).executable
+        rule = grids.rule_of(executable.program, self._hints, None)
         geometries = geometries_of(views_of(leaves, values), len(values))
-        backend = backends.choose(next((array.device for array in geometries if array and array.device >= 0), None))
+        return Launcher(leaves.kernel_name, executable, geometries, leaves.members, rule).resident_blocks(values)
+
+    def variant_for(self, examples: Sequence[Any]) -> Variant:
+        """Return the variant for example arguments, whose arrays are taken to lie apart."""
+        signature, geometries = inspect_call(self._parameters, examples)
+        backend = backends.choose(next((array.device for array in geometries if array.device >= 0), None))
         options = self._hints.options(backend.arch(), checked=settings.checked())
         with line_map.citing(self._hints.location):
-            executable = self._variants.get(signature_of(leaves, values, geometries), backend, options).executable
-        rule = grids.rule_of(executable.program, self._hints, None)
-        return Launcher(leaves.kernel_name, executable, geometries, leaves.members, rule).resident_blocks(values)
+            return self._variants.get(signature, backend, options)
 
     def bind(self, given_grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
         grid = grids.evaluate(given_grid, self._parameters, arguments, self._hints)
-        any_shapes = not callable(given_grid)  # which is called again only on the slow path
+        # Only the slow path calls the grid again, or sees whether pointers have come to overlap.
+        any_shapes = not callable(given_grid) and not any(each.takes_pointers for each in self._parameters)
         call = Call(self._parameters, arguments, None, any_shapes=any_shapes)
         alias_variant, extents = self.prepare(grid, call)
         name = self._parameters.kernel_name
@@ -143,11 +154,12 @@ class Dispatcher:
             self._plans[key] = plan
         return plan
 
-    def _launch_slowly(self, grid: Any, stream: int | None, arguments: Sequence[Any]) -> None:
+    def _launch_slowly(self, grid: Any, stream: int | None, arguments: Sequence[Any]) -> object:
         if self._trace(grid, arguments):
-            return
+            return None
         call = Call(self._parameters, arguments, stream, any_shapes=True)
         alias_variant, extents = self.prepare(grid, call)
+        result = self._result_of(alias_variant.variant)
         # With no array on a GPU, the GPU is whichever is current, which no guard reads.
         settled = isinstance(call.backend, backends.Cpu) or any(
             view.geometry.device >= 0 for view in call.views.values()
@@ -156,13 +168,14 @@ class Dispatcher:
             recorded.append(replay.Recorded(call, alias_variant, extents, stream))
         elif settled and call.is_plain and 0 not in extents:
             # A fused entry that missed would have read the lists for nothing.
-            fused = self.general if call.parameters.members else self._quick.fused(call, alias_variant)
+            fused = self.general if call.parameters.members else self._quick.fused(call, alias_variant, result)
             run = fast_path.quick_launch(call.guards, alias_variant)
             # Another thread may have changed an array since it was read, perhaps during a compilation.
             if Guards(call.parameters, call.arguments, arguments).key == call.guards.key:
-                self._quick.add(call.guards, run, alias_variant.placement)
+                self._quick.add(call.guards, run, alias_variant.placement, result)
                 self._install(fused)
         call.run(alias_variant.launcher, extents)
+        return result
 
 
 @forks.in_child

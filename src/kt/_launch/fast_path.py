@@ -54,10 +54,10 @@ _LOOK_UP = """\
             runs = known.get(seen[0], ()) if (seen := read({arguments})) else ()
         except Exception:
             continue
-        for _, run, countdown in runs:
+        for _, run, countdown, result in runs:
             if next(countdown) and run(grid, {stream}, seen[1], {arguments}):
-                return
-    slowly(grid, {stream}, ({arguments}))
+                return result
+    return slowly(grid, {stream}, ({arguments}))
 """
 
 _FORWARD = """\
@@ -82,13 +82,13 @@ class LaunchTable:
         self,
         parameters: Parameters,
         block: object,
-        launch_slowly: Callable[[Any, int | None, Sequence[Any]], None],
+        launch_slowly: Callable[[Any, int | None, Sequence[Any]], object],
         countdown: Iterator[int],
         *,
         calls_grid: bool = True,
     ) -> None:
         """A launch that no quick one takes, or for which `countdown` yields a zero, goes to `launch_slowly`."""
-        self._known: dict[object, tuple[tuple[object, QuickLaunch, Iterator[int]], ...]] = {}
+        self._known: dict[object, tuple[tuple[object, QuickLaunch, Iterator[int], object], ...]] = {}
         self._countdown = countdown
         self._readers: list[Callable[..., object]] = []
         self._names = [f"argument{index}" for index in range(len(parameters))]
@@ -112,13 +112,13 @@ class LaunchTable:
         bodies = [_LOOK_UP.format(stream=stream, arguments=self._arguments) for stream in ("None", "stream")]
         self.general = self._define(builder, bodies)
 
-    def add(self, guards: Guards, run: QuickLaunch, placement: object = None) -> None:
+    def add(self, guards: Guards, run: QuickLaunch, placement: object = None, result: object = None) -> None:
         """Have the general entries try a launch on calls with this key. It replaces any of the same placement."""
         if len(self._known) >= _MAX_KEYS or len(self._readers) >= _MAX_FORMS:
             self.clear()
         others = [entry for entry in self._known.get(guards.key, ()) if entry[0] != placement]
         countdown = itertools.repeat(1) if guards.form.lists else self._countdown  # lists get no fused entry
-        self._known[guards.key] = ((placement, run, countdown), *others)[:_MAX_PLACEMENTS]
+        self._known[guards.key] = ((placement, run, countdown, result), *others)[:_MAX_PLACEMENTS]
         if guards.form.read not in self._readers:
             self._readers.append(guards.form.read)
 
@@ -126,16 +126,16 @@ class LaunchTable:
         self._known.clear()
         self._readers.clear()
 
-    def fused(self, call: Call, alias_variant: AliasVariant) -> Entries:
+    def fused(self, call: Call, alias_variant: AliasVariant, result: object) -> Entries:
         """Return entries for calls like this one, which leave all others to the general ones."""
         builder, guards, launcher = GuardBuilder(**self.general._asdict()), call.guards, alias_variant.launcher
         tested = require_arguments(builder, call, launcher.arrays, launcher.tensors)
-        alias_variant.require(builder)
+        alias_variant.require(builder, guards.form)
         misses = f"plain(grid, {self._arguments})", f"on_stream(grid, stream, {self._arguments})"
         bodies = [
             fast_path_body.body(builder, guards, launcher, tested, has_stream=bool(i), miss=misses[i]) for i in range(2)
         ]
-        return self._define(builder, bodies)
+        return self._define(builder, [f"{body}    return {builder.name(result)}\n" for body in bodies])
 
     def _define(self, builder: GuardBuilder, bodies: Sequence[str]) -> Entries:
         builder.namespace.update(self._globals)
@@ -149,7 +149,7 @@ def require_arguments(
     builder: GuardBuilder, call: Call, arrays: Mapping[int, Geometry], of_torch: Sequence[int]
 ) -> dict[int, Any]:
     """Add the test of every guard of a call, and return the tensors that PyTorch's own test takes."""
-    make = tensors.guard_maker() if of_torch else None
+    make = tensors.guard_maker() if of_torch and not call.guards.form.omits_shapes else None
     tested = {i: call.arguments[i] for i in of_torch if make and is_plain_tensor(call.arguments[i])}
     call.guards.require(
         builder, arrays, lambda i, guard: guard.shortcut is not Shortcut.TENSOR_GUARDS or i not in tested
@@ -176,7 +176,7 @@ def quick_launch(guards: Guards, alias_variant: AliasVariant) -> QuickLaunch:
     """Return a launch for the calls that have this key."""
     builder, launcher, form = GuardBuilder(), alias_variant.launcher, guards.form
     guards.require(builder, launcher.arrays, lambda leaf, guard: guard.is_limit)
-    alias_variant.require(builder)
+    alias_variant.require(builder, form)
     body = fast_path_body.body(builder, guards, launcher, {}, has_stream=True, miss="False")
     head = f"def run(grid, stream, values, {form.arguments}):\n    ({form.values}) = values\n"
     return builder.define(f"{head}{body}    return True\n")

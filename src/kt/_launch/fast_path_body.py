@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kt._core.abi import ArrayParameter, GridParameter, ScalarParameter
+from kt._core.abi import ArrayParameter, GridParameter, PointerParameter, ScalarParameter
 from kt._launch.guards import Guards
 from kt.runtime.launch import words
 from kt.runtime.launch.codegen import GuardBuilder
@@ -143,7 +143,7 @@ def body(
     for position, (parameter, fixed) in enumerate(zip(launcher.program.parameters, launcher.fixed, strict=True)):
         value, name = f"value{parameter.argument}", f"fixed{position}"
         builder.namespace[name] = fixed
-        if isinstance(parameter, ArrayParameter):
+        if isinstance(parameter, ArrayParameter | PointerParameter):
             fields.append(f"{value}, {name}")
         elif isinstance(parameter, ScalarParameter):
             fields.append(f"{name}({value})" if fixed else value)

@@ -18,14 +18,16 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kt._arguments.annotations import DeclaredArray
 from kt._arguments.flatten import Leaves
 from kt._arguments.partitions import Partitioned
-from kt._arguments.specialize import constant_key
+from kt._arguments.specialize import MAX_FACTOR, constant_key, factor_of, integer_dtype
 from kt._core.abi import VECTOR_BYTES
+from kt._core.contents import loaded
 from kt._launch.lists import ItemGuards, ListKind, ListLayout, ListReader
 from kt.runtime import settings
 from kt.runtime.array_view import Geometry
@@ -76,6 +78,15 @@ _ARRAYS = {
     "numpy": (Guard("not ({value} := {x}.ctypes.data)"), *_LAYOUT, Guard("{x}.flags.writeable")),
     "kt": (Guard("not ({value} := {x}._pointer)"), Guard("{x}._geometry")),
 }
+# A tensor that is passed as a pointer, of any shape. Only an empty one may be at address zero.
+_POINTER = (
+    Guard("type({x})"),
+    Guard("not ({value} := {x}.data_ptr()) and ({x}.numel(),)"),
+    Guard("{x}.dtype"),
+    Guard("{x}.device"),
+    Guard("{x}.is_neg()"),
+    _ALIGNMENT,
+)
 _ENVIRONMENT, _VARIABLES = settings.raw_environment()
 _SETTINGS = [Guard(f"setting({variable!r})") for variable in _VARIABLES]
 
@@ -83,6 +94,8 @@ _SETTINGS = [Guard(f"setting({variable!r})") for variable in _VARIABLES]
 def _of_container(kind: type) -> tuple[Guard, ...]:
     if issubclass(kind, Partitioned):
         return Guard("type({x})"), Guard("{x}.tile_shape")
+    if issubclass(kind, loaded("triton.runtime.jit", "TensorWrapper")):
+        return Guard("type({x})"), Guard("{x}.dtype")
     if issubclass(kind, tuple | list):
         return Guard("type({x})"), Guard("len({x})")
     return Guard("type({x})"), Guard("tuple(getattr({x}, '__dict__', ()))")  # a dataclass may hold more than its fields
@@ -117,8 +130,18 @@ def _list_reader(declared: DeclaredArray) -> ListReader:
     return ListReader(_of_items, declared)
 
 
+def _integer_kind(value: int) -> object:
+    """Tell apart the integers that are 1, are no sizes, or have other dtypes. Zero is a size like any other."""
+    return value == 0 or (value == 1, value < 0, integer_dtype(value))
+
+
 _OF_SCALAR = (Guard("type({value} := {x})"),)
-_NAMES = {"constant_key": constant_key, "setting": _ENVIRONMENT.get}
+_OF_SPECIALIZED_INTEGER = (
+    *_OF_SCALAR,
+    Guard(f"{tuple(map(factor_of, range(MAX_FACTOR)))}[{{x}} & {MAX_FACTOR - 1}]"),
+    Guard("1 < {x} < 0x80000000 or integer_kind({x})"),
+)
+_NAMES = {"constant_key": constant_key, "integer_kind": _integer_kind, "setting": _ENVIRONMENT.get}
 
 
 class _Leaf(NamedTuple):
@@ -126,6 +149,7 @@ class _Leaf(NamedTuple):
     kind: type
     is_exact: bool  # a constant or a scalar that is known by its value, or a list that is known by its layout
     items: DeclaredArray | None  # the annotation of a list's arrays
+    is_specialized: bool
 
     @property
     def is_constant(self) -> bool:
@@ -138,7 +162,11 @@ class Form:
     `read(*arguments)` returns a call's key and its pointers and scalars, or None if the call has other types.
     """
 
-    def __init__(self, count: int, containers: Sequence[tuple[str, type]], leaves: Sequence[_Leaf]) -> None:
+    def __init__(
+        self, count: int, containers: Sequence[tuple[str, type]], leaves: Sequence[_Leaf], any_shapes: bool
+    ) -> None:
+        arrays = {(library, leaf.is_specialized) for leaf in leaves if (library := recognize.direct_library(leaf.kind))}
+        self.omits_shapes = any_shapes and arrays == {("torch", True)}  # all its arrays are tensors taken as pointers
         self.arguments = "".join(f"argument{index}, " for index in range(count))
         self.paths = [leaf.path for leaf in leaves]
         self.names: dict[str, object] = dict(_NAMES)  # that the guards read
@@ -147,7 +175,7 @@ class Form:
         self.guards: list[tuple[int | None, Guard]] = []  # each with its leaf
         for path, kind in containers:
             self._add(None, path, _of_container(kind))
-        for index, (path, kind, is_exact, items) in enumerate(leaves):
+        for index, (path, kind, is_exact, items, is_specialized) in enumerate(leaves):
             if items is not None:
                 self.lists.append(index)
                 self.names[f"read_list{index}"] = _list_reader(items).read
@@ -156,8 +184,10 @@ class Form:
             elif is_exact:
                 self._add(index, path, _of_constant(kind))
             elif library := recognize.direct_library(kind):
-                self._add(index, path, _of_array(library))
+                self._add(index, path, _POINTER if self.omits_shapes else _of_array(library))
                 self.arrays.add(index)
+            elif is_specialized and issubclass(kind, numbers.Integral):
+                self._add(index, path, _OF_SPECIALIZED_INTEGER)
             else:
                 self._add(index, path, _OF_SCALAR)
         self._add(None, "", _SETTINGS)
@@ -182,13 +212,18 @@ _form: Callable[..., Form] = functools.lru_cache(maxsize=1024)(Form)
 class Guards:
     """The guards of one call, and the value of each. This keeps none of the call's arrays alive."""
 
-    def __init__(self, leaves: Leaves, flat: Sequence[Any], given: Sequence[Any], exact: Collection[int] = ()) -> None:
-        """The scalars among the leaves of `exact` are known by their values, and the lists by their layouts."""
+    def __init__(
+        self, leaves: Leaves, flat: Sequence[Any], given: Sequence[Any], exact: Collection[int] | None = None
+    ) -> None:
+        """The scalars among the leaves of `exact` are known by their values, and the lists by their layouts.
+
+        With no `exact` at all, tensors that are passed as pointers may have any shapes.
+        """
         places = [
-            _Leaf(path, type(flat[index]), leaves[index].is_constant or index in exact, leaves.items_of(index))
-            for index, path in enumerate(leaves.paths)
+            _Leaf(path, type(flat[i]), leaf.is_constant or i in (exact or ()), leaves.items_of(i), leaf.takes_pointers)
+            for i, (path, leaf) in enumerate(zip(leaves.paths, leaves, strict=False))
         ]
-        self.form = _form(len(given), tuple(leaves.containers), tuple(places))
+        self.form = _form(len(given), tuple(leaves.containers), tuple(places), exact is None)
         self._constants = {index: flat[index] for index, leaf in enumerate(places) if leaf.is_constant}
         try:
             self.key: tuple[object, ...] = self.form.read(*given)[0]

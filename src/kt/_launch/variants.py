@@ -22,8 +22,9 @@ from kt._core.abi import ConstantSpec, Options, Pointee, Program, ScalarParamete
 from kt._core.dtypes import DType
 from kt._core.errors import LaunchError
 from kt._core.target import Target
-from kt._launch import grids
+from kt._launch import grids, pointers
 from kt._launch.call import Call
+from kt._launch.guards import Form
 from kt._launch.lists import ListLayout
 from kt.runtime.array_view import HOST, Geometry
 from kt.runtime.arrays import overlap
@@ -68,22 +69,26 @@ class AliasVariant:
     def placement(self) -> object:
         return self.distances, self.variant.signature.disjoint
 
-    def require_placement(self, builder: GuardBuilder) -> None:
+    def require_placement(self, builder: GuardBuilder, form: Form) -> None:
         """Add the tests that pointers still lie so. Those of a call with lists leave its table in `table`."""
         name = builder.name
+        if form.omits_shapes:
+            test = pointers.are_disjoint(builder, self.windows, form.paths)
+            builder.array_tests.append(test if self.variant.signature.disjoint else f"not {test}")
+            return
         for (first, second, low, high), distance in zip(self.windows, self.distances, strict=True):
             if distance is None:
                 builder.pointer_tests.append(f"not {name(low)} < value{first} - value{second} < {name(high)}")
             else:
                 builder.pointer_tests.append(f"value{first} - value{second} == {name(distance)}")
         if self.table_of:
-            pointers = self.launcher.spell(self.launcher.arrays, "value{}".format, "pointers")
+            addresses = self.launcher.spell(self.launcher.arrays, "value{}".format, "pointers")
             layouts = ", ".join(f"value{index}.layout" for index in self.launcher.members)
-            builder.pointer_tests.append(f"(table := {name(self.table_of)}(({pointers}), {layouts})) is not None")
+            builder.pointer_tests.append(f"(table := {name(self.table_of)}(({addresses}), {layouts})) is not None")
 
-    def require(self, builder: GuardBuilder) -> None:
+    def require(self, builder: GuardBuilder, form: Form) -> None:
         """Add those tests, and the test that the program is not out of date."""
-        self.require_placement(builder)
+        self.require_placement(builder, form)
         self.variant.manifest.require_unchanged(builder)
 
 
@@ -201,7 +206,8 @@ class LaunchPlan:
                 raise call.parameters.error(index, "is read-only, but the kernel writes it", "pass a writable array")
 
         guarded = {*self._written, *self._exclusive}
-        self._folded = [index for index in sorted(guarded) if overlap.overlaps_itself(self._arrays[index])]
+        strided = [index for index in sorted(guarded) if not call.parameters[index].takes_pointers]
+        self._folded = [index for index in strided if overlap.overlaps_itself(self._arrays[index])]
         self._sweep = overlap.Sweep(list(self._arrays), guarded) if call.parameters.members else None
         self._windows = [
             Window(first, second, *overlap.window(self._arrays[first], self._arrays[second]))

@@ -110,7 +110,7 @@ def all_failed(trials: Sequence[Trial], title: str) -> Error:
     first = trials[0].error
     if first is not None and all(str(trial.error) == str(first) for trial in trials):
         return first
-    reasons = [f"\n  {trial.config!r}: {reason(trial)}" for trial in trials[:_MAX_FAILURES_SHOWN]]
+    reasons = [f"\n  {trial.config}: {reason(trial)}" for trial in trials[:_MAX_FAILURES_SHOWN]]
     return TuningError(f"none of the {len(trials)} candidates for {title} can be launched:{''.join(reasons)}")
 
 

@@ -49,9 +49,9 @@ def choose(space: Space, grid: GridLike, stream: int | None, given: Sequence[Any
     if winner := stored():
         return winner, True
     if settings.cache_only():
-        return _first_that_compiles([trial(untimed(space, given, arch))], title), True
+        return first_that_compiles([trial(untimed(space, given, arch))], title), True
     if len(candidates) == 1 or not measure.can_time(call):
-        return _first_that_compiles(map(trial, candidates.values()), title), len(candidates) == 1 or not on_gpu
+        return first_that_compiles(map(trial, candidates.values()), title), len(candidates) == 1 or not on_gpu
     with store.lock("winner", store.digest(problem, gpu_name), _PATIENCE_SECONDS):
         if winner := stored():
             return winner, True
@@ -68,7 +68,7 @@ def _stored(problem: str, gpu_name: str, candidates: Mapping[int, Candidate]) ->
     return store.get("winner", store.digest(problem, gpu_name), lambda content: candidates[int(content)])
 
 
-def _first_that_compiles(trials: Iterable[Trial], title: str) -> Trial:
+def first_that_compiles(trials: Iterable[Trial], title: str) -> Trial:
     failed: list[Trial] = []
     for trial in trials:
         if trial.compile():

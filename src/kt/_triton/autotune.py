@@ -1,0 +1,113 @@
+"""`triton.autotune`. Its configs, its hooks and its table of winners stay on Triton's own object."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from kt._launch.call import Call
+from kt._triton.kernel import Choice, Decorated
+from kt._tuning import measure, results
+from kt._tuning.measure import Trial
+from kt.runtime.launch import timing
+from kt.runtime.launch.backends import Gpu
+
+_CONFIG_US = 20_000  # the time that the runs of one config should take
+_SAMPLES = range(3, 31)
+
+
+class Autotuned(Decorated):
+    def warmup(self, /, *arguments: Any, grid: Any = None, **keywords: Any) -> Any:
+        """Compile every config that pruning leaves, and return a list of the results."""
+        configs = self._pruned(arguments, keywords)
+        return [self._inner.warmup(*arguments, **self._applied(config, arguments, keywords)) for config in configs]
+
+    def _key(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> object:
+        named = dict(zip(self._names, arguments), **keywords)
+        return *map(named.get, self._wrapped.keys), *[getattr(value, "dtype", None) for value in named.values()]
+
+    def _applied(self, config: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Run a config's hook, and return the keywords of its launch. Those of the call itself win."""
+        settings = {"num_warps": config.num_warps, "num_stages": config.num_stages, "num_ctas": config.num_ctas}
+        applied = {**settings, **config.kwargs, **keywords}
+        if config.pre_hook:
+            config.pre_hook(dict(zip(self._names, arguments), **applied))
+        return applied
+
+    def _pruned(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        tuner = self._wrapped
+        tuner.nargs = dict(zip(self._names, arguments))  # where the user's pruning functions get them from
+        try:
+            configs: Sequence[Any] = tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs
+        finally:
+            tuner.nargs = None
+        return configs
+
+    def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
+        winner = self._wrapped.cache.get(self._key(arguments, keywords))
+        for config in [winner] if winner else self._pruned(arguments, keywords):
+            yield from self._inner._choices(arguments, self._applied(config, arguments, keywords))
+
+    def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        tuner = self._wrapped
+        if len(tuner.configs) == 1:
+            config = tuner.configs[0]
+        elif (config := tuner.cache.get(key := self._key(arguments, keywords))) is None:
+            config = self._tune(key, grid, stream, arguments, keywords)
+        tuner.best_config = config
+        return self._applied(config, arguments, keywords)
+
+    def _tune(
+        self, key: object, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        """Time the configs, or take the first that compiles where nothing can be timed."""
+        tuner, title, configs = self._wrapped, f"`{self.__name__}`", self._pruned(arguments, keywords)
+
+        def trial(config: Any) -> Trial:
+            choice = self._inner._choose(grid, stream, arguments, self._applied(config, arguments, keywords))
+            call = Call(self._parameters, choice.given, stream)
+            return Trial(config, choice.kernel, choice.evaluate(grid), call)
+
+        call = trial(configs[0]).call
+        ranked: Iterable[Trial] = map(trial, configs)
+        if len(configs) > 1 and isinstance(gpu := call.backend, Gpu) and measure.can_time(call):
+            trials = list(map(trial, configs))
+            measure.compile_all(trials, title, quiet=False)
+            with gpu.driver.using(gpu.device), timing.l2_flusher(gpu) as flush:
+                for each in trials:
+                    if not each.error:
+                        self._time(each, gpu, flush, arguments, keywords)
+            ranked = sorted(trials, key=lambda each: statistics.median(each.samples_us or [0.0]))
+        config = results.first_that_compiles(ranked, title).config
+        if not isinstance(call.backend, Gpu) or measure.can_time(call):  # under graph capture the choice is not final
+            tuner.cache[key] = config
+            tuner.pre_hook(dict(zip(self._names, arguments), **(config.kwargs | dict(keywords))), reset_only=True)
+        if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
+            print(f"kt: tuning {title} chose {config}")
+        return config
+
+    def _time(
+        self, trial: Trial, gpu: Gpu, flush: tuple[int, int], arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> None:
+        """The runs are on the caller's own tensors, as in Triton: a pointer may lead beyond what a copy would hold."""
+        tuner, cuda, call = self._wrapped, gpu.driver, trial.call
+
+        def sample_us(count: int) -> list[float]:
+            with ExitStack() as stack:
+                events = [[stack.enter_context(cuda.event(timed=True)) for _ in range(2)] for _ in range(count)]
+                for start, end in events:
+                    named = dict(zip(self._names, arguments), **self._applied(trial.config, arguments, keywords))
+                    tuner.pre_hook(named)
+                    cuda.zero(*flush, call.stream)
+                    cuda.record(start, call.stream)
+                    trial.kernel._launch(trial.grid, call.stream, *call.given)
+                    cuda.record(end, call.stream)
+                    tuner.post_hook(named, exception=None)
+                cuda.synchronize(call.stream)
+                return [cuda.elapsed_us(start, end) for start, end in events]
+
+        wanted = int(_CONFIG_US / max(sample_us(2)[1], 1.0))  # the first run takes the slow path
+        trial.samples_us = sample_us(min(max(wanted, _SAMPLES[0]), _SAMPLES[-1]))

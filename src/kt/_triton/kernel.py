@@ -1,0 +1,248 @@
+"""A Triton kernel as a chain of kt kernels, with one link for each decorator.
+
+    Autotuned -> WithHeuristics -> Jitted -> Plain
+    adds a config's     adds computed    picks by     has the variants,
+    keywords            keywords         the options  and the fast path
+
+The first two are optional, and may come in any order and number.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kt._arguments.options import Hints
+from kt._arguments.parameters import MISSING, Parameters
+from kt._cache import programs
+from kt._core import triton_values
+from kt._core.abi import Options, Program, Signature
+from kt._core.contents import loaded
+from kt._core.errors import CallError, CompileError
+from kt._core.lazy import lazy
+from kt._kernel import Kernel
+from kt._launch.variants import Variant
+from kt._triton import options
+from kt._triton.compiled import Compiled
+from kt._triton.parameters import parameters_of
+from kt.runtime.arrays.recognize import ArrayLike
+from kt.runtime.build import binaries
+from kt.runtime.launch.codegen import GuardBuilder
+from kt.transpiler import source
+
+# What is left of the keywords, once the parameters have taken theirs, is the options.
+_ENTRY = """\
+def launch(grid, stream, {arguments} /, *extra, **keywords):
+    {take_keywords}
+    if extra or {any_missing}:
+        parameters.refuse(({arguments}), extra, {{}})
+    try:
+        kernel = known[tuple(keywords.items())]
+    except (KeyError, TypeError):
+        kernel = plain(keywords)
+    for hook in hooks:
+        hook({arguments} **keywords)
+    if type(grid) is not tuple:
+        grid = grid({{{named}}}) if callable(grid) else grid
+        if type(grid) is not tuple and isinstance(grid, (tuple, list)):
+            grid = tuple(grid)
+    return kernel._launch(grid, stream, {arguments})
+"""
+
+
+class Plain(Kernel):
+    """A Triton function under one set of options. It is launched as any kernel of kt's is."""
+
+    def __init__(self, jitted: Jitted, hints: Hints) -> None:
+        super().__init__(jitted._pyfunc, hints, None, {})
+        self._parameters = jitted._parameters
+
+    def _result_of(self, variant: Variant) -> Compiled:
+        return Compiled(self, variant.executable.program)
+
+
+class Choice(NamedTuple):
+    """A launch of which the decorators have settled everything."""
+
+    kernel: Plain
+    given: Sequence[Any]  # an argument for each parameter
+
+    def evaluate(self, grid: Any) -> Any:
+        return grid(dict(zip(self.kernel._parameters.names, self.given, strict=True))) if callable(grid) else grid
+
+
+class TritonKernel(Kernel):
+    """A kernel that is written in Triton. It also has the public attributes of the object that it was made from."""
+
+    def __init__(self, wrapped: Any, function: Any, hints: Hints) -> None:
+        super().__init__(function, hints, None, {})
+        self._wrapped = wrapped
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._wrapped, name)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        """Return a function that launches this grid. A function for a grid gets the arguments as a dict."""
+        return functools.partial(self._launch, grid, None)
+
+    def run(self, /, *arguments: Any, grid: Any, warmup: bool = False, **keywords: Any) -> Any:
+        """Launch, or with `warmup` only compile."""
+        if warmup:
+            return self.warmup(*arguments, **keywords)
+        return self._launch(grid, None, *arguments, **keywords)
+
+    def warmup(self, /, *arguments: Any, grid: Any = None, **keywords: Any) -> Any:
+        """Compile and load without a launch. A PyTorch dtype may stand for a tensor."""
+        kernel, given = next(self._choices(arguments, keywords))
+        return kernel._result_of(kernel._dispatcher.variant_for(list(map(_example, kernel._parameters, given))))
+
+    def bind(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
+        """Do `Kernel.bind`. Configs, heuristics and a function for the grid are evaluated once, now."""
+        choice = self._choose(grid, None, arguments, keywords)
+        return choice.kernel.bind(choice.evaluate(grid), *choice.given)
+
+    def max_resident_blocks(self, /, *arguments: Any, **keywords: Any) -> int:
+        return min(kernel.max_resident_blocks(*given) for kernel, given in self._choices(arguments, keywords))
+
+    def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
+        """Yield each launch that the decorators may make of a call, the likeliest first. Nothing is timed."""
+        raise NotImplementedError
+
+    def _choose(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Choice:
+        """Return the launch that they do make."""
+        raise NotImplementedError
+
+    def _variant(
+        self, positional: Sequence[Any], keywords: Mapping[str, Any], arch: object
+    ) -> tuple[Signature, Options]:
+        first, *others = (kernel._variant(given, {}, arch) for kernel, given in self._choices(positional, keywords))
+        for signature, chosen in (first, *others) if others else ():
+            with contextlib.suppress(CompileError):
+                binaries.check_resources(programs.obtain(self._pyfunc, signature, chosen)[0], chosen.arch)
+                return signature, chosen
+        return first
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise CallError(
+            f"what kt.from_triton made of `{self.__name__}` cannot be pickled",
+            help="send a function that imports the kernel and launches it",
+        )
+
+
+def _example(parameter: Any, value: Any) -> Any:
+    stand_ins = loaded("torch", "dtype"), loaded("triton.runtime.jit", "MockTensor")
+    if parameter.is_constant or not isinstance(value, stand_ins):
+        return value
+    return ArrayLike(triton_values.dtype_of(getattr(value, "dtype", value)), 1)
+
+
+class Jitted(TritonKernel):
+    def __init__(self, jitted: Any, hints: Hints) -> None:
+        source.remember(jitted.fn)
+        super().__init__(jitted, jitted.fn, hints)
+        self._by_options: dict[object, Plain] = {}
+        self._by_hints: dict[Hints, Plain] = {}
+        self._last: Plain | None = None
+
+    @lazy
+    def _parameters(self) -> Parameters:
+        return parameters_of(self._wrapped)
+
+    def _with(self, hints: Hints) -> Jitted:
+        return Jitted(self._wrapped, hints)
+
+    def _plain(self, given: Mapping[str, Any]) -> Plain:
+        """Return the kernel for a launch's options."""
+        if unknown := {name: value for name, value in given.items() if name not in options.NAMES}:
+            self._parameters.refuse((), (), unknown)
+        hints = options.with_options(self._hints, given)
+        kernel = self._last = self._by_hints.get(hints) or self._by_hints.setdefault(hints, Plain(self, hints))
+        with contextlib.suppress(TypeError):  # `extern_libs` is a dict
+            self._by_options[tuple(given.items())] = kernel
+        return kernel
+
+    def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> Any:
+        parameters, hooks = self._parameters, getattr(self._wrapped, "pre_run_hooks", ())
+        builder = GuardBuilder(
+            MISSING=MISSING, parameters=parameters, known=self._by_options, plain=self._plain, hooks=hooks
+        )
+        pairs = [(f"argument{index}", parameter) for index, parameter in enumerate(parameters)]
+        # A keyword that names both a parameter and an option is both.
+        takes = [
+            f"if {a} is MISSING: {a} = keywords.{'get' if p.name in options.NAMES else 'pop'}"
+            f"({p.name!r}, {builder.name(p.default)})"
+            for a, p in pairs
+        ]
+        entry = builder.define(
+            _ENTRY.format(
+                arguments="".join(f"{a}, " for a, _ in pairs),
+                take_keywords="\n    ".join(takes),
+                any_missing=" or ".join(f"{a} is MISSING" for a, p in pairs if p.default is MISSING) or "False",
+                named=", ".join(f"{p.name!r}: {a}" for a, p in pairs),
+            )
+        )
+        entry.__defaults__ = (MISSING,) * len(pairs)
+        self._launch = entry
+        return entry(*arguments, **keywords)
+
+    def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
+        yield self._choose(None, None, arguments, keywords)
+
+    def _choose(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Choice:
+        open_names = self._parameters.names[len(arguments) :]
+        given = self._parameters.bind(arguments, {name: keywords[name] for name in open_names if name in keywords})
+        left = {name: value for name, value in keywords.items() if name in options.NAMES or name not in open_names}
+        return Choice(self._plain(left), given)
+
+    def _newest_program(self) -> Program | None:
+        return self._last._newest_program() if self._last else None
+
+
+class Decorated(TritonKernel):
+    """Adds keywords to each call of another kernel."""
+
+    def __init__(self, wrapped: Any, inner: TritonKernel) -> None:
+        super().__init__(wrapped, inner._pyfunc, inner._hints)
+        self._inner = inner
+
+    @lazy
+    def _parameters(self) -> Parameters:
+        return self._inner._parameters
+
+    @lazy
+    def _names(self) -> list[str]:
+        return self._parameters.names
+
+    def _with(self, hints: Hints) -> Decorated:
+        inner = self._inner._with(hints)
+        assert isinstance(inner, TritonKernel)
+        return type(self)(self._wrapped, inner)
+
+    def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Return all the keywords for the inner kernel's launch."""
+        raise NotImplementedError
+
+    def _enter_on_stream(self, grid: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._inner._launch(grid, stream, *arguments, **self._added(grid, stream, arguments, keywords))
+
+    def _choose(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Choice:
+        return self._inner._choose(grid, stream, arguments, self._added(grid, stream, arguments, keywords))
+
+    def _newest_program(self) -> Program | None:
+        return self._inner._newest_program()
+
+
+class WithHeuristics(Decorated):
+    def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        added = dict(keywords)
+        named = dict(zip(self._names, arguments), **keywords)
+        for name, compute in self._wrapped.values.items():
+            added[name] = named[name] = compute(named)
+        return added
+
+    def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
+        return self._inner._choices(arguments, self._added(None, None, arguments, keywords))
