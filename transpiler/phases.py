@@ -16,6 +16,7 @@ from kt.transpiler.mma.select import select_mmas
 from kt.transpiler.mma.split_loads import split_loads
 from kt.transpiler.mma.tma_rounding import round_at_loads
 from kt.transpiler.ops.mma import Mma
+from kt.transpiler.passes.alignment import infer_alignment
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
 from kt.transpiler.passes.block_order import order_blocks
@@ -29,10 +30,12 @@ from kt.transpiler.passes.conversions import cheapen_conversions
 from kt.transpiler.passes.counts import count_without_branches
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.departures import admit_departures
+from kt.transpiler.passes.divisions import floor_divisions
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.field_reads import narrow_struct_reads
 from kt.transpiler.passes.grid_barrier import prepare_grid_barrier
 from kt.transpiler.passes.idle_casts import drop_idle_casts
+from kt.transpiler.passes.invariants import drop_invariant_carries
 from kt.transpiler.passes.joined_widths import wrap_joined_int32s
 from kt.transpiler.passes.launch_sizes import place_launch_sized_arrays
 from kt.transpiler.passes.layouts import assign_layouts
@@ -137,12 +140,14 @@ def _memory_is_safe(kernel: KernelIR) -> None:
 
 _CHECK: list[Pass] = [
     refuse_compound_tiles,
+    drop_invariant_carries,
     narrow_struct_reads,
     wrap_joined_int32s,
     compute_negative_powers,
     widen_integers,
     check_wrapped_indices,
     drop_idle_casts,
+    floor_divisions,
     insert_meetings,
     limit_recursion,
     check_missing_lanes,  # these three add assertions, which checked mode then takes over
@@ -151,6 +156,7 @@ _CHECK: list[Pass] = [
     resolve_padding,
     remove_dead_code,  # early, so that unused tiles neither size the block nor anchor a layout
     alias_pointers,
+    infer_alignment,
     check_convergence,
     admit_departures,
     prepare_grid_barrier,

@@ -11,6 +11,7 @@ from __future__ import annotations
 from types import FunctionType
 
 from kt._core.abi import Options, Reads, Signature, Width
+from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.translate import translate
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType
@@ -19,12 +20,21 @@ from kt.transpiler.ir.types import ArrayType
 def specialize(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> KernelIR:
     """Most thread kernels move single elements and most others move tiles, so one translation is usually enough."""
     guess = signature.without_alignment() if options.block else signature
-    kernel = translate(function, guess, options, reads)
+    dialect = _dialect(options.dialect)
+    kernel = translate(function, guess, options, reads, dialect)
     widths = _widths(kernel)
     if (needed := signature.for_widths(widths)).alignment != guess.alignment:
-        kernel = translate(function, needed, options, reads)
+        kernel = translate(function, needed, options, reads, dialect)
     kernel.widths = widths
     return kernel
+
+
+def _dialect(name: str) -> Dialect:
+    if name == "triton":
+        from kt.transpiler.triton.dialect import Triton  # kt's own kernels need not wait for its import
+
+        return Triton()
+    return Dialect()
 
 
 def _widths(kernel: KernelIR) -> tuple[Width, ...]:

@@ -23,7 +23,7 @@ class Bounds:
         self._visit(body)
 
     def __call__(self, value: Value) -> Interval:
-        return self._known.get(value) or Interval.of(value.dtype)
+        return self._known.get(value) or value.bounds or Interval.of(value.dtype)
 
     def may_overflow(self, op: Op) -> bool:
         return op not in self._exact

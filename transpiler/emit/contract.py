@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from kt._core.abi import VECTOR_BYTES, ArraySpec, GridParameter, ListSpec, TensorMapParameter
+from kt._core.abi import VECTOR_BYTES, ArraySpec, GridParameter, ListSpec, ScalarSpec, TensorMapParameter
 from kt._core.launch_sizes import as_python
 from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import EffectAnalysis
@@ -108,6 +108,9 @@ def _arrays(kernel: KernelIR, names: Mapping[int, str]) -> Iterator[_Row]:
         for index, spec in specs.items():
             if text := "; ".join(describe(spec)):
                 subjects[text].append(names[index])
+    for index, scalar in enumerate(kernel.signature.arguments):
+        if isinstance(scalar, ScalarSpec) and scalar.factor > 1:
+            subjects[f"a multiple of {scalar.factor}"].append(names[index])
     for same in dict.fromkeys(kernel.same_extents):
         text = f"shape[{same.axis}] equals {names[same.partition]}.shape[{same.partition_axis}]"
         subjects[text].append(names[same.argument])
@@ -122,6 +125,9 @@ def _arrays(kernel: KernelIR, names: Mapping[int, str]) -> Iterator[_Row]:
 
 
 def _layout(spec: ArraySpec) -> Iterator[str]:
+    if spec.is_pointer:
+        yield from [f"address a multiple of {VECTOR_BYTES} bytes"] * spec.aligned
+        return
     if spec.unit_axis is not None:
         yield f"axis {spec.unit_axis} contiguous"
     if spec.aligned:

@@ -38,6 +38,7 @@ from kt.transpiler.layout.exchange import Arrangement
 from kt.transpiler.layout.registers import REGISTER, THREAD, Bits, Layout, bit_count
 from kt.transpiler.ops.arrays import Derived
 from kt.transpiler.ops.elementwise import Elementwise
+from kt.transpiler.ops.pointer_arithmetic import is_pointer
 from kt.transpiler.ops.views import positions, underlying
 from kt.transpiler.simt.atomics import ThreadAtomic
 from kt.transpiler.simt.structs import Braced
@@ -219,9 +220,11 @@ class Emitter:
         return f"kt::Tile<{self.type(value.dtype)}, {self.layout(value.layout)}>"
 
     def _array_type(self, type: ArrayType) -> str:
-        self.include("global")
         spec = type.spec
         is_const = self.is_read_only(Value(type))
+        self.include("pointer" if spec.is_pointer else "global")
+        if spec.is_pointer:
+            return f"kt::{'Checked' * self.kernel.options.checked}Pointer<{'const ' * is_const}{self.type(spec.dtype)}>"
         unsure = "OftenAligned" if spec.often_aligned else "Contiguous"
         promise = "Aligned16" if spec.whole_vectors else "Aligned" if spec.aligned else unsure
         parts = ["const " * is_const + self.type(spec.dtype), spec.rank]
@@ -366,9 +369,8 @@ class Emitter:
         self.statement(f"if ({only_if}) {text}" if only_if else text)
 
     def _has_compound_operators(self) -> bool:
-        return all(
-            isinstance(v.type, TileType) and "::" not in v.dtype.cpp for v in self.op.results or self.op.operands()
-        )
+        values = self.op.results or self.op.operands()
+        return all(is_pointer(v) or (isinstance(v.type, TileType) and "::" not in v.dtype.cpp) for v in values)
 
     def name(self, value: Value, hint: str = "value") -> str:
         """Give the variable of `value` its name in the current scope."""

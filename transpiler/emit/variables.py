@@ -14,6 +14,7 @@ from kt.transpiler.emit.plan import Plan, Step
 from kt.transpiler.ir.control import Call, For, Jump, Loop, Region, To
 from kt.transpiler.ir.core import Block, Op, PerRegister, Value
 from kt.transpiler.ir.types import TileType
+from kt.transpiler.ops.pointer_arithmetic import is_pointer
 from kt.transpiler.ops.views import underlying
 
 
@@ -122,7 +123,7 @@ class Variables:
             for result in op.results:
                 name = self._of[result].python_name
                 # An unused result, as of an atomic, may never be declared.
-                if name and isinstance(result.type, TileType) and self._plan.is_used(result):
+                if name and (isinstance(result.type, TileType) or is_pointer(result)) and self._plan.is_used(result):
                     if name in visible:
                         self._try_to_share(visible[name], result)
                     visible[name] = result

@@ -70,7 +70,7 @@ def of_result(frame: Frame, item: Any) -> Any:
 def of_variable(frame: Frame, target: cst.BaseExpression, annotation: cst.Annotation, item: Any) -> Any:
     if not applies_to(item):
         return item
-    wanted = understood(frame, _text(annotation), frame.find)
+    wanted = understood(frame, text_of(annotation), frame.find)
     if isinstance(target, cst.Name):
         frame.declared[identifier(target)] = wanted
     return _converted(wanted, item, "the value")
@@ -97,27 +97,27 @@ def convert(frame: Frame, annotation: Any, find: Callable[[str], Any], item: Any
 
 def understood(frame: Frame, annotation: Any, find: Callable[[str], Any]) -> Any:
     try:
-        return _meaning(frame, annotation, find)
+        return _meaning(frame, annotation, find) if frame.dialect.has_unsized_numbers else None
     except (TileError, LookupError, SyntaxError):  # as for a name that only a type checker imports
         return None
 
 
 def _of_signature(frame: Frame, node: cst.Annotation | None, key: str, item: Any, what: str) -> Any:
-    if node is None or not applies_to(item):
+    if node is None or not applies_to(item) or not frame.dialect.has_unsized_numbers:
         return item
     return _converted(_in_signature(frame, node, key), item, f"{what} of `{frame.parsed.name}`")
 
 
 def _in_signature(frame: Frame, node: cst.Annotation, key: str) -> Any:
     if frame.enclosing is not None:
-        return understood(frame, _text(node), frame.enclosing.find)
-    annotation = _text(node)
+        return understood(frame, text_of(node), frame.enclosing.find)
+    annotation = text_of(node)
     with contextlib.suppress(NameError, KeyError):  # Python has seen the variables round the `def`, which are gone now
         annotation = frame.reads.item(frame.reads.attribute(frame.function, "__annotations__"), key)
     return understood(frame, annotation, lambda name: frame.reads.variable(frame.function, name))
 
 
-def _text(node: cst.Annotation) -> str:
+def text_of(node: cst.Annotation) -> str:
     return cst.Module([]).code_for_node(node.annotation)
 
 

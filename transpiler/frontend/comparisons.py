@@ -30,7 +30,7 @@ from kt.transpiler.simt.records import Range, Record, original_of
 
 def truth(frame: Frame, item: Any) -> bool | Value:
     """Whether an object counts as true: a constant where that is known, else a bool scalar or tile."""
-    if isinstance(item, Value):
+    if isinstance(item := frame.dialect.tested(item), Value):
         if complexes.is_complex(item):
             return truth(frame, complexes.operate("NotEqual", item, 0))
         if (known := known_number(item)) is not None:
@@ -54,6 +54,7 @@ def _asked(frame: Frame, question: Callable[..., Any], *items: Any) -> Any:
 
 def condition(frame: Frame, item: Any) -> bool | Value:
     """The truth of something that decides control flow, which a whole block follows together."""
+    item = frame.dialect.tested(item)
     scalar = item if is_tile(item) else truth(frame, item)
     if isinstance(scalar, Value) and scalar.shape:
         help = "use kt.where to choose element by element, and `&` and `|` to combine masks"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import libcst as cst
 
@@ -26,7 +26,7 @@ from kt.transpiler.frontend import (
     targets,
     walks,
 )
-from kt.transpiler.frontend.frame import Frame, notice_float64
+from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.iterators import Generator, iterate
 from kt.transpiler.frontend.syntax_index import identifier
 from kt.transpiler.ir.core import Value
@@ -56,7 +56,7 @@ def evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
     with located(frame, node):
         limits.step()
         item = _evaluate(frame, node)
-        notice_float64(item)
+        frame.notice(item)
         if not isinstance(item, Value | int | float) and not isinstance(node, _ONLY_READ):
             limits.check_items(item)
         return item
@@ -116,11 +116,13 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
         case cst.Comparison():
             return _comparison(frame, node, evaluate(frame, node.left), node.comparisons)
         case cst.BooleanOperation():
-            left = evaluate(frame, node.left)
+            left, is_or = evaluate(frame, node.left), isinstance(node.operator, cst.Or)
+            right = functools.partial(evaluate, frame, node.right)
+            if not frame.dialect.short_circuits:
+                return frame.dialect.logical(frame, left, right, is_or=is_or)
             with located(frame, node.left):
                 test = comparisons.condition(frame, left)
-            right = functools.partial(evaluate, frame, node.right)
-            return branches.either(frame, left, test, right, decisive=isinstance(node.operator, cst.Or))
+            return branches.either(frame, left, test, right, decisive=is_or)
         case cst.IfExp():
             then, otherwise = (functools.partial(evaluate, frame, side) for side in (node.body, node.orelse))
             return branches.choose(frame, condition(frame, node.test), then, otherwise)
@@ -136,7 +138,7 @@ def _evaluate(frame: Frame, node: cst.BaseExpression) -> Any:
 
 def condition(frame: Frame, node: cst.BaseExpression) -> bool | Value:
     with located(frame, node):
-        if not isinstance(node, cst.BooleanOperation):
+        if not _short_circuits(node, frame):
             return comparisons.condition(frame, evaluate(frame, node))
         limits.step()
         left, is_or = condition(frame, node.left), isinstance(node.operator, cst.Or)
@@ -146,11 +148,11 @@ def condition(frame: Frame, node: cst.BaseExpression) -> bool | Value:
 
 def truth(frame: Frame, node: cst.BaseExpression) -> bool | Value:
     """As `condition`, but that of a tile is a tile."""
-    return (
-        condition(frame, node)
-        if isinstance(node, cst.BooleanOperation)
-        else comparisons.truth(frame, evaluate(frame, node))
-    )
+    return condition(frame, node) if _short_circuits(node, frame) else comparisons.truth(frame, evaluate(frame, node))
+
+
+def _short_circuits(node: cst.BaseExpression, frame: Frame) -> TypeGuard[cst.BooleanOperation]:
+    return isinstance(node, cst.BooleanOperation) and frame.dialect.short_circuits
 
 
 def consumed(frame: Frame, node: cst.BaseExpression) -> Any:

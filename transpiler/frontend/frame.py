@@ -13,6 +13,7 @@ import libcst as cst
 from kt._core.abi import Reads
 from kt._core.dtypes import complex128, float64
 from kt._core.errors import Location, TileSyntaxError, TileTypeError
+from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.host_objects import Outside
 from kt.transpiler.frontend.merging import Exit, Unusable
 from kt.transpiler.frontend.parse import Parsed
@@ -20,18 +21,13 @@ from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.control import Loop
 from kt.transpiler.ir.core import Block, Statement, Value
 from kt.transpiler.ir.numbers import named
+from kt.transpiler.ir.sizing import SIZED
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.views import name_value
 
 
 class NeedsFloat64(BaseException):
     """The kernel has a float64 value, so its unsized floats must be float64 from its start."""
-
-
-def notice_float64(item: Any) -> None:
-    if isinstance(item, Value) and isinstance(item.type, TileType) and item.dtype in (float64, complex128):
-        if builder().kernel.unsized_float is not float64:
-            raise NeedsFloat64
 
 
 @dataclass
@@ -77,6 +73,10 @@ class Frame:
     @property
     def reads(self) -> Reads:
         return self.outside.reads
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.outside.dialect
 
     @property
     def home(self) -> Frame:
@@ -130,8 +130,17 @@ class Frame:
         """A frame for the variables of a comprehension."""
         return dataclasses.replace(self, enclosing=self, is_comprehension=True, variables={}, declared={})
 
+    def notice(self, item: Any) -> None:
+        """Apply the rules that hold for every number that the kernel computes."""
+        if not (isinstance(item, Value) and isinstance(item.type, TileType)):
+            return
+        if not self.dialect.has_unsized_numbers:
+            item.sizing = SIZED
+        elif item.dtype in (float64, complex128) and builder().kernel.unsized_float is not float64:
+            raise NeedsFloat64
+
     def bind(self, name: str, item: Any) -> None:
         if isinstance(item, Value):
-            notice_float64(item)
+            self.notice(item)
             name_value(item, name)
         self.variables[name] = named(item, name)

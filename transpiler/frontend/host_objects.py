@@ -12,6 +12,7 @@ from kt._core.abi import Reads
 from kt._core.dtypes import as_dtype
 from kt._core.errors import TileValueError
 from kt.transpiler.frontend import cacheability, limits
+from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.guards import Guard
 from kt.transpiler.frontend.host_arrays import HostArrays
 from kt.transpiler.frontend.results import Evaluation
@@ -40,8 +41,8 @@ def as_constant(scalar: Any) -> Any:
 
 
 class Outside:
-    def __init__(self, reads: Reads, kernel: FunctionType) -> None:
-        self.reads = reads
+    def __init__(self, reads: Reads, kernel: FunctionType, dialect: Dialect) -> None:
+        self.reads, self.dialect = reads, dialect
         # By id. Each holds on to the object, so that no other gets that id.
         self._imported: dict[int, tuple[Any, Any]] = {}
         self.arrays = HostArrays(reads)
@@ -49,6 +50,7 @@ class Outside:
 
     def imported(self, item: Any) -> Any:
         """Return an object as kernels see it: lists and dataclasses as copies, and NumPy's scalars as constants."""
+        item = self.dialect.imported(self, item)
         if isinstance(item, list | tuple) or is_frozen_dataclass(type(item)):
             if id(item) not in self._imported:
                 self._imported[id(item)] = item, self._copy(item)

@@ -45,6 +45,8 @@ def _type_of(item: Any) -> type | None:
 
 
 def attribute(frame: Frame, owner: Any, name: str) -> Any:
+    if (found := frame.dialect.attribute(frame, owner, name)) is not NotImplemented:
+        return found
     if complexes.is_complex(owner) and name in ("real", "imag"):
         return complexes.part(owner, name)
     if complexes.is_complex(owner) and name == "conjugate":

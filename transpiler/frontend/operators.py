@@ -56,6 +56,8 @@ _BASES = (tuple, int, float, str)  # of named tuples and enums, with operators o
 
 def operate(frame: Frame, name: str, *operands: Any) -> Any:
     """Apply the operator that libcst calls `name`."""
+    if (result := frame.dialect.operate(frame, name.removesuffix("Assign"), *operands)) is not NotImplemented:
+        return result
     if any(map(classes.users_class, operands)):
         if (result := _overloaded(frame, name, *operands)) is not NotImplemented:
             return result

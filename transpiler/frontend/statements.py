@@ -86,9 +86,9 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
             is_unpacked = [isinstance(each.target, cst.Tuple | cst.List) for each in node.targets] == [True]
             item = (expressions.consumed if is_unpacked else expressions.evaluate)(frame, node.value)
             for target in node.targets:
-                targets.assign(frame, target.target, item)
+                targets.assign(frame, target.target, _as_assigned(frame, target.target, item))
         case cst.AnnAssign(value=cst.BaseExpression() as value):
-            item = expressions.evaluate(frame, value)
+            item = _as_assigned(frame, node.target, expressions.evaluate(frame, value), node.annotation)
             targets.assign(frame, node.target, annotated.of_variable(frame, node.target, node.annotation, item))
         case cst.AugAssign():
             targets.update(frame, node)
@@ -101,7 +101,8 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
                 function = calls.call(frame, decorator, [function], {})
             frame.bind(identifier(node.name), function)
         case cst.Assert():
-            _assert(frame, node)
+            if frame.dialect.runs_assertions(builder().kernel.options):
+                _assert(frame, node)
         case cst.Raise():
             if (
                 isinstance(node.exc, cst.Call)
@@ -132,6 +133,11 @@ def _dispatch(frame: Frame, node: cst.CSTNode) -> bool:
     return True
 
 
+def _as_assigned(frame: Frame, target: cst.BaseExpression, item: Any, annotation: cst.Annotation | None = None) -> Any:
+    name = identifier(target) if isinstance(target, cst.Name) else ""
+    return frame.dialect.assigned(name, item, annotated.text_of(annotation) if annotation else "")
+
+
 def _assert(frame: Frame, node: cst.Assert) -> None:
     """One that is false whenever the kernel runs at all is a compile error."""
     test = expressions.truth(frame, node.test)
@@ -150,7 +156,7 @@ def _assert(frame: Frame, node: cst.Assert) -> None:
 
 
 def return_(frame: Frame, item: Any) -> None:
-    item = annotated.of_result(frame, item) if frame.depth else item
+    item = annotated.of_result(frame, frame.dialect.assigned("", item)) if frame.depth else item
     contexts.clean_up(frame)
     if frame.depth:
         frame.returns.append(Exit({RESULT: item}))

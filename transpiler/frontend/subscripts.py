@@ -28,6 +28,8 @@ from kt.transpiler.simt.views import is_array
 
 
 def read(frame: Frame, owner: Any, key: Any) -> Any:
+    if (found := frame.dialect.subscript(owner, key)) is not NotImplemented:
+        return found
     owner = builder().as_array(owner)
     if method := objects.special(frame, owner, "__getitem__"):
         _refuse_list(owner, key)

@@ -95,7 +95,7 @@ def update(frame: Frame, node: cst.AugAssign) -> None:
             "Python would change this list for anything else that holds it, but a kernel's lists are immutable",
             help="make a new list, as in `items = items + [item]`",
         )
-    assign(frame, target, item)
+    assign(frame, target, frame.dialect.assigned(identifier(cst.ensure_type(target, cst.Name)), item))
 
 
 def _is_still_held(frame: Frame, items: tuple[Any, ...]) -> bool:

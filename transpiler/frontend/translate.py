@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from types import FunctionType
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import libcst as cst
 
 from kt._core.abi import (
+    VECTOR_BYTES,
     ArrayParameter,
     ArraySpec,
     ConstantSpec,
@@ -17,14 +19,16 @@ from kt._core.abi import (
     ListSpec,
     Node,
     Options,
+    PointerParameter,
     Reads,
     ScalarParameter,
     ScalarSpec,
     Signature,
 )
-from kt._core.dtypes import DType, StructDType, complex128, float32, float64
+from kt._core.dtypes import DType, StructDType, complex128, float32, float64, int32
 from kt._core.errors import TileSyntaxError, TileTypeError
 from kt.transpiler.frontend import bundling, limits, statements
+from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.frame import Frame, NeedsFloat64
 from kt.transpiler.frontend.host_objects import Outside
 from kt.transpiler.frontend.parse import parse
@@ -32,21 +36,26 @@ from kt.transpiler.frontend.syntax_index import is_none
 from kt.transpiler.ir.builder import Builder, build
 from kt.transpiler.ir.control import Jump
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.sizing import Sizing
 from kt.transpiler.ir.types import ArrayType, TileType
 from kt.transpiler.ops.arguments import stored_dtype
 from kt.transpiler.ops.arrays import Extent
 from kt.transpiler.ops.lists import ListType
+from kt.transpiler.ops.pointer_arithmetic import pointer_type
 from kt.transpiler.simt.dynamic_shared import reserve_dynamic_shared
 from kt.transpiler.simt.owned import as_declared
 from kt.transpiler.simt.records import Record
 
 
-def translate(function: FunctionType, signature: Signature, options: Options, reads: Reads) -> KernelIR:
+def translate(
+    function: FunctionType, signature: Signature, options: Options, reads: Reads, dialect: Dialect
+) -> KernelIR:
     """A kernel whose first float64 value turns up in its body is translated again, with unsized floats to match."""
-    kernel = _translated(function, signature, options, reads, _unsized_float(signature, options))
-    return kernel or _translated(function, signature, options, reads, float64)  # type: ignore[return-value]
+    attempt = functools.partial(_translated, function, signature, options, reads, dialect)
+    first = _unsized_float(signature, options) if dialect.has_unsized_numbers else float32
+    return attempt(first) or attempt(float64)  # type: ignore[return-value]
 
 
 def _unsized_float(signature: Signature, options: Options) -> DType:
@@ -68,13 +77,13 @@ def _fields(dtype: DType) -> list[DType]:
 
 
 def _translated(
-    function: FunctionType, signature: Signature, options: Options, reads: Reads, unsized_float: DType
+    function: FunctionType, signature: Signature, options: Options, reads: Reads, dialect: Dialect, unsized_float: DType
 ) -> KernelIR | None:
     parsed, code = parse(function), function.__code__
     node = parsed.node
     if isinstance(node, cst.Lambda):
         raise TileSyntaxError("a kernel cannot be a lambda", parsed.locate(node), help="write it with `def`")
-    frame = Frame(function, parsed, Outside(reads, function))
+    frame = Frame(function, parsed, Outside(reads, function, dialect))
     if node.returns and not is_none(node.returns.annotation):
         raise TileTypeError(
             "a kernel returns nothing, so its return annotation can only be `None`",
@@ -123,12 +132,17 @@ def _parameter(frame: Frame, kernel: KernelIR, index: int) -> Any:
     element = spec.element if isinstance(spec, ListSpec) else spec
     for dtype in _fields(element.dtype) if isinstance(element, ArraySpec | ScalarSpec) else ():
         stored_dtype(dtype, f"the argument `{kernel.names[index]}`")
-    if isinstance(spec, ArraySpec):
+    if isinstance(spec, ArraySpec) and spec.is_pointer:
+        value = Value(pointer_type(spec.dtype, frozenset([index])))
+        value.factor = VECTOR_BYTES if spec.aligned else 1
+        kernel.add_parameter(value, PointerParameter(index, has_bounds=kernel.options.checked))
+    elif isinstance(spec, ArraySpec):
         value = Value(ArrayType(spec, frozenset([index])))
         kernel.add_parameter(value, ArrayParameter(index))
     elif isinstance(spec, ScalarSpec):
         value = Value(TileType(kernel.unsized_float if spec.is_unsized and spec.dtype.is_float else spec.dtype))
-        value.sizing = Sizing(spec.is_unsized)
+        value.sizing, value.factor = Sizing(spec.is_unsized), spec.factor
+        value.bounds = Interval(0, int32.limits[1]) if spec.is_size else None
         kernel.add_parameter(value, ScalarParameter(index, value.dtype))
     elif isinstance(spec, ListSpec):
         value = Value(ListType(ArrayType(spec.element, frozenset([index]))))

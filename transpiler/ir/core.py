@@ -48,6 +48,8 @@ class Value:
         self.op = op
         self.layout: Layout | None = None  # stays None for a formula, which has no storage
         self.sizing = SIZED
+        self.factor = 1  # a power of two that divides it, beyond what its operation shows; of a pointer, in bytes
+        self.bounds: Interval | None = None  # of an integer argument, if the variant knows more than its dtype
         self.part: Part | None = None  # if it is handed on as one of a struct's scalars
         self.serial = self.origin = next_serial()  # its clones keep its origin
 
@@ -92,6 +94,7 @@ class Value:
         """Return a new value with this one's type, name, layout and sizing."""
         twin = Value(self.type, self.name, op)
         twin.layout, twin.sizing, twin.part, twin.origin = self.layout, self.sizing, self.part, self.origin
+        twin.factor = self.factor
         return twin
 
 

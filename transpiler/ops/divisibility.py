@@ -21,7 +21,7 @@ from kt.transpiler.ops.registry import builtin
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
 
-_LARGEST_FACTOR = 128  # it divides the modulus of every dtype, so wrapping keeps it
+LARGEST_FACTOR = 128  # it divides the modulus of every dtype, so wrapping keeps it
 _DEEPEST = 8
 
 
@@ -35,16 +35,19 @@ def _interval(x: Interval, factor: Interval) -> Interval:
 
 
 ASSUMED = Function("aligned", _spell, _interval)
+# The integer itself, with a factor that the user has promised.
+PROMISED = Function("multiple", lambda out, op, x, factor: x, lambda x, factor: x)
 
 
 def known_factor(item: Operand, given: Mapping[Value, int] | None = None, depth: int = 0) -> int:
     """A power of two that divides `item`. Those of some values may be `given`."""
     if isinstance(number := constant_of(item), int):
-        return min(number & -number or _LARGEST_FACTOR, _LARGEST_FACTOR)
-    op = item.op if isinstance(item, Value) else None
-    if not isinstance(op, Elementwise) or depth == _DEEPEST:
-        return given.get(item, 1) if given and isinstance(item, Value) else 1
-    return factor_of_result(op, [known_factor(value, given, depth + 1) for value in op.inputs])
+        return min(number & -number or LARGEST_FACTOR, LARGEST_FACTOR)
+    if not isinstance(item, Value):
+        return 1
+    if not isinstance(op := item.op, Elementwise) or depth == _DEEPEST:
+        return max(item.factor, given.get(item, 1) if given else 1)
+    return max(item.factor, factor_of_result(op, [known_factor(value, given, depth + 1) for value in op.inputs]))
 
 
 def factor_of_result(op: Elementwise, factors: Sequence[int]) -> int:
@@ -54,12 +57,16 @@ def factor_of_result(op: Elementwise, factors: Sequence[int]) -> int:
     if not all(value.dtype.is_integer for value in op.inputs):
         return 1
     if op.function is SHIFT_LEFT and isinstance(count := constant_of(op.inputs[1]), int) and 0 <= count < 64:
-        return min(factors[0] << count, _LARGEST_FACTOR)
+        return min(factors[0] << count, LARGEST_FACTOR)
     if op.function is MUL:
-        return min(factors[0] * factors[1], _LARGEST_FACTOR)
-    if op.function is ASSUMED:
+        return min(factors[0] * factors[1], LARGEST_FACTOR)
+    if op.function in (ASSUMED, PROMISED):
         return max(factors)
-    return min(*factors, _LARGEST_FACTOR) if op.function in (ADD, SUB, CAST, *EXTREMA.values()) else 1
+    return min(*factors, LARGEST_FACTOR) if op.function in (ADD, SUB, CAST, *EXTREMA.values()) else 1
+
+
+def promised(value: Value, factor: int) -> Value:
+    return apply(PROMISED, value.dtype, value, cast(factor, value.dtype))
 
 
 @builtin

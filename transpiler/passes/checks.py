@@ -1,4 +1,4 @@
-"""In checked mode, tests each subscript, integer divisor and assertion.
+"""In checked mode, tests each subscript, access through a pointer, integer divisor and assertion.
 
 v = read(x, i)    =>    inside = check(x, i)
                         v = read(x, i, mask=inside)
@@ -6,23 +6,29 @@ v = read(x, i)    =>    inside = check(x, i)
 
 from __future__ import annotations
 
-from kt.transpiler.ir.builder import building
+from kt._core.dtypes import int64, uint64
+from kt.transpiler.ir.builder import build, building
 from kt.transpiler.ir.control import Call, While
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arithmetic
+from kt.transpiler.ops.arrays import Extent
+from kt.transpiler.ops.casts import cast
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.enums import MemoryScope
-from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.logic import not_equal
+from kt.transpiler.ops.gather import Gather, Indexed, Scatter
+from kt.transpiler.ops.logic import bitwise_and, less, not_equal
 from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.pointer_arithmetic import Position, is_pointer
 from kt.transpiler.ops.printing import Assert
+from kt.transpiler.ops.truncating import FLOORING
 from kt.transpiler.simt.barriers import Sync
 from kt.transpiler.simt.checks import ExitAfterFault, Test, check
 from kt.transpiler.simt.elements import ElementAccess
 
-_DIVISIONS = (arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV)
+_DIVISIONS = (arithmetic.FLOORDIV, arithmetic.MOD, arithmetic.CDIV, *FLOORING)
 
 
 def insert_checks(kernel: KernelIR) -> None:
@@ -59,6 +65,8 @@ def _checked(kernel: KernelIR, op: Op) -> list[Op]:
             check(Test("assert", op.message, ends_thread=True), None, [op.condition])
         elif divisor := divisor_of(op):
             check(Test("division"), None, [not_equal(divisor, 0)])
+        elif isinstance(op, Indexed) and is_pointer(op.array):
+            _check_pointers(kernel, op)
         elif isinstance(op, ElementAccess) and op.indices:
             test = Test(op.kind, from_end=bool(op.from_end), owned=op.owned, label=op.label)
             op.mask = check(test, op.array, op.indices)
@@ -67,3 +75,14 @@ def _checked(kernel: KernelIR, op: Op) -> list[Op]:
                     test, op.array, [*op.indices[:-1], arithmetic.add(op.indices[-1], op.width - 1)], op.mask
                 )
     return tests if isinstance(op, Assert) else [*tests, op]
+
+
+def _check_pointers(kernel: KernelIR, op: Indexed) -> None:
+    """An element is named by its index in the argument's memory. One that lies outside is skipped."""
+    assert isinstance(op.array.type, ArrayType)
+    kind = "read" if isinstance(op, Gather) else "write" if isinstance(op, Scatter) else "atomic"
+    label = " or ".join(kernel.names[argument] for argument in sorted(op.array.type.arguments))
+    index = arithmetic.add(build(Position(op.array)), cast(op.indices[0], int64))
+    check(Test(kind, label=label), op.array, [index], op.mask)
+    inside = less(cast(index, uint64), cast(build(Extent(op.array, 0)), uint64))
+    op.mask = bitwise_and(op.mask, inside) if op.mask else inside

@@ -12,7 +12,7 @@ struct Place {
 
   KT_DEVICE Place only_if(bool mask) const { return {index, mask}; }
   template <class Array>
-  KT_DEVICE bool is_in(const Array& array) const { return wanted & index.inside(array.shape); }
+  KT_DEVICE bool is_in(const Array& array) const { return wanted & array.contains(index); }
 };
 
 template <class... Ints>

@@ -52,6 +52,9 @@ struct Global {
 
   KT_DEVICE Offset stride(int axis) const { return axis == kUnitAxis ? 1 : strides[axis]; }
 
+  template <class Int>
+  KT_DEVICE bool contains(Index<Rank, Int> at) const { return at.inside(shape); }
+
   // Computed unsigned, since a position outside the array may overflow. Nothing is accessed there.
   template <class Int>
   KT_DEVICE Offset offset(Index<Rank, Int> at) const {
@@ -112,21 +115,21 @@ struct Global {
   KT_DEVICE auto slice(Bounds... bounds) const { return Views<Global>::template slice<Axis>(*this, bounds...); }
 
   template <int N>
-  KT_DEVICE Packet<N * sizeof(T)> read(const T* from) const {
+  static KT_DEVICE Packet<N * sizeof(T)> read(const T* from) {
     if constexpr (Pointee<T>::kReadOnly) return load_readonly<N * sizeof(T)>(from);
     else return load_global<N * sizeof(T)>(from);
   }
 
-  KT_DEVICE Element read_one(const T* from) const {
+  static KT_DEVICE Element read_one(const T* from) {
     Element value;
     unpack<1>(read<1>(from), &value);
     return value;
   }
 
   template <int Bytes>
-  KT_DEVICE void write(T* to, Packet<Bytes> packet) const { store_global(to, packet); }
+  static KT_DEVICE void write(T* to, Packet<Bytes> packet) { store_global(to, packet); }
 
-  KT_DEVICE void write_one(T* to, Element value) const { write(to, pack<1>(&value)); }
+  static KT_DEVICE void write_one(T* to, Element value) { write(to, pack<1>(&value)); }
 
   // The same array, under fewer promises.
   template <class Other>

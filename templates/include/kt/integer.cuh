@@ -50,6 +50,18 @@ KT_DEVICE Int floor_mod(Int a, Int b) {
   return (b > 0) & ((b & (as_unsigned(b) - 1)) == 0) ? low_bits : remainder;
 }
 
+// C++'s own division, but for what that leaves undefined: a divisor of zero gives the dividend, and the rest wraps.
+template <class Int>
+KT_DEVICE Int trunc_div(Int a, Int b) {
+  if (is_signed<Int> && b == Int(-1)) return wrap<Int>(0 - as_unsigned(a));
+  return Int(a / (b + (b == 0)));
+}
+
+template <class Int>
+KT_DEVICE Int trunc_mod(Int a, Int b) {
+  return wrap<Int>((as_unsigned(a) - as_unsigned(trunc_div(a, b)) * b) * (b != 0));
+}
+
 // Division that rounds up.
 template <class Int>
 KT_DEVICE Int cdiv(Int a, Int b) {

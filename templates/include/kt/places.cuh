@@ -33,7 +33,7 @@ struct Places {
   KT_DEVICE bool are_vectors() const {
     bool all = true;
     if constexpr (Run > 1) {
-      if (has_whole_runs(place_of) && (Array::kAligned16 || !is_cut_short())) return true;
+      if (has_whole_runs(place_of) && !is_cut_short()) return true;
       #pragma unroll
       for (int i = 0; i < L::kRegisters; i += Run) {
         const auto first = place_of(i);
@@ -55,11 +55,15 @@ struct Places {
 
   // Whether a row of the array ends inside one of the runs, which are whole.
   KT_DEVICE bool is_cut_short() const {
-    const auto extent = array.shape[Array::kUnitAxis];
-    bool any = false;
-    #pragma unroll
-    for (int i = 0; i < L::kRegisters; i += Run) any |= place_of(i).index[Array::kUnitAxis] == extent / Run * Run;
-    return any && extent % Run != 0;
+    if constexpr (Array::kAligned16) {
+      return false;
+    } else {
+      const auto extent = array.shape[Array::kUnitAxis];
+      bool any = false;
+      #pragma unroll
+      for (int i = 0; i < L::kRegisters; i += Run) any |= place_of(i).index[Array::kUnitAxis] == extent / Run * Run;
+      return any && extent % Run != 0;
+    }
   }
 };
 
