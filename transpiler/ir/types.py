@@ -69,12 +69,14 @@ class ArrayType(StridedType):
         return ArrayType(spec, self.arguments | other.arguments, is_foreign, is_unchecked) if spec else None
 
     def __str__(self) -> str:
+        if self.spec.is_pointer:
+            return f"pointer<{self.spec.dtype}>"
         return f"array<{self.spec.dtype}, rank {self.spec.rank}>"
 
 
 def joined_spec(a: ArraySpec, b: ArraySpec) -> ArraySpec | None:
     """The facts that hold for both arrays, or None if their dtypes or ranks differ."""
-    if (a.dtype, a.rank) != (b.dtype, b.rank):
+    if (a.dtype, a.rank, a.is_pointer) != (b.dtype, b.rank, b.is_pointer):
         return None
     same_axis = a.unit_axis == b.unit_axis
     extents = tuple(m if m == n else None for m, n in zip(a.extents, b.extents, strict=False))
@@ -88,4 +90,5 @@ def joined_spec(a: ArraySpec, b: ArraySpec) -> ArraySpec | None:
         index64=a.index64 or b.index64,
         read_only=a.read_only or b.read_only,
         extents=extents if any(n is not None for n in extents) else (),
+        is_pointer=a.is_pointer,
     )

@@ -29,7 +29,7 @@ def describe(item: object) -> str:
     """Say what a value is, as the end of a sentence."""
     if isinstance(item, Value):
         if isinstance(item.type, ArrayType):
-            kind = f"a {item.dtype} array of rank {item.spec.rank}"
+            kind = f"a {item.dtype} {'pointer' if item.spec.is_pointer else f'array of rank {item.spec.rank}'}"
         elif isinstance(item.type, TileType):
             shown = TileType(item.shown_dtype, item.shape)
             kind = f"a {shown} tile" if item.shape else f"a run-time {shown}"

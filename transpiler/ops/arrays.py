@@ -41,7 +41,7 @@ class Extent(Expression):
         return UNSIZED
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        return cpp.subscript(f"{out.scalar(self.array)}.shape", self.axis)
+        return cpp.subscript(cpp.member(out.scalar(self.array), "shape"), self.axis)
 
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         return Interval(0, self.result.dtype.limits[1])
@@ -153,7 +153,7 @@ class Generalise(Derived, Expression):
         return axis if self.type.spec.index64 == self.array.spec.index64 else None
 
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
-        return cpp.call(f"{out.scalar(self.array)}.as", template=[out.value_type(self.result)])
+        return cpp.call(cpp.member(out.scalar(self.array), "as"), template=[out.value_type(self.result)])
 
     def name_hint(self) -> str:
         return "array"

@@ -51,7 +51,11 @@ def spell_extent(out: Emitter, array: Value, axis: int) -> cpp.Expr:
         if (whole := array.op.whole_axis(axis)) is None:
             break
         array, axis = array.op.array, whole
-    return cpp.subscript(f"{out.scalar(array)}.shape", axis) if known is None else spell_number(out, known, int32)
+    return (
+        cpp.subscript(cpp.member(out.scalar(array), "shape"), axis)
+        if known is None
+        else spell_number(out, known, int32)
+    )
 
 
 def accesses(array: Value, *kinds: Kind) -> Effects:

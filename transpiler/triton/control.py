@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from kt._core.abi import VECTOR_BYTES
@@ -16,10 +14,9 @@ from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments, pointer_arithmetic
 from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.divisibility import known_factor, promised
-from kt.transpiler.ops.registry import host_builtin
 from kt.transpiler.simt.records import Range
 from kt.transpiler.triton import math, operators, pointers
-from kt.transpiler.triton.names import NAMES, provides
+from kt.transpiler.triton.names import provides
 from kt.transpiler.triton.numbers import converted, tensor
 
 
@@ -61,11 +58,6 @@ def condition(arg1: Any, disable_licm: Any = False) -> Any:
     return arg1
 
 
-@provides()
-def constexpr(value: Any) -> Any:
-    return value
-
-
 @provides("max_contiguous", "max_constancy")
 def max_contiguous(input: Any, values: Any) -> Any:
     """kt proves these for itself, or tests them."""
@@ -80,7 +72,8 @@ def multiple_of(input: Any, values: Any) -> Any:
         return input
     number = arguments.integer(values[0] if isinstance(values, tuple) else values, "`values`")
     factor = min(known_factor(number), VECTOR_BYTES)
-    if is_pointer and factor < VECTOR_BYTES or not is_pointer and known_factor(input) >= factor:
+    is_useless = factor < VECTOR_BYTES if is_pointer else known_factor(input) >= factor
+    if is_useless:
         return input
     if builder().kernel.options.checked:
         rest = operators.remainder(pointers.address_of(input) if is_pointer else input, factor)
@@ -117,24 +110,14 @@ def device_print(prefix: Any, *args: Any, hex: Any = False) -> None:
     language.print(prefix, *(pointers.address_of(each) if pointers.is_pointer(each) else each for each in args))
 
 
-def _pythons(choose: Callable[..., Any], of_tensors: Callable[..., Value]) -> Callable[..., Any]:
-    def extremum(*items: Any, propagate_nan: Any = False) -> Any:
-        items = items[0] if len(items) == 1 and isinstance(items[0], tuple) else items
-        if items and all(isinstance(item, int | float) for item in items):
-            return choose(items)
-        return functools.reduce(lambda x, y: of_tensors(x, y, propagate_nan), items[1:], tensor(*items[:1] or [None]))
-
-    extremum.__name__ = choose.__name__
-    return host_builtin(extremum)
+@provides()
+def is_cuda() -> bool:
+    return True
 
 
-# Python's own functions that mean something else here.
-BUILTINS = {min: _pythons(min, math.minimum), max: _pythons(max, math.maximum), range: range_, print: device_print}
-
-NAMES.update(
-    is_cuda=host_builtin(lambda: True),
-    **dict.fromkeys(("is_hip", "is_hip_cdna3", "is_hip_cdna4"), host_builtin(lambda: False)),
-)
+@provides("is_hip", "is_hip_cdna3", "is_hip_cdna4")
+def is_hip() -> bool:
+    return False
 
 
 @provides()

@@ -30,7 +30,7 @@ from kt.transpiler.triton import (  # noqa: F401 (each declares its functions)
 )
 from kt.transpiler.triton.names import NAMES
 from kt.transpiler.triton.numbers import converted, tensor
-from kt.transpiler.triton.pointers import Pointers, is_pointer
+from kt.transpiler.triton.pointers import Pointers, is_pointer, is_tensor
 
 _OF_TENSORS: dict[str, Callable[[Any], Any]] = {
     "dtype": dtypes.dtype_of,
@@ -39,10 +39,6 @@ _OF_TENSORS: dict[str, Callable[[Any], Any]] = {
     "numel": lambda item: math.prod(pointers.shape_of(item)),
     "T": shapes.trans,
 }
-
-
-def _is_tensor(item: Any) -> bool:
-    return is_tile(item) or is_pointer(item)
 
 
 def _is_number(item: Any) -> bool:
@@ -76,14 +72,14 @@ class Triton(Dialect):
 
     def logical(self, frame: Frame, left: Any, right: Callable[[], Any], *, is_or: bool) -> Any:
         """Only a constexpr can cut the other operand off."""
-        if not _is_tensor(left):
+        if not is_tensor(left):
             return left if comparisons.truth(frame, left) is is_or else right()
-        if not _is_tensor(other := right()):
+        if not is_tensor(other := right()):
             return other if comparisons.truth(frame, other) is is_or else left
         return (operators.logical_or if is_or else operators.logical_and)(self.tested(left), self.tested(other))
 
     def operate(self, frame: Frame, name: str, *operands: Any) -> Any:
-        if name not in operators.OPERATORS or not any(map(_is_tensor, operands)):
+        if name not in operators.OPERATORS or not any(map(is_tensor, operands)):
             return NotImplemented
         if not all(_is_number(each) or is_pointer(each) for each in operands):
             return NotImplemented
@@ -106,4 +102,4 @@ class Triton(Dialect):
         raise TileTypeError(f"{describe(owner)} has no attribute `{name}`")
 
     def subscript(self, owner: Any, key: Any) -> Any:
-        return shapes.subscript(owner, key) if _is_tensor(owner) else NotImplemented
+        return shapes.subscript(owner, key) if is_tensor(owner) else NotImplemented

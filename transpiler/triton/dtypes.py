@@ -42,6 +42,13 @@ def pointer_type(element_ty: Any, address_space: Any = 1, const: Any = False) ->
     return pointer_to(scalar_type(element_ty))
 
 
+@provides()
+def get_int_dtype(bitwidth: Any, signed: Any) -> DType | Missing:
+    bits = arguments.integer(bitwidth, "`bitwidth`")
+    return named_dtype(f"{'int' if arguments.flag(signed, '`signed`') or bits == 1 else 'uint'}{bits}")
+
+
+@provides("dtype")
 def named_dtype(name: str) -> DType | Missing:
     return DTYPES.get(name) or Missing(name)
 

@@ -14,8 +14,9 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops.arguments import describe, required_number
 from kt.transpiler.ops.registry import host_builtin
-from kt.transpiler.triton import control, dtypes
+from kt.transpiler.triton import dtypes
 from kt.transpiler.triton.names import NAMES, Missing
+from kt.transpiler.triton.python import BUILTINS
 
 _LANGUAGE = "triton.language"
 
@@ -26,8 +27,8 @@ def _is_a(item: Any, *names: str) -> bool:
 
 
 def imported(outside: Outside, item: Any) -> Any:
-    if isinstance(item, type | type(min)) and item in control.BUILTINS:
-        return control.BUILTINS[item]
+    if isinstance(item, type | type(min)) and item in BUILTINS:
+        return BUILTINS[item]
     if _is_a(item, "constexpr"):
         return imported(outside, outside.reads.attribute(item, "value"))
     if _is_a(item, "pointer_type"):

@@ -13,7 +13,7 @@ from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.types import Shape, TileType
 from kt.transpiler.ops import pointer_arithmetic
-from kt.transpiler.ops.arguments import describe
+from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import Composite
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.pointer_arithmetic import advanced, pointer_at, reinterpreted
@@ -36,6 +36,10 @@ class Pointers(Composite):
 
 def is_pointer(item: Any) -> bool:
     return isinstance(item, Pointers) or pointer_arithmetic.is_pointer(item)
+
+
+def is_tensor(item: Any) -> bool:
+    return is_tile(item) or is_pointer(item)
 
 
 def as_pointers(item: Any, what: str = "`pointer`") -> Pointers:
