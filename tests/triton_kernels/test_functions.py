@@ -137,3 +137,29 @@ def talkative(x_ptr):
 def test_printing(capfd):
     kt.from_triton(talkative)[(1,)](np.array([4, 7], "i4"))
     assert "pid (0, 0, 0) x is [4, 7]" in capfd.readouterr().out
+
+
+@triton.jit
+def sign_and_size(x, limit):
+    if x > limit:
+        return 1, x - limit
+    elif x < -limit:
+        return -1, -x - limit
+    return 0, 0.0
+
+
+@triton.jit
+def mapping(x_ptr, signs_ptr, sizes_ptr, count):
+    at = tl.arange(0, 64)
+    signs, sizes = tl.map_elementwise(sign_and_size, tl.load(x_ptr + at), 0.5)
+    for k in range(count.to(tl.uint32)):
+        signs += (k - 1 > 7).to(tl.int32)  # the counter is unsigned, so this holds only the first time
+    tl.store(signs_ptr + at, signs)
+    tl.store(sizes_ptr + at, sizes)
+
+
+def test_mapped_function_and_unsigned_counter():
+    x, signs, sizes = sample(64), np.zeros(64, "i4"), poisoned(64)
+    kt.from_triton(mapping)[(1,)](x, signs, sizes, 3)
+    assert_equal(signs, (np.sign(x) * (abs(x) > 0.5) + 1).astype("i4"))
+    assert_equal(sizes, np.maximum(abs(x) - np.float32(0.5), 0))

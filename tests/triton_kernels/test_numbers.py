@@ -215,7 +215,7 @@ def test_types_at_compile_time():
         ("X * 2", "does not apply to `X`"),
         ("tl.load(r)", "must be a pointer"),
         ("x.frobnicate()", "no attribute `frobnicate`"),
-        ("tl.map_elementwise(abs, x)", "kt does not have Triton's `map_elementwise`"),
+        ("tl.core.extern_elementwise()", "kt does not have Triton's `extern_elementwise`"),
         ("x.to(tl.float8e4b8)", "Triton's `fp8e4b8`, which kt does not have"),
         ("tl.static_assert(TENTH > 1, 'too small')", "too small"),
         ("tl.atomic_add(X, 1, sem='strong')", "`sem` must be one of"),

@@ -68,7 +68,7 @@ def run_for(frame: Frame, node: cst.For) -> bool:
 
     def body() -> bool:
         counter = _add_counter(loop)
-        targets.assign(frame, node.target, items.item(counter) if isinstance(items, Walk) else counter)
+        targets.assign(frame, node.target, items.item(counter))
         counter.name = counter.name or ("k" if isinstance(items, Walk) else None)
         return statements.run(frame, node.body)
 

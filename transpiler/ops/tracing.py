@@ -20,9 +20,10 @@ from kt.transpiler.ir.core import Block, Expression, Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.bounds import RequireInside
-from kt.transpiler.ops.casts import implicit_cast
+from kt.transpiler.ops.casts import apply, implicit_cast
 from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.logic import bitwise_and, bitwise_not, where
+from kt.transpiler.ops.shapes import broadcast, common_shape
 from kt.transpiler.ops.views import View
 
 if TYPE_CHECKING:
@@ -99,6 +100,29 @@ def trace(name: str, function: Callable[..., Any], inputs: Sequence[DType], outp
     return Traced(name, parameters, tuple(dict.fromkeys(v for v in used if v not in inner)), tuple(ops), results)
 
 
+def mapped(function: Callable[..., Any], tiles: Sequence[Value]) -> Any:
+    """Apply a function of scalars to each element of some tiles, which broadcast together."""
+    active, body, flat, flattener = builder(), Block(), Block(), _Flattener()
+    parameters = [Value(TileType(tile.dtype)) for tile in tiles]
+    with active.inside(body):
+        result = function(*parameters)
+        scalars = [arguments.tile(each, "each result") for each in (result if isinstance(result, tuple) else (result,))]
+    with active.inside(flat):
+        flattener.visit(body, [])
+    whole, shape = dict(zip(parameters, tiles, strict=True)), common_shape(*tiles)
+    for op in flat.ops:
+        if whole.keys().isdisjoint(op.operands()):
+            active.block.ops.append(op)
+        elif isinstance(op, Elementwise) and not op.result.shape:
+            inputs = (whole.get(value, value) for value in op.inputs)
+            whole[op.result] = apply(op.function, op.dtype, *inputs, rounding=op.rounding, flush=bool(op.flush))
+        else:
+            raise TileTypeError("a function that is mapped over tiles can compute only with scalars", op.location)
+    found = (flattener.values.get(value, value) for value in scalars)
+    results = tuple(broadcast(whole.get(value, value), shape) for value in found)
+    return results if isinstance(result, tuple) else results[0]
+
+
 def _checked(result: Any, dtypes: Sequence[DType]) -> tuple[Value, ...]:
     items = result if isinstance(result, tuple) else (result,)
     if len(items) != len(dtypes):
@@ -127,7 +151,8 @@ class _Flattener:
                 self._visit_region(op, tests)
             elif not isinstance(op, RequireInside):  # the function also meets padding, where no index means anything
                 raise TileSyntaxError(
-                    "the function of a scan or a reduction cannot loop, reduce, print or access memory", op.location
+                    "a function that is applied to elements cannot loop, reduce, print or access memory",
+                    op.location,
                 )
 
     def _visit_region(self, op: If | Call | Scope, tests: list[Value]) -> None:

@@ -65,6 +65,10 @@ class Range(Composite):
         is_wide = any(arguments.dtype_of(bound) in (int64, uint32) for bound in (self.start, self.stop, self.step))
         return int64 if is_wide else int32
 
+    def item(self, counter: Value) -> Value:
+        """What a loop's variable holds, given the loop's counter."""
+        return counter
+
     def constant(self, what: str) -> range:
         return range(
             *(arguments.integer(n, f"a bound of `range` in {what}") for n in (self.start, self.stop, self.step))

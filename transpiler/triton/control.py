@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass, field
 from typing import Any
 
 from kt._core.abi import VECTOR_BYTES
-from kt._core.dtypes import bool_, int64, uint64
+from kt._core.dtypes import DType, bool_, int64, uint64
 from kt.transpiler import language
 from kt.transpiler.frontend import python_builtins
 from kt.transpiler.ir.builder import builder
@@ -13,11 +15,12 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.numbers import plain
 from kt.transpiler.ops import arguments, pointer_arithmetic
 from kt.transpiler.ops.arguments import describe, is_tile
+from kt.transpiler.ops.composites import FIXED
 from kt.transpiler.ops.divisibility import known_factor, promised
 from kt.transpiler.simt.records import Range
 from kt.transpiler.triton import math, operators, pointers
 from kt.transpiler.triton.names import provides
-from kt.transpiler.triton.numbers import converted, tensor
+from kt.transpiler.triton.numbers import converted, own_dtype, promoted, tensor
 
 
 @provides()
@@ -28,6 +31,14 @@ def program_id(axis: Any) -> Value:
 @provides()
 def num_programs(axis: Any) -> Value:
     return tensor(language.num_blocks(axis))
+
+
+@dataclass(frozen=True)
+class _Range(Range):
+    dtype: DType = field(metadata=FIXED)  # that in which its bounds meet
+
+    def item(self, counter: Value) -> Value:
+        return converted(counter, self.dtype)
 
 
 @provides()
@@ -43,9 +54,11 @@ def range_(
     disable_licm: Any = False,
 ) -> Range:
     """kt's planner makes the choices that the options hint at."""
-    bounds = [converted(x, int64) if is_tile(x) and x.dtype is uint64 else x for x in (arg1, arg2, step)]
-    numbers: Range = python_builtins.PLAIN[range](*bounds[:2], 1 if step is None else bounds[2])
-    return numbers
+    bounds: tuple[Any, ...] = (0, arg1) if arg2 is None else (arg1, arg2)
+    bounds += (1 if step is None else step,)
+    signed = (converted(x, int64) if is_tile(x) and x.dtype is uint64 else x for x in bounds)
+    numbers: Range = python_builtins.PLAIN[range](*signed)
+    return _Range(numbers.start, numbers.stop, numbers.step, functools.reduce(promoted, map(own_dtype, bounds)))
 
 
 @provides()

@@ -79,6 +79,8 @@ class Triton(Dialect):
         return (operators.logical_or if is_or else operators.logical_and)(self.tested(left), self.tested(other))
 
     def operate(self, frame: Frame, name: str, *operands: Any) -> Any:
+        if name == "BitInvert" and isinstance(operands[0], bool):
+            return ~int(operands[0])
         if name not in operators.OPERATORS or not any(map(is_tensor, operands)):
             return NotImplemented
         if not all(_is_number(each) or is_pointer(each) for each in operands):

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from kt._core.dtypes import bfloat16, bool_, float32, uint8, uint32, uint64
-from kt._core.errors import TileTypeError
+from kt._core.errors import TileTypeError, TileUnsupportedFeatureError
 from kt.transpiler import language
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.enums import RoundingMode
+from kt.transpiler.ops.registry import takes_function
+from kt.transpiler.ops.tracing import mapped
 from kt.transpiler.triton import operators, pointers
 from kt.transpiler.triton.names import provides
 from kt.transpiler.triton.numbers import converted, folded, meeting, tensor, together, with_sign
@@ -110,6 +112,15 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     if pointers.is_pointer(x) or pointers.is_pointer(y):
         return pointers.chosen(holds, x, y)
     return folded(language.where(holds, *meeting(x, y)))
+
+
+@takes_function("scalar_fn")
+@provides()
+def map_elementwise(scalar_fn: Any, *args: Any, pack: Any = 1) -> Any:
+    """Both sides of each branch are computed, as with `where`."""
+    if pack != 1:
+        raise TileUnsupportedFeatureError("kt's `map_elementwise` takes one element at a time, so `pack` must be 1")
+    return mapped(scalar_fn, [tensor(each) for each in args])
 
 
 @provides()

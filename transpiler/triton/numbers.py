@@ -50,6 +50,10 @@ def tensor(item: Any, what: str = "the operand") -> Value:
     return value
 
 
+def own_dtype(item: Any) -> DType:
+    return literal_dtype(item) if isinstance(item, int | float) else tensor(item).dtype
+
+
 def converted(item: Any, dtype: DType, what: str = "the operand") -> Value:
     """Cast a tensor. A constant stays one, for the passes that look for constants."""
     value = tensor(item, what)
@@ -95,7 +99,7 @@ def together(*items: Any) -> list[Value]:
 
 def meeting(x: Any, y: Any, *, divides: bool = False) -> list[Value]:
     """The operands of arithmetic, in one dtype. 16-bit floats are divided as float32."""
-    own = [literal_dtype(each) if isinstance(each, int | float) else tensor(each).dtype for each in (x, y)]
+    own = [own_dtype(x), own_dtype(y)]
     fixed = [dtype for dtype, each in zip(own, (x, y), strict=True) if isinstance(each, Value)]
     dtype = fixed[0] if len(fixed) == 1 and fixed[0].kind == max(each.kind for each in own) else promoted(*own)
     if dtype.is_float and dtype.bitwidth < 32 and divides:
