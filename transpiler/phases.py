@@ -50,6 +50,7 @@ from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
 from kt.transpiler.passes.realign_stores import realign_stores
+from kt.transpiler.passes.recover_tiles import recover_tiles
 from kt.transpiler.passes.recursion_depth import limit_recursion
 from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.shared_arrays import refuse_outliving_arrays
@@ -61,6 +62,7 @@ from kt.transpiler.passes.subscripts import simplify_subscripts
 from kt.transpiler.passes.tanh_sums import shorten_tanh_sums
 from kt.transpiler.passes.threads import choose_threads
 from kt.transpiler.passes.unrolling import unroll_small_nests
+from kt.transpiler.passes.unseen_wraps import mask_unseen_wraps
 from kt.transpiler.passes.unused_subscripts import keep_tests_of_unused_subscripts
 from kt.transpiler.passes.versioning import version_kernel
 from kt.transpiler.passes.whole_runs import prove_whole_runs
@@ -172,6 +174,8 @@ _CANONICALISE: list[Pass] = [
     defer_tests_of_reads,  # the dearest way, for what those three have left
     unroll_small_nests,
     rewrite_induction_variables,
+    mask_unseen_wraps,
+    recover_tiles,
     limit_unrolling,
     analyze_contiguity,
     choose_threads,

@@ -26,7 +26,7 @@ components(kt::Global<const bool, 1, kt::Contiguous<0>> linked,
   kt::assume_block<128>();
   Shared& shared = kt::shared_memory<Shared>();
 
-  const kt::Pointer<int[128]> first = shared.first;
+  const kt::RowPointer<int[128]> first = shared.first;
   const int t = threadIdx.x;
   const int i = blockIdx.x * 128 + threadIdx.x;
   first[t] = t > 0 && kt::checked(linked, {"components.py", 10, "linked"})[i] ? t - 1 : t;

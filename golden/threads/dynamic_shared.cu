@@ -25,7 +25,7 @@ sum_by_key(kt::Global<const int, 1, kt::Contiguous<0>> keys,
   kt::assume_block<64>();
   Shared& shared = kt::shared_memory<Shared>();
 
-  const kt::Pointer<unsigned char[768]> dynamic_shared = shared.dynamic_shared;
+  const kt::RowPointer<unsigned char[768]> dynamic_shared = shared.dynamic_shared;
   const auto staged_values = kt::reinterpreted<double>(kt::view(dynamic_shared, 768)).slice(kt::none, 64);
   const auto staged_keys = kt::reinterpreted<int>(kt::view(dynamic_shared, 768)).slice(128, kt::none);
   const int t = threadIdx.x;

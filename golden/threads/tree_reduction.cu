@@ -25,7 +25,7 @@ total(kt::Global<const float, 1, kt::Contiguous<0>> x, kt::Global<float, 1, kt::
   kt::assume_block<256>();
   Shared& shared = kt::shared_memory<Shared>();
 
-  const kt::Pointer<float[THREADS]> sums = shared.sums;
+  const kt::RowPointer<float[THREADS]> sums = shared.sums;
   const int i = blockIdx.x * 256 + threadIdx.x;
   const int t = threadIdx.x;
   sums[t] = i < x.shape[0] ? x[i] : 0.0f;

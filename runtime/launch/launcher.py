@@ -14,9 +14,11 @@ from typing import Any
 
 from kt._core import launch_sizes
 from kt._core.abi import (
+    MEMORY_MAP_BASE,
     ArgumentSize,
     ArrayParameter,
     GridParameter,
+    MemoryMapParameter,
     PointerParameter,
     ReportParameter,
     ScalarParameter,
@@ -56,6 +58,20 @@ class Executable:
         self.kept_buffers[key] = buffer
 
 
+class MemoryMaps:
+    """`encode` gives the bytes of a parameter, for the values of the arguments that `scalars` lists."""
+
+    def __init__(self, loaded: Loaded, parameter: MemoryMapParameter) -> None:
+        self.scalars = launch_sizes.scalars_of([parameter.pitch])
+
+        @functools.lru_cache(_MAX_KEPT_SIZES)
+        def encode(*values: int) -> bytes:
+            pitch = launch_sizes.exactly(parameter.pitch, dict(zip(self.scalars, values, strict=True)))
+            return loaded.encode_tensor_map(2 * MEMORY_MAP_BASE, param_buffer.memory_map_geometry(parameter, pitch))
+
+        self.encode = encode
+
+
 class Launcher:
     """An executable, and the geometry of its array arguments. `members` gives the leaves that each list holds."""
 
@@ -90,13 +106,14 @@ class Launcher:
                 self.fixed.append(param_buffer.scalar_format(parameter.dtype)[1])
             elif isinstance(parameter, TensorMapParameter):
                 self.fixed.append(param_buffer.tensor_map_geometry(parameter, arrays[index]))
+            elif isinstance(parameter, MemoryMapParameter):
+                self.fixed.append(MemoryMaps(executable.loaded, parameter))
             else:
                 self.fixed.append(None)
 
         # The scalar arguments on which the size of the shared memory depends, and that size for their values.
         sizes = [size for array in self.program.launch_sized for size in array.shape]
-        steps = (each for size in sizes for each in launch_sizes.steps_of(size))
-        self.sizing = sorted({each.argument for each in steps if isinstance(each, ArgumentSize) and each.axis is None})
+        self.sizing = launch_sizes.scalars_of(sizes)
         self.shared_bytes: Callable[..., int] = lambda: executable.program.shared_bytes
         if sizes:
             find = functools.partial(_shared_bytes, executable.loaded, arrays, self.sizing)
@@ -184,6 +201,8 @@ class Launcher:
                 fields += 0, fixed  # `submit` finds out where the table lies
             elif isinstance(parameter, TensorMapParameter):
                 fields.append(encode(value, fixed))
+            elif isinstance(parameter, MemoryMapParameter):
+                fields.append(fixed.encode(*(values[index] for index in fixed.scalars)))
             else:
                 fields.append(fixed(value) if fixed else value)
         count = layout.flag_count + (cluster > 1 and grid[0] % self.program.cluster_blocks == 0)

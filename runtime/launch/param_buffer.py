@@ -17,13 +17,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kt._core.abi import (
+    MAX_PITCH_BYTES,
     MAX_TICKETS,
+    MEMORY_MAP_BASE,
     VECTOR_BYTES,
     ArrayParameter,
     ArraySpec,
     GridParameter,
     ListParameter,
     ListSpec,
+    MemoryMapParameter,
     PointerParameter,
     Program,
     ReportParameter,
@@ -191,7 +194,9 @@ class ParamLayout:
                 code, alignment = "3I", 8
             elif isinstance(parameter, ScalarParameter):
                 code, alignment = scalar_format(parameter.dtype)[0], max(8, parameter.dtype.itemsize)
-            elif isinstance(signature.arguments[parameter.argument], ListSpec):
+            elif isinstance(parameter, TensorMapParameter) and isinstance(
+                signature.arguments[parameter.argument], ListSpec
+            ):
                 code, alignment = "Qi52x", 64
             else:
                 code, alignment = f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_BYTES
@@ -254,6 +259,14 @@ def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> Tenso
             shape[k], box, lead_bytes = window, (*box, 1), lead_bytes + window * pitch
     options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as, lead_bytes
     return TensorMapGeometry(itemsize, tuple(shape), tuple(strides), box, *options)
+
+
+def memory_map_geometry(parameter: MemoryMapParameter, pitch: int) -> TensorMapGeometry:
+    """It is encoded for the pointer `2 * MEMORY_MAP_BASE`, and so counts as a map that starts before its array."""
+    pitches = (pitch * parameter.itemsize % MAX_PITCH_BYTES,) * (len(parameter.windows) - 1)
+    shape, strides = (*parameter.windows, 2**30, 2**30), (*pitches, VECTOR_BYTES, 2**34)
+    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as, MEMORY_MAP_BASE
+    return TensorMapGeometry(parameter.itemsize, shape, strides, (*parameter.box, 1, 1), *options)
 
 
 def read_config(config: Any) -> tuple[Grid, int, int]:

@@ -6,7 +6,15 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from kt._core.abi import VECTOR_BYTES, ArraySpec, GridParameter, ListSpec, ScalarSpec, TensorMapParameter
+from kt._core.abi import (
+    VECTOR_BYTES,
+    ArraySpec,
+    GridParameter,
+    ListSpec,
+    MemoryMapParameter,
+    ScalarSpec,
+    TensorMapParameter,
+)
 from kt._core.launch_sizes import as_python
 from kt.transpiler import cpp
 from kt.transpiler.analysis.effects import EffectAnalysis
@@ -36,10 +44,12 @@ def launch_contract(
 ) -> list[str]:
     """Return comment lines. `names` has the name in C++ of each of the kernel's parameters."""
     # An array has no parameter of its own if the kernel reaches it only through a tensor map.
-    arguments, maps, grid = dict(enumerate(kernel.names)), {}, ""
+    arguments, maps, of_memory, grid = dict(enumerate(kernel.names)), {}, {}, ""
     for value, name in names.items():
         if isinstance(parameter := kernel.parameters[value], TensorMapParameter):
             maps[name] = parameter
+        elif isinstance(parameter, MemoryMapParameter):
+            of_memory[name] = parameter
         elif isinstance(parameter, GridParameter):
             grid = name
         else:
@@ -49,6 +59,7 @@ def launch_contract(
         *_launch_sized(kernel, arguments, shared_bytes),
         *_arrays(kernel, arguments),
         *((name, _tensor_map(kernel, each, arguments[each.argument])) for name, each in maps.items()),
+        *((name, _memory_map(each, arguments)) for name, each in of_memory.items()),
     ]
     width = max(len(subject) for subject, _ in rows if len(subject) <= _MAX_SUBJECT_WIDTH)
     lines = []
@@ -150,11 +161,20 @@ def _shape(spec: ArraySpec) -> Iterator[str]:
         yield f"the grid has one block for each piece of {list(spec.partition)}"
 
 
-def _tensor_map(kernel: KernelIR, parameter: TensorMapParameter, array: str) -> str:
+def _boxes(parameter: TensorMapParameter | MemoryMapParameter) -> str:
     swizzle = f"{parameter.swizzle_bytes}-byte swizzle" if parameter.swizzle_bytes else "no swizzle"
-    facts = [f"axes {list(parameter.axes)}", f"box {list(parameter.box)}", swizzle, "zero fill"]
+    facts = [f"box {list(parameter.box)}", swizzle, "zero fill"]
     facts += [f"windows {list(parameter.windows)}"] * bool(parameter.windows)
     facts += [f"data type {parameter.adds_as}"] * bool(parameter.adds_as)
+    return ", ".join(facts + ["as tfloat32"] * parameter.rounds)
+
+
+def _tensor_map(kernel: KernelIR, parameter: TensorMapParameter, array: str) -> str:
     if isinstance(kernel.signature.arguments[parameter.argument], ListSpec):
         array = f"each array of {array} in global memory, and one more of spare memory"
-    return f"tensor map of {array}: {', '.join(facts + ['as tfloat32'] * parameter.rounds)}"
+    return f"tensor map of {array}: axes {list(parameter.axes)}, {_boxes(parameter)}"
+
+
+def _memory_map(parameter: MemoryMapParameter, arguments: Mapping[int, str]) -> str:
+    pitch = as_python(parameter.pitch, arguments.__getitem__)
+    return f"tensor map of all memory, as kt::MemoryMap builds it: pitch {pitch}, {_boxes(parameter)}"

@@ -23,6 +23,10 @@ class Dialect:
         """What one of Python's objects is to a kernel."""
         return item
 
+    def passed(self, item: Any) -> Any:
+        """What a kernel's argument, or a part of one, is to the kernel."""
+        return item
+
     def assigned(self, name: str, item: Any, annotation: str = "") -> Any:
         """What a variable holds once it is given `item`. A helper's result has no name."""
         return item

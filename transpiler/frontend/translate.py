@@ -123,7 +123,7 @@ def _argument(frame: Frame, kernel: KernelIR, tree: Node) -> Any:
         return _parameter(frame, kernel, tree)
     items = tuple(_argument(frame, kernel, each) for each in tree.items)
     if issubclass(tree.kind, tuple):
-        return tuple.__new__(tree.kind, items)
+        return frame.outside.dialect.passed(tuple.__new__(tree.kind, items))
     return Record(tree.kind, tree.fields, items, extras=tree.extras)
 
 

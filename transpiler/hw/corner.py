@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kt._core.abi import Size
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Value
+from kt.transpiler.ops.constants import spell_size
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -16,8 +18,14 @@ if TYPE_CHECKING:
 class Counting:
     in_elements: bool = False  # and not in tiles
     windows: tuple[int, ...] = ()  # as in a `TensorMapParameter`
+    # Of a map of all memory. The index is then a pointer, its pitch if it has rows, and the extents that are wanted.
+    pitch: Size | None = None
 
     def spell(self, out: Emitter, index: tuple[Value, ...]) -> cpp.Expr:
+        if self.pitch is not None:
+            out.include("memory_map")
+            sizes = [spell_size(out, size) for size in reversed(self.windows)]
+            return cpp.call("kt::corner_in_memory", *map(out.scalar, index), template=sizes)
         return cpp.call("kt::corner_at" if self.in_elements else "kt::tile_at", *map(out.scalar, index))
 
     def __str__(self) -> str:

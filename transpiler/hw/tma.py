@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._core.abi import TensorMapParameter
+from kt._core.abi import ArgumentSize, MemoryMapParameter, Parameter, TensorMapParameter
 from kt.transpiler import cpp
 from kt.transpiler.hw.corner import IN_TILES, Counting
 from kt.transpiler.hw.peer import DeclarePeer
@@ -102,26 +102,38 @@ def describe_array(
     axes: tuple[int, ...],
     rows: int,
     tile: SharedType,
+    counting: Counting,
     *,
     stores: bool = False,
     adds: bool = False,
-    windows: tuple[int, ...] = (),
 ) -> tuple[Value, tuple[Value, ...]]:
-    """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` with the rows and columns last."""
-    order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
-    box = (tile.box_columns, int(rows), *[1] * len(order))[: len(order)]
+    """Return a map of `array` in boxes of `rows` of the tile's boxes, and `index` as `counting` spells it."""
     argument, rounds = argument_of(array), tile.dtype is not array.spec.dtype
-    adds_as = str(tile.dtype).upper() if adds else ""
-    options = tile.swizzle_bytes, rounds, adds_as, windows, stores
-    parameter = TensorMapParameter(argument, tuple(order[::-1]), box, *options)
+    box, windows = (tile.box_columns, int(rows)), tuple(map(int, counting.windows))
+    options = tile.swizzle_bytes, rounds, str(tile.dtype).upper() if adds else ""
+    if counting.pitch is not None:
+        of_memory = MemoryMapParameter(array.dtype.itemsize, counting.pitch, windows, box[: len(windows)], *options)
+        stem = _stem(kernel, counting.pitch.argument) if isinstance(counting.pitch, ArgumentSize) else "memory"
+        return _passed(kernel, of_memory, TensorMapType(), f"{stem}_map"), index
+    order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
+    boxes = (*box, *[1] * len(order))[: len(order)]
+    parameter = TensorMapParameter(argument, tuple(order[::-1]), boxes, *options, windows, stores)
+    if array in kernel.parameters:
+        value = _passed(kernel, parameter, TensorMapType(), f"{array.name or 'part'}_map")
+    else:
+        value = _passed(kernel, parameter, ListMapsType(), f"{_stem(kernel, argument)}_maps")
+    return value, (*reversed(index[len(order) :]), *(index[axis] for axis in order))
+
+
+def _stem(kernel: KernelIR, argument: int) -> str:
+    return "_".join(re.findall(r"\w+", kernel.names[argument]))
+
+
+def _passed(kernel: KernelIR, parameter: Parameter, type: Type, name: str) -> Value:
     value = next((known for known, passed in kernel.parameters.items() if passed == parameter), None)
     if value is None or value not in kernel.body.parameters:
-        if array in kernel.parameters:
-            value = Value(TensorMapType(), f"{array.name or 'part'}_map")
-        else:
-            value = Value(ListMapsType(), "_".join([*re.findall(r"\w+", kernel.names[argument]), "maps"]))
-        kernel.add_parameter(value, parameter)
-    return value, (*reversed(index[len(order) :]), *(index[axis] for axis in order))
+        kernel.add_parameter(value := Value(type, name), parameter)
+    return value
 
 
 @dataclass(eq=False)

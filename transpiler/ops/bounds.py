@@ -83,7 +83,8 @@ class RequireInside(ThreadOp):
                 left, right = (index.left, index.right) if index.symbol == "-" else (index, None)
                 holds = cpp.binary(left or index, "==", right or cpp.number(0))
                 call = cpp.call("kt::require", holds, string_literal(_MISMATCHES[self.kind]), where)
-            out.statement(f"if (!{out.scalar(self.unless)}) {call}" if self.unless and place in self.excused else call)
+            is_tested = self.unless and place in self.excused and cpp.unary("!", out.scalar(self.unless))
+            out.statement(f"if ({is_tested}) {call}" if is_tested else call)
 
 
 def require_inside(

@@ -70,7 +70,10 @@ class Elementwise(Expression):
         return [MAY_TRAP] if self.function.is_extern else ()
 
     def __post_init__(self) -> None:
-        self.known = self._folded()  # for the front end alone: the C++ still computes it, as the user wrote it
+        self.fold()
+
+    def fold(self) -> None:
+        self.known = self._folded()  # the C++ still computes it, as the user wrote it
 
     def _folded(self) -> Number | None:
         if self.function.fold is None or self.rounding or self.flush:

@@ -61,6 +61,15 @@ def of_mode(mode: PaddingMode, dtype: DType) -> Value:
     return _exactly(_NUMBERS[mode], dtype)
 
 
+def mode_of(padding: Value) -> PaddingMode | None:
+    """The mode that pads with this scalar, if one does."""
+    number = known_number(padding) if constant_of(padding) is None else constant_of(padding)
+    if number is None or (padding.dtype.restricted and number != 0):
+        return None
+    modes = [mode for mode in _NUMBERS if mode is not PaddingMode.UNDETERMINED]
+    return next((mode for mode in modes if repr(float(_NUMBERS[mode])) == repr(float(number))), None)
+
+
 def spell_mode(out: Emitter, mode: PaddingMode, dtype: DType) -> cpp.Expr:
     if (bits := _BITS.get((dtype, _NUMBERS[mode]))) is not None:
         return cpp.call("kt::bit_cast", spell_number(out, bits, uint8), template=[out.type(dtype)])

@@ -31,12 +31,12 @@ def _counting(name: str) -> Function:
 _INSIDE_TILE, _INSIDE_FROM = _counting("elements_inside"), _counting("elements_before_end")
 
 
-def _key(item: object, depth: int = _KEY_DEPTH) -> Hashable:
+def key_of(item: object, depth: int = _KEY_DEPTH) -> Hashable:
     """Equal for scalars that are computed alike, such as two calls of `bid(0)`."""
     if isinstance(item, tuple):
-        return tuple(_key(part, depth) for part in item)
+        return tuple(key_of(part, depth) for part in item)
     if isinstance(item, Value) and isinstance(item.op, Expression) and depth:
-        return type(item.op), *(_key(field, depth - 1) for _, field in item.op.fields())
+        return type(item.op), *(key_of(field, depth - 1) for _, field in item.op.fields())
     return item if isinstance(item, Hashable) else id(item)
 
 
@@ -81,13 +81,13 @@ class Rooms:
         """The room of an edge of weight -1 that leaves out the elements before the array's start."""
         if (known := known_number(start)) is not None:
             return min(max(int(known), -size), 0) + 1
-        return self.once(_key(("start", start, size)), lambda: add(_clamped(start, -size, 0, int32), 1), name)
+        return self.once(key_of(("start", start, size)), lambda: add(_clamped(start, -size, 0, int32), 1), name)
 
     def _counted(self, function: Function, extent: Room, place: Value, size: int, name: str) -> Value:
         def make() -> Value:
             return apply(function, int32, cast(extent, place.dtype), place, cast(size, int32))
 
-        return self.once(_key((function, extent, place, size)), make, name)
+        return self.once(key_of((function, extent, place, size)), make, name)
 
     def greater(self, a: Room, b: Room) -> Room:
         if isinstance(a, int) and isinstance(b, int):
@@ -114,7 +114,7 @@ class Rooms:
             return moved
 
         name = f"{room.name}_left" if isinstance(room, Value) and room.name else None
-        return self.once(("shifted", room, _key(start), weight), make, name)
+        return self.once(("shifted", room, key_of(start), weight), make, name)
 
 
 def _clamped(value: Value, low: int, high: int, dtype: DType) -> Value:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from kt.transpiler.ir.control import For, Loop, To, jumps_to
 from kt.transpiler.ir.kernel import KernelIR
+from kt.transpiler.ops.elementwise import Elementwise
 
 
 def drop_invariant_carries(kernel: KernelIR) -> None:
@@ -21,3 +22,5 @@ def drop_invariant_carries(kernel: KernelIR) -> None:
                     firsts[loop.results[place]] = first
         if firsts:
             kernel.body.replace_uses(firsts)  # `remove_dead_code` does the rest
+            for op in (op for op in loop.walk() if isinstance(op, Elementwise)):
+                op.fold()  # its inputs may now be constants

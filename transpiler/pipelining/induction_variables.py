@@ -1,4 +1,4 @@
-"""Computes from the counter each integer that a loop of MMAs only advances, so that its loads can run ahead.
+"""Computes from the counter each integer or pointer that a loop of MMAs only advances, so that its loads can run ahead.
 
     for k in range(n) carrying (at):              for k in range(n):
         mma(gather(a, at), ...)           =>          at = first + k * 64
@@ -9,7 +9,7 @@ Integers wrap, so the two agree whatever overflows. Other loops stay as they wer
 
 from __future__ import annotations
 
-from kt._core.dtypes import uint32, uint64
+from kt._core.dtypes import int64, uint32, uint64
 from kt.transpiler.analysis.bounds import is_integer
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.ir.builder import building
@@ -19,8 +19,9 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, floordiv, sub
 from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.elementwise import applies
+from kt.transpiler.ops.elementwise import Function, applies
 from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.pointer_arithmetic import Advance, advanced, is_pointer
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.loop_utils import counts_up
 
@@ -38,22 +39,35 @@ def rewrite_induction_variables(kernel: KernelIR) -> None:
 
 
 def _close(kernel: KernelIR, loop: For, carried: Value, first: Value, following: Value) -> None:
-    advance = applies(following, ADD) or applies(following, SUB)
-    if advance is None or not is_integer(carried) or carried not in advance.inputs[: 1 + (advance.function is ADD)]:
+    strides = _strides(carried, following)
+    if not strides or not following.op:
         return
-    stride = advance.inputs[advance.inputs[0] is carried]
-    making = feeding([stride], loop.body.ops)
-    needed = {stride, *(value for op in making for value in op.operands())}
+    making = feeding((stride for _, stride in strides), loop.body.ops)
+    needed = {*(stride for _, stride in strides), *(value for op in making for value in op.operands())}
     if not needed.isdisjoint(loop.body.parameters) or not all(isinstance(op, Expression) for op in making):
         return
     twins: dict[Value, Value] = {}
     ops: list[Op] = [op.clone(twins) for op in making]
-    with building(kernel, advance) as closing:
-        distance = apply(MUL, carried.dtype, cast(_iterations_made(loop), carried.dtype), twins.get(stride, stride))
-        closed = apply(advance.function, carried.dtype, first, distance)
+    with building(kernel, following.op) as closing:
+        closed, dtype = first, int64 if is_pointer(carried) else carried.dtype
+        iterations = cast(_iterations_made(loop), dtype)
+        for function, stride in strides:
+            distance = apply(MUL, dtype, iterations, cast(twins.get(stride, stride), dtype))
+            closed = advanced(closed, distance) if is_pointer(carried) else apply(function, dtype, closed, distance)
     closed.name = carried.name
     loop.body.replace_uses({carried: closed})
     loop.body.ops[:0] = [*ops, *closing]
+
+
+def _strides(carried: Value, following: Value) -> list[tuple[Function, Value]]:
+    """What an iteration adds to a value or subtracts from it, if it does nothing else. A pointer may move in steps."""
+    strides: list[tuple[Function, Value]] = []
+    while isinstance(op := following.op, Advance):
+        following, strides = op.array, [(ADD, op.distance), *strides]
+    advance = applies(following, ADD) or applies(following, SUB)
+    if advance and is_integer(carried) and carried in advance.inputs[: 1 + (advance.function is ADD)]:
+        return [(advance.function, advance.inputs[advance.inputs[0] is carried])]
+    return strides if following is carried else []
 
 
 def _iterations_made(loop: For) -> Value:

@@ -26,8 +26,11 @@ from kt.transpiler.ir.control import For, If, Jump, Loop, Region, To
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import add, sub
+from kt.transpiler.ops.casts import apply
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.logic import bitwise_and, equal, where
+from kt.transpiler.ops.logic import EQUAL, bitwise_and, where
+from kt.transpiler.ops.pointer_arithmetic import is_pointer
+from kt.transpiler.ops.pointers import AddressOf
 from kt.transpiler.passes.dead_code import keep_only
 from kt.transpiler.pipelining.producer import PeerAnalysis, decided_by, is_control, reads_block_x
 
@@ -76,6 +79,10 @@ def _as_bits(flags: list[Value]) -> Value:
     return bits
 
 
+def _are_equal(a: Value, b: Value) -> Value:
+    return apply(EQUAL, bool_, *(build(AddressOf(each)) if is_pointer(each) else each for each in (a, b)))
+
+
 class _Peer:
     """What another block of the cluster has in place of this one's values."""
 
@@ -91,7 +98,7 @@ class _Peer:
         return twin
 
     def has_same(self, values: tuple[Value, ...]) -> Value:
-        tests = [equal(value, self._theirs[value]) for value in values if value in self._varying]
+        tests = [_are_equal(value, self._theirs[value]) for value in values if value in self._varying]
         same: Value = functools.reduce(bitwise_and, tests) if tests else constant(True, bool_)
         return same
 

@@ -33,7 +33,7 @@ def store_by_tma(kernel: KernelIR) -> None:
             array, counting = corner.array, corner.counting
             options = {"stores": True, "adds": plan.adds}
             map, index = describe_array(
-                kernel, array, corner.index, plan.axes, boxes.rows, boxes.type, **options, windows=counting.windows
+                kernel, array, corner.index, plan.axes, boxes.rows, boxes.type, counting, **options
             )
             place = argument_of(array), usable_in(kernel.body, map), index
             store = TmaStore(

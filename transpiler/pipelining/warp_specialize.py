@@ -102,7 +102,7 @@ def _load_by_tma(kernel: KernelIR, producer: Block) -> tuple[Value, ...]:
         filled = len(op.rows) if op.rows else slot.matrix[0]
         rows = tma_box_rows(filled, halved=bool(op.is_multicast) and slot.matrix[1] == slot.type.box_columns)
         assert rows is not None
-        map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type, windows=op.counting.windows)
+        map, index = describe_array(kernel, op.array, op.index, op.axes, rows, slot.type, op.counting)
         how = rows, op.counting, op.rows, op.is_multicast, op.item, op.evict_first
         load = TmaLoad(op.pipeline, op.slot, argument, usable_in(producer, map), index, *how)
         producer.replace(op, [load.at(op)])

@@ -60,7 +60,7 @@ class BufferType(Type):
 
     def to_cpp(self, out: Emitter) -> str:
         out.include("subscript")
-        return f"kt::Pointer<{out.type(self.dtype)}{self.brackets(out)}>"
+        return f"kt::RowPointer<{out.type(self.dtype)}{self.brackets(out)}>"
 
     def __str__(self) -> str:
         return f"{self.space.value} {self.dtype}{[*map(int, self.shape)]} array"

@@ -10,6 +10,7 @@ from typing import Any
 from kt._core.abi import Options
 from kt._core.dtypes import DType, bool_
 from kt._core.errors import TileTypeError
+from kt._core.triton_values import HostDescriptor
 from kt.transpiler.frontend import calls, comparisons
 from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.frame import Frame
@@ -19,6 +20,7 @@ from kt.transpiler.ops.arguments import describe, is_tile
 from kt.transpiler.ops.composites import rebuilt
 from kt.transpiler.ops.views import name_value
 from kt.transpiler.triton import (  # noqa: F401 (each declares its functions)
+    descriptors,
     dot,
     dtypes,
     memory,
@@ -50,6 +52,9 @@ class Triton(Dialect):
 
     def imported(self, outside: Outside, item: Any) -> Any:
         return objects.imported(outside, item)
+
+    def passed(self, item: Any) -> Any:
+        return descriptors.make_tensor_descriptor(*item) if isinstance(item, HostDescriptor) else item
 
     def assigned(self, name: str, item: Any, annotation: str = "") -> Any:
         """A number stays a constexpr only in a variable that is annotated as one."""

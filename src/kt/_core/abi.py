@@ -16,6 +16,8 @@ from kt._core.errors import Location
 
 VECTOR_BYTES = 16  # the widest access that one thread can make
 MAX_TICKETS = 2**30  # the most blocks that a persistent kernel can number
+MAX_PITCH_BYTES = 2**40  # no stride of a tensor map is as great
+MEMORY_MAP_BASE = 1024  # the address at which a `MemoryMapParameter` starts
 REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
 
 
@@ -255,6 +257,24 @@ class TensorMapParameter:
 
 
 @dataclass(frozen=True)
+class MemoryMapParameter:
+    """A `CUtensorMap` through which a tile can lie at any address. The other fields are as in a `TensorMapParameter`.
+
+    Its dimensions are the `windows`: a tile's columns, and its rows if it has any. Two more have 2**30 steps of 16
+    and of 2**34 bytes, from `MEMORY_MAP_BASE` on. The rows lie `pitch` elements apart, modulo `MAX_PITCH_BYTES`.
+    """
+
+    itemsize: int
+    pitch: Size  # of sums and products alone
+    windows: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    rounds: bool = False
+    adds_as: str = ""
+    argument: int = -1  # it belongs to none
+
+
+@dataclass(frozen=True)
 class ListParameter:
     """`struct { const Array* items; int size; }`, where Array is the `ArrayParameter` struct of the list's element.
 
@@ -306,6 +326,7 @@ Parameter = (
     | PointerParameter
     | ScalarParameter
     | TensorMapParameter
+    | MemoryMapParameter
     | ListParameter
     | ReportParameter
     | GridParameter

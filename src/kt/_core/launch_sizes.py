@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kt._core.abi import VECTOR_BYTES, ArgumentSize, LaunchSizedArray, Program, SharedBuffer, Size, SizeOperation
 from kt._core.errors import LaunchError, NoRoomError
@@ -29,6 +29,19 @@ def steps_of(size: Size) -> Iterator[Size]:
     yield size
     if isinstance(size, SizeOperation):
         yield from (*steps_of(size.left), *steps_of(size.right))
+
+
+def scalars_of(sizes: Iterable[Size]) -> list[int]:
+    """Return the integer arguments that some sizes are computed from."""
+    steps = (each for size in sizes for each in steps_of(size))
+    return sorted({each.argument for each in steps if isinstance(each, ArgumentSize) and each.axis is None})
+
+
+def exactly(size: Size, scalars: Mapping[int, int]) -> int:
+    """Compute a size of integer arguments alone, however great it is."""
+    if isinstance(size, SizeOperation):
+        return OPERATORS[size.operator](exactly(size.left, scalars), exactly(size.right, scalars))
+    return size if isinstance(size, int) else operator.index(scalars[size.argument])
 
 
 def as_python(size: Size, name_of: Callable[[int], str]) -> str:

@@ -12,8 +12,9 @@ from typing import Any
 from kt import templates
 from kt._arguments.flatten import flatten
 from kt._arguments.specialize import inspect_call
-from kt._core.abi import GridParameter, Parameter, SourceParts, TensorMapParameter
+from kt._core.abi import GridParameter, MemoryMapParameter, Parameter, SourceParts, TensorMapParameter
 from kt._core.errors import Error
+from kt._core.launch_sizes import as_python
 from kt._export import checks, grids, shared_sizes, text, variants
 from kt._export.arguments import Argument, arguments_of, constants_of
 from kt._export.c_interface import CInterface, c_interface, c_query
@@ -117,7 +118,8 @@ class _Writer:
         self._sized = names.local("shared") if self._is_sized else "kt::SizedAtLaunch{}"
 
     def includes(self) -> list[str]:
-        has_maps = any(isinstance(each, TensorMapParameter) for p in self._programs for each in p.parameters)
+        passed = (each for program in self._programs for each in program.parameters)
+        has_maps = any(isinstance(each, TensorMapParameter | MemoryMapParameter) for each in passed)
         names = {name for variant in self._variants for name in variant.parts.includes}
         names.update("kt/launch_list.cuh" for each in self._arguments if each.is_list)
         names.update(["kt/launch_sizes.cuh"] * self._is_sized)
@@ -327,7 +329,7 @@ class _Writer:
     def _launch(self, variant: Variant, indent: int) -> str:
         by_index = {argument.index: argument for argument in self._arguments}
         passed = [
-            self._blocks if isinstance(each, GridParameter) else _passed(each, by_index[each.argument], self._stream)
+            self._blocks if isinstance(each, GridParameter) else _passed(each, by_index, self._stream)
             for each in variant.program.parameters
         ]
         is_cooperative = variant.program.syncs_grid
@@ -336,7 +338,20 @@ class _Writer:
         return text.listed(opening, [configuration, *passed], ");", indent=indent)
 
 
-def _passed(parameter: Parameter, argument: Argument, stream: str) -> str:
+def _memory_map(parameter: MemoryMapParameter, arguments: Mapping[int, Argument]) -> str:
+    pitch = as_python(parameter.pitch, lambda index: f"cuuint64_t({arguments[index].name})")
+    windows, box = (", ".join(map(str, numbers)) for numbers in (parameter.windows, parameter.box))
+    data_type = "TFLOAT32" if parameter.rounds else parameter.adds_as or f"UINT{8 * parameter.itemsize}"
+    return (
+        f"kt::MemoryMap{{/*itemsize=*/{parameter.itemsize}, /*pitch=*/{pitch}, /*windows=*/{{{windows}}}, "
+        f"/*box=*/{{{box}}}, {parameter.swizzle_bytes}, CU_TENSOR_MAP_DATA_TYPE_{data_type}}}"
+    )
+
+
+def _passed(parameter: Parameter, arguments: Mapping[int, Argument], stream: str) -> str:
+    if isinstance(parameter, MemoryMapParameter):
+        return _memory_map(parameter, arguments)
+    argument = arguments[parameter.argument]
     if argument.is_list:
         return f"kt::Table({argument.name}, {stream})"
     if not isinstance(parameter, TensorMapParameter):

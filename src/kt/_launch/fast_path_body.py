@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kt._core.abi import ArrayParameter, GridParameter, PointerParameter, ScalarParameter
+from kt._core.abi import ArrayParameter, GridParameter, MemoryMapParameter, PointerParameter, ScalarParameter
 from kt._launch.guards import Guards
 from kt.runtime.launch import words
 from kt.runtime.launch.codegen import GuardBuilder
@@ -157,6 +157,9 @@ def body(
             fields.append("x, y, z")
             builder.namespace[name] = parameter
             launched = f"*launched_grid(x, y, z, {name}, {loaded.multiprocessors})"
+        elif isinstance(parameter, MemoryMapParameter):
+            builder.namespace[name] = fixed.encode
+            fields.append(f"{name}({', '.join(f'value{index}' for index in fixed.scalars)})")
         else:
             fields.append(f"encode({value}, {name})")
 

@@ -32,7 +32,7 @@ struct Box {
       const long long index = corner.at[axis] + rest % map.box[axis];
       if (index < 0 || index >= map.extents[axis]) return 0;
       if (axis == 0) inside = (map.extents[0] - index) * map.itemsize;
-      distance += index * map.strides[axis];
+      distance += 1ull * index * map.strides[axis];  // it may wrap
     }
     address = map.base + distance;
     return inside < kChunkBytes ? int(inside) : kChunkBytes;

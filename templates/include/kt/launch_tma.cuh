@@ -51,40 +51,20 @@ inline void mend_small_map(TensorMap& map) {
   if (arch >= 100 && arch < 130) reinterpret_cast<unsigned char*>(&map)[85 / 8] &= ~(1 << 85 % 8);
 }
 
-template <class T, int Rank>
-cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
+// `pitches` has one for each dimension but the first.
+inline cudaError_t encode_map(TensorMap& parameter, CUtensorMapDataType type, cuuint32_t rank, cuuint64_t address,
+                              const cuuint64_t* shape, const cuuint64_t* pitches, const cuuint32_t* box,
+                              int swizzle_bytes, bool may_be_small) {
   const auto encode = tensor_map_encoder();
   if (!encode) return refuse("the driver cannot build tensor maps", cudaErrorInsufficientDriver);
-
-  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, span = 0, address = kt::address_of(boxes.array);
-  cuuint32_t box[Rank + 2], steps[Rank + 2], rank = Rank;
-  for (int k = 0; k != Rank; ++k) {
-    const int axis = int(boxes.axes[k]);
-    shape[k] = cuuint64_t(boxes.array.shape[axis]);
-    // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
-    pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
-    reach = pitches[k] * shape[k];
-    span += reach - pitches[k];
-    box[k] = cuuint32_t(boxes.box[k]);
-    steps[k] = 1;
-  }
-  for (int k = 0; k != 2 && k != Rank; ++k) {
-    if (!boxes.windows[k]) continue;
-    const cuuint64_t pitch = k ? pitches[k] : sizeof(T);
-    pitches[rank] = k ? pitch : 16;
-    shape[rank] = shape[k] * pitch / pitches[rank] + 1;
-    box[rank] = steps[rank] = 1;
-    shape[k] = cuuint64_t(boxes.windows[k]);
-    address -= shape[k] * pitch;
-    ++rank;
-  }
-  const auto swizzle = boxes.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                       : boxes.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                       : boxes.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                                   : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  const auto swizzle = swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                       : swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                             : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   const auto attempt = [&] {
-    return encode(&map, boxes.type, rank, reinterpret_cast<void*>(address), shape, pitches + (rank > 1), box, steps,
+    return encode(&map, type, rank, reinterpret_cast<void*>(address), shape, pitches, box, steps,
                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
@@ -94,8 +74,54 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
   }
   if (result != CUDA_SUCCESS) return refuse("the driver refused a tensor map");
   std::memcpy(&parameter, &map, sizeof(map));
-  if (span < 128 * 1024 || rank > Rank) mend_small_map(parameter);  // windows start before their allocation
+  if (may_be_small) mend_small_map(parameter);
   return cudaSuccess;
+}
+
+template <class T, int Rank>
+cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
+  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, span = 0, address = kt::address_of(boxes.array);
+  cuuint32_t box[Rank + 2], rank = Rank;
+  for (int k = 0; k != Rank; ++k) {
+    const int axis = int(boxes.axes[k]);
+    shape[k] = cuuint64_t(boxes.array.shape[axis]);
+    // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
+    pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
+    reach = pitches[k] * shape[k];
+    span += reach - pitches[k];
+    box[k] = cuuint32_t(boxes.box[k]);
+  }
+  for (int k = 0; k != 2 && k != Rank; ++k) {
+    if (!boxes.windows[k]) continue;
+    const cuuint64_t pitch = k ? pitches[k] : sizeof(T);
+    pitches[rank] = k ? pitch : 16;
+    shape[rank] = shape[k] * pitch / pitches[rank] + 1;
+    box[rank] = 1;
+    shape[k] = cuuint64_t(boxes.windows[k]);
+    address -= shape[k] * pitch;
+    ++rank;
+  }
+  const bool may_be_small = span < 128 * 1024 || rank > Rank;  // windows start before their allocation
+  return encode_map(parameter, boxes.type, rank, address, shape, pitches + (rank > 1), box, boxes.swizzle_bytes,
+                    may_be_small);
+}
+
+// A map through which a tile can lie at any address. Its columns, and its rows if it has any, are windows of the tile's
+// extents. Two more dimensions count 16 bytes and 16 GiB.
+struct MemoryMap {
+  cuuint64_t itemsize, pitch, windows[2];
+  cuuint32_t box[2];
+  int swizzle_bytes;
+  CUtensorMapDataType type;
+};
+
+inline cudaError_t pass(TensorMap& parameter, const MemoryMap& map) {
+  const int rows = map.windows[1] != 0;
+  const cuuint64_t pitches[] = {map.itemsize * map.pitch % (1ull << 40), 16, 1ull << 34};
+  const cuuint64_t shape[] = {map.windows[0], rows ? map.windows[1] : 1 << 30, 1 << 30, 1 << 30};
+  const cuuint32_t box[] = {map.box[0], rows ? map.box[1] : 1, 1, 1};
+  return encode_map(parameter, map.type, 3 + rows, /*address=*/1024, shape, pitches + !rows, box, map.swizzle_bytes,
+                    /*may_be_small=*/true);
 }
 
 }  // namespace kt

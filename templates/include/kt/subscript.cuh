@@ -20,7 +20,7 @@ template <class Row, int Rows> struct FirstRow<Row[Rows]> { using Type = Row*; }
 
 // A shared or local array, as a pointer that takes the same subscripts.
 template <class Array>
-using Pointer = typename FirstRow<Array>::Type;
+using RowPointer = typename FirstRow<Array>::Type;
 
 // Python's subscripts count from the end when they are negative.
 template <class Int, class Extent>

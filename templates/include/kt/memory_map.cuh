@@ -1,0 +1,29 @@
+// A tile's place in a tensor map of all memory.
+//
+// The map's columns and rows are windows of one tile, and the tile starts so far into them that it leaves them where its
+// mask ends. Two more axes count 16 bytes and 16 GiB, and put the windows at any address.
+#pragma once
+#include "kt/pointer.cuh"
+#include "kt/tile_at.cuh"
+
+namespace kt {
+
+constexpr unsigned long long kMemoryMapBase = 1024, kMaxPitchBytes = 1ull << 40;
+
+// Of the tile that starts at `first`, so many `rows` and `columns` are wanted. Its rows lie `pitch` elements apart.
+template <int Rows, int Columns, class T>
+KT_DEVICE TileCorner<4> corner_in_memory(Pointer<T> first, unsigned long long pitch, int rows, int columns) {
+  const unsigned row = Rows - rows, column = Columns - columns;
+  const unsigned long long skipped = pitch * sizeof(T) % kMaxPitchBytes * row + column * sizeof(T);
+  const unsigned long long place = (reinterpret_cast<unsigned long long>(first.data) - skipped - kMemoryMapBase) / 16;
+  return corner_at(int(place / (1 << 30)), int(place % (1 << 30)), int(row), int(column));
+}
+
+// The same for a vector, whose map has no rows.
+template <int Columns, class T>
+KT_DEVICE TileCorner<3> corner_in_memory(Pointer<T> first, int columns) {
+  const TileCorner<4> corner = corner_in_memory<1, Columns>(first, 0, 1, columns);
+  return corner_at(corner[0], corner[1], corner[3]);
+}
+
+}  // namespace kt

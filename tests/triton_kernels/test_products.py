@@ -1,0 +1,73 @@
+"""Matmuls and attention through pointers, block pointers and descriptors get pipelines, and give PyTorch's values."""
+
+import pytest
+
+import kt
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+from bench import triton_product_kernels as kernels  # noqa: E402
+from bench import triton_products as products  # noqa: E402
+from bench.triton_products import Tiles  # noqa: E402
+
+SMALL = Tiles(64, 64, 32, 4, 3)
+
+
+def source_of(launch, arch=90):
+    return kt.from_triton(launch.kernel).emit(*launch.arguments, **launch.options, arch=arch, standalone=False)
+
+
+def check(launch):
+    assert launch.error(kt.from_triton(launch.kernel)) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("style", "layout"),
+    [
+        ("masked", "tn"),
+        ("wrapped", "nn"),
+        ("indexed", "nt"),
+        ("persistent", "nt"),
+        ("blocked", "nn"),
+        ("described", "nn"),
+    ],
+)
+def test_each_style_of_matmul_loads_by_tma(style, layout):
+    launch = products.matmul(getattr(kernels, style), (104, 80, 72), layout, SMALL, torch.float16, "cpu")
+    check(launch)
+    assert source_of(launch).count("pipeline.load") == 2
+    assert source_of(launch, arch=80).count("kt::copy_async") >= 2
+
+
+def test_a_matmul_of_unaligned_rows_is_right():
+    check(products.matmul(kernels.wrapped, (70, 67, 45), "nn", SMALL, torch.float16, "cpu"))
+
+
+def test_each_launch_has_the_map_for_its_own_stride():
+    """A stride of zero has a map too. A negative or a huge one takes another variant."""
+    kernel, memory = kt.from_triton(kernels.masked), torch.randn(4096, 16).half()
+    b, c = torch.randn(32, 64).half(), torch.empty(40, 64).half()
+    for stride, rows in [(32, 40), (48, 40), (32, 40), (0, 40), (-64, 40), (2**36, 1)] + [(48, 40), (32, 40)] * 3:
+        kernel[(1,)](memory[2048:], b, c, rows, 64, 32, stride, 1, 64, 1, 64, 1, 64, 64, 32)
+        a = memory.flatten()[2048 * 16 + torch.arange(rows)[:, None] * stride + torch.arange(32)]
+        torch.testing.assert_close(c[:rows].float(), a.float() @ b.float(), atol=1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("kernel", "causal"), [(kernels.attention, False), (kernels.attention_in_two_loops, True)])
+def test_attention_loads_by_tma(kernel, causal):
+    launch = products.attention(kernel, 2, 100, causal, Tiles(64, 32, 32, 4, 2), "cpu")
+    check(launch)
+    assert "kt::load" not in source_of(launch) and "kt::gather" not in source_of(launch)
+
+
+def test_backward_attention_is_right():
+    check(products.backward(True, 1, 80, True, Tiles(32, 64, 32, 4, 2), "cpu"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", list(products.CASES)[::3])
+def test_the_benchmarks_cases_are_right(name):
+    launch = products.CASES[name]("cuda")
+    assert launch.error(kt.from_triton(launch.kernel)) < products.TOLERANCE
