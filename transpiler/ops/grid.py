@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kt._core.dtypes import int32
+from kt._core.dtypes import DType, int32
 from kt._core.errors import TileValueError
 from kt.transpiler import cpp
 from kt.transpiler.ir.builder import build, builder
@@ -74,6 +74,24 @@ def bid(axis: Any) -> Any:
 def num_blocks(axis: Any) -> Any:
     """Return the number of blocks along an axis of the grid, as int32."""
     return build(BlockCount(_grid_axis(axis)))
+
+
+@dataclass(eq=False)
+class ReadRegister(Op):
+    """One of the GPU's special registers, whose value changes by itself."""
+
+    name: str
+    dtype: DType
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.dtype)]
+
+    def effects(self) -> Effects:
+        return [acquires(Resource.GRID, by_result=True)]
+
+    def emit(self, out: Emitter) -> None:
+        out.include("ptx/libdevice")
+        out.define(self.result, cpp.call(f"kt::{self.name}"), self.name)
 
 
 @dataclass(eq=False)

@@ -72,13 +72,7 @@ def _require_in_range(name: str, indices: Value, extent: int) -> None:
     require_inside(name, [sub(sized(worst, signed), extent)], [extent])
 
 
-@builtin
-def take_along_axis(x: Any, /, indices: Any, axis: Any = -1) -> Any:
-    """Return the elements of `x` that `indices` picks along `axis`, such as those that `argsort` or `topk` found.
-
-    The tiles have one rank, and broadcast together along the other axes. With `axis=None`, `x` is flattened first. A
-    negative index counts from the end, and one that is out of range stops the kernel.
-    """
+def taken(x: Any, indices: Any, axis: Any, *, is_tested: bool) -> Value:
     value, picks = arguments.tile(x, "the tile"), arguments.tile(indices, "`indices`")
     if not picks.dtype.is_integer or picks.dtype.restricted:
         raise TileTypeError(f"`indices` must be a tile of integers, but it is {describe(indices)}")
@@ -94,8 +88,19 @@ def take_along_axis(x: Any, /, indices: Any, axis: Any = -1) -> Any:
     shape = arguments.within_limit(
         tuple(n if k == place else max(n, value.shape[k]) for k, n in enumerate(picks.shape))
     )
-    if builder().kernel.options.check_bounds or builder().kernel.options.checked:
+    if is_tested:
         _require_in_range(value.name or "tile", picks, value.shape[place])
     if value.shape[place] == 1:
         return broadcast(value, shape)
     return build(Take(value, broadcast(sized(picks, int32), shape), place))
+
+
+@builtin
+def take_along_axis(x: Any, /, indices: Any, axis: Any = -1) -> Any:
+    """Return the elements of `x` that `indices` picks along `axis`, such as those that `argsort` or `topk` found.
+
+    The tiles have one rank, and broadcast together along the other axes. With `axis=None`, `x` is flattened first. A
+    negative index counts from the end, and one that is out of range stops the kernel.
+    """
+    options = builder().kernel.options
+    return taken(x, indices, axis, is_tested=options.check_bounds or options.checked)

@@ -23,12 +23,16 @@ from kt.transpiler.triton import (  # noqa: F401 (each declares its functions)
     descriptors,
     dot,
     dtypes,
+    inline_asm,
+    libdevice,
     memory,
     objects,
     operators,
     pointers,
+    random,
     reductions,
     shapes,
+    sorting,
 )
 from kt.transpiler.triton.names import NAMES
 from kt.transpiler.triton.numbers import converted, tensor

@@ -77,7 +77,13 @@ def attribute(kind: DType | BlockType, name: str) -> Any:
     is_pointer = isinstance(kind, PointerDType)
     own_name, is_int = PRINTED.get(kind, ""), not (kind.is_float or is_pointer)
     bits = 1 if kind.is_bool else kind.bitwidth
-    values: dict[str, Any] = {"scalar": kind, "name": own_name, "primitive_bitwidth": bits, "itemsize": bits // 8}
+    values: dict[str, Any] = {
+        "scalar": kind,
+        "value": kind,
+        "name": own_name,
+        "primitive_bitwidth": bits,
+        "itemsize": bits // 8,
+    }
     answers: dict[str, Any] = {
         **{f"is_{each}": each == own_name for each in (*DTYPES, "fp8e4b15", "fp8e4b8", "fp8e5b16")},
         **{"is_ptr": is_pointer, "is_block": False, "is_bool": kind.is_bool, "is_floating": kind.is_float},

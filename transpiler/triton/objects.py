@@ -39,7 +39,8 @@ def imported(outside: Outside, item: Any) -> Any:
         return outside.reads.attribute(item, "name") == "ALL"
     if _is_a(item, "JITCallable", "KernelInterface"):  # `autotune` and `heuristics` mean nothing to a helper
         function = outside.reads.attribute(item, "fn")
-        is_run_by_python = _is_a(item, "ConstexprFunction") and not _is_of_language(function)
+        is_known = _is_of_language(function) and function.__name__ in NAMES
+        is_run_by_python = _is_a(item, "ConstexprFunction") and not is_known
         return _run_by_python(outside, function) if is_run_by_python else imported(outside, function)
     if _is_of_language(item):
         name = "extra." * item.__module__.startswith(f"{_LANGUAGE}.extra") + item.__name__

@@ -42,7 +42,7 @@ float widen_f16(unsigned bits) {
 }
 
 template <class Float>
-Float calculate_rounded(Operation operation, int rounding, Float a, Float b) {
+Float calculate_rounded(Operation operation, int rounding, Float a, Float b, Float c) {
   constexpr int kModes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
   volatile Float left = a, right = b, result = 0;  // volatile keeps the operation between the changes of mode
   fesetround(rounding < 4 ? kModes[rounding] : FE_TONEAREST);
@@ -52,6 +52,7 @@ Float calculate_rounded(Operation operation, int rounding, Float a, Float b) {
     case Operation::mul: result = left * right; break;
     case Operation::div: result = left / right; break;
     case Operation::sqrt: result = sizeof(Float) == 4 ? __builtin_sqrtf(left) : __builtin_sqrt(left); break;
+    case Operation::fma: result = sizeof(Float) == 4 ? __builtin_fmaf(left, b, c) : __builtin_fma(left, b, c); break;
   }
   fesetround(FE_TONEAREST);
   return result;
@@ -97,13 +98,13 @@ float to_odd(unsigned long long magnitude, bool negative) {
   return negative ? -odd : odd;
 }
 
-float calculate(Operation operation, int rounding, bool flush, float a, float b) {
-  if (flush) return flushed(calculate_rounded(operation, rounding, flushed(a), flushed(b)));
-  return calculate_rounded(operation, rounding, a, b);
+float calculate(Operation operation, int rounding, bool flush, float a, float b, float c) {
+  if (flush) return flushed(calculate_rounded(operation, rounding, flushed(a), flushed(b), flushed(c)));
+  return calculate_rounded(operation, rounding, a, b, c);
 }
 
-double calculate(Operation operation, int rounding, bool, double a, double b) {
-  return calculate_rounded(operation, rounding, a, b);
+double calculate(Operation operation, int rounding, bool, double a, double b, double c) {
+  return calculate_rounded(operation, rounding, a, b, c);
 }
 
 }  // namespace kt::host

@@ -3,28 +3,38 @@
 // The results never change. So they use no math library, only operations that IEEE 754 rounds exactly, and each product
 // that feeds a sum is an explicit fmaf, which leaves the compiler nothing to fuse.
 #pragma once
+#include "kt/ptx/bits.cuh"
 #include "kt/ptx/math.cuh"
 
 namespace kt {
 
+template <class Word>
 struct RandomWords {
-  unsigned first, second;
+  Word first, second, third, fourth;
 };
 
-KT_DEVICE RandomWords philox(unsigned long long seed, unsigned long long counter) {
-  unsigned a = unsigned(counter), b = unsigned(counter >> 32), c = 0, d = 0;
-  unsigned low_key = unsigned(seed), high_key = unsigned(seed >> 32);
+// Philox-4x32, or Philox-4x64 if the words have 64 bits.
+template <int Rounds, class Word>
+KT_DEVICE RandomWords<Word> philox(Word a, Word b, Word c, Word d, Word low_key, Word high_key) {
+  constexpr bool kIsWide = sizeof(Word) == 8;
+  constexpr Word kLeft = Word(kIsWide ? 0xD2E7470EE14C6C93 : 0xD2511F53);
+  constexpr Word kRight = Word(kIsWide ? 0xCA5A826395121157 : 0xCD9E8D57);
   #pragma unroll
-  for (int round = 0; round < 10; ++round) {
-    const unsigned long long left = 0xD2511F53ull * a, right = 0xCD9E8D57ull * c;
-    a = unsigned(right >> 32) ^ b ^ low_key;
-    b = unsigned(right);
-    c = unsigned(left >> 32) ^ d ^ high_key;
-    d = unsigned(left);
-    low_key += 0x9E3779B9u;
-    high_key += 0xBB67AE85u;
+  for (int round = 0; round < Rounds; ++round) {
+    const unsigned long long left = 1ull * kLeft * a, right = 1ull * kRight * c;
+    const Word left_high = kIsWide ? mul_hi(kLeft, a) : Word(left >> 32);
+    a = (kIsWide ? mul_hi(kRight, c) : Word(right >> 32)) ^ b ^ low_key;
+    b = Word(right);
+    c = left_high ^ d ^ high_key;
+    d = Word(left);
+    low_key += Word(0x9E3779B97F4A7C15 >> (kIsWide ? 0 : 32));
+    high_key += Word(0xBB67AE8584CAA73B >> (kIsWide ? 0 : 32));
   }
-  return {a, b};
+  return {a, b, c, d};
+}
+
+KT_DEVICE RandomWords<unsigned> philox(unsigned long long seed, unsigned long long counter) {
+  return philox<10, unsigned>(counter, counter >> 32, 0, 0, seed, seed >> 32);
 }
 
 KT_DEVICE unsigned random_bits(unsigned long long seed, unsigned long long counter) {
@@ -37,7 +47,7 @@ KT_DEVICE float random_uniform(unsigned long long seed, unsigned long long count
 }
 
 KT_DEVICE double random_uniform64(unsigned long long seed, unsigned long long counter) {
-  const RandomWords words = philox(seed, counter);
+  const auto words = philox(seed, counter);
   return double((1ull * words.first << 32 | words.second) >> 11) * 0x1p-53;
 }
 
@@ -57,7 +67,7 @@ KT_DEVICE float portable_sin(float x) {
 
 // Box and Muller's transform. A sine over half a turn is distributed as one over a whole turn.
 KT_DEVICE float random_normal(unsigned long long seed, unsigned long long counter) {
-  const RandomWords words = philox(seed, counter);
+  const auto words = philox(seed, counter);
   const float radius = sqrtf(-2 * portable_log(fmaf(float(words.first), 0x1p-32f, 0x1p-33f)));
   return fmaf(radius, portable_sin(float(int(words.second)) * (3.14159265f * 0x1p-32f)), 0);
 }

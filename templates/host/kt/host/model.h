@@ -82,7 +82,7 @@ void fence(Scope scope);
 // ---- Numbers
 
 enum class Type { f16, bf16, tf32, e4m3, e5m2, s8, u8, f32, s32 };
-enum class Operation { add, sub, mul, div, sqrt };
+enum class Operation { add, sub, mul, div, sqrt, fma };
 
 // Rounds to nearest even. The 8-bit floats saturate.
 unsigned encode(Type type, float x);
@@ -90,8 +90,8 @@ float decode(Type type, unsigned bits);
 float to_odd(double x);
 float to_odd(unsigned long long magnitude, bool negative);
 // `rounding` is the number of a kt::Rounding.
-float calculate(Operation operation, int rounding, bool flush, float a, float b);
-double calculate(Operation operation, int rounding, bool flush, double a, double b);
+float calculate(Operation operation, int rounding, bool flush, float a, float b, float c = 0);
+double calculate(Operation operation, int rounding, bool flush, double a, double b, double c = 0);
 
 // ---- Background copies
 
