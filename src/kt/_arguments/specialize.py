@@ -385,6 +385,7 @@ class _Checker:
             return ScalarSpec(dtype or float32)
         if isinstance(value, bool) or (dtype and not dtype.is_integer):
             return ScalarSpec(dtype or bool_)
+        dtype = dtype or _numpy_scalar_dtype(value)
         if value == 1 and annotation.on_value and not dtype:
             return ConstantSpec(1)
         number = int(value)

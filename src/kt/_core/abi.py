@@ -179,6 +179,11 @@ class Signature:
                 specs[index] = spec.for_width(width)
         return dataclasses.replace(self, arguments=tuple(specs))
 
+    def with_any_integers(self) -> Signature:
+        """Return the signature without what it says of the values of scalars."""
+        specs = (ScalarSpec(s.dtype, s.is_unsized) if isinstance(s, ScalarSpec) else s for s in self.arguments)
+        return dataclasses.replace(self, arguments=tuple(specs))
+
     def without_alignment(self) -> Signature:
         return self.for_widths([Width.ELEMENTS] * len(self.arguments))
 

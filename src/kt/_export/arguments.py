@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kt._arguments.annotations import DeclaredArray
 from kt._arguments.flatten import Leaves
@@ -71,7 +71,13 @@ class Argument:
         return f"const std::vector<{self.item_type}>&" if self.is_list else self.item_type
 
     @property
+    def is_pointer(self) -> bool:
+        return self.array is not None and self.array.is_pointer
+
+    @property
     def item_type(self) -> str:
+        if self.is_pointer:
+            return f"{self.element_type}*"
         return f"kt::Array<{self.element_type}, {self.array.rank}>" if self.array else host_type(self.dtype)
 
     @property
@@ -83,6 +89,15 @@ class Argument:
         """With those for the fields of a struct, and for a list."""
         found = {_CUDA_TYPES.get(each.name, ("", ""))[1] for each in types_in(self.dtype)}
         return (found | {"vector" * self.is_list}) - {""}
+
+
+def as_passed(leaves: Leaves, signature: Signature) -> Signature:
+    """Return the signature without what holds only for the values of the examples' integers, such as being 1."""
+    specs = [
+        ScalarSpec(int32) if leaf.takes_pointers and spec == ConstantSpec(1) else spec
+        for leaf, spec in zip(leaves, signature.with_any_integers().arguments, strict=False)
+    ]
+    return replace(signature, arguments=tuple(specs))
 
 
 def arguments_of(leaves: Leaves, signature: Signature, programs: Sequence[Program], names: Names) -> list[Argument]:

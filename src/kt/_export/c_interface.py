@@ -16,6 +16,7 @@ class CInterface:
     name: str
     declaration: str
     body: str
+    has_arrays: bool = False
 
 
 def c_interface(qualified_name: str, arguments: Sequence[Argument], *, takes_grid: bool) -> CInterface:
@@ -29,7 +30,8 @@ def c_interface(qualified_name: str, arguments: Sequence[Argument], *, takes_gri
     _add_arguments(qualified_name, arguments, names, parameters, passed)
     stream, name = names.local("stream"), f"{qualified_name.replace('::', '_')}_launch"
     call = listed(f"return ::{qualified_name}(", [*passed, f"static_cast<cudaStream_t>({stream})"], ");", indent=2)
-    return CInterface(name, listed(f"int {name}(", [*parameters, f"void* {stream}"], ")"), call)
+    has_arrays = any(argument.array and not argument.is_pointer for argument in arguments)
+    return CInterface(name, listed(f"int {name}(", [*parameters, f"void* {stream}"], ")"), call, has_arrays)
 
 
 def c_query(qualified_name: str, question: str, arguments: Sequence[Argument]) -> CInterface:
@@ -59,6 +61,10 @@ def _add_arguments(
             continue
         const, array = "const " * (not argument.is_written), argument.item_type
         element = const + ("void" if argument.header else type.removeprefix("std::"))
+        if argument.is_pointer:
+            parameters.append(f"{element}* {name}")
+            passed.append(f"static_cast<{array}>({name})" if argument.header else name)
+            continue
         if isinstance(argument.dtype, StructDType):
             scope = f"::{qualified_name}".rpartition("::")[0]
             element, array = f"{const}void", f"kt::Array<{const}{scope}::{type}, {argument.array.rank}>"

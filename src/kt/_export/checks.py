@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kt._core.abi import ArraySpec, ListSpec, Program, TensorMapParameter
+from kt._core.abi import VECTOR_BYTES, ConstantSpec, ListSpec, Program, ScalarSpec, TensorMapParameter
 from kt._export.arguments import Argument
 from kt._export.variants import Variant
 from kt.transpiler.cpp.names import Names
@@ -25,6 +25,9 @@ def array_refusals(arguments: Sequence[Argument]) -> Iterator[Refusal]:
     for argument in arguments:
         name, spec = argument.name, argument.array
         if spec is None:
+            continue
+        if spec.is_pointer:
+            yield Refusal(f"!kt::is_multiple({name}, {spec.dtype.itemsize})", f"{name} is not aligned to its elements")
             continue
         if argument.is_list:
             yield Refusal(f"{name}.empty()", f"{name} must hold an array at least")
@@ -85,8 +88,16 @@ def assumptions(variant: Variant, arguments: Sequence[Argument]) -> list[list[st
     groups = []
     for argument in arguments:
         given = variant.signature.arguments[argument.index]
-        if isinstance(spec := given.element if isinstance(given, ListSpec) else given, ArraySpec):
-            name = argument.name
+        spec, name = given.element if isinstance(given, ListSpec) else given, argument.name
+        if isinstance(spec, ConstantSpec):
+            groups.append([f"{name} == {spec.value}"])
+        elif isinstance(spec, ScalarSpec):
+            groups.append(
+                [f"{name} % {spec.factor} == 0"] * (spec.factor > 1) + [f"kt::is_size({name})"] * spec.is_size
+            )
+        elif spec.is_pointer:
+            groups.append([f"kt::is_multiple({name}, {VECTOR_BYTES})"] * spec.aligned)
+        else:
             tests = [] if spec.wide else [f"kt::has_int_offsets({name})"]
             if spec.aligned or spec.unit_axis is not None:
                 test = "has_whole_vectors" if spec.whole_vectors else "is_aligned" if spec.aligned else "is_contiguous"

@@ -16,7 +16,7 @@ from kt._core.abi import GridParameter, MemoryMapParameter, Parameter, SourcePar
 from kt._core.errors import Error
 from kt._core.launch_sizes import as_python
 from kt._export import checks, grids, shared_sizes, text, variants
-from kt._export.arguments import Argument, arguments_of, constants_of
+from kt._export.arguments import Argument, arguments_of, as_passed, constants_of
 from kt._export.c_interface import CInterface, c_interface, c_query
 from kt._export.checks import Refusal
 from kt._export.request import Request
@@ -106,11 +106,13 @@ class _Writer:
         self._kernel, self._request = kernel, request
         given = kernel._parameters.bind((), examples)
         self._leaves, _ = flatten(kernel._parameters, given)
-        self._signature, _ = inspect_call(kernel._parameters, given)
-        self._variants = variants.choose(kernel, self._signature, request.archs)
+        of_examples, _ = inspect_call(kernel._parameters, given)
+        self._signature = as_passed(self._leaves, of_examples)
+        self._variants = variants.choose(kernel, of_examples, self._signature, request.archs)
         self._programs = [variant.program for variant in self._variants]
         self._names = names = Names(self._leaves.names)
         self._arguments = arguments_of(self._leaves, self._signature, self._programs, names)
+        self._has_pointers = any(each.is_pointer for each in self._arguments)
         self._partitions = [each for each in self._arguments if each.array and each.array.partition]
         self._takes_grid = not self._partitions and (kernel._grid is DERIVED or request.explicit_grid)
         self._grid, self._blocks, self._stream = names.local("grid"), names.local("blocks"), names.local("stream")
@@ -186,7 +188,13 @@ class _Writer:
         width = max((len(name) for name, _ in rows), default=0)
         table = "".join(f"  {name:{width}}  {description}\n" for name, description in rows)
         speed = ""
-        if self._variants[-1].is_general:
+        if self._variants[-1].is_general and self._has_pointers:
+            speed = (
+                "Any values will do, and the pointers' memory may overlap. The fast path is for aligned pointers, "
+                "and for integers that are 1, or multiples of 8 or 16, where the exported examples were. Others take a "
+                "slower variant, whose sums may round differently."
+            )
+        elif self._variants[-1].is_general:
             speed = (
                 f"{self._any_layout().capitalize()} will do. The fast path is for {self._fast_arrays()}; "
                 "others take a slower variant, whose sums may round differently."
@@ -196,13 +204,18 @@ class _Writer:
 
     def _describe(self, argument: Argument) -> str:
         assert argument.array
+        use = "written" if argument.is_written else "read"
+        if argument.is_pointer:
+            return f"device memory, {use}"
         extents = ", ".join("any" if extent is None else str(extent) for extent in argument.array.extents)
         pieces = f", a block for each piece of {list(argument.array.partition)}" if argument.array.partition else ""
         alone = "; must overlap nothing" * argument.is_exclusive
         shape = "arrays of " * argument.is_list + f"[{extents}]"
-        return f"{shape}, {'written' if argument.is_written else 'read'}{pieces}{alone}"
+        return f"{shape}, {use}{pieces}{alone}"
 
     def _any_layout(self) -> str:
+        if self._has_pointers:
+            return "any arguments"
         is_bound = any(spec.unit_axis is not None for spec in self._variants[-1].signature.arrays)
         return "contiguous arrays of any alignment" if is_bound else "arrays of any strides and alignment"
 
@@ -232,7 +245,11 @@ class _Writer:
             facts.append(f"kt::Ratio{{/*ctas=*/{grid.ctas_per_block}, /*blocks=*/{grid.blocks_per_cta}{along_y}}}")
         elif program.cluster > 1:
             facts.append(f"/*cluster=*/{program.cluster}")
-        arrays = self._any_layout() if variant.is_general else "the fast path's arrays"
+        arrays = (
+            self._any_layout()
+            if variant.is_general
+            else f"the fast path's {'arguments' if self._has_pointers else 'arrays'}"
+        )
         return WrittenVariant(
             name=self._name(variant),
             comment=f"For {arrays}, on {variant.gpus}",

@@ -7,6 +7,8 @@
 | `fast` | the same | the rest, from the oldest that has its instructions |
 | `general` | strided, unaligned, wide, overlapping | the same |
 
+A Triton kernel's fast variants are also for integers like the examples. Its pointers may overlap in every variant.
+
 A GPU takes the first that it can run. Newer instructions come first, and then the larger use of shared memory. Code
 stays right on later GPUs: sm_89, whose fp8 instruction truncates its accumulator, is the first to have that
 instruction, so no code that trusts it is built for there. Targets that get the same C++ share one variant,
@@ -20,7 +22,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kt._cache import programs
-from kt._core.abi import ArgumentSpec, ArraySpec, ListSpec, Program, Signature, SourceParts
+from kt._core.abi import ArgumentSpec, ArraySpec, ListSpec, Program, Signature, SourceParts, Width
 from kt._core.errors import CompileError, TileInternalError
 from kt._core.target import OLDEST_ARCH, Target
 from kt._kernel import Kernel
@@ -67,8 +69,11 @@ class Variant:
         return has_instructions and self.program.shared_bytes <= Target(arch).shared_bytes
 
 
-def choose(kernel: Kernel, signature: Signature, archs: Iterable[int]) -> list[Variant]:
+def choose(kernel: Kernel, signature: Signature, passed: Signature, archs: Iterable[int]) -> list[Variant]:
+    """`signature` is that of the examples, and `passed` is the same with any values of their scalars."""
     wanted = sorted(set(archs))
+    if any(spec.is_pointer for spec in signature.arrays):  # a launcher cannot tell how far they reach
+        signature = dataclasses.replace(signature, disjoint=False)
     signature = _changed(signature, lambda spec: dataclasses.replace(spec, tensor_map=False), in_lists_only=True)
     fast = _fast(kernel, signature, wanted)
     # The launcher tests the arrays once for all of them.
@@ -76,7 +81,7 @@ def choose(kernel: Kernel, signature: Signature, archs: Iterable[int]) -> list[V
     signature = signature.for_widths([max(each) for each in widths])
     fast = [dataclasses.replace(each, signature=signature) for each in fast]
     disjoint = signature.disjoint and not fast[0].program.written
-    strided, contiguous = (_generalise(signature, disjoint, keeps_unit_axis=keeps) for keeps in (False, True))
+    strided, contiguous = (_generalise(passed, disjoint, keeps_unit_axis=keeps) for keeps in (False, True))
     if strided == signature:
         return fast
     # A kernel that hands bare pointers to C++ has no variant for every stride. Its launcher refuses those.
@@ -130,6 +135,8 @@ def _identity(variant: Variant) -> object:
 
 def _generalise(signature: Signature, disjoint: bool, *, keeps_unit_axis: bool) -> Signature:
     def loosened(spec: ArraySpec) -> ArraySpec:
+        if spec.is_pointer:
+            return spec.for_width(Width.ELEMENTS)
         axis = spec.unit_axis if keeps_unit_axis else None
         return dataclasses.replace(
             spec, unit_axis=axis, aligned=False, often_aligned=False, whole_vectors=False, wide=True, tensor_map=False

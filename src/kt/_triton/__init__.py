@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from kt._arguments.options import Hints
@@ -12,6 +13,13 @@ from kt._triton.autotune import Autotuned
 from kt._triton.kernel import Jitted, TritonKernel, WithHeuristics
 
 __all__ = ["from_triton"]
+
+PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")  # on PYTHONPATH, this makes kt take Triton over
+
+
+def is_tritons(value: object) -> bool:
+    """Whether a value is one of Triton's kernels, with or without decorators."""
+    return isinstance(value, loaded("triton.runtime.jit", "KernelInterface")) or triton_values.is_jitted(value)
 
 
 def from_triton(function: Any, /) -> TritonKernel:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import statistics
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -12,14 +13,27 @@ from kt._launch.call import Call
 from kt._triton.kernel import Choice, Decorated
 from kt._tuning import measure, results
 from kt._tuning.measure import Trial
-from kt.runtime.launch import timing
+from kt.runtime.launch import observers, timing
 from kt.runtime.launch.backends import Gpu
 
 _CONFIG_US = 20_000  # the time that the runs of one config should take
 _SAMPLES = range(3, 31)
 
 
+def keywords_of(config: Any) -> dict[str, Any]:
+    return {
+        **config.kwargs,
+        "num_warps": config.num_warps,
+        "num_stages": config.num_stages,
+        "num_ctas": config.num_ctas,
+    }
+
+
 class Autotuned(Decorated):
+    def tune(self, grid: Any, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+        """Return the constants and options of the config that this launch would use, tuning if need be."""
+        return keywords_of(self._winner(arguments, keywords) or self._tune(grid, None, arguments, keywords))
+
     def warmup(self, /, *arguments: Any, grid: Any = None, **keywords: Any) -> Any:
         """Compile every config that pruning leaves, and return a list of the results."""
         configs = self._pruned(arguments, keywords)
@@ -29,10 +43,16 @@ class Autotuned(Decorated):
         named = dict(zip(self._names, arguments), **keywords)
         return *map(named.get, self._wrapped.keys), *[getattr(value, "dtype", None) for value in named.values()]
 
+    def _winner(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        tuner = self._wrapped
+        try:
+            return tuner.configs[0] if len(tuner.configs) == 1 else tuner.cache.get(self._key(arguments, keywords))
+        except TypeError:  # a tracer's symbols cannot be hashed
+            return None
+
     def _applied(self, config: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Run a config's hook, and return the keywords of its launch. Those of the call itself win."""
-        settings = {"num_warps": config.num_warps, "num_stages": config.num_stages, "num_ctas": config.num_ctas}
-        applied = {**settings, **config.kwargs, **keywords}
+        applied = {**keywords_of(config), **keywords}
         if config.pre_hook:
             config.pre_hook(dict(zip(self._names, arguments), **applied))
         return applied
@@ -41,28 +61,25 @@ class Autotuned(Decorated):
         tuner = self._wrapped
         tuner.nargs = dict(zip(self._names, arguments))  # where the user's pruning functions get them from
         try:
-            configs: Sequence[Any] = tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs
+            configs: Sequence[Any] = tuner.prune_configs(keywords)
         finally:
             tuner.nargs = None
         return configs
 
     def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
-        winner = self._wrapped.cache.get(self._key(arguments, keywords))
+        winner = self._winner(arguments, keywords)
         for config in [winner] if winner else self._pruned(arguments, keywords):
             yield from self._inner._choices(arguments, self._applied(config, arguments, keywords))
 
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        tuner = self._wrapped
-        if len(tuner.configs) == 1:
-            config = tuner.configs[0]
-        elif (config := tuner.cache.get(key := self._key(arguments, keywords))) is None:
-            config = self._tune(key, grid, stream, arguments, keywords)
-        tuner.best_config = config
+        if (config := self._winner(arguments, keywords)) is None:
+            if "torch" in sys.modules and observers.is_traced((*arguments, *keywords.values())):
+                return self._add_to_graph("grid", grid, arguments, keywords)
+            config = self._tune(grid, stream, arguments, keywords)
+        self._wrapped.best_config = config
         return self._applied(config, arguments, keywords)
 
-    def _tune(
-        self, key: object, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Any:
+    def _tune(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Time the configs, or take the first that compiles where nothing can be timed."""
         tuner, title, configs = self._wrapped, f"`{self.__name__}`", self._pruned(arguments, keywords)
 
@@ -83,7 +100,7 @@ class Autotuned(Decorated):
             ranked = sorted(trials, key=lambda each: statistics.median(each.samples_us or [0.0]))
         config = results.first_that_compiles(ranked, title).config
         if not isinstance(call.backend, Gpu) or measure.can_time(call):  # under graph capture the choice is not final
-            tuner.cache[key] = config
+            tuner.cache[self._key(arguments, keywords)] = config
             tuner.pre_hook(dict(zip(self._names, arguments), **(config.kwargs | dict(keywords))), reset_only=True)
         if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
             print(f"kt: tuning {title} chose {config}")

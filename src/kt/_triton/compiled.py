@@ -8,11 +8,10 @@ from typing import Any
 
 from kt._core.abi import Program
 from kt._core.lazy import lazy
+from kt._core.target import WARP
 from kt._kernel import Kernel, launch
 from kt.runtime.build import binaries
 from kt.runtime.cuda import nvrtc
-
-_WARP_THREADS = 32
 
 
 class Compiled:
@@ -40,7 +39,7 @@ class Compiled:
         return SimpleNamespace(
             name=program.name,
             shared=program.shared_bytes,
-            num_warps=program.block[0] // _WARP_THREADS,
+            num_warps=program.block[0] // WARP,
             num_stages=self._kernel._hints.num_stages,
             num_ctas=program.ctas_per_block,
         )

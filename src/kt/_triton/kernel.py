@@ -10,18 +10,17 @@ The first two are optional, and may come in any order and number.
 from __future__ import annotations
 
 import contextlib
-import functools
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kt._arguments.options import Hints
-from kt._arguments.parameters import MISSING, Parameters
+from kt._arguments.parameters import MISSING
 from kt._cache import programs
 from kt._core import triton_values
 from kt._core.abi import Options, Program, Signature
 from kt._core.contents import loaded
 from kt._core.errors import CallError, CompileError
-from kt._core.lazy import lazy
 from kt._kernel import Kernel
 from kt._launch.variants import Variant
 from kt._triton import options
@@ -55,12 +54,20 @@ def launch(grid, stream, {arguments} /, *extra, **keywords):
 class Plain(Kernel):
     """A Triton function under one set of options. It is launched as any kernel of kt's is."""
 
-    def __init__(self, jitted: Jitted, hints: Hints) -> None:
+    def __init__(self, jitted: Kernel, hints: Hints) -> None:
         super().__init__(jitted._pyfunc, hints, None, {})
         self._parameters = jitted._parameters
 
+    def _with(self, hints: Hints) -> Plain:
+        return Plain(self, hints)
+
     def _result_of(self, variant: Variant) -> Compiled:
         return Compiled(self, variant.executable.program)
+
+    def _possible_programs(self, given: Sequence[Any]) -> Iterator[tuple[Program, Sequence[Any]]]:
+        """A graph's integers may come to have other factors than these, and so lead to other stores."""
+        signature, chosen = self._variant(given, {}, None)
+        yield programs.obtain(self._pyfunc, signature.with_any_integers(), chosen)[0], given
 
 
 class Choice(NamedTuple):
@@ -85,18 +92,16 @@ class TritonKernel(Kernel):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self._wrapped, name)
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        """Return a function that launches this grid. A function for a grid gets the arguments as a dict."""
-        return functools.partial(self._launch, grid, None)
-
     def run(self, /, *arguments: Any, grid: Any, warmup: bool = False, **keywords: Any) -> Any:
         """Launch, or with `warmup` only compile."""
-        if warmup:
-            return self.warmup(*arguments, **keywords)
-        return self._launch(grid, None, *arguments, **keywords)
+        launch: Any = self._warm_up if warmup else self[grid]
+        return launch(*arguments, **keywords)
 
     def warmup(self, /, *arguments: Any, grid: Any = None, **keywords: Any) -> Any:
         """Compile and load without a launch. A PyTorch dtype may stand for a tensor."""
+        return self._warm_up(*arguments, **keywords)
+
+    def _warm_up(self, /, *arguments: Any, **keywords: Any) -> object:
         kernel, given = next(self._choices(arguments, keywords))
         return kernel._result_of(kernel._dispatcher.variant_for(list(map(_example, kernel._parameters, given))))
 
@@ -142,15 +147,17 @@ def _example(parameter: Any, value: Any) -> Any:
 
 class Jitted(TritonKernel):
     def __init__(self, jitted: Any, hints: Hints) -> None:
+        if hasattr(jitted, "raw_src") and not textwrap.dedent("".join(jitted.raw_src)).endswith(jitted.src):
+            raise CallError(
+                f"the text of `{jitted.fn.__name__}` has been replaced since it was defined",
+                help="kt compiles the function as it stands in its file, so write the change there",
+            )
         source.remember(jitted.fn)
         super().__init__(jitted, jitted.fn, hints)
+        self._parameters = parameters_of(jitted)
         self._by_options: dict[object, Plain] = {}
         self._by_hints: dict[Hints, Plain] = {}
         self._last: Plain | None = None
-
-    @lazy
-    def _parameters(self) -> Parameters:
-        return parameters_of(self._wrapped)
 
     def _with(self, hints: Hints) -> Jitted:
         return Jitted(self._wrapped, hints)
@@ -207,15 +214,7 @@ class Decorated(TritonKernel):
 
     def __init__(self, wrapped: Any, inner: TritonKernel) -> None:
         super().__init__(wrapped, inner._pyfunc, inner._hints)
-        self._inner = inner
-
-    @lazy
-    def _parameters(self) -> Parameters:
-        return self._inner._parameters
-
-    @lazy
-    def _names(self) -> list[str]:
-        return self._parameters.names
+        self._inner, self._parameters, self._names = inner, inner._parameters, inner._parameters.names
 
     def _with(self, hints: Hints) -> Decorated:
         inner = self._inner._with(hints)
@@ -223,11 +222,12 @@ class Decorated(TritonKernel):
         return type(self)(self._wrapped, inner)
 
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """Return all the keywords for the inner kernel's launch."""
+        """Return all the keywords for the inner kernel's launch, or None if a tracer has taken the launch."""
         raise NotImplementedError
 
     def _enter_on_stream(self, grid: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._inner._launch(grid, stream, *arguments, **self._added(grid, stream, arguments, keywords))
+        added = self._added(grid, stream, arguments, keywords)
+        return None if added is None else self._inner._launch(grid, stream, *arguments, **added)
 
     def _choose(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Choice:
         return self._inner._choose(grid, stream, arguments, self._added(grid, stream, arguments, keywords))
@@ -237,10 +237,14 @@ class Decorated(TritonKernel):
 
 
 class WithHeuristics(Decorated):
+    def __init__(self, wrapped: Any, inner: TritonKernel) -> None:
+        super().__init__(wrapped, inner)
+        self._values = wrapped.values  # where Dynamo can read it
+
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         added = dict(keywords)
         named = dict(zip(self._names, arguments), **keywords)
-        for name, compute in self._wrapped.values.items():
+        for name, compute in self._values.items():
             added[name] = named[name] = compute(named)
         return added
 

@@ -11,7 +11,7 @@ from kt._arguments import options
 from kt._arguments.specialize import inspect_call
 from kt._cache import programs
 from kt._cache.fingerprints import Fingerprints
-from kt._core.errors import TuningError
+from kt._core.errors import LaunchError, TuningError
 from kt._kernel import Kernel
 from kt.runtime import settings
 from kt.runtime.cache import store
@@ -105,3 +105,20 @@ class Space:
 
 def _items(candidate: Candidate) -> tuple[tuple[str, Any], ...]:
     return tuple(sorted(candidate.items()))
+
+
+def fitting(candidates: Sequence[Candidate], given: Mapping[str, Any]) -> list[Candidate]:
+    return [each for each in candidates if all(given.get(name, value) == value for name, value in each.items())]
+
+
+def only_fitting(kernel_name: str, candidates: Sequence[Candidate], given: Mapping[str, Any]) -> Candidate:
+    """Return the one candidate that the command line's arguments name, or nothing if they settle all that any has."""
+    if all(name in given for candidate in candidates for name in candidate):
+        return {}
+    if len(matches := fitting(candidates, given)) == 1:
+        return matches[0]
+    example = " ".join(f'--arg "{name}={value!r}"' for name, value in (matches or candidates)[0].items())
+    raise LaunchError(
+        f"`{kernel_name}` is tuned, and {len(matches)} of its {len(candidates)} candidates fit the arguments",
+        help=f"name one, as in {example}; `{kernel_name}.tune(...)` returns the fastest",
+    )

@@ -13,6 +13,8 @@ from typing import Any
 
 from kt._arguments.options import NAMES
 from kt._kernel import Kernel
+from kt._triton import from_triton, is_tritons
+from kt._triton.examples import settled
 from kt._tuning.autotune import TunedKernel
 from kt.cli.importing import import_file
 from kt.cli.parse import parse_arch, parse_assignments, suggestion
@@ -46,13 +48,19 @@ class Selector:
         self.given = parse_assignments(options.arg, self._names)
 
     def kernel(self) -> Kernel:
+        found = self._find()
+        return found if isinstance(found, Kernel) else from_triton(found)
+
+    def _find(self) -> object:
         filename, name = self._filename, self._name
-        kernels = {key: value for key, value in self._names.items() if isinstance(value, Kernel)}
+        kernels = {key: value for key, value in self._names.items() if isinstance(value, Kernel) or is_tritons(value)}
         if name in kernels:
             return kernels[name]
         if not kernels or name.partition(".")[0] in self._names:
             problem = f"`{name}` is not a kernel" if kernels or name in self._names else f"{filename} has no kernels"
-            raise UsageError(problem, help="a kernel is a function at the top level, decorated with @kt.transpile")
+            raise UsageError(
+                problem, help="a kernel is a function at the top level, decorated with @kt.transpile or @triton.jit"
+            )
         if name:
             raise UsageError(f"{filename} has no kernel `{name}`", help=suggestion(name, kernels, "kernels"))
         first = next(iter(kernels))
@@ -101,5 +109,5 @@ def with_hints(kernel: Kernel, given: Mapping[str, Any]) -> tuple[Kernel, dict[s
 def select(options: argparse.Namespace) -> Selection:
     arch = None if options.arch is None else f"sm_{parse_arch(options.arch)}"
     selector = Selector(options)
-    kernel, given = with_hints(selector.kernel(), selector.given)
+    kernel, given = with_hints(*settled(selector.kernel(), selector.given, is_export=False))
     return Selection(kernel, kernel._given((), kernel._example_arguments(given)), arch)

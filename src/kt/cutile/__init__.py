@@ -43,10 +43,10 @@ def install() -> None:
     vars(kt).setdefault("__version__", _CUTILE_VERSION)
 
 
-def _share_with_children() -> None:
+def _share_with_children(folder: str = _PATH) -> None:
     inherited = os.environ.get("PYTHONPATH", "")
-    if _PATH not in inherited.split(os.pathsep):
-        os.environ["PYTHONPATH"] = _PATH + (os.pathsep + inherited if inherited else "")
+    if folder not in inherited.split(os.pathsep):
+        os.environ["PYTHONPATH"] = folder + (os.pathsep + inherited if inherited else "")
 
 
 class _Aliases:

@@ -27,7 +27,7 @@ from kt._core.errors import LaunchError
 from kt._kernel import Kernel
 from kt._launch import grids
 from kt.runtime.launch import autograd
-from kt.torch import _overlap
+from kt.torch import _overlap, _triton_launches
 
 _SCHEMA = (
     "(str recipe, int[] places, Tensor[] read, Tensor(a!)[] written, SymInt[] views, SymInt[] integers, "
@@ -66,6 +66,8 @@ def _launch(
             launch = kernel.__call__
         elif form == "over":
             launch = kernel.over(grid)
+        elif form == "rows":
+            launch = kernel[grid[0][1] if len(grid) == 1 else _triton_launches.grid_of(grid)]
         elif form == "table":
             named = {*kernel._parameters.names[: len(arguments)], *dict(keywords)}
             launch = kernel[grids.row_of(grid, kernel._settings, named)]

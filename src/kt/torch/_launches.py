@@ -20,15 +20,17 @@ import torch
 from kt._arguments.flatten import flatten
 from kt._arguments.pytree import TreeSpec, flatten_tree, unflatten_tree
 from kt._arguments.specialize import constant_key
-from kt._core.errors import LaunchError
+from kt._core.errors import CompileError, LaunchError
 from kt._kernel import KERNELS, Kernel
 from kt.runtime.arrays.recognize import ArrayLike
 from kt.runtime.arrays.tensors import example_number
 from kt.runtime.cache import store
 from kt.runtime.launch import autograd, observers
-from kt.torch import _overlap
+from kt.torch import _overlap, _triton_launches
 from kt.torch._launch_operator import recipes
 from kt.transpiler import source
+
+_Call = tuple[Kernel, Sequence[Any], Mapping[str, Any]]
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
@@ -49,7 +51,10 @@ class _Named:
 
 def trace(kernel: Kernel, form: str, grid: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     """Add a launch to the graph that is being traced. `form` is "declared", "grid" or "over"."""
-    if form == "grid" and callable(grid):
+    if kernel._hints.dialect == "triton":
+        form = "rows"
+        grid, arguments, keywords = _triton_launches.describe(kernel, grid, arguments, keywords)
+    elif form == "grid" and callable(grid):
         # The function may close over sizes that exist only in this trace, so it cannot wait until the graph runs.
         form, function, grid = "table", grid, []
         for names, settled in _settings(kernel._token):
@@ -100,11 +105,11 @@ def _record(recipe: str, site: int, *values: Any) -> None:
             f"torch.jit.trace cannot record the launch of `{kernel.__name__}`",
             help="launch inside kt.torch.op or a torch.autograd.Function, or trace with torch.export",
         )
-    _specialise_constants(kernel, spec, values)
+    for callee, arguments, keywords in _calls(kernel, spec, values):
+        _specialise_constants(callee, arguments, keywords)
     examples = [_example(value) for value in values]
-    _, _, arguments, keywords = unflatten_tree(spec, examples)
     pairs = [(value, example) for value, example in zip(values, examples) if isinstance(value, torch.Tensor)]
-    accessed = kernel._accessed(arguments, dict(keywords))
+    accessed = _accessed(_calls(kernel, spec, examples))
     loaded, stored = ({id(value): value for value, example in pairs if id(example) in ids} for ids in accessed)
     observers.refuse_writing_arguments(kernel.__name__, stored.values())
     if weights := set(map(id, autograd.weights_among(list(stored.values()), list(loaded.values())))):
@@ -125,6 +130,8 @@ def _record(recipe: str, site: int, *values: Any) -> None:
     places = {key: place for place, key in enumerate([*read, *written])}
     holes = {key: place for place, key in enumerate([*read, *written, *views, *integers, *floats, *varying])}
     for_autograd = loaded, stored, [id(values[index]) for index in _weights.get(site, ())]
+    if kernel._hints.dialect == "triton":  # as outside a graph, autograd hears nothing of it
+        for_autograd = {}, {}, []
     (torch.ops.kt.launch_varying if varying else torch.ops.kt.launch)(
         recipe,
         [holes[id(value)] for value in values],
@@ -140,11 +147,31 @@ def _is_fixed_float(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, torch.SymFloat) and value.node.expr.is_number)
 
 
-def _specialise_constants(kernel: Kernel, spec: TreeSpec, values: Sequence[Any]) -> None:
+def _calls(kernel: Kernel, spec: TreeSpec, values: Sequence[Any]) -> list[_Call]:
+    """Return the call with these values in its holes, or for a Triton kernel each that its decorators may make."""
+    form, grid, arguments, keywords = unflatten_tree(spec, values)
+    if form != "rows":
+        return [(kernel, arguments, dict(keywords))]
+    return [_triton_launches.undecorated(kernel, arguments, dict((*keywords, *added))) for added, _ in grid]
+
+
+def _accessed(calls: Sequence[_Call]) -> tuple[set[int], set[int]]:
+    read, written, errors = set[int](), set[int](), []
+    for kernel, arguments, keywords in calls:
+        try:
+            own = kernel._accessed(arguments, keywords)
+            read, written = read | own[0], written | own[1]
+        except CompileError as error:  # tuning will skip it
+            errors.append(error)
+    if len(errors) == len(calls):
+        raise errors[0]
+    return read, written
+
+
+def _specialise_constants(kernel: Kernel, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     """Make the graph hold only for the present value of each `Constant`, on which the written arrays may depend."""
-    _, _, arguments, keywords = unflatten_tree(spec, values)
     symbols: list[Any] = []
-    for leaf, value in zip(*flatten(kernel._parameters, kernel._given(arguments, dict(keywords))), strict=True):
+    for leaf, value in zip(*flatten(kernel._parameters, kernel._given(arguments, keywords)), strict=True):
         if leaf.is_constant:
             flatten_tree(value, lambda part: isinstance(part, _SYMBOLIC), symbols)
     for symbol in symbols:

@@ -18,6 +18,12 @@ constexpr std::int64_t kInt32Max = 0x7FFFFFFF;
 template <class T, int Rank>
 std::uintptr_t address_of(const Array<T, Rank>& array) { return reinterpret_cast<std::uintptr_t>(array.data); }
 
+inline bool is_multiple(const void* pointer, unsigned bytes) {
+  return reinterpret_cast<std::uintptr_t>(pointer) % bytes == 0;
+}
+
+inline bool is_size(std::uint64_t number) { return number <= kInt32Max; }  // a negative one wraps round
+
 template <class T, int Rank>
 bool is_empty(const Array<T, Rank>& array) { return std::count(array.shape.values, array.shape.values + Rank, 0) > 0; }
 
