@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+import triton
 from cuda.bindings import driver, nvrtc
 
 import kt
@@ -64,7 +65,7 @@ def _bare_launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Callabl
     return lambda: driver.cuLaunchKernel(function, 1, 1, 1, SIZE, 1, 1, 0, stream, ctypes.addressof(words), 0)
 
 
-def _cycling(add: Any, sets: list[tuple[torch.Tensor, ...]], *, triton: bool = False) -> Callable[[], None]:
+def _cycling(add: Any, sets: list[tuple[torch.Tensor, ...]], *, is_triton: bool = False) -> Callable[[], None]:
     """Return a function that launches on each set of tensors in turn."""
     turns = itertools.cycle(sets)
 
@@ -76,7 +77,31 @@ def _cycling(add: Any, sets: list[tuple[torch.Tensor, ...]], *, triton: bool = F
         x, y, out = next(turns)
         add[(1,)](x, y, out, SIZE, SIZE)
 
-    return call_triton if triton else call
+    return call_triton if is_triton else call
+
+
+def _triton_calls(
+    name: str, adopt: Callable[[Any], Any], sets: list[tuple[torch.Tensor, ...]]
+) -> dict[str, Callable[[], Any]]:
+    """Return the usual ways to launch a Triton kernel, on what `adopt` makes of it. The first set is checked."""
+    configs = [triton.Config({"TILE": tile}) for tile in (SIZE, SIZE // 2)]
+    heuristics = triton.heuristics({"TILE": lambda named: SIZE})
+    add, chosen = adopt(triton_kernels.add), adopt(heuristics(triton_kernels.add))
+    tuned = adopt(triton.autotune(configs, key=["n"])(triton_kernels.add))
+    x, y, out = sets[0]
+    sizes = itertools.cycle([(x[:n], y[:n], out[:n], n) for n in range(SIZE, 1, -1)])
+
+    def grid(named: dict[str, Any]) -> tuple[int]:
+        return (-(-named["n"] // named["TILE"]),)
+
+    return {
+        name: lambda: add[(1,)](x, y, out, SIZE, SIZE),
+        f"{name}, new pointers": _cycling(add, sets, is_triton=True),
+        f"{name}, new shapes": lambda: add[(1,)](*next(sizes), SIZE),
+        f"{name}, keywords": lambda: add[grid](x=x, y=y, out=out, n=SIZE, TILE=SIZE, num_warps=4),
+        f"{name}, heuristics": lambda: chosen[grid](x, y, out, SIZE),
+        f"{name}, autotune": lambda: tuned[grid](x, y, out, SIZE),
+    }
 
 
 def _list_calls(count: int) -> dict[str, Callable[[], Any]]:
@@ -119,7 +144,7 @@ def launch_times(quick: bool) -> dict[str, float]:
     """
     x, y, out = (torch.randn(SIZE, device="cuda") for _ in range(3))
     others = [tuple(torch.empty(SIZE, device="cuda") for _ in range(3)) for _ in range(FRESH_SETS - 1)]
-    kt_add, triton_add = kernels.add, triton_kernels.add
+    kt_add = kernels.add
     pieces = kt.partition(out, (SIZE,))
     views = [(x[:], y[:], out[:]) for _ in range(FRESH_SETS)]
     shapes = [(x[:size], y[:size], out[:size]) for size in range(SIZE, 0, -SIZE // 16)]
@@ -133,8 +158,8 @@ def launch_times(quick: bool) -> dict[str, float]:
         "kt, Partition": lambda: owned_add(x, y, pieces),
         "kt, Disjoint": lambda: disjoint_add[1](x, y, out),
         "kt bound": kt_add.bind(1, x, y, out, SIZE),
-        "triton": lambda: triton_add[(1,)](x, y, out, SIZE, SIZE),
-        "triton, new pointers": _cycling(triton_add, [(x, y, out), *others], triton=True),
+        **_triton_calls("triton", lambda kernel: kernel, [(x, y, out), *others]),
+        **_triton_calls("from_triton", kt.from_triton, [(x, y, out), *others]),
         "torch.add": lambda: torch.add(x, y, out=out),
         "cuLaunchKernel": _bare_launch(x, y, out),
     }

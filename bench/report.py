@@ -71,7 +71,9 @@ def summary_lines(results: list[Result]) -> list[str]:
 
 
 def launch_lines(microseconds: dict[str, float]) -> list[str]:
-    rows = [[name, f"{time:.2f}", f"{time / microseconds['triton']:.2f}"] for name, time in microseconds.items()]
+    """A row of `from_triton` is set against the same launch in Triton, and any other against Triton's plainest."""
+    peers = {name: name.removeprefix("from_") if name.startswith("from_") else "triton" for name in microseconds}
+    rows = [[name, f"{time:.2f}", f"{time / microseconds[peers[name]]:.2f}"] for name, time in microseconds.items()]
     return _table([["launch, host time", "us", "of Triton's"], *rows])
 
 

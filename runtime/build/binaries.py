@@ -37,7 +37,9 @@ def check_resources(program: Program, arch: int, shared_limit_bytes: int | None 
 
 def cubin(program: Program, target: str, opt_level: int = 3, extra_flags: Sequence[str] = ()) -> nvrtc.Output:
     """Return the program compiled for a GPU. Programs with the same text share one entry."""
-    output = _cubin(program, target, [*nvrtc.flags(target, opt_level), *extra_flags])
+    output = _cubin(
+        program, target, [*nvrtc.flags(target, opt_level), *["--fmad=false"] * (not program.fuses), *extra_flags]
+    )
     if output.avoided_fault:
         warnings.warn(
             f"`{program.name}` was built with opt_level=0 and will be slow, since ptxas may have miscompiled "

@@ -1,9 +1,9 @@
 """`triton.autotune` and `triton.heuristics`."""
 
 import pytest
-from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
 import kt
+from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
 CONFIGS = [triton.Config({"BLOCK": size}, num_warps=1) for size in (64, 128)]
 
@@ -39,7 +39,9 @@ def test_tuning_leaves_no_trace_in_the_arguments_that_it_is_told_of(option, star
 
 def test_hooks_see_the_arguments_and_the_config():
     calls = []
-    configs = [triton.Config(c.kwargs, num_warps=1, pre_hook=lambda named: named["out_ptr"].fill_(named["n"])) for c in CONFIGS]
+    configs = [
+        triton.Config(c.kwargs, num_warps=1, pre_hook=lambda named: named["out_ptr"].fill_(named["n"])) for c in CONFIGS
+    ]
     hooks = {
         "pre_hook": lambda named, reset_only=False: calls.append("reset" if reset_only else named["BLOCK"]),
         "post_hook": lambda named, exception: calls.append(-named["BLOCK"]),

@@ -5,10 +5,10 @@ import typing
 
 import numpy as np
 import pytest
-from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
 import kt
 from kt._core.abi import ConstantSpec, ScalarSpec
+from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
 
 @triton.jit
@@ -149,7 +149,9 @@ def test_tuples_and_none_are_arguments():
         assert out.item() == expected
 
 
-@pytest.mark.parametrize("grid", [(2,), [2], (2, 3), (2, 1, 2), torch.Size([2]), covering, lambda meta: [2, 1]], ids=repr)
+@pytest.mark.parametrize(
+    "grid", [(2,), [2], (2, 3), (2, 1, 2), torch.Size([2]), covering, lambda meta: [2, 1]], ids=repr
+)
 def test_every_form_of_grid_is_quick(grid):
     kernel, x = kt.from_triton(add), ramp(101)
     kernel[grid](x, zeros(101), 101)
@@ -202,7 +204,7 @@ def test_debug_turns_assertions_on():
         tl.device_assert(tl.load(x_ptr) > 0, "it must be positive")
 
     for debug in (False, True):
-        assert ("must be positive" in kt.from_triton(positive).emit(zeros(1), debug=debug, stage="ptx")) == debug
+        assert ("must be positive" in kt.from_triton(positive).emit(zeros(1), debug=debug)) == debug
 
 
 def test_warmup_compiles_and_its_result_launches():

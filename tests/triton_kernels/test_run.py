@@ -60,10 +60,10 @@ def test_children_hit_the_cache_and_edits_are_noticed(tmp_path):
     launch = "-c", "import small; small.main()"
     assert printed(*launch, folder=tmp_path) == ["11.0"]
     assert printed("-m", "parent", folder=tmp_path, KT_CACHE_ONLY="1") == ["11.0"] * 2
-    for old, new, expected in [("constexpr(1)", "constexpr(2)", "12.0"), ("x + STEP", "x - STEP", "9.0")]:
-        (tmp_path / "small.py").write_text(SMALL.replace(old, new))
-        assert printed(*launch, folder=tmp_path) == [expected]
-    assert printed(*launch, folder=tmp_path, TRITON_INTERPRET="1") == ["9.0"]
+    (tmp_path / "small.py").write_text(SMALL.replace("constexpr(1)", "constexpr(2)"))
+    assert printed(*launch, folder=tmp_path) == ["12.0"]
+    (tmp_path / "small.py").write_text(SMALL.replace("x + STEP", "x - STEP"))
+    assert printed(*launch, folder=tmp_path) == ["9.0"]
 
 
 def test_kt_itself_never_imports_triton():

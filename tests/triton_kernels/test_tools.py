@@ -1,5 +1,6 @@
 """`kt emit`, `kt explain`, `kt export` and CMake on Triton functions."""
 
+import re
 import sys
 
 import pytest
@@ -66,7 +67,7 @@ def test_emit_settles_the_decorators(kernels, capsys, name, given, constants):
 
 def test_explain_writes_a_page(kernels, tmp_path):
     assert cli.main(["explain", f"{kernels}:tuned", *EXAMPLES, "-o", str(tmp_path / "page.html")]) == 0
-    assert "kt::Pointer" in (tmp_path / "page.html").read_text().replace("</span>", "").replace('<span class="', "")
+    assert "kt::Pointer&lt;" in re.sub("<.*?>", "", (tmp_path / "page.html").read_text())
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,9 @@ def test_an_export_takes_no_constant_from_an_example(kernels, tmp_path, capsys, 
 
 @needs_nvcc
 def test_a_launcher_tests_all_that_its_fast_variant_assumes(kernels, tmp_path):
-    assert export(f"{kernels}:tuned", tmp_path, *EXAMPLES, "--arg=BLOCK=512", "--arg=IS_WHOLE=False", "--c-interface") == 0
+    assert (
+        export(f"{kernels}:tuned", tmp_path, *EXAMPLES, "--arg=BLOCK=512", "--arg=IS_WHOLE=False", "--c-interface") == 0
+    )
     header, source = (tmp_path / "copy.h").read_text(), (tmp_path / "copy.cu").read_text()
     assert "copy(dim3 grid, const __half* x_ptr, __half* out_ptr, int n, int stride, cudaStream_t stream = 0)" in header
     assert "Pointer<const" not in source  # which would promise that nothing writes the memory

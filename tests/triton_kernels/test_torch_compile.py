@@ -1,9 +1,9 @@
 """Launches of Triton kernels inside `torch.compile`."""
 
 import pytest
-from triton_kernels.launching import add, ramp, tl, torch, triton
 
 import kt
+from triton_kernels.launching import add, ramp, tl, torch, triton
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

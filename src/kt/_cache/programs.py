@@ -55,7 +55,7 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
             f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
             "which is not what it declares"
         )
-    return program, manifest
+    return dataclasses.replace(program, fuses=options.fuses), manifest
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:

@@ -211,6 +211,8 @@ class Options:
     checked: bool = False  # KT_CHECK=1: test what can go wrong, and report through a `ReportParameter`
     keeps_grid: bool = False  # someone else launches it, with one CTA for each block
     dialect: str = "kt"  # the language of the kernel and its helpers: "kt" or "triton"
+    debug: bool = False  # test `tl.device_assert`, as checked mode does in any case
+    fuses: bool = True  # a product and a sum may be rounded as one
 
 
 @dataclass(frozen=True)
@@ -528,6 +530,7 @@ class Program:
     widths: tuple[int, ...] = ()  # a `Width` for each argument; empty if every fact of the signature may count
     # The name and the device of each array whose address is in `source`, which then runs only there, in this process.
     captured: tuple[tuple[str, int], ...] = ()
+    fuses: bool = True  # `Options.fuses`, which is for the C++ compiler to heed
 
     @property
     def arch(self) -> int:

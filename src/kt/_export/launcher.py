@@ -175,6 +175,8 @@ class _Writer:
             yield f"The fastest variant is built only if nvcc's targets include {' or '.join(targets)}."
         if (level := self._kernel._hints.for_arch(self._request.archs[0])["opt_level"]) != 3:
             yield f"Python compiles this kernel with -Xptxas=-O{level}."
+        if not self._programs[0].fuses:
+            yield "Python compiles this kernel with -fmad=false."
         linked = {os.path.basename(path) for p in self._programs for each in p.foreign for path in each.link}
         if linked:
             yield f"Compile with -rdc=true, and link with {', '.join(sorted(linked))}."

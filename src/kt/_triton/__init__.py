@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from kt._arguments.options import Hints
 from kt._core import triton_values
 from kt._core.contents import loaded
 from kt._core.errors import CallError
 from kt._triton.autotune import Autotuned
 from kt._triton.kernel import Jitted, TritonKernel, WithHeuristics
+from kt._triton.options import hints_of
 
 __all__ = ["from_triton"]
 
@@ -30,7 +30,7 @@ def from_triton(function: Any, /) -> TritonKernel:
     if isinstance(function, TritonKernel):
         return function
     if triton_values.is_jitted(function):
-        return Jitted(function, Hints(dialect="triton"))
+        return Jitted(function, hints_of(function))
     if isinstance(function, loaded("triton.runtime.autotuner", "Autotuner")):
         return Autotuned(function, from_triton(function.fn))
     if isinstance(function, loaded("triton.runtime.autotuner", "Heuristics")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +16,16 @@ _MAX_STAGES = 16
 _IGNORED = (
     *("maxnreg", "ptx_version", "ptx_options", "warp_size", "cluster_dims", "extern_libs", "enable_reflect_ftz"),
     *("max_num_imprecise_acc_default", "sanitize_overflow", "instrumentation_mode", "launch_cooperative_grid"),
-    *("waves_per_eu", "matrix_instr_nonkdim", "kpack", "debug", "enable_fp_fusion"),
+    *("waves_per_eu", "matrix_instr_nonkdim", "kpack"),
 )
-NAMES = ("num_warps", "num_stages", "num_ctas", "launch_pdl", *_IGNORED)
+_SWITCHES = {"launch_pdl": "dependent", "debug": "debug", "enable_fp_fusion": "fuses"}  # with their hints
+NAMES = ("num_warps", "num_stages", "num_ctas", *_SWITCHES, *_IGNORED)
+
+
+def hints_of(jitted: Any) -> Hints:
+    """Return the hints of a launch that has no options."""
+    debug = bool(getattr(jitted, "debug", False)) or os.environ.get("TRITON_DEBUG") == "1"
+    return Hints(dialect="triton", debug=debug, fuses=os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0")
 
 
 def with_options(hints: Hints, options: Mapping[str, Any]) -> Hints:
@@ -30,7 +38,10 @@ def with_options(hints: Hints, options: Mapping[str, Any]) -> Hints:
         changes["num_stages"] = min(max(stages, 1), _MAX_STAGES)
     if (ctas := _count(options, "num_ctas")) not in (None, 1):  # every `triton.Config` has a 1, which asks for nothing
         changes["num_ctas"] = ctas
-    return dataclasses.replace(hints.replace(changes), dependent=hints.dependent or bool(options.get("launch_pdl")))
+    switches: dict[str, Any] = {
+        hint: bool(options[name]) for name, hint in _SWITCHES.items() if options.get(name) is not None
+    }
+    return dataclasses.replace(hints.replace(changes), **switches)
 
 
 def _count(options: Mapping[str, Any], name: str) -> Any:
