@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kt
+from kt._cache import programs
 from kt._core.abi import ConstantSpec, ScalarSpec
 from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
@@ -234,6 +235,20 @@ def test_an_edited_constant_or_helper_is_noticed(monkeypatch):
         monkeypatch.setitem(globals(), name, value)
         kernel[(1,)](out)
         assert out.item() == expected
+
+
+@triton.jit
+def square(x_ptr):
+    places = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+    tl.store(x_ptr + places, tl.dot(tl.load(x_ptr + places), tl.load(x_ptr + places)))
+
+
+def test_the_default_precision_of_dot_is_part_of_what_the_cache_holds(monkeypatch):
+    for precision, is_warm in [("tf32", "0"), ("ieee", "0"), ("tf32", "1")]:
+        monkeypatch.setenv("TRITON_F32_DEFAULT", precision)
+        monkeypatch.setenv("KT_CACHE_ONLY", is_warm)
+        program, manifest = programs.obtain(square.fn, *kt.from_triton(square)._variant((zeros(256),), {}, 80))
+        assert manifest.repeatable and ("tfloat32" in program.source) == (precision == "tf32")
 
 
 OFFSET = tl.constexpr(3)

@@ -107,7 +107,7 @@ def static_assert(cond: Any, msg: Any = "") -> None:
 @provides()
 def device_assert(cond: Any, msg: Any = "", mask: Any = None) -> None:
     """As in Triton, it is tested only when the kernel is being debugged."""
-    if (options := builder().kernel.options).checked or options.debug:
+    if builder().kernel.options.checked or builder().kernel.options.debug:
         holds = converted(cond, bool_)
         language.assert_(holds if mask is None else math.where(mask, holds, True), msg or None)
 

@@ -77,7 +77,7 @@ class Triton(Dialect):
         return shapes.item(item) if is_tile(item) and not item.is_distributed else item
 
     def runs_assertions(self, options: Options) -> bool:
-        return options.checked
+        return options.checked or options.debug
 
     def logical(self, frame: Frame, left: Any, right: Callable[[], Any], *, is_or: bool) -> Any:
         """Only a constexpr can cut the other operand off."""

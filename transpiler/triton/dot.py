@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from kt._core.dtypes import (
@@ -21,12 +20,11 @@ from kt._core.dtypes import (
 )
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler import language
-from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.ir.builder import builder
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe
 from kt.transpiler.triton import dtypes, shapes
-from kt.transpiler.triton.names import provides, with_frame
+from kt.transpiler.triton.names import provides
 from kt.transpiler.triton.numbers import converted, tensor
 
 _IN_THREE_PRODUCTS = ("tf32x3", "bf16x3")  # the first serves for both, as it is the more exact
@@ -34,10 +32,8 @@ _PRECISIONS = ("tf32", *_IN_THREE_PRODUCTS, "ieee", "bf16x6")
 _FORMATS = {"e2m1": float4_e2m1fn, "e4m3": float8_e4m3fn, "e5m2": float8_e5m2, "bf16": bfloat16, "fp16": float16}
 
 
-def _precision(frame: Frame, given: Any, allow_tf32: Any) -> str:
-    if given is None:  # TRITON_F32_DEFAULT may choose
-        knobs = getattr(sys.modules.get("triton.knobs"), "language", None)
-        given = knobs and frame.reads.attribute(knobs, "fp32_default")
+def _precision(given: Any, allow_tf32: Any) -> str:
+    given = given or builder().kernel.options.dot_precision
     name = str(given).lower() if given else "tf32" if allow_tf32 is None or allow_tf32 else "ieee"
     if name not in _PRECISIONS:
         raise TileValueError(f"`input_precision` must be one of {', '.join(_PRECISIONS)}, but it is {describe(given)}")
@@ -65,9 +61,7 @@ def _accumulator_dtype(operand: DType, out_dtype: DType) -> DType:
     return float64 if operand is float64 else out_dtype if may_be_half else float32
 
 
-@with_frame
 def dot(
-    frame: Frame,
     input: Any,
     other: Any,
     acc: Any = None,
@@ -83,7 +77,7 @@ def dot(
         acc = shapes.zeros((*a.shape[:-1], b.shape[-1]), _accumulator_dtype(a.dtype, dtypes.scalar_type(out_dtype)))
     total = tensor(acc, "`acc`")
     if a.dtype is b.dtype is float32 and builder().kernel.target.arch >= 80:
-        precision = _precision(frame, input_precision, allow_tf32)
+        precision = _precision(input_precision, allow_tf32)
         if precision in _IN_THREE_PRODUCTS:
             return tensor(_in_three_products(a, b, total))
         if precision == "tf32":

@@ -74,8 +74,9 @@ class Hints:
     shared_bytes: int | ByTarget | None = None
     recursion_limit: int | ByTarget = Options.recursion_limit
     dependent: bool = False  # launches may start before the stream's last kernel ends; the compiler is not told
-    dialect: str = Options.dialect  # only Triton's kernels set these three
+    dialect: str = Options.dialect  # only Triton's kernels set these four
     debug: bool = Options.debug
+    dot_precision: str | None = None
     fuses: bool = Options.fuses
     location: Location | None = dataclasses.field(default=None, compare=False, repr=False)  # of the kernel's decorator
 
@@ -128,7 +129,8 @@ class Hints:
                 help="leave out cluster=, and let the blocks work together through global memory",
             )
         values = self.for_arch(arch)
-        values.update(block=self.block_shape, checked=checked, dialect=self.dialect, debug=self.debug, fuses=self.fuses)
+        values.update(block=self.block_shape, checked=checked, dialect=self.dialect)
+        values.update(debug=self.debug, dot_precision=self.dot_precision, fuses=self.fuses)
         return Options(arch, **values)
 
 

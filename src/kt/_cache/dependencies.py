@@ -25,6 +25,7 @@ from kt._cache.watches import Reader, Test, Watch
 from kt._core.abi import Signature
 from kt._core.contents import is_kts
 from kt._core.dtypes import BY_NAME, DType
+from kt._core.triton_values import is_of_the_language
 from kt.runtime.cache.store import digest
 from kt.runtime.launch import words
 from kt.runtime.launch.codegen import GuardBuilder
@@ -124,7 +125,7 @@ class Manifest(Reader):
             self._found[read] = f"{digest(value[0])} {value[1:]}" if kind == "contents" else describe(value)
         else:  # a property or a method is a new object at each read
             self._fingerprints.alias(value, self._first_answers[read])
-        if test and read not in self._tested and not is_kts(owner):
+        if test and read not in self._tested and not is_kts(owner) and not is_of_the_language(owner):
             self._tested.add(read)
             self._tests.append(test)
 
@@ -171,7 +172,8 @@ class Manifest(Reader):
 
     def require_unchanged(self, builder: GuardBuilder) -> None:
         for function, code in self._fingerprints.codes.items():
-            words.require_code(builder, function, code)
+            if not is_of_the_language(function):
+                words.require_code(builder, function, code)
         super().require_unchanged(builder)
         if self._guard:
             builder.require("{}()", self._guard)

@@ -212,6 +212,7 @@ class Options:
     keeps_grid: bool = False  # someone else launches it, with one CTA for each block
     dialect: str = "kt"  # the language of the kernel and its helpers: "kt" or "triton"
     debug: bool = False  # test `tl.device_assert`, as checked mode does in any case
+    dot_precision: str | None = None  # of a `tl.dot` of float32 that names none
     fuses: bool = True  # a product and a sum may be rounded as one
 
 

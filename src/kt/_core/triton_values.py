@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from kt._core import dtypes
@@ -45,6 +47,15 @@ def is_jitted(value: object) -> bool:
 def is_constant(value: object) -> bool:
     """Whether an argument is compiled in even if its parameter is no `tl.constexpr`."""
     return isinstance(value, loaded("triton.language", "constexpr")) or is_jitted(value)
+
+
+def is_of_the_language(value: object) -> bool:
+    """Whether a value is one of Triton's own modules, functions or dtypes, which a program does not change."""
+    if isinstance(value, FunctionType) or is_jitted(value):
+        value = sys.modules.get(value.__module__)
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] == "triton"
+    return isinstance(value, loaded("triton.language", "dtype"))
 
 
 def is_reinterpreted(value: object) -> bool:

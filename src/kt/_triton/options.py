@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,8 +25,13 @@ NAMES = ("num_warps", "num_stages", "num_ctas", *_SWITCHES, *_IGNORED)
 
 def hints_of(jitted: Any) -> Hints:
     """Return the hints of a launch that has no options."""
-    debug = bool(getattr(jitted, "debug", False)) or os.environ.get("TRITON_DEBUG") == "1"
-    return Hints(dialect="triton", debug=debug, fuses=os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0")
+    knobs = getattr(sys.modules.get("triton.knobs"), "language", None)
+    return Hints(
+        dialect="triton",
+        debug=bool(getattr(jitted, "debug", False)) or os.environ.get("TRITON_DEBUG") == "1",
+        dot_precision=getattr(knobs, "fp32_default", os.environ.get("TRITON_F32_DEFAULT")) or None,
+        fuses=os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0",
+    )
 
 
 def with_options(hints: Hints, options: Mapping[str, Any]) -> Hints:
