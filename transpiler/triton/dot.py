@@ -61,6 +61,7 @@ def _accumulator_dtype(operand: DType, out_dtype: DType) -> DType:
     return float64 if operand is float64 else out_dtype if may_be_half else float32
 
 
+@provides()
 def dot(
     input: Any,
     other: Any,
