@@ -7,7 +7,7 @@ from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import ADD, MUL
 from kt.transpiler.ops.casts import CAST
-from kt.transpiler.ops.divisibility import ASSUMED
+from kt.transpiler.ops.divisibility import ASSUMED, PROMISED
 from kt.transpiler.ops.elementwise import Elementwise, known_number
 from kt.transpiler.ops.pointer_views import PointerView
 
@@ -30,7 +30,7 @@ def _size(kernel: KernelIR, value: Value, depth: int) -> Size | None:
     if parameter := kernel.parameters.get(value):
         spec = kernel.signature.arguments[parameter.argument]
         return ArgumentSize(parameter.argument) if isinstance(spec, ScalarSpec) and spec.is_size else None
-    if not isinstance(op, Elementwise) or not depth or op.function not in (CAST, ASSUMED, *_OPERATORS):
+    if not isinstance(op, Elementwise) or not depth or op.function not in (CAST, ASSUMED, PROMISED, *_OPERATORS):
         return None
     if op.function not in _OPERATORS:
         return _size(kernel, op.inputs[0], depth - 1)

@@ -25,7 +25,7 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import ADD, CDIV, EXTREMA, MUL, NEGATIVE, SUB
 from kt.transpiler.ops.casts import CAST, apply, cast
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.divisibility import ASSUMED, known_factor
+from kt.transpiler.ops.divisibility import ASSUMED, PROMISED, known_factor
 from kt.transpiler.ops.elementwise import COPY, Elementwise, Function, applies, known_number
 from kt.transpiler.ops.factories import Iota
 from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT
@@ -33,7 +33,7 @@ from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.ops.truncating import FLOORING
 from kt.transpiler.ops.views import View, positions, underlying
 
-_KEEP_SIGNS = (ADD, MUL, CAST, ASSUMED, CDIV, *FLOORING, *FLOORING.values(), *EXTREMA.values())
+_KEEP_SIGNS = (ADD, MUL, CAST, ASSUMED, PROMISED, CDIV, *FLOORING, *FLOORING.values(), *EXTREMA.values())
 # Whether each is strict, and whether it has the greater side first.
 _ORDERINGS = {LESS: (True, False), LESS_EQUAL: (False, False), GREATER: (True, True), GREATER_EQUAL: (False, True)}
 
