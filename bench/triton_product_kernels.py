@@ -236,3 +236,109 @@ def attention_backward(
             tl.atomic_add(dq + at, tl.dot(tl.trans(d_scores), keys) * scale, mask=rows[:, None] < S, sem="relaxed")
     tl.store(dk + own, d_keys * scale, mask=cols[:, None] < S)
     tl.store(dv + own, d_values, mask=cols[:, None] < S)
+
+
+@triton.jit
+def split(a, b, c, M, N, K, a_m, a_k, b_k, b_n, c_m, c_n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """The blocks along y take turns along K, and add their parts to the result."""
+    tile_m, tile_n = place_in_bands(tl.program_id(0), M, N, BM, BN)
+    rows, cols = tile_m * BM + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN)
+    depth, step = tl.program_id(1) * BK + tl.arange(0, BK), tl.num_programs(1) * BK
+    acc = tl.zeros((BM, BN), tl.float32)
+    for _ in range(tl.cdiv(K, step)):
+        left = tl.load(a + rows[:, None] * a_m + depth * a_k, mask=(rows < M)[:, None] & (depth < K), other=0.0)
+        right = tl.load(b + depth[:, None] * b_k + cols * b_n, mask=(depth < K)[:, None] & (cols < N), other=0.0)
+        acc += tl.dot(left, right)
+        depth += step
+    tl.atomic_add(c + rows[:, None] * c_m + cols * c_n, acc, mask=(rows < M)[:, None] & (cols < N), sem="relaxed")
+
+
+@triton.jit
+def routed(x, weights, out, tokens, experts, used, T, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """A mixture of experts: each tile of rows has its tokens in a table, and one expert's weights."""
+    tile_m, tile_n = place_in_bands(tl.program_id(0), tl.load(used), N, BM, BN)
+    if tile_m * BM >= tl.load(used):
+        return
+    token = tl.load(tokens + tile_m * BM + tl.arange(0, BM)).to(tl.int64)
+    cols, depth = tile_n * BN + tl.arange(0, BN), tl.arange(0, BK)
+    x_tile = x + (token[:, None] * K + depth[None, :])
+    w_tile = weights + tl.load(experts + tile_m).to(tl.int64) * N * K + (depth[:, None] + (cols % N)[None, :] * K)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        left = tl.load(x_tile, mask=(token < T)[:, None] & (depth[None, :] < K - k), other=0.0)
+        acc += tl.dot(left, tl.load(w_tile, mask=depth[:, None] < K - k, other=0.0))
+        x_tile += BK
+        w_tile += BK
+    tl.store(out + token[:, None] * N + cols[None, :], acc, mask=(token < T)[:, None] & (cols < N)[None, :])
+
+
+@triton.jit
+def block_scaled(a, b, c, a_scales, b_scales, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """Each row of the left operand, and each tile of the right one, has a scale for each step along K."""
+    tile_m, tile_n = place_in_bands(tl.program_id(0), M, N, BM, BN)
+    rows, cols, depth = tile_m * BM + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN), tl.arange(0, BK)
+    a_tile, b_tile = a + (rows % M)[:, None] * K + depth[None, :], b + (cols % N)[None, :] * K + depth[:, None]
+    steps, acc = tl.cdiv(K, BK), tl.zeros((BM, BN), tl.float32)
+    for step in range(steps):
+        left = tl.load(a_tile, mask=depth[None, :] < K - step * BK, other=0.0)
+        right = tl.load(b_tile, mask=depth[:, None] < K - step * BK, other=0.0)
+        of_rows = tl.load(a_scales + rows % M * steps + step)
+        of_cols = tl.load(b_scales + cols % N // BN * steps + step)
+        acc += tl.dot(left, right) * of_rows[:, None] * of_cols[None, :]
+        a_tile += BK
+        b_tile += BK
+    tl.store(c + rows[:, None] * N + cols[None, :], acc, mask=(rows[:, None] < M) & (cols[None, :] < N))
+
+
+@triton.jit
+def quantised(a, words, c, scales, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """Eight weights of 4 bits share a word, and 128 along K a scale."""
+    tile_m, tile_n = place_in_bands(tl.program_id(0), M, N, BM, BN)
+    rows, cols, depth = tile_m * BM + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN), tl.arange(0, BK)
+    a_tile, w_tile = a + rows[:, None] * K + depth[None, :], words + depth[:, None] // 8 * N + cols[None, :]
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        left = tl.load(a_tile, mask=rows[:, None] < M, other=0.0)
+        nibbles = (tl.load(w_tile) >> (depth[:, None] % 8 * 4)) & 15
+        acc += tl.dot(left, (nibbles - 8).to(left.dtype) * tl.load(scales + k // 128 * N + cols)[None, :])
+        a_tile += BK
+        w_tile += BK // 8 * N
+    tl.store(c + rows[:, None] * N + cols[None, :], acc, mask=rows[:, None] < M)
+
+
+@triton.jit
+def linear_attention(q, k, v, out, T, H, D: tl.constexpr, BT: tl.constexpr, BV: tl.constexpr):
+    """A block walks along a sequence in chunks, with a part of one head's state. The layout is [batch, T, H, D]."""
+    first = (tl.program_id(1) // H * T * H + tl.program_id(1) % H) * D
+    part, at = tl.program_id(0) * BV, tl.arange(0, BT)
+    state = tl.zeros((D, BV), tl.float32)
+    for chunk in range(tl.cdiv(T, BT)):
+        q_block = tl.make_block_ptr(q + first, (T, D), (H * D, 1), (chunk * BT, 0), (BT, D), (1, 0))
+        k_block = tl.make_block_ptr(k + first, (D, T), (1, H * D), (0, chunk * BT), (D, BT), (0, 1))
+        v_block = tl.make_block_ptr(v + first, (T, D), (H * D, 1), (chunk * BT, part), (BT, BV), (1, 0))
+        o_block = tl.make_block_ptr(out + first, (T, D), (H * D, 1), (chunk * BT, part), (BT, BV), (1, 0))
+        query, keys = tl.load(q_block, boundary_check=(0, 1)), tl.load(k_block, boundary_check=(0, 1))
+        values = tl.load(v_block, boundary_check=(0, 1))
+        scores = tl.where(at[:, None] >= at[None, :], tl.dot(query, keys), 0).to(values.dtype)
+        result = tl.dot(query, state.to(query.dtype)) + tl.dot(scores, values)
+        state += tl.dot(keys, values)
+        tl.store(o_block, result.to(values.dtype), boundary_check=(0, 1))
+
+
+@triton.jit
+def paged(q, k, v, out, table, lengths, scale, pages, H, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    """Decoding: `BM` queries share a head of the cache, whose pages hold 16 tokens as [token, H, D]."""
+    sequence, head = tl.program_id(0), tl.program_id(1)
+    dims, length = tl.arange(0, D), tl.load(lengths + sequence)
+    own = ((sequence * H + head) * BM + tl.arange(0, BM)[:, None]) * D + dims[None, :]
+    query, acc = tl.load(q + own), tl.zeros((BM, D), tl.float32)
+    top, total = tl.full((BM,), float("-inf"), tl.float32), tl.zeros((BM,), tl.float32)
+    for start in range(0, length, BN):
+        cols = start + tl.arange(0, BN)
+        page = tl.load(table + sequence * pages + cols // 16, mask=cols < length, other=0).to(tl.int64)
+        at = ((page * 16 + cols % 16) * H + head) * D
+        keys = tl.load(k + at[None, :] + dims[:, None], mask=cols[None, :] < length, other=0.0)
+        values = tl.load(v + at[:, None] + dims[None, :], mask=cols[:, None] < length, other=0.0)
+        scores = tl.where(cols[None, :] < length, tl.dot(query, keys) * (scale * LOG2_E), float("-inf"))
+        top, total, acc = softmax_step(scores, values, top, total, acc)
+    tl.store(out + own, acc / total[:, None])

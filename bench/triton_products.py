@@ -8,9 +8,8 @@ A ratio above 1 means that kt is faster.
 import argparse
 import fnmatch
 import statistics
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from torch import Tensor
 import kt
 from bench import triton_product_kernels as kernels
 from bench.measure import describe
+from bench.problem import times
 from bench.trials import default_jobs, run_trials
 
 TOLERANCE = 1e-2  # of the error's relative norm
@@ -47,7 +47,6 @@ class Launch:
     tiles: Tiles
     outputs: tuple[Tensor, ...]
     expected: Callable[[], tuple[Tensor, ...]]
-    flops: float
 
     @property
     def options(self) -> dict[str, int]:
@@ -69,12 +68,84 @@ def matmul(kernel: Any, shape: tuple[int, int, int], layout: str, tiles: Tiles, 
     m, n, k = shape
     random = partial(torch.randn, dtype=dtype, device=device)
     a, b = (random(j, i).T if letter == "t" else random(i, j) for letter, (i, j) in zip(layout, ((m, k), (k, n))))
-    c = random(m, n)
+    c = random(m, n, dtype=torch.float32 if kernel is kernels.split else dtype)
     down, across = kt.cdiv(m, tiles.m), kt.cdiv(n, tiles.n)
     grids = {kernels.indexed: (down, across), kernels.persistent: (min(_PERSISTENT_BLOCKS, kt.cdiv(down * across, 2)),)}
+    grids[kernels.split] = (down * across, 8)
     arguments = a, b, c, m, n, k, *a.stride(), *b.stride(), *c.stride(), *tiles[:3]
     grid = grids.get(kernel, (down * across,))
-    return Launch(kernel, grid, arguments, tiles, (c,), lambda: (a.float() @ b.float(),), 2 * m * n * k)
+    return Launch(kernel, grid, arguments, tiles, (c,), lambda: (a.float() @ b.float(),))
+
+
+def routed(shape: tuple[int, int, int], experts: int, tiles: Tiles, device: str) -> Launch:
+    """The tiles of rows go to the experts in turn, and the last has some rows of padding."""
+    m, n, k = shape
+    x, out = (torch.randn(m, extent, dtype=torch.float16, device=device) for extent in (k, n))
+    weights, down = torch.randn(experts, n, k, dtype=torch.float16, device=device), kt.cdiv(m, tiles.m)
+    tokens = torch.randperm(down * tiles.m, dtype=torch.int32, device=device)
+    chosen = torch.arange(down, dtype=torch.int32, device=device) * experts // down
+
+    def expected() -> tuple[Tensor]:
+        expert = chosen.repeat_interleave(tiles.m)[tokens.argsort()[:m]]
+        return (sum((x @ weights[each].T).float() * (expert == each)[:, None] for each in range(experts)),)
+
+    arguments = x, weights, out, tokens, chosen, tokens.new_full((1,), len(tokens)), m, n, k, *tiles[:3]
+    return Launch(kernels.routed, (down * kt.cdiv(n, tiles.n),), arguments, tiles, (out,), expected)
+
+
+def block_scaled(shape: tuple[int, int, int], tiles: Tiles, device: str) -> Launch:
+    m, n, k = shape
+    a, b = (torch.randn(extent, k, device=device).to(torch.float8_e4m3fn) for extent in (m, n))
+    a_scales, b_scales = (torch.rand(extent, k // tiles.k, device=device) for extent in (m, n // tiles.n))
+    c = torch.empty(m, n, dtype=torch.float16, device=device)
+
+    def expected() -> tuple[Tensor]:
+        right = b.float() * b_scales.repeat_interleave(tiles.n, 0).repeat_interleave(tiles.k, 1)
+        return ((a.float() * a_scales.repeat_interleave(tiles.k, 1)) @ right.T,)
+
+    grid, arguments = (kt.cdiv(m, tiles.m) * (n // tiles.n),), (a, b, c, a_scales, b_scales, m, n, k, *tiles[:3])
+    return Launch(kernels.block_scaled, grid, arguments, tiles, (c,), expected)
+
+
+def quantised(shape: tuple[int, int, int], tiles: Tiles, device: str) -> Launch:
+    m, n, k = shape
+    a, c, scales = (torch.randn(each, dtype=torch.float16, device=device) for each in ((m, k), (m, n), (k // 128, n)))
+    words = torch.randint(-(2**31), 2**31 - 1, (k // 8, n), dtype=torch.int32, device=device)
+
+    def expected() -> tuple[Tensor]:
+        nibbles = words[:, None] >> torch.arange(0, 32, 4, device=device)[:, None] & 15
+        return (a.float() @ ((nibbles - 8).reshape(k, n) * scales.repeat_interleave(128, 0)).float(),)
+
+    grid, arguments = (kt.cdiv(m, tiles.m) * (n // tiles.n),), (a, words, c, scales, m, n, k, *tiles[:3])
+    return Launch(kernels.quantised, grid, arguments, tiles, (c,), expected)
+
+
+def linear_attention(batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
+    """The last head of the last sequence is checked."""
+    q, k, v, out = torch.randn(4, batch, length, heads, tiles.k, dtype=torch.float16, device=device) / 4
+
+    def expected() -> tuple[Tensor]:
+        query, keys, values = (each[-1, :, -1].float() for each in (q, k, v))
+        return ((query @ keys.T).tril() @ values,)
+
+    grid, arguments = (tiles.k // tiles.n, batch * heads), (q, k, v, out, length, heads, tiles.k, tiles.m, tiles.n)
+    return Launch(kernels.linear_attention, grid, arguments, tiles, (out[-1, :, -1],), expected)
+
+
+def paged(batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
+    """The last sequence is checked."""
+    pages = kt.cdiv(length, 16)
+    q, out = torch.randn(2, batch, heads, tiles.m, tiles.k, dtype=torch.float16, device=device)
+    k, v = torch.randn(2, batch * pages, 16, heads, tiles.k, dtype=torch.float16, device=device)
+    table = torch.randperm(batch * pages, dtype=torch.int32, device=device)
+
+    def expected() -> tuple[Tensor]:
+        keys, values = (each[table[-pages:]].flatten(0, 1)[:length].transpose(0, 1) for each in (k, v))
+        return _attended(q[-1], keys, values, causal=False)[:1]
+
+    sizes = tiles.k**-0.5, pages, heads, tiles.k, tiles.m, tiles.n
+    arguments = q, k, v, out, table, table.new_full((batch,), length), *sizes
+    return Launch(kernels.paged, (batch, heads), arguments, tiles, (out[-1],), expected)
 
 
 def _attended(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> tuple[Tensor, Tensor]:
@@ -91,8 +162,7 @@ def attention(kernel: Any, heads: int, length: int, causal: bool, tiles: Tiles, 
     lse, ends = torch.empty(heads, length, device=device), slice(0, None, max(heads - 1, 1))
     arguments = q, k, v, out, lse, tiles.k**-0.5, length, *q.stride()[:2], tiles.k, tiles.m, tiles.n, causal
     expected = partial(_attended, q[ends], k[ends], v[ends], causal)
-    flops = 4 * heads * length**2 * tiles.k / (1 + causal)
-    return Launch(kernel, (kt.cdiv(length, tiles.m), heads), arguments, tiles, (out[ends], lse[ends]), expected, flops)
+    return Launch(kernel, (kt.cdiv(length, tiles.m), heads), arguments, tiles, (out[ends], lse[ends]), expected)
 
 
 def backward(adds_dq: bool, heads: int, length: int, causal: bool, tiles: Tiles, device: str) -> Launch:
@@ -105,9 +175,8 @@ def backward(adds_dq: bool, heads: int, length: int, causal: bool, tiles: Tiles,
     dq = torch.empty_like(q, dtype=torch.float32)
     sizes = tiles.k**-0.5, length, *q.stride()[:2], tiles.k, tiles.m, tiles.n
     arguments = q, k, v, d_out, lse, delta, dq, dk, dv, *sizes, causal, adds_dq
-    flops = (8 + 2 * adds_dq) * heads * length**2 * tiles.k / (1 + causal)
     grid, outputs = (kt.cdiv(length, tiles.n), heads), (dk[:1], dv[:1], dq[:1])[: 2 + adds_dq]
-    return Launch(kernels.attention_backward, grid, arguments, tiles, outputs, lambda: gradients, flops)
+    return Launch(kernels.attention_backward, grid, arguments, tiles, outputs, lambda: gradients)
 
 
 def _cases() -> Iterator[tuple[str, Callable[[str], Launch]]]:
@@ -132,8 +201,9 @@ def _cases() -> Iterator[tuple[str, Callable[[str], Launch]]]:
         (kernels.persistent, cube, "nt", wide, half),
         (kernels.blocked, cube, "nn", wide, half),
         (kernels.described, cube, "nn", wide, half),
+        (kernels.split, (512, 512, 32768), "nn", square, half),
     ]:
-        name = f"matmul {kernel.__name__} {'x'.join(map(str, shape))} {layout} {str(dtype)[6:]} {tiles}"
+        name = f"matmul {kernel.__name__} {times(*shape)} {layout} {str(dtype)[6:]} {tiles}"
         yield name, partial(matmul, kernel, shape, layout, tiles, dtype)
 
     one, two = kernels.attention, kernels.attention_in_two_loops
@@ -156,6 +226,16 @@ def _cases() -> Iterator[tuple[str, Callable[[str], Launch]]]:
     ]:
         name = f"backward{' with dq' * adds_dq} 4096{' causal' * causal} {tiles}"
         yield name, partial(backward, adds_dq, 32, 4096, causal, tiles)
+    for shape, tiles in [((8100, 4096, 2048), wide), ((1000, 4096, 2048), Tiles(64, 128, 64, 4, 3))]:
+        yield f"other experts {times(*shape)} {tiles}", partial(routed, shape, 8, tiles)
+    for tiles in [Tiles(128, 128, 128, 8, 3), Tiles(64, 128, 128, 4, 3)]:
+        yield f"other float8 with scales {times(*cube)} {tiles}", partial(block_scaled, cube, tiles)
+    for shape, tiles in [(cube, square), ((16, 8192, 8192), Tiles(16, 64, 64, 4, 4))]:
+        yield f"other 4-bit weights {times(*shape)} {tiles}", partial(quantised, shape, tiles)
+    for tiles in [Tiles(64, 64, 128, 4, 3), Tiles(64, 64, 64, 4, 2)]:
+        yield f"other linear attention 4000 {tiles}", partial(linear_attention, 8, 4000, 16, tiles)
+    for tiles in [Tiles(16, 64, 128, 4, 3), Tiles(16, 32, 128, 2, 2)]:
+        yield f"other paged decoding 4000 {tiles}", partial(paged, 64, 4000, 8, tiles)
 
 
 CASES = dict(_cases())
@@ -182,30 +262,33 @@ def measure(launch: Launch, candidates: list[Any], milliseconds: float = 20) -> 
     """The GPU's clock follows the power that the last kernel drew, so each side goes first once."""
     from triton.testing import do_bench
 
-    times = [do_bench(launch.on(each), 3, milliseconds, return_mode="median") for each in candidates + candidates[::-1]]
-    return [statistics.mean((times[k], times[~k])) for k in range(len(candidates))]
+    found = [do_bench(launch.on(each), 3, milliseconds, return_mode="median") for each in candidates + candidates[::-1]]
+    return [statistics.mean((found[k], found[~k])) for k in range(len(candidates))]
 
 
-def main() -> int:
+def rows(names: Iterable[str] = CASES, jobs: int | None = None) -> list[dict[str, Any]]:
+    names, found = list(names), []
+    for name, fault in zip(names, run_trials(check, names, jobs or default_jobs(), _COMPILE_SECONDS)):
+        if fault:
+            raise AssertionError(f"{name}: {fault}")
+        launch = CASES[name]("cuda")
+        theirs, ours = measure(launch, sides(launch))
+        found.append({"name": name, "kt_us": ours * 1e3, "triton_us": theirs * 1e3, "kt/triton": theirs / ours})
+    return found
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="a part of a case's name, with * and ?")
     parser.add_argument("--jobs", type=int, help="processes that compile")
-    options = parser.parse_args()
+    options, ratios = parser.parse_args(), defaultdict(list)
     names = [name for name in CASES if any(fnmatch.fnmatch(name, f"*{each}*") for each in options.patterns or [""])]
-    faults, ratios = run_trials(check, names, options.jobs or default_jobs(), _COMPILE_SECONDS), defaultdict(list)
-    for name, fault in zip(names, faults):
-        if fault:
-            print(f"{name}: {fault}")
-            continue
-        launch = CASES[name]("cuda")
-        theirs, ours = measure(launch, sides(launch))
-        ratios[name.split()[0]].append(theirs / ours)
-        rates = f"Triton {launch.flops / theirs / 1e9:5.0f}, kt {launch.flops / ours / 1e9:5.0f} TFLOP/s"
-        print(f"{name:68}{theirs / ours:5.2f}x  {rates}", flush=True)
+    for row in rows(names, options.jobs):
+        ratios[row["name"].split()[0]].append(row["kt/triton"])
+        print("{name:68}{kt/triton:5.2f}x  Triton {triton_us:8.1f} µs, kt {kt_us:8.1f} µs".format_map(row))
     for group, found in ratios.items():
         print(f"{group}: geometric mean {statistics.geometric_mean(found):.3f}x, the least {min(found):.2f}x")
-    return any(faults)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -25,6 +25,7 @@ from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.pointer_views import PointerView
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ class StorePlan:
     tile: Value  # before its layout was converted for the plain store
     boxes: Boxes
     adds: bool
+
+    @property
+    def may_straddle(self) -> bool:
+        """Whether its tile may lie anywhere on the last one, so that the warps must meet between the two."""
+        return isinstance(self.array.op, PointerView)
 
 
 @dataclass(frozen=True)

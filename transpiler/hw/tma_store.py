@@ -133,6 +133,7 @@ class TmaStoreWait(Op):
     """Wait until the stores so far have read their shared memory, or further, until they have written their arrays."""
 
     until_written: bool = False
+    reason: str = "the release covers the stores too"  # for waiting so long
 
     def effects(self) -> Effects:
         return [acquires(TMA_STORES)]
@@ -140,6 +141,6 @@ class TmaStoreWait(Op):
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")
         if self.until_written:
-            out.note(_WAIT_UNTIL_WRITTEN, "the release covers the stores too")
+            out.note(_WAIT_UNTIL_WRITTEN, self.reason)
         else:
             out.note(cpp.call("kt::tma_store_wait_all"), "shared memory must outlive the stores that read it")

@@ -29,7 +29,7 @@ from kt.transpiler.ops.divisibility import factor_of_result, known_factor
 from kt.transpiler.ops.elementwise import Elementwise, known_number
 from kt.transpiler.ops.factories import Iota
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.logic import AND, SHIFT_LEFT, SHIFT_RIGHT, where
+from kt.transpiler.ops.logic import AND, LESS, SHIFT_LEFT, SHIFT_RIGHT, where
 from kt.transpiler.ops.memory import Load, first_element
 from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.ops.subarrays import FROM_END
@@ -138,6 +138,9 @@ class _Analysis:
         if not any(each.steps for each in inputs):
             factors = [each.factor for each in inputs]
             return _Progression(factor_of_result(op, factors) if isinstance(op, Elementwise) else 1, {})
+        if isinstance(op, Elementwise) and op.function is LESS and not inputs[1].steps:
+            is_uncut = op.inputs[0].dtype.is_integer and inputs[0].span < min(each.factor for each in inputs)
+            return _Progression(1, {}) if is_uncut else None  # the bound then lies between two boxes
         is_wide = value.dtype.is_integer and value.dtype.bitwidth >= 32
         return self._apply(op, *inputs) if isinstance(op, Elementwise) and is_wide else None
 

@@ -108,7 +108,8 @@ def _as_launched(size: Size) -> Value:
     if isinstance(size, SizeOperation):
         left, right = (cast(_as_launched(each), int64) for each in (size.left, size.right))
         return apply(ADD if size.operator == "+" else MUL, int64, left, right)
-    return next(value for value, each in builder().kernel.parameters.items() if each.argument == size.argument)
+    passed = builder().kernel.parameters.items()
+    return cast(next(value for value, each in passed if each.argument == size.argument), int32)
 
 
 def corner_at(array: Value, element: tuple[Value, ...], axes: tuple[int, ...]) -> Corner:

@@ -21,16 +21,18 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.ops import arrays, padding_values
 from kt.transpiler.ops.arithmetic import minimum
+from kt.transpiler.ops.atomics import ADD, Atomic
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.divisibility import known_factor
 from kt.transpiler.ops.elementwise import known_number
-from kt.transpiler.ops.enums import PaddingMode
+from kt.transpiler.ops.enums import MemoryOrder, PaddingMode
+from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.logic import bitwise_and, where
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.pointer_arithmetic import advanced, known_alignment
 from kt.transpiler.ops.pointer_views import PointerView, count_within
-from kt.transpiler.ops.shapes import reshaped
+from kt.transpiler.ops.shapes import broadcast, reshaped
 from kt.transpiler.passes.affine_tiles import Affine, AffineTiles, Bound, Mask
 from kt.transpiler.passes.dead_code import remove_dead_code
 
@@ -42,7 +44,9 @@ def accesses_of_pointers(kernel: KernelIR) -> list[Indexed]:
 
 
 def recover_tiles(kernel: KernelIR) -> None:
-    if not (accesses := [op for op in accesses_of_pointers(kernel) if isinstance(op, Gather | Scatter)]):
+    if not (
+        accesses := [op for op in accesses_of_pointers(kernel) if isinstance(op, Gather | Scatter) or _is_plain_sum(op)]
+    ):
         return
     tiles, replaced = AffineTiles(kernel), dict[Value, Value]()
     described = {op: (tiles.of(op.indices[0]), tiles.mask(op.mask) if op.mask else Mask()) for op in accesses}
@@ -54,6 +58,11 @@ def recover_tiles(kernel: KernelIR) -> None:
             kernel.body.replace(op, ops)
     kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
+
+
+def _is_plain_sum(op: Indexed) -> bool:
+    """TMA can do such an atomic, if it knows that the elements make a tile."""
+    return isinstance(op, Atomic) and op.operation is ADD and op.order is MemoryOrder.RELAXED
 
 
 def _long_axes(op: Indexed) -> list[int]:
@@ -98,7 +107,12 @@ def _factor_of_extent(op: Indexed, axis: int, mask: Mask) -> int:
 
 
 def _recovered(op: Op, view: Value) -> dict[Value, Value]:
-    """Build the load or the store. Return what takes the place of the gathered tile."""
+    """Build the access to the view. Return what takes the place of the gathered tile."""
+    if isinstance(op, Atomic):
+        op.array, op.mask = view, None
+        op.indices = tuple(broadcast(coordinate(op.shape, axis), op.shape) for axis in _long_axes(op))
+        builder().block.ops.append(op)
+        return {}
     assert isinstance(op, Gather | Scatter)
     shape = tuple(op.shape[axis] for axis in _long_axes(op))
     index = tuple(constant(0, int32) for _ in shape)

@@ -53,7 +53,7 @@ def _pair(kernel: KernelIR, analysis: PeerAnalysis, cluster: Value, peers: list[
             continue
         with building(kernel, op) as added:
             if isinstance(op, CopyTile) and op in analysis.shared_copies:
-                op.is_multicast = _as_bits([peer.has_same(op.place) for peer in peers])
+                op.is_multicast = _as_bits([peer.has_same(analysis.place_of(op)) for peer in peers])
             elif op in analysis.decisions:
                 same = functools.reduce(bitwise_and, [peer.takes_same_path(op) for peer in peers])
                 builder().add(StayPairedIf(cluster, same))

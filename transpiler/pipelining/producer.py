@@ -11,7 +11,14 @@ from kt.transpiler.hw.persistent import ForEachBlock
 from kt.transpiler.hw.pipeline import ConsumerRelease, ConsumerWait, CopyTile, Pipeline, ProducerAcquire
 from kt.transpiler.ir.control import For, If, Jump, Loop, enclosing, escapes
 from kt.transpiler.ir.core import Block, Op, Value
+from kt.transpiler.ops.arithmetic import ADD, MUL, SUB
+from kt.transpiler.ops.casts import CAST
+from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.grid import BlockIndex
+from kt.transpiler.ops.pointer_arithmetic import Advance
+from kt.transpiler.ops.pointer_views import COUNT_BELOW
+
+_PLACING = (ADD, SUB, MUL, CAST, COUNT_BELOW)
 
 
 def is_producers(op: Op) -> bool:
@@ -59,8 +66,24 @@ class PeerAnalysis:
         repeated = (op for op in operands if any(isinstance(each, Loop) for each in self.paths[op]))
         held = {pipeline for block in body.walk_blocks() for pipeline in self._held_at_decisions(block)}
         self.shared_copies = [
-            op for op in repeated if op.pipeline not in held and not any(map(self._is_own_index, op.place))
+            op for op in repeated if op.pipeline not in held and not any(map(self._is_own_index, self.place_of(op)))
         ]
+
+    def place_of(self, copy: CopyTile) -> tuple[Value, ...]:
+        """Values that are the same in two blocks only if their tiles are. An address is traced to where it differs."""
+        if copy.counting.pitch is None:
+            return copy.place
+        return tuple(dict.fromkeys(root for value in copy.place for root in self._roots(value)))
+
+    def _roots(self, value: Value) -> list[Value]:
+        if value not in self.varying:
+            return []
+        op = value.op
+        inputs = [each for each in op.operands() if each in self.varying] if op else []
+        follows_one = isinstance(op, Elementwise) and op.function in _PLACING and len(set(inputs)) == 1
+        if follows_one or isinstance(op, Advance):
+            return [root for each in inputs for root in self._roots(each)]
+        return [value]
 
     def _is_own_index(self, value: Value) -> bool:
         if value.op is None:

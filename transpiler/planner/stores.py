@@ -80,7 +80,8 @@ def _plan_tma_stores(kernel: KernelIR, needs: list[Need]) -> None:
         if len(plans) != len(ops) or len({p.adds or (p.array, p.boxes, p.axes) for p in plans.values()}) != 1:
             continue
         # A slice's tiles may straddle the last one's. The items of a list coincide or are apart.
-        if any(not p.adds and p.array in remade and not isinstance(p.array.op, ListItem) for p in plans.values()):
+        sliced = (p.array for p in plans.values() if not (p.adds or p.may_straddle or isinstance(p.array.op, ListItem)))
+        if not remade.isdisjoint(sliced):
             continue
         types = [plan.boxes.type for plan in (schedule.tma_stores | plans).values()]
         box_bytes = round_up(max(each.size_bytes for each in types), max(each.alignment for each in types))

@@ -10,20 +10,34 @@ namespace kt {
 
 constexpr unsigned long long kMemoryMapBase = 1024, kMaxPitchBytes = 1ull << 40;
 
+template <int Rank>
+struct MemoryCorner : TilePlace<Rank> {};
+
+template <int Extent, int Axis, int Rank>
+KT_DEVICE int first_element(MemoryCorner<Rank> corner) { return corner[Rank + Axis]; }
+
+KT_DEVICE unsigned long long bytes_of_rows(int pitch, unsigned rows, unsigned itemsize) {
+  return 1ull * unsigned(pitch) * (rows * itemsize);
+}
+
+KT_DEVICE unsigned long long bytes_of_rows(long long pitch, unsigned rows, unsigned itemsize) {
+  return 1ull * pitch * itemsize % kMaxPitchBytes * rows;
+}
+
 // Of the tile that starts at `first`, so many `rows` and `columns` are wanted. Its rows lie `pitch` elements apart.
-template <int Rows, int Columns, class T>
-KT_DEVICE TileCorner<4> corner_in_memory(Pointer<T> first, unsigned long long pitch, int rows, int columns) {
-  const unsigned row = Rows - rows, column = Columns - columns;
-  const unsigned long long skipped = pitch * sizeof(T) % kMaxPitchBytes * row + column * sizeof(T);
+template <int Rows, int Columns, class T, class Int>
+KT_DEVICE MemoryCorner<4> corner_in_memory(Pointer<T> first, Int pitch, int rows, int columns) {
+  const int row = Rows - rows, column = Columns - columns;
+  const unsigned long long skipped = bytes_of_rows(pitch, row, sizeof(T)) + unsigned(column) * sizeof(T);
   const unsigned long long place = (reinterpret_cast<unsigned long long>(first.data) - skipped - kMemoryMapBase) / 16;
-  return corner_at(int(place / (1 << 30)), int(place % (1 << 30)), int(row), int(column));
+  return {tile_at(int(place / (1 << 30)), int(place % (1 << 30)), row, column)};
 }
 
 // The same for a vector, whose map has no rows.
 template <int Columns, class T>
-KT_DEVICE TileCorner<3> corner_in_memory(Pointer<T> first, int columns) {
-  const TileCorner<4> corner = corner_in_memory<1, Columns>(first, 0, 1, columns);
-  return corner_at(corner[0], corner[1], corner[3]);
+KT_DEVICE MemoryCorner<3> corner_in_memory(Pointer<T> first, int columns) {
+  const MemoryCorner<4> corner = corner_in_memory<1, Columns>(first, 0, 1, columns);
+  return {tile_at(corner[0], corner[1], corner[3])};
 }
 
 }  // namespace kt
