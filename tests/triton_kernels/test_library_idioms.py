@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kt
-from support import assert_equal
+from support import assert_equal, small_integers
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -37,3 +37,30 @@ def test_the_constexpr_functions_of_the_language_are_run():
         tl.store(out + tl.arange(0, LEVELS), tl.standard._is_power_of_two(N))
 
     assert_equal(results_of(levels, 6, 16), [1, 1, 1, 1, 0, 0])
+
+
+@triton.jit
+def over_listed_rows(out, q_ptr, table, rows_ptr, n, D: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.arange(0, 16)[:, None] * D + tl.arange(0, D)
+    q, total = tl.load(q_ptr + at), tl.zeros((16, D), tl.float32)
+    for start in range(0, n, BLOCK):
+        places = start + tl.arange(0, BLOCK)
+        rows = tl.load(rows_ptr + places, mask=places < n, other=-1)
+        starts, is_listed = table + rows[:, None].to(tl.int64) * (D + 16), rows[:, None] >= 0
+        keys = tl.load(starts + tl.arange(0, D), mask=is_listed, other=0.0)
+        tails = tl.load(starts + D + tl.arange(0, 16), mask=is_listed, other=0.0)
+        scores = tl.dot(q, keys.T) + tl.dot(tl.full((16, 16), 1, tl.float16), tails.T)
+        total += tl.dot(tl.where(is_listed.T, scores, 1).to(tl.float16), keys)
+    tl.store(out + at, total)
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_a_loaded_index_may_place_prefetched_tiles_of_different_layouts(arch, monkeypatch, card_arch):
+    if card_arch is not None and card_arch < arch:
+        pytest.skip(f"this GPU cannot run code for sm_{arch}")
+    monkeypatch.setenv("KT_ARCH", f"sm_{arch}")
+    q, table = small_integers((16, 128), "float16", limit=1), small_integers((50, 144), "float16", seed=1, limit=1)
+    rows = np.random.default_rng(0).integers(-5, 50, 150, "int32")
+    keys, tails = np.split(table[rows[rows >= 0]].astype("float32"), [128], 1)
+    actual = results_of(over_listed_rows, (16, 128), q, table, rows, len(rows), 128, 32, dtype="float32")
+    assert_equal(actual, (q @ keys.T + tails.sum(1)) @ keys)

@@ -15,7 +15,7 @@ from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import SHARED_PROXY_FENCE, Agent, Effect, Kind, Queue, Resource
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.printer import op_name
-from kt.transpiler.ir.smem import Buffer
+from kt.transpiler.ir.smem import SCRATCH, Buffer
 from kt.transpiler.ir.types import ArrayType
 
 _ORDERINGS = (Kind.ACQUIRE, Kind.RELEASE)
@@ -138,6 +138,7 @@ class EffectAnalysis:
         self, ops: Iterable[Op], across: Summary, mapping: dict[Value, Value], *, later: bool = False
     ) -> list[Op]:
         """Return clones of `ops` for another point in the program. Every pass that moves effects gets them here."""
+        across = frozenset(e for e in across if e.resource is not SCRATCH)  # which holds nothing between operations
         for op in (ops := list(ops)):
             if not self.can_move(op, across, later=later):
                 raise TileInternalError(f"`{op_name(op)}` would move past something that it depends on", op.location)
