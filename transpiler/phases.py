@@ -50,6 +50,7 @@ from kt.transpiler.passes.padding import resolve_padding
 from kt.transpiler.passes.partial_sums import keep_sums_partial
 from kt.transpiler.passes.pointers import alias_pointers
 from kt.transpiler.passes.realign_stores import realign_stores
+from kt.transpiler.passes.recover_rows import recover_rows
 from kt.transpiler.passes.recover_tiles import recover_tiles
 from kt.transpiler.passes.recursion_depth import limit_recursion
 from kt.transpiler.passes.reductions import split_reductions
@@ -176,6 +177,7 @@ _CANONICALISE: list[Pass] = [
     rewrite_induction_variables,
     mask_unseen_wraps,
     recover_tiles,
+    recover_rows,
     limit_unrolling,
     analyze_contiguity,
     choose_threads,

@@ -66,6 +66,18 @@ def test_backward_attention_is_right():
     check(products.backward(True, 1, 80, True, Tiles(32, 64, 32, 4, 2), "cpu"))
 
 
+def test_a_relaxed_sum_goes_by_tma():
+    launch = products.matmul(kernels.split, (72, 80, 600), "nn", SMALL, torch.float16, "cpu")
+    check(launch)
+    assert "kt::tma_add_tile" in source_of(launch)
+
+
+def test_the_copiers_gather_rows_from_a_table():
+    launch = products.routed((100, 144, 80), 2, Tiles(64, 128, 64, 4, 3), "cpu")
+    check(launch)
+    assert "kt::gather_vectors_async" in source_of(launch)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", list(products.CASES)[::3])
 def test_the_benchmarks_cases_are_right(name):

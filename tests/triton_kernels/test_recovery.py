@@ -139,3 +139,25 @@ def test_a_store_of_negative_rows_that_were_wrapped_is_stopped(card_arch):
     x, y = torch.zeros(32, 16), torch.zeros(64, 16)
     with pytest.raises(kt.Error, match="out of range"):
         kt.from_triton(wrapped_rows)[(1,)](x[16:], y[32:], -18, 10, 14, "plain")
+
+
+@triton.jit
+def moved_rows(x_ptr, y_ptr, table, stride, n, IS_TRANSPOSED: tl.constexpr):
+    row, cols = tl.load(table + tl.arange(0, 8)), tl.arange(0, 32)
+    is_wanted = (row != 1)[:, None] & (cols < n)
+    if IS_TRANSPOSED:
+        x = tl.load(x_ptr + (cols[:, None] + row * stride), mask=is_wanted.T, other=-1.0).T
+    else:
+        x = tl.load(x_ptr + row.to(tl.int64)[:, None] * stride + cols, mask=is_wanted, other=-1.0)
+    tl.store(y_ptr + ((3 - row[:, None]) * 32 + cols), x, mask=(row > -4)[:, None])
+
+
+@pytest.mark.parametrize(("n", "is_transposed"), [(16, False), (21, True)])
+def test_gathered_rows_have_one_offset_each(n, is_transposed):
+    x, y, table = torch.randn(8, 48), torch.zeros(8, 32), torch.tensor([2, -4, 0, 3, -1, 1, -3, -2], dtype=torch.int32)
+    kernel, arguments = kt.from_triton(moved_rows), (x[4:], y, table, 48, n, is_transposed)
+    kernel[(1,)](*arguments)
+    wanted = x[:, :32].clone()
+    wanted[:, n:], wanted[5], wanted[0] = -1, -1, 0
+    assert torch.equal(y, wanted.flip(0))
+    assert kernel.emit(*arguments, standalone=False).count("kt::view_at") == 3

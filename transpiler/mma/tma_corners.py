@@ -66,7 +66,7 @@ def has_tensor_map(kernel: KernelIR, array: Value, axes: tuple[int, ...], *, may
     if isinstance(view := array.op, PointerView):
         assert isinstance(type := array.type, ArrayType)
         is_known = len(type.arguments) == 1 and not type.is_foreign and pitch_of(kernel, view) is not None
-        return is_known and array.spec.whole_vectors and array.spec.rank == len(axes)
+        return is_known and may_clip and array.spec.whole_vectors and array.spec.rank == len(axes)
     whole, slices = slices_of(array)
     if not (whole in kernel.parameters or isinstance(whole.op, ListItem)) or not whole.spec.tensor_map:
         return False

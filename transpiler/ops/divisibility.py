@@ -17,6 +17,7 @@ from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.elementwise import Elementwise, Function
 from kt.transpiler.ops.logic import SHIFT_LEFT, WHERE
 from kt.transpiler.ops.registry import builtin
+from kt.transpiler.ops.views import View
 
 if TYPE_CHECKING:
     from kt.transpiler.emit.emitter import Emitter
@@ -45,6 +46,8 @@ def known_factor(item: Operand, given: Mapping[Value, int] | None = None, depth:
         return min(number & -number or LARGEST_FACTOR, LARGEST_FACTOR)
     if not isinstance(item, Value):
         return 1
+    if item.is_distributed and isinstance(item.op, View):
+        return known_factor(item.op.source, given, depth)
     if not isinstance(op := item.op, Elementwise) or depth == _DEEPEST:
         return max(item.factor, given.get(item, 1) if given else 1)
     return max(item.factor, factor_of_result(op, [known_factor(value, given, depth + 1) for value in op.inputs]))

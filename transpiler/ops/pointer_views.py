@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class PointerView(Expression):
-    """No extent is greater than the tile's, whose index is zero."""
+    """The array of one access. A load's or a store's index is zero, and no extent is greater than its tile's."""
 
     pointer: Value
     extents: tuple[Value, ...]

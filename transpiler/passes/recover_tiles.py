@@ -44,9 +44,8 @@ def accesses_of_pointers(kernel: KernelIR) -> list[Indexed]:
 
 
 def recover_tiles(kernel: KernelIR) -> None:
-    if not (
-        accesses := [op for op in accesses_of_pointers(kernel) if isinstance(op, Gather | Scatter) or _is_plain_sum(op)]
-    ):
+    accesses = [op for op in accesses_of_pointers(kernel) if isinstance(op, Gather | Scatter) or _is_plain_sum(op)]
+    if not accesses:
         return
     tiles, replaced = AffineTiles(kernel), dict[Value, Value]()
     described = {op: (tiles.of(op.indices[0]), tiles.mask(op.mask) if op.mask else Mask()) for op in accesses}
@@ -71,10 +70,11 @@ def _long_axes(op: Indexed) -> list[int]:
 
 def _view(op: Indexed, offsets: Affine, mask: Mask) -> Value:
     assert isinstance(op.array.type, ArrayType)
-    axes, name = _long_axes(op), arrays.name_of(op.array).removesuffix("_ptr").removesuffix("_ptrs")
+    axes = _long_axes(op)
+    limits = [(op.shape[axis], [each for each in mask.bounds if each.axis == axis]) for axis in axes]
     strides = tuple(offsets.steps.get(axis) or constant(0, int32) for axis in axes)
     unit_axis = max((k for k, stride in enumerate(strides) if known_number(stride) == 1), default=None)
-    extents = [_extent(op.shape[axis], [each for each in mask.bounds if each.axis == axis]) for axis in axes]
+    extents = [extent_within(*each) for each in limits]
     if mask.conditions:
         k = int(unit_axis == 0 and len(axes) > 1)
         extents[k] = where(functools.reduce(bitwise_and, mask.conditions), extents[k], constant(0, int32))
@@ -84,14 +84,18 @@ def _view(op: Indexed, offsets: Affine, mask: Mask) -> Value:
         run = VECTOR_BYTES // spec.dtype.itemsize
         pitches = strides[:unit_axis] + strides[unit_axis + 1 :]
         aligned = known_alignment(first) >= VECTOR_BYTES and all(known_factor(each) >= run for each in pitches)
-        is_whole = aligned and _factor_of_extent(op, axes[unit_axis], mask) >= run
+        is_whole = aligned and factor_of_extent(*limits[unit_axis]) >= run
         spec = replace(spec, aligned=aligned, whole_vectors=is_whole, often_aligned=not aligned)
     view = build(PointerView(first, tuple(extents), strides, replace(op.array.type, spec=spec)))
-    view.name = f"{name}_view"
+    view.name = view_name(op.array)
     return view
 
 
-def _extent(size: int, bounds: list[Bound]) -> Value:
+def view_name(pointer: Value) -> str:
+    return f"{arrays.name_of(pointer).removesuffix('_ptr').removesuffix('_ptrs')}_view"
+
+
+def extent_within(size: int, bounds: list[Bound]) -> Value:
     if not bounds:
         return constant(size, int32)
     counts = [count_within(each.start, each.limit, size, is_strict=each.is_strict) for each in dict.fromkeys(bounds)]
@@ -100,10 +104,9 @@ def _extent(size: int, bounds: list[Bound]) -> Value:
     return extent
 
 
-def _factor_of_extent(op: Indexed, axis: int, mask: Mask) -> int:
-    bounds = [each for each in mask.bounds if each.axis == axis]
+def factor_of_extent(size: int, bounds: list[Bound]) -> int:
     factors = [min(known_factor(each.start), known_factor(each.limit)) if each.is_strict else 1 for each in bounds]
-    return min([known_factor(op.shape[axis]), *factors])
+    return min([known_factor(size), *factors])
 
 
 def _recovered(op: Op, view: Value) -> dict[Value, Value]:
