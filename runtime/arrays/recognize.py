@@ -7,6 +7,7 @@ in `kt._launch.guards` too, or a launch that repeats would not see it change.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable
@@ -40,6 +41,18 @@ class ArrayLike:
         self.dtype: DType = found
         self.shape = extents
         self.ndim = len(extents)
+
+    # What Triton's heuristics and descriptors ask of a tensor.
+
+    def stride(self, axis: int | None = None) -> Any:
+        strides = _view_stand_in(self).geometry.strides
+        return strides if axis is None else strides[axis]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def data_ptr(self) -> int:
+        return 0
 
     def __repr__(self) -> str:
         return f"ArrayLike({self.dtype}, {self.shape})"

@@ -208,6 +208,50 @@ def test_debug_turns_assertions_on():
         assert ("must be positive" in kt.from_triton(positive).emit(zeros(1), debug=debug)) == debug
 
 
+def test_the_blocks_of_a_cooperative_grid_can_wait_for_each_other():
+    @triton.jit
+    def meet(count_ptr, out_ptr):
+        tl.atomic_add(count_ptr, 1)
+        while tl.atomic_add(count_ptr, 0) < tl.num_programs(0):
+            pass
+        tl.store(out_ptr + tl.program_id(0), tl.atomic_add(count_ptr, 0))
+
+    kernel, count, out = kt.from_triton(meet), zeros(1, dtype=torch.int32), zeros(40)
+    kernel[(40,)](count, out, launch_cooperative_grid=True)
+    assert (out == 40).all()
+    with pytest.raises(kt.NoRoomError):
+        kernel[(10**6,)](count, out, launch_cooperative_grid=True)
+
+
+def test_a_descriptor_takes_the_block_shape_that_it_has_at_the_launch():
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    @triton.jit
+    def move(source, target):
+        target.store([0, 0], source.load([1, 0]))
+
+    kernel, x = kt.from_triton(move), ramp(20, 16)
+    source, target = (TensorDescriptor.from_tensor(each, [1, 1]) for each in (x, x))
+    for rows in (4, 8, 4):
+        source.block_shape = target.block_shape = [rows, 16]
+        target.base = zeros(20, 16)
+        kernel[(1,)](source, target)
+        assert torch.equal(target.base[:rows], x[1 : rows + 1]) and not target.base[rows:].any()
+    with slow_launches() as slow:
+        kernel[(1,)](TensorDescriptor.from_tensor(ramp(28, 32), [4, 16]), target)
+    assert torch.equal(target.base[:4], ramp(28, 32)[1:5, :16]) and not slow
+
+
+@pytest.mark.gpu
+def test_pinned_memory_is_passed_by_its_address():
+    kernel, out = kt.from_triton(add), zeros(5)
+    for _ in range(2):
+        kernel[(1,)](x := torch.ones(5).pin_memory(), out, 5)
+        assert torch.equal(out.cpu(), x + 1)
+    with pytest.raises(kt.LaunchError, match="is on the host"):
+        kernel[(1,)](torch.ones(5), out, 5)
+
+
 def test_warmup_compiles_and_its_result_launches():
     kernel, out = kt.from_triton(add), zeros(5)
     compiled = kernel.warmup(torch.float32, triton.MockTensor(torch.float32), 5, grid=(1,), num_warps=1)

@@ -13,6 +13,11 @@ pytest.importorskip("triton")
 
 KERNELS = """
 import triton, triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+@triton.jit
+def move(source, target):
+    target.store([0, 0], source.load([1, 0]))
 
 @triton.jit
 def copy(x_ptr, out_ptr, n, stride, bias_ptr, BLOCK: tl.constexpr, IS_WHOLE: tl.constexpr = False):
@@ -76,6 +81,13 @@ def test_explain_writes_a_page(kernels, tmp_path):
 def test_an_export_takes_no_constant_from_an_example(kernels, tmp_path, capsys, given, message):
     assert export(f"{kernels}:tuned", tmp_path / "gen", *EXAMPLES, *given) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_launcher_refuses_what_no_variant_can_take(kernels, tmp_path):
+    descriptors = "source,target=TensorDescriptor.from_tensor(f16[64,64],[16,16])"
+    assert export(f"{kernels}:move", tmp_path, "--arg", descriptors) == 0
+    refusal = 'if (source_strides_1 != 1) return kt::refuse("move: the kernel needs source_strides_1 == 1");'
+    assert refusal in (tmp_path / "move.cu").read_text()
 
 
 @needs_nvcc

@@ -74,7 +74,8 @@ class Hints:
     shared_bytes: int | ByTarget | None = None
     recursion_limit: int | ByTarget = Options.recursion_limit
     dependent: bool = False  # launches may start before the stream's last kernel ends; the compiler is not told
-    dialect: str = Options.dialect  # only Triton's kernels set these four
+    dialect: str = Options.dialect  # only Triton's kernels set these five
+    cooperative: bool = False
     debug: bool = Options.debug
     dot_precision: str | None = None
     fuses: bool = Options.fuses
@@ -131,7 +132,7 @@ class Hints:
         values = self.for_arch(arch)
         values.update(block=self.block_shape, checked=checked, dialect=self.dialect)
         values.update(debug=self.debug, dot_precision=self.dot_precision, fuses=self.fuses)
-        return Options(arch, **values)
+        return Options(arch, **values, cooperative=self.cooperative, keeps_grid=self.cooperative)
 
 
 def _checked_integer(name: str, given: Any) -> int | ByTarget | None:

@@ -26,9 +26,10 @@ from kt._core.abi import (
     Signature,
     extra_attributes,
 )
+from kt._core.contents import is_tensor
 from kt._core.dtypes import DType, Kind, StructDType, as_dtype, bool_, float32, int32, int64, tfloat32, uint64
 from kt._core.errors import LaunchError
-from kt.runtime.array_view import INT32_MAX, ArrayView, BadArray, Geometry
+from kt.runtime.array_view import ANY_GPU, HOST, INT32_MAX, ArrayView, BadArray, Geometry
 from kt.runtime.arrays import recognize
 from kt.runtime.launch import param_buffer
 
@@ -107,14 +108,18 @@ def factor_of(value: int) -> int:
     return next(factor for factor in (MAX_FACTOR, MAX_FACTOR // 2, 1) if value % factor == 0)
 
 
-def view_of(parameters: Parameters, index: int, argument: object, stream: int = 0) -> ArrayView | None:
+def view_of(parameters: Parameters, index: int, argument: Any, stream: int = 0) -> ArrayView | None:
     """Read an argument if it is an array that is passed at run time."""
     if parameters[index].is_constant:
         return None
     try:
-        return recognize.view(argument, stream)
+        view = recognize.view(argument, stream)
     except BadArray as error:
         raise parameters.error(index, str(error), error.help) from error.__cause__
+    if view and view.geometry.device == HOST and parameters[index].takes_pointers and is_tensor(argument):
+        if view.geometry.is_empty or argument.is_pinned():  # as in Triton, any GPU may be given its address
+            return view._replace(geometry=view.geometry._replace(device=ANY_GPU))
+    return view
 
 
 def is_seen_flat(declared: DeclaredArray, ranks: Collection[int]) -> bool:
@@ -431,10 +436,11 @@ def example_arguments(parameters: Parameters, given: Mapping[str, object]) -> di
             array = _example_array(annotation, dtype, partitioned=False)
             wanted.append((parameter.name, "128" if parameter.is_constant else array))
     if wanted:
-        raise LaunchError(
-            f"the annotations of `{parameters.kernel_name}` do not settle {', '.join(f'`{n}`' for n, _ in wanted)}",
-            help="give examples, as in " + " ".join(f"--arg '{name}={example}'" for name, example in wanted),
-        )
+        help = "give examples, as in " + " ".join(f"--arg '{name}={example}'" for name, example in wanted)
+        if any(parameter.takes_pointers for parameter in parameters):  # of which any could be a pointer or a number
+            help = "give an example of each: a pointer as in --arg 'x=float32[1024]', and a number as in --arg n=1024"
+        names = ", ".join(f"`{name}`" for name, _ in wanted)
+        raise LaunchError(f"the annotations of `{parameters.kernel_name}` do not settle {names}", help=help)
     return examples
 
 

@@ -55,7 +55,8 @@ def transpile(function: FunctionType, signature: Signature, options: Options) ->
             f"`{program.name}` was compiled for blocks of {program.block} in clusters of {program.cluster}, "
             "which is not what it declares"
         )
-    return dataclasses.replace(program, fuses=options.fuses), manifest
+    syncs_grid = program.syncs_grid or options.cooperative
+    return dataclasses.replace(program, fuses=options.fuses, syncs_grid=syncs_grid), manifest
 
 
 def dump_ir(function: FunctionType, signature: Signature, options: Options) -> str:

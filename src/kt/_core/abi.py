@@ -211,6 +211,7 @@ class Options:
     checked: bool = False  # KT_CHECK=1: test what can go wrong, and report through a `ReportParameter`
     keeps_grid: bool = False  # someone else launches it, with one CTA for each block
     dialect: str = "kt"  # the language of the kernel and its helpers: "kt" or "triton"
+    cooperative: bool = False  # its blocks may wait for each other, so `Program.syncs_grid` is set
     debug: bool = False  # test `tl.device_assert`, as checked mode does in any case
     dot_precision: str | None = None  # of a `tl.dot` of float32 that names none
     fuses: bool = True  # a product and a sum may be rounded as one

@@ -109,6 +109,10 @@ def assumptions(variant: Variant, arguments: Sequence[Argument]) -> list[list[st
     return [group for group in groups if group]
 
 
+def negated(assumption: str) -> str:
+    return assumption.replace("==", "!=") if "==" in assumption else f"!{assumption}".removeprefix("!!")
+
+
 def tensor_map_assumptions(program: Program, arguments: Sequence[Argument]) -> list[str]:
     mapped = {each.argument for each in program.parameters if isinstance(each, TensorMapParameter)}
     return [f"kt::fits_tensor_map({argument.name})" for argument in arguments if argument.index in mapped]

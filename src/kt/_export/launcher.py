@@ -190,15 +190,10 @@ class _Writer:
         width = max((len(name) for name, _ in rows), default=0)
         table = "".join(f"  {name:{width}}  {description}\n" for name, description in rows)
         speed = ""
-        if self._variants[-1].is_general and self._has_pointers:
+        if self._variants[-1].is_general:
+            layout = self._any_layout()
             speed = (
-                "Any values will do, and the pointers' memory may overlap. The fast path is for aligned pointers, "
-                "and for integers that are 1, or multiples of 8 or 16, where the exported examples were. Others take a "
-                "slower variant, whose sums may round differently."
-            )
-        elif self._variants[-1].is_general:
-            speed = (
-                f"{self._any_layout().capitalize()} will do. The fast path is for {self._fast_arrays()}; "
+                f"{layout[0].upper()}{layout[1:]} will do. The fast path is for {self._fast_arrays()}; "
                 "others take a slower variant, whose sums may round differently."
             )
         summary = inspect.getdoc(self._kernel._pyfunc) or f"Launches the kernel `{self._kernel.__name__}`."
@@ -208,7 +203,7 @@ class _Writer:
         assert argument.array
         use = "written" if argument.is_written else "read"
         if argument.is_pointer:
-            return f"device memory, {use}"
+            return f"device memory, {use}; may overlap the others"
         extents = ", ".join("any" if extent is None else str(extent) for extent in argument.array.extents)
         pieces = f", a block for each piece of {list(argument.array.partition)}" if argument.array.partition else ""
         alone = "; must overlap nothing" * argument.is_exclusive
@@ -217,11 +212,14 @@ class _Writer:
 
     def _any_layout(self) -> str:
         if self._has_pointers:
-            return "any arguments"
+            needed = [test for group in checks.assumptions(self._variants[-1], self._arguments) for test in group]
+            return "any arguments" + f" with {' and '.join(needed)}" * bool(needed)
         is_bound = any(spec.unit_axis is not None for spec in self._variants[-1].signature.arrays)
         return "contiguous arrays of any alignment" if is_bound else "arrays of any strides and alignment"
 
     def _fast_arrays(self) -> str:
+        if self._has_pointers:
+            return "aligned pointers, and integers that are 1 or multiples of 8 or 16 where the exported examples were"
         specs = [spec for spec in self._variants[0].signature.arrays if spec.rank]
         is_row_major = all(spec.unit_axis == spec.rank - 1 for spec in specs)
         rows = "contiguous rows" if is_row_major else "the axis order that was exported"
@@ -341,7 +339,7 @@ class _Writer:
 
         lines += [line for each in preferred if not each.is_general for line in offer(each, shared)]
         needed = [test for group in checks.assumptions(last, self._arguments) for test in group]
-        lines += self._refuse(Refusal(f"!{test}".removeprefix("!!"), f"the kernel needs {test}") for test in needed)
+        lines += self._refuse(Refusal(checks.negated(test), f"the kernel needs {test}") for test in needed)
         lines += [line for each in preferred if each.is_general for line in offer(each, ())]
         return [*lines, self._launch(last, 2)]
 

@@ -81,10 +81,12 @@ def choose(kernel: Kernel, signature: Signature, passed: Signature, archs: Itera
     signature = signature.for_widths([max(each) for each in widths])
     fast = [dataclasses.replace(each, signature=signature) for each in fast]
     disjoint = signature.disjoint and not fast[0].program.written
-    strided, contiguous = (_generalise(passed, disjoint, keeps_unit_axis=keeps) for keeps in (False, True))
+    strided = _generalise(passed, disjoint, keeps_unit_axis=False)
+    contiguous = _generalise(signature.with_any_integers(), disjoint, keeps_unit_axis=True)
     if strided == signature:
         return fast
-    # A kernel that hands bare pointers to C++ has no variant for every stride. Its launcher refuses those.
+    # A kernel that hands bare pointers to C++, or whose descriptors need the constant 1 as a stride, has no variant
+    # for every stride. Its launcher refuses those.
     general = _general(kernel, strided, wanted) or _general(kernel, contiguous, wanted)
     return fast + (general or [_compile(kernel, contiguous, wanted[-1], is_general=True)])
 

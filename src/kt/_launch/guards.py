@@ -83,7 +83,7 @@ _POINTER = (
     Guard("type({x})"),
     Guard("not ({value} := {x}.data_ptr()) and ({x}.numel(),)"),
     Guard("{x}.dtype"),
-    Guard("{x}.device"),
+    Guard("({x}.is_pinned(),) if {x}.is_cpu else {x}.device"),
     Guard("{x}.is_neg()"),
     _ALIGNMENT,
 )

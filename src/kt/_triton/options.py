@@ -16,10 +16,15 @@ _MAX_STAGES = 16
 # These choose among ways to compile that give the same results, or are for other back ends than NVIDIA's.
 _IGNORED = (
     *("maxnreg", "ptx_version", "ptx_options", "warp_size", "cluster_dims", "extern_libs", "enable_reflect_ftz"),
-    *("max_num_imprecise_acc_default", "sanitize_overflow", "instrumentation_mode", "launch_cooperative_grid"),
+    *("max_num_imprecise_acc_default", "sanitize_overflow", "instrumentation_mode"),
     *("waves_per_eu", "matrix_instr_nonkdim", "kpack"),
 )
-_SWITCHES = {"launch_pdl": "dependent", "debug": "debug", "enable_fp_fusion": "fuses"}  # with their hints
+_SWITCHES = {  # with their hints
+    "launch_pdl": "dependent",
+    "launch_cooperative_grid": "cooperative",
+    "debug": "debug",
+    "enable_fp_fusion": "fuses",
+}
 NAMES = ("num_warps", "num_stages", "num_ctas", *_SWITCHES, *_IGNORED)
 
 
