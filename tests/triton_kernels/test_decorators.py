@@ -1,5 +1,7 @@
 """`triton.autotune` and `triton.heuristics`."""
 
+import pickle
+
 import pytest
 
 import kt
@@ -52,6 +54,11 @@ def test_hooks_see_the_arguments_and_the_config():
         assert torch.equal(out, 101 + ramp(101))
     assert calls.pop() == "reset" and calls[::2] == [-each for each in calls[1::2]]
     assert set(calls[::2]) == ({64, 128} if DEVICE == "cuda" else set())
+    launch = kernel.bind(covering, ramp(101), out, 101)
+    for _ in range(2):
+        launch()
+    kernel.emit(ramp(101), out, 101)
+    assert torch.equal(out, 101 + ramp(101))
 
 
 def test_configs_are_pruned_and_those_that_do_not_compile_are_skipped(capsys):
@@ -82,6 +89,18 @@ def test_the_decorators_nest_in_any_order():
         kernel.bind(covering, ramp(n), out)()
         assert torch.equal(out[:n], 2 * ramp(n)) and not out[n:].any()
         assert f"IS_WHOLE={n == 256}" in kernel.emit(ramp(n), out)
+
+
+@kt.from_triton
+@triton.jit
+def idle():
+    pass
+
+
+def test_a_kernel_is_pickled_by_its_name():
+    assert pickle.loads(pickle.dumps(idle)) is idle
+    with pytest.raises(kt.CallError, match="only by its name"):
+        pickle.dumps(kt.from_triton(add))
 
 
 def test_a_heuristic_may_choose_an_option():

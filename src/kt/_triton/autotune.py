@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from kt._core.triton_values import is_descriptor
 from kt._launch.call import Call
 from kt._triton.kernel import Choice, Decorated
 from kt._tuning import measure, results
@@ -37,7 +38,10 @@ class Autotuned(Decorated):
     def warmup(self, /, *arguments: Any, grid: Any = None, **keywords: Any) -> Any:
         """Compile every config that pruning leaves, and return a list of the results."""
         configs = self._pruned(arguments, keywords)
-        return [self._inner.warmup(*arguments, **self._applied(config, arguments, keywords)) for config in configs]
+        return [self._inner.warmup(*arguments, **self._shaped(config, arguments, keywords)) for config in configs]
+
+    def _has_hooks(self) -> bool:
+        return any(config.pre_hook for config in self._wrapped.configs) or super()._has_hooks()
 
     def _key(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> object:
         named = dict(zip(self._names, arguments), **keywords)
@@ -57,6 +61,12 @@ class Autotuned(Decorated):
             config.pre_hook(dict(zip(self._names, arguments), **applied))
         return applied
 
+    def _shaped(self, config: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Do `_applied` for a call that is not launched. A hook may clear a tensor, but descriptors need theirs."""
+        if any(map(is_descriptor, (*arguments, *keywords.values()))):
+            return self._applied(config, arguments, keywords)
+        return {**keywords_of(config), **keywords}
+
     def _pruned(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         tuner = self._wrapped
         tuner.nargs = dict(zip(self._names, arguments))  # where the user's pruning functions get them from
@@ -69,7 +79,7 @@ class Autotuned(Decorated):
     def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
         winner = self._winner(arguments, keywords)
         for config in [winner] if winner else self._pruned(arguments, keywords):
-            yield from self._inner._choices(arguments, self._applied(config, arguments, keywords))
+            yield from self._inner._choices(arguments, self._shaped(config, arguments, keywords))
 
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if (config := self._winner(arguments, keywords)) is None:

@@ -10,6 +10,7 @@ The first two are optional, and may come in any order and number.
 from __future__ import annotations
 
 import contextlib
+import functools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from kt._core.contents import loaded
 from kt._core.errors import CallError, CompileError
 from kt._kernel import Kernel
 from kt._launch.variants import Variant
+from kt._pickle.by_name import find
 from kt._triton import options
 from kt._triton.compiled import Compiled
 from kt._triton.parameters import parameters_of
@@ -85,12 +87,13 @@ class TritonKernel(Kernel):
 
     def __init__(self, wrapped: Any, function: Any, hints: Hints) -> None:
         super().__init__(function, hints, None, {})
-        self._wrapped = wrapped
+        # Under `kt run --triton`, Dynamo would see this kernel in `_wrapped`, and so recurse in `__getattr__`.
+        self._wrapped, self._read_attribute, self.fn = wrapped, wrapped.__getattribute__, wrapped.fn
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._wrapped, name)
+        return self._read_attribute(name)
 
     def run(self, /, *arguments: Any, grid: Any, warmup: bool = False, **keywords: Any) -> Any:
         """Launch, or with `warmup` only compile."""
@@ -106,12 +109,20 @@ class TritonKernel(Kernel):
         return kernel._result_of(kernel._dispatcher.variant_for(list(map(_example, kernel._parameters, given))))
 
     def bind(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Callable[[], None]:
-        """Do `Kernel.bind`. Configs, heuristics and a function for the grid are evaluated once, now."""
+        """Do `Kernel.bind`. Configs, heuristics and a function for the grid are evaluated once, now.
+
+        A kernel with hooks that must precede each launch gets an ordinary launch at each call.
+        """
+        if self._has_hooks():
+            return functools.partial(self[grid], *arguments, **keywords)
         choice = self._choose(grid, None, arguments, keywords)
         return choice.kernel.bind(choice.evaluate(grid), *choice.given)
 
     def max_resident_blocks(self, /, *arguments: Any, **keywords: Any) -> int:
         return min(kernel.max_resident_blocks(*given) for kernel, given in self._choices(arguments, keywords))
+
+    def _has_hooks(self) -> bool:
+        return bool(getattr(self._wrapped, "pre_run_hooks", ()))
 
     def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
         """Yield each launch that the decorators may make of a call, the likeliest first. Nothing is timed."""
@@ -132,9 +143,11 @@ class TritonKernel(Kernel):
         return first
 
     def __reduce_ex__(self, protocol: object) -> Any:
+        if find(self._pyfunc.__module__, self._pyfunc.__qualname__) is self:
+            return self._pyfunc.__qualname__
         raise CallError(
-            f"what kt.from_triton made of `{self.__name__}` cannot be pickled",
-            help="send a function that imports the kernel and launches it",
+            f"`{self.__name__}` is a Triton kernel, which can be pickled only by its name",
+            help="write @kt.from_triton above its other decorators, at the top level of a module",
         )
 
 
@@ -220,6 +233,9 @@ class Decorated(TritonKernel):
         inner = self._inner._with(hints)
         assert isinstance(inner, TritonKernel)
         return type(self)(self._wrapped, inner)
+
+    def _has_hooks(self) -> bool:
+        return self._inner._has_hooks()
 
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Return all the keywords for the inner kernel's launch, or None if a tracer has taken the launch."""
