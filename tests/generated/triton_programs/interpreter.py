@@ -8,8 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from generated.triton_programs.programs import GRID, PRELUDE, Program
+from generated.triton_programs.programs import PRELUDE, Program
+from generated.triton_programs.tilings import Tiling
 from language.modules import import_text
+
+
+def generate(seed, *, for_interpreter):
+    return Tiling(seed) if seed % 2 else Program(seed, for_interpreter=for_interpreter)
 
 
 def kernel_of(program, folder):
@@ -41,12 +46,14 @@ def main(folder, *seeds):
 
     let_scalars_bound_loops()
     for seed in map(int, seeds):
-        program = Program(seed, for_interpreter=True)
+        program = generate(seed, for_interpreter=True)
         given = program.arguments()
         arrays = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
         with np.errstate(all="ignore"), contextlib.suppress(InterpreterError):
-            kernel_of(program, folder)[(GRID,)](**given | {name: torch.from_numpy(a) for name, a in arrays.items()})
-            np.savez(Path(folder) / f"{seed}.npz", **arrays)
+            kernel_of(program, folder)[(program.grid,)](
+                **given | {name: torch.from_numpy(a) for name, a in arrays.items()}
+            )
+            np.savez_compressed(Path(folder) / f"{seed}.npz", **arrays)
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ def joint(*terms):
 class Program:
     """With `for_interpreter`, it avoids what Triton's interpreter gets wrong: bfloat16, and Python's own numbers."""
 
+    grid = GRID
+
     def __init__(self, seed, *, for_interpreter):
         self.random, self.for_interpreter = random.Random(seed), for_interpreter
         self.floats = FLOATS if for_interpreter else (*FLOATS, "bfloat16")
