@@ -47,6 +47,12 @@ def may_trap(op: Op) -> bool:
     return any(effect.kind in (Kind.MAY_TRAP, Kind.MAY_NOT_END) for effect in op.effects())
 
 
+def may_stop(op: Op) -> bool:
+    """Whether a test or an endless loop in it may keep the program from what follows."""
+    effects = [effect for each in op.walk() if may_trap(each) for effect in each.effects()]
+    return any(effect.kind is Kind.MAY_NOT_END or effect.resource is Resource.HOST for effect in effects)
+
+
 def prints(op: Op) -> bool:
     """Whether the host hears of it even when nothing fails."""
     return not may_trap(op) and any(effect.resource is Resource.HOST for effect in op.effects())

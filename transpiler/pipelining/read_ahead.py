@@ -6,10 +6,10 @@
         ...                               ...
                                           next (following)
 
-Such a load is harmless for an iteration that never comes, since it gives padding outside its array. The producer gains
-as the consumers do, where it reads a table to place its tiles. A small load that cannot go so far ahead at least starts
-before the MMA that it follows, since a use of that MMA's result could otherwise hold it up. One that follows a loop of
-MMAs, such as a bias, starts before that loop.
+An array gives padding for an iteration that never comes, and a pointer is not read for one. The producer gains as the
+consumers do, where it reads a table to place its tiles. A small load that cannot go so far ahead at least starts before
+the MMA that it follows, since a use of that MMA's result could otherwise hold it up. One that follows a loop of MMAs,
+such as a bias, starts before that loop.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from kt.transpiler.analysis.dependence import feeding
-from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
+from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate, may_stop
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import Copy, CopyKind
 from kt.transpiler.ir.builder import building
@@ -27,9 +27,10 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.async_loads import slice_of_iteration
 from kt.transpiler.ops.arithmetic import add
 from kt.transpiler.ops.gather import Gather
+from kt.transpiler.ops.logic import bitwise_and, less, where
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.passes.loop_utils import runs_every_iteration
+from kt.transpiler.passes.loop_utils import replace_if_it_runs, runs_every_iteration
 
 _MAX_REGISTERS = 8  # of one thread, for all that one loop reads ahead
 _MAX_BYTES_UNDER_MMA, _MAX_BYTES_UNDER_LOOP = 64, 128  # of one thread, for the loads that start before each
@@ -73,7 +74,7 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
         if not isinstance(load, Load | Gather) or load in prefetched:
             continue
         *placing, _ = ops = feeding(load.results, loop.body.ops)
-        if not all(isinstance(op, Expression) for op in placing) or not all(map(can_speculate, ops)):
+        if not _can_start_early(load, placing, loop.body.ops):
             continue
         is_placed = {value for op in ops for value in op.operands()}.isdisjoint(loop.carried)
         is_steady = not effects.may_be_overwritten(load) and effects.can_move(load, effects.of([loop]))
@@ -83,6 +84,12 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
                 found.setdefault(key, []).append(load)
                 room -= registers
     return list(found.values())
+
+
+def _can_start_early(load: Op, placing: list[Op], passed: list[Op]) -> bool:
+    """A load that may fault can pass only what lets the program come to it."""
+    is_reached = can_speculate(load) or not any(map(may_stop, passed))
+    return is_reached and all(isinstance(op, Expression) and can_speculate(op) for op in placing)
 
 
 def _start_before(slow: Op, block: Block, effects: EffectAnalysis, room_bytes: int) -> None:
@@ -95,7 +102,7 @@ def _start_before(slow: Op, block: Block, effects: EffectAnalysis, room_bytes: i
         size_bytes = op.result.assigned_layout.registers * op.result.dtype.itemsize
         passed = block.ops[block.ops.index(slow) : block.ops.index(op) + 1]
         *placing, _ = moved = feeding(op.results, passed)
-        is_placed = all(isinstance(each, Expression) for each in placing) and all(map(can_speculate, moved))
+        is_placed = _can_start_early(op, placing, passed)
         if size_bytes <= room_bytes and is_placed and effects.can_move(op, effects.of(passed)):
             block.ops = [each for each in block.ops if each not in moved]
             block.replace(slow, [*moved, slow])
@@ -126,8 +133,12 @@ def _carry(kernel: KernelIR, loop: For, alike: list[list[Op]]) -> None:
     tiles, jump = [op.result for op in loads], loop.body.ops[-1]
     assert isinstance(jump, Jump)
     ops = feeding(tiles, loop.body.ops)
+    if may_fault := not all(map(can_speculate, loads)):
+        replace_if_it_runs(kernel, loop, [loop], loop.results, "Each iteration reads what the next one needs.")
     with building(kernel, loads[0]) as stepping:
         counter = add(loop.counter, loop.step)
+        if may_fault:  # the last iteration reads its own again
+            counter = where(bitwise_and(less(loop.counter, counter), less(counter, loop.stop)), counter, loop.counter)
     counter.name = f"next_{loop.counter.name or 'iteration'}"
     first, following = {loop.counter: loop.start}, {loop.counter: counter}
     before, within = ([op.clone(mapping) for op in ops] for mapping in (first, following))
