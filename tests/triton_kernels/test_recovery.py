@@ -161,3 +161,23 @@ def test_gathered_rows_have_one_offset_each(n, is_transposed):
     wanted[:, n:], wanted[5], wanted[0] = -1, -1, 0
     assert torch.equal(y, wanted.flip(0))
     assert kernel.emit(*arguments, standalone=False).count("kt::view_at") == 3
+
+
+@triton.jit
+def repeated(x_ptr, y_ptr, first, m, n):
+    rows, cols = first + tl.arange(0, 32)[:, None], tl.arange(0, 16)[None, :]
+    words = tl.load(x_ptr + rows // 8 * 16 + cols, mask=rows < m)
+    scale = tl.load(x_ptr + (first + cols) // 16, mask=cols < n, other=1.0)
+    tl.store(y_ptr + (rows - first) * 16 + cols, words * scale + tl.load(x_ptr + (cols >> 2)))
+
+
+@pytest.mark.parametrize(("first", "is_recovered"), [(32, True), (-16, False), (3, False)])
+def test_an_element_that_repeats_is_loaded_once(first, is_recovered):
+    x, y, m = torch.arange(256.0), torch.empty(32, 16), first + 21
+    kernel = kt.from_triton(repeated)
+    kernel[(1,)](x[64:], y, first, m, 5)
+    rows, cols = first + torch.arange(32)[:, None], torch.arange(16)
+    words = torch.where(rows < m, x[64 + rows.div(8, rounding_mode="trunc") * 16 + cols], 0)
+    scale = torch.where(cols < 5, x[64 + (first + cols).div(16, rounding_mode="trunc")], 1)
+    assert torch.equal(y, words * scale + x[64 + cols // 4])
+    assert ("kt::gather" not in kernel.emit(x[64:], y, first, m, 5, standalone=False)) == is_recovered

@@ -12,36 +12,50 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kt._core.dtypes import DType, bool_, int32, int64
 from kt.transpiler.analysis.bounds import Bounds
+from kt.transpiler.analysis.ranges import MAX, MIN
 from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.control import Call, For
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ops.arithmetic import ADD, CDIV, EXTREMA, MUL, NEGATIVE, SUB
+from kt.transpiler.ir.numbers import Number
+from kt.transpiler.layout.registers import is_power_of_two
+from kt.transpiler.ops.arithmetic import ADD, CDIV, FLOORDIV, MUL, NEGATIVE, SUB
 from kt.transpiler.ops.casts import CAST, apply, cast
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.divisibility import ASSUMED, PROMISED, known_factor
 from kt.transpiler.ops.elementwise import COPY, Elementwise, Function, applies, known_number
 from kt.transpiler.ops.factories import Iota
-from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT
+from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT, SHIFT_RIGHT
 from kt.transpiler.ops.shapes import reshaped
-from kt.transpiler.ops.truncating import FLOORING
+from kt.transpiler.ops.truncating import FLOORING, TRUNCATED_DIV
 from kt.transpiler.ops.views import View, positions, underlying
 
-_KEEP_SIGNS = (ADD, MUL, CAST, ASSUMED, PROMISED, CDIV, *FLOORING, *FLOORING.values(), *EXTREMA.values())
+_KEEP_SIGNS = (ADD, MUL, CAST, ASSUMED, PROMISED, CDIV, *FLOORING, *FLOORING.values(), MIN, MAX)
+_QUOTIENTS = (FLOORDIV, TRUNCATED_DIV, SHIFT_RIGHT)
 # Whether each is strict, and whether it has the greater side first.
 _ORDERINGS = {LESS: (True, False), LESS_EQUAL: (False, False), GREATER: (True, True), GREATER_EQUAL: (False, True)}
+
+
+class Step(NamedTuple):
+    size: Value
+    every: int = 1  # so many elements in a row are equal, as in `arange(64) // 8`
+
+    @property
+    def number(self) -> Number | None:
+        """The constant by which each element exceeds the last, if there is one."""
+        return known_number(self.size) if self.every == 1 else None
 
 
 @dataclass(frozen=True)
 class Affine:
     first: Value
-    steps: Mapping[int, Value]  # by axis; none along which it is constant
+    steps: Mapping[int, Step]  # by axis; none along which it is constant
 
 
 class Bound(NamedTuple):
@@ -108,7 +122,7 @@ class AffineTiles:
             return Affine(self._scalar(value), {})
         if isinstance(op, Iota):
             with self._after(op):
-                return Affine(constant(0, int32), {0: constant(1, int32)})
+                return Affine(constant(0, int32), {0: Step(constant(1, int32))})
         if isinstance(op, View) and (source := self.of(op.source)):
             steps = {moved_axis(op, axis): step for axis, step in source.steps.items()}
             return None if None in steps else Affine(source.first, {a: s for a, s in steps.items() if a is not None})
@@ -118,10 +132,28 @@ class AffineTiles:
         if len(inputs) < len(op.inputs):
             return None
         with self._after(op):
-            found = _applied(op, *inputs)
+            found = self._divided(op, *inputs) if op.function in _QUOTIENTS else _applied(op, *inputs)
         if found and value.name and found.first.op and not found.first.name and known_number(found.first) is None:
             found.first.name = f"{value.name}_first"
         return found
+
+    def _divided(self, op: Elementwise, x: Affine, y: Affine) -> Affine | None:
+        """A count's quotient by a power of two, if its runs start where the tile's do."""
+        divisor = known_number(y.first)
+        if y.steps or [step.number for step in x.steps.values()] != [1] or not isinstance(divisor, int):
+            return None
+        ((axis, step),) = x.steps.items()
+        if op.function is SHIFT_RIGHT:
+            divisor = 1 << divisor if divisor in range(op.dtype.bitwidth - 1) else 0
+        every = min(divisor, size := op.result.shape[axis])
+        if divisor < 1 or not (
+            is_power_of_two(divisor) and is_power_of_two(size) and self._is_multiple(x.first, every)
+        ):
+            return None
+        if op.function is TRUNCATED_DIV and not self.is_natural(x.first):
+            return None
+        first = x.first if known_number(x.first) == 0 else apply(op.function, op.dtype, x.first, y.first)
+        return Affine(first, {axis: step._replace(every=every)} if every < size else {})
 
     def _describe_mask(self, value: Value) -> Mask:
         op = value.op
@@ -147,11 +179,11 @@ class AffineTiles:
         if not (low and high) or len(low.steps) + len(high.steps) > 1:
             return _UNKNOWN
         for axis, step in (*low.steps.items(), *high.steps.items()):
-            if known_number(step) == (1 if low.steps else -1):
+            if step.number == (1 if low.steps else -1):
                 name = underlying(lesser if low.steps else greater).name
                 return Mask((Bound(axis, low.first, high.first, is_strict, name),))
             # A test that a count is not negative has one answer for the whole tile, unless the tile straddles zero.
-            if is_strict or known_number(low.first) != 0 or known_number(step) != 1 or low.steps:
+            if is_strict or known_number(low.first) != 0 or step.number != 1 or low.steps:
                 return _UNKNOWN
             if not (self.is_natural(high.first) or self._is_multiple(high.first, test.result.shape[axis])):
                 return _UNKNOWN
@@ -167,13 +199,14 @@ class AffineTiles:
             return all(self.is_natural(each, assumed | {value}) for each in self._sources[value])
         if not isinstance(op, Elementwise) or op.function not in _KEEP_SIGNS:
             return False
-        return all(each.dtype.is_integer and self.is_natural(each, assumed) for each in op.inputs)
+        are_natural = (each.dtype.is_integer and self.is_natural(each, assumed) for each in op.inputs)
+        return any(are_natural) if op.function is MAX else all(are_natural)
 
     def _find_multiple(self, value: Value, size: int) -> bool:
         op, number = value.op, known_number(value)
         if (known_factor(value) if number is None else number) % size == 0:
             return True
-        if not isinstance(op, Elementwise) or op.function not in (ADD, SUB, MUL, CAST):
+        if not isinstance(op, Elementwise) or op.function not in (ADD, SUB, MUL, CAST, MIN, MAX):
             return False
         are_multiples = (each.dtype.is_integer and self._is_multiple(each, size) for each in op.inputs)
         return any(are_multiples) if op.function is MUL else all(are_multiples)
@@ -184,26 +217,32 @@ def _applied(op: Elementwise, x: Affine, y: Affine | None = None, *others: Affin
     if function is COPY:
         return x
     if function is CAST:
-        return Affine(converted(x.first, dtype), {axis: converted(step, dtype) for axis, step in x.steps.items()})
+        return _mapped(x, lambda each: _converted(each, dtype))
     if function is NEGATIVE:
-        function, x, y = SUB, Affine(constant(0, dtype), {}), x
+        return _mapped(x, functools.partial(_folded, SUB, constant(0, dtype)))
     if y is None or others:
         return None
     if function is SHIFT_LEFT and known_number(y.first) in range(dtype.bitwidth - 1) and not y.steps:
         function, y = MUL, Affine(apply(SHIFT_LEFT, dtype, constant(1, dtype), y.first), {})
-    if function in (ADD, SUB):
-        zero = constant(0, dtype)
-        pairs = {axis: (x.steps.get(axis, zero), y.steps.get(axis, zero)) for axis in {**x.steps, **y.steps}}
-    elif function is MUL and not (x.steps and y.steps):
-        pairs = {axis: (step, y.first) for axis, step in x.steps.items()}
-        pairs |= {axis: (x.first, step) for axis, step in y.steps.items()}
-    else:
+    if function is MUL and not (x.steps and y.steps):
+        tile, factor = (y, x.first) if y.steps else (x, y.first)
+        return _mapped(tile, lambda each: _folded(MUL, each, factor))
+    if function not in (ADD, SUB):
         return None
-    steps = {axis: _folded(function, *pair) for axis, pair in pairs.items()}
-    return Affine(_folded(function, x.first, y.first), {a: s for a, s in steps.items() if known_number(s) != 0})
+    steps = dict(x.steps)
+    for axis, step in y.steps.items():
+        other = steps.get(axis) or Step(constant(0, dtype), step.every)
+        if other.every != step.every:
+            return None
+        steps[axis] = Step(_folded(function, other.size, step.size), step.every)
+    return Affine(_folded(function, x.first, y.first), steps)
 
 
-def converted(value: Value, dtype: DType) -> Value:
+def _mapped(x: Affine, function: Callable[[Value], Value]) -> Affine:
+    return Affine(function(x.first), {axis: Step(function(size), every) for axis, (size, every) in x.steps.items()})
+
+
+def _converted(value: Value, dtype: DType) -> Value:
     number = known_number(value)
     return constant(number, dtype) if number in (0, 1) and number is not None else cast(value, dtype)
 

@@ -33,7 +33,7 @@ from kt.transpiler.ops.shapes import broadcast, permuted, reshaped
 from kt.transpiler.ops.views import positions, through_views
 from kt.transpiler.passes.affine_tiles import AffineTiles, Bound
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.passes.recover_tiles import accesses_of_pointers, extent_within, factor_of_extent, view_name
+from kt.transpiler.passes.recover_tiles import Axis, accesses_of_pointers, stem_of
 
 _ANY_ROW = -1  # an extent is compared as unsigned, and no aligned row starts at -1
 
@@ -75,10 +75,11 @@ class _Rows:
         if not offsets.first.is_distributed or (op.mask and not self._sort_tests(op.mask, self._places)):
             return False
         assert isinstance(op.array.type, ArrayType)
-        spec = ArraySpec(op.array.dtype, 2, 1, True, factor_of_extent(size, self._bounds) >= run, True, index64=True)
-        extents, one = (constant(_ANY_ROW, int64), extent_within(size, self._bounds)), constant(1, int32)
+        columns = Axis(self._axis, size, self._bounds)
+        spec = ArraySpec(op.array.dtype, 2, 1, True, columns.factor >= run, wide=True, index64=True)
+        extents, one = (constant(_ANY_ROW, int64), columns.build_extent()), constant(1, int32)
         view = build(PointerView(op.array, extents, (one, one), replace(op.array.type, spec=spec)))
-        view.name, op.array = view_name(op.array), view
+        view.name, op.array = f"{stem_of(op.array)}_rows", view
         op.indices = tuple(broadcast(each, op.shape) for each in (offsets.first, coordinate(op.shape, self._axis)))
         mask = functools.reduce(functools.partial(apply, AND, bool_), self._flags) if self._flags else None
         op.mask = broadcast(mask, op.shape) if mask and mask.shape else mask

@@ -11,16 +11,18 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 
 from kt._core.abi import VECTOR_BYTES, ArraySpec
 from kt._core.dtypes import int32
 from kt.transpiler.ir.builder import build, builder, building
-from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType
+from kt.transpiler.layout.registers import is_power_of_two
 from kt.transpiler.ops import arrays, padding_values
-from kt.transpiler.ops.arithmetic import minimum
+from kt.transpiler.ops.arithmetic import cdiv, minimum
 from kt.transpiler.ops.atomics import ADD, Atomic
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.divisibility import known_factor
@@ -51,9 +53,9 @@ def recover_tiles(kernel: KernelIR) -> None:
     described = {op: (tiles.of(op.indices[0]), tiles.mask(op.mask) if op.mask else Mask()) for op in accesses}
     tiles.insert()
     for op, (offsets, mask) in described.items():
-        if offsets and mask.is_exact:
+        if offsets and mask.is_exact and (axes := _axes(op, offsets, mask)):
             with building(kernel, op) as ops:
-                replaced |= _recovered(op, _view(op, offsets, mask))
+                replaced |= _recovered(op, advanced(op.array, offsets.first), axes, mask.conditions)
             kernel.body.replace(op, ops)
     kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
@@ -64,66 +66,98 @@ def _is_plain_sum(op: Indexed) -> bool:
     return isinstance(op, Atomic) and op.operation is ADD and op.order is MemoryOrder.RELAXED
 
 
-def _long_axes(op: Indexed) -> list[int]:
-    return [axis for axis, extent in enumerate(op.shape) if extent > 1]
+@dataclass(frozen=True)
+class Axis:
+    """One of an access's axes that has several elements."""
+
+    number: int
+    length: int
+    bounds: list[Bound]
+    stride: Value | None = None
+    repeats: int = 1  # so many of the tile's elements in a row are one element of memory
+
+    @property
+    def size(self) -> int:
+        """In the view."""
+        return self.length // self.repeats if self.repeats > 1 else self.length
+
+    @property
+    def factor(self) -> int:
+        """A power of two that divides the extent."""
+        ends = [min(known_factor(b.start), known_factor(b.limit)) if b.is_strict else 1 for b in self.bounds]
+        return min([known_factor(self.size), *(end // self.repeats for end in ends)])
+
+    def build_extent(self) -> Value:
+        if not self.bounds:
+            return constant(self.size, int32)
+        counts = [count_within(b.start, b.limit, self.length, is_strict=b.is_strict) for b in self.bounds]
+        extent: Value = functools.reduce(minimum, counts)
+        extent.name = f"{self.bounds[0].name or 'elements'}_inside"
+        return cdiv(extent, self.repeats) if self.repeats > 1 else extent
 
 
-def _view(op: Indexed, offsets: Affine, mask: Mask) -> Value:
-    assert isinstance(op.array.type, ArrayType)
-    axes = _long_axes(op)
-    limits = [(op.shape[axis], [each for each in mask.bounds if each.axis == axis]) for axis in axes]
-    strides = tuple(offsets.steps.get(axis) or constant(0, int32) for axis in axes)
+def _axes(op: Indexed, offsets: Affine, mask: Mask) -> list[Axis] | None:
+    """Only a load may take an element more than once."""
+    axes = []
+    for number, length in enumerate(op.shape):
+        stride, repeats = offsets.steps.get(number) or (None, length)
+        if length > 1:
+            bounds = [each for each in dict.fromkeys(mask.bounds) if each.axis == number]
+            axes.append(Axis(number, length, bounds, stride, repeats))
+    may_repeat = isinstance(op, Gather) and all(map(is_power_of_two, op.shape))
+    return axes if may_repeat or all(axis.repeats == 1 for axis in axes) else None
+
+
+def stem_of(pointer: Value) -> str:
+    return re.sub("_(ptr|ptrs|tile)$", "", arrays.name_of(pointer), flags=re.IGNORECASE)
+
+
+def _view(first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> Value:
+    assert isinstance(first.type, ArrayType)
+    strides = tuple(axis.stride or constant(0, int32) for axis in axes)
     unit_axis = max((k for k, stride in enumerate(strides) if known_number(stride) == 1), default=None)
-    extents = [extent_within(*each) for each in limits]
-    if mask.conditions:
+    extents = [axis.build_extent() for axis in axes]
+    if conditions:
         k = int(unit_axis == 0 and len(axes) > 1)
-        extents[k] = where(functools.reduce(bitwise_and, mask.conditions), extents[k], constant(0, int32))
-    first = advanced(op.array, offsets.first)
-    spec = ArraySpec(op.array.dtype, len(axes), unit_axis, False, False, wide=len(axes) > 1 or unit_axis is None)
+        extents[k] = where(functools.reduce(bitwise_and, conditions), extents[k], constant(0, int32))
+    spec = ArraySpec(first.dtype, len(axes), unit_axis, False, False, wide=len(axes) > 1 or unit_axis is None)
     if unit_axis is not None:
         run = VECTOR_BYTES // spec.dtype.itemsize
         pitches = strides[:unit_axis] + strides[unit_axis + 1 :]
         aligned = known_alignment(first) >= VECTOR_BYTES and all(known_factor(each) >= run for each in pitches)
-        is_whole = aligned and factor_of_extent(*limits[unit_axis]) >= run
+        is_whole = aligned and axes[unit_axis].factor >= run
         spec = replace(spec, aligned=aligned, whole_vectors=is_whole, often_aligned=not aligned)
-    view = build(PointerView(first, tuple(extents), strides, replace(op.array.type, spec=spec)))
-    view.name = view_name(op.array)
+    view = build(PointerView(first, tuple(extents), strides, replace(first.type, spec=spec)))
+    view.name = f"{stem_of(first)}_view"
     return view
 
 
-def view_name(pointer: Value) -> str:
-    return f"{arrays.name_of(pointer).removesuffix('_ptr').removesuffix('_ptrs')}_view"
-
-
-def extent_within(size: int, bounds: list[Bound]) -> Value:
-    if not bounds:
-        return constant(size, int32)
-    counts = [count_within(each.start, each.limit, size, is_strict=each.is_strict) for each in dict.fromkeys(bounds)]
-    extent: Value = functools.reduce(minimum, counts)
-    extent.name = f"{bounds[0].name or 'elements'}_inside"
-    return extent
-
-
-def factor_of_extent(size: int, bounds: list[Bound]) -> int:
-    factors = [min(known_factor(each.start), known_factor(each.limit)) if each.is_strict else 1 for each in bounds]
-    return min([known_factor(size), *factors])
-
-
-def _recovered(op: Op, view: Value) -> dict[Value, Value]:
+def _recovered(op: Indexed, first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> dict[Value, Value]:
     """Build the access to the view. Return what takes the place of the gathered tile."""
-    if isinstance(op, Atomic):
-        op.array, op.mask = view, None
-        op.indices = tuple(broadcast(coordinate(op.shape, axis), op.shape) for axis in _long_axes(op))
-        builder().block.ops.append(op)
-        return {}
-    assert isinstance(op, Gather | Scatter)
-    shape = tuple(op.shape[axis] for axis in _long_axes(op))
-    index = tuple(constant(0, int32) for _ in shape)
+    view, index = _view(first, axes, conditions), tuple(constant(0, int32) for _ in axes)
+    if isinstance(op, Gather):
+        return {op.result: _loaded(op, view, index, axes)}
     if isinstance(op, Scatter):
-        builder().add(Store(view, index, reshaped(op.values, shape), is_argument=False))
-        return {}
+        builder().add(Store(view, index, reshaped(op.values, tuple(axis.size for axis in axes)), is_argument=False))
+    else:
+        op.array, op.mask = view, None
+        op.indices = tuple(broadcast(coordinate(op.shape, axis.number), op.shape) for axis in axes)
+        builder().block.ops.append(op)
+    return {}
+
+
+def _loaded(op: Gather, view: Value, index: tuple[Value, ...], axes: list[Axis]) -> Value:
     mode = padding_values.mode_of(op.padding) if op.mask else PaddingMode.ZERO
-    loaded = build(Load(view, index, shape, mode or PaddingMode.ZERO, op.allow_tma, is_argument=False))
-    tile = reshaped(loaded, op.shape) if mode else where(op.mask, reshaped(loaded, op.shape), op.padding)
-    (loaded if mode else tile).name = op.result.name
-    return {op.result: tile}
+    shape = tuple(axis.size for axis in axes)
+    if math.prod(shape) == 1:
+        tile = loaded = build(Gather(view, index, (), None, op.padding))
+    else:
+        tile = loaded = build(Load(view, index, shape, mode or PaddingMode.ZERO, op.allow_tma, is_argument=False))
+    if any(axis.repeats > 1 for axis in axes):
+        spaced = reshaped(loaded, tuple(extent for axis in axes for extent in (axis.size, 1)))
+        tile = broadcast(spaced, tuple(extent for axis in axes for extent in (axis.size, axis.repeats)))
+    tile, loaded.name = reshaped(tile, op.shape), op.result.name or f"{stem_of(op.array)}_tile"
+    if mode is None or any(axis.bounds and axis.repeats > 1 for axis in axes):
+        tile = where(op.mask, tile, op.padding)
+        tile.name = op.result.name
+    return tile

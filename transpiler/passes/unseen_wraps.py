@@ -14,15 +14,17 @@ import functools
 from collections.abc import Hashable, Iterator
 
 from kt._core.dtypes import bool_
+from kt.transpiler.analysis.ranges import MAX, MIN
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import Loop, enclosing
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops import arrays
-from kt.transpiler.ops.arithmetic import EXTREMA, MOD, SUB
+from kt.transpiler.ops.arithmetic import MOD, SUB
 from kt.transpiler.ops.atomics import Atomic
 from kt.transpiler.ops.bounds import RequireInside
 from kt.transpiler.ops.casts import CAST, apply
+from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.elementwise import Elementwise, applies, known_number
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, WHERE, bitwise_not, bitwise_or
@@ -45,7 +47,7 @@ def mask_unseen_wraps(kernel: KernelIR) -> None:
     if not accesses_of_pointers(kernel):
         return
     for op in list(kernel.body.walk()):
-        is_choice = isinstance(op, Elementwise) and op.function in (*_REMAINDERS, WHERE, EXTREMA["min", False])
+        is_choice = isinstance(op, Elementwise) and op.function in (*_REMAINDERS, WHERE, MIN)
         if is_choice and op.result.is_distributed and op.result.dtype.is_integer:
             assert isinstance(op, Elementwise)
             _try_to_drop(kernel, op)
@@ -55,16 +57,23 @@ def mask_unseen_wraps(kernel: KernelIR) -> None:
 def _try_to_drop(kernel: KernelIR, op: Elementwise) -> None:
     tiles, plain = AffineTiles(kernel), op.inputs[op.function is WHERE]
     bound = _unchanged_within(tiles, op)
+    tiles.insert()
     reached = _Follower(kernel, tiles, op, bound).accesses() if bound else None
     tiles.insert()
     if bound is None or reached is None:
         return
+    start, may_be_negative = bound.start, op.function in _REMAINDERS and not tiles.is_natural(bound.start)
+    if may_be_negative:
+        with building(kernel, op) as ops:
+            start = apply(MAX, start.dtype, start, constant(0, start.dtype))
+            plain = broadcast(counting_from(start, op.result.shape, bound.axis), op.result.shape)
+        kernel.body.replace(op, [*ops, op])
     for access, axis in reached:
         with building(kernel, access) as ops:
             if isinstance(access, Gather):
-                inside = apply(LESS, bool_, counting_from(bound.start, access.shape, axis), bound.limit)
+                inside = apply(LESS, bool_, counting_from(start, access.shape, axis), bound.limit)
                 access.mask = apply(AND, bool_, access.mask, inside) if access.mask else broadcast(inside, access.shape)
-            elif op.function in _REMAINDERS and not tiles.is_natural(bound.start):
+            elif may_be_negative:
                 _require_natural(access, tiles.mask(access.mask), bound._replace(axis=axis))
         kernel.body.replace(access, [*ops, access])
     plain.name = plain.name or op.result.name
@@ -92,7 +101,7 @@ def _unchanged_within(tiles: AffineTiles, op: Elementwise) -> Bound | None:
         if less_one is None or known_number(less_one.inputs[1]) != 1:
             return None
         limit = less_one.inputs[0]
-    if index is None or limit.shape or [known_number(step) for step in index.steps.values()] != [1]:
+    if index is None or limit.shape or [step.number for step in index.steps.values()] != [1]:
         return None
     return Bound(min(index.steps), index.first, limit)
 
@@ -113,8 +122,10 @@ class _Follower:
         self._tiles, self._source, self._bound = tiles, source, bound
         self._users, self._paths, self._homes = kernel.body.users(), enclosing(kernel.body), kernel.body.homes()
         self._merges = [merge for op in self._paths for merge in op.merges()]
-        # A later iteration of a loop round the source has other scalars under the same names.
-        self._come_round = {value for op in self._paths[source] if isinstance(op, Loop) for value in op.carried}
+        # In a later iteration of such a loop, the same scalars have other values.
+        loops = [op for op in self._paths[source] if isinstance(op, Loop)]
+        loops = [op for op in loops if not {bound.start, bound.limit}.isdisjoint(op.body.defined())]
+        self._come_round = {value for op in loops for value in op.carried}
         self._accesses: dict[tuple[Indexed, int], None] = {}
 
     def accesses(self) -> list[tuple[Indexed, int]] | None:
