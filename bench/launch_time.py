@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 import triton
+import triton.language as tl
 from cuda.bindings import driver, nvrtc
 
 import kt
@@ -40,6 +41,15 @@ def disjoint_add(x: kt.In[T, N], y: kt.In[T, N], out: kt.Disjoint[T, N]) -> None
 def copy_each(sources: list[kt.In[T, int]], targets: list[kt.Out[T, int]]) -> None:
     i = kt.bid(0)
     kt.store(targets[i], (0,), kt.load(sources[i], (0,), (SIZE,)))
+
+
+@triton.jit
+def wide_add(x, y, out, a, b, c, d, e, n, s0, s1, s2, s3, s4, s5, s6, s7, s8, s9, scale, TILE: tl.constexpr):
+    """Has as many arguments as an attention, and writes three of them."""
+    i = tl.arange(0, TILE)
+    tl.store(out + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
+    tl.store(d, tl.load(a + s0 - s1) + tl.load(b + s2 - s3) + tl.load(c + s4 - s5))
+    tl.store(e, (s6 + s7 + s8 + s9) * scale)
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
@@ -88,7 +98,10 @@ def _triton_calls(
     heuristics = triton.heuristics({"TILE": lambda named: SIZE})
     add, chosen = adopt(triton_kernels.add), adopt(heuristics(triton_kernels.add))
     tuned = adopt(triton.autotune(configs, key=["n"])(triton_kernels.add))
+    wide, strides = adopt(wide_add), (SIZE,) * 10
     x, y, out = sets[0]
+    spares = itertools.cycle([(*first, *second[:2]) for first, second in itertools.pairwise(sets[1:])])
+    lengths = itertools.cycle([SIZE, SIZE - 1])
     sizes = itertools.cycle([(x[:n], y[:n], out[:n], n) for n in range(SIZE, 1, -1)])
 
     def grid(named: dict[str, Any]) -> tuple[int]:
@@ -98,6 +111,8 @@ def _triton_calls(
         name: lambda: add[(1,)](x, y, out, SIZE, SIZE),
         f"{name}, new pointers": _cycling(add, sets, is_triton=True),
         f"{name}, new shapes": lambda: add[(1,)](*next(sizes), SIZE),
+        f"{name}, two variants": lambda: add[(1,)](x, y, out, next(lengths), SIZE),
+        f"{name}, 21 arguments": lambda: wide[(1,)](x, y, out, *next(spares), SIZE, *strides, 0.5, TILE=SIZE),
         f"{name}, keywords": lambda: add[grid](x=x, y=y, out=out, n=SIZE, TILE=SIZE, num_warps=4),
         f"{name}, heuristics": lambda: chosen[grid](x, y, out, SIZE),
         f"{name}, autotune": lambda: tuned[grid](x, y, out, SIZE),
