@@ -114,3 +114,15 @@ def test_the_fastest_config_wins():
     kernel, x = kt.from_triton(triton.autotune(configs, key=["n"])(add)), ramp(2**22)
     kernel[covering](x, out := zeros(2**22), 2**22)
     assert kernel.best_config is configs[1] and torch.equal(out, x + 1)
+
+
+@pytest.mark.gpu
+def test_a_winner_that_is_kept_on_disk_is_not_timed_again():
+    runs, counts = [], []
+    for _ in range(2):
+        tuned = triton.autotune(
+            CONFIGS, key=["n"], cache_results=True, post_hook=lambda named, exception: runs.append(1)
+        )
+        kt.from_triton(tuned(add))[covering](ramp(77), zeros(77), 77)
+        counts.append(len(runs))
+    assert counts[0] == counts[1] > 0

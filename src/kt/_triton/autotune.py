@@ -9,13 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from kt._core.errors import TuningError
 from kt._core.triton_values import is_descriptor
 from kt._launch.call import Call
 from kt._triton.kernel import Choice, Decorated
 from kt._tuning import measure, results
 from kt._tuning.measure import Trial
+from kt.runtime.cache import store
 from kt.runtime.launch import observers, timing
 from kt.runtime.launch.backends import Gpu
+from kt.transpiler import source
 
 _CONFIG_US = 20_000  # the time that the runs of one config should take
 _SAMPLES = range(3, 31)
@@ -71,7 +74,7 @@ class Autotuned(Decorated):
         tuner = self._wrapped
         tuner.nargs = dict(zip(self._names, arguments))  # where the user's pruning functions get them from
         try:
-            configs: Sequence[Any] = tuner.prune_configs(keywords)
+            configs = list(tuner.prune_configs(keywords))
         finally:
             tuner.nargs = None
         return configs
@@ -92,29 +95,44 @@ class Autotuned(Decorated):
     def _tune(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Time the configs, or take the first that compiles where nothing can be timed."""
         tuner, title, configs = self._wrapped, f"`{self.__name__}`", self._pruned(arguments, keywords)
+        if not configs:
+            raise TuningError(f"pruning has left no config for {title}")
 
         def trial(config: Any) -> Trial:
             choice = self._inner._choose(grid, stream, arguments, self._applied(config, arguments, keywords))
             call = Call(self._parameters, choice.given, stream)
             return Trial(config, choice.kernel, choice.evaluate(grid), call)
 
-        call = trial(configs[0]).call
+        call, key = trial(configs[0]).call, self._key(arguments, keywords)
+        can_time, is_kept = measure.can_time(call), getattr(tuner, "cache_results", False)
+        problem = store.digest(source.text_of(self._pyfunc) or "", repr(key), call.backend.name, *map(str, configs))
         ranked: Iterable[Trial] = map(trial, configs)
-        if len(configs) > 1 and isinstance(gpu := call.backend, Gpu) and measure.can_time(call):
-            trials = list(map(trial, configs))
-            measure.compile_all(trials, title, quiet=False)
-            with gpu.driver.using(gpu.device), timing.l2_flusher(gpu) as flush:
-                for each in trials:
-                    if not each.error:
-                        self._time(each, gpu, flush, arguments, keywords)
-            ranked = sorted(trials, key=lambda each: statistics.median(each.samples_us or [0.0]))
+        if is_kept and (stored := store.get("winner", problem, lambda content: configs[int(content)])):
+            ranked = map(trial, [stored, *configs])
+        elif len(configs) > 1 and can_time:
+            ranked = self._race(list(ranked), title, arguments, keywords)
         config = results.first_that_compiles(ranked, title).config
-        if not isinstance(call.backend, Gpu) or measure.can_time(call):  # under graph capture the choice is not final
-            tuner.cache[self._key(arguments, keywords)] = config
-            tuner.pre_hook(dict(zip(self._names, arguments), **(config.kwargs | dict(keywords))), reset_only=True)
+        if is_kept and can_time:
+            store.put("winner", problem, str(configs.index(config)).encode())
+        if can_time or not isinstance(call.backend, Gpu):  # under graph capture the choice is not final
+            tuner.cache[key] = config
+            tuner.pre_hook(dict(zip(self._names, arguments), **{**config.kwargs, **keywords}), reset_only=True)
         if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
             print(f"kt: tuning {title} chose {config}")
         return config
+
+    def _race(
+        self, trials: Sequence[Trial], title: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> list[Trial]:
+        """Return the trials that have failed, and then the others from the fastest on."""
+        measure.compile_all(trials, title, quiet=False)
+        gpu = trials[0].call.backend
+        assert isinstance(gpu, Gpu)
+        with gpu.driver.using(gpu.device), timing.l2_flusher(gpu) as flush:
+            for trial in trials:
+                if not trial.error:
+                    self._time(trial, gpu, flush, arguments, keywords)
+        return sorted(trials, key=lambda trial: statistics.median(trial.samples_us or [0.0]))
 
     def _time(
         self, trial: Trial, gpu: Gpu, flush: tuple[int, int], arguments: Sequence[Any], keywords: Mapping[str, Any]
