@@ -155,6 +155,7 @@ def test_reductions_and_scans():
         "tl.sum(m)": m.sum(dtype="u4"),
         "tl.sum(u8, dtype=tl.uint8)": u8.sum(dtype="u1"),
         "tl.sum(r.to(tl.float16), 0)": np.float16(r.sum()),
+        "tl.cumsum(m, dtype=tl.int1)": m.cumsum() % 2 == 1,
         "tl.max(h)": f32(h.max()),
         "u8.min(axis=0)": np.int32(u8.min()),
         "tl.max(h, 0, return_indices=True)[0]": h.max(),
@@ -199,6 +200,7 @@ def test_types_at_compile_time():
         "tl.core.get_int_dtype(h.dtype.primitive_bitwidth, signed=False) == tl.uint16",
         "isinstance(x, tl.tensor) and isinstance(X, tl.tensor) and not isinstance(TENTH, tl.tensor)",
         "not isinstance(i, int) and isinstance(TENTH, float) and isinstance((x, r), tl.tuple)",
+        "x.shape == [16] and i[None, :].shape == (1,) and i.shape != [1]",
         "triton.next_power_of_2(x.shape[0] + 1) == 32 and triton.cdiv(7, 2) == 4",
     ]
     for text, found, expected in evaluated(dict.fromkeys(truths, np.True_)):

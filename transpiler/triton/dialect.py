@@ -15,9 +15,10 @@ from kt.transpiler.frontend import calls, comparisons
 from kt.transpiler.frontend.dialect import Dialect
 from kt.transpiler.frontend.frame import Frame
 from kt.transpiler.frontend.host_objects import Outside
+from kt.transpiler.frontend.operators import operate
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops.arguments import describe, is_tile
-from kt.transpiler.ops.composites import rebuilt
+from kt.transpiler.ops.composites import List, rebuilt
 from kt.transpiler.ops.views import name_value
 from kt.transpiler.triton import (  # noqa: F401 (each declares its functions)
     descriptors,
@@ -90,6 +91,8 @@ class Triton(Dialect):
     def operate(self, frame: Frame, name: str, *operands: Any) -> Any:
         if name == "BitInvert" and isinstance(operands[0], bool):
             return ~int(operands[0])
+        if all(isinstance(each, tuple) for each in operands) and any(isinstance(each, List) for each in operands):
+            return operate(frame, name, *map(tuple, operands))  # a list is a tuple, and equals one
         if name not in operators.OPERATORS or not any(map(is_tensor, operands)):
             return NotImplemented
         if not all(_is_number(each) or is_pointer(each) for each in operands):

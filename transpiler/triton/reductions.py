@@ -25,6 +25,11 @@ def _terms(input: Any, dtype: Any) -> Value:
     return converted(value, int32 if value.dtype.signed else uint32) if is_small else value
 
 
+def _total(total: Value, terms: Value) -> Value:
+    """In the dtype of its terms, in which it wraps. A bool is an integer of one bit."""
+    return converted(language.bitwise_and(total, 1) if terms.dtype.is_bool else total, terms.dtype)
+
+
 def _without_bfloat16(input: Any) -> Value:
     return converted(input, float32) if tensor(input).dtype is bfloat16 else tensor(input)
 
@@ -32,13 +37,13 @@ def _without_bfloat16(input: Any) -> Value:
 @provides()
 def sum_(input: Any, axis: Any = None, keep_dims: Any = False, dtype: Any = None) -> Value:
     terms = _terms(input, dtype)
-    return converted(language.sum(terms, axis, keepdims=keep_dims), terms.dtype)
+    return _total(language.sum(terms, axis, keepdims=keep_dims), terms)
 
 
 @provides()
 def cumsum(input: Any, axis: Any = 0, reverse: Any = False, dtype: Any = None) -> Value:
     terms = _terms(_without_bfloat16(input), dtype)
-    return converted(language.cumsum(terms, axis, reverse=reverse), terms.dtype)
+    return _total(language.cumsum(terms, axis, reverse=reverse), terms)
 
 
 @provides()

@@ -97,7 +97,11 @@ def trans(input: Any, *axes: Any, dims: Any = None) -> Any:
 
 
 def subscript(input: Any, key: Any) -> Any:
-    return rearranged(input, lambda x: slicing.subscript(x, key))
+    """Colons at the end need have no axes left to stand for."""
+    keys = key if isinstance(key, tuple) else (key,)
+    while keys and keys[-1] == slice(None) and ... not in keys:
+        keys = keys[:-1]
+    return rearranged(input, lambda x: slicing.subscript(x, keys))
 
 
 @provides()
