@@ -104,6 +104,14 @@ def test_overlap_is_decided_at_each_launch_from_the_tensors_own_geometry():
     assert len(slow) <= 3  # one launch in 1,024 renews the fused entry
 
 
+def test_a_launch_that_repeats_sees_its_tensors_come_to_overlap():
+    kernel, x = kt.from_triton(add), ramp(64)
+    first, second = x[:16], x[16:]
+    (apart,) = {kernel[(1,)](first, second, 5)._program.source for _ in range(300)}
+    first.resize_(17)
+    assert kernel[(1,)](first, second, 5)._program.source != apart
+
+
 def test_autograd_hears_nothing_of_a_launch():
     weight, saved = torch.nn.Parameter(ramp(37)), ramp(37).requires_grad_() * 2
     square = saved * saved
@@ -317,7 +325,6 @@ def uses_globals(out_ptr):
     ("keywords", "message"),
     [
         ({}, "got no argument for `n`"),
-        ({"n": 5, "x_ptr": None}, "got two values for `x_ptr`"),
         ({"n": 5, "warps": 4}, "has no parameter `warps`"),
         ({"n": 5, "num_warps": 3}, "num_warps must be a power of two"),
         ({"n": "five"}, "argument `n` of `add` has type str"),
@@ -328,6 +335,11 @@ def uses_globals(out_ptr):
 def test_a_bad_call_is_refused_by_name(keywords, message):
     with pytest.raises(kt.Error, match=message):
         kt.from_triton(add)[(1,)](ramp(5), zeros(5), **keywords)
+
+
+def test_two_values_for_one_parameter_are_refused_as_python_does():
+    with pytest.raises(TypeError, match=r"add\(\) got multiple values for argument 'x_ptr'"):
+        kt.from_triton(add)[(1,)](ramp(5), zeros(5), 5, x_ptr=None)
 
 
 def test_only_tritons_own_functions_are_taken():

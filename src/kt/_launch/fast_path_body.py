@@ -69,16 +69,14 @@ _SUBMIT_WITH_TABLE = """\
     spare.append(buffer)
 """
 
-# Reading the words of the very same tensors is quicker than asking each. What PyTorch's test would then add is
-# whether they require grad, and whether this thread is traced.
-_IS_REPEAT = (
-    "(known := repeats.get({last}._cdata)) and (again := known.get({key})) and again.then == again.now "
-    "and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {tensor_test})"
-)
+# Reading the words of the very same tensors is quicker than asking each.
+_IS_REPEAT = "(known := repeats.get({last}._cdata)) and (again := known.get({key})) and again.then == again.now"
+# What PyTorch's test would then add is whether they require grad, and whether this thread is traced.
+_AS_IF_TESTED = " and ((again.is_without_grad or not {is_grad_enabled}) and not ({is_traced}) or {tensor_test})"
 
 _ANNOUNCE = """\
     if not {is_observed}:
-        mark_written(({written}))
+        {mark_written}
     elif not admit({tensors}):
         return {miss}
 """
@@ -178,9 +176,10 @@ def body(
         builder.namespace.update(admit=observers.admit, mark_written=observers.mark_written)
         without_grad = [index for index, tensor in tested.items() if not tensor.requires_grad]
         lists = [f"value{index}.layout" for index in guards.form.lists]
+        written = launcher.spell(observers.written, paths.__getitem__, "arrays")
         announce = _ANNOUNCE.format(
             is_observed=observers.condition(builder, paths, without_grad, is_guarded=bool(tested), lists=lists),
-            written=launcher.spell(observers.written, paths.__getitem__, "arrays"),
+            mark_written=f"mark_written(({written}))" if written else "pass",
             tensors=launcher.spell(launcher.tensors, paths.__getitem__, "arrays"),
             miss=miss,
         )
@@ -193,13 +192,11 @@ def body(
         pointers = "".join(f"value{index}, " for index in launcher.arrays)
         keep_repeat = f"keep_repeat({key}, buffer, ({guards.form.arguments}), ({tensors}), ({pointers}))"
         if len(tested) == len(launcher.arrays):
-            is_repeat = _IS_REPEAT.format(
-                last=paths[last],
-                key=key,
-                is_grad_enabled=grad_test(builder),
-                is_traced=tracer_test(builder),
-                tensor_test=builder.array_tests[-1],
+            is_repeat = _IS_REPEAT.format(last=paths[last], key=key) + _AS_IF_TESTED.format(
+                is_grad_enabled=grad_test(builder), is_traced=tracer_test(builder), tensor_test=builder.array_tests[-1]
             )
+        elif guards.form.omits_shapes:
+            is_repeat = _IS_REPEAT.format(last=paths[last], key=key)
     return _BODY.format(
         is_repeat=is_repeat,
         submit=_SUBMIT_WITH_TABLE if launcher.members else _SUBMIT.format(keep_repeat=keep_repeat),

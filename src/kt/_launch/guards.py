@@ -80,11 +80,11 @@ _ARRAYS = {
 }
 # A tensor that is passed as a pointer, of any shape. Only an empty one may be at address zero.
 _POINTER = (
-    Guard("type({x})"),
-    Guard("not ({value} := {x}.data_ptr()) and ({x}.numel(),)"),
-    Guard("{x}.dtype"),
-    Guard("({x}.is_pinned(),) if {x}.is_cpu else {x}.device"),
-    Guard("{x}.is_neg()"),
+    Guard("type({x})", Shortcut.WORDS),
+    Guard("not ({value} := {x}.data_ptr()) and ({x}.numel(),)", Shortcut.WORDS),
+    Guard("{x}.dtype", Shortcut.WORDS),
+    Guard("{x}.get_device() + 1 or ({x}.is_cpu and {x}.is_pinned(),)", Shortcut.WORDS),
+    Guard("{x}.is_neg()", Shortcut.WORDS),
     _ALIGNMENT,
 )
 _ENVIRONMENT, _VARIABLES = settings.raw_environment()

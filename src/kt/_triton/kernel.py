@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kt._arguments.options import Hints
-from kt._arguments.parameters import MISSING
 from kt._cache import programs
 from kt._core import triton_values
 from kt._core.abi import Options, Program, Signature
@@ -27,30 +26,11 @@ from kt._launch.variants import Variant
 from kt._pickle.by_name import find
 from kt._triton import options
 from kt._triton.compiled import Compiled
+from kt._triton.entries import entries_of
 from kt._triton.parameters import parameters_of
 from kt.runtime.arrays.recognize import ArrayLike
 from kt.runtime.build import binaries
-from kt.runtime.launch.codegen import GuardBuilder
 from kt.transpiler import source
-
-# What is left of the keywords, once the parameters have taken theirs, is the options.
-_ENTRY = """\
-def launch(grid, stream, {arguments} /, *extra, **keywords):
-    {take_keywords}
-    if extra or {any_missing}:
-        parameters.refuse(({arguments}), extra, {{}})
-    try:
-        kernel = known[tuple(keywords.items())]
-    except (KeyError, TypeError):
-        kernel = plain(keywords)
-    for hook in hooks:
-        hook({arguments} **keywords)
-    if type(grid) is not tuple:
-        grid = grid({{{named}}}) if callable(grid) else grid
-        if type(grid) is not tuple and isinstance(grid, (tuple, list)):
-            grid = tuple(grid)
-    return kernel._launch(grid, stream, {arguments})
-"""
 
 
 class Plain(Kernel):
@@ -168,7 +148,6 @@ class Jitted(TritonKernel):
         source.remember(jitted.fn)
         super().__init__(jitted, jitted.fn, hints)
         self._parameters = parameters_of(jitted)
-        self._by_options: dict[object, Plain] = {}
         self._by_hints: dict[Hints, Plain] = {}
         self._last: Plain | None = None
 
@@ -181,33 +160,12 @@ class Jitted(TritonKernel):
             self._parameters.refuse((), (), unknown)
         hints = options.with_options(self._hints, given)
         kernel = self._last = self._by_hints.get(hints) or self._by_hints.setdefault(hints, Plain(self, hints))
-        with contextlib.suppress(TypeError):  # `extern_libs` is a dict
-            self._by_options[tuple(given.items())] = kernel
         return kernel
 
     def _enter_on_stream(self, /, *arguments: Any, **keywords: Any) -> Any:
-        parameters, hooks = self._parameters, getattr(self._wrapped, "pre_run_hooks", ())
-        builder = GuardBuilder(
-            MISSING=MISSING, parameters=parameters, known=self._by_options, plain=self._plain, hooks=hooks
-        )
-        pairs = [(f"argument{index}", parameter) for index, parameter in enumerate(parameters)]
-        # A keyword that names both a parameter and an option is both.
-        takes = [
-            f"if {a} is MISSING: {a} = keywords.{'get' if p.name in options.NAMES else 'pop'}"
-            f"({p.name!r}, {builder.name(p.default)})"
-            for a, p in pairs
-        ]
-        entry = builder.define(
-            _ENTRY.format(
-                arguments="".join(f"{a}, " for a, _ in pairs),
-                take_keywords="\n    ".join(takes),
-                any_missing=" or ".join(f"{a} is MISSING" for a, p in pairs if p.default is MISSING) or "False",
-                named=", ".join(f"{p.name!r}: {a}" for a, p in pairs),
-            )
-        )
-        entry.__defaults__ = (MISSING,) * len(pairs)
-        self._launch = entry
-        return entry(*arguments, **keywords)
+        self._hide_entries()
+        self._install(entries_of(self._parameters, getattr(self._wrapped, "pre_run_hooks", ()), self._plain))
+        return self._launch(*arguments, **keywords)
 
     def _choices(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Iterator[Choice]:
         yield self._choose(None, None, arguments, keywords)
@@ -240,6 +198,10 @@ class Decorated(TritonKernel):
     def _added(self, grid: Any, stream: int | None, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Return all the keywords for the inner kernel's launch, or None if a tracer has taken the launch."""
         raise NotImplementedError
+
+    def _enter(self, grid: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        added = self._added(grid, None, arguments, keywords)
+        return None if added is None else self._inner._entry(grid, *arguments, **added)
 
     def _enter_on_stream(self, grid: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> Any:
         added = self._added(grid, stream, arguments, keywords)

@@ -25,7 +25,8 @@ _SWITCHES = {  # with their hints
     "debug": "debug",
     "enable_fp_fusion": "fuses",
 }
-NAMES = ("num_warps", "num_stages", "num_ctas", *_SWITCHES, *_IGNORED)
+COUNTS = ("num_warps", "num_stages", "num_ctas")
+NAMES = (*COUNTS, *_SWITCHES, *_IGNORED)
 
 
 def hints_of(jitted: Any) -> Hints:

@@ -44,7 +44,8 @@ def _take_over(kind: Any) -> None:
         return kernel.run(*arguments, grid=grid, warmup=warmup, **keywords)
 
     def subscript(self: Any, grid: Any) -> Any:
-        if type(self).run is run and "run" not in self.__dict__ and (kernel := _kernel_of(self)):
+        own = self.__dict__
+        if type(self).run is run and "run" not in own and (kernel := own.get(_KERNEL) or _kernel_of(self)):
             return kernel[grid]
         return tritons_subscript(self, grid)
 
