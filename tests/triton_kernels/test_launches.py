@@ -264,7 +264,7 @@ def test_warmup_compiles_and_its_result_launches():
     kernel, out = kt.from_triton(add), zeros(5)
     compiled = kernel.warmup(torch.float32, triton.MockTensor(torch.float32), 5, grid=(1,), num_warps=1)
     compiled._init_handles()
-    assert 0 < compiled.n_regs < 64 and compiled.n_spills == compiled.metadata.shared == 0
+    assert 0 < compiled.n_regs < 64 and compiled.n_spills == 0 and compiled.metadata.shared > 0
     assert compiled.name in compiled.asm["ptx"]
     kernel.run(ramp(5), out, 5, grid=(1,), warmup=True)
     assert not out.any()

@@ -106,23 +106,14 @@ def test_a_launcher_tests_all_that_its_fast_variant_assumes(kernels, tmp_path):
     assert refused == "copy: x_ptr is not aligned to its elements"
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    build, kt = tmp_path_factory.mktemp("build"), [sys.executable, "-m", "kt"]
+@needs_nvcc
+@needs_cmake
+def test_the_example_builds_a_program_with_no_python(tmp_path, card_arch):
+    kt = [sys.executable, "-m", "kt"]
     options = [f"-Dkt_DIR={run(*kt, 'export', '--cmake-dir').strip()}", f"-DKT_COMMAND={';'.join(kt)}"]
-    run("cmake", "-S", ROOT / "examples/triton_to_cpp", "-B", build, *options)
-    assert "warning" not in run("cmake", "--build", build, "--parallel")
-    return build / "layer"
-
-
-@needs_nvcc
-@needs_cmake
-def test_the_example_links_with_no_python(program):
-    assert "python" not in run("ldd", program)
-
-
-@needs_nvcc
-@needs_cmake
-@pytest.mark.gpu
-def test_the_example_runs(program):
-    assert run(program) == "24000 of 24000 outputs are right\n231 of 231 outputs are right\n"
+    options += [] if card_arch else ["-DCMAKE_CUDA_ARCHITECTURES=90a-virtual"]  # which is quicker to build
+    run("cmake", "-S", ROOT / "examples/triton_to_cpp", "-B", tmp_path, *options)
+    assert "warning" not in run("cmake", "--build", tmp_path, "--parallel")
+    assert "python" not in run("ldd", tmp_path / "layer")
+    if card_arch:
+        assert run(tmp_path / "layer") == "24000 of 24000 outputs are right\n231 of 231 outputs are right\n"

@@ -206,7 +206,7 @@ def check_scalars(parameters: Parameters, dtypes: Mapping[int, DType], arguments
     """Refuse a number that is out of the range of the dtype that it is passed as."""
     for index, dtype in dtypes.items():
         if not param_buffer.fits(arguments[index], dtype):
-            wider = "kt.float64" if dtype.is_float else "kt.int64"
+            wider = f"{'tl' if parameters[index].takes_pointers else 'kt'}.{'float64' if dtype.is_float else 'int64'}"
             help = f"annotate the parameter as {wider}" if dtype.bitwidth < 64 else None
             raise parameters.error(index, f"is {arguments[index]}, which overflows {dtype}", help)
 

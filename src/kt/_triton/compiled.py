@@ -38,7 +38,7 @@ class Compiled:
         program = self._program
         return SimpleNamespace(
             name=program.name,
-            shared=program.shared_bytes,
+            shared=program.shared_bytes or 1,  # programs divide by it, and kt may need none where Triton does
             num_warps=program.block[0] // WARP,
             num_stages=self._kernel._hints.num_stages,
             num_ctas=program.ctas_per_block,
