@@ -39,6 +39,25 @@ def test_the_constexpr_functions_of_the_language_are_run():
     assert_equal(results_of(levels, 6, 16), [1, 1, 1, 1, 0, 0])
 
 
+def test_a_scalar_takes_the_subscripts_of_a_vector():
+    @triton.jit
+    def spread(out, n):
+        tl.static_assert(len(n[:, None].shape) == 1)
+        tl.store(out + tl.arange(0, 4), n[:, None] * tl.arange(0, 4) + n[None, :])
+
+    assert_equal(results_of(spread, 4, 3), [3, 6, 9, 12])
+
+
+def test_pointers_are_concatenated_and_interleaved():
+    @triton.jit
+    def mix(out, x, y):
+        i = tl.arange(0, 2)
+        tl.store(tl.interleave(out + i, out + 2 + i), tl.load(tl.cat(x + i, y - i + 1, can_reorder=True)))
+
+    x, y = np.array([1, 2], "int32"), np.array([3, 4], "int32")
+    assert_equal(results_of(mix, 4, x, y), [1, 4, 2, 3])
+
+
 @triton.jit
 def over_listed_rows(out, q_ptr, table, rows_ptr, n, D: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.arange(0, 16)[:, None] * D + tl.arange(0, D)

@@ -27,9 +27,9 @@ def test_the_model_gives_the_published_answer():
 def draw(offsets, seed, bits, uniform, normal, ROUNDS: tl.constexpr):
     i = tl.arange(0, 64)
     at = tl.load(offsets + i)
-    words = (*tl.randint4x(seed, at, ROUNDS), tl.randint(seed, at, ROUNDS))
-    uniforms = (*tl.rand4x(seed, at, ROUNDS), tl.rand(seed, at, ROUNDS))
-    normals = (*tl.randn4x(seed, at, ROUNDS), tl.randn(seed, at, ROUNDS))
+    words = tl.randint4x(seed, at, ROUNDS) + (tl.randint(seed, at, ROUNDS),)
+    uniforms = tl.rand4x(seed, at, ROUNDS) + (tl.rand(seed, at, ROUNDS),)
+    normals = tl.randn4x(seed, at, ROUNDS) + (tl.randn(seed, at, ROUNDS),)
     for k in tl.static_range(5):
         tl.store(bits + k * 64 + i, words[k])
         tl.store(uniform + k * 64 + i, uniforms[k])
@@ -54,11 +54,11 @@ def test_the_bits_are_tritons(seed, dtype, rounds):
 def test_counters_of_64_bits_give_numpys_philox():
     @triton.jit
     def wide(out, uniform, seed):
-        zero = tl.zeros((), tl.uint64)
+        zero = tl.zeros((1,), tl.uint64)
         words = tl.philox(seed, zero + 1, zero + 2, zero + 3, zero + 4)
         for k in tl.static_range(4):
-            tl.store(out + k, words[k])
-            tl.store(uniform + k, tl.uint_to_uniform_float(words[k]))
+            tl.store(out + k + zero, words[k])
+            tl.store(uniform + k + zero, tl.uint_to_uniform_float(words[k]))
 
     out, uniform = np.zeros(4, "uint64"), np.zeros(4, "float32")
     kt.from_triton(wide)[(1,)](out, uniform, 2**50 + 9)

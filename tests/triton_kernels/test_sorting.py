@@ -17,11 +17,11 @@ def reorder(x_ptr, index_ptr, out, M: tl.constexpr, N: tl.constexpr):
     x, index = tl.load(x_ptr + at), tl.load(index_ptr + at)
     results = (
         tl.sort(x),
-        x.sort(descending=1),
+        tl.sort(x, descending=1),
         tl.flip(x, 0),
         tl.flip(x, 1),
         tl.gather(x, index % M, 0),
-        tl.where(index < N, x.gather(index, 1), 0),
+        tl.where(index < N, tl.gather(x, index, 1), 0),
         tl.bitonic_merge(x),
         tl.bitonic_merge(x, descending=True),
     )

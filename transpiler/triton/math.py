@@ -110,7 +110,7 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = False) -> Value:
 def where(condition: Any, x: Any, y: Any) -> Any:
     holds = converted(condition, bool_, "the condition of `where`")
     if pointers.is_pointer(x) or pointers.is_pointer(y):
-        return pointers.chosen(holds, x, y)
+        return pointers.mixed(x, y, lambda a, b: language.where(holds, a, b))
     return folded(language.where(holds, *meeting(x, y)))
 
 

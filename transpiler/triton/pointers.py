@@ -109,13 +109,16 @@ def pointing_to(item: Any, dtype: DType) -> Pointers | Value:
     return Pointers(reinterpreted(advanced(item.base, operators.sub(0, spare)), dtype), offsets)
 
 
-def chosen(condition: Value, x: Any, y: Any) -> Pointers | Value:
-    a, b = as_pointers(x, "`x`"), as_pointers(y, "`y`")
+def mixed(x: Any, y: Any, function: Callable[[Value, Value], Value]) -> Pointers | Value:
+    """Apply a function that only picks or moves elements, to two tensors of numbers or two of pointers."""
+    if not (is_pointer(x) or is_pointer(y)):
+        return tensor(function(*together(x, y)))
+    a, b = (as_pointers(each, "what is put together with a pointer") for each in (x, y))
     if a.base.dtype is not b.base.dtype:
-        raise TileTypeError(f"`where` needs pointers to one dtype, but got {a.base.dtype} and {b.base.dtype}")
+        raise TileTypeError(f"pointers to {a.base.dtype} and to {b.base.dtype} cannot be in one tensor")
     if a.base is b.base:
-        return _simplest(a.base, tensor(language.where(condition, *together(a.offsets, b.offsets))))
-    return at_address(language.where(condition, address_of(x), address_of(y)), a.base.dtype)
+        return _simplest(a.base, tensor(function(*together(a.offsets, b.offsets))))
+    return at_address(function(address_of(x), address_of(y)), a.base.dtype)
 
 
 def operate(name: str, *operands: Any) -> Any:

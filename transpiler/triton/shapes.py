@@ -13,8 +13,8 @@ from kt.transpiler.ops import arguments, shapes, slicing
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.triton import dtypes
 from kt.transpiler.triton.names import provides
-from kt.transpiler.triton.numbers import converted, tensor, together
-from kt.transpiler.triton.pointers import rearranged, shape_of
+from kt.transpiler.triton.numbers import converted, tensor
+from kt.transpiler.triton.pointers import mixed, rearranged, shape_of
 
 
 def _listed(items: tuple[Any, ...], keyword: Any = None) -> tuple[Any, ...]:
@@ -97,21 +97,21 @@ def trans(input: Any, *axes: Any, dims: Any = None) -> Any:
 
 
 def subscript(input: Any, key: Any) -> Any:
-    """Colons at the end need have no axes left to stand for."""
+    """A colon may have no axis left to stand for, as in `scalar[:, None]`."""
     keys = key if isinstance(key, tuple) else (key,)
-    while keys and keys[-1] == slice(None) and ... not in keys:
-        keys = keys[:-1]
-    return rearranged(input, lambda x: slicing.subscript(x, keys))
+    spare = [place for place, each in enumerate(keys) if each == slice(None)][len(shape_of(input)) :]
+    kept = tuple(each for place, each in enumerate(keys) if place not in spare)
+    return rearranged(input, lambda x: slicing.subscript(x, kept))
 
 
 @provides()
-def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> Value:
-    return tensor(language.cat(tuple(together(input, other)), dim))
+def cat(input: Any, other: Any, can_reorder: Any = False, dim: Any = 0) -> Any:
+    return mixed(input, other, lambda x, y: language.cat((x, y), dim))
 
 
 @provides()
-def join(a: Any, b: Any) -> Value:
-    return tensor(language.stack(broadcast(*together(a, b)), -1))
+def join(a: Any, b: Any) -> Any:
+    return mixed(a, b, lambda x, y: language.stack(broadcast(x, y), -1))
 
 
 @provides()
@@ -123,5 +123,5 @@ def split(a: Any) -> tuple[Any, Any]:
 
 @provides()
 def interleave(a: Any, b: Any) -> Any:
-    pairs = join(a, b)
-    return reshape(pairs, (*pairs.shape[:-2], math.prod(pairs.shape[-2:])))
+    shape = shape_of(pairs := join(a, b))
+    return reshape(pairs, (*shape[:-2], math.prod(shape[-2:])))
