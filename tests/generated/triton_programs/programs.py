@@ -54,10 +54,15 @@ def either(a, b):
 
 
 @triton.jit
+def magnitude(number):
+    if number < 0:
+        return -number
+    return number
+
+
+@triton.jit
 def folded(x, limit, STEP: tl.constexpr = 2):
-    if limit < 0:
-        return x, limit
-    return x + STEP, -limit
+    return x + STEP, magnitude(limit)
 """
 
 
