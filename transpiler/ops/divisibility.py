@@ -46,7 +46,7 @@ def known_factor(item: Operand, given: Mapping[Value, int] | None = None, depth:
         return min(number & -number or LARGEST_FACTOR, LARGEST_FACTOR)
     if not isinstance(item, Value):
         return 1
-    if item.is_distributed and isinstance(item.op, View):
+    if isinstance(item.op, View):
         return known_factor(item.op.source, given, depth)
     if not isinstance(op := item.op, Elementwise) or depth == _DEEPEST:
         return max(item.factor, given.get(item, 1) if given else 1)

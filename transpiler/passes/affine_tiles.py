@@ -133,8 +133,9 @@ class AffineTiles:
             return None
         with self._after(op):
             found = self._divided(op, *inputs) if op.function in _QUOTIENTS else _applied(op, *inputs)
-        if found and value.name and found.first.op and not found.first.name and known_number(found.first) is None:
-            found.first.name = f"{value.name}_first"
+        if found and found.first.op and known_number(found.first) is None:
+            found.first.factor = known_factor(found.first)  # which looks only so deep
+            found.first.name = found.first.name or (value.name and f"{value.name}_first")
         return found
 
     def _divided(self, op: Elementwise, x: Affine, y: Affine) -> Affine | None:
@@ -192,7 +193,7 @@ class AffineTiles:
 
     def _find_natural(self, value: Value, assumed: frozenset[Value] = frozenset()) -> bool:
         """Whether a scalar can be negative only by overflow."""
-        op, number = value.op, known_number(value)
+        op, number = (value := underlying(value)).op, known_number(value)
         if number is not None or value in assumed or self._bounds(value).low >= 0:
             return number is None or number >= 0
         if value in self._sources:
@@ -203,7 +204,7 @@ class AffineTiles:
         return any(are_natural) if op.function is MAX else all(are_natural)
 
     def _find_multiple(self, value: Value, size: int) -> bool:
-        op, number = value.op, known_number(value)
+        op, number = (value := underlying(value)).op, known_number(value)
         if (known_factor(value) if number is None else number) % size == 0:
             return True
         if not isinstance(op, Elementwise) or op.function not in (ADD, SUB, MUL, CAST, MIN, MAX):

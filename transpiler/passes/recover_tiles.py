@@ -109,7 +109,7 @@ def _axes(op: Indexed, offsets: Affine, mask: Mask) -> list[Axis] | None:
 
 
 def stem_of(pointer: Value) -> str:
-    return re.sub("_(ptr|ptrs|tile)$", "", arrays.name_of(pointer), flags=re.IGNORECASE)
+    return re.sub("_(ptr|ptrs|tile|base)$", "", arrays.name_of(pointer), flags=re.IGNORECASE)
 
 
 def _view(first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> Value:

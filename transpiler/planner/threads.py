@@ -21,6 +21,7 @@ from kt.transpiler.schedule import MmaPlan
 
 _EASY_ACCUMULATOR_REGISTERS = 96  # which leaves room for computing operands too
 _PREFETCHING_REGISTERS = 160  # for an accumulator and the tiles on their way; with 192, ptxas spills
+_MAX_SPILLING_REGISTERS = 512  # of one accumulator, where the user has chosen the warps
 _SMALL_TILE = 512  # a row's statistics, which the spare registers hold
 
 Plans = dict[Mma, MmaPlan]
@@ -94,7 +95,7 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
     if atom.max_columns and columns > atom.max_columns:
         threads = 2 * atom.threads
     threads = kernel.group.count if kernel.options.block else threads
-    _check_registers(largest, threads)
+    _check_registers(largest, threads, may_spill=bool(kernel.options.num_worker_warps))
     return threads
 
 
@@ -102,9 +103,9 @@ def _own_registers(op: Mma, threads: int) -> int:
     return accumulator_registers(op.acc.dtype, op.acc.shape, threads)
 
 
-def _check_registers(largest: Mma, threads: int) -> None:
+def _check_registers(largest: Mma, threads: int, *, may_spill: bool) -> None:
     # Several accumulators of a loop are seldom all live at once, and what is left over spills; one must fit.
-    own, limit = _own_registers(largest, threads), MAX_ACCUMULATOR_REGISTERS + 32
+    own, limit = _own_registers(largest, threads), _MAX_SPILLING_REGISTERS if may_spill else MAX_ACCUMULATOR_REGISTERS + 32
     if own > limit:
         m, n = largest.acc.shape[-2:]
         raise CompileError(

@@ -85,7 +85,8 @@ def multiple_of(input: Any, values: Any) -> Any:
         return input
     number = arguments.integer(values[0] if isinstance(values, tuple) else values, "`values`")
     factor = min(known_factor(number), VECTOR_BYTES)
-    is_useless = factor < VECTOR_BYTES if is_pointer else known_factor(input) >= factor
+    is_useless = (pointer_arithmetic.known_alignment if is_pointer else known_factor)(input) >= factor
+    is_useless |= is_pointer and factor < VECTOR_BYTES
     if is_useless:
         return input
     if builder().kernel.options.checked:
