@@ -155,7 +155,10 @@ def attention(
 
 
 @triton.jit
-def attend_to_range(query, k, v, top, total, acc, rows, low, high, scale, S, row, BN: tl.constexpr, MASK: tl.constexpr):
+def attend_to_range(
+    query, k, v, state, rows, low, high, scale, S, row, BN: tl.constexpr, MASK: tl.constexpr, CAUSAL: tl.constexpr
+):
+    top, total, acc = state
     dims = tl.arange(0, query.shape[1])
     for start in range(low, high, BN):
         cols = tl.multiple_of(start, BN) + tl.arange(0, BN)
@@ -163,7 +166,7 @@ def attend_to_range(query, k, v, top, total, acc, rows, low, high, scale, S, row
         keys = tl.load(k + at, mask=cols[:, None] < S, other=0.0) if MASK else tl.load(k + at)
         scores = tl.dot(query, tl.trans(keys)) * scale
         if MASK:
-            is_seen = cols[None, :] <= rows[:, None] if MASK == "causal" else cols[None, :] < S
+            is_seen = cols[None, :] <= rows[:, None] if CAUSAL else cols[None, :] < S
             scores = tl.where(is_seen, scores, float("-inf"))
         values = tl.load(v + at, mask=cols[:, None] < S, other=0.0) if MASK else tl.load(v + at)
         top, total, acc = softmax_step(scores, values, top, total, acc)
@@ -184,9 +187,8 @@ def attention_in_two_loops(
     k, v, scale = k + first, v + first, scale * LOG2_E
     middle = (tl.program_id(0) * BM if CAUSAL else S) // BN * BN
     end = tl.minimum(S, (tl.program_id(0) + 1) * BM) if CAUSAL else S
-    top, total, acc = attend_to_range(query, k, v, top, total, acc, rows, 0, middle, scale, S, row, BN, "")
-    mask: tl.constexpr = "causal" if CAUSAL else "end"
-    top, total, acc = attend_to_range(query, k, v, top, total, acc, rows, middle, end, scale, S, row, BN, mask)
+    state = attend_to_range(query, k, v, (top, total, acc), rows, 0, middle, scale, S, row, BN, False, CAUSAL)
+    top, total, acc = attend_to_range(query, k, v, state, rows, middle, end, scale, S, row, BN, True, CAUSAL)
     tl.store(out + at, acc / total[:, None], mask=rows[:, None] < S)
     tl.store(lse + tl.program_id(1) * S + rows, top + tl.log2(total), mask=rows < S)
 

@@ -59,7 +59,7 @@ class TensorMapGeometry(NamedTuple):
             return encoded
         strides = (self.itemsize, *self.strides_bytes)
         span_bytes = sum((extent - 1) * stride for extent, stride in zip(self.shape, strides, strict=True))
-        if span_bytes >= _SMALL_MAP_BYTES and not self.lead_bytes:
+        if _SMALL_MAP_BYTES <= span_bytes < 2**64 and not self.lead_bytes:  # else its span says nothing
             return encoded
         return (int.from_bytes(encoded, "little") & ~(1 << 85)).to_bytes(len(encoded), "little")
 

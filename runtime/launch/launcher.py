@@ -14,7 +14,6 @@ from typing import Any
 
 from kt._core import launch_sizes
 from kt._core.abi import (
-    MEMORY_MAP_BASE,
     ArgumentSize,
     ArrayParameter,
     GridParameter,
@@ -29,6 +28,7 @@ from kt._core.errors import NoRoomError
 from kt.runtime import check_reports
 from kt.runtime.array_view import Geometry
 from kt.runtime.arrays import tensors
+from kt.runtime.cuda.driver import TensorMapGeometry
 from kt.runtime.launch import param_buffer
 from kt.runtime.launch.backends import Loaded
 from kt.runtime.launch.list_table import ADDRESS, ListGeometry, TableFormat
@@ -59,17 +59,17 @@ class Executable:
 
 
 class MemoryMaps:
-    """`encode` gives the bytes of a parameter, for the values of the arguments that `scalars` lists."""
+    """`geometry` gives that of a parameter, for the values of the arguments that `scalars` lists."""
 
-    def __init__(self, loaded: Loaded, parameter: MemoryMapParameter) -> None:
+    def __init__(self, parameter: MemoryMapParameter) -> None:
         self.scalars = launch_sizes.scalars_of([parameter.pitch])
 
         @functools.lru_cache(_MAX_KEPT_SIZES)
-        def encode(*values: int) -> bytes:
+        def geometry(*values: int) -> TensorMapGeometry:
             pitch = launch_sizes.exactly(parameter.pitch, dict(zip(self.scalars, values, strict=True)))
-            return loaded.encode_tensor_map(2 * MEMORY_MAP_BASE, param_buffer.memory_map_geometry(parameter, pitch))
+            return param_buffer.memory_map_geometry(parameter, pitch)
 
-        self.encode = encode
+        self.geometry = geometry
 
 
 class Launcher:
@@ -107,7 +107,7 @@ class Launcher:
             elif isinstance(parameter, TensorMapParameter):
                 self.fixed.append(param_buffer.tensor_map_geometry(parameter, arrays[index]))
             elif isinstance(parameter, MemoryMapParameter):
-                self.fixed.append(MemoryMaps(executable.loaded, parameter))
+                self.fixed.append(MemoryMaps(parameter))
             else:
                 self.fixed.append(None)
 
@@ -202,7 +202,8 @@ class Launcher:
             elif isinstance(parameter, TensorMapParameter):
                 fields.append(encode(value, fixed))
             elif isinstance(parameter, MemoryMapParameter):
-                fields.append(fixed.encode(*(values[index] for index in fixed.scalars)))
+                geometry = fixed.geometry(*(values[index] for index in fixed.scalars))
+                fields.append(encode(value or self.executable.loaded.tables.blank, geometry))  # an empty array has none
             else:
                 fields.append(fixed(value) if fixed else value)
         count = layout.flag_count + (cluster > 1 and grid[0] % self.program.cluster_blocks == 0)

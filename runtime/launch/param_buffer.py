@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 from kt._core.abi import (
     MAX_PITCH_BYTES,
     MAX_TICKETS,
-    MEMORY_MAP_BASE,
     VECTOR_BYTES,
     ArrayParameter,
     ArraySpec,
@@ -194,9 +193,7 @@ class ParamLayout:
                 code, alignment = "3I", 8
             elif isinstance(parameter, ScalarParameter):
                 code, alignment = scalar_format(parameter.dtype)[0], max(8, parameter.dtype.itemsize)
-            elif isinstance(parameter, TensorMapParameter) and isinstance(
-                signature.arguments[parameter.argument], ListSpec
-            ):
+            elif isinstance(signature.arguments[parameter.argument], ListSpec):
                 code, alignment = "Qi52x", 64
             else:
                 code, alignment = f"{TENSOR_MAP_BYTES}s", TENSOR_MAP_BYTES
@@ -262,10 +259,9 @@ def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> Tenso
 
 
 def memory_map_geometry(parameter: MemoryMapParameter, pitch: int) -> TensorMapGeometry:
-    """It is encoded for the pointer `2 * MEMORY_MAP_BASE`, and so counts as a map that starts before its array."""
     pitches = (pitch * parameter.itemsize % MAX_PITCH_BYTES,) * (len(parameter.windows) - 1)
     shape, strides = (*parameter.windows, 2**30, 2**30), (*pitches, VECTOR_BYTES, 2**34)
-    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as, MEMORY_MAP_BASE
+    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as
     return TensorMapGeometry(parameter.itemsize, shape, strides, (*parameter.box, 1, 1), *options)
 
 

@@ -1,5 +1,7 @@
 """Matmuls and attention through pointers, block pointers and descriptors get pipelines, and give PyTorch's values."""
 
+import functools
+
 import pytest
 
 import kt
@@ -45,10 +47,10 @@ def test_a_matmul_of_unaligned_rows_is_right():
     check(products.matmul(kernels.wrapped, (70, 67, 45), "nn", SMALL, torch.float16, "cpu"))
 
 
-def test_each_launch_has_the_map_for_its_own_stride():
+def test_each_launch_has_the_map_for_its_own_stride(card_arch):
     """A stride of zero has a map too. A negative or a huge one takes another variant."""
-    kernel, memory = kt.from_triton(kernels.masked), torch.randn(4096, 16).half()
-    b, c = torch.randn(32, 64).half(), torch.empty(40, 64).half()
+    random = functools.partial(torch.randn, dtype=torch.float16, device="cuda" if card_arch else "cpu")
+    kernel, memory, b, c = kt.from_triton(kernels.masked), random(4096, 16), random(32, 64), random(40, 64)
     for stride, rows in [(32, 40), (48, 40), (32, 40), (0, 40), (-64, 40), (2**36, 1)] + [(48, 40), (32, 40)] * 3:
         kernel[(1,)](memory[2048:], b, c, rows, 64, 32, stride, 1, 64, 1, 64, 1, 64, 64, 32)
         a = memory.flatten()[2048 * 16 + torch.arange(rows)[:, None] * stride + torch.arange(32)]

@@ -144,6 +144,7 @@ def test_a_store_of_negative_rows_that_were_wrapped_is_stopped(card_arch):
 @triton.jit
 def moved_rows(x_ptr, y_ptr, table, stride, n, IS_TRANSPOSED: tl.constexpr):
     row, cols = tl.load(table + tl.arange(0, 8)), tl.arange(0, 32)
+    x_ptr += 4 * stride
     is_wanted = (row != 1)[:, None] & (cols < n)
     if IS_TRANSPOSED:
         x = tl.load(x_ptr + (cols[:, None] + row * stride), mask=is_wanted.T, other=-1.0).T
@@ -155,7 +156,7 @@ def moved_rows(x_ptr, y_ptr, table, stride, n, IS_TRANSPOSED: tl.constexpr):
 @pytest.mark.parametrize(("n", "is_transposed"), [(16, False), (21, True)])
 def test_gathered_rows_have_one_offset_each(n, is_transposed):
     x, y, table = torch.randn(8, 48), torch.zeros(8, 32), torch.tensor([2, -4, 0, 3, -1, 1, -3, -2], dtype=torch.int32)
-    kernel, arguments = kt.from_triton(moved_rows), (x[4:], y, table, 48, n, is_transposed)
+    kernel, arguments = kt.from_triton(moved_rows), (x, y, table, 48, n, is_transposed)
     kernel[(1,)](*arguments)
     wanted = x[:, :32].clone()
     wanted[:, n:], wanted[5], wanted[0] = -1, -1, 0
@@ -166,6 +167,7 @@ def test_gathered_rows_have_one_offset_each(n, is_transposed):
 @triton.jit
 def repeated(x_ptr, y_ptr, first, m, n):
     rows, cols = first + tl.arange(0, 32)[:, None], tl.arange(0, 16)[None, :]
+    x_ptr += 64
     words = tl.load(x_ptr + rows // 8 * 16 + cols, mask=rows < m)
     scale = tl.load(x_ptr + (first + cols) // 16, mask=cols < n, other=1.0)
     tl.store(y_ptr + (rows - first) * 16 + cols, words * scale + tl.load(x_ptr + (cols >> 2)))
@@ -175,9 +177,9 @@ def repeated(x_ptr, y_ptr, first, m, n):
 def test_an_element_that_repeats_is_loaded_once(first, is_recovered):
     x, y, m = torch.arange(256.0), torch.empty(32, 16), first + 21
     kernel = kt.from_triton(repeated)
-    kernel[(1,)](x[64:], y, first, m, 5)
+    kernel[(1,)](x, y, first, m, 5)
     rows, cols = first + torch.arange(32)[:, None], torch.arange(16)
     words = torch.where(rows < m, x[64 + rows.div(8, rounding_mode="trunc") * 16 + cols], 0)
     scale = torch.where(cols < 5, x[64 + (first + cols).div(16, rounding_mode="trunc")], 1)
     assert torch.equal(y, words * scale + x[64 + cols // 4])
-    assert ("kt::gather" not in kernel.emit(x[64:], y, first, m, 5, standalone=False)) == is_recovered
+    assert ("kt::gather" not in kernel.emit(x, y, first, m, 5, standalone=False)) == is_recovered

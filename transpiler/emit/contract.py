@@ -177,4 +177,4 @@ def _tensor_map(kernel: KernelIR, parameter: TensorMapParameter, array: str) -> 
 
 def _memory_map(parameter: MemoryMapParameter, arguments: Mapping[int, str]) -> str:
     pitch = as_python(parameter.pitch, arguments.__getitem__)
-    return f"tensor map of all memory, as kt::MemoryMap builds it: pitch {pitch}, {_boxes(parameter)}"
+    return f"kt::MemoryMap from {arguments[parameter.argument]}: pitch {pitch}, {_boxes(parameter)}"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Counting:
     in_elements: bool = False  # and not in tiles
     windows: tuple[int, ...] = ()  # as in a `TensorMapParameter`
-    # Of a map of all memory. The index is then a pointer, its pitch if it has rows, and the extents that are wanted.
+    # Of a map of all memory. The index is then its base, the tile's start, its pitch if it has rows, and its extents.
     pitch: Size | None = None
 
     def spell(self, out: Emitter, index: tuple[Value, ...]) -> cpp.Expr:

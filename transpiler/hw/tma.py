@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kt._core.abi import ArgumentSize, MemoryMapParameter, Parameter, TensorMapParameter
+from kt._core.abi import MemoryMapParameter, Parameter, TensorMapParameter
 from kt.transpiler import cpp
 from kt.transpiler.hw.corner import IN_TILES, Counting
 from kt.transpiler.hw.peer import DeclarePeer
@@ -112,9 +112,9 @@ def describe_array(
     box, windows = (tile.box_columns, int(rows)), tuple(map(int, counting.windows))
     options = tile.swizzle_bytes, rounds, str(tile.dtype).upper() if adds else ""
     if counting.pitch is not None:
-        of_memory = MemoryMapParameter(array.dtype.itemsize, counting.pitch, windows, box[: len(windows)], *options)
-        stem = _stem(kernel, counting.pitch.argument) if isinstance(counting.pitch, ArgumentSize) else "memory"
-        return _passed(kernel, of_memory, TensorMapType(), f"{stem}_map"), index
+        sizes = array.dtype.itemsize, counting.pitch, windows, box[: len(windows)]
+        of_memory = MemoryMapParameter(argument, *sizes, *options)
+        return _passed(kernel, of_memory, TensorMapType(), f"{_stem(kernel, argument)}_map"), index
     order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
     boxes = (*box, *[1] * len(order))[: len(order)]
     parameter = TensorMapParameter(argument, tuple(order[::-1]), boxes, *options, windows, stores)
@@ -126,7 +126,7 @@ def describe_array(
 
 
 def _stem(kernel: KernelIR, argument: int) -> str:
-    return "_".join(re.findall(r"\w+", kernel.names[argument]))
+    return "_".join(re.findall(r"\w+", kernel.names[argument])).removesuffix("_ptr")
 
 
 def _passed(kernel: KernelIR, parameter: Parameter, type: Type, name: str) -> Value:

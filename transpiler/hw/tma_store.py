@@ -103,8 +103,7 @@ class TmaStore(Op):
         return self.buffer.request(kernel)
 
     def name_for(self, operand: Value) -> str | None:
-        stem = (self.map.name or "item").removesuffix("_map") if self.counting.pitch is None else "stored"
-        return f"{stem}_tile" if operand is self.tile else None
+        return f"{(self.map.name or 'item').removesuffix('_map')}_tile" if operand is self.tile else None
 
     def emit(self, out: Emitter) -> None:
         out.include("tma_store")

@@ -17,7 +17,6 @@ from kt._core.errors import Location
 VECTOR_BYTES = 16  # the widest access that one thread can make
 MAX_TICKETS = 2**30  # the most blocks that a persistent kernel can number
 MAX_PITCH_BYTES = 2**40  # no stride of a tensor map is as great
-MEMORY_MAP_BASE = 1024  # the address at which a `MemoryMapParameter` starts
 REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
 
 
@@ -267,12 +266,14 @@ class TensorMapParameter:
 
 @dataclass(frozen=True)
 class MemoryMapParameter:
-    """A `CUtensorMap` through which a tile can lie at any address. The other fields are as in a `TensorMapParameter`.
+    """A `CUtensorMap` through which a tile can lie at any distance from a pointer argument.
 
-    Its dimensions are the `windows`: a tile's columns, and its rows if it has any. Two more have 2**30 steps of 16
-    and of 2**34 bytes, from `MEMORY_MAP_BASE` on. The rows lie `pitch` elements apart, modulo `MAX_PITCH_BYTES`.
+    Its dimensions are the `windows`: a tile's columns, and its rows if it has any. Two more have 2**30 steps of 16 and
+    of 2**34 bytes, which wrap round all addresses. The rows lie `pitch` elements apart, modulo `MAX_PITCH_BYTES`.
+    The other fields are as in a `TensorMapParameter`.
     """
 
+    argument: int
     itemsize: int
     pitch: Size  # of sums and products alone
     windows: tuple[int, ...]
@@ -280,7 +281,6 @@ class MemoryMapParameter:
     swizzle_bytes: int
     rounds: bool = False
     adds_as: str = ""
-    argument: int = -1  # it belongs to none
 
 
 @dataclass(frozen=True)

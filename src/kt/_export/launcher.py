@@ -360,8 +360,9 @@ def _memory_map(parameter: MemoryMapParameter, arguments: Mapping[int, Argument]
     windows, box = (", ".join(map(str, numbers)) for numbers in (parameter.windows, parameter.box))
     data_type = "TFLOAT32" if parameter.rounds else parameter.adds_as or f"UINT{8 * parameter.itemsize}"
     return (
-        f"kt::MemoryMap{{/*itemsize=*/{parameter.itemsize}, /*pitch=*/{pitch}, /*windows=*/{{{windows}}}, "
-        f"/*box=*/{{{box}}}, {parameter.swizzle_bytes}, CU_TENSOR_MAP_DATA_TYPE_{data_type}}}"
+        f"kt::MemoryMap{{{arguments[parameter.argument].name}, /*itemsize=*/{parameter.itemsize}, /*pitch=*/{pitch}, "
+        f"/*windows=*/{{{windows}}}, /*box=*/{{{box}}}, {parameter.swizzle_bytes}, "
+        f"CU_TENSOR_MAP_DATA_TYPE_{data_type}}}"
     )
 
 

@@ -156,8 +156,9 @@ def body(
             builder.namespace[name] = parameter
             launched = f"*launched_grid(x, y, z, {name}, {loaded.multiprocessors})"
         elif isinstance(parameter, MemoryMapParameter):
-            builder.namespace[name] = fixed.encode
-            fields.append(f"{name}({', '.join(f'value{index}' for index in fixed.scalars)})")
+            builder.namespace[name] = fixed.geometry
+            geometry = f"{name}({', '.join(f'value{index}' for index in fixed.scalars)})"
+            fields.append(f"encode({value} or {builder.name(loaded)}.tables.blank, {geometry})")
         else:
             fields.append(f"encode({value}, {name})")
 

@@ -106,9 +106,10 @@ cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
                     may_be_small);
 }
 
-// A map through which a tile can lie at any address. Its columns, and its rows if it has any, are windows of the tile's
-// extents. Two more dimensions count 16 bytes and 16 GiB.
+// A map through which a tile can lie at any distance from `base`. Its columns, and its rows if it has any, are windows of
+// the tile's extents. Two more dimensions count 16 bytes and 16 GiB.
 struct MemoryMap {
+  const void* base;
   cuuint64_t itemsize, pitch, windows[2];
   cuuint32_t box[2];
   int swizzle_bytes;
@@ -120,8 +121,9 @@ inline cudaError_t pass(TensorMap& parameter, const MemoryMap& map) {
   const cuuint64_t pitches[] = {map.itemsize * map.pitch % (1ull << 40), 16, 1ull << 34};
   const cuuint64_t shape[] = {map.windows[0], rows ? map.windows[1] : 1 << 30, 1 << 30, 1 << 30};
   const cuuint32_t box[] = {map.box[0], rows ? map.box[1] : 1, 1, 1};
-  return encode_map(parameter, map.type, 3 + rows, /*address=*/1024, shape, pitches + !rows, box, map.swizzle_bytes,
-                    /*may_be_small=*/true);
+  if (!map.base) return refuse("a pointer that TMA goes through is null");
+  return encode_map(parameter, map.type, 3 + rows, reinterpret_cast<cuuint64_t>(map.base), shape, pitches + !rows, box,
+                    map.swizzle_bytes, /*may_be_small=*/true);
 }
 
 }  // namespace kt
