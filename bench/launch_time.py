@@ -96,7 +96,8 @@ def _triton_calls(
     """Return the usual ways to launch a Triton kernel, on what `adopt` makes of it. The first set is checked."""
     configs = [triton.Config({"TILE": tile}) for tile in (SIZE, SIZE // 2)]
     heuristics = triton.heuristics({"TILE": lambda named: SIZE})
-    add, chosen = adopt(triton_kernels.add), adopt(heuristics(triton_kernels.add))
+    add, moved, resized, alternated = (adopt(triton_kernels.add) for _ in range(4))
+    chosen = adopt(heuristics(triton_kernels.add))
     tuned = adopt(triton.autotune(configs, key=["n"])(triton_kernels.add))
     wide, strides = adopt(wide_add), (SIZE,) * 10
     x, y, out = sets[0]
@@ -109,9 +110,9 @@ def _triton_calls(
 
     return {
         name: lambda: add[(1,)](x, y, out, SIZE, SIZE),
-        f"{name}, new pointers": _cycling(add, sets, is_triton=True),
-        f"{name}, new shapes": lambda: add[(1,)](*next(sizes), SIZE),
-        f"{name}, two variants": lambda: add[(1,)](x, y, out, next(lengths), SIZE),
+        f"{name}, new pointers": _cycling(moved, sets, is_triton=True),
+        f"{name}, new shapes": lambda: resized[(1,)](*next(sizes), SIZE),
+        f"{name}, two variants": lambda: alternated[(1,)](x, y, out, next(lengths), SIZE),
         f"{name}, 21 arguments": lambda: wide[(1,)](x, y, out, *next(spares), SIZE, *strides, 0.5, TILE=SIZE),
         f"{name}, keywords": lambda: add[grid](x=x, y=y, out=out, n=SIZE, TILE=SIZE, num_warps=4),
         f"{name}, heuristics": lambda: chosen[grid](x, y, out, SIZE),
