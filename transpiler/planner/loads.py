@@ -95,17 +95,17 @@ def _find_loads(kernel: KernelIR, loads: AsyncLoads) -> _Found:
 
 
 def _give_to_copiers(kernel: KernelIR, found: _Found, loads: AsyncLoads) -> None:
-    """Where TMA brings one operand of a loop's only MMA, copiers gather the other, if there are registers to spare."""
+    """Copiers gather an operand that all of a loop's MMAs share, if TMA brings the other and registers are to spare."""
     beside_tma = {mma for each, mma in found.values() if each.load.copy_kind is CopyKind.TMA and each.load.loop}
-    mmas = [op for op in kernel.body.walk() if isinstance(op, MmaInstruction)]
-    needed = max((op.layout.registers for op in mmas), default=0) + _SPARE_REGISTERS
-    if not kernel.has_async_mma or needed > consumer_registers(kernel, 1, COPIER_REGISTERS):
-        return
-    for each, mma in found.values():
+    largest = max((op.layout.registers for op in kernel.body.walk() if isinstance(op, MmaInstruction)), default=0)
+    for each, mma in found.values() if kernel.has_async_mma else ():
         loop, is_operand = each.load.loop, each.replaces and not any(op.pads_depth for op in each.replaces)
         if loop and is_operand and each.load.copy_kind is CopyKind.CP_ASYNC and mma in beside_tma:
-            reuse = mma.layout.shape[-1 if mma.a.op in each.replaces else -2]
-            if reuse >= _LEAST_REUSE and [op for op in loop.walk() if op in mmas] == [mma]:
+            mmas = [op for op in loop.walk() if isinstance(op, MmaInstruction)]
+            is_shared = all(op.a.op in each.replaces or op.b.op in each.replaces for op in mmas)
+            reuse = sum(op.layout.shape[-1 if op.a.op in each.replaces else -2] for op in mmas)
+            needed = max(largest, sum(op.layout.registers for op in mmas)) + _SPARE_REGISTERS
+            if is_shared and reuse >= _LEAST_REUSE and needed <= consumer_registers(kernel, 1, COPIER_REGISTERS):
                 each.load = loads.by_copiers(each.load) or each.load
 
 
