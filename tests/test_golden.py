@@ -45,6 +45,8 @@ def directives(case, label):
 
 
 def commands(case):
+    if case.parent.name == "triton":
+        pytest.importorskip("triton")
     for line in directives(case, "kt emit"):
         words = shlex.split(line)
         selector = f"{case}:{words.pop(0)}" if words and not words[0].startswith("-") else str(case)

@@ -80,6 +80,40 @@ def test_the_copiers_gather_rows_from_a_table():
     assert "kt::gather_vectors_async" in source_of(launch)
 
 
+def test_scales_are_read_ahead_but_never_past_the_last():
+    launch = products.block_scaled((72, 64, 256), Tiles(64, 64, 128, 4, 3), "cpu")
+    check(launch)
+    assert "next_of_rows" in source_of(launch)
+
+
+@triton.jit
+def overwritten(a, b, c, starts, ends, count):
+    """Each product covers some rows of the last."""
+    at = tl.arange(0, 64)
+    for k in range(count):
+        rows, end = tl.load(starts + k) + at[:, None], tl.load(ends + k)
+        product = tl.dot(tl.load(a + rows * 64 + at, mask=rows < end, other=0.0), tl.load(b + at[:, None] * 64 + at))
+        tl.store(c + rows * 64 + at, product + k, mask=rows < end)
+
+
+def test_tiles_that_a_table_places_are_stored_in_order():
+    a, b, c = torch.randn(100, 64).half(), torch.randn(64, 64).half(), torch.zeros(100, 64)
+    starts, ends = torch.tensor([[0, 21, 90, 3], [64, 97, 80, 40]], dtype=torch.int32)
+    kernel, wanted = kt.from_triton(overwritten), c.clone()
+    kernel[(1,)](a, b, c, starts, ends, 4)
+    for k, rows in enumerate(map(slice, starts, torch.minimum(ends, starts + 64))):
+        wanted[rows] = a[rows].float() @ b.float() + k
+    torch.testing.assert_close(c, wanted, atol=1e-3, rtol=0)
+    assert "kt::tma_store_tile" in kernel.emit(a, b, c, starts, ends, 4, arch=90, standalone=False)
+
+
+def test_an_empty_operand_needs_no_memory():
+    launch = products.matmul(kernels.masked, (64, 64, 64), "nn", SMALL, torch.float16, "cpu")
+    a, b, c, _, _, _, *rest = launch.arguments
+    kt.from_triton(kernels.masked)[launch.grid](a.new_empty(0), b.new_empty(0), c, 64, 64, 0, *rest, **launch.options)
+    assert not c.any()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", list(products.CASES)[::3])
 def test_the_benchmarks_cases_are_right(name):

@@ -25,7 +25,10 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import spelt_as
 from kt.transpiler.ir.smem import Request
 from kt.transpiler.mma.async_loads import AsyncLoads
+from kt.transpiler.mma.memory_maps import against_memory_map
 from kt.transpiler.mma.operands import matrix_in
+from kt.transpiler.ops.memory import Load
+from kt.transpiler.ops.pointer_views import PointerView
 from kt.transpiler.planner.memory import could_fit
 from kt.transpiler.planner.resources import consumer_registers
 from kt.transpiler.planner.side_loads import add_side_loads
@@ -47,6 +50,10 @@ def plan_loads(kernel: KernelIR) -> None:
         # A few single loads are not worth a producer's registers.
         found = _find_loads(kernel, AsyncLoads(kernel, with_tma=False))
     _give_to_copiers(kernel, found, loads)
+    for op in found if schedule.may_use_tma else ():
+        view = op.array.op if isinstance(op, Load) else None
+        if isinstance(view, PointerView) and (reason := against_memory_map(kernel, view)):
+            schedule.declined["TMA", op.location] = reason
     groups, lifetimes = list(_groups(kernel, found)), Lifetimes(kernel)
     replaced = {op for each, _ in found.values() for op in each.replaces}
     needs = [need for need in lifetimes.needs() if need.op not in replaced]
