@@ -107,6 +107,25 @@ def test_tiles_that_a_table_places_are_stored_in_order():
     assert "kt::tma_store_tile" in kernel.emit(a, b, c, starts, ends, 4, arch=90, standalone=False)
 
 
+@triton.jit
+def counted_down(a, b, c, K):
+    at = tl.arange(0, 32)
+    a_tile, b_tile, acc = a + at[:, None] * K + at, b + at[:, None] * 32 + at, tl.zeros((32, 32), tl.float32)
+    for left in range(K, 0, -32):
+        is_inside = tl.where(at < left, 1, 0).to(tl.int1)
+        acc += tl.dot(tl.load(a_tile, is_inside[None, :], 0.0), tl.load(b_tile, is_inside[:, None], 0.0))
+        a_tile, b_tile = a_tile + 32, b_tile + 32 * 32
+    tl.store(c + at[:, None] * 32 + at, acc)
+
+
+def test_a_loop_that_counts_down_has_a_pipeline():
+    a, b, c = torch.randn(32, 80).half(), torch.randn(80, 32).half(), torch.zeros(32, 32)
+    kernel = kt.from_triton(counted_down)
+    kernel[(1,)](a, b, c, 80)
+    torch.testing.assert_close(c, a.float() @ b.float(), atol=1e-3, rtol=0)
+    assert kernel.emit(a, b, c, 80, arch=80, standalone=False).count("kt::copy_async") == 4
+
+
 def test_an_empty_operand_needs_no_memory():
     launch = products.matmul(kernels.masked, (64, 64, 64), "nn", SMALL, torch.float16, "cpu")
     a, b, c, _, _, _, *rest = launch.arguments

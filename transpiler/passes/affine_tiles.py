@@ -31,7 +31,7 @@ from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.divisibility import ASSUMED, PROMISED, known_factor
 from kt.transpiler.ops.elementwise import COPY, Elementwise, Function, applies, known_number
 from kt.transpiler.ops.factories import Iota
-from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT, SHIFT_RIGHT
+from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT, SHIFT_RIGHT, WHERE
 from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.ops.truncating import FLOORING, TRUNCATED_DIV
 from kt.transpiler.ops.views import View, positions, underlying
@@ -168,6 +168,9 @@ class AffineTiles:
         if both := applies(value, AND):
             a, b = map(self.mask, both.inputs)
             return Mask(a.bounds + b.bounds, a.conditions + b.conditions, a.is_exact and b.is_exact)
+        choice = (truth := applies(value, CAST)) and applies(truth.inputs[0], WHERE)
+        if choice and [known_number(underlying(each)) for each in choice.inputs[1:]] == [1, 0]:
+            return self.mask(choice.inputs[0])
         negation = applies(value, NOT)
         test = negation.inputs[0].op if negation else op
         if not isinstance(test, Elementwise) or test.function not in _ORDERINGS:

@@ -18,7 +18,7 @@ from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, floordiv, sub
 from kt.transpiler.ops.casts import apply, cast
-from kt.transpiler.ops.constants import constant_of
+from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import Function, applies
 from kt.transpiler.ops.mma import Mma
 from kt.transpiler.ops.pointer_arithmetic import Advance, advanced, is_pointer
@@ -29,6 +29,9 @@ from kt.transpiler.passes.loop_utils import counts_up
 def rewrite_induction_variables(kernel: KernelIR) -> None:
     loops = [op for op in kernel.body.walk() if isinstance(op, For) and any(isinstance(x, Mma) for x in op.body.ops)]
     for loop in loops:
+        counts_down = loop.counter.dtype.limits[0] < (constant_of(loop.step) or 0) < 0
+        if counts_down and any(map(is_pointer, (*loop.carried, *loop.body.captured()))):
+            _count_up(kernel, loop)
         jump = ending(loop.body)
         goes_on = [each for each in jumps_to(loop) if each.to is To.NEXT]
         if jump and goes_on == [jump] and counts_up(loop):
@@ -36,6 +39,26 @@ def rewrite_induction_variables(kernel: KernelIR) -> None:
                 _close(kernel, loop, carried, first, following)
     if loops:
         remove_dead_code(kernel)
+
+
+def _count_up(kernel: KernelIR, loop: For) -> None:
+    """A pointer is read ahead only in a loop that counts up, as `-1 - k` then does. That cannot wrap."""
+    counter, dtype = loop.counter, loop.counter.dtype
+
+    def mirrored(value: Value) -> Value:
+        number = constant_of(value)
+        return apply(SUB, dtype, constant(-1, dtype), value) if number is None else constant(-1 - number, dtype)
+
+    with building(kernel, loop) as before:
+        step = constant(-(constant_of(loop.step) or 0), dtype)
+        loop.start, loop.stop, loop.step = mirrored(loop.start), mirrored(loop.stop), step
+    loop.body.parameters[0] = Value(counter.type, f"{counter.name or 'iteration'}_up")
+    with building(kernel, loop) as first:
+        down = mirrored(loop.counter)
+    down.name, down.factor = counter.name, counter.factor
+    loop.body.replace_uses({counter: down})
+    loop.body.ops[:0] = first
+    kernel.body.replace(loop, [*before, loop])
 
 
 def _close(kernel: KernelIR, loop: For, carried: Value, first: Value, following: Value) -> None:
