@@ -58,6 +58,15 @@ def test_pointers_are_concatenated_and_interleaved():
     assert_equal(results_of(mix, 4, x, y), [1, 4, 2, 3])
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("int8", [-56, 127, 44, -1]), ("uint8", [200, 0, 44, 255])])
+def test_a_float_keeps_its_low_byte_as_it_does_in_triton(dtype, expected):
+    @triton.jit
+    def narrow(out, x):
+        tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)))
+
+    assert_equal(results_of(narrow, 4, np.array([200.5, -129, 300, 1e9], "float32"), dtype=dtype), expected)
+
+
 @triton.jit
 def over_listed_rows(out, q_ptr, table, rows_ptr, n, D: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.arange(0, 16)[:, None] * D + tl.arange(0, D)

@@ -15,7 +15,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kt._core.dtypes import BY_NAME, DType, bfloat16, bool_, float16, float32, float64, int32, int64, uint32, uint64
+from kt._core.dtypes import (
+    BY_NAME,
+    DType,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int16,
+    int32,
+    int64,
+    uint32,
+    uint64,
+)
 from kt._core.errors import TileTypeError, TileValueError
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ir.facts import Interval
@@ -60,6 +73,8 @@ def converted(item: Any, dtype: DType, what: str = "the operand") -> Value:
     number = constant_of(value)
     if number is not None and value.dtype is not dtype and (held := held_as(number, value.dtype)) is not None:
         return constant(number if held == number or dtype.bitwidth <= value.dtype.bitwidth else held, dtype)
+    if value.dtype.is_float and dtype.is_integer and dtype.bitwidth == 8:  # Triton saturates at 16 bits, and wraps
+        value = cast(value, with_sign(int16, dtype.signed))
     return tensor(cast(value, dtype))
 
 

@@ -62,7 +62,7 @@ def magnitude(number):
 
 @triton.jit
 def folded(x, limit, STEP: tl.constexpr = 2):
-    return x + STEP, magnitude(limit)
+    return x + STEP, -limit
 """
 
 
@@ -370,7 +370,7 @@ class Program:
 
     def helper(self):
         x, (first, second) = self.tensor("int"), (self.fresh(), self.fresh())
-        self.add(f"{first}, {second} = folded({x}, pid - small{self.pick(('', ', C', ', STEP=5'))})")
+        self.add(f"{first}, {second} = folded({x}, magnitude(pid - small){self.pick(('', ', C', ', STEP=5'))})")
         self.define(f"{first} + {second}", "int", x.shape)
 
     @contextlib.contextmanager

@@ -18,6 +18,8 @@ class Matrix:
         self.program, self.name, self.axes, pick = program, name, (rows, columns), program.pick
         self.style = pick(("fresh", "fresh", "pointers", "pointers", "offsets", "base", "block", "descriptor"))
         self.is_flipped = pick((False, False, True))  # its tiles are read or written transposed
+        if self.style == "descriptor" and name == "c" and (program.sizes["M"] | program.sizes["N"]) % 8:
+            self.style = "block"  # Triton's store would run on to the end of a row's last 16 bytes
         is_plain, is_written = self.style in ("block", "descriptor"), name == "c"
         inner = (not self.is_flipped) if self.style == "descriptor" else pick((0, 1))
         spare, self.start = (0, 0) if self.style == "descriptor" else (pick((0, 0, 0, 16, 3)), pick((0, 0, 0, 32, 5)))
@@ -165,9 +167,8 @@ class Tiling:
             head = f"for tile in range(tl.program_id(0), {tiles}, tl.num_programs(0)):"
             self.lines = [head, *(f"    {line}" for line in lines)]
         else:
-            sizes = self.numbers | self.constants
             self.lines = ["tile = tl.program_id(0)", *lines]
-            self.grid = -(-sizes["M"] // sizes["BM"]) * -(-sizes["N"] // sizes["BN"])
+            self.grid = -(-self.sizes["M"] // self.sizes["BM"]) * -(-self.sizes["N"] // self.sizes["BN"])
 
     def pick(self, choices):
         return self.random.choice(choices)
@@ -175,6 +176,10 @@ class Tiling:
     def number(self, name, value):
         self.pick((self.numbers, self.numbers, self.constants))[name] = value
         return name
+
+    @property
+    def sizes(self):
+        return self.numbers | self.constants
 
     @property
     def source(self):
@@ -189,4 +194,4 @@ class Tiling:
     def arguments(self):
         generator, dtypes = np.random.default_rng(self.seed), (self.dtype, self.dtype, self.result)
         arrays = {f"{name}_ptr": generator.integers(-2, 3, 2 * MIDDLE).astype(d) for name, d in zip("abc", dtypes)}
-        return arrays | {"order": generator.permutation(256).astype("int32")} | self.numbers | self.constants
+        return arrays | {"order": generator.permutation(256).astype("int32")} | self.sizes
