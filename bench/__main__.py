@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 from bench import export, ragged, report, scaling, sharing, turns
 from bench.candidates import KT_SIDES, hint_combinations
 from bench.cold_compile import compile_times, cutile_version
+from bench.figures import summary
 from bench.problem import Problem
 from bench.results import Result, geometric_means
 from bench.suite import PROBLEMS
@@ -126,7 +127,7 @@ class Run:
                 with self.surviving_faults():
                     cases = [row for measure in ours for row in measure()]
                     self.record(cases=self.figures.get("cases", {}) | {part: cases})
-                    self.record_rows(part, cases if part == "llama" else operators.summary(cases))
+                    self.record_rows(part, cases if part == "llama" else summary(cases))
                     progress = [f"[{time.monotonic() - start:3.0f} s] {part}"]
                     print(*(report.row_lines(part, cases) if self.options.variants else progress), sep="\n", flush=True)
 
@@ -146,6 +147,16 @@ class Run:
         from bench import warm_start
 
         self.record_rows("warm-start", warm_start.rows())
+
+    def time_triton_products(self) -> None:
+        from bench import triton_products
+
+        self.record_rows("triton-products", triton_products.rows(jobs=self.options.jobs))
+
+    def time_liger(self) -> None:
+        from bench import liger
+
+        self.record_rows("liger", liger.rows())
 
     def time_exports(self) -> None:
         self.record(nvcc=export.nvcc_version())
@@ -178,6 +189,8 @@ PARTS = {
     "ragged": Part(GPU, "the cost of the default padding", lambda run: run.record_rows("ragged", ragged.rows())),
     "sharing": Part(GPU, "a matmul while 8 SMs are held", lambda run: run.record_rows("sharing", sharing.rows())),
     "export": Part(GPU, "exported launchers beside launches from Python; needs nvcc", Run.time_exports),
+    "triton-products": Part(GPU, "Triton's matmuls and attention on kt beside Triton", Run.time_triton_products),
+    "liger": Part(GPU, "Liger-Kernel's operators on kt beside Triton; needs liger_kernel", Run.time_liger),
     "llama": Part(GPU, "a Llama on kt.ops beside the stock one under torch.compile; needs transformers"),
     "ops-attention": Part(GPU, "kt.ops.attention beside cuDNN"),
     "ops-matmul": Part(GPU, "kt.ops.matmul beside cuBLAS, on new random shapes"),

@@ -5,6 +5,7 @@ machine, so a run of some parts replaces only those.
 """
 
 import json
+import statistics
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -45,6 +46,26 @@ def _group_rows(group: str, results: list[Result]) -> list[Row]:
     return rows + [{"name": MEAN} | means for means in geometric_means(results).values()]
 
 
+def summary(cases: list[Row]) -> list[Row]:
+    """Reduce the rows of each name to the geometric mean, the least and the greatest of each ratio."""
+    rows = []
+    for name in dict.fromkeys(case["name"] for case in cases):
+        group = [case for case in cases if case["name"] == name]
+        row = {"name": name, "cases": len(group)} | ({"seed": group[0]["seed"]} if "seed" in group[0] else {})
+        for key in (key for key in group[0] if key.startswith("kt/")):
+            ratios = [case[key] for case in group]
+            row |= {key: statistics.geometric_mean(ratios), f"least {key}": min(ratios), f"greatest {key}": max(ratios)}
+        rows.append(row)
+    return rows
+
+
+def _triton_launch_rows(times: dict[str, float]) -> Iterator[Row]:
+    for name, us in times.items():
+        if name.startswith("from_triton"):
+            theirs = times[name.removeprefix("from_")]
+            yield {"name": name, "us": us, "triton_us": theirs, "of_triton": us / theirs}
+
+
 def _list_row(times: dict[str, float], count: int) -> Row:
     same, new = times[f"kt, lists of {count}"], times[f"kt, lists of {count}, new pointers"]
     return {"name": str(count), "us": same, "new_us": new, "torch_us": times[f"torch._foreach_copy_, {count}"]}
@@ -59,6 +80,13 @@ def _sections(run: dict[str, Any]) -> Iterator[tuple[str, str, list[Row]]]:
         rows = [{"name": name, "us": us, "of_triton": us / times["triton"]} for name, us in times.items()]
         yield "launch", run["machine"], rows
         yield "lists", run["machine"], [_list_row(times, count) for count in (4, 148)]
+        if rows := list(_triton_launch_rows(times)):
+            yield "triton-launch", run["machine"], rows
+    if cases := run.get("triton-products"):
+        yield "triton-products", run["machine"], summary([case | {"name": case["name"].split()[0]} for case in cases])
+    if cases := run.get("liger"):
+        means = {key: statistics.geometric_mean(case[key] for case in cases) for key in ("kt/triton", "whole call")}
+        yield "liger", run["machine"], [*cases, {"name": MEAN} | means]
     for part in (
         "warm-start",
         "ragged",

@@ -4,7 +4,6 @@ A measurement returns a row for each pass of one case. Its `name` is that of the
 """
 
 import random
-import statistics
 from collections.abc import Callable
 from functools import partial
 
@@ -92,16 +91,3 @@ def tasks(part: str) -> list[Task]:
         "ops-selection": [partial(_selection, case) for case in ops_selection.cases()],
     }
     return [partial(_releasing_memory, task) for task in plain[part]]
-
-
-def summary(cases: list[Row]) -> list[Row]:
-    """Reduce the rows of each name to the geometric mean, the least and the greatest of each ratio."""
-    rows = []
-    for name in dict.fromkeys(case["name"] for case in cases):
-        group = [case for case in cases if case["name"] == name]
-        row = {"name": name, "cases": len(group)} | ({"seed": group[0]["seed"]} if "seed" in group[0] else {})
-        for key in (key for key in group[0] if key.startswith("kt/")):
-            ratios = [case[key] for case in group]
-            row |= {key: statistics.geometric_mean(ratios), f"least {key}": min(ratios), f"greatest {key}": max(ratios)}
-        rows.append(row)
-    return rows

@@ -80,6 +80,27 @@ TABLES = {
         "Step",
         {"kt": "{ms:.2f} ms", "Stock, compiled": "{stock_ms:.2f} ms", "vs. stock": "{kt/stock:.2f}"},
     ),
+    "triton-products": _spread("Triton's products", "Kernels", "Triton", "kt/triton", {}),
+    "liger": Table(
+        "Liger-Kernel",
+        "Operator",
+        {"Its kernels, vs. Triton": "{kt/triton:.2f}", "The whole call, vs. Triton": "{whole call:.2f}"},
+    ),
+    "triton-launch": Table(
+        "launches of Triton's kernels",
+        "Launch",
+        {"kt": "{us:.1f} µs", "Triton": "{triton_us:.1f} µs", "Fraction of Triton's time": "{of_triton:.2f}"},
+        {
+            "from_triton": "`kernel[grid](...)`",
+            "from_triton, keywords": "With keywords, options and a grid function",
+            "from_triton, heuristics": "Through `heuristics`",
+            "from_triton, autotune": "Through `autotune`",
+            "from_triton, two variants": "With two variants in turn",
+            "from_triton, new pointers": "With new tensors",
+            "from_triton, new shapes": "With new shapes",
+            "from_triton, 21 arguments": "With 21 arguments, five of them new tensors",
+        },
+    ),
     "launch": Table(
         "launch overhead",
         "Launch",

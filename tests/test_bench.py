@@ -271,7 +271,11 @@ def test_the_manual_agrees_with_the_published_figures():
 
 
 def test_every_measurement_has_a_table():
-    assert set(tables.TABLES) == {problem.group for problem in suite.PROBLEMS} | {*command.PARTS, "lists"}
+    assert set(tables.TABLES) == {problem.group for problem in suite.PROBLEMS} | {
+        *command.PARTS,
+        "lists",
+        "triton-launch",
+    }
 
 
 def run_of(group, *times):
