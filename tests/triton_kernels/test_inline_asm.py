@@ -98,5 +98,5 @@ def test_a_mistake_is_refused(asm, constraints, pack, message):
 
 def test_the_cpu_back_end_says_that_it_cannot_run_ptx(monkeypatch):
     monkeypatch.setenv("KT_BACKEND", "cpu")
-    with refused(match="cannot run on the CPU back end"):
+    with refused(match="has inline PTX, which cannot run on the CPU back end"):
         kt.from_triton(unary)[(1,)](np.zeros(8, "float32"), "abs.f32 $0, $1;", "=f,f", 1)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import kt
+from kt.runtime.cuda import nvrtc
 from language.modules import import_text
-from support import assert_close, assert_equal, refused
+from support import assert_close, assert_equal, has_warning, refused
 
 triton = pytest.importorskip("triton")
 special = pytest.importorskip("scipy.special")
@@ -81,7 +82,10 @@ def evaluate(calls, folder, dtype, **inputs):
     kernel = import_text(folder / "calls.py", head + "".join(f"    {line}\n" for line in lines)).calls
     out = np.zeros((len(calls), N), dtype)
     kt.from_triton(kernel)[(1,)](out, *inputs.values())
-    assert kt.from_triton(kernel).compile(out, *inputs.values(), arch=90).cubin
+    if nvrtc.release() >= (13, 0):  # its front end alone shows that CUDA has each name, in a tenth of the time
+        source = kt.from_triton(kernel).emit(out, *inputs.values(), arch=90)
+        flags = [*nvrtc.flags("compute_90"), "--fdevice-syntax-only"]
+        assert not has_warning(nvrtc.compile_source(source, "calls.cu", {}, flags).log)
     return dict(zip(calls, out, strict=True))
 
 

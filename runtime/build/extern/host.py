@@ -52,8 +52,11 @@ def build(program: Program) -> bytes:
                 return cpu.build(dataclasses.replace(program, source=whole), flags)
             except TileCompilerExecutionError as error:
                 causes = [line.replace(root, "") for line in error.message.splitlines() if "error" in line.lower()]
+                problem = "\n".join([f"`{program.name}` uses C++ that cannot run on the CPU back end:", *causes[:5]])
+                if all(each.is_ptx for each in program.foreign):  # the host's assembler has nothing useful to add
+                    problem = f"`{program.name}` has inline PTX, which cannot run on the CPU back end"
                 raise TileUnsupportedFeatureError(
-                    "\n".join([f"`{program.name}` uses C++ that cannot run on the CPU back end:", *causes[:5]]),
+                    problem,
                     program.foreign[0].location,
                     help="run it on a GPU; PTX, NVIDIA's own headers and the rarer intrinsics have no CPU form",
                 ) from None
