@@ -12,14 +12,14 @@ tl = triton.language
 
 @pytest.fixture
 def launch(card_arch):
-    """Launch one block, and say whether it ran."""
+    """Launch a kernel, and say whether it ran."""
 
-    def launch(function, *arguments):
+    def launch(function, *arguments, grid=1):
         kernel = kt.from_triton(function)
         if card_arch is None:
             assert kernel.compile(*arguments, arch=90).cubin
         else:
-            kernel[(1,)](*arguments)
+            kernel[(grid,)](*arguments)
         return card_arch is not None
 
     return launch
@@ -74,6 +74,20 @@ def test_impure_assembly_stays_between_the_accesses_around_it(launch):
     assert "asm volatile" in source and source.count("block.sync()") == 2
     if launch(add_in_place, x, out):
         assert_equal(out, np.arange(512))
+
+
+@triton.jit
+def numbered(out, ASM: tl.constexpr):
+    block = tl.inline_asm_elementwise(ASM, "=r,r", [tl.program_id(0)], tl.int32, True, 1)
+    tl.store(out + tl.program_id(0) * 4 + tl.arange(0, 4), block)
+
+
+@pytest.mark.parametrize(("asm", "is_packed"), [("mov.u32 $0, $1;", True), ("mov.u32 $0, %ctaid.x;", False)])
+def test_blocks_share_a_cta_only_if_the_assembly_cannot_tell(asm, is_packed, launch):
+    out = np.zeros((40, 4), "int32")
+    assert ("PackedGroup" in kt.from_triton(numbered).emit(out, asm, arch=90, standalone=False)) == is_packed
+    if launch(numbered, out, asm, grid=40):
+        assert_equal(out, np.arange(40).repeat(4).reshape(40, 4))
 
 
 @triton.jit

@@ -20,7 +20,6 @@ from kt.transpiler.analysis.flow import Flow
 from kt.transpiler.analysis.uniformity import Uniformity, steering_of
 from kt.transpiler.ir.control import Region
 from kt.transpiler.ir.core import Block, Op, Value
-from kt.transpiler.ops.elementwise import Elementwise
 from kt.transpiler.ops.grid import BlockIndex
 from kt.transpiler.simt.clusters import ClusterRank
 
@@ -58,7 +57,7 @@ class RemainingInGrid(Remaining):
 
     def _cause(self, op: Op) -> Op | None:
         is_position = isinstance(op, BlockIndex | ClusterRank)
-        may_ask = isinstance(op, Elementwise) and op.function.may_read_grid
+        may_ask = op.may_read_grid
         return op if is_position or may_ask or op.collects or depends_on_block(op) else super()._cause(op)
 
     def _mark(self, value: Value, source: Op | None) -> None:

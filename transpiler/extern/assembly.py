@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # What each constraint holds. C++ has no constraint for a predicate, "b", so that passes through an integer.
 _REGISTERS = {"b": uint32, "c": uint16, "h": uint16, "r": uint32, "l": uint64, "f": float32, "d": float64}
+# A special register such as `%ctaid`, an instruction at which threads meet, or an effect of which each thread has one.
+_KNOWS_ITS_PLACE = re.compile(r"%%[a-z]|\b(bar|barrier|activemask|volatile)\b|\.sync\b")
 
 
 @dataclass(eq=False)
@@ -44,6 +46,10 @@ class InlineAsm(Op):
 
     def effects(self) -> Effects:
         return [MAY_TRAP, *self.touches]
+
+    @property
+    def may_read_grid(self) -> bool:
+        return _KNOWS_ITS_PLACE.search(self.source.preamble) is not None
 
     def links(self) -> Iterable[Link]:
         first, *others = self.results

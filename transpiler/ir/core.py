@@ -168,6 +168,11 @@ class Op:
         """Whether it may be faster for knowing that its arrays are aligned, and their rows whole vectors."""
         return not self.per_thread
 
+    @property
+    def may_read_grid(self) -> bool:
+        """Whether it counts on each block's being launched under the index that `bid` gives, on the user's grid."""
+        return False
+
     def shared_memory(self, kernel: KernelIR) -> Request | None:
         """The buffer that it needs, once layouts are known."""
         return None

@@ -112,6 +112,10 @@ class Elementwise(Expression):
     def is_costly(self) -> bool:
         return self.function.is_costly and not (self.dtype.is_integer and constant_of(self.inputs[-1]) is not None)
 
+    @property
+    def may_read_grid(self) -> bool:
+        return self.function.may_read_grid
+
     def interval(self, of: Callable[[Value], Interval]) -> Interval | None:
         if self.function.interval is None or any(value.dtype.is_float for value in self.inputs):
             return None
@@ -145,11 +149,6 @@ def known_number(item: object) -> Number | None:
         return item.op.known
     number = constant_of(item)
     return held_as(number, item.dtype) if isinstance(item, Value) and number is not None else number
-
-
-def may_read_grid(op: object) -> bool:
-    """Whether it counts on each block's being launched under the index that `bid` gives, on the user's grid."""
-    return isinstance(op, Elementwise) and op.function.may_read_grid
 
 
 def _spell_copy(out: Emitter, op: Elementwise, x: cpp.Expr) -> cpp.Expr:

@@ -26,7 +26,6 @@ from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Type
 from kt.transpiler.layout.registers import Layout
-from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 from kt.transpiler.ops.memory import Load, Store
@@ -59,7 +58,7 @@ def order_blocks(kernel: KernelIR) -> None:
     # Checked mode reports the block that it was launched as.
     if kernel.options.block or kernel.options.checked:
         return
-    if EffectAnalysis(kernel).orders_blocks or any(map(may_read_grid, ops)):
+    if EffectAnalysis(kernel).orders_blocks or any(op.may_read_grid for op in ops):
         return
     if kernel.mma_reports:
         if kernel.options.num_ctas is None and kernel.target.has_multicast and _shares_more_along_y(kernel, ops):

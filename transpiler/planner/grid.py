@@ -9,7 +9,6 @@ from kt.transpiler.ir.control import For, Loop, While
 from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.pipelining.producer import PeerAnalysis, involves_producer, is_producers
 from kt.transpiler.planner.persistence import plan_scheduler, wants_four_blocks
 from kt.transpiler.planner.resources import PRODUCER_REGISTERS, consumer_registers, producer_registers
@@ -37,7 +36,7 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
         return "`num_ctas` is 1" if hint == 1 else f"{kernel.target} has no multicast"
     if not peers.shared_copies:
         return "no loop loads a tile that the neighbouring block could want too"
-    if any(map(may_read_grid, kernel.body.walk())):
+    if any(op.may_read_grid for op in kernel.body.walk()):
         return "the kernel calls C++ or PTX that may read `blockIdx` or its place in a cluster"
     # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.
     meetings = [op for op in peers.paths if is_producers(op) or isinstance(op, Send)]

@@ -9,7 +9,6 @@ from kt.transpiler.hw.persistent import LongestFirst
 from kt.transpiler.hw.pipeline import ProducerAcquire
 from kt.transpiler.ir.control import For, Loop, exits_of
 from kt.transpiler.ir.kernel import KernelIR
-from kt.transpiler.ops.elementwise import may_read_grid
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
 
 
@@ -35,7 +34,7 @@ def against_persistence(kernel: KernelIR) -> str:
         return "`num_ctas` asks for more than a pair of blocks"
     if kernel.options.checked:
         return "checked mode reports the block that it was launched as"
-    if any(map(may_read_grid, ops)):
+    if any(op.may_read_grid for op in ops):
         return "the kernel calls C++ or PTX that may read `blockIdx` or `gridDim`"
     if EffectAnalysis(kernel).orders_blocks:
         return "blocks may wait for each other, and so count on the order in which they start"

@@ -89,7 +89,7 @@ def _against_moving_blocks(kernel: KernelIR) -> str:
         return "checked mode reports the block that it was launched as"
     if kernel.options.keeps_grid:
         return "the caller launches one CTA for each block"
-    if any(isinstance(op, Elementwise) and (op.function.foreign_names or op.function.may_read_grid) for op in ops):
+    if any(op.may_read_grid or (isinstance(op, Elementwise) and op.function.is_extern) for op in ops):
         return "the kernel calls C++ or PTX, which may read `blockIdx` or `threadIdx`"
     return "the kernel prints" if any(map(prints, ops)) else ""
 
