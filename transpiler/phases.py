@@ -33,6 +33,7 @@ from kt.transpiler.passes.departures import admit_departures
 from kt.transpiler.passes.divisions import floor_divisions
 from kt.transpiler.passes.early_loads import start_loads_early
 from kt.transpiler.passes.field_reads import narrow_struct_reads
+from kt.transpiler.passes.fit_pointers import fit_pointers
 from kt.transpiler.passes.grid_barrier import prepare_grid_barrier
 from kt.transpiler.passes.idle_casts import drop_idle_casts
 from kt.transpiler.passes.invariants import drop_invariant_carries
@@ -54,6 +55,7 @@ from kt.transpiler.passes.recover_rows import recover_rows
 from kt.transpiler.passes.recover_tiles import recover_tiles
 from kt.transpiler.passes.recursion_depth import limit_recursion
 from kt.transpiler.passes.reductions import split_reductions
+from kt.transpiler.passes.repeats import merge_repeats
 from kt.transpiler.passes.shared_arrays import refuse_outliving_arrays
 from kt.transpiler.passes.shared_divisors import share_divisors
 from kt.transpiler.passes.span_cluster import span_cluster
@@ -177,9 +179,11 @@ _CANONICALISE: list[Pass] = [
     rewrite_induction_variables,
     mask_unseen_wraps,
     recover_tiles,
+    merge_repeats,
     recover_rows,
     limit_unrolling,
     analyze_contiguity,
+    fit_pointers,
     choose_threads,
     start_loads_early,
     fuse_accumulation,

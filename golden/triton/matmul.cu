@@ -97,13 +97,12 @@ matmul(kt::Pointer<const kt::float16> a,
             const auto a_ptrs = a + static_cast<long long>(k) * static_cast<long long>(BK);
             const int rows_inside = kt::count_below(rows_first, M, BM);
             const int depth_inside = kt::count_below(0, K - k * BK, BK);
-            const int depth_inside_2 = kt::count_below(0, K - k * BK, BK);
             const int cols_inside = kt::count_below(cols_first, N, BN);
             auto& next_stage = pipeline.producer_acquire();
             pipeline.load(next_stage.left, a_map,
                 kt::corner_in_memory<BM, BK>(a, a_ptrs + a_ptrs_offsets_first, a_stride, rows_inside, depth_inside));
             pipeline.load(next_stage.right, b_map,
-                kt::corner_in_memory<BK, BN>(b, b_ptrs + cols_first, b_stride, depth_inside_2, cols_inside),
+                kt::corner_in_memory<BK, BN>(b, b_ptrs + cols_first, b_stride, depth_inside, cols_inside),
                 /*multicast=*/true);
           }
         }

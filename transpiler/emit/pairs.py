@@ -1,7 +1,8 @@
 """Computes 16-bit floats two at a time: registers `i` and `i + 1` of a tile share one 32-bit register.
 
 A cheap conversion starts a chain of pairs, and the arithmetic that follows it stays in pairs. Any two elements would
-do, but it is quicker where they are fields of one word, at offsets whose difference is known.
+do, but it is quicker where they are fields of one word, at offsets whose difference is known. A kernel with much
+16-bit arithmetic does all of it in pairs.
 """
 
 from __future__ import annotations
@@ -25,16 +26,18 @@ if TYPE_CHECKING:
 _SYMBOLS = {ADD: "+", SUB: "-", MUL: "*"}
 _ODD = Bit(REGISTER, 0)  # tells the two elements of a pair apart
 _HALF_BITS = 16
+_MANY_OPERATIONS = 4  # from here on, taking registers apart and joining them again can hold up the memory
 
 
 def find_paired(body: Block) -> set[Value]:
     """The tiles that are computed in pairs."""
     paired: set[Value] = set()
-    for op in body.walk():
-        if not isinstance(op, Elementwise) or op.dtype not in FRACTION_BITS or op.rounding or op.flush:
-            continue
+    narrow = [op for op in body.walk() if isinstance(op, Elementwise) and op.dtype in FRACTION_BITS]
+    ops = [op for op in narrow if not (op.rounding or op.flush) and op.result.layout and op.result.layout.registers > 1]
+    is_busy = sum(op.function in _SYMBOLS for op in ops) >= _MANY_OPERATIONS
+    for op in ops:
         follows = op.function in (*_SYMBOLS, COPY) and not paired.isdisjoint(map(underlying, op.inputs))
-        if (starts_pairs(op) or follows) and op.result.layout and op.result.layout.registers > 1:
+        if starts_pairs(op) or follows or (is_busy and op.function in _SYMBOLS):
             paired.add(op.result)
     return paired
 

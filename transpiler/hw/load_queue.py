@@ -37,7 +37,13 @@ class LoadQueue(Queue):
     layout: Layout
     stages: int
     first_slot: int
+    reads: Effects  # of its array
     variable: str = ""  # in the C++, once it is declared
+
+    @classmethod
+    def of(cls, load: Load, stages: int, first_slot: int) -> LoadQueue:
+        name, reads = arrays.stem_of(load.array), arrays.accesses(load.array, Kind.READ)
+        return cls(name, load.result.tile, load.result.assigned_layout, stages, first_slot, reads)
 
     def __str__(self) -> str:
         return f"{self.name}_queue"
@@ -83,20 +89,20 @@ class FillQueue(_QueueOp):
 
 @dataclass(eq=False)
 class TakeFromQueue(_QueueOp):
-    array: Value
     padding: PaddingMode | None = None  # if not zeros
-    index: tuple[Value, ...] = ()  # only for that
+    array: Value | None = None  # these two only for that
+    index: tuple[Value, ...] = ()
 
     def result_types(self) -> Sequence[Type]:
         return [self.queue.tile]
 
     def effects(self) -> Effects:
         """The copy that it waited for has read the array by now, and may not have before."""
-        return *super().effects(), *arrays.accesses(self.array, Kind.READ)
+        return *super().effects(), *self.queue.reads
 
     def emit(self, out: Emitter) -> None:
         inputs = []
-        if self.padding:
+        if self.padding and self.array:
             padding = padding_values.spell_mode(out, self.padding, self.array.dtype)
             inputs = [out.scalar(self.array), tile_index(out, self.index), padding]
         out.define(self.result, cpp.call(f"{self.queue.variable}.take", *inputs), f"{self.queue.name}_tile")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from kt._core.abi import VECTOR_BYTES
 from kt.transpiler import cpp
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import Effects
@@ -51,8 +52,11 @@ class PrefetchPlaces(Indexed):
         out.statement(cpp.call("kt::prefetch_places", *inputs, template=self.template(out, self.layout)[:2]))
 
 
-def prefetch_of(load: Load | Gather) -> Op:
-    layout = load.result.assigned_layout
+def prefetch_of(load: Load | Gather, threads: int) -> Op:
+    layout, pattern = load.result.assigned_layout, load.pattern
     if isinstance(load, Load):
-        return Prefetch(load.array, load.index, layout, load.pattern.run(layout)).at(load)
+        if pattern.run(layout) == 1:  # a prefetch need not be aligned, so one serves a vector's elements all the same
+            pattern = replace(pattern, longest=VECTOR_BYTES // pattern.dtype.itemsize)
+            layout = pattern.preferred(threads)
+        return Prefetch(load.array, load.index, layout, pattern.run(layout)).at(load)
     return PrefetchPlaces(load.array, load.indices, load.shape, load.mask, layout, runs=load.runs).at(load)

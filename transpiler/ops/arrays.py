@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -114,6 +115,12 @@ def name_of(array: Value) -> str:
     while array.name is None and isinstance(array.op, Derived):
         array = array.op.array
     return array.name or (array.op.array_name if isinstance(array.op, Named) else "array")
+
+
+def stem_of(array: Value) -> str:
+    """What the names of the tiles of an array or a pointer start with."""
+    name = name_of(array) if array.spec.is_pointer else array.name or "part"
+    return re.sub("_(ptr|ptrs|tile|base|view)$", "", name, flags=re.IGNORECASE)
 
 
 def label_of(array: Value) -> str:

@@ -44,6 +44,9 @@ class Operation:
     def kinds(self) -> tuple[Kind, ...]:
         return (Kind.READ,) if self is LOAD else (Kind.READ, Kind.WRITE)
 
+    def accumulates(self, result: Value) -> bool:
+        return self.commutes and (result.dtype.is_float or result.is_distributed)
+
     def ordering(self, order: MemoryOrder, scope: MemoryScope, result: Value) -> Effects:
         """Any atomic whose result is used may be polling a flag, so it counts as an acquire even if it is relaxed.
 
@@ -51,9 +54,8 @@ class Operation:
         kernel or to the host.
         """
         reach = reach_of(scope)
-        accumulates = self.commutes and (result.dtype.is_float or result.is_distributed)
         acquire = acquires(reach if self is LOAD or order in _ACQUIRING else Resource.GRID, by_result=True)
-        return *[releases(Resource.GRID if accumulates else reach)] * (order in _RELEASING), acquire
+        return *[releases(Resource.GRID if self.accumulates(result) else reach)] * (order in _RELEASING), acquire
 
     def __str__(self) -> str:
         return self.name
@@ -111,6 +113,10 @@ class Atomic(Indexed):
         return replace(pattern, longest=min(pattern.longest, self.longest))
 
     @property
+    def moved_layout(self) -> Layout | None:
+        return None if self.is_used else self.result.layout
+
+    @property
     def fits_any_group(self) -> bool:  # type: ignore[override]
         return self.scope is not MemoryScope.BLOCK  # which to the GPU is one CTA
 
@@ -146,11 +152,19 @@ class Atomic(Indexed):
 
     def resolve_layouts(self, kernel: KernelIR, convert: Convert) -> None:
         self.is_used = any(self.result in op.operands() for op in kernel.body.walk())
+        if self.order is MemoryOrder.ACQ_REL and not self._needs_acquire(kernel):
+            self.order = MemoryOrder.RELEASE
         if self.shape:
             layout = self.result.layout = self.pattern.choose(self.result.layout, kernel.group.count, loads=False)
             self.convert_addressing(layout, convert)
             self.values = tuple(convert(value, layout, exactly=True) for value in self.values)
         self.has_copies = self.result.assigned_layout.copies_mask(kernel.group.count) != 0
+
+    def _needs_acquire(self, kernel: KernelIR) -> bool:
+        """A sum that nothing reads learns of no release, so its fence could only order it before a relaxed atomic."""
+        if self.is_used or not self.operation.accumulates(self.result) or kernel.options.block:
+            return True
+        return any(isinstance(op, Atomic) and op.order not in _RELEASING for op in kernel.body.walk())
 
     def emit(self, out: Emitter) -> None:
         out.include("atomic_tile")
@@ -159,7 +173,7 @@ class Atomic(Indexed):
             out.note(cpp.call(f"{out.group}.sync"), "the release waits for every thread's earlier accesses")
         call = self._call(out)
         if self.is_used:
-            out.define(self.result, self._shared(out, call), f"{self.array.name or 'part'}_old")
+            out.define(self.result, self._shared(out, call), f"{arrays.stem_of(self.array)}_old")
         else:
             out.statement(call)
         if self.order in _ACQUIRING and not self._buffer:
@@ -181,7 +195,7 @@ class Atomic(Indexed):
     def _shared(self, out: Emitter, old: cpp.Expr) -> cpp.Expr:
         if not self._buffer:
             return old
-        dtype, name_hint, found = self.array.dtype, f"{self.array.name or 'part'}_old", out.names.local("found")
+        dtype, name_hint, found = self.array.dtype, f"{arrays.stem_of(self.array)}_old", out.names.local("found")
         out.statement(f"const auto {found} = {old}")
         buffer = out.shared_array(self, name_hint, dtype)
         if not self.shape:

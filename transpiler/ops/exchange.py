@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Barrier(Op):
+    fits_any_group = True
+
     reason: str
 
     def effects(self) -> Effects:

@@ -23,6 +23,7 @@ from kt.transpiler.ops.casts import cast, implicit_cast
 from kt.transpiler.ops.coalescing import Pattern
 from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.logic import bitwise_and, less, where
+from kt.transpiler.ops.pointer_views import longest_run_of
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import broadcast, common_shape, reshaped
 from kt.transpiler.ops.views import positions, underlying
@@ -61,8 +62,17 @@ class Indexed(Op):
 
     @property
     def pattern(self) -> Pattern:
-        longest = min(self.runs.length, arrays.widest_run(self.array.spec))
+        longest = min(self.runs.length, longest_run_of(self.array))
         return Pattern(TileType(self.array.dtype, self.shape), self.runs.axis, longest)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.whole_if and constant_of(self.whole_if))
+
+    @property
+    def moved_layout(self) -> Layout | None:
+        """That of the tile which it moves between registers and memory, if it has a use for `whole_if`."""
+        return None
 
     @property
     def moves_tiles(self) -> bool:
@@ -109,11 +119,13 @@ class Indexed(Op):
         with out.for_register(layout) as register:
             function = cpp.lambda_("&", [register], self.place(out, layout))
         place_of = out.once(function, "place_of")
+        if self.is_whole:
+            return cpp.call("kt::whole_runs", place_of)
         return cpp.call("kt::whole_runs_if", out.scalar(self.whole_if), place_of) if self.whole_if else place_of
 
     def template(self, out: Emitter, layout: Layout) -> list[object]:
         run = self.pattern.run(layout)
-        unproven = [cpp.labelled("Proven", False)] if run > 1 and not self.runs.proven else []
+        unproven = [cpp.labelled("Proven", False)] if run > 1 and not self.runs.proven and not self.is_whole else []
         return [out.layout(layout), cpp.labelled("Run", run), *unproven]
 
 
@@ -130,6 +142,10 @@ class Gather(Indexed):
 
     def effects(self) -> Effects:
         return arrays.accesses(self.array, Kind.READ)
+
+    @property
+    def moved_layout(self) -> Layout | None:
+        return self.result.layout
 
     def in_registers(self) -> Iterable[Value]:
         return ()
@@ -155,7 +171,7 @@ class Gather(Indexed):
         padding = [] if self.pads_with_zeros else [out.scalar(self.padding)]
         if not self.shape:
             element = cpp.call("kt::read", array, self.place(out, Layout.whole()), *padding)
-            out.define(self.result, element, f"{self.array.name or 'part'}_item")
+            out.define(self.result, element, f"{arrays.stem_of(self.array)}_item")
             return
         out.include("gather")
         layout = self.result.assigned_layout
@@ -163,7 +179,7 @@ class Gather(Indexed):
         out.define(
             self.result,
             cpp.call("kt::gather", *inputs, template=self.template(out, layout)),
-            f"{self.array.name or 'part'}_tile",
+            f"{arrays.stem_of(self.array)}_tile",
         )
 
 
@@ -173,6 +189,10 @@ class Scatter(Indexed):
 
     def effects(self) -> Effects:
         return arrays.accesses(self.array, Kind.WRITE, owner=None if self.shape else FIRST_THREAD)
+
+    @property
+    def moved_layout(self) -> Layout | None:
+        return self.values.layout
 
     def in_registers(self) -> Iterable[Value]:
         return [self.values] if self.shape else []
@@ -202,7 +222,7 @@ class Scatter(Indexed):
         out.statement(cpp.call("kt::scatter", *inputs, template=self.template(out, layout)))
 
     def name_for(self, operand: Value) -> str | None:
-        return f"{self.array.name or 'part'}_tile" if operand is self.values else None
+        return f"{arrays.stem_of(self.array)}_tile" if operand is self.values else None
 
 
 def _spread(value: Value, shape: Shape, what: str) -> Value:

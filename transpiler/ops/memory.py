@@ -27,6 +27,7 @@ from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter, checked_mask, gather
 from kt.transpiler.ops.lists import is_whole
 from kt.transpiler.ops.logic import bitwise_and, less_equal, where
+from kt.transpiler.ops.pointer_views import PointerView, longest_run_of
 from kt.transpiler.ops.registry import builtin
 from kt.transpiler.ops.shapes import permuted, reshaped
 from kt.transpiler.ops.views import inverse, underlying
@@ -38,14 +39,16 @@ if TYPE_CHECKING:
 def pattern(array: Value, tile: TileType) -> Pattern:
     spec, axis = array.spec, array.spec.unit_axis
     likely = VECTOR_BYTES // spec.dtype.itemsize if spec.often_aligned else 1
-    return Pattern(tile, None if axis is None or tile.shape[axis] == 1 else axis, arrays.widest_run(spec), likely)
+    return Pattern(tile, None if axis is None or tile.shape[axis] == 1 else axis, longest_run_of(array), likely)
 
 
-def _owner(layout: Layout | None) -> Hashable | None:
+def _owner(op: Load | Store, layout: Layout | None) -> Hashable | None:
     """Tiles of one shape either coincide or are apart, so one layout gives an element to the same thread each time."""
-    if layout is None:
+    tiling = op.array.op.tiling if isinstance(op.array.op, PointerView) else None
+    if layout is None or (tiling is None and not op.is_argument):
         return None
-    return layout.shape, tuple(tuple(bit if bit.source == THREAD else None for bit in bits) for bits in layout.axes)
+    threads = tuple(tuple(bit if bit.source == THREAD else None for bit in bits) for bits in layout.axes)
+    return tiling, layout.shape, threads
 
 
 def tile_index(out: Emitter, index: tuple[Value, ...]) -> cpp.Expr:
@@ -83,7 +86,7 @@ class Load(Op):
         return pattern(self.array, self.result.tile)
 
     def effects(self) -> Effects:
-        owner = _owner(self.result.layout) if self.is_argument and not self.has_copies else None
+        owner = None if self.has_copies else _owner(self, self.result.layout)
         return arrays.accesses(self.array, Kind.READ, owner=owner)
 
     def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
@@ -99,7 +102,7 @@ class Load(Op):
         padding = [] if self.pads_with_zeros else [padding_values.spell_mode(out, self.padding, self.array.dtype)]
         inputs = (out.group, out.scalar(self.array), tile_index(out, self.index), *padding)
         template = (out.layout(layout), cpp.labelled("Run", self.pattern.run(layout)))
-        out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{self.array.name or 'part'}_tile")
+        out.define(self.result, cpp.call("kt::load", *inputs, template=template), f"{arrays.stem_of(self.array)}_tile")
 
 
 @dataclass(eq=False)
@@ -121,7 +124,7 @@ class Store(Op):
         return pattern(self.array, self.tile.tile)
 
     def effects(self) -> Effects:
-        return arrays.accesses(self.array, Kind.WRITE, owner=_owner(self.tile.layout) if self.is_argument else None)
+        return arrays.accesses(self.array, Kind.WRITE, owner=_owner(self, self.tile.layout))
 
     def anchors(self, kernel: KernelIR) -> Iterable[Anchor]:
         return [self.pattern.anchor(self.tile, kernel.group.count)]
@@ -138,7 +141,7 @@ class Store(Op):
         out.statement(cpp.call("kt::store", *inputs, template=template))
 
     def name_for(self, operand: Value) -> str | None:
-        return f"{self.array.name or 'part'}_tile" if operand is self.tile else None
+        return f"{arrays.stem_of(self.array)}_tile" if operand is self.tile else None
 
 
 def axis_order(order: Any, rank: int) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ from kt._core.errors import TileTypeError
 from kt.transpiler.ir.builder import build
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.effects import Effects
+from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import Shape, Type
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.arguments import describe, origins
@@ -62,6 +63,10 @@ class Mma(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [self.acc.type]
+
+
+def has_mmas(kernel: KernelIR) -> bool:
+    return any(isinstance(op, Mma) for op in kernel.body.walk())
 
 
 def is_zero(value: Value) -> bool:

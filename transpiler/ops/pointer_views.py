@@ -12,6 +12,7 @@ from kt.transpiler.ir.core import Expression, Value
 from kt.transpiler.ir.facts import Interval
 from kt.transpiler.ir.types import ArrayType, Type
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops.arrays import widest_run
 from kt.transpiler.ops.casts import apply
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.elementwise import Elementwise, Function
@@ -28,6 +29,9 @@ class PointerView(Expression):
     extents: tuple[Value, ...]
     strides: tuple[Value, ...]  # int32 or int64
     type: ArrayType
+    is_one_tile: bool = False  # the C++ knows that, and tests each run against the extents
+    longest: int | None = None  # the most elements that one access may move, if fewer than a vector's
+    tiling: int | None = None  # views with the same number start whole tiles apart
 
     def result_types(self) -> Sequence[Type]:
         return [self.type]
@@ -35,11 +39,18 @@ class PointerView(Expression):
     def element(self, out: Emitter, at: Layout) -> cpp.Expr:
         out.include("pointer_view")
         lists = (cpp.braces(map(out.scalar, values)) for values in (self.extents, self.strides))
-        type = out.alias("View", out.value_type(self.result))
+        array = out.value_type(self.result)
+        type = out.alias("View", f"kt::OneTile<{array}>" if self.is_one_tile else array)
         return cpp.call("kt::view_at", out.scalar(self.pointer), *lists, template=[type])
 
     def name_hint(self) -> str:
         return "view"
+
+
+def longest_run_of(array: Value) -> int:
+    """The elements that one access to an array or a view may move."""
+    widest = widest_run(array.spec)
+    return min(array.op.longest or widest, widest) if isinstance(array.op, PointerView) else widest
 
 
 def _counting(name: str) -> Function:

@@ -88,13 +88,14 @@ def moved_axis(view: View, axis: int) -> int | None:
 class AffineTiles:
     def __init__(self, kernel: KernelIR) -> None:
         self._kernel, self._built = kernel, defaultdict[Op, list[Op]](list)
-        self._bounds, self._sources = Bounds(kernel.body), defaultdict[Value, list[Value]](list)
+        self._bounds, self.sources = Bounds(kernel.body), defaultdict[Value, list[Value]](list)
         for op in kernel.body.walk():
             counted = [(op.counter, op.start), (op.counter, op.step)] if isinstance(op, For) else []
             for destination, source in (*(op.passed() if isinstance(op, Call) else op.merges()), *counted):
-                self._sources[destination].append(source)
+                self.sources[destination].append(source)
         self.of, self.mask = functools.cache(self._describe), functools.cache(self._describe_mask)
-        self.is_natural, self._is_multiple = functools.cache(self._find_natural), functools.cache(self._find_multiple)
+        self._loops = {op.counter: op for op in kernel.body.walk() if isinstance(op, For)}
+        self.is_natural, self.is_multiple = functools.cache(self._find_natural), functools.cache(self._find_multiple)
 
     def insert(self) -> None:
         """Put the scalars into the kernel. Many will be dead code."""
@@ -147,9 +148,7 @@ class AffineTiles:
         if op.function is SHIFT_RIGHT:
             divisor = 1 << divisor if divisor in range(op.dtype.bitwidth - 1) else 0
         every = min(divisor, size := op.result.shape[axis])
-        if divisor < 1 or not (
-            is_power_of_two(divisor) and is_power_of_two(size) and self._is_multiple(x.first, every)
-        ):
+        if divisor < 1 or not (is_power_of_two(divisor) and is_power_of_two(size) and self.is_multiple(x.first, every)):
             return None
         if op.function is TRUNCATED_DIV and not self.is_natural(x.first):
             return None
@@ -189,7 +188,7 @@ class AffineTiles:
             # A test that a count is not negative has one answer for the whole tile, unless the tile straddles zero.
             if is_strict or known_number(low.first) != 0 or step.number != 1 or low.steps:
                 return _UNKNOWN
-            if not (self.is_natural(high.first) or self._is_multiple(high.first, test.result.shape[axis])):
+            if not (self.is_natural(high.first) or self.is_multiple(high.first, test.result.shape[axis])):
                 return _UNKNOWN
         with self._after(test):
             return Mask(conditions=(apply(LESS if is_strict else LESS_EQUAL, bool_, low.first, high.first),))
@@ -199,8 +198,8 @@ class AffineTiles:
         op, number = (value := underlying(value)).op, known_number(value)
         if number is not None or value in assumed or self._bounds(value).low >= 0:
             return number is None or number >= 0
-        if value in self._sources:
-            return all(self.is_natural(each, assumed | {value}) for each in self._sources[value])
+        if value in self.sources:
+            return all(self.is_natural(each, assumed | {value}) for each in self.sources[value])
         if not isinstance(op, Elementwise) or op.function not in _KEEP_SIGNS:
             return False
         are_natural = (each.dtype.is_integer and self.is_natural(each, assumed) for each in op.inputs)
@@ -210,9 +209,11 @@ class AffineTiles:
         op, number = (value := underlying(value)).op, known_number(value)
         if (known_factor(value) if number is None else number) % size == 0:
             return True
+        if loop := self._loops.get(value):
+            return self.is_multiple(loop.start, size) and self.is_multiple(loop.step, size)
         if not isinstance(op, Elementwise) or op.function not in (ADD, SUB, MUL, CAST, MIN, MAX):
             return False
-        are_multiples = (each.dtype.is_integer and self._is_multiple(each, size) for each in op.inputs)
+        are_multiples = (each.dtype.is_integer and self.is_multiple(each, size) for each in op.inputs)
         return any(are_multiples) if op.function is MUL else all(are_multiples)
 
 

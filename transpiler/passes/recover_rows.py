@@ -19,6 +19,7 @@ from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import ArrayType
 from kt.transpiler.layout.registers import Layout
+from kt.transpiler.ops import arrays
 from kt.transpiler.ops.arithmetic import ADD, SUB
 from kt.transpiler.ops.casts import CAST, apply, cast
 from kt.transpiler.ops.constants import constant
@@ -33,7 +34,7 @@ from kt.transpiler.ops.shapes import broadcast, permuted, reshaped
 from kt.transpiler.ops.views import positions, through_views
 from kt.transpiler.passes.affine_tiles import AffineTiles, Bound
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.passes.recover_tiles import Axis, accesses_of_pointers, stem_of
+from kt.transpiler.passes.recover_tiles import Axis, accesses_of_pointers
 
 _ANY_ROW = -1  # an extent is compared as unsigned, and no aligned row starts at -1
 
@@ -79,7 +80,7 @@ class _Rows:
         spec = ArraySpec(op.array.dtype, 2, 1, True, columns.factor >= run, wide=True, index64=True)
         extents, one = (constant(_ANY_ROW, int64), columns.build_extent()), constant(1, int32)
         view = build(PointerView(op.array, extents, (one, one), replace(op.array.type, spec=spec)))
-        view.name, op.array = f"{stem_of(op.array)}_rows", view
+        view.name, op.array = f"{arrays.stem_of(op.array)}_rows", view
         op.indices = tuple(broadcast(each, op.shape) for each in (offsets.first, coordinate(op.shape, self._axis)))
         mask = functools.reduce(functools.partial(apply, AND, bool_), self._flags) if self._flags else None
         op.mask = broadcast(mask, op.shape) if mask and mask.shape else mask

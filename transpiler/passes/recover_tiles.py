@@ -3,15 +3,14 @@
     at = rows[:, None] * stride + cols               view = view_at(x + first, (rows_inside, 64), (stride, 1))
     t = gather(x, at, mask=rows[:, None] < m)   =>   t = load(view, (0, 0))
 
-The offsets must be affine, and the mask made of upper bounds and scalars. Checked mode tests each element, so there
-they stay as they are.
+The offsets must be affine, and the mask made of upper bounds and scalars. Under another mask, the access gathers from a
+view, whose elements have one address between them. Checked mode tests each element, so there they stay as they are.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import re
 from dataclasses import dataclass, replace
 
 from kt._core.abi import VECTOR_BYTES, ArraySpec
@@ -32,6 +31,7 @@ from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.logic import bitwise_and, where
 from kt.transpiler.ops.memory import Load, Store
+from kt.transpiler.ops.mma import has_mmas
 from kt.transpiler.ops.pointer_arithmetic import advanced, known_alignment
 from kt.transpiler.ops.pointer_views import PointerView, count_within
 from kt.transpiler.ops.shapes import broadcast, reshaped
@@ -46,24 +46,25 @@ def accesses_of_pointers(kernel: KernelIR) -> list[Indexed]:
 
 
 def recover_tiles(kernel: KernelIR) -> None:
-    accesses = [op for op in accesses_of_pointers(kernel) if isinstance(op, Gather | Scatter) or _is_plain_sum(op)]
+    takes_all = not has_mmas(kernel)  # with an MMA, the rest is better left to `recover_rows`
+    accesses = [op for op in accesses_of_pointers(kernel) if takes_all or _may_use_tma(op)]
     if not accesses:
         return
     tiles, replaced = AffineTiles(kernel), dict[Value, Value]()
     described = {op: (tiles.of(op.indices[0]), tiles.mask(op.mask) if op.mask else Mask()) for op in accesses}
     tiles.insert()
     for op, (offsets, mask) in described.items():
-        if offsets and mask.is_exact and (axes := _axes(op, offsets, mask)):
+        if offsets and (mask.is_exact or takes_all) and (axes := _axes(op, offsets, mask)):
             with building(kernel, op) as ops:
-                replaced |= _recovered(op, advanced(op.array, offsets.first), axes, mask.conditions)
+                replaced |= _recovered(op, advanced(op.array, offsets.first), axes, mask)
             kernel.body.replace(op, ops)
     kernel.body.replace_uses(replaced)
     remove_dead_code(kernel)
 
 
-def _is_plain_sum(op: Indexed) -> bool:
-    """TMA can do such an atomic, if it knows that the elements make a tile."""
-    return isinstance(op, Atomic) and op.operation is ADD and op.order is MemoryOrder.RELAXED
+def _may_use_tma(op: Indexed) -> bool:
+    """Of the atomics, TMA can do a relaxed sum, if it knows that the elements make a tile."""
+    return not isinstance(op, Atomic) or (op.operation is ADD and op.order is MemoryOrder.RELAXED)
 
 
 @dataclass(frozen=True)
@@ -102,14 +103,10 @@ def _axes(op: Indexed, offsets: Affine, mask: Mask) -> list[Axis] | None:
     for number, length in enumerate(op.shape):
         stride, repeats = offsets.steps.get(number) or (None, length)
         if length > 1:
-            bounds = [each for each in dict.fromkeys(mask.bounds) if each.axis == number]
+            bounds = [each for each in dict.fromkeys(mask.bounds) if each.axis == number and mask.is_exact]
             axes.append(Axis(number, length, bounds, stride, repeats))
-    may_repeat = isinstance(op, Gather) and all(map(is_power_of_two, op.shape))
+    may_repeat = isinstance(op, Gather) and mask.is_exact and all(map(is_power_of_two, op.shape))
     return axes if may_repeat or all(axis.repeats == 1 for axis in axes) else None
-
-
-def stem_of(pointer: Value) -> str:
-    return re.sub("_(ptr|ptrs|tile|base)$", "", arrays.name_of(pointer), flags=re.IGNORECASE)
 
 
 def _view(first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> Value:
@@ -128,19 +125,19 @@ def _view(first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> Valu
         is_whole = aligned and axes[unit_axis].factor >= run
         spec = replace(spec, aligned=aligned, whole_vectors=is_whole, often_aligned=not aligned)
     view = build(PointerView(first, tuple(extents), strides, replace(first.type, spec=spec)))
-    view.name = f"{stem_of(first)}_view"
+    view.name = f"{arrays.stem_of(first)}_view"
     return view
 
 
-def _recovered(op: Indexed, first: Value, axes: list[Axis], conditions: tuple[Value, ...]) -> dict[Value, Value]:
+def _recovered(op: Indexed, first: Value, axes: list[Axis], mask: Mask) -> dict[Value, Value]:
     """Build the access to the view. Return what takes the place of the gathered tile."""
-    view, index = _view(first, axes, conditions), tuple(constant(0, int32) for _ in axes)
-    if isinstance(op, Gather):
+    view, index = _view(first, axes, mask.conditions * mask.is_exact), tuple(constant(0, int32) for _ in axes)
+    if isinstance(op, Gather) and mask.is_exact:
         return {op.result: _loaded(op, view, index, axes)}
-    if isinstance(op, Scatter):
+    if isinstance(op, Scatter) and mask.is_exact:
         builder().add(Store(view, index, reshaped(op.values, tuple(axis.size for axis in axes)), is_argument=False))
     else:
-        op.array, op.mask = view, None
+        op.array, op.mask = view, None if mask.is_exact else op.mask
         op.indices = tuple(broadcast(coordinate(op.shape, axis.number), op.shape) for axis in axes)
         builder().block.ops.append(op)
     return {}
@@ -156,7 +153,7 @@ def _loaded(op: Gather, view: Value, index: tuple[Value, ...], axes: list[Axis])
     if any(axis.repeats > 1 for axis in axes):
         spaced = reshaped(loaded, tuple(extent for axis in axes for extent in (axis.size, 1)))
         tile = broadcast(spaced, tuple(extent for axis in axes for extent in (axis.size, axis.repeats)))
-    tile, loaded.name = reshaped(tile, op.shape), op.result.name or f"{stem_of(op.array)}_tile"
+    tile, loaded.name = reshaped(tile, op.shape), op.result.name or f"{arrays.stem_of(op.array)}_tile"
     if mode is None or any(axis.bounds and axis.repeats > 1 for axis in axes):
         tile = where(op.mask, tile, op.padding)
         tile.name = op.result.name

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.dependence import feeding
+from kt.transpiler.analysis.effects import can_speculate
 from kt.transpiler.hw.load_queue import CommitFills, DeclareQueue, FillQueue, LoadQueue, TakeFromQueue, slots_of
 from kt.transpiler.hw.prefetch import prefetch_of
 from kt.transpiler.ir.builder import build, builder, building, remark
@@ -24,7 +25,7 @@ from kt.transpiler.layout.registers import Layout
 from kt.transpiler.ops.arithmetic import add
 from kt.transpiler.ops.constants import constant
 from kt.transpiler.ops.grid import BlockCount, BlockIndex
-from kt.transpiler.ops.logic import greater, less, where
+from kt.transpiler.ops.logic import bitwise_and, greater, less, less_equal, where
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.loop_utils import add_guarded, counter_ahead
 from kt.transpiler.schedule import EarlyTiles
@@ -53,33 +54,33 @@ def _add_if(condition: Value, requests: Sequence[Op], among: list[Op], mapping: 
 def _pipeline(kernel: KernelIR, loop: For, plan: EarlyTiles, slots: int) -> None:
     steps, body = Bounds(kernel.body)(loop.step), list(loop.body.ops)
 
-    def ask(requests: Sequence[Op], counter: Value) -> None:
-        """A counter that has wrapped only asks for a tile that nothing uses."""
+    def ask(requests: Sequence[Op], base: Value, counter: Value) -> None:
+        """A counter that wrapped on its way from `base` asks for a tile that nothing uses, unless that may fault."""
         up, down = less(counter, loop.stop), greater(counter, loop.stop)
+        if counter is not base and not all(map(can_speculate, requests)):
+            up, down = bitwise_and(up, less_equal(base, counter)), bitwise_and(down, less_equal(counter, base))
         comes = up if steps.low >= 0 else down if steps.high < 0 else where(greater(loop.step, 0), up, down)
         _add_if(comes, requests, body, {loop.counter: counter})
 
     if plan.prefetched:
         with building(kernel, remark(loop.location, "", "The next iteration's tiles start on their way to L2.")) as ops:
-            ask([prefetch_of(load) for load in plan.prefetched], counter_ahead(loop, loop.counter, 1))
+            prefetches = [prefetch_of(load, kernel.group.count) for load in plan.prefetched]
+            ask(prefetches, loop.counter, counter_ahead(loop, loop.counter, 1))
         loop.body.ops[:0] = ops
     if not plan.queued:
         return
 
     fills, ahead, first_slot = [], plan.stages - 1, 0
     for load in plan.queued:
-        tile = load.result
-        queue = LoadQueue(load.array.name or "part", tile.tile, tile.assigned_layout, plan.stages, first_slot)
+        queue = LoadQueue.of(load, plan.stages, first_slot)
         first_slot += plan.stages * slots_of(load)
         fills.append(FillQueue(queue, load.array, load.index).at(load))
-        taken = TakeFromQueue(queue, load.array)
-        if not load.pads_with_zeros:
-            taken.padding, taken.index = load.padding, load.index
+        taken = TakeFromQueue(queue, *() if load.pads_with_zeros else (load.padding, load.array, load.index))
         loop.body.replace(load, [taken.in_place_of(load)])
     with building(
         kernel, remark(loop.location, "", "Start a later iteration's loads, and wait for this one's.")
     ) as ops:
-        ask(fills, counter_ahead(loop, loop.counter, ahead))
+        ask(fills, loop.counter, counter_ahead(loop, loop.counter, ahead))
         builder().add(CommitFills(pending=ahead))
     loop.body.ops[:0] = ops
 
@@ -89,7 +90,7 @@ def _pipeline(kernel: KernelIR, loop: For, plan: EarlyTiles, slots: int) -> None
         loop.location, "", f"The loop's loads run {ahead} iteration{'s' * (ahead > 1)} ahead, through shared memory."
     )
     with building(kernel, opening) as first:
-        ask(fills, counter_ahead(loop, loop.start, early) if ahead > 1 else loop.start)
+        ask(fills, loop.start, counter_ahead(loop, loop.start, early) if ahead > 1 else loop.start)
         builder().add(CommitFills())
     with building(kernel, opening) as before:
         for fill in fills:
@@ -114,5 +115,5 @@ def _prefetch_for_later_block(kernel: KernelIR) -> None:
         later = add(indices[0], kernel.schedule.blocks_ahead)
         later.name = "later_block"
         exists = less(later, build(BlockCount(0)))
-        _add_if(exists, [prefetch_of(load) for load in loads], ops, dict.fromkeys(indices, later))
+        _add_if(exists, [prefetch_of(load, kernel.group.count) for load in loads], ops, dict.fromkeys(indices, later))
     kernel.body.replace(loads[-1], [loads[-1], *new])

@@ -14,10 +14,9 @@ such as a bias, starts before that loop.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate, may_stop
+from kt.transpiler.analysis.numbering import Numbering
 from kt.transpiler.hw.mma import MmaInstruction, Wgmma
 from kt.transpiler.hw.pipeline import Copy, CopyKind
 from kt.transpiler.ir.builder import building
@@ -69,7 +68,8 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
     """
     copies = [op for op in loop.body.walk() if isinstance(op, Copy) and op.pipeline.copy_kind is CopyKind.CP_ASYNC]
     prefetched, found, room = slice_of_iteration(loop.body, list(copies)), dict[Value, list[Op]](), _MAX_REGISTERS
-    firsts = _numbered(loop.body.ops)
+    numbering = Numbering()
+    firsts = {op: numbering.first_like(op) for op in loop.body.ops if isinstance(op, Expression | Load | Gather)}
     for load in loop.body.ops:
         if not isinstance(load, Load | Gather) or load in prefetched:
             continue
@@ -79,7 +79,7 @@ def _early_loads(loop: For, effects: EffectAnalysis) -> list[list[Op]]:
         is_placed = {value for op in ops for value in op.operands()}.isdisjoint(loop.carried)
         is_steady = not effects.may_be_overwritten(load) and effects.can_move(load, effects.of([loop]))
         if is_placed and is_steady:
-            key = firsts[load.result]
+            key = firsts[load]
             if (registers := load.result.assigned_layout.registers * (key not in found)) <= room:
                 found.setdefault(key, []).append(load)
                 room -= registers
@@ -107,25 +107,6 @@ def _start_before(slow: Op, block: Block, effects: EffectAnalysis, room_bytes: i
             block.ops = [each for each in block.ops if each not in moved]
             block.replace(slow, [*moved, slow])
             room_bytes -= size_bytes
-
-
-def _numbered(ops: list[Op]) -> dict[Value, Value]:
-    """For each result of an expression or a load, the first that is computed alike from the same values."""
-    firsts: dict[Value, Value] = {}
-    known: dict[object, Value] = {}
-
-    def key(item: object) -> Hashable:
-        if isinstance(item, tuple):
-            return tuple(map(key, item))
-        if isinstance(item, Value):
-            return firsts.get(item, item)
-        return item.hex() if isinstance(item, float) else item if isinstance(item, Hashable) else id(item)
-
-    for op in ops:
-        if isinstance(op, Expression | Load | Gather):
-            fields = key(tuple(item for _, item in op.fields()))
-            firsts[op.result] = known.setdefault((type(op), op.result.layout, fields), op.result)
-    return firsts
 
 
 def _carry(kernel: KernelIR, loop: For, alike: list[list[Op]]) -> None:

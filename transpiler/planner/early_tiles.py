@@ -14,7 +14,7 @@ from collections.abc import Collection
 from kt._core.abi import VECTOR_BYTES
 from kt._core.target import MAX_THREADS
 from kt.transpiler.analysis.dependence import feeding
-from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate
+from kt.transpiler.analysis.effects import EffectAnalysis, can_speculate, may_stop
 from kt.transpiler.analysis.smem import Lifetimes, Need
 from kt.transpiler.hw.load_queue import slots_of
 from kt.transpiler.ir.control import For, Loop
@@ -33,7 +33,7 @@ _QUEUED_BYTES = 128  # of one thread in all stages, where two stages are not mor
 _MIN_RESIDENT_THREADS, _MIN_STRIDING_THREADS = 1536, 512
 _MIN_STAGES, _MAX_STAGES = 2, 4
 _MIN_ITERATIONS = 4  # the C++ compiler unrolls shorter loops, and starts their loads together
-_MIN_PREFETCH_BYTES = 1024
+_MIN_PREFETCH_BYTES, _MAX_PREFETCH_BYTES = 1024, 64 * 1024  # with more for each SM, L2 drops some before their use
 _PREFETCH_DISTANCE_BYTES = 4 << 20  # what an H200 reads in two microseconds; from 8 MB on, it is slower
 
 
@@ -48,16 +48,27 @@ def plan_early_tiles(kernel: KernelIR) -> None:
     for loop in loops if kernel.options.num_stages != 1 else ():
         if not isinstance(loop, For) or not _is_worthwhile(loop):
             continue
-        is_strided = any(isinstance(op, BlockCount) for op in feeding([loop.step], list(kernel.body.walk())))
+        is_strided = _shares_out_work(kernel, loop)
         loads = _placed_by([loop.counter], loop.body.ops, loop.carried)
-        queued = [op for op in loads if isinstance(op, Load) and _can_queue(kernel, op)]
+        queued = [op for op in loads if isinstance(op, Load) and _can_queue(kernel, op, loop)]
         # Blocks that wait for each other may count on all being resident, so they get no more shared memory.
         queued = [op for op in queued if effects.can_move(op, effects.of([loop])) and not effects.orders_blocks]
         stages = _stages(kernel, queued, is_strided=is_strided) if queued else 0
         queued = queued if stages else []
-        prefetched = [op for op in loads if is_strided and op not in queued and _bytes(op) >= _MIN_PREFETCH_BYTES]
+        fills_sm = kernel.threads == MAX_THREADS and sum(map(_bytes, loads)) <= _MAX_PREFETCH_BYTES
+        is_alone = is_strided or (fills_sm and kernel.options.hints_are_advice)
+        prefetched = [op for op in loads if is_alone and op not in queued and _bytes(op) >= _MIN_PREFETCH_BYTES]
         if queued or prefetched:
             schedule.early_tiles[loop] = EarlyTiles(queued, stages, prefetched)
+
+
+def _shares_out_work(kernel: KernelIR, loop: For) -> bool:
+    """Whether the blocks take turns at the iterations, or each takes a range of them. Such grids are small."""
+    ops = list(kernel.body.walk())
+    takes_turns = any(isinstance(op, BlockCount) for op in feeding([loop.step], ops))
+    starting = feeding([loop.start], ops)
+    is_computed = all(isinstance(op, Expression) for op in starting)
+    return takes_turns or (is_computed and any(isinstance(op, BlockIndex) for op in starting))
 
 
 def _for_later_block(kernel: KernelIR) -> None:
@@ -87,12 +98,13 @@ def _placed_by(counters: Collection[Value], ops: list[Op], carried: Collection[V
     return found
 
 
-def _can_queue(kernel: KernelIR, load: Load) -> bool:
+def _can_queue(kernel: KernelIR, load: Load, loop: For) -> bool:
     layout = load.result.assigned_layout
     moves_vectors = (
         load.array.spec.whole_vectors and load.pattern.run(layout) * load.array.dtype.itemsize == VECTOR_BYTES
     )
-    return kernel.target.has_async_copy and moves_vectors and not load.has_copies and can_speculate(load)
+    is_safe = can_speculate(load) or not may_stop(loop)
+    return kernel.target.has_async_copy and moves_vectors and not load.has_copies and is_safe
 
 
 def _stages(kernel: KernelIR, queued: list[Load], *, is_strided: bool) -> int:

@@ -40,6 +40,8 @@ _MAX_BRIEF_ITERATIONS = 16
 _MAX_REDUCED_IN_CTA = 256 * MAX_FITTED_ELEMENTS  # with more, an SM has too few CTAs for one to load while others work
 _MIN_IN_CTA = 2 * 1024  # elements, however many CTAs a hint asks for
 _MAX_IN_REGISTERS = MAX_THREADS * MAX_FITTED_ELEMENTS  # that one CTA can hold without spilling
+_MAX_KEPT_BYTES = 192 * 1024  # of the 256 KB of registers
+_MAX_THREAD_BYTES = 192  # that one thread keeps in a loop, beside what the C++ compiler keeps to use again
 _PORTABLE_CTAS = 8  # that every GPU with clusters can run together, even when it is partitioned
 _MAX_REDUCER_BYTES = 8 * 1024
 _STREAMING_THREADS = 512
@@ -106,16 +108,20 @@ def _wide_groups(kernel: KernelIR, sizes: TileSizes) -> list[Group]:
     reduces = bool(_reductions(kernel))
     loops = any(isinstance(op, Loop) for op in kernel.body.walk())  # which load ahead, and so need no other CTA to
     in_one_cta = _MAX_IN_REGISTERS if loops else _MAX_REDUCED_IN_CTA * (1 if reduces else 2)
-    if not options.num_ctas and sizes.elements <= in_one_cta:
+    kept = _bytes_kept(kernel, sizes) if options.num_ctas or sizes.elements > _MAX_REDUCED_IN_CTA else 0
+    is_crowded = loops and kept * sizes.elements > _MAX_KEPT_BYTES
+    if not options.num_ctas and sizes.elements <= in_one_cta and not is_crowded:
         return []
     hinted_threads = (options.num_worker_warps or 0) * WARP
     # Each CTA idles while it waits for the others, so an SM needs as many elements in its registers as will fit.
-    most_each = MAX_FITTED_ELEMENTS * (2 if reduces and _bytes_kept(kernel, sizes) <= _WORD_BYTES else 1)
+    most_each = MAX_FITTED_ELEMENTS * (2 if reduces and kept <= _WORD_BYTES else 1)
+    most_each = max(int(_MAX_THREAD_BYTES // kept), 1) if is_crowded else most_each
     if kernel.target.has_clusters:
         most = _PORTABLE_CTAS * (2 if options.num_ctas and kernel.target.has_multicast else 1)
         usual = next_power_of_2(cdiv(sizes.elements, _MAX_REDUCED_IN_CTA))
         ctas = max(min(options.num_ctas or usual, sizes.padded // _MIN_IN_CTA, most), 1)
         threads = hinted_threads or max(next_power_of_2(cdiv(sizes.elements, ctas * most_each)), WARP)
+        threads = min(threads, MAX_THREADS)
         while not hinted_threads and threads < MAX_THREADS and sizes.held(ctas * threads) > most_each:
             threads *= 2  # for the padding
         if ctas > 1 and sizes.elements <= ctas * _MAX_IN_REGISTERS:

@@ -10,6 +10,7 @@ from kt.transpiler import language
 from kt.transpiler.ir.core import Value
 from kt.transpiler.ops import arguments
 from kt.transpiler.ops.constants import constant
+from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.registry import takes_function
 from kt.transpiler.triton import dtypes, math, operators, shapes
 from kt.transpiler.triton.names import provides
@@ -52,10 +53,23 @@ def cumprod(input: Any, axis: Any = 0, reverse: Any = False) -> Value:
     return converted(language.cumprod(factors, axis, reverse=reverse), factors.dtype)
 
 
-def _extremum(name: str, of_values: Callable[..., Any], of_places: Callable[..., Any]) -> Callable[..., Any]:
+def _in_32_bits(input: Any) -> Value:
+    value = tensor(input)
+    return converted(value, float32 if value.dtype.is_float else int32) if value.dtype.bitwidth < 32 else value
+
+
+def _extremum(name: str, of_values: Callable[..., Any]) -> Callable[..., Any]:
     @provides(f"arg{name}")
     def place(input: Any, axis: Any, tie_break_left: Any = True, keep_dims: Any = False) -> Value:
-        return tensor(of_places(tensor(input), axis, keepdims=keep_dims))
+        """The least index that has the extremum, or 0 among NaNs. Two plain reductions cost less than one of pairs."""
+        value = _in_32_bits(input)
+        if axis is None:
+            found = place(shapes.ravel(value), 0)
+            return tensor(shapes.reshape(found, (1,) * len(value.shape))) if keep_dims else found
+        along = arguments.axis(axis, len(value.shape))
+        has_it, count = language.equal(value, of_values(value, along, keepdims=True)), value.shape[along]
+        indices = language.where(has_it, coordinate(value.shape, along), count)
+        return tensor(language.mod(language.min(indices, along, keepdims=keep_dims), count))
 
     @provides(name)
     def extremum(
@@ -65,19 +79,17 @@ def _extremum(name: str, of_values: Callable[..., Any], of_places: Callable[...,
         return_indices_tie_break_left: Any = True,
         keep_dims: Any = False,
     ) -> Any:
-        value = _without_bfloat16(input)
+        best = tensor(of_values(_in_32_bits(input), axis, keepdims=keep_dims))
         if arguments.flag(return_indices, "`return_indices`"):
-            best = converted(of_values(value, axis, keepdims=keep_dims), value.dtype)
-            return best, place(value, axis, keep_dims=keep_dims)
-        if value.dtype.bitwidth < 32:
-            value = converted(value, float32 if value.dtype.is_float else int32)
-        return tensor(of_values(value, axis, keepdims=keep_dims))
+            dtype = tensor(input).dtype
+            return converted(best, float32 if dtype is bfloat16 else dtype), place(input, axis, keep_dims=keep_dims)
+        return best
 
     return extremum
 
 
-max_ = _extremum("max", language.max, language.argmax)
-min_ = _extremum("min", language.min, language.argmin)
+max_ = _extremum("max", language.max)
+min_ = _extremum("min", language.min)
 
 
 @provides()

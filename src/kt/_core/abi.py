@@ -215,6 +215,11 @@ class Options:
     dot_precision: str | None = None  # of a `tl.dot` of float32 that names none
     fuses: bool = True  # a product and a sum may be rounded as one
 
+    @property
+    def hints_are_advice(self) -> bool:
+        """Whether the warps and the stages were chosen for another compiler, so that kt may know better."""
+        return self.dialect != "kt"
+
 
 @dataclass(frozen=True)
 class ArrayParameter:

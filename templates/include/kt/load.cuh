@@ -17,15 +17,16 @@ KT_DEVICE Tile<T, L> load(Threads group, const Array& array, TileIndex<Array> in
       if constexpr (L::kPadded) runs.set(i, [&](int) { return padding; });
       if (is_element<L>(group.thread, i)) runs[i] = array.template read<Run>(window.address(i));
     }
+  } else if (window.template has_whole_runs<Run>()) {
+    #pragma unroll
+    for (int i = 0; i < L::kRegisters; i += Run) {
+      runs.set(i, [&](int) { return padding; });
+      if (window.has(i)) runs[i] = array.template read<Run>(window.address(i));
+    }
   } else {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) {
-      if constexpr (Array::kAligned16) {
-        runs.set(i, [&](int) { return padding; });
-        if (window.has(i)) runs[i] = array.template read<Run>(window.address(i));
-      } else {
-        runs.set(i, [&](int k) { return window.has(i + k) ? array.read_one(window.address(i + k)) : padding; });
-      }
+      runs.set(i, [&](int k) { return window.has(i + k) ? array.read_one(window.address(i + k)) : padding; });
     }
   }
   return runs.unpacked();

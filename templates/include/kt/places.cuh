@@ -13,6 +13,8 @@ struct WholeRuns : PlaceOf {
 // Where `are_whole`, each run of these places is consecutive, starts at a multiple of its length, and has one mask.
 template <class PlaceOf>
 KT_DEVICE WholeRuns<PlaceOf> whole_runs_if(bool are_whole, const PlaceOf& place_of) { return {place_of, are_whole}; }
+template <class PlaceOf>
+KT_DEVICE WholeRuns<PlaceOf> whole_runs(const PlaceOf& place_of) { return {place_of, true}; }
 
 template <class PlaceOf> KT_DEVICE bool has_whole_runs(const PlaceOf&) { return false; }
 template <class PlaceOf> KT_DEVICE bool has_whole_runs(const WholeRuns<PlaceOf>& runs) { return runs.are_whole; }

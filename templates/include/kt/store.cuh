@@ -17,7 +17,7 @@ KT_DEVICE void store(Threads group, const Array& array, TileIndex<Array> index,
     for (int i = 0; i < L::kRegisters; i += Run) {
       if (is_element<L>(group.thread, i)) array.write(window.address(i), runs[i]);
     }
-  } else if constexpr (Array::kAligned16) {
+  } else if (window.template has_whole_runs<Run>()) {
     #pragma unroll
     for (int i = 0; i < L::kRegisters; i += Run) {
       if (window.has(i)) array.write(window.address(i), runs[i]);

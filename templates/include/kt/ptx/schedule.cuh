@@ -10,6 +10,13 @@ KT_DEVICE unsigned copy_register(unsigned value) {
   return value;
 }
 
+// Returns `pointer`, but the compiler cannot work out ahead of a loop what is then added to it, a register for each sum.
+template <class T>
+KT_DEVICE T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // A loop that never repeats, since a grid is never empty. ptxas cannot remove it, and moves little across it.
 KT_DEVICE void end_basic_block() {
   asm volatile("{ .reg .pred p; .reg .u32 n; L: mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 0; @p bra L; }" ::: "memory");
