@@ -123,7 +123,7 @@ class Launcher:
         self.tensors = [index for index, array in arrays.items() if array.library.name == tensors.NAME]
         unread, written = set(with_members(self.program.unread, members)), set(self.written)
         # As in Triton, autograd hears nothing of what a kernel does through pointers.
-        watched = [] if any(spec.is_pointer for spec in executable.signature.arrays) else self.tensors
+        watched = [] if executable.signature.has_pointers else self.tensors
         read = [index for index in watched if index not in unread]
         changed = [index for index in watched if index in written]
         self.observers = Observers(kernel_name, self.tensors, read, changed) if self.tensors else None

@@ -86,29 +86,44 @@ def test_new_shapes_strides_and_integers_stay_on_the_fast_path():
     assert not slow
 
 
-def test_overlap_is_decided_at_each_launch_from_the_tensors_own_geometry():
-    @triton.jit
-    def touch(x_ptr, out_ptr):
-        tl.store(out_ptr, tl.load(x_ptr))
+@triton.jit
+def relay(x_ptr, out_ptr, result_ptr):
+    """Reads back through one pointer what it has stored through the other, 64 elements further on."""
+    offsets = tl.arange(0, 64)
+    before = tl.load(x_ptr + 64 + offsets)
+    tl.store(out_ptr + offsets, before + 1)
+    tl.store(result_ptr + offsets, tl.load(x_ptr + 127 - offsets))
 
-    kernel, x = kt.from_triton(touch), ramp(8, 16)
-    flat = x.view(-1)
-    apart = [(x[:4], x[4:]), (x[:, :8], x[:, 8:]), (flat[:16], flat[16:]), (x, x.clone()), (x[::2], x[1::2])]
-    meeting = [(x, x), (x[:5], x[4:]), (x[:, :9], x[:, 8:]), (flat[:17], flat[16:]), (x[4:].t(), x[:5])]
-    disjoint, overlapping = kernel[(1,)](*apart[0])._program, kernel[(1,)](*meeting[0])._program
+
+@pytest.mark.parametrize("convert", [lambda x: x, lambda x: x.cpu().numpy()], ids=["torch", "numpy"])
+def test_a_pointer_reaches_all_the_memory_that_holds_its_view(convert):
+    kernel = kt.from_triton(relay)
+    for _ in range(2):
+        x, other, result = map(convert, (ramp(128), zeros(128), zeros(64)))
+        apart = kernel[(1,)](x[:1], other[64:65], result)
+        assert result.tolist() == list(range(127, 63, -1)) and other[127] == 128
+        assert kernel[(1,)](x[:1], x[64:65], result)._program is not apart._program
+        assert result.tolist() == list(range(128, 64, -1))
+
+
+def test_overlap_is_decided_on_the_fast_path():
+    kernel, x, y = kt.from_triton(add), ramp(8, 16), ramp(8, 16)
+    apart = [(x, y), (x[:4], y[4:]), (x.t(), y[:, 8:]), (torch.from_dlpack(x[:4]), torch.from_dlpack(x[4:]))]
+    meeting = [(x, x), (x[:4], x[4:]), (x[:, :8], x[:, 8:]), (torch.from_dlpack(x[:5]), torch.from_dlpack(x[4:]))]
+    disjoint, overlapping = kernel[(1,)](*apart[0], 5)._program, kernel[(1,)](*meeting[0], 5)._program
     assert disjoint is not overlapping
     with slow_launches() as slow:
         for _ in range(200):  # past the point where buffers are kept
             for one, other in zip(apart, meeting, strict=True):
-                assert kernel[(1,)](*one)._program is disjoint and kernel[(1,)](*other)._program is overlapping
+                assert kernel[(1,)](*one, 5)._program is disjoint and kernel[(1,)](*other, 5)._program is overlapping
     assert len(slow) <= 3  # one launch in 1,024 renews the fused entry
 
 
 def test_a_launch_that_repeats_sees_its_tensors_come_to_overlap():
     kernel, x = kt.from_triton(add), ramp(64)
-    first, second = x[:16], x[16:]
+    first, second = torch.from_dlpack(x[:16]), torch.from_dlpack(x[16:])
     (apart,) = {kernel[(1,)](first, second, 5)._program.source for _ in range(300)}
-    first.resize_(17)
+    first.data = x[:16]
     assert kernel[(1,)](first, second, 5)._program.source != apart
 
 

@@ -164,6 +164,10 @@ class Signature:
         return [spec for spec in specs if isinstance(spec, ArraySpec)]
 
     @property
+    def has_pointers(self) -> bool:
+        return any(spec.is_pointer for spec in self.arrays)
+
+    @property
     def alignment(self) -> tuple[tuple[bool, ...], ...]:
         """All that `for_widths` can change."""
         return tuple(spec.alignment for spec in self.arrays)

@@ -112,7 +112,6 @@ class _Writer:
         self._programs = [variant.program for variant in self._variants]
         self._names = names = Names(self._leaves.names)
         self._arguments = arguments_of(self._leaves, self._signature, self._programs, names)
-        self._has_pointers = any(each.is_pointer for each in self._arguments)
         self._partitions = [each for each in self._arguments if each.array and each.array.partition]
         self._takes_grid = not self._partitions and (kernel._grid is DERIVED or request.explicit_grid)
         self._grid, self._blocks, self._stream = names.local("grid"), names.local("blocks"), names.local("stream")
@@ -211,14 +210,14 @@ class _Writer:
         return f"{shape}, {use}{pieces}{alone}"
 
     def _any_layout(self) -> str:
-        if self._has_pointers:
+        if self._signature.has_pointers:
             needed = [test for group in checks.assumptions(self._variants[-1], self._arguments) for test in group]
             return "any arguments" + f" with {' and '.join(needed)}" * bool(needed)
         is_bound = any(spec.unit_axis is not None for spec in self._variants[-1].signature.arrays)
         return "contiguous arrays of any alignment" if is_bound else "arrays of any strides and alignment"
 
     def _fast_arrays(self) -> str:
-        if self._has_pointers:
+        if self._signature.has_pointers:
             return "aligned pointers, and integers that are 1 or multiples of 8 or 16 where the exported examples were"
         specs = [spec for spec in self._variants[0].signature.arrays if spec.rank]
         is_row_major = all(spec.unit_axis == spec.rank - 1 for spec in specs)
@@ -248,7 +247,7 @@ class _Writer:
         arrays = (
             self._any_layout()
             if variant.is_general
-            else f"the fast path's {'arguments' if self._has_pointers else 'arrays'}"
+            else f"the fast path's {'arguments' if self._signature.has_pointers else 'arrays'}"
         )
         return WrittenVariant(
             name=self._name(variant),

@@ -72,7 +72,7 @@ class Variant:
 def choose(kernel: Kernel, signature: Signature, passed: Signature, archs: Iterable[int]) -> list[Variant]:
     """`signature` is that of the examples, and `passed` is the same with any values of their scalars."""
     wanted = sorted(set(archs))
-    if any(spec.is_pointer for spec in signature.arrays):  # a launcher cannot tell how far they reach
+    if signature.has_pointers:  # a launcher cannot tell how far they reach
         signature = dataclasses.replace(signature, disjoint=False)
     signature = _changed(signature, lambda spec: dataclasses.replace(spec, tensor_map=False), in_lists_only=True)
     fast = _fast(kernel, signature, wanted)

@@ -10,6 +10,7 @@ from kt._arguments.flatten import flatten
 from kt._arguments.parameters import Parameters
 from kt._arguments.specialize import geometries_of, view_of, with_flat_lists
 from kt._launch.guards import Guards
+from kt._launch.pointers import widened
 from kt.runtime import settings
 from kt.runtime.array_view import HOST
 from kt.runtime.arrays import recognize
@@ -119,6 +120,12 @@ class Call:
         if gpu.driver.is_capturing(self.stream):
             problem = "is on the host, and cannot be copied while a CUDA graph is being captured"
             raise self.parameters.error(next(iter(self.staged)), problem, "pass an array that is on the GPU")
-        with staging.staged(gpu.driver, self.staged, launcher.written, self.stream) as pointers:
-            values = [pointers.get(index, value) for index, value in enumerate(self.values)]
+        views = self.staged
+        if launcher.executable.signature.has_pointers:
+            views = {index: widened(self.arguments[index], view) for index, view in views.items()}
+        with staging.staged(gpu.driver, views, launcher.written, self.stream) as copies:
+            values = [
+                copies[index] + value - views[index].pointer if index in copies else value
+                for index, value in enumerate(self.values)
+            ]
             launcher.run(grid, self.stream, values)

@@ -99,8 +99,7 @@ class Dispatcher:
 
     def bind(self, given_grid: Any, arguments: Sequence[Any]) -> Callable[[], None]:
         grid = grids.evaluate(given_grid, self._parameters, arguments, self._hints)
-        # Only the slow path calls the grid again, or sees whether pointers have come to overlap.
-        any_shapes = not callable(given_grid) and not any(each.takes_pointers for each in self._parameters)
+        any_shapes = not callable(given_grid)  # which is called again only on the slow path
         call = Call(self._parameters, arguments, None, any_shapes=any_shapes)
         alias_variant, extents = self.prepare(grid, call)
         name = self._parameters.kernel_name
@@ -135,7 +134,7 @@ class Dispatcher:
 
     def _place(self, call: Call) -> AliasVariant:
         with line_map.citing(self._hints.location):
-            return self._plan(call).place(call.values)
+            return self._plan(call).place(call)
 
     def _plan(self, call: Call) -> LaunchPlan:
         arch = call.backend.arch()

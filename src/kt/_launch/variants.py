@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any
 
 from kt._arguments.annotations import DeclaredArray
 from kt._arguments.options import Hints
@@ -72,8 +71,8 @@ class AliasVariant:
     def require_placement(self, builder: GuardBuilder, form: Form) -> None:
         """Add the tests that pointers still lie so. Those of a call with lists leave its table in `table`."""
         name = builder.name
-        if form.omits_shapes:
-            test = pointers.are_disjoint(builder, self.windows, form.paths)
+        if self.variant.signature.has_pointers:
+            test = pointers.disjoint_test(builder, self.windows, form.paths, are_tensors=form.omits_shapes)
             builder.array_tests.append(test if self.variant.signature.disjoint else f"not {test}")
             return
         for (first, second, low, high), distance in zip(self.windows, self.distances, strict=True):
@@ -206,8 +205,7 @@ class LaunchPlan:
                 raise call.parameters.error(index, "is read-only, but the kernel writes it", "pass a writable array")
 
         guarded = {*self._written, *self._exclusive}
-        strided = [index for index in sorted(guarded) if not call.parameters[index].takes_pointers]
-        self._folded = [index for index in strided if overlap.overlaps_itself(self._arrays[index])]
+        self._folded = [index for index in sorted(guarded) if overlap.overlaps_itself(self._arrays[index])]
         self._sweep = overlap.Sweep(list(self._arrays), guarded) if call.parameters.members else None
         self._windows = [
             Window(first, second, *overlap.window(self._arrays[first], self._arrays[second]))
@@ -221,17 +219,20 @@ class LaunchPlan:
         variants = [self._first, *(alias_variant.variant for alias_variant in list(self._alias_variants.values()))]
         return all(variant.manifest.still_holds() for variant in variants)
 
-    def place(self, values: Sequence[Any]) -> AliasVariant:
-        """Return how to launch on these pointers and scalars, or raise the error that refuses them."""
-        distances = overlap.distances(self._windows, values)
-        key: object = distances
-        if self._sweep:
+    def place(self, call: Call) -> AliasVariant:
+        """Return how to launch on a call's pointers and scalars, or raise the error that refuses them."""
+        values = call.values
+        distances = () if self._signature.has_pointers else overlap.distances(self._windows, values)
+        key: object = distances  # or else whether the arrays are disjoint
+        if self._signature.has_pointers:
+            key = pointers.are_disjoint(self._windows, call.arguments, call.views)
+        elif self._sweep:
             meetings = self._sweep.meetings([values[index] for index in self._arrays], *_spans(self._arrays.values()))
             key = self._is_disjoint(self._arrays, meetings)
         if (alias_variant := self._alias_variants.get(key)) is None:
             meetings = ((a, b, gap) for (a, b, _, _), gap in zip(self._windows, distances) if gap is not None)
             variant = self._first
-            if not (key if self._sweep else self._is_disjoint(self._arrays, meetings)):
+            if not (key if isinstance(key, bool) else self._is_disjoint(self._arrays, meetings)):
                 variant = self._variants.get(replace(self._signature, disjoint=False), self._backend, self._options)
             rule = grids.rule_of(variant.executable.program, self._variants.hints, self._derived)
             launcher = Launcher(
