@@ -119,6 +119,8 @@ def wrapped_rows(x_ptr, y_ptr, first, m, stored, HOW: tl.constexpr):
         x = tl.trans(x)
     elif HOW == "multiplied":
         x = tl.dot(x, x, input_precision="ieee")
+    elif HOW == "weighted":
+        x = tl.dot(x, tl.full((16, 16), 1.0, tl.float32), input_precision="ieee")
     tl.store(y_ptr + rows[:, None] * 16 + cols, x, mask=rows[:, None] < (stored if HOW == "longer" else m))
 
 
@@ -133,12 +135,18 @@ def test_rows_that_wrap_are_dropped_only_where_nothing_sees_them(how):
     assert ("kt::gather" not in kernel.emit(x, y, 0, 10, 14, how, standalone=False)) == (how == "plain")
 
 
-def test_a_store_of_negative_rows_that_were_wrapped_is_stopped(card_arch):
+def test_negative_rows_wrap_toward_zero():
+    x, y = torch.arange(512.0).reshape(32, 16), torch.zeros(64, 16)
+    kt.from_triton(wrapped_rows)[(1,)](x[16:], y[32:], -12, 10, 14, "plain")
+    assert torch.equal(y[20:36], x[16 + torch.arange(-12, 4).fmod(10)])
+
+
+def test_a_store_of_a_products_negative_rows_that_were_wrapped_is_stopped(card_arch):
     if card_arch:
         pytest.skip("a failed test would leave the GPU unusable")
     x, y = torch.zeros(32, 16), torch.zeros(64, 16)
     with pytest.raises(kt.Error, match="out of range"):
-        kt.from_triton(wrapped_rows)[(1,)](x[16:], y[32:], -18, 10, 14, "plain")
+        kt.from_triton(wrapped_rows)[(1,)](x[16:], y[32:], -18, 10, 14, "weighted")
 
 
 @triton.jit

@@ -58,11 +58,14 @@ def _try_to_drop(kernel: KernelIR, op: Elementwise) -> None:
     tiles, plain = AffineTiles(kernel), op.inputs[op.function is WHERE]
     bound = _unchanged_within(tiles, op)
     tiles.insert()
-    reached = _Follower(kernel, tiles, op, bound).accesses() if bound else None
-    tiles.insert()
-    if bound is None or reached is None:
+    if bound is None:
         return
+    follower = _Follower(kernel, tiles, op, bound)
+    reached = follower.accesses()
+    tiles.insert()
     start, may_be_negative = bound.start, op.function in _REMAINDERS and not tiles.is_natural(bound.start)
+    if reached is None or (may_be_negative and not follower.meets_mma):  # only a product is worth the test
+        return
     if may_be_negative:
         with building(kernel, op) as ops:
             start = apply(MAX, start.dtype, start, constant(0, start.dtype))
@@ -127,6 +130,7 @@ class _Follower:
         loops = [op for op in loops if not {bound.start, bound.limit}.isdisjoint(op.body.defined())]
         self._come_round = {value for op in loops for value in op.carried}
         self._accesses: dict[tuple[Indexed, int], None] = {}
+        self.meets_mma = False
 
     def accesses(self) -> list[tuple[Indexed, int]] | None:
         """The accesses that changed elements reach, each with its axis; or None if anything may see one."""
@@ -152,6 +156,7 @@ class _Follower:
             moved = moved_axis(op, axis)
             yield None if moved is None else (op.result, moved)
         elif isinstance(op, Mma):
+            self.meets_mma = True
             depth = {op.a: [len(tile.shape) - 1], op.b: [len(tile.shape) - 2]}
             yield None if op.a is op.b or axis in depth.get(tile, ()) else (op.result, axis)
         elif isinstance(op, Fold):
