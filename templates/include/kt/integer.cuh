@@ -51,10 +51,13 @@ KT_DEVICE Int floor_mod(Int a, Int b) {
 }
 
 // C++'s own division, but for what that leaves undefined: a divisor of zero gives the dividend, and the rest wraps.
+// Like floor_div, it has no branch.
 template <class Int>
 KT_DEVICE Int trunc_div(Int a, Int b) {
-  if (is_signed<Int> && b == Int(-1)) return wrap<Int>(0 - as_unsigned(a));
-  return Int(a / (b + (b == 0)));
+  static_assert(is_signed<Int>, "floor_div divides unsigned integers");
+  const auto sign_a = as_unsigned(a >> (8 * sizeof(Int) - 1)), sign_b = as_unsigned(b >> (8 * sizeof(Int) - 1));
+  const auto dividend = (a ^ sign_a) - sign_a, divisor = (b ^ sign_b) - sign_b, sign = sign_a ^ sign_b;
+  return wrap<Int>((dividend / (divisor + (b == 0)) ^ sign) - sign);
 }
 
 template <class Int>
