@@ -23,7 +23,6 @@ def encode_tensor_map(
     swizzle_bytes: int,
     rounds: bool = False,
     adds_as: str = "",
-    lead_bytes: int = 0,
 ) -> bytes:
     """Return a 128-byte tensor map. Dimensions run from the innermost, which is dense and has no stride."""
     rank = len(shape)
@@ -47,7 +46,7 @@ def encode_tensor_map(
     ones = [1] * (_MAX_DIMENSIONS - rank)
     dimensions = (*shape, *ones, itemsize, *strides_bytes, *ones, *box, *ones)
     format = _FORMATS.get("TFLOAT32" if rounds else adds_as, 0)
-    return _LAYOUT.pack((pointer - lead_bytes) % 2**64, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, format)
+    return _LAYOUT.pack(pointer, *dimensions, itemsize, rank, swizzle_bytes, _MAGIC, format)
 
 
 def _require(holds: bool, rule: str) -> None:

@@ -48,7 +48,6 @@ class TensorMapGeometry(NamedTuple):
     swizzle_bytes: int
     rounds: bool = False  # to tfloat32
     adds_as: str = ""  # as in `TensorMapParameter`
-    lead_bytes: int = 0  # by which it starts before the array, as a window does
 
     def mended_for(self, arch: int, encoded: bytes) -> bytes:
         """Clear bit 85 where a driver for Blackwell may set it wrongly, and so cause illegal memory accesses.
@@ -59,7 +58,7 @@ class TensorMapGeometry(NamedTuple):
             return encoded
         strides = (self.itemsize, *self.strides_bytes)
         span_bytes = sum((extent - 1) * stride for extent, stride in zip(self.shape, strides, strict=True))
-        if _SMALL_MAP_BYTES <= span_bytes < 2**64 and not self.lead_bytes:  # else its span says nothing
+        if span_bytes >= _SMALL_MAP_BYTES:
             return encoded
         return (int.from_bytes(encoded, "little") & ~(1 << 85)).to_bytes(len(encoded), "little")
 
@@ -249,7 +248,7 @@ class Driver:
         before, after = self._map_arguments(geometry)
         memory = _MapMemory()
         skip = -ctypes.addressof(memory) % TENSOR_MAP_BYTES
-        address = ctypes.c_void_p(pointer - geometry.lead_bytes)
+        address = ctypes.c_void_p(pointer)
         if status := self._encode_tiled(ctypes.byref(memory, skip), *before, address, *after):
             raise self.error(status, "cuTensorMapEncodeTiled")
         return memory.raw[skip : skip + TENSOR_MAP_BYTES]

@@ -13,13 +13,14 @@ import cmath
 import ctypes
 import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kt._core.abi import (
     MAX_PITCH_BYTES,
     MAX_TICKETS,
     VECTOR_BYTES,
+    WINDOW_STEPS,
     ArrayParameter,
     ArraySpec,
     GridParameter,
@@ -240,29 +241,32 @@ def _tail_format(spec: ArraySpec) -> struct.Struct:
 def tensor_map_geometry(parameter: TensorMapParameter, array: Geometry) -> TensorMapGeometry:
     itemsize = array.dtype.itemsize
     shape = [array.shape[axis] for axis in parameter.axes]
+    if parameter.windows:
+        pitch = array.strides[parameter.axes[-1]] if shape[-1] > 1 else 0
+        return _with_windows(
+            parameter, itemsize, [a or b for a, b in zip(parameter.windows, shape, strict=True)], pitch
+        )
     strides = []
     reach = shape[0] * itemsize
     for axis in parameter.axes[1:]:
         # The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
         strides.append(array.strides[axis] * itemsize if array.shape[axis] > 1 else _round_up(reach, VECTOR_BYTES))
         reach = strides[-1] * array.shape[axis]
-    box, lead_bytes = parameter.box, 0
-    for k, window in enumerate(parameter.windows):
-        if window:
-            pitch = strides[0] if k else itemsize
-            step = max(pitch, VECTOR_BYTES)
-            shape.append(shape[k] * pitch // step + 1)
-            strides.append(step)
-            shape[k], box, lead_bytes = window, (*box, 1), lead_bytes + window * pitch
-    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as, lead_bytes
-    return TensorMapGeometry(itemsize, tuple(shape), tuple(strides), box, *options)
+    options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as
+    return TensorMapGeometry(itemsize, tuple(shape), tuple(strides), parameter.box, *options)
 
 
 def memory_map_geometry(parameter: MemoryMapParameter, pitch: int) -> TensorMapGeometry:
-    pitches = (pitch * parameter.itemsize % MAX_PITCH_BYTES,) * (len(parameter.windows) - 1)
-    shape, strides = (*parameter.windows, 2**30, 2**30), (*pitches, VECTOR_BYTES, 2**34)
+    return _with_windows(parameter, parameter.itemsize, parameter.windows, pitch)
+
+
+def _with_windows(
+    parameter: TensorMapParameter | MemoryMapParameter, itemsize: int, shape: Sequence[int], pitch: int
+) -> TensorMapGeometry:
+    pitches = (pitch * itemsize % MAX_PITCH_BYTES,) * (len(shape) - 1)
+    extents, strides = (*shape, WINDOW_STEPS, WINDOW_STEPS), (*pitches, VECTOR_BYTES, VECTOR_BYTES * WINDOW_STEPS)
     options = parameter.swizzle_bytes, parameter.rounds, parameter.adds_as
-    return TensorMapGeometry(parameter.itemsize, shape, strides, (*parameter.box, 1, 1), *options)
+    return TensorMapGeometry(itemsize, extents, strides, (*parameter.box, 1, 1), *options)
 
 
 def read_config(config: Any) -> tuple[Grid, int, int]:

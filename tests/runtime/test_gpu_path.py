@@ -164,16 +164,11 @@ def test_tensor_maps_describe_their_array_and_are_encoded_once(fake_gpu, handwri
     assert fake_gpu.calls["encode"] == 2
 
 
-@pytest.mark.parametrize(
-    ("arch", "rows", "lead_bytes", "is_cleared"),
-    [(100, 500, 0, True), (121, 600, 256, True), (120, 600, 0, False), (90, 500, 256, False)],
-)
-def test_blackwell_gets_bit_85_cleared_in_maps_that_are_small_or_start_early(
-    fake_gpu, monkeypatch, arch, rows, lead_bytes, is_cleared
-):
+@pytest.mark.parametrize(("arch", "rows", "is_cleared"), [(100, 500, True), (120, 600, False), (90, 500, False)])
+def test_blackwell_gets_bit_85_cleared_in_maps_that_are_small(fake_gpu, monkeypatch, arch, rows, is_cleared):
     fake_gpu.arch = arch
     monkeypatch.setattr(driver.Driver, "encode_tensor_map", lambda *_: b"\xff" * 128)
-    geometry = driver.TensorMapGeometry(2, (64, rows), (256,), (64, 8), 128, lead_bytes=lead_bytes)
+    geometry = driver.TensorMapGeometry(2, (64, rows), (256,), (64, 8), 128)
     words = np.frombuffer(backends.Gpu(driver.find(), 0)._encode(4096, geometry), np.uint64)
     assert (~words).tolist() == [0, is_cleared << 21, *[0] * 14]
 

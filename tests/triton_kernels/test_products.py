@@ -13,6 +13,7 @@ tl = triton.language
 from bench import triton_product_kernels as kernels  # noqa: E402
 from bench import triton_products as products  # noqa: E402
 from bench.triton_products import Tiles  # noqa: E402
+from pipelining.test_tma_at_edges import mapped  # noqa: E402
 
 SMALL = Tiles(64, 64, 32, 4, 3)
 
@@ -131,6 +132,25 @@ def test_an_empty_operand_needs_no_memory():
     a, b, c, _, _, _, *rest = launch.arguments
     kt.from_triton(kernels.masked)[launch.grid](a.new_empty(0), b.new_empty(0), c, 64, 64, 0, *rest, **launch.options)
     assert not c.any()
+
+
+@triton.jit
+def far_product(a, b, c, distance, m):
+    at = tl.arange(0, 64)
+    square, is_inside = at[:, None] * 64 + at, at[:, None] < m
+    tl.store(c + distance + square, tl.dot(tl.load(a + distance + square, is_inside), tl.load(b + square)), is_inside)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("distance", [20 << 30, -20 << 30, 0])
+def test_a_tile_may_lie_at_any_distance_from_its_pointer(distance):
+    (a, far_a), (c, far_c) = (mapped(0, 40 << 30)[:: -1 if distance < 0 else 1] for _ in range(2))
+    b, (source, target) = torch.randint(-2, 3, (64, 64)).half().cuda(), (far_a, far_c) if distance else (a, c)
+    wanted = torch.cat([(source[: 40 * 64].view(40, 64) @ b).flatten(), target[40 * 64 :]])
+    kernel = kt.from_triton(far_product)
+    kernel[(1,)](a, b, c, distance, 40)
+    assert torch.equal(target, wanted)
+    assert kernel.emit(a, b, c, distance, 40, arch=90, standalone=False).count("kt::corner_in_memory") == 3
 
 
 @pytest.mark.gpu

@@ -115,14 +115,14 @@ def describe_array(
         sizes = array.dtype.itemsize, counting.pitch, windows, box[: len(windows)]
         of_memory = MemoryMapParameter(argument, *sizes, *options)
         return _passed(kernel, of_memory, TensorMapType(), f"{_stem(kernel, argument)}_map"), index
-    order = [*(axis for axis in range(array.spec.rank) if axis not in axes), *axes]
+    order = [*(axis for axis in range(array.spec.rank) if axis not in axes and not windows), *axes]
     boxes = (*box, *[1] * len(order))[: len(order)]
     parameter = TensorMapParameter(argument, tuple(order[::-1]), boxes, *options, windows, stores)
     if array in kernel.parameters:
         value = _passed(kernel, parameter, TensorMapType(), f"{array.name or 'part'}_map")
     else:
         value = _passed(kernel, parameter, ListMapsType(), f"{_stem(kernel, argument)}_maps")
-    return value, (*reversed(index[len(order) :]), *(index[axis] for axis in order))
+    return value, index if windows else tuple(index[axis] for axis in order)
 
 
 def _stem(kernel: KernelIR, argument: int) -> str:

@@ -1,7 +1,7 @@
 """The tensor map of a pointer's view. A launch knows neither the view's start nor its extents, only its pitch.
 
-So the map has windows along the columns and the rows, as in `tma_corners.py`, and two further axes that can put those
-at any distance from the argument. `kt/memory_map.cuh` finds the coordinates.
+So the map has windows along the columns and the rows, as in `tma_corners.py`.
+`kt/memory_map.cuh` finds the coordinates.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ _DEEPEST = 6
 
 def against_memory_map(kernel: KernelIR, view: PointerView) -> str:
     """Why no map can serve a view, or nothing if one can."""
+    if not kernel.target.has_wrapping_tma:
+        return f"TMA on {kernel.target} is not known to reach a tile at any distance from a pointer"
     if view.type.is_foreign or len(view.type.arguments) != 1:
         return "the pointer may come from elsewhere than one argument"
     if not view.type.spec.whole_vectors or known_alignment(_parameter(kernel, *view.type.arguments)) < VECTOR_BYTES:

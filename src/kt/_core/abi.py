@@ -17,6 +17,7 @@ from kt._core.errors import Location
 VECTOR_BYTES = 16  # the widest access that one thread can make
 MAX_TICKETS = 2**30  # the most blocks that a persistent kernel can number
 MAX_PITCH_BYTES = 2**40  # no stride of a tensor map is as great
+WINDOW_STEPS = 2**30  # the extent of each of the two dimensions that place a tensor map's windows
 REPORT_VALUES = 8  # the length of `index` and of `extent` in a `ReportParameter`'s record
 
 
@@ -267,8 +268,8 @@ class TensorMapParameter:
     swizzle_bytes: int  # 0, 32, 64 or 128
     rounds: bool = False  # loads round the array's float32 to tfloat32
     adds_as: str = ""  # if TMA adds to the array, CUDA's name for the type of its elements, such as FLOAT32
-    # For the first dimension or two, the length of a window that moves along it, or 0. The window is then its extent.
-    # Each adds an outermost dimension, which says where the window ends: in 16 bytes for the first, and else in rows.
+    # Empty, or for each of the one or two `axes`, the length of a window that is its extent in the map, or 0. Two more
+    # dimensions then move the windows, in steps of 16 and of 2**34 bytes. The stride of a single row counts as 0.
     windows: tuple[int, ...] = ()
     is_stored: bool = False  # TMA stores or adds through it, and does not load
 
@@ -277,9 +278,8 @@ class TensorMapParameter:
 class MemoryMapParameter:
     """A `CUtensorMap` through which a tile can lie at any distance from a pointer argument.
 
-    Its dimensions are the `windows`: a tile's columns, and its rows if it has any. Two more have 2**30 steps of 16 and
-    of 2**34 bytes, which wrap round all addresses. The rows lie `pitch` elements apart, modulo `MAX_PITCH_BYTES`.
-    The other fields are as in a `TensorMapParameter`.
+    It has a window along a tile's columns, and along its rows if it has any. Those lie `pitch` elements apart, modulo
+    `MAX_PITCH_BYTES`. The other fields are as in a `TensorMapParameter`.
     """
 
     argument: int

@@ -99,6 +99,11 @@ class Target:
         return self.arch >= 90
 
     @property
+    def has_wrapping_tma(self) -> bool:
+        """Whether TMA is known to compute addresses modulo 2**64. NVIDIA documents that for no GPU."""
+        return self.arch == 90
+
+    @property
     def has_roles(self) -> bool:
         """Whether warpgroups can trade registers. NVIDIA promises that for no architecture still to come."""
         return 90 <= self.arch <= 121

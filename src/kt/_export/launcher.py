@@ -373,7 +373,9 @@ def _passed(parameter: Parameter, arguments: Mapping[int, Argument], stream: str
         return f"kt::Table({argument.name}, {stream})"
     if not isinstance(parameter, TensorMapParameter):
         return argument.name
-    axes, box = (", ".join(map(str, numbers)) for numbers in (parameter.axes, parameter.box))
+    others = [axis for axis in range(argument.array.rank) if axis not in parameter.axes] if argument.array else []
+    padded = (*parameter.axes, *others), (*parameter.box, *[1] * len(others))  # a map with windows has no use for these
+    axes, box = (", ".join(map(str, numbers)) for numbers in padded)
     data_type = "TFLOAT32" if parameter.rounds else parameter.adds_as
     options = f"{parameter.swizzle_bytes}{f', CU_TENSOR_MAP_DATA_TYPE_{data_type}' * bool(data_type)}"
     windows = f".in_windows({', '.join(map(str, parameter.windows))})" * bool(parameter.windows)

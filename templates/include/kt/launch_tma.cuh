@@ -16,9 +16,9 @@ struct Boxes {
   CUtensorMapDataType type;
   int windows[2];
 
-  // For slices: the map's columns or rows become a window of this length, unless it is 0. Each window adds an outermost
-  // dimension that says where it ends, in 16 bytes or in rows, so the map starts one window before the array.
-  Boxes in_windows(int columns, int rows = 0) const { return {array, axes, box, swizzle_bytes, type, {columns, rows}}; }
+  // For slices: only the first two `axes` count, and each becomes a window of this length unless that is 0. A vector
+  // has no `rows`.
+  Boxes in_windows(int columns, int rows = -1) const { return {array, axes, box, swizzle_bytes, type, {columns, rows}}; }
 };
 
 // Where TMA only moves bytes, the unsigned type of the right width serves every dtype.
@@ -54,7 +54,7 @@ inline void mend_small_map(TensorMap& map) {
 // `pitches` has one for each dimension but the first.
 inline cudaError_t encode_map(TensorMap& parameter, CUtensorMapDataType type, cuuint32_t rank, cuuint64_t address,
                               const cuuint64_t* shape, const cuuint64_t* pitches, const cuuint32_t* box,
-                              int swizzle_bytes, bool may_be_small) {
+                              int swizzle_bytes, bool is_small) {
   const auto encode = tensor_map_encoder();
   if (!encode) return refuse("the driver cannot build tensor maps", cudaErrorInsufficientDriver);
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
@@ -74,36 +74,8 @@ inline cudaError_t encode_map(TensorMap& parameter, CUtensorMapDataType type, cu
   }
   if (result != CUDA_SUCCESS) return refuse("the driver refused a tensor map");
   std::memcpy(&parameter, &map, sizeof(map));
-  if (may_be_small) mend_small_map(parameter);
+  if (is_small) mend_small_map(parameter);
   return cudaSuccess;
-}
-
-template <class T, int Rank>
-cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
-  cuuint64_t shape[Rank + 2], pitches[Rank + 2], reach = 0, span = 0, address = kt::address_of(boxes.array);
-  cuuint32_t box[Rank + 2], rank = Rank;
-  for (int k = 0; k != Rank; ++k) {
-    const int axis = int(boxes.axes[k]);
-    shape[k] = cuuint64_t(boxes.array.shape[axis]);
-    // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
-    pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
-    reach = pitches[k] * shape[k];
-    span += reach - pitches[k];
-    box[k] = cuuint32_t(boxes.box[k]);
-  }
-  for (int k = 0; k != 2 && k != Rank; ++k) {
-    if (!boxes.windows[k]) continue;
-    const cuuint64_t pitch = k ? pitches[k] : sizeof(T);
-    pitches[rank] = k ? pitch : 16;
-    shape[rank] = shape[k] * pitch / pitches[rank] + 1;
-    box[rank] = 1;
-    shape[k] = cuuint64_t(boxes.windows[k]);
-    address -= shape[k] * pitch;
-    ++rank;
-  }
-  const bool may_be_small = span < 128 * 1024 || rank > Rank;  // windows start before their allocation
-  return encode_map(parameter, boxes.type, rank, address, shape, pitches + (rank > 1), box, boxes.swizzle_bytes,
-                    may_be_small);
 }
 
 // A map through which a tile can lie at any distance from `base`. Its columns, and its rows if it has any, are windows of
@@ -123,7 +95,30 @@ inline cudaError_t pass(TensorMap& parameter, const MemoryMap& map) {
   const cuuint32_t box[] = {map.box[0], rows ? map.box[1] : 1, 1, 1};
   if (!map.base) return refuse("a pointer that TMA goes through is null");
   return encode_map(parameter, map.type, 3 + rows, reinterpret_cast<cuuint64_t>(map.base), shape, pitches + !rows, box,
-                    map.swizzle_bytes, /*may_be_small=*/true);
+                    map.swizzle_bytes, /*is_small=*/false);
+}
+
+template <class T, int Rank>
+cudaError_t pass(TensorMap& parameter, const Boxes<T, Rank>& boxes) {
+  cuuint64_t shape[Rank + 1] = {}, pitches[Rank + 1] = {}, reach = 0, span = 0;
+  cuuint32_t box[Rank + 1] = {};
+  for (int k = 0; k != Rank; ++k) {
+    const int axis = int(boxes.axes[k]);
+    shape[k] = cuuint64_t(boxes.array.shape[axis]);
+    // The stride of an axis of extent 1 is never used and can be anything, but the driver checks it all the same.
+    pitches[k] = k == 0 || shape[k] > 1 ? boxes.array.strides[axis] * sizeof(T) : (reach + 15) / 16 * 16;
+    reach = pitches[k] * shape[k];
+    span += reach - pitches[k];
+    box[k] = cuuint32_t(boxes.box[k]);
+  }
+  if (const auto [columns, rows] = boxes.windows; columns || rows) {
+    const cuuint64_t pitch = shape[1] > 1 ? pitches[1] / sizeof(T) : 0;
+    const cuuint64_t across = columns ? cuuint64_t(columns) : shape[0], down = rows < 0 ? 0 : rows ? rows : shape[1];
+    return pass(parameter, MemoryMap{boxes.array.data, sizeof(T), pitch, {across, down}, {box[0], box[1]},
+                                     boxes.swizzle_bytes, boxes.type});
+  }
+  return encode_map(parameter, boxes.type, Rank, kt::address_of(boxes.array), shape, pitches + (Rank > 1), box,
+                    boxes.swizzle_bytes, /*is_small=*/span < 128 * 1024);
 }
 
 }  // namespace kt

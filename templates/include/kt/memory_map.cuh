@@ -2,8 +2,8 @@
 //
 // The map's columns and rows are windows of one tile, and the tile starts so far into them that it leaves them where its
 // mask ends. Two more axes count 16 bytes and 16 GiB, and put the windows at any address, since TMA's sums wrap.
-// The map starts at an argument, `base`. It could not start just anywhere: TMA faults if a box leaves a map whose start
-// is no memory.
+// The map starts at an argument, `base`. It could not start just anywhere: TMA touches that address whenever a box
+// leaves the map.
 #pragma once
 #include "kt/pointer.cuh"
 #include "kt/subarray.cuh"
