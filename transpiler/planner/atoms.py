@@ -30,7 +30,7 @@ from kt.transpiler.ops.gather import Gather
 from kt.transpiler.ops.mma import FLOAT8, Mma, is_zero
 from kt.transpiler.ops.views import underlying
 from kt.transpiler.planner.memory import MIN_SCRATCH_BYTES, could_fit
-from kt.transpiler.planner.threads import Plans, count_row_warps, count_threads, works_by_rows
+from kt.transpiler.planner.threads import Plans, against_hinted_warps, count_row_warps, count_threads, works_by_rows
 from kt.transpiler.schedule import MmaPlan, Schedule
 
 
@@ -39,6 +39,10 @@ def plan_mmas(kernel: KernelIR) -> None:
     plans = {op: _choose_atom(kernel, op) for op in kernel.body.walk() if isinstance(op, Mma)}
     if not plans:
         return
+    if reason := against_hinted_warps(kernel, plans):
+        schedule.declined[f"Using {kernel.options.num_worker_warps} warps", None] = reason
+        kernel.options, kernel.mma_reports = replace(kernel.options, num_worker_warps=None), []
+        plans = {op: _choose_atom(kernel, op) for op in plans}
     schedule.may_use_tma = suits_producer(kernel, {op: plan.atom for op, plan in plans.items()})
     by_rows, loads = works_by_rows(kernel), AsyncLoads(kernel, with_tma=schedule.may_use_tma)
     if schedule.may_use_tma and not _loaded_operands_fit(kernel, plans, loads):

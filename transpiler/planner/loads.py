@@ -68,8 +68,15 @@ def plan_loads(kernel: KernelIR) -> None:
             if schedule.shares_memory and (groups or kernel.has_async_mma):
                 schedule.concession = "its operands take turns in it, so less of its work overlaps"
             _share_for_occupancy(kernel, needs)
+            _overrule_stages(kernel)
             return
     schedule.stages, schedule.concession = [], "no load is prefetched" * bool(groups)
+
+
+def _overrule_stages(kernel: KernelIR) -> None:
+    if kernel.options.hints_are_advice and (stages := kernel.options.num_stages) and kernel.schedule.has_producer:
+        kernel.schedule.declined[f"Using {stages} stages", None] = "a producer does best with those that kt counts"
+        kernel.options = replace(kernel.options, num_stages=None)
 
 
 def _share_for_occupancy(kernel: KernelIR, needs: list[Need]) -> None:

@@ -5,6 +5,7 @@ Several blocks on an SM come before deep pipelines, since one's start and end th
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -194,12 +195,23 @@ def consumer_registers(kernel: KernelIR, blocks: int, producer_registers: int) -
     return min((launched * threads - producer_registers * WARPGROUP) // kernel.group.count // 8 * 8, 240)
 
 
+def _distinct_mmas(kernel: KernelIR) -> list[MmaInstruction]:
+    """Each MMA once, though it was cloned, and none of a loop that only goes on with the work of the one before."""
+    mmas = {(op.location, op.layout): op for op in kernel.body.walk() if isinstance(op, MmaInstruction)}
+    loops = (op for op in kernel.body.walk() if isinstance(op, Loop))
+    keys = [[(op.location, op.layout) for op in loop.body.ops if isinstance(op, MmaInstruction)] for loop in loops]
+    for earlier, later in itertools.pairwise(filter(None, keys)):
+        if [layout for _, layout in earlier] == [layout for _, layout in later]:
+            mmas = {key: op for key, op in mmas.items() if key not in earlier or key in later}
+    return list(mmas.values())
+
+
 def _has_registers(kernel: KernelIR, blocks: int) -> bool:
     """Whether an SM's registers suffice for so many blocks."""
     ops, has_producer = list(kernel.body.walk()), kernel.schedule.has_producer
     plain = REGISTER_FILE // (blocks * kernel.group.count)
     available = consumer_registers(kernel, blocks, producer_registers(kernel)) if has_producer else plain
-    mmas = {(op.location, op.layout): op for op in ops if isinstance(op, MmaInstruction)}.values()
+    mmas = _distinct_mmas(kernel)
     accumulators = sum(op.layout.registers * max(1, op.dtype.itemsize // 4) for op in mmas)
     needed = accumulators + _SPARE_REGISTERS + (accumulators // 4 if len(mmas) > 1 and kernel.has_async_mma else 0)
     needed += max((op.operand_registers for op in mmas), default=0)

@@ -21,7 +21,8 @@ from kt.transpiler.schedule import MmaPlan
 
 _EASY_ACCUMULATOR_REGISTERS = 96  # which leaves room for computing operands too
 _PREFETCHING_REGISTERS = 160  # for an accumulator and the tiles on their way; with 192, ptxas spills
-_MAX_SPILLING_REGISTERS = 512  # of one accumulator, where the user has chosen the warps
+_MAX_SPILLING_REGISTERS = 512  # of one accumulator, in a kernel that another compiler would take
+_SHARING_REGISTERS = 128  # of accumulators, with which two blocks of one warpgroup fit an SM
 _SMALL_TILE = 512  # a row's statistics, which the spare registers hold
 
 Plans = dict[Mma, MmaPlan]
@@ -63,6 +64,19 @@ def _live_accumulators(kernel: KernelIR, plans: Plans) -> tuple[int, Mma]:
     return max(held(loop, ops) for loop, ops in by_loop.items()), max(plans, key=size)
 
 
+def against_hinted_warps(kernel: KernelIR, plans: Plans) -> str:
+    """Why kt had better choose the warps itself, if they were chosen for another compiler."""
+    warps = kernel.options.num_worker_warps
+    if not (warps and kernel.options.hints_are_advice and "wgmma" in kernel.target.atoms):
+        return ""
+    if warps * WARP > MAX_MMA_THREADS:
+        return f"`wgmma` takes {MAX_MMA_THREADS // WARP} at most"
+    is_crowded = (
+        warps * WARP < MAX_MMA_THREADS and _live_accumulators(kernel, plans)[0] > warps * WARP * _SHARING_REGISTERS
+    )
+    return "so few would have too many accumulators to share an SM" if is_crowded else ""
+
+
 def count_threads(kernel: KernelIR, plans: Plans) -> int:
     """Take as few threads as hold the accumulators: the larger a warp's share, the more it reuses each operand."""
     registers, largest = _live_accumulators(kernel, plans)
@@ -95,7 +109,7 @@ def count_threads(kernel: KernelIR, plans: Plans) -> int:
     if atom.max_columns and columns > atom.max_columns:
         threads = 2 * atom.threads
     threads = kernel.group.count if kernel.options.block else threads
-    _check_registers(largest, threads, may_spill=bool(kernel.options.num_worker_warps))
+    _check_registers(largest, threads, may_spill=kernel.options.hints_are_advice)
     return threads
 
 
