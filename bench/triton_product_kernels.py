@@ -344,3 +344,16 @@ def paged(q, k, v, out, table, lengths, scale, pages, H, D: tl.constexpr, BM: tl
         scores = tl.where(cols[None, :] < length, tl.dot(query, keys) * (scale * LOG2_E), float("-inf"))
         top, total, acc = softmax_step(scores, values, top, total, acc)
     tl.store(out + own, acc / total[:, None])
+
+
+@triton.jit
+def within_chunks(q, k, v, out, T, H, D: tl.constexpr, BT: tl.constexpr, BV: tl.constexpr):
+    """The same with no state, so that each chunk is a block's whole work."""
+    first = (tl.program_id(1) // H * T * H + tl.program_id(1) % H) * D
+    rows, scores = tl.program_id(0) * BT + tl.arange(0, BT)[:, None], tl.zeros((BT, BT), tl.float32)
+    for part in range(0, D, BV):
+        at = first + rows * H * D + part + tl.arange(0, BV)
+        scores += tl.dot(tl.load(q + at, mask=rows < T, other=0.0), tl.load(k + at, mask=rows < T, other=0.0).T)
+    at = first + rows * H * D + tl.arange(0, D)
+    values = tl.load(v + at, mask=rows < T, other=0.0)
+    tl.store(out + at, tl.dot(tl.where(rows >= rows.T, scores, 0).to(values.dtype), values), mask=rows < T)

@@ -120,16 +120,19 @@ def quantised(shape: tuple[int, int, int], tiles: Tiles, device: str) -> Launch:
     return Launch(kernels.quantised, grid, arguments, tiles, (c,), expected)
 
 
-def linear_attention(batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
+def linear_attention(has_state: bool, batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
     """The last head of the last sequence is checked."""
     q, k, v, out = torch.randn(4, batch, length, heads, tiles.k, dtype=torch.float16, device=device) / 4
 
     def expected() -> tuple[Tensor]:
         query, keys, values = (each[-1, :, -1].float() for each in (q, k, v))
-        return ((query @ keys.T).tril() @ values,)
+        chunk = torch.arange(length, device=device) // (length if has_state else tiles.m)
+        return ((query @ keys.T).tril() * (chunk[:, None] == chunk) @ values,)
 
-    grid, arguments = (tiles.k // tiles.n, batch * heads), (q, k, v, out, length, heads, tiles.k, tiles.m, tiles.n)
-    return Launch(kernels.linear_attention, grid, arguments, tiles, (out[-1, :, -1],), expected)
+    kernel = kernels.linear_attention if has_state else kernels.within_chunks
+    grid = tiles.k // tiles.n if has_state else kt.cdiv(length, tiles.m), batch * heads
+    arguments = q, k, v, out, length, heads, tiles.k, tiles.m, tiles.n
+    return Launch(kernel, grid, arguments, tiles, (out[-1, :, -1],), expected)
 
 
 def paged(batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
@@ -233,7 +236,8 @@ def _cases() -> Iterator[tuple[str, Callable[[str], Launch]]]:
     for shape, tiles in [(cube, square), ((16, 8192, 8192), Tiles(16, 64, 64, 4, 4))]:
         yield f"other 4-bit weights {times(*shape)} {tiles}", partial(quantised, shape, tiles)
     for tiles in [Tiles(64, 64, 128, 4, 3), Tiles(64, 64, 64, 4, 2)]:
-        yield f"other linear attention 4000 {tiles}", partial(linear_attention, 8, 4000, 16, tiles)
+        yield f"other linear attention 4000 {tiles}", partial(linear_attention, True, 8, 4000, 16, tiles)
+        yield f"other attention within chunks 4000 {tiles}", partial(linear_attention, False, 8, 4000, 16, tiles)
     for tiles in [Tiles(16, 64, 128, 4, 3), Tiles(16, 32, 128, 2, 2)]:
         yield f"other paged decoding 4000 {tiles}", partial(paged, 64, 4000, 8, tiles)
 

@@ -58,6 +58,7 @@ from kt.transpiler.passes.reductions import split_reductions
 from kt.transpiler.passes.repeats import merge_repeats
 from kt.transpiler.passes.shared_arrays import refuse_outliving_arrays
 from kt.transpiler.passes.shared_divisors import share_divisors
+from kt.transpiler.passes.single_iterations import inline_single_iterations
 from kt.transpiler.passes.span_cluster import span_cluster
 from kt.transpiler.passes.stream_chunks import stream_chunks
 from kt.transpiler.passes.structs import form_structs
@@ -176,6 +177,7 @@ _CANONICALISE: list[Pass] = [
     version_loops,
     defer_tests_of_reads,  # the dearest way, for what those three have left
     unroll_small_nests,
+    inline_single_iterations,
     rewrite_induction_variables,
     mask_unseen_wraps,
     recover_tiles,

@@ -69,6 +69,17 @@ def test_backward_attention_is_right():
     check(products.backward(True, 1, 80, True, Tiles(32, 64, 32, 4, 2), "cpu"))
 
 
+def test_a_loop_that_runs_once_becomes_its_body():
+    launch = products.linear_attention(False, 1, 100, 2, Tiles(64, 32, 32, 4, 2), "cpu")
+    check(launch)
+    assert "for (int part" not in source_of(launch)
+
+
+def test_warps_and_stages_are_only_advice():
+    launch = products.matmul(kernels.masked, (256, 256, 256), "nn", Tiles(128, 128, 64, 2, 2), torch.float16, "cpu")
+    assert "kt::wgmma_async" in source_of(launch) and "kStages = 2" not in source_of(launch)
+
+
 def test_a_relaxed_sum_goes_by_tma():
     launch = products.matmul(kernels.split, (72, 80, 600), "nn", SMALL, torch.float16, "cpu")
     check(launch)
