@@ -26,6 +26,23 @@ def test_offsets_may_be_negative_and_rows_unaligned(stride, n, shift):
     assert_equal(y, np.pad(x[:, :n], ((0, 0), (0, 64 - n)), constant_values=-1).astype("f4"))
 
 
+@triton.jit
+def reversed_by_steps(x_ptr, y_ptr, n):
+    y_ptr += n
+    for _ in range(n):
+        y_ptr -= 1
+        tl.store(y_ptr, tl.load(x_ptr))
+        x_ptr += 1
+
+
+@pytest.mark.parametrize("checked", ["0", "1"])
+def test_a_pointer_moves_by_single_elements(monkeypatch, checked):
+    monkeypatch.setenv("KT_CHECK", checked)
+    x, y = sample(5), poisoned(5)
+    kt.from_triton(reversed_by_steps)[(1,)](x, y, 5)
+    assert_equal(y, x[::-1])
+
+
 def test_pointer_arithmetic_reads_as_written():
     source = kt.from_triton(shifted_rows).emit(sample((3, 64)), sample((3, 64)), 64, 48, 16, 64, standalone=False)
     assert "kt::Pointer<const float> x_ptr" in source

@@ -16,6 +16,7 @@ struct Pointer {
 
   KT_DEVICE Pointer operator+(long long distance) const { return {data + distance}; }
   KT_DEVICE void operator+=(long long distance) { data += distance; }
+  KT_DEVICE void operator++() { ++data; }
 
   template <class Int> KT_DEVICE bool contains(Index<1, Int>) const { return true; }
   template <class Int> KT_DEVICE Int offset(Index<1, Int> at) const { return at[0]; }
@@ -41,6 +42,7 @@ struct CheckedPointer : Pointer<T> {
     return {{this->data + distance}, position + distance, shape};
   }
   KT_DEVICE void operator+=(long long distance) { *this = *this + distance; }
+  KT_DEVICE void operator++() { *this += 1; }
 
   template <class Other>
   KT_DEVICE Other as() const {
