@@ -118,8 +118,9 @@ def test_adding_whole_tiles(dtype):
 @needs_nvrtc
 @pytest.mark.parametrize("arch, dtype", [("sm_90", "float32"), ("sm_90", "bfloat16"), ("sm_75", "float16")])
 def test_whole_tiles_are_added_in_vectors(arch, dtype):
-    built = add_tiles.compile(np.zeros((8, 64), dtype), np.zeros((8, 64), dtype), 0, arch=arch)
-    assert "kt::atomic_add_runs<" in built.source and built.cubin
+    arguments = np.zeros((8, 64), dtype), np.zeros((8, 64), dtype), 0
+    assert add_tiles.compile(*arguments, arch=arch).cubin
+    assert "red.relaxed.gpu.global.add" in add_tiles.emit(*arguments, arch=arch, stage="ptx")
 
 
 def test_the_other_atomics_of_a_view():

@@ -32,14 +32,14 @@
 #define KT_CAS(type, kind)                                      \
   KT_SCOPED("atom.relaxed", ".cas" type " %0, [%1], %0, %2;", \
             : "+" kind(bits) : "l"(at), kind(to_bits(desired)) : "memory")
-#define KT_RED(op, type)                                                                                              \
-  {                                                                                                                   \
-    if constexpr (Bytes == 4) KT_SCOPED("red.relaxed", op type " [%0], %1;", ::"l"(at), "r"(w[0]) : "memory")         \
-    if constexpr (Bytes == 8)                                                                                         \
-      KT_SCOPED("red.relaxed", op ".v2" type " [%0], {%1, %2};", ::"l"(at), "r"(w[0]), "r"(w[1]) : "memory")          \
-    if constexpr (Bytes == 16)                                                                                        \
-      KT_SCOPED("red.relaxed", op ".v4" type " [%0], {%1, %2, %3, %4};", ::"l"(at), "r"(w[0]), "r"(w[1]), "r"(w[2]), \
-                "r"(w[3]) : "memory")                                                                                 \
+#define KT_RED_WORDS(op, operands, ...) \
+  KT_SCOPED("red.relaxed", ".global" op " [%0], " operands ";", ::"l"(global), __VA_ARGS__ : "memory")
+#define KT_RED(op, type)                                                                                         \
+  {                                                                                                              \
+    if constexpr (Bytes == 4) KT_RED_WORDS(op type, "%1", "r"(w[0]))                                             \
+    if constexpr (Bytes == 8) KT_RED_WORDS(op ".v2" type, "{%1, %2}", "r"(w[0]), "r"(w[1]))                      \
+    if constexpr (Bytes == 16)                                                                                   \
+      KT_RED_WORDS(op ".v4" type, "{%1, %2, %3, %4}", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]))                \
   }
 
 namespace kt {
@@ -122,6 +122,7 @@ KT_DEVICE T atomic_relaxed(T* at, T value, T desired = {}) {
 template <Scope S, class T, int Bytes>
 KT_DEVICE void atomic_add_packet(T* at, Packet<Bytes> packet) {
   const unsigned* w = packet.words;
+  const auto global = __cvta_generic_to_global(at);  // at a generic address, the GPU would send back the old values
   if constexpr (kSame<T, float16>) KT_RED(".add.noftz", ".f16x2")
   else if constexpr (kSame<T, bfloat16>) KT_RED(".add.noftz", ".bf16x2")
   else KT_RED(".add", ".f32")
@@ -138,4 +139,5 @@ KT_DEVICE void atomic_add_packet(T* at, Packet<Bytes> packet) {
 #undef KT_LOAD
 #undef KT_STORE
 #undef KT_CAS
+#undef KT_RED_WORDS
 #undef KT_RED
