@@ -16,6 +16,7 @@ from kt.transpiler.mma.select import select_mmas
 from kt.transpiler.mma.split_loads import split_loads
 from kt.transpiler.mma.tma_rounding import round_at_loads
 from kt.transpiler.ops.mma import Mma
+from kt.transpiler.passes.advice import weigh_advice
 from kt.transpiler.passes.alignment import infer_alignment
 from kt.transpiler.passes.allocate_smem import allocate_smem
 from kt.transpiler.passes.barriers import insert_barriers
@@ -187,6 +188,7 @@ _CANONICALISE: list[Pass] = [
     analyze_contiguity,
     fit_pointers,
     choose_threads,
+    weigh_advice,
     start_loads_early,
     fuse_accumulation,
     split_loads,

@@ -79,6 +79,28 @@ def test_num_warps_is_followed_where_it_suits_the_tile(block, warps, group):
     assert group in source_of(center, x, y, block, block, num_warps=warps)
 
 
+@triton.jit
+def powers(x_ptr, y_ptr, TIMES: tl.constexpr):
+    cols = tl.program_id(0) * 128 + tl.arange(0, 128)
+    x = tl.load(x_ptr + cols)
+    for _ in range(TIMES):
+        x = tl.sin(x)
+    tl.store(y_ptr + cols, x)
+
+
+@pytest.mark.parametrize(
+    ("times", "texts"), [(1, ["kt::PackedGroup<", "Run=*/4"]), (12, ["kt::Group<128>", "Run=*/1"])]
+)
+def test_a_small_tile_keeps_its_threads_if_they_have_much_to_do(times, texts):
+    x, y = whole(3, 128), poisoned((3, 128))
+    kt.from_triton(powers)[(3,)](x, y, times, num_warps=4)
+    source = source_of(powers, x, y, times, num_warps=4)
+    for _ in range(times):
+        x = np.sin(x)
+    np.testing.assert_allclose(y, x, atol=1e-6)
+    assert all(text in source for text in texts)
+
+
 def test_a_repeated_reduction_or_extent_is_computed_once():
     source = source_of(center, whole(4096), whole(4096), 4096, 4096)
     assert source.count("kt::Max{}") == source.count("kt::count_below") == 1

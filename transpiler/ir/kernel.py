@@ -68,6 +68,7 @@ class KernelIR:
     mapping: GridParameter = GridParameter()  # how many CTAs take how many blocks, if they differ
     cluster: int = 1
     scratch_bytes: int = 32 * 1024  # the most that one operation takes through shared memory at a time
+    fewest_threads: int = 1  # that a block may be given, so that none has too much to do
     schedule: Schedule = field(init=False)  # the planner makes it
     latencies: dict[Location, int] = field(default_factory=dict)  # the hints of loads and stores
     mma_reports: list[MmaReport] = field(default_factory=list)

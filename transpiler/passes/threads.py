@@ -6,7 +6,6 @@ import math
 import operator
 from dataclasses import dataclass, replace
 
-from kt._core.abi import VECTOR_BYTES
 from kt._core.target import MAX_THREADS, WARP
 from kt.transpiler.analysis.formulas import find_formulas
 from kt.transpiler.ir.kernel import Group, KernelIR
@@ -18,10 +17,9 @@ from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import has_mmas
 from kt.transpiler.ops.reduce import Fold
 
-_USUAL_THREADS = 128  # smaller blocks cannot fill an SM, which holds only so many
+USUAL_THREADS = 128  # smaller blocks cannot fill an SM, which holds only so many
 ELEMENTS_A_THREAD = 32  # beyond this, registers start to limit how many blocks are resident
 MAX_FITTED_ELEMENTS = 40  # of a thread, where so many leave fewer threads idle
-_MIN_ADVISED_ELEMENTS, _MAX_ADVISED_ELEMENTS = 8, 128  # of a thread; more would spill
 
 
 @dataclass(frozen=True)
@@ -73,15 +71,9 @@ def choose_threads(kernel: KernelIR) -> None:
         return
     sizes = TileSizes.of(kernel)
     elements = sizes.padded
-    threads = max(WARP, min(_USUAL_THREADS, elements // sizes.run), min(MAX_THREADS, elements // ELEMENTS_A_THREAD))
-    hinted = (kernel.options.num_worker_warps or 0) * WARP
-    if kernel.options.hints_are_advice and not has_mmas(kernel):
-        kernel.options = replace(kernel.options, num_worker_warps=None, num_stages=None)
-        # Only the author knows whether the grid has many blocks or few, but each thread should have a vector to move.
-        busy = max(next_power_of_2(sizes.accessed_bytes) // VECTOR_BYTES, elements // _MIN_ADVISED_ELEMENTS)
-        threads = max(WARP, min(hinted or threads, busy), min(MAX_THREADS, elements // _MAX_ADVISED_ELEMENTS))
-    elif hinted:
-        threads = max(hinted, min(MAX_THREADS, elements // 256))
+    threads = max(WARP, min(USUAL_THREADS, elements // sizes.run), min(MAX_THREADS, elements // ELEMENTS_A_THREAD))
+    if kernel.options.num_worker_warps:
+        threads = max(kernel.options.num_worker_warps * WARP, min(MAX_THREADS, elements // 256))
     elif sizes.elements < elements <= 2 * MAX_THREADS * ELEMENTS_A_THREAD and not has_mmas(kernel):
         threads = _fitted(sizes, threads)
     kernel.group, kernel.threads = Group(threads), threads

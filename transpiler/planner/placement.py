@@ -37,7 +37,8 @@ _BYTES_A_THREAD = 32  # of a tiny tile: with less, too few loads are on their wa
 _MAX_IN_WARP_BYTES = 2 * 1024  # of a tile that is reduced, which in one warp needs no barrier
 _MAX_BRIEF_ITERATIONS = 16
 
-_MAX_REDUCED_IN_CTA = 256 * MAX_FITTED_ELEMENTS  # with more, an SM has too few CTAs for one to load while others work
+_CTA_THREADS = 256  # with more, an SM has too few CTAs for one to load while others work
+_MAX_REDUCED_IN_CTA = _CTA_THREADS * MAX_FITTED_ELEMENTS
 _MIN_IN_CTA = 2 * 1024  # elements, however many CTAs a hint asks for
 _MAX_IN_REGISTERS = MAX_THREADS * MAX_FITTED_ELEMENTS  # that one CTA can hold without spilling
 _MAX_KEPT_BYTES = 192 * 1024  # of the 256 KB of registers
@@ -57,6 +58,7 @@ def plan_placement(kernel: KernelIR) -> None:
         few = max(few, sizes.sector_threads)
         if sizes.accessed_bytes <= _MAX_IN_WARP_BYTES and _reductions(kernel):
             few = min(few, max(WARP, sizes.padded // ELEMENTS_A_THREAD))
+        few = max(few, kernel.fewest_threads)
         if few <= WARP and few < kernel.group.count and not _against(kernel, Group(few)):
             kernel.group, kernel.threads = Group(few), few
         kernel.schedule.packs_blocks = kernel.threads <= WARP
@@ -118,7 +120,7 @@ def _wide_groups(kernel: KernelIR, sizes: TileSizes) -> list[Group]:
     most_each = max(int(_MAX_THREAD_BYTES // kept), 1) if is_crowded else most_each
     if kernel.target.has_clusters:
         most = _PORTABLE_CTAS * (2 if options.num_ctas and kernel.target.has_multicast else 1)
-        usual = next_power_of_2(cdiv(sizes.elements, _MAX_REDUCED_IN_CTA))
+        usual = next_power_of_2(cdiv(sizes.elements, _CTA_THREADS * min(most_each, MAX_FITTED_ELEMENTS)))
         ctas = max(min(options.num_ctas or usual, sizes.padded // _MIN_IN_CTA, most), 1)
         threads = hinted_threads or max(next_power_of_2(cdiv(sizes.elements, ctas * most_each)), WARP)
         threads = min(threads, MAX_THREADS)
