@@ -63,6 +63,11 @@ class Launch:
         return float(torch.stack(errors).max())
 
 
+def _halves(count: int, *shape: int, device: str) -> list[Tensor]:
+    """Each has its own storage, so that kt need not allow for overlap."""
+    return [torch.randn(shape, dtype=torch.float16, device=device) for _ in range(count)]
+
+
 def matmul(kernel: Any, shape: tuple[int, int, int], layout: str, tiles: Tiles, dtype: Any, device: str) -> Launch:
     """A layout has a letter for each operand: "t" if it is the transpose of a contiguous matrix, and otherwise "n"."""
     m, n, k = shape
@@ -122,7 +127,7 @@ def quantised(shape: tuple[int, int, int], tiles: Tiles, device: str) -> Launch:
 
 def linear_attention(has_state: bool, batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
     """The last head of the last sequence is checked."""
-    q, k, v, out = torch.randn(4, batch, length, heads, tiles.k, dtype=torch.float16, device=device) / 4
+    q, k, v, out = (each / 4 for each in _halves(4, batch, length, heads, tiles.k, device=device))
 
     def expected() -> tuple[Tensor]:
         query, keys, values = (each[-1, :, -1].float() for each in (q, k, v))
@@ -138,8 +143,8 @@ def linear_attention(has_state: bool, batch: int, length: int, heads: int, tiles
 def paged(batch: int, length: int, heads: int, tiles: Tiles, device: str) -> Launch:
     """The last sequence is checked."""
     pages = kt.cdiv(length, 16)
-    q, out = torch.randn(2, batch, heads, tiles.m, tiles.k, dtype=torch.float16, device=device)
-    k, v = torch.randn(2, batch * pages, 16, heads, tiles.k, dtype=torch.float16, device=device)
+    q, out = _halves(2, batch, heads, tiles.m, tiles.k, device=device)
+    k, v = _halves(2, batch * pages, 16, heads, tiles.k, device=device)
     table = torch.randperm(batch * pages, dtype=torch.int32, device=device)
 
     def expected() -> tuple[Tensor]:
@@ -161,7 +166,7 @@ def _attended(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> tuple[Tensor, Te
 
 def attention(kernel: Any, heads: int, length: int, causal: bool, tiles: Tiles, device: str) -> Launch:
     """The first and the last head are checked."""
-    q, k, v, out = torch.randn(4, heads, length, tiles.k, dtype=torch.float16, device=device)
+    q, k, v, out = _halves(4, heads, length, tiles.k, device=device)
     lse, ends = torch.empty(heads, length, device=device), slice(0, None, max(heads - 1, 1))
     arguments = q, k, v, out, lse, tiles.k**-0.5, length, *q.stride()[:2], tiles.k, tiles.m, tiles.n, causal
     expected = partial(_attended, q[ends], k[ends], v[ends], causal)
@@ -170,7 +175,7 @@ def attention(kernel: Any, heads: int, length: int, causal: bool, tiles: Tiles, 
 
 def backward(adds_dq: bool, heads: int, length: int, causal: bool, tiles: Tiles, device: str) -> Launch:
     """Only the first head has its true statistics, and is checked."""
-    q, k, v, d_out, dk, dv = torch.randn(6, heads, length, tiles.k, dtype=torch.float16, device=device)
+    q, k, v, d_out, dk, dv = _halves(6, heads, length, tiles.k, device=device)
     inputs = [each[:1].float().requires_grad_() for each in (k, v, q)]
     out, logs = _attended(inputs[2], *inputs[:2], causal)
     gradients = torch.autograd.grad(out, inputs, d_out[:1].float())

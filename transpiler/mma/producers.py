@@ -20,9 +20,9 @@ _LEAST_OPERAND_BYTES = 8192  # of one MMA. With half as many, a producer made it
 def suits_producer(kernel: KernelIR, atoms: Mapping[Mma, Atom]) -> bool:
     if not (kernel.target.has_tma and kernel.target.has_roles) or kernel.options.block:  # the user's block has no room
         return False
-    if any(atom.is_async for atom in atoms.values()):
-        return True
     paths = enclosing(kernel.body)
     repeated = [op for op in atoms if any(isinstance(each, Loop) for each in paths[op])]
+    if any(atom.is_async for atom in atoms.values()):
+        return bool(repeated) or not kernel.options.hints_are_advice
     is_large = any((op.a.tile.size + op.b.tile.size) * op.a.dtype.itemsize >= _LEAST_OPERAND_BYTES for op in repeated)
     return is_large and kernel.options.num_worker_warps in (None, 4, 8)  # whole warpgroups, which trade registers

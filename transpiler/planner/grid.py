@@ -5,6 +5,7 @@ from __future__ import annotations
 from kt._core.target import WARPGROUP
 from kt.transpiler.analysis.effects import EffectAnalysis, may_acquire
 from kt.transpiler.hw.mailbox import Send
+from kt.transpiler.hw.mma import MmaInstruction
 from kt.transpiler.ir.control import For, Loop, While
 from kt.transpiler.ir.core import Expression, Op
 from kt.transpiler.ir.kernel import KernelIR
@@ -38,6 +39,8 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
         return "no loop loads a tile that the neighbouring block could want too"
     if any(op.may_read_grid for op in kernel.body.walk()):
         return "the kernel calls C++ or PTX that may read `blockIdx` or its place in a cluster"
+    if hint is None and kernel.options.hints_are_advice and not _is_large_matmul(kernel):
+        return "pairs pay only in a plain matmul of large tiles; `num_ctas=2` asks for them"
     # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.
     meetings = [op for op in peers.paths if is_producers(op) or isinstance(op, Send)]
     spins = (op for op in peers.paths if isinstance(op, Loop) and not any(map(is_producers, op.walk())))
@@ -46,6 +49,12 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
     if hint is None and not all(_seldom_parts(kernel, op, peers) for op in peers.decisions):
         return "neighbouring blocks take different paths; `num_ctas=2` pairs them as far as they agree"
     return ""
+
+
+def _is_large_matmul(kernel: KernelIR) -> bool:
+    loops = (op.body.ops for op in kernel.body.walk() if isinstance(op, Loop))
+    is_plain = all(sum(isinstance(op, MmaInstruction) for op in ops) <= 1 for ops in loops)
+    return is_plain and (kernel.schedule.resident_blocks or 1) <= 2
 
 
 def _seldom_parts(kernel: KernelIR, decision: Op, peers: PeerAnalysis) -> bool:
