@@ -143,6 +143,24 @@ def test_a_block_that_walks_over_its_share_of_rows_asks_for_them_early(n, in_pla
 
 
 @triton.jit
+def weighted_sum(x_ptr, weights_ptr, y_ptr, start, stop, step, STEP: tl.constexpr):
+    total = tl.zeros([512], tl.float32)
+    for row in range(start + tl.program_id(0), stop, STEP or step):
+        total += tl.load(x_ptr + row * 512 + tl.arange(0, 512)) * tl.load(weights_ptr + row)
+    tl.store(y_ptr + tl.arange(0, 512), total)
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("bounds", [(8, -1, -1), (7, 2, -2), (2, 7, -2), (2, 9, 3), (7, 2, 3)])
+def test_small_loads_are_read_ahead_whichever_way_the_loop_counts(bounds, is_constant):
+    x, weights, y, rows = whole(9, 512), np.arange(9, dtype="f4"), poisoned(512), list(range(*bounds))
+    arguments = x, weights, y, *bounds, bounds[2] * is_constant
+    kt.from_triton(weighted_sum)[(1,)](*arguments)
+    assert_equal(y, weights[rows] @ x[rows])
+    assert "what the next one needs" in source_of(weighted_sum, *arguments)
+
+
+@triton.jit
 def near_the_end(x_ptr, y_ptr, start, stop):
     total = tl.zeros([512], tl.float32)
     for i in range(start + tl.program_id(0), stop):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.ir.builder import builder, building
 from kt.transpiler.ir.control import For, If, Jump, Loop, To, ending, escapes
 from kt.transpiler.ir.core import Block, Op, Statement, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import add, mul
 from kt.transpiler.ops.constants import constant_of
-from kt.transpiler.ops.logic import less
+from kt.transpiler.ops.logic import greater, less, where
 
 
 def counts_up(loop: For) -> bool:
@@ -45,10 +46,17 @@ def add_guarded(condition: Value, ops: list[Op]) -> None:
         side.ops.append(Jump(guard).at(guard))
 
 
+def precedes(kernel: KernelIR, loop: For, a: Value, b: Value) -> Value:
+    """Build whether the count `a` comes before `b`, in the direction in which the loop counts."""
+    steps = Bounds(kernel.body)(loop.step)
+    comes: Value = less(a, b) if steps.high >= 0 else greater(a, b)
+    return where(greater(loop.step, 0), comes, greater(a, b)) if steps.low < 0 <= steps.high else comes
+
+
 def replace_if_it_runs(kernel: KernelIR, loop: For, ops: list[Op], results: Sequence[Value], comment: str) -> None:
-    """Replace a loop that counts up by `ops`, which need it to run at least once, and which may include it."""
+    """Replace a loop by `ops`, which need it to run at least once, and which may include it."""
     with building(kernel, loop) as before:
-        runs = less(loop.start, loop.stop)
+        runs = precedes(kernel, loop, loop.start, loop.stop)
     guard = If(runs, Block(), Block()).at(loop)
     guard.statement = Statement(loop.statement.location, ["", comment], loop.statement)
     guard.set_results(value.like() for value in loop.results)

@@ -26,10 +26,10 @@ from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.mma.async_loads import slice_of_iteration
 from kt.transpiler.ops.arithmetic import add
 from kt.transpiler.ops.gather import Gather
-from kt.transpiler.ops.logic import bitwise_and, less, where
+from kt.transpiler.ops.logic import bitwise_and, where
 from kt.transpiler.ops.memory import Load
 from kt.transpiler.passes.dead_code import remove_dead_code
-from kt.transpiler.passes.loop_utils import replace_if_it_runs, runs_every_iteration
+from kt.transpiler.passes.loop_utils import precedes, replace_if_it_runs, runs_every_iteration
 
 _MAX_REGISTERS = 8  # of one thread, for all that one loop reads ahead
 _MAX_BYTES_UNDER_MMA, _MAX_BYTES_UNDER_LOOP = 64, 128  # of one thread, for the loads that start before each
@@ -119,7 +119,8 @@ def _carry(kernel: KernelIR, loop: For, alike: list[list[Op]]) -> None:
     with building(kernel, loads[0]) as stepping:
         counter = add(loop.counter, loop.step)
         if may_fault:  # the last iteration reads its own again
-            counter = where(bitwise_and(less(loop.counter, counter), less(counter, loop.stop)), counter, loop.counter)
+            comes = precedes(kernel, loop, loop.counter, counter), precedes(kernel, loop, counter, loop.stop)
+            counter = where(bitwise_and(*comes), counter, loop.counter)
     counter.name = f"next_{loop.counter.name or 'iteration'}"
     first, following = {loop.counter: loop.start}, {loop.counter: counter}
     before, within = ([op.clone(mapping) for op in ops] for mapping in (first, following))
