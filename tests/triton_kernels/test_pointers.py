@@ -190,3 +190,19 @@ def test_hints_change_no_value_and_checked_mode_tests_them(monkeypatch):
     for start, message in (120, "is not a multiple of 64"), (64, "start is small"):
         with pytest.raises(kt.Error, match=message):
             kt.from_triton(hinted)[(1,)](x, y, start)
+
+
+@triton.jit
+def hashed(x_ptr, y_ptr, n, size, DIVIDES: tl.constexpr):
+    at = tl.arange(0, 256)
+    index = n * 1103515248 + at
+    tl.store(y_ptr + at, tl.load(x_ptr + 64 + ((index // 8) % size if DIVIDES else index % size)))
+
+
+@pytest.mark.parametrize("divides", [False, True])
+def test_an_index_that_has_overflowed_is_divided_toward_zero(divides):
+    x, y, kernel = np.arange(128, dtype="f4"), poisoned(256), kt.from_triton(hashed)
+    for n in (2, 3, 4):  # the first two make it negative
+        kernel[(1,)](x, y, n, 32, divides)
+        index = (n * 1103515248 + np.arange(256)).astype("i4")
+        assert_equal(y, x[64 + np.fmod(np.trunc(index / 8).astype("i4") if divides else index, 32)])

@@ -25,18 +25,17 @@ from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
 from kt.transpiler.layout.registers import is_power_of_two
-from kt.transpiler.ops.arithmetic import ADD, CDIV, FLOORDIV, MUL, NEGATIVE, SUB
+from kt.transpiler.ops.arithmetic import ADD, FLOORDIV, MUL, NEGATIVE, SUB
 from kt.transpiler.ops.casts import CAST, apply, cast
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.divisibility import ASSUMED, PROMISED, known_factor
+from kt.transpiler.ops.divisibility import known_factor
 from kt.transpiler.ops.elementwise import COPY, Elementwise, Function, applies, known_number
 from kt.transpiler.ops.factories import Iota
 from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL, NOT, SHIFT_LEFT, SHIFT_RIGHT, WHERE
 from kt.transpiler.ops.shapes import reshaped
-from kt.transpiler.ops.truncating import FLOORING, TRUNCATED_DIV
+from kt.transpiler.ops.truncating import TRUNCATED_DIV
 from kt.transpiler.ops.views import View, positions, underlying
 
-_KEEP_SIGNS = (ADD, MUL, CAST, ASSUMED, PROMISED, CDIV, *FLOORING, *FLOORING.values(), MIN, MAX)
 _QUOTIENTS = (FLOORDIV, TRUNCATED_DIV, SHIFT_RIGHT)
 # Whether each is strict, and whether it has the greater side first.
 _ORDERINGS = {LESS: (True, False), LESS_EQUAL: (False, False), GREATER: (True, True), GREATER_EQUAL: (False, True)}
@@ -88,14 +87,14 @@ def moved_axis(view: View, axis: int) -> int | None:
 class AffineTiles:
     def __init__(self, kernel: KernelIR) -> None:
         self._kernel, self._built = kernel, defaultdict[Op, list[Op]](list)
-        self._bounds, self.sources = Bounds(kernel.body), defaultdict[Value, list[Value]](list)
+        self.bounds, self.sources = Bounds(kernel.body), defaultdict[Value, list[Value]](list)
         for op in kernel.body.walk():
             counted = [(op.counter, op.start), (op.counter, op.step)] if isinstance(op, For) else []
             for destination, source in (*(op.passed() if isinstance(op, Call) else op.merges()), *counted):
                 self.sources[destination].append(source)
         self.of, self.mask = functools.cache(self._describe), functools.cache(self._describe_mask)
         self._loops = {op.counter: op for op in kernel.body.walk() if isinstance(op, For)}
-        self.is_natural, self.is_multiple = functools.cache(self._find_natural), functools.cache(self._find_multiple)
+        self.is_multiple = functools.cache(self._find_multiple)
 
     def insert(self) -> None:
         """Put the scalars into the kernel. Many will be dead code."""
@@ -193,17 +192,10 @@ class AffineTiles:
         with self._after(test):
             return Mask(conditions=(apply(LESS if is_strict else LESS_EQUAL, bool_, low.first, high.first),))
 
-    def _find_natural(self, value: Value, assumed: frozenset[Value] = frozenset()) -> bool:
-        """Whether a scalar can be negative only by overflow."""
-        op, number = (value := underlying(value)).op, known_number(value)
-        if number is not None or value in assumed or self._bounds(value).low >= 0:
-            return number is None or number >= 0
-        if value in self.sources:
-            return all(self.is_natural(each, assumed | {value}) for each in self.sources[value])
-        if not isinstance(op, Elementwise) or op.function not in _KEEP_SIGNS:
-            return False
-        are_natural = (each.dtype.is_integer and self.is_natural(each, assumed) for each in op.inputs)
-        return any(are_natural) if op.function is MAX else all(are_natural)
+    def is_natural(self, value: Value) -> bool:
+        """Whether it cannot be negative, not even by overflow."""
+        number = known_number(value := underlying(value))
+        return (self.bounds(value).low if number is None else number) >= 0
 
     def _find_multiple(self, value: Value, size: int) -> bool:
         op, number = (value := underlying(value)).op, known_number(value)

@@ -18,14 +18,13 @@ from kt.transpiler.ir.control import Call, Loop, enclosing
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.layout.registers import is_power_of_two
-from kt.transpiler.ops.divisibility import known_factor
 from kt.transpiler.ops.gather import Gather, Indexed
 from kt.transpiler.ops.memory import Load, Store
 from kt.transpiler.ops.mma import has_mmas
 from kt.transpiler.ops.pointer_arithmetic import Advance
 from kt.transpiler.ops.pointer_views import PointerView
 from kt.transpiler.passes.affine_tiles import AffineTiles
-from kt.transpiler.passes.run_proofs import RunProver
+from kt.transpiler.passes.run_proofs import Multiple, RunProver
 
 _MIN_ACCESS_BYTES = 4
 
@@ -56,7 +55,7 @@ def _keep_aligned_runs(op: Indexed, tiles: AffineTiles) -> None:
     """Shorten the runs that hang on a scalar's being a multiple. If it were one, the launch would have said so."""
     while (run := op.pattern.longest) > 1:
         tests = RunProver(run, tiles).of_indices(op, op.pattern.preferred(WARP))
-        if all(known_factor(scalar) >= run for scalar, _ in tests or ()):
+        if not any(isinstance(test, Multiple) for test in tests or ()):
             return
         op.runs = replace(op.runs, length=run // 2)
 

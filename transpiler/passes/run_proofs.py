@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from kt.transpiler.ir.core import Value
 from kt.transpiler.layout.registers import Layout, bit_count, register_bits
@@ -26,13 +27,28 @@ from kt.transpiler.ops.elementwise import COPY, Elementwise
 from kt.transpiler.ops.factories import Iota
 from kt.transpiler.ops.gather import Indexed
 from kt.transpiler.ops.logic import GREATER, GREATER_EQUAL, LESS, LESS_EQUAL
-from kt.transpiler.ops.truncating import TRUNCATED_DIV, TRUNCATED_MOD
+from kt.transpiler.ops.truncating import FLOORING, TRUNCATED_DIV, TRUNCATED_MOD
 from kt.transpiler.ops.views import through_views, underlying
 from kt.transpiler.passes.affine_tiles import AffineTiles
 
 _MAX_MERGES = 4  # that one proof goes through, each of which may double its work
 
-Test = tuple[Value, bool]  # a scalar is a multiple of the run; and whether it must be positive too
+
+class Multiple(NamedTuple):
+    """A test that a scalar is a multiple of the run."""
+
+    scalar: Value
+
+
+class Within(NamedTuple):
+    """A test that a scalar is above one number, and perhaps below another."""
+
+    scalar: Value
+    above: int
+    below: int | None = None
+
+
+Test = Multiple | Within
 Proof = tuple[Test, ...] | None  # the tests under which a claim holds; None if there are none
 Claim = Callable[["RunProver", Value, Layout], Proof]
 
@@ -99,7 +115,7 @@ class RunProver:
     def _multiple(self, value: Value, at: Layout) -> Proof:
         op = value.op
         if not value.is_distributed:
-            return self._tested(value, is_positive=False)
+            return self._is_multiple(value)
         if not isinstance(op, Elementwise) or not op.inputs[0].dtype.is_integer:
             return None
         if op.function is MUL:
@@ -120,15 +136,33 @@ class RunProver:
         return self.counting(op.inputs[0], at) if op.function in (CAST, COPY) else None
 
     def _divides_between_runs(self, op: Elementwise, at: Layout) -> Proof:
-        """A truncated division by zero is undefined, and as in `affine_tiles.py` its offsets are taken not to wrap."""
-        divisor, floors = underlying(op.inputs[1]), op.function in (FLOORDIV, MOD)
-        if divisor.is_distributed or not (floors or all(map(self._tiles.is_natural, op.inputs))):
+        """Below zero, a truncated quotient changes inside a run."""
+        dividend, divisor = op.inputs[0], underlying(op.inputs[1])
+        if divisor.is_distributed:
             return None
-        return _all(self.counting(op.inputs[0], at), self._tested(divisor, is_positive=floors))
+        signs = _all(self._above(divisor, 0), self._above(dividend, -1) if op.function in FLOORING else ())
+        return _all(self.counting(dividend, at), self._is_multiple(divisor), signs)
 
-    def _tested(self, scalar: Value, *, is_positive: bool) -> Proof:
+    def _is_multiple(self, scalar: Value) -> Proof:
         if not scalar.dtype.is_integer:
             return None
         if (known := constant_of(scalar)) is not None:
-            return () if known % self._run == 0 and (known > 0 or not is_positive) else None
-        return () if known_factor(scalar) >= self._run and not is_positive else ((scalar, is_positive),)
+            return () if known % self._run == 0 else None
+        return () if known_factor(scalar) >= self._run else (Multiple(scalar),)
+
+    def _above(self, value: Value, limit: int) -> Proof:
+        """That each element is above `limit`, which is 0 for a scalar and otherwise -1."""
+        op, bounds = (value := underlying(value)).op, self._tiles.bounds
+        if bounds(value).low > limit:
+            return ()
+        if not value.is_distributed:
+            return None if constant_of(value) is not None else (Within(value, limit),)
+        if not isinstance(op, Elementwise) or not op.inputs[0].dtype.is_integer:
+            return None
+        if op.function is ADD:
+            start, counts = sorted(map(underlying, op.inputs), key=lambda each: each.is_distributed)
+            room = op.dtype.limits[1] - max(bounds(counts).high, 1)
+            return None if start.is_distributed or bounds(counts).low < 0 else (Within(start, limit, room + 1),)
+        widens = op.function in (CAST, COPY) and bounds(op.inputs[0]).fits(op.dtype)
+        keeps_signs = widens or op.function in (*FLOORING, *FLOORING.values())
+        return _all(*(self._above(each, limit) for each in op.inputs)) if keeps_signs else None

@@ -15,12 +15,11 @@ from kt.transpiler.ir.builder import building
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import mod
 from kt.transpiler.ops.constants import constant
-from kt.transpiler.ops.divisibility import known_factor
 from kt.transpiler.ops.gather import Indexed, Runs
-from kt.transpiler.ops.logic import bitwise_and, equal, greater
+from kt.transpiler.ops.logic import bitwise_and, equal, greater, less
 from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.passes.affine_tiles import AffineTiles
-from kt.transpiler.passes.run_proofs import RunProver
+from kt.transpiler.passes.run_proofs import Multiple, RunProver, Within
 
 
 def prove_whole_runs(kernel: KernelIR) -> None:
@@ -37,7 +36,9 @@ def prove_whole_runs(kernel: KernelIR) -> None:
             op.runs = Runs(op.runs.axis, run)
             continue
         with building(kernel, op) as before:
-            tests = [equal(mod(scalar, run), 0) for scalar in dict(proof) if known_factor(scalar) < run]
-            tests += [greater(scalar, 0) for scalar, is_positive in proof if is_positive]
+            tests = [equal(mod(each.scalar, run), 0) for each in proof if isinstance(each, Multiple)]
+            for each in (each for each in proof if isinstance(each, Within)):
+                tests.append(greater(each.scalar, each.above))
+                tests += [] if each.below is None else [less(each.scalar, each.below)]
             op.whole_if = reshaped(functools.reduce(bitwise_and, tests), ()) if tests else constant(True, bool_)
         kernel.body.replace(op, [*before, op])
