@@ -161,6 +161,29 @@ def test_small_loads_are_read_ahead_whichever_way_the_loop_counts(bounds, is_con
 
 
 @triton.jit
+def recurrence(x_ptr, y_ptr, n, STEP: tl.constexpr):
+    cols, state = tl.arange(0, 64) + (0 if STEP > 0 else (n - 1) * 64), tl.zeros([64], tl.float32)
+    x_ptrs, y_ptrs = x_ptr + cols, y_ptr + cols
+    for _ in range(0, n * STEP, STEP):
+        state += tl.load(x_ptrs)
+        tl.store(y_ptrs, state)
+        x_ptrs += STEP * 64
+        y_ptrs += STEP * 64
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("feeds_itself", [False, True])
+def test_a_pointer_that_a_loop_advances_is_read_ahead_unless_the_loop_writes_there(step, feeds_itself):
+    x = whole(8, 64)
+    sources = (x[::step][:-1])[::step]
+    y = (x[::step][1:])[::step] if feeds_itself else poisoned((7, 64))
+    expected = 2 ** np.arange(7, dtype="f4")[:, None] * x[::step][0] if feeds_itself else sources[::step].cumsum(0)
+    compiled = kt.from_triton(recurrence)[(1,)](sources, y, 7, step)
+    assert_equal(y[::step], expected)
+    assert ("what the next one needs" in compiled.asm["cu"]) != feeds_itself
+
+
+@triton.jit
 def near_the_end(x_ptr, y_ptr, start, stop):
     total = tl.zeros([512], tl.float32)
     for i in range(start + tl.program_id(0), stop):

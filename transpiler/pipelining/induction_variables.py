@@ -1,10 +1,11 @@
-"""Computes from the counter each integer or pointer that a loop of MMAs only advances, so that its loads can run ahead.
+"""Computes from the counter each integer or pointer that a loop only advances, so that its loads can run ahead.
 
     for k in range(n) carrying (at):              for k in range(n):
         mma(gather(a, at), ...)           =>          at = first + k * 64
         next (at + 64)                                mma(gather(a, at), ...)
 
-Integers wrap, so the two agree whatever overflows. Other loops stay as they were written.
+Integers wrap, so the two agree whatever overflows. Only loops of MMAs change, and those that carry a pointer in a
+Triton kernel with none.
 """
 
 from __future__ import annotations
@@ -13,21 +14,21 @@ from kt._core.dtypes import int64, uint32, uint64
 from kt.transpiler.analysis.bounds import is_integer
 from kt.transpiler.analysis.dependence import feeding
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import For, To, ending, jumps_to
+from kt.transpiler.ir.control import For, Loop, To, ending, jumps_to
 from kt.transpiler.ir.core import Expression, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arithmetic import ADD, MUL, SUB, floordiv, sub
 from kt.transpiler.ops.casts import apply, cast
 from kt.transpiler.ops.constants import constant, constant_of
 from kt.transpiler.ops.elementwise import Function, applies
-from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.mma import Mma, has_mmas
 from kt.transpiler.ops.pointer_arithmetic import Advance, advanced, is_pointer
 from kt.transpiler.passes.dead_code import remove_dead_code
 from kt.transpiler.passes.loop_utils import counts_up
 
 
 def rewrite_induction_variables(kernel: KernelIR) -> None:
-    loops = [op for op in kernel.body.walk() if isinstance(op, For) and any(isinstance(x, Mma) for x in op.body.ops)]
+    loops = [op for op in kernel.body.walk() if isinstance(op, For) and _may_load_ahead(kernel, op)]
     for loop in loops:
         counts_down = loop.counter.dtype.limits[0] < (constant_of(loop.step) or 0) < 0
         if counts_down and any(map(is_pointer, (*loop.carried, *loop.body.captured()))):
@@ -39,6 +40,13 @@ def rewrite_induction_variables(kernel: KernelIR) -> None:
                 _close(kernel, loop, carried, first, following)
     if loops:
         remove_dead_code(kernel)
+
+
+def _may_load_ahead(kernel: KernelIR, loop: For) -> bool:
+    if has_mmas(kernel) or not kernel.options.hints_are_advice:
+        return any(isinstance(op, Mma) for op in loop.body.ops)
+    is_innermost = not any(isinstance(op, Loop) for op in loop.body.walk())
+    return is_innermost and any(map(is_pointer, loop.carried))
 
 
 def _count_up(kernel: KernelIR, loop: For) -> None:

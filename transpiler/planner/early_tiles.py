@@ -31,6 +31,7 @@ from kt.transpiler.schedule import EarlyTiles
 _QUEUED_BYTES = 128  # of one thread in all stages, where two stages are not more already
 # An SM keeps room for so many threads. A grid that its loop strides over is sized for few.
 _MIN_RESIDENT_THREADS, _MIN_STRIDING_THREADS = 1536, 512
+_MAX_WAITING_THREADS = 256  # of a block that has too few to hide their waits for memory
 _MIN_STAGES, _MAX_STAGES = 2, 4
 _MIN_ITERATIONS = 4  # the C++ compiler unrolls shorter loops, and starts their loads together
 _MIN_PREFETCH_BYTES, _MAX_PREFETCH_BYTES = 1024, 64 * 1024  # with more for each SM, L2 drops some before their use
@@ -44,7 +45,8 @@ def plan_early_tiles(kernel: KernelIR) -> None:
     loops = [op for op in kernel.body.walk() if isinstance(op, Loop)]
     if not loops and kernel.target.has_clusters and (kernel.group.ctas > 1 or kernel.threads == MAX_THREADS):
         _for_later_block(kernel)
-    effects = EffectAnalysis(kernel)
+    effects, is_advised = EffectAnalysis(kernel), kernel.options.hints_are_advice
+    is_small = kernel.group.count <= _MAX_WAITING_THREADS
     for loop in loops if kernel.options.num_stages != 1 else ():
         if not isinstance(loop, For) or not _is_worthwhile(loop):
             continue
@@ -53,12 +55,13 @@ def plan_early_tiles(kernel: KernelIR) -> None:
         queued = [op for op in loads if isinstance(op, Load) and _can_queue(kernel, op, loop)]
         # Blocks that wait for each other may count on all being resident, so they get no more shared memory.
         queued = [op for op in queued if effects.can_move(op, effects.of([loop])) and not effects.orders_blocks]
-        stages = _stages(kernel, queued, is_strided=is_strided) if queued else 0
+        is_slower_queued = is_advised and not (is_strided or is_small) and len(loops) > 1
+        stages = _stages(kernel, queued, is_strided=is_strided) if queued and not is_slower_queued else 0
         queued = queued if stages else []
         fills_sm = kernel.threads == MAX_THREADS and sum(map(_bytes, loads)) <= _MAX_PREFETCH_BYTES
-        is_alone = is_strided or (fills_sm and kernel.options.hints_are_advice)
+        is_alone = is_strided or (fills_sm and is_advised)
         prefetched = [op for op in loads if is_alone and op not in queued and _bytes(op) >= _MIN_PREFETCH_BYTES]
-        if queued or prefetched:
+        if queued or prefetched or (is_advised and is_small):
             schedule.early_tiles[loop] = EarlyTiles(queued, stages, prefetched)
 
 
