@@ -95,7 +95,7 @@ def test_the_copiers_gather_rows_from_a_table():
 def test_scales_are_read_ahead_but_never_past_the_last():
     launch = products.block_scaled((72, 64, 256), Tiles(64, 64, 128, 4, 3), "cpu")
     check(launch)
-    assert "next_of_rows" in source_of(launch)
+    assert "next_of_rows" in source_of(launch) and "kt::gather" not in source_of(launch)
 
 
 @triton.jit
@@ -149,7 +149,8 @@ def test_an_empty_operand_needs_no_memory():
 def far_product(a, b, c, distance, m):
     at = tl.arange(0, 64)
     square, is_inside = at[:, None] * 64 + at, at[:, None] < m
-    tl.store(c + distance + square, tl.dot(tl.load(a + distance + square, is_inside), tl.load(b + square)), is_inside)
+    left, right = tl.load(a + distance + square, is_inside), tl.load(b + square)
+    tl.store(c + distance + square, tl.dot(left, right, tl.dot(left, right)), is_inside)
 
 
 @pytest.mark.gpu
@@ -157,7 +158,7 @@ def far_product(a, b, c, distance, m):
 def test_a_tile_may_lie_at_any_distance_from_its_pointer(distance):
     (a, far_a), (c, far_c) = (mapped(0, 40 << 30)[:: -1 if distance < 0 else 1] for _ in range(2))
     b, (source, target) = torch.randint(-2, 3, (64, 64)).half().cuda(), (far_a, far_c) if distance else (a, c)
-    wanted = torch.cat([(source[: 40 * 64].view(40, 64) @ b).flatten(), target[40 * 64 :]])
+    wanted = torch.cat([(source[: 40 * 64].view(40, 64) @ b * 2).flatten(), target[40 * 64 :]])
     kernel = kt.from_triton(far_product)
     kernel[(1,)](a, b, c, distance, 40)
     assert torch.equal(target, wanted)

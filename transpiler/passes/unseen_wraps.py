@@ -60,11 +60,11 @@ def _try_to_drop(kernel: KernelIR, op: Elementwise) -> None:
     tiles.insert()
     if bound is None:
         return
-    follower = _Follower(kernel, tiles, op, bound)
-    reached = follower.accesses()
+    reached = _Follower(kernel, tiles, op, bound).accesses()
     tiles.insert()
     start, may_be_negative = bound.start, op.function in _REMAINDERS and not tiles.is_natural(bound.start)
-    if reached is None or (may_be_negative and not follower.meets_mma):  # only a product is worth the test
+    multiplies = any(isinstance(each, Mma) for each in kernel.body.walk())
+    if reached is None or (may_be_negative and not multiplies):  # only a product and its scales are worth the test
         return
     if may_be_negative:
         with building(kernel, op) as ops:
@@ -130,7 +130,6 @@ class _Follower:
         loops = [op for op in loops if not {bound.start, bound.limit}.isdisjoint(op.body.defined())]
         self._come_round = {value for op in loops for value in op.carried}
         self._accesses: dict[tuple[Indexed, int], None] = {}
-        self.meets_mma = False
 
     def accesses(self) -> list[tuple[Indexed, int]] | None:
         """The accesses that changed elements reach, each with its axis; or None if anything may see one."""
@@ -156,7 +155,6 @@ class _Follower:
             moved = moved_axis(op, axis)
             yield None if moved is None else (op.result, moved)
         elif isinstance(op, Mma):
-            self.meets_mma = True
             depth = {op.a: [len(tile.shape) - 1], op.b: [len(tile.shape) - 2]}
             yield None if op.a is op.b or axis in depth.get(tile, ()) else (op.result, axis)
         elif isinstance(op, Fold):
