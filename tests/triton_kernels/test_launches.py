@@ -39,7 +39,6 @@ def spec_of(kernel, *arguments, **keywords):
         (tl.constexpr(3), ConstantSpec(3)),
         (idle, ConstantSpec(idle.fn)),
     ],
-    ids=str,
 )
 def test_an_argument_is_specialised_by_its_value(value, spec):
     assert spec_of(idle, value) == (spec,)
@@ -173,9 +172,7 @@ def test_tuples_and_none_are_arguments():
         assert out.item() == expected
 
 
-@pytest.mark.parametrize(
-    "grid", [(2,), [2], (2, 3), (2, 1, 2), torch.Size([2]), covering, lambda meta: [2, 1]], ids=repr
-)
+@pytest.mark.parametrize("grid", [(2,), [2], (2, 3), (2, 1, 2), torch.Size([2]), covering, lambda meta: [2, 1]])
 def test_every_form_of_grid_is_quick(grid):
     kernel, x = kt.from_triton(add), ramp(101)
     kernel[grid](x, zeros(101), 101)
