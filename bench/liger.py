@@ -23,7 +23,7 @@ from bench.measure import describe
 from bench.trials import default_jobs, run_trials
 
 TOKENS = 8192
-ROUNDS = 7
+ROUNDS = 15
 CONFIGURATIONS = 4
 _CACHE_BYTES = 256 << 20
 _COMPILE_SECONDS = 600

@@ -95,6 +95,11 @@ class KernelIR:
         return self.has_async_mma or self.schedule.has_producer
 
     @property
+    def takes_pointers(self) -> bool:
+        """Whether some argument has no extents, so that its loads may fault and need more instructions to place."""
+        return any(spec.is_pointer for spec in self.signature.arrays)
+
+    @property
     def tunes_subscripts(self) -> bool:
         """Only thread kernels have many, and checked mode keeps each as it is written."""
         return self.options.block is not None and not self.options.checked

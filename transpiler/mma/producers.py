@@ -23,6 +23,6 @@ def suits_producer(kernel: KernelIR, atoms: Mapping[Mma, Atom]) -> bool:
     paths = enclosing(kernel.body)
     repeated = [op for op in atoms if any(isinstance(each, Loop) for each in paths[op])]
     if any(atom.is_async for atom in atoms.values()):
-        return bool(repeated) or len(atoms) > 1 or not kernel.options.hints_are_advice
+        return bool(repeated) or len(atoms) > 1 or not kernel.takes_pointers
     is_large = any((op.a.tile.size + op.b.tile.size) * op.a.dtype.itemsize >= _LEAST_OPERAND_BYTES for op in repeated)
     return is_large and kernel.options.num_worker_warps in (None, 4, 8)  # whole warpgroups, which trade registers

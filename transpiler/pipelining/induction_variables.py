@@ -5,7 +5,7 @@
         next (at + 64)                                mma(gather(a, at), ...)
 
 Integers wrap, so the two agree whatever overflows. Only loops of MMAs change, and those that carry a pointer in a
-Triton kernel with none.
+kernel with none.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def rewrite_induction_variables(kernel: KernelIR) -> None:
 
 
 def _may_load_ahead(kernel: KernelIR, loop: For) -> bool:
-    if has_mmas(kernel) or not kernel.options.hints_are_advice:
+    if has_mmas(kernel):
         return any(isinstance(op, Mma) for op in loop.body.ops)
     is_innermost = not any(isinstance(op, Loop) for op in loop.body.walk())
     return is_innermost and any(map(is_pointer, loop.carried))

@@ -45,7 +45,7 @@ def plan_early_tiles(kernel: KernelIR) -> None:
     loops = [op for op in kernel.body.walk() if isinstance(op, Loop)]
     if not loops and kernel.target.has_clusters and (kernel.group.ctas > 1 or kernel.threads == MAX_THREADS):
         _for_later_block(kernel)
-    effects, is_advised = EffectAnalysis(kernel), kernel.options.hints_are_advice
+    effects = EffectAnalysis(kernel)
     is_small = kernel.group.count <= _MAX_WAITING_THREADS
     for loop in loops if kernel.options.num_stages != 1 else ():
         if not isinstance(loop, For) or not _is_worthwhile(loop):
@@ -55,13 +55,13 @@ def plan_early_tiles(kernel: KernelIR) -> None:
         queued = [op for op in loads if isinstance(op, Load) and _can_queue(kernel, op, loop)]
         # Blocks that wait for each other may count on all being resident, so they get no more shared memory.
         queued = [op for op in queued if effects.can_move(op, effects.of([loop])) and not effects.orders_blocks]
-        is_slower_queued = is_advised and not (is_strided or is_small) and len(loops) > 1
+        is_slower_queued = kernel.takes_pointers and not (is_strided or is_small) and len(loops) > 1
         stages = _stages(kernel, queued, is_strided=is_strided) if queued and not is_slower_queued else 0
         queued = queued if stages else []
         fills_sm = kernel.threads == MAX_THREADS and sum(map(_bytes, loads)) <= _MAX_PREFETCH_BYTES
-        is_alone = is_strided or (fills_sm and is_advised)
+        is_alone = is_strided or (fills_sm and kernel.takes_pointers)
         prefetched = [op for op in loads if is_alone and op not in queued and _bytes(op) >= _MIN_PREFETCH_BYTES]
-        if queued or prefetched or (is_advised and is_small):
+        if queued or prefetched or (kernel.takes_pointers and is_small):
             schedule.early_tiles[loop] = EarlyTiles(queued, stages, prefetched)
 
 

@@ -39,7 +39,7 @@ def _against_multicast(kernel: KernelIR, effects: EffectAnalysis, peers: PeerAna
         return "no loop loads a tile that the neighbouring block could want too"
     if any(op.may_read_grid for op in kernel.body.walk()):
         return "the kernel calls C++ or PTX that may read `blockIdx` or its place in a cluster"
-    if hint is None and kernel.options.hints_are_advice and not _is_large_matmul(kernel):
+    if hint is None and kernel.takes_pointers and not _is_large_matmul(kernel):
         return "pairs pay only in a plain matmul of large tiles; `num_ctas=2` asks for them"
     # The two blocks wait for each other's loads, so neither may first wait for something that the other does later.
     meetings = [op for op in peers.paths if is_producers(op) or isinstance(op, Send)]
