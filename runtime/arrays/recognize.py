@@ -42,16 +42,17 @@ class ArrayLike:
         self.shape = extents
         self.ndim = len(extents)
 
-    # What Triton's heuristics and descriptors ask of a tensor.
-
     def stride(self, axis: int | None = None) -> Any:
+        """Return the strides in elements, or one of them, as Triton's heuristics and descriptors ask of a tensor."""
         strides = _view_stand_in(self).geometry.strides
         return strides if axis is None else strides[axis]
 
     def numel(self) -> int:
+        """Return the number of elements."""
         return math.prod(self.shape)
 
     def data_ptr(self) -> int:
+        """Return zero, which is an aligned address."""
         return 0
 
     def __repr__(self) -> str:

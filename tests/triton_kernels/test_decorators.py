@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 import kt
+from kt.runtime.cuda.driver import Driver
 from triton_kernels.launching import DEVICE, add, covering, ramp, slow_launches, tl, torch, triton, zeros
 
 CONFIGS = [triton.Config({"BLOCK": size}, num_warps=1) for size in (64, 128)]
@@ -109,11 +110,13 @@ def test_a_heuristic_may_choose_an_option():
 
 
 @pytest.mark.gpu
-def test_the_fastest_config_wins():
-    configs = [triton.Config({"BLOCK": size}, num_warps=1) for size in (2, 1024, 4)]
-    kernel, x = kt.from_triton(triton.autotune(configs, key=["n"])(add)), ramp(2**22)
-    kernel[covering](x, out := zeros(2**22), 2**22)
-    assert kernel.best_config is configs[1] and torch.equal(out, x + 1)
+def test_the_config_with_the_least_time_wins(monkeypatch):
+    times_us, last = {64: 30.0, 128: 10.0, 256: 20.0}, {}
+    monkeypatch.setattr(Driver, "elapsed_us", lambda self, start, end: times_us[last["BLOCK"]])
+    configs = [triton.Config({"BLOCK": size}, num_warps=1, pre_hook=last.update) for size in times_us]
+    kernel = kt.from_triton(triton.autotune(configs, key=["n"])(add))
+    kernel[covering](ramp(1001), out := zeros(1001), 1001)
+    assert kernel.best_config is configs[1] and torch.equal(out, ramp(1001) + 1)
 
 
 @pytest.mark.gpu

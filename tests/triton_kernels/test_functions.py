@@ -41,7 +41,7 @@ def with_helpers(x_ptr, y_ptr, n, ACTIVATION: tl.constexpr):
         total += halved(-k, 2)
     while tl.condition(n > 0):
         n -= 4
-    tl.store(y_ptr + at, ACTIVATION(total) + n + (x * a_tenth() - x.to(tl.float32) * 0.1 != 0))
+    tl.store(y_ptr + at, ACTIVATION(total) + n + (x * a_tenth() != x.to(tl.float32) * 0.1))
 
 
 @pytest.mark.parametrize("n", [1, 9])

@@ -14,21 +14,18 @@ pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="needs Liger-Kernel"),
 ]
 TOKENS = 1024  # the fewest for which Liger picks each of its kernels
+PARTS = 8  # each takes half a minute to compile
 
 
-def test_every_kernel_gives_tritons_results():
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_operators_give_tritons_results(part):
+    """The benchmark also checks that the cases launch every kernel."""
     from bench.liger_cases import CASES
-    from bench.liger_runs import Run, defined_kernels, keep_configurations, name_of, on, watching
+    from bench.liger_runs import Run, keep_configurations
 
     keep_configurations(1)
-    errors, launched = {}, set()
-    for name, case in CASES.items():
-        run = Run(case, TOKENS, "cuda")
-        errors[name] = run.error()
-        with on("kt"), watching(lambda kernel, launch: (launched.add(kernel), launch())):
-            run.prepared()()
+    errors = {name: Run(CASES[name], TOKENS, "cuda").error() for name in list(CASES)[part::PARTS]}
     assert not {name: error for name, error in errors.items() if error > CASES[name].tolerance}
-    assert launched == set(map(name_of, defined_kernels()))
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs Transformers")

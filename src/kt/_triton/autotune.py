@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -21,7 +20,7 @@ from kt.runtime.launch.backends import Gpu
 from kt.transpiler import source
 
 _CONFIG_US = 20_000  # the time that the runs of one config should take
-_SAMPLES = range(3, 31)
+_SAMPLES = range(5, 31)
 
 
 def keywords_of(config: Any) -> dict[str, Any]:
@@ -132,7 +131,7 @@ class Autotuned(Decorated):
             for trial in trials:
                 if not trial.error:
                     self._time(trial, gpu, flush, arguments, keywords)
-        return sorted(trials, key=lambda trial: statistics.median(trial.samples_us or [0.0]))
+        return sorted(trials, key=lambda trial: min(trial.samples_us, default=0.0))  # other work can only add time
 
     def _time(
         self, trial: Trial, gpu: Gpu, flush: tuple[int, int], arguments: Sequence[Any], keywords: Mapping[str, Any]
@@ -154,5 +153,5 @@ class Autotuned(Decorated):
                 cuda.synchronize(call.stream)
                 return [cuda.elapsed_us(start, end) for start, end in events]
 
-        wanted = int(_CONFIG_US / max(sample_us(2)[1], 1.0))  # the first run takes the slow path
+        wanted = int(_CONFIG_US / max(min(sample_us(2)), 1.0))  # the first run takes the slow path
         trial.samples_us = sample_us(min(max(wanted, _SAMPLES[0]), _SAMPLES[-1]))

@@ -26,10 +26,10 @@ def record(ints, floats, dtypes, place, x, M: tl.constexpr, N: tl.constexpr):
     at = (place * tl.num_programs(0) + tl.program_id(0)) * M * N + tl.arange(0, M)[:, None] * N + tl.arange(0, N)
     if x.dtype.is_floating():
         tl.store(floats + at, x.to(tl.float64))
-        tl.store(dtypes + place, 100 + x.dtype.fp_mantissa_width)
+        tl.store(dtypes + place, 100 + x.dtype.fp_mantissa_width, mask=tl.program_id(0) == 0)
     else:
         tl.store(ints + at, x)
-        tl.store(dtypes + place, x.dtype.primitive_bitwidth + x.dtype.is_int_signed())
+        tl.store(dtypes + place, x.dtype.primitive_bitwidth + x.dtype.is_int_signed(), mask=tl.program_id(0) == 0)
 
 
 @triton.jit
