@@ -25,7 +25,8 @@ def halved(x, times: tl.constexpr):
 
 @triton.jit
 def a_tenth():
-    return 0.1
+    tenth = 0.1  # which makes it a float32
+    return tenth
 
 
 @triton.jit

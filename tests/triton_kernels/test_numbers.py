@@ -29,6 +29,11 @@ def kernel(R, X, i, f, {outputs}):
 _NAMES = {"bool": "int1", "float8_e4m3fn": "float8e4nv"}
 
 
+@pytest.fixture(autouse=True)
+def release(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.6.0")
+
+
 def jitted(source):
     filename = f"<triton {hash(source)}>"
     linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
@@ -128,6 +133,23 @@ def test_floats():
         "x.to(tl.bfloat16, fp_downcast_rounding='rtz')": (x.view("u4") >> 16).astype("u2").view(b.dtype),
         "tl.abs(x.to(tl.float8e4nv))": abs(x).astype(ml_dtypes.float8_e4m3fn),
         "1.0 if i > 0 else 2.5": f32(2.5),
+    }
+    for text, found, expected in evaluated(cases):
+        assert_equal(found, expected, text)
+
+
+@pytest.mark.parametrize("minor", [7, 8, 9])
+def test_later_releases_have_their_own_rules(monkeypatch, minor):
+    monkeypatch.setattr(triton, "__version__", f"3.{minor}.0")
+    narrow = minor >= 9
+    cases = {
+        "tl.cdiv(7, 2) + i8": i8 + np.int8(4),
+        "1 / -(x - x)": f32(-np.inf if minor >= 8 else np.inf),
+        "h * 0.0 + 0.1 == 0.1": np.bool_(narrow),
+        "tl.maximum(h, 0.0)": np.maximum(h, 0).astype("f2" if narrow else "f4"),
+        "tl.minimum(b, b)": b if narrow else b.astype("f4"),
+        "tl.cumprod(i8)": i8.cumprod(dtype="i4" if narrow else "i1"),
+        "tl.fma(h, 2.0, h)": (3 * h.astype("f4")).astype("f2" if narrow else "f4"),
     }
     for text, found, expected in evaluated(cases):
         assert_equal(found, expected, text)

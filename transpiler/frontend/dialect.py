@@ -28,7 +28,11 @@ class Dialect:
         return item
 
     def assigned(self, name: str, item: Any, annotation: str = "") -> Any:
-        """What a variable holds once it is given `item`. A helper's result has no name."""
+        """What a variable holds once it is given `item`."""
+        return item
+
+    def returned(self, item: Any) -> Any:
+        """What a helper gives for the `item` that it returns."""
         return item
 
     def tested(self, item: Any) -> Any:

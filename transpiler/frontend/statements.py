@@ -156,7 +156,7 @@ def _assert(frame: Frame, node: cst.Assert) -> None:
 
 
 def return_(frame: Frame, item: Any) -> None:
-    item = annotated.of_result(frame, frame.dialect.assigned("", item)) if frame.depth else item
+    item = annotated.of_result(frame, frame.dialect.returned(item)) if frame.depth else item
     contexts.clean_up(frame)
     if frame.depth:
         frame.returns.append(Exit({RESULT: item}))

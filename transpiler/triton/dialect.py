@@ -38,6 +38,7 @@ from kt.transpiler.triton import (  # noqa: F401 (each declares its functions)
 from kt.transpiler.triton.names import NAMES
 from kt.transpiler.triton.numbers import converted, tensor
 from kt.transpiler.triton.pointers import Pointers, is_pointer, is_tensor
+from kt.transpiler.triton.releases import CONSTEXPR_RESULTS, follows
 
 _OF_TENSORS: dict[str, Callable[[Any], Any]] = {
     "dtype": dtypes.dtype_of,
@@ -71,6 +72,9 @@ class Triton(Dialect):
             name_value(item.base, name)
             name_value(item.offsets, f"{name}_offsets")
         return tensor(item) if isinstance(item, int | float) else item
+
+    def returned(self, item: Any) -> Any:
+        return item if follows(CONSTEXPR_RESULTS) else self.assigned("", item)
 
     def tested(self, item: Any) -> Any:
         if is_pointer(item):

@@ -69,13 +69,15 @@ def dot(
     input_precision: Any = None,
     allow_tf32: Any = None,
     max_num_imprecise_acc: Any = None,
-    out_dtype: Any = float32,
+    out_dtype: Any = None,
 ) -> Value:
     a, b = tensor(input, "the left operand of `dot`"), tensor(other, "the right operand of `dot`")
     if len(a.shape) != len(b.shape) or len(a.shape) < 2:
         raise TileTypeError(f"`dot` needs tensors of one rank, 2 or more, but got {describe(a)} and {describe(b)}")
     if acc is None:
-        acc = shapes.zeros((*a.shape[:-1], b.shape[-1]), _accumulator_dtype(a.dtype, dtypes.scalar_type(out_dtype)))
+        acc = shapes.zeros(
+            (*a.shape[:-1], b.shape[-1]), _accumulator_dtype(a.dtype, dtypes.scalar_type(out_dtype or float32))
+        )
     total = tensor(acc, "`acc`")
     if a.dtype is b.dtype is float32 and builder().kernel.target.arch >= 80:
         precision = _precision(input_precision, allow_tf32)

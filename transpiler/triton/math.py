@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kt._core.dtypes import bfloat16, bool_, float32, uint8, uint32, uint64
+from kt._core.dtypes import bool_, float32, uint8, uint32, uint64
 from kt._core.errors import TileTypeError, TileUnsupportedFeatureError
 from kt.transpiler import language
 from kt.transpiler.ir.core import Value
@@ -15,7 +15,8 @@ from kt.transpiler.ops.registry import takes_function
 from kt.transpiler.ops.tracing import mapped
 from kt.transpiler.triton import operators, pointers
 from kt.transpiler.triton.names import provides
-from kt.transpiler.triton.numbers import converted, folded, meeting, tensor, together, with_sign
+from kt.transpiler.triton.numbers import compared, converted, folded, meeting, tensor, together, widened, with_sign
+from kt.transpiler.triton.releases import CONSTEXPR_RESULTS, UNIFORM_TYPES, follows
 
 
 def _of_float(name: str, function: Callable[..., Any], **in_float32: Any) -> Callable[[Any], Value]:
@@ -53,7 +54,7 @@ def abs_(x: Any) -> Value:
 
 @provides()
 def fma(x: Any, y: Any, z: Any) -> Value:
-    return tensor(language.fma(*together(x, y, z)))
+    return tensor(language.fma(*compared(x, y, z)))
 
 
 @provides()
@@ -63,7 +64,7 @@ def div_rn(x: Any, y: Any) -> Value:
 
 @provides()
 def fdiv(x: Any, y: Any, ieee_rounding: Any = False) -> Value:
-    x, y = together(x, y)
+    x, y = meeting(x, y, divides=True) if follows(UNIFORM_TYPES) else together(x, y)
     return div_rn(x, y) if ieee_rounding else converted(operators.divide(x, y), x.dtype)
 
 
@@ -86,8 +87,7 @@ def umulhi(x: Any, y: Any) -> Value:
 
 
 def _extremum(function: Callable[..., Any], x: Any, y: Any, propagate_nan: Any) -> Value:
-    values = (tensor(each) for each in (x, y))
-    x, y = together(*(converted(value, float32) if value.dtype is bfloat16 else value for value in values))
+    x, y = compared(widened(x), widened(y))
     return converted(folded(function(x, y, propagate_nan=propagate_nan)), x.dtype)
 
 
@@ -124,9 +124,10 @@ def map_elementwise(scalar_fn: Any, *args: Any, pack: Any = 1) -> Any:
 
 
 @provides()
-def cdiv(x: Any, div: Any) -> Value:
+def cdiv(x: Any, div: Any) -> Any:
     if isinstance(x, int) and isinstance(div, int):
-        return tensor(language.floordiv(language.add(x, language.sub(div, 1)), div))
+        count = language.floordiv(language.add(x, language.sub(div, 1)), div)
+        return count if follows(CONSTEXPR_RESULTS) else tensor(count)
     less_one = operators.sub(div, 1) if isinstance(div, Value) else language.sub(div, 1)
     return operators.quotient(operators.add(x, less_one), div)
 

@@ -18,6 +18,7 @@ from kt.transpiler.ops.shapes import broadcast, common_shape
 from kt.transpiler.triton.names import provides
 from kt.transpiler.triton.numbers import converted, tensor
 from kt.transpiler.triton.pointers import Pointers, address_of, as_pointers, at_address, is_pointer
+from kt.transpiler.triton.releases import UNIFORM_TYPES, follows
 
 _ORDERS = {each.name.lower(): each for each in MemoryOrder if each is not MemoryOrder.WEAK}
 _SCOPES = {"gpu": MemoryScope.DEVICE, "cta": MemoryScope.BLOCK, "sys": MemoryScope.SYS}
@@ -42,12 +43,13 @@ def _places(pointer: Any, mask: Any, *values: Value) -> tuple[Value, Value, Valu
 
 
 def _element(value: Any, pointer: Any, what: str) -> Value:
-    """Cast to what is pointed to. A bool is stored through a byte."""
+    """Cast to what is pointed to. Before Triton 3.9, a number becomes a bool by way of a byte."""
     dtype = as_pointers(pointer).base.dtype
     if isinstance(dtype, PointerDType) and is_pointer(value):
         return tensor(language.bitcast(address_of(value), dtype))
     number = tensor(value, what)
-    return converted(converted(number, int8) if dtype.is_bool and not number.dtype.is_bool else number, dtype)
+    is_cut = dtype.is_bool and not number.dtype.is_bool and not follows(UNIFORM_TYPES)
+    return converted(converted(number, int8) if is_cut else number, dtype)
 
 
 @provides()

@@ -7,11 +7,12 @@
 | bfloat16, and anything else | float32 |
 | Two integers | The wider; the unsigned one if that is at least as wide |
 
-Comparisons, `maximum` and the math functions make a tensor of a constexpr first, and so skip the first row.
+Before Triton 3.9, comparisons, `maximum` and `fma` make a tensor of a constexpr first, and so skip the first row.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -38,6 +39,7 @@ from kt.transpiler.ops import arguments
 from kt.transpiler.ops.casts import cast, check_fits
 from kt.transpiler.ops.constants import constant, constant_of, held_as
 from kt.transpiler.ops.elementwise import known_number
+from kt.transpiler.triton.releases import UNIFORM_TYPES, follows
 
 _FLOAT32_RANGE = 2.0**-126, (2 - 2.0**-23) * 2.0**127
 
@@ -105,21 +107,30 @@ def promoted(a: DType, b: DType) -> DType:
 
 def together(*items: Any) -> list[Value]:
     """Tensors of one dtype. Each constexpr counts as a tensor."""
-    values = [tensor(item) for item in items]
-    dtype = values[0].dtype
-    for value in values:
-        dtype = promoted(dtype, value.dtype)
-    return [converted(value, dtype) for value in values]
+    dtype = functools.reduce(promoted, map(own_dtype, items))
+    return [converted(item, dtype) for item in items]
 
 
-def meeting(x: Any, y: Any, *, divides: bool = False) -> list[Value]:
+def meeting(*items: Any, divides: bool = False) -> list[Value]:
     """The operands of arithmetic, in one dtype. 16-bit floats are divided as float32."""
-    own = [own_dtype(x), own_dtype(y)]
-    fixed = [dtype for dtype, each in zip(own, (x, y), strict=True) if isinstance(each, Value)]
-    dtype = fixed[0] if len(fixed) == 1 and fixed[0].kind == max(each.kind for each in own) else promoted(*own)
+    fixed = [own_dtype(each) for each in items if isinstance(each, Value)]
+    dtype = functools.reduce(promoted, fixed) if fixed else None
+    if dtype is None or any(own_dtype(each).kind > dtype.kind for each in items):
+        dtype = functools.reduce(promoted, map(own_dtype, items))
     if dtype.is_float and dtype.bitwidth < 32 and divides:
         dtype = float32
-    for each in (x, y):
+    for each in items:
         if not isinstance(each, Value):
             check_fits(each, dtype)
-    return [converted(each, dtype) if isinstance(each, Value) else constant(each, dtype) for each in (x, y)]
+    return [converted(each, dtype) if isinstance(each, Value) else constant(each, dtype) for each in items]
+
+
+def compared(*items: Any) -> list[Value]:
+    """The operands of a comparison or of a function, in one dtype."""
+    return (meeting if follows(UNIFORM_TYPES) else together)(*items)
+
+
+def widened(item: Any) -> Any:
+    """The operand of a function that made bfloat16 float32 before Triton 3.9."""
+    is_widened = isinstance(item, Value) and item.dtype is bfloat16 and not follows(UNIFORM_TYPES)
+    return converted(item, float32) if is_widened else item

@@ -14,7 +14,8 @@ from kt.transpiler.ops.constants import constant_of
 from kt.transpiler.ops.enums import RoundingMode
 from kt.transpiler.ops.truncating import FLOORING, TRUNCATED_DIV, TRUNCATED_MOD
 from kt.transpiler.triton.names import provides
-from kt.transpiler.triton.numbers import converted, folded, meeting, tensor, together, with_sign
+from kt.transpiler.triton.numbers import compared, converted, folded, meeting, tensor, with_sign
+from kt.transpiler.triton.releases import NEGATIVE_ZERO, follows
 
 
 def _arithmetic(on_numbers: Callable[..., Any], on_bits: Callable[..., Any], x: Any, y: Any) -> Value:
@@ -82,7 +83,7 @@ def _on_meeting(function: Callable[..., Any]) -> Callable[[Any, Any], Value]:
 
 
 def _comparison(function: Callable[..., Any]) -> Callable[[Any, Any], Value]:
-    return lambda x, y: folded(function(*together(x, y)))
+    return lambda x, y: folded(function(*compared(x, y)))
 
 
 @provides()
@@ -96,8 +97,9 @@ def logical_or(x: Any, y: Any) -> Value:
 
 
 def _negative(x: Value) -> Value:
-    """It is `0 - x`, so that of a zero is +0."""
-    return x if x.dtype.is_bool else sub(0, x) if x.dtype.is_float else folded(language.negative(tensor(x)))
+    if x.dtype.is_float and not follows(NEGATIVE_ZERO):
+        return sub(0, x)
+    return x if x.dtype.is_bool else folded(language.negative(tensor(x)))
 
 
 # By libcst's names.

@@ -14,7 +14,8 @@ from kt.transpiler.ops.factories import coordinate
 from kt.transpiler.ops.registry import takes_function
 from kt.transpiler.triton import dtypes, math, operators, shapes
 from kt.transpiler.triton.names import provides
-from kt.transpiler.triton.numbers import converted, tensor
+from kt.transpiler.triton.numbers import converted, tensor, widened
+from kt.transpiler.triton.releases import UNIFORM_TYPES, follows
 
 
 def _terms(input: Any, dtype: Any) -> Value:
@@ -31,10 +32,6 @@ def _total(total: Value, terms: Value) -> Value:
     return converted(language.bitwise_and(total, 1) if terms.dtype.is_bool else total, terms.dtype)
 
 
-def _without_bfloat16(input: Any) -> Value:
-    return converted(input, float32) if tensor(input).dtype is bfloat16 else tensor(input)
-
-
 @provides()
 def sum_(input: Any, axis: Any = None, keep_dims: Any = False, dtype: Any = None) -> Value:
     terms = _terms(input, dtype)
@@ -43,13 +40,13 @@ def sum_(input: Any, axis: Any = None, keep_dims: Any = False, dtype: Any = None
 
 @provides()
 def cumsum(input: Any, axis: Any = 0, reverse: Any = False, dtype: Any = None) -> Value:
-    terms = _terms(_without_bfloat16(input), dtype)
+    terms = _terms(widened(tensor(input)), dtype)
     return _total(language.cumsum(terms, axis, reverse=reverse), terms)
 
 
 @provides()
 def cumprod(input: Any, axis: Any = 0, reverse: Any = False) -> Value:
-    factors = _without_bfloat16(input)
+    factors = _terms(input, None) if follows(UNIFORM_TYPES) else widened(tensor(input))
     return converted(language.cumprod(factors, axis, reverse=reverse), factors.dtype)
 
 
@@ -94,7 +91,7 @@ min_ = _extremum("min", language.min)
 
 @provides()
 def softmax(x: Any, dim: Any = None, keep_dims: Any = False, ieee_rounding: Any = False) -> Value:
-    axis = 0 if dim is None else dim
+    axis, keep_dims = 0 if dim is None else dim, keep_dims or follows(UNIFORM_TYPES)
     weights = math.exp(operators.sub(x, max_(x, axis, keep_dims=keep_dims)))
     return math.fdiv(weights, sum_(weights, axis, keep_dims), ieee_rounding)
 

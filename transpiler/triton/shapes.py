@@ -24,6 +24,11 @@ def _listed(items: tuple[Any, ...], keyword: Any = None) -> tuple[Any, ...]:
 
 
 @provides()
+def to_tensor(x: Any) -> Any:
+    return rearranged(x, tensor)
+
+
+@provides()
 def arange(start: Any, end: Any) -> Value:
     first, stop = arguments.extent(start, "`start`"), arguments.extent(end, "`end`")
     if stop <= first:
@@ -82,6 +87,18 @@ def expand_dims(input: Any, axis: Any) -> Any:
     if len(new) != len(listed):
         raise TileValueError(f"`expand_dims` got the same axis twice, in {listed}")
     return reshape(input, tuple(1 if place in new else next(extents) for place in range(rank)))
+
+
+@provides()
+def unsqueeze(x: Any, dim: Any) -> Any:
+    return expand_dims(x, dim)
+
+
+@provides()
+def squeeze(x: Any, dim: Any) -> Any:
+    shape = shape_of(x)
+    axis = arguments.axis(dim, len(shape), "`dim`")
+    return reshape(x, shape[:axis] + shape[axis + 1 :])
 
 
 @provides()

@@ -74,7 +74,8 @@ class Hints:
     shared_bytes: int | ByTarget | None = None
     recursion_limit: int | ByTarget = Options.recursion_limit
     dependent: bool = False  # launches may start before the stream's last kernel ends; the compiler is not told
-    dialect: str = Options.dialect  # only Triton's kernels set these five
+    dialect: str = Options.dialect  # only Triton's kernels set these six
+    triton_release: tuple[int, ...] = Options.triton_release
     cooperative: bool = False
     debug: bool = Options.debug
     dot_precision: str | None = None
@@ -130,7 +131,7 @@ class Hints:
                 help="leave out cluster=, and let the blocks work together through global memory",
             )
         values = self.for_arch(arch)
-        values.update(block=self.block_shape, checked=checked, dialect=self.dialect)
+        values.update(block=self.block_shape, checked=checked, dialect=self.dialect, triton_release=self.triton_release)
         values.update(debug=self.debug, dot_precision=self.dot_precision, fuses=self.fuses)
         return Options(arch, **values, cooperative=self.cooperative, keeps_grid=self.cooperative)
 

@@ -217,6 +217,7 @@ class Options:
     dialect: str = "kt"  # the language of the kernel and its helpers: "kt" or "triton"
     cooperative: bool = False  # its blocks may wait for each other, so `Program.syncs_grid` is set
     debug: bool = False  # test `tl.device_assert`, as checked mode does in any case
+    triton_release: tuple[int, ...] = (3, 6)  # whose rules a Triton kernel follows
     dot_precision: str | None = None  # of a `tl.dot` of float32 that names none
     fuses: bool = True  # a product and a sum may be rounded as one
 

@@ -34,6 +34,7 @@ def hints_of(jitted: Any) -> Hints:
     knobs = getattr(sys.modules.get("triton.knobs"), "language", None)
     return Hints(
         dialect="triton",
+        triton_release=tuple(map(int, sys.modules["triton"].__version__.split(".")[:2])),
         debug=bool(getattr(jitted, "debug", False)) or os.environ.get("TRITON_DEBUG") == "1",
         dot_precision=getattr(knobs, "fp32_default", os.environ.get("TRITON_F32_DEFAULT")) or None,
         fuses=os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0",

@@ -13,8 +13,9 @@ KT_DEVICE unsigned copy_register(unsigned value) {
 // Returns `pointer`, but the compiler cannot work out ahead of a loop what is then added to it, a register for each sum.
 template <class T>
 KT_DEVICE T* opaque(T* pointer) {
-  asm("" : "+l"(pointer));
-  return pointer;
+  T* same;
+  asm("mov.b64 %0, %1;" : "=l"(same) : "l"(pointer));
+  return same;
 }
 
 // A loop that never repeats, since a grid is never empty. ptxas cannot remove it, and moves little across it.
