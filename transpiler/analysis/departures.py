@@ -57,8 +57,7 @@ class RemainingInGrid(Remaining):
 
     def _cause(self, op: Op) -> Op | None:
         is_position = isinstance(op, BlockIndex | ClusterRank)
-        may_ask = op.may_read_grid
-        return op if is_position or may_ask or op.collects or depends_on_block(op) else super()._cause(op)
+        return op if is_position or op.may_read_grid or op.collects or depends_on_block(op) else super()._cause(op)
 
     def _mark(self, value: Value, source: Op | None) -> None:
         if source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from kt.transpiler.ir.control import Call, For, Jump, Recurse
+from kt.transpiler.ir.control import For, Jump, Recurse, passed
 from kt.transpiler.ir.core import Block, Op, Value
 
 Node = Op | Value
@@ -40,8 +40,8 @@ class Dependences:
 
     def _add(self, op: Op) -> None:
         needs = self._needs
-        passed = list(op.passed() if isinstance(op, Call) else op.merges())
-        for destination, source in passed:
+        flows = list(passed(op))
+        for destination, source in flows:
             needs[destination].append(source)
         for result in op.results:
             needs[result].append(op)
@@ -58,7 +58,7 @@ class Dependences:
             (self._returns if op.target is None else needs[op.target]).append(op)
         elif isinstance(op, Recurse):  # all levels share one signature
             needs[op] += [*op.arguments, *op.target.body.parameters, *op.target.results]
-        elif not passed:
+        elif not flows:
             needs[op] += op.operands()
 
 

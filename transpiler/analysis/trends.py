@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from kt.transpiler.ir.control import Call, For
+from kt.transpiler.ir.control import For, passed
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ops.arithmetic import ADD, CDIV, EXTREMA, FLOORDIV, MUL, NEGATIVE, SUB
 from kt.transpiler.ops.casts import CAST
@@ -31,7 +31,7 @@ def trends_along_grid(body: Block) -> defaultdict[Value, Trend]:
 
 def _visit(block: Block, trends: defaultdict[Value, Trend]) -> None:
     for op in block.ops:
-        for destination, source in op.passed() if isinstance(op, Call) else op.merges():
+        for destination, source in passed(op):
             trends[destination] |= trends[source]
         if isinstance(op, For):
             trends[op.counter] = trends[op.start]

@@ -254,6 +254,21 @@ def ending(block: Block) -> Jump | None:
     return last if isinstance(last, Jump) else None
 
 
+def passed(op: Op) -> Iterable[tuple[Value, Value]]:
+    """Each value that a region or a jump sets, with the one that it is set to."""
+    return op.passed() if isinstance(op, Call) else op.merges()
+
+
+def flows_in(body: Block) -> list[tuple[Value, Value]]:
+    """All that is `passed`, and each loop's counter with its start and with its step."""
+    flows: list[tuple[Value, Value]] = []
+    for op in body.walk():
+        flows += passed(op)
+        if isinstance(op, For):
+            flows += [(op.counter, op.start), (op.counter, op.step)]
+    return flows
+
+
 def jumps_to(region: Region) -> list[Jump]:
     return [op for op in region.walk() if isinstance(op, Jump) and op.target is region]
 

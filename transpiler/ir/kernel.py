@@ -97,7 +97,7 @@ class KernelIR:
     @property
     def takes_pointers(self) -> bool:
         """Whether some argument has no extents, so that its loads may fault and need more instructions to place."""
-        return any(spec.is_pointer for spec in self.signature.arrays)
+        return self.signature.has_pointers
 
     @property
     def tunes_subscripts(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from kt.transpiler.ir.control import Call, Jump, Region
+from kt.transpiler.ir.control import Jump, Region, passed
 from kt.transpiler.ir.core import Block, Expression, Op, Value
 from kt.transpiler.ir.types import TileType
 from kt.transpiler.ops.combiners import Sweep
@@ -16,11 +16,6 @@ from kt.transpiler.ops.views import Broadcast, Permute, Reshape
 from kt.transpiler.padding.presence import Axes, long_axes, reshaped_axes
 
 Computation = Expression | Section | Repack | Fold | Count | Sweep  # its results have no data but that of its operands
-
-
-def passed(op: Op) -> Iterable[tuple[Value, Value]]:
-    """Each value that a region or a jump sets, with the one that it is set to."""
-    return op.passed() if isinstance(op, Call) else op.merges()
 
 
 def find_data(body: Block) -> dict[Value, Axes]:

@@ -19,7 +19,7 @@ from kt._core.dtypes import bool_, uint64
 from kt.transpiler.analysis.effects import has_side_effect
 from kt.transpiler.analysis.uniformity import steering_of
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import Call, Jump, Loop, Region
+from kt.transpiler.ir.control import Call, Jump, Loop, Region, passed
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.types import TileType
@@ -30,7 +30,6 @@ from kt.transpiler.ops.logic import bitwise_not, less, where
 from kt.transpiler.ops.memory import Store
 from kt.transpiler.ops.printing import Print, PrintTile
 from kt.transpiler.ops.shapes import broadcast
-from kt.transpiler.padding.data import passed
 from kt.transpiler.padding.dependence import anywhere, both, depends, either, of_places
 from kt.transpiler.padding.loads import inside_array, pads_by_default
 from kt.transpiler.padding.masks import is_present

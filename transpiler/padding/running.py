@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kt.transpiler.ir.control import Jump, Region
+from kt.transpiler.ir.control import Jump, Region, passed
 from kt.transpiler.ir.core import Block, Op, Value
 from kt.transpiler.ir.types import Shape
 from kt.transpiler.ops.combiners import Scan
@@ -24,7 +24,7 @@ from kt.transpiler.ops.scans import cumsum
 from kt.transpiler.ops.shapes import reshaped
 from kt.transpiler.ops.subtiles import Repeat, Section
 from kt.transpiler.ops.views import Broadcast, Permute, Reshape
-from kt.transpiler.padding.data import moved_axes, passed
+from kt.transpiler.padding.data import moved_axes
 from kt.transpiler.padding.masks import as_mask, at_best
 from kt.transpiler.padding.presence import Bound, Box, Edge, Mask, Presence, axes_of, sorted_bounds, union
 from kt.transpiler.padding.rooms import Rooms

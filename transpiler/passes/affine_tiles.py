@@ -20,7 +20,7 @@ from kt._core.dtypes import DType, bool_, int32, int64
 from kt.transpiler.analysis.bounds import Bounds
 from kt.transpiler.analysis.ranges import MAX, MIN
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import Call, For
+from kt.transpiler.ir.control import For, flows_in
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ir.numbers import Number
@@ -88,10 +88,8 @@ class AffineTiles:
     def __init__(self, kernel: KernelIR) -> None:
         self._kernel, self._built = kernel, defaultdict[Op, list[Op]](list)
         self.bounds, self.sources = Bounds(kernel.body), defaultdict[Value, list[Value]](list)
-        for op in kernel.body.walk():
-            counted = [(op.counter, op.start), (op.counter, op.step)] if isinstance(op, For) else []
-            for destination, source in (*(op.passed() if isinstance(op, Call) else op.merges()), *counted):
-                self.sources[destination].append(source)
+        for destination, source in flows_in(kernel.body):
+            self.sources[destination].append(source)
         self.of, self.mask = functools.cache(self._describe), functools.cache(self._describe_mask)
         self._loops = {op.counter: op for op in kernel.body.walk() if isinstance(op, For)}
         self.is_multiple = functools.cache(self._find_multiple)

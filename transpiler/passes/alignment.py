@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from kt.transpiler.analysis.bounds import is_integer
 from kt.transpiler.ir.builder import building
-from kt.transpiler.ir.control import Call, For
-from kt.transpiler.ir.core import Op, Value
+from kt.transpiler.ir.control import flows_in
+from kt.transpiler.ir.core import Op
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.divisibility import LARGEST_FACTOR, known_factor
 from kt.transpiler.ops.elementwise import Elementwise
@@ -33,14 +33,7 @@ def infer_alignment(kernel: KernelIR) -> None:
 
 
 def _settle_factors(kernel: KernelIR) -> None:
-    flows: list[tuple[Value, Value]] = []
-    for op in kernel.body.walk():
-        flows += op.merges()
-        if isinstance(op, For):
-            flows += [(op.counter, op.start), (op.counter, op.step)]
-        elif isinstance(op, Call):
-            flows += op.passed()
-    flows = [pair for pair in flows if is_pointer(pair[0]) or is_integer(pair[0])]
+    flows = [pair for pair in flows_in(kernel.body) if is_pointer(pair[0]) or is_integer(pair[0])]
     for destination, _ in flows:
         destination.factor = LARGEST_FACTOR
     elementwise = (op.result for op in kernel.body.walk() if isinstance(op, Elementwise))

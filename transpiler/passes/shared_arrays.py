@@ -12,7 +12,7 @@ for ...:
 from __future__ import annotations
 
 from kt._core.errors import TileValueError
-from kt.transpiler.ir.control import Call, Loop, Region
+from kt.transpiler.ir.control import Loop, Region, passed
 from kt.transpiler.ir.core import Op, Value
 from kt.transpiler.ir.kernel import KernelIR
 from kt.transpiler.ops.arrays import Derived
@@ -58,8 +58,7 @@ def _origins(ops: list[Op], space: Space) -> dict[Value, Op]:
     known = 0
     while known < (known := len(origins)):
         for op in ops:
-            flows = op.passed() if isinstance(op, Call) else op.merges()
-            for destination, source in [(op.result, op.array)] if isinstance(op, InBlock | Derived) else flows:
+            for destination, source in [(op.result, op.array)] if isinstance(op, InBlock | Derived) else passed(op):
                 if source in origins:
                     origins.setdefault(destination, origins[source])
     return origins

@@ -29,7 +29,7 @@ from kt.transpiler.ops.elementwise import Elementwise, applies, known_number
 from kt.transpiler.ops.gather import Gather, Indexed, Scatter
 from kt.transpiler.ops.logic import AND, GREATER, GREATER_EQUAL, LESS, WHERE, bitwise_not, bitwise_or
 from kt.transpiler.ops.memory import counting_from
-from kt.transpiler.ops.mma import Mma
+from kt.transpiler.ops.mma import Mma, has_mmas
 from kt.transpiler.ops.reduce import Fold
 from kt.transpiler.ops.shapes import broadcast
 from kt.transpiler.ops.truncating import TRUNCATED_MOD
@@ -63,8 +63,9 @@ def _try_to_drop(kernel: KernelIR, op: Elementwise) -> None:
     reached = _Follower(kernel, tiles, op, bound).accesses()
     tiles.insert()
     start, may_be_negative = bound.start, op.function in _REMAINDERS and not tiles.is_natural(bound.start)
-    multiplies = any(isinstance(each, Mma) for each in kernel.body.walk())
-    if reached is None or (may_be_negative and not multiplies):  # only a product and its scales are worth the test
+    if reached is None or (
+        may_be_negative and not has_mmas(kernel)
+    ):  # only a product and its scales are worth the test
         return
     if may_be_negative:
         with building(kernel, op) as ops:

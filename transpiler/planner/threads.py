@@ -119,10 +119,8 @@ def _own_registers(op: Mma, threads: int) -> int:
 
 def _check_registers(largest: Mma, threads: int, *, may_spill: bool) -> None:
     # Several accumulators of a loop are seldom all live at once, and what is left over spills; one must fit.
-    own, limit = (
-        _own_registers(largest, threads),
-        _MAX_SPILLING_REGISTERS if may_spill else MAX_ACCUMULATOR_REGISTERS + 32,
-    )
+    own = _own_registers(largest, threads)
+    limit = _MAX_SPILLING_REGISTERS if may_spill else MAX_ACCUMULATOR_REGISTERS + 32
     if own > limit:
         m, n = largest.acc.shape[-2:]
         raise CompileError(

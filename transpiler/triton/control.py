@@ -136,6 +136,5 @@ def is_hip() -> bool:
 
 @provides()
 def cuda_capability_geq(major: Any, minor: Any = 0) -> bool:
-    return builder().kernel.target.arch >= 10 * arguments.integer(major, "`major`") + arguments.integer(
-        minor, "`minor`"
-    )
+    least = 10 * arguments.integer(major, "`major`") + arguments.integer(minor, "`minor`")
+    return builder().kernel.target.arch >= least
